@@ -2,6 +2,8 @@
 
 import secrets
 import time
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -11,7 +13,7 @@ from jss.model import Attempt, PilotRecord, SiteRecord
 from jss.service import Stored
 from muster import outbox
 from muster.database import Database, Schema, decode, open_database
-from muster.events import Detail, Event
+from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
 from muster.states import Code
 
@@ -144,30 +146,25 @@ class Store:
         return int(self.sql.execute(query).fetchone()[0])
 
     def first_event(self, uris: list[str]) -> int | None:
-        query = "select min((select min(id) from events where uri = jobs.value)) from json_each(?) as jobs"
-        first: int | None = self.sql.execute(query, (_encode(uris).decode(),)).fetchone()[0]
-        return first
+        firsts = (self.sql.execute("select min(id) from events where uri = ?", (uri,)).fetchone()[0] for uri in uris)
+        return min(filter(None, firsts), default=None)
 
     def agent_events(self, after: int, last: int, kinds: list[str], stems: list[str] | None, most: int) -> list[Event]:
         """In order, of all jobs or of those whose uris begin so. Here `sequence` is the number in the whole log."""
-        rows = self.sql.execute(
-            "select id, uri, time, source, event, details from events where id > ? and id <= ? and source = 'agent'"
-            " and event in (select value from json_each(?))"
-            " and (? or substr(uri, 1, ?) in (select value from json_each(?))) order by id limit ?",
-            (
-                after,
-                last,
-                _encode(kinds).decode(),
-                stems is None,
-                len(stems[0]) if stems else 0,
-                _encode(stems).decode(),
-                most,
-            ),
+        known = [kind.value for kind in Kind if kind.value in kinds]
+        # An old SQLite may lack `json_each` and takes only 999 values, so the stems are compared here.
+        wanted, length = set(stems or ()), len(stems[0]) if stems else 0
+        query = (
+            "select id, uri, time, event, details from events where id > ? and id <= ? and source = 'agent'"
+            f" and event in ({', '.join('?' * len(known))}) order by id"
         )
-        return [
-            Event(job, time, source, event, decode(details, dict[str, Detail]), place)
-            for place, job, time, source, event, details in rows
-        ]
+        with closing(self.sql.execute(query, (after, last, *known))) as rows:
+            events = (
+                Event(job, time, "agent", event, decode(details, dict[str, Detail]), place)
+                for place, job, time, event, details in rows
+                if stems is None or job[:length] in wanted
+            )
+            return list(islice(events, most))
 
     # Purging.
 

@@ -4,6 +4,7 @@ import atexit
 import fcntl
 import os
 import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -185,7 +186,7 @@ def reading(path: Path) -> Iterator[Database]:
 def inspect(path: Path, schema: Schema) -> None:
     """Refuse a file that is another program's, newer, or plainly damaged. The cost does not grow with its size."""
     with reading(path) as database:
-        tables = database.execute("select name from sqlite_schema where type = 'table'").fetchall()
+        tables = database.execute("select name from sqlite_master where type = 'table'").fetchall()
         if database.pragma("application_id") != schema.application_id:
             raise MusterError(f"{path} is not the database that Muster keeps there. {holdings.advice(path)}")
         found, known = database.pragma("user_version"), len(schema.migrations)
@@ -250,8 +251,13 @@ def _new(schema: Schema) -> Database:
 
 def _create(path: Path, schema: Schema) -> None:
     """The file appears whole, so an empty one is always a damaged one. Its log takes its mode."""
-    with closing(_new(schema)) as database:
-        image = bytearray(database.serialize())
+    # Python has no `serialize` where SQLite is older than 3.36.
+    with tempfile.NamedTemporaryFile(prefix=".muster-", dir=path.parent) as draft:
+        with closing(_new(schema)) as database, closing(connect(Path(draft.name), "mode=rw&nolock=1")) as copy:
+            copy.execute("pragma journal_mode = off")
+            copy.execute("pragma synchronous = off")
+            database.backup(copy)
+        image = bytearray(draft.read())
     image[_FORMAT_VERSIONS] = _WAL
     with replacing(path, 0o600) as file:
         file.write(image)

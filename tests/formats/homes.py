@@ -44,7 +44,7 @@ def dump(path, rewrite):
         ask = database.execute
         names = "auto_vacuum", "application_id", "user_version", "journal_mode"
         lines = [*(f"pragma {name} = {ask(f'pragma {name}').fetchone()[0]}" for name in names), "begin"]
-        entries = ask("select type, name, sql from sqlite_schema where sql is not null").fetchall()
+        entries = ask("select type, name, sql from sqlite_master where sql is not null").fetchall()
         tables = {name: sql for kind, name, sql in entries if kind == "table"}
         for name in sorted(tables, key=lambda name: name == "sqlite_sequence"):
             lines.append(f"delete from {name}" if name == "sqlite_sequence" else tables[name])

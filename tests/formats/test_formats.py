@@ -20,7 +20,7 @@ every_home = pytest.mark.parametrize("folder", homes.stored(), ids=lambda folder
 
 def shape(path, schema):
     with closing(open_database(path, schema)) as database:
-        return {re.sub(r"\s+", " ", sql) for (sql,) in database.execute("select sql from sqlite_schema where sql > ''")}
+        return {re.sub(r"\s+", " ", sql) for (sql,) in database.execute("select sql from sqlite_master where sql > ''")}
 
 
 @every_home
