@@ -14,11 +14,14 @@ from muster.tables import (
     AGENT_PORT,
     NAME,
     Count,
+    Days,
     Line,
+    Megabytes,
     Period,
     Scalar,
     Seconds,
     Text,
+    Unit,
     Word,
     check_names,
     parse_address,
@@ -59,7 +62,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     queue: Word = ""
     account: Word = ""
     gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
-    memory: Annotated[int, Meta(ge=1, le=1_000_000_000)] | None = None
+    memory: Megabytes | None = None
     nodes_per_job: Count = 1
     directives: tuple[Line, ...] = ()
     submit: Text = ""
@@ -128,7 +131,7 @@ class CredentialsConfig(Struct, frozen=True):
 
 
 class NotifyConfig(Struct, frozen=True):
-    timeout: Annotated[float, Meta(gt=0, le=3600)] = 30
+    timeout: Annotated[float, Meta(gt=0, le=3600), Unit.SECONDS] = 30
     tries: Annotated[int, Meta(ge=1, le=1000)] = 15
     backlog: Count = 5000
     """The most notifications of one group's members that may wait."""
@@ -143,11 +146,11 @@ class NotifyConfig(Struct, frozen=True):
 
 
 class RetentionConfig(Struct, frozen=True):
-    days: Annotated[float, Meta(gt=0)] = 90
+    days: Days = 90
     """How long a job is kept after its end; `inf` is for ever."""
-    grace_days: Annotated[float, Meta(gt=0, le=3650)] = 14
+    grace_days: Annotated[float, Meta(gt=0, le=3650), Unit.DAYS] = 14
     """How long output that was never fetched is kept after its user was warned."""
-    reservation_days: Annotated[float, Meta(gt=0)] = 7
+    reservation_days: Days = 7
 
 
 class Config(Struct, frozen=True):

@@ -3,18 +3,31 @@
 import codecs
 import re
 from collections.abc import Iterable
+from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
+from muster import units
 from muster.errors import ConfigError, describe
 
+
+class Unit(Enum):
+    """Marks the type of a number that may also be written as text, such as "4h". Its value says how."""
+
+    SECONDS = units.DURATION_FORMS
+    DAYS = "write a number of days, or a duration such as 36h or 2w"
+    MEGABYTES = units.MEGABYTES_FORMS
+
+
 Count = Annotated[int, Meta(ge=1, le=100_000)]
-Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9), Unit.SECONDS]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
-Period = Annotated[float, Meta(gt=0, le=1e9)]
+Period = Annotated[float, Meta(gt=0, le=1e9), Unit.SECONDS]
+Days = Annotated[float, Meta(gt=0), Unit.DAYS]
+Megabytes = Annotated[int, Meta(ge=1, le=1_000_000_000), Unit.MEGABYTES]
 Line = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f]*\Z")]
 Word = Annotated[str, Meta(pattern=r"\A(?!-)[^\x00-\x20]*\Z")]
 Scalar = bool | int | float | str
@@ -22,20 +35,6 @@ S = TypeVar("S", bound=Struct)
 
 BROKER_PORT, AGENT_PORT = 7846, 7847
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATIONS = {
-    "idle",
-    "coallocation_timeout",
-    "walltime",
-    "poll_interval",
-    "margin",
-    "interval",
-    "timeout",
-    "lifetime",
-    "half_life",
-    "assumed_wall_time",
-    "reservation_lead",
-}
 
 
 def read_text(path: Path) -> str:
@@ -55,10 +54,14 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     import tomllib  # Messages use this module's types, and most commands read no settings.
 
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: this is not valid TOML: {error}") from None
+        line = re.search(r"at line (\d+)", str(error))
+        unquoted = line and re.match(r"\s*\w+\s*=\s*[0-9][0-9.]*\s*[a-zA-Z:]", text.split("\n")[int(line[1]) - 1])
+        advice = '; a value with a unit needs quotes, as "4h" or "8G"' if unquoted else ""
+        raise ConfigError(f"{path}: this is not valid TOML: {error}{advice}") from None
 
 
 def parse_key(text: str, where: str) -> str:
@@ -80,9 +83,9 @@ def section(value: object, kind: type[S], where: str) -> S:
     """One table of a settings file, checked against the struct that describes it."""
     settings = dict(table(value, where))
     check_names(settings, kind.__struct_fields__, where)
-    for key in settings.keys() & _DURATIONS:
-        if isinstance(settings[key], str):
-            settings[key] = seconds(settings[key], f"{where} {key}")
+    for field in msgspec.structs.fields(kind) if settings else ():
+        if isinstance(text := settings.get(field.name), str) and (unit := _unit(field.type)):
+            settings[field.name] = _number(text, unit, f"{where} {field.name}")
     try:
         return msgspec.convert(settings, kind)
     except msgspec.ValidationError as error:
@@ -92,12 +95,23 @@ def section(value: object, kind: type[S], where: str) -> S:
         raise ConfigError(f"{where} {setting.rstrip('`')}: {problem.replace(' | null', '')}") from None
 
 
-def seconds(text: str, where: str) -> float:
-    if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])?", text):
-        return float(found[1]) * _UNITS[found[2] or "s"]
-    if found := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+):([0-9]{2}):([0-9]{2})", text):
-        return sum(int(number or 0) * _UNITS[unit] for number, unit in zip(found.groups(), "dhms", strict=True))
-    raise ConfigError(f'{where}: write seconds, or a duration such as "90s", "5m", "4h" or "04:00:00"')
+def _unit(annotation: object) -> Unit | None:
+    if isinstance(annotation, Unit):
+        return annotation
+    return next(filter(None, map(_unit, get_args(annotation))), None)
+
+
+def _number(text: str, unit: Unit, where: str) -> float:
+    if unit is Unit.MEGABYTES:
+        number: float | None = units.megabytes(text)
+    elif unit is Unit.DAYS and re.fullmatch(r"[0-9]+(\.[0-9]+)?|inf", text.strip()):
+        number = float(text)
+    else:
+        number = units.seconds(text)
+        number = number / 86400 if number and unit is Unit.DAYS else number
+    if number is None:
+        raise ConfigError(f'{where}: {unit.value}; it is "{text}"')
+    return number
 
 
 def table(value: object, where: str) -> dict[str, Any]:

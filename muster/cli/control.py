@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from muster import units
 from muster.cli import times
 from muster.cli.arguments import connect, ids_argument
 from muster.cli.filters import Filter, filter_options
@@ -19,6 +20,7 @@ from muster.states import ENDED, Code, State
 _ACTIVE = set(State) - ENDED
 _STARTED = {State.RUNNING, State.SUSPENDED}
 _DURATIONS = ("walltime", "lifetime", "rankpatience", "holdretryinterval", "coallocationtimeout", "submissiontimeout")
+_SIZES = ("memory", "maxoutputsize")
 _USUAL_SIGNALS = 31
 
 
@@ -159,10 +161,12 @@ def modify(ids: tuple[str, ...], **jobs: Any) -> None:
 
 
 def _setting(word: str) -> tuple[str, str]:
-    """Times may be written as they are for other commands, and in the caller's zone."""
+    """Times and sizes may be written as they are for other commands, and times are in the caller's zone."""
     name, _, value = map(str.strip, word.partition("="))
-    if name.lower() in _DURATIONS and (seconds := times.seconds(value)) is not None:
+    if name.lower() in _DURATIONS and (seconds := units.seconds(value)) is not None:
         return name, f"{seconds:.15g}"
+    if name.lower() in _SIZES and (megabytes := units.megabytes(value)) is not None:
+        return name, str(megabytes)
     if name.lower() == "starttime" and re.fullmatch(r"now|(now)?\+\S+|[0-9]+[-:][-+:.0-9TZ ]+", value):
         return name, f"{times.Moment().convert(value, None, None):.0f}"
     return name, value

@@ -11,6 +11,7 @@ from muster.cli.expiry import warn_of_expiry
 from muster.cli.history import print_history
 from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
 from muster.cli.progress import headline
+from muster.cli.times import TimeLimit
 from muster.cli.tree import print_jobs
 from muster.config_editor import editing, table
 from muster.direct import DirectClient
@@ -62,7 +63,7 @@ def status(ids: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @_ids_argument
-@click.option("--timeout", type=click.FloatRange(min=0), metavar="S", help="Give up after S seconds, with code 124.")
+@click.option("--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124.")
 @json_option
 def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Wait until jobs at the broker have ended.

@@ -16,6 +16,7 @@ import jdl
 from muster import config, launcher, ssh, tables
 from muster.cli.arguments import connect
 from muster.cli.printing import json_option, plain, print_json, print_table, tell
+from muster.cli.times import TimeLimit
 from muster.client import Client
 from muster.config_editor import editing
 from muster.errors import ConfigError, MusterError, Refused, Timeout
@@ -155,9 +156,7 @@ def login(name: str) -> None:
 
 @site.command()
 @click.argument("name")
-@click.option(
-    "--timeout", type=click.FloatRange(min=0), default=600, show_default=True, metavar="S", help="For the pilot."
-)
+@click.option("--timeout", type=TimeLimit(), default="10m", show_default=True, metavar="T", help="For the pilot.")
 @json_option
 def check(name: str, timeout: float, as_json: bool) -> None:
     """Try a site step by step, ending with a real job on a real pilot."""

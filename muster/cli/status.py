@@ -9,6 +9,7 @@ from muster.cli.expiry import warn_of_expiry
 from muster.cli.filters import Filter, filter_options
 from muster.cli.printing import json_option, print_json, say, tell
 from muster.cli.progress import progress_bar
+from muster.cli.times import TimeLimit
 from muster.cli.tree import print_jobs, print_trees, size_of, with_members
 from muster.states import State
 
@@ -75,7 +76,7 @@ def status(
 @click.command()
 @ids_argument
 @click.option("--all", "every", is_flag=True, help="Every job, those that have already ended too.")
-@click.option("--timeout", type=click.FloatRange(min=0), metavar="S", help="Give up after S seconds, with code 124.")
+@click.option("--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124.")
 @filter_options
 @json_option
 def wait(ids: tuple[str, ...], every: bool, timeout: float | None, only: Filter, as_json: bool) -> None:

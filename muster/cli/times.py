@@ -1,22 +1,17 @@
-"""Times and durations, as people type them."""
+"""The types of options that take a time, a duration or a size."""
 
 import re
 import time
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 import click
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+from muster import units
+from muster.units import seconds
+
 _LONGEST = 1e9
-
-
-def seconds(text: str) -> float | None:
-    if re.fullmatch(r"(?:[0-9]{1,9}(?:\.[0-9]+)?[smhd])+", text):
-        return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9.]+)([smhd])", text))
-    if found := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,4}):([0-9]{2}):([0-9]{2})", text):
-        return sum(int(number or 0) * _UNITS[unit] for number, unit in zip(found.groups(), "dhms", strict=True))
-    return float(text) if re.fullmatch(r"[0-9]{1,10}(?:\.[0-9]+)?", text) else None
 
 
 class Duration(click.ParamType[float]):
@@ -26,7 +21,37 @@ class Duration(click.ParamType[float]):
         if (found := seconds(str(value))) and found > _LONGEST:
             self.fail(f"{value} is over thirty years", param, ctx)
         if not found:
-            self.fail(f"{value!r}: write a length of time, such as 90s, 45m, 1h30m or 04:00:00", param, ctx)
+            self.fail(f"{value!r}: {units.DURATION_FORMS}", param, ctx)
+        return found
+
+
+class TimeLimit(click.ParamType[float]):
+    """How long to wait: a duration, which may also be 0 or `inf`."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        with suppress(ValueError):
+            if float(value) >= 0:
+                return float(value)
+        if (found := seconds(str(value))) is None:
+            self.fail(f"{value!r}: {units.DURATION_FORMS}", param, ctx)
+        return found
+
+
+class Size(click.ParamType[int]):
+    """In bytes, or with `megabytes` in those."""
+
+    name = "size"
+
+    def __init__(self, megabytes: bool = False, least: int = 1) -> None:
+        self._unit, self._unit_name = (1 << 20, "MB") if megabytes else (1, "bytes")
+        self._least = least
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = units.size(str(value), self._unit)
+        if found is None or not self._least <= found < 1 << 63:
+            self.fail(f"{value!r}: write a number of {self._unit_name}, or a size such as 500M, 4G or 1.5G", param, ctx)
         return found
 
 

@@ -20,6 +20,18 @@ def test_settings_as_editors_save_them(tmp_path, encoding):
     assert settings.broker == BrokerConfig("tcp://rb:7846", "ab" * 32)
 
 
+def test_every_duration_and_size_may_have_a_unit(tmp_path):
+    settings = load(
+        tmp_path,
+        '[sites.a]\nlease = "10m"\nwalltime = "1h30m"\nmemory = "4G"\n[notify]\ntimeout = "1 min"\n'
+        '[retention]\ndays = "2w"\ngrace_days = "36h"\nreservation_days = "3"\n'
+        '[[broker.sources]]\nurl = "file:///x"\ninterval = "5m"',
+    )
+    assert settings.sites["a"] == config.SiteConfig(lease=600, walltime=5400, memory=4096)
+    assert settings.retention == config.RetentionConfig(14, 1.5, 3)
+    assert (settings.notify.timeout, settings.broker.sources[0].interval) == (60, 300)
+
+
 def test_without_sites_there_is_a_local_one(tmp_path):
     assert config.load(tmp_path / "absent").sites == {"local": config.SiteConfig(kind="local")}
 
@@ -33,6 +45,9 @@ def test_without_sites_there_is_a_local_one(tmp_path):
         ("[sites]\ncpus = 3", "expected a table"),
         ("[sites.a]\ncpus = 0", "[sites.a] cpus: Expected `int` >= 1"),
         ('[sites.a]\nidle = "soon"', "[sites.a] idle: write seconds"),
+        ('[sites.a]\nwalltime = "1:30"', "[sites.a] walltime: write seconds"),
+        ('[sites.a]\nmemory = "4 lots"', "[sites.a] memory: write a number of MB"),
+        ("[sites.a]\nwalltime = 4h", 'needs quotes, as "4h"'),
         ('[sites."a b"]', "only letters"),
         ('[broker]\naddress = "tcp://x:1"', "[broker] key: a key is 64"),
         ('[broker]\naddress = "http://x"', "is not an address"),
