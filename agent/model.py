@@ -12,6 +12,7 @@ from muster.messages.calendar import Held
 from muster.messages.data import Replica
 from muster.messages.jss import Cursor, Order, Place, Usage, Work
 from muster.states import State
+from muster.submitter import Submitter
 
 FIRST_MEMBER = 1 << 40
 """Members of groups are numbered from here, so that the ids that users type stay short."""
@@ -234,6 +235,7 @@ class Prepare(Struct, frozen=True):
     parents: tuple[Giver, ...]
     imports: tuple[tuple[str, tuple[Giver, ...]], ...]
     """Each pattern that it asks for, and of whom."""
+    submitter: Submitter
 
 
 class Unheard(Struct, frozen=True, tag=True):

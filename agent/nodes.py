@@ -17,6 +17,7 @@ from muster.events import Kind
 from muster.messages.agent import Action, Plan
 from muster.messages.jss import Work
 from muster.states import Code, State
+from muster.submitter import Submitter
 
 # What DAGMan reports in place of an exit code.
 _NOT_SUBMITTED, _REMOVED = -1001, -1002
@@ -153,9 +154,8 @@ class Nodes:
         givers = {place: self._givers(group, place) for place in {each.node for each in node.imports}}
         imports = tuple((each.pattern, givers[each.node]) for each in node.imports)
         macros, parents = self._macros(group, job), self._parents(group, job.place)
-        return Prepare(
-            job.id, job.step, replace(node, folder=_folder(node)), macros, _environment(group), parents, imports
-        )
+        node = replace(node, folder=_folder(node))
+        return Prepare(job.id, job.step, node, macros, _environment(group), parents, imports, _submitter(group))
 
     def _parents(self, group: Group, place: int) -> tuple[Giver, ...]:
         """Those that may have outputs."""
@@ -267,6 +267,11 @@ def _folder(node: Node[Work]) -> str:
 
 def _environment(group: Group) -> dict[str, str]:
     return group.plan.environment if isinstance(group.plan, Graph) else {}
+
+
+def _submitter(group: Group) -> Submitter:
+    assert isinstance(group.plan, Graph)
+    return Submitter(group.plan.environment.get("PATH", os.defpath), group.plan.umask, group.plan.soft_limits)
 
 
 def _returned(result: Result) -> int:

@@ -60,7 +60,7 @@ class Preparer:
             return asyncio.run_coroutine_threadsafe(self._ask(request), loop).result()
 
         def read() -> tuple[m.Work | Plan, list[Gift], bool]:
-            preparation = Preparation(path=chore.environment.get("PATH"))
+            preparation = Preparation(submitter=chore.submitter)
             document = _read(deferred, folder, chore)
             body = preparation.body(document, folder, lambda entry: bool(offer.named(entry)), deliver=True)
             gifts, asked = _due(body, document, offer)

@@ -119,6 +119,6 @@ class RemoteAccess:
 
 def _uprooted(body: Single | Plan) -> Single | Plan:
     def change(work: Work) -> Work:
-        return replace(work, origin=None, deliver_to="")
+        return replace(work, origin=None, deliver_to="", limits={})
 
     return Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change)

@@ -18,6 +18,9 @@ MAX_NESTING: Final = 20
 
 Index = Annotated[int, Meta(ge=0)]
 Size = Annotated[int, Meta(ge=1, le=MAX_SWEEP)]
+Umask = Annotated[int, Meta(ge=0, le=0o777)]
+Limits = dict[Annotated[str, Meta(pattern=r"\ARLIMIT_[A-Z]+\Z")], Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]]
+"""Soft resource limits, by their names in `resource`. -1 is no limit."""
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -137,6 +140,9 @@ class Graph(Struct, Generic[J], frozen=True, tag="graph", omit_defaults=True):
     """The most nodes of each category that may be under way at once."""
     environment: dict[str, str] = {}
     """For its scripts."""
+    umask: Umask | None = None
+    soft_limits: Limits = {}
+    """Its submitter's, like `umask`: for its scripts, and for the jobs that are read when their turn comes."""
 
     @property
     def size(self) -> int:

@@ -83,6 +83,8 @@ def wrap(attempt: Attempt, index: int, site: Site, ahead: bool = False) -> Run:
         spans_sites=len(attempt.sites) > 1,
         flavour=(attempt.build.partition(" ")[0] or "plain") if job.mpi else "",
         mpi_folder=site.plan.builds.get(attempt.build, ""),
+        umask=order.work.umask,
+        limits=order.work.limits if site.traits.runs_in_place else {},
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
 
@@ -113,6 +115,7 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         collects_new_files=run.collects_new_files,
         output_limit=run.output_limit,
         ahead=run.ahead,
+        umask=run.umask,
     )
 
 

@@ -10,6 +10,8 @@ from importlib.util import MAGIC_NUMBER
 
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 """The head of a `.pyc` that is not compared with its source. A Python of another version takes the source."""
+_SHARED = ("landing.py", "manifest.py")
+"""The modules of `muster` that the pilot uses too."""
 
 
 @cache
@@ -18,10 +20,13 @@ def pilot_zipapp(compiled: bool = False) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("__main__.py", "from muster_pilot.entry import main\n\nmain()\n")
-        for source in resources.files("jss.pilot").iterdir():
+        archive.writestr("muster/__init__.py", "")
+        sources = [("muster_pilot", each) for each in resources.files("jss.pilot").iterdir()]
+        sources += [("muster", resources.files("muster") / name) for name in _SHARED]
+        for package, source in sources:
             if source.name.endswith(".py"):
-                archive.writestr(f"muster_pilot/{source.name}", source.read_bytes())
+                archive.writestr(f"{package}/{source.name}", source.read_bytes())
                 if compiled:
                     code = SourceFileLoader(source.name, str(source)).get_code(source.name)
-                    archive.writestr(f"muster_pilot/{source.name}c", _UNCHECKED + marshal.dumps(code))
+                    archive.writestr(f"{package}/{source.name}c", _UNCHECKED + marshal.dumps(code))
     return packed.getvalue()

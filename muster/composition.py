@@ -15,6 +15,7 @@ from muster import handover
 from muster.errors import InvalidJob
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
+from muster.submitter import Submitter
 
 Promised = Callable[[str], bool]
 """Whether an earlier node may give what an entry of an input sandbox names."""
@@ -24,12 +25,16 @@ _INHERITED = ("PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 
 class Composer:
     def __init__(
-        self, base: Path, path: str, work: Callable[[jdl.Reading, Promised], Work], warn: Callable[[str], None]
+        self,
+        base: Path,
+        submitter: Submitter,
+        work: Callable[[jdl.Reading, Promised], Work],
+        warn: Callable[[str], None],
     ) -> None:
         self.works_here = False
         """Some node has a script, or a file that is read only when its turn comes."""
         self._base = base
-        self._path = path
+        self._submitter = submitter
         self._work = work
         self._warn = warn
 
@@ -41,7 +46,8 @@ class Composer:
             self._node(node, partial(promises.imports, place), promised) for place, node in enumerate(group.nodes)
         )
         inherited = {name: value for name, value in disk.environment().items() if name in _INHERITED}
-        environment = inherited | {"PATH": self._path} if self.works_here and not disk.is_confined() else {}
+        environment = inherited | {"PATH": self._submitter.path} if self.works_here and not disk.is_confined() else {}
+        group = replace(group, umask=self._submitter.umask, soft_limits=self._submitter.limits)
         return cast(Graph[Work], replace(group, nodes=nodes, environment=environment | group.environment))
 
     def _runs(self, run: Run[jdl.Reading], promised: Promised) -> Iterator[Run[Work]]:
@@ -89,7 +95,7 @@ class Composer:
             if disk.is_file(folder / program):
                 if not os.access(folder / program, os.X_OK):
                     self._warn(f"the script {folder / program} cannot be run; make it executable, with chmod +x")
-            elif not disk.is_command(program, self._path):
+            elif not disk.is_command(program, self._submitter.path):
                 self._warn(f"the script {program} is neither in {folder} nor on your PATH")
         return str(folder)
 

@@ -69,10 +69,10 @@ def first_descriptions(body: jss.Work | Plan) -> list[jdl.JobDescription]:
 
 def _without_path(body: jss.Work | Plan) -> jss.Work | Plan:
     def change(work: jss.Work) -> jss.Work:
-        return replace(work, origin=replace(work.origin, path="")) if work.origin else work
+        return replace(work, origin=work.origin and replace(work.origin, path=""), umask=None, limits={})
 
     if isinstance(body, Graph):
-        body = replace(body, environment={**body.environment, "PATH": ""})
+        body = replace(body, environment={**body.environment, "PATH": ""}, umask=None, soft_limits={})
     return change(body) if isinstance(body, jss.Work) else with_jobs(body, change)
 
 

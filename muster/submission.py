@@ -18,6 +18,7 @@ from muster.composition import Composer, Promised
 from muster.errors import InvalidJob, describe
 from muster.messages.agent import Plan
 from muster.messages.jss import InputFile, Origin, Work
+from muster.submitter import Submitter
 
 _MOST_WARNINGS = 100
 
@@ -61,7 +62,7 @@ class Preparation:
         base_dir: str | os.PathLike[str] | None = None,
         lenient: bool = False,
         agent_is_here: bool = True,
-        path: str | None = None,
+        submitter: Submitter | None = None,
     ) -> None:
         self._agent_is_here = agent_is_here
         self._digests = inputs.Digests()
@@ -71,7 +72,7 @@ class Preparation:
         """The jobs of nodes that will be read only when their turn comes, as their files read now."""
         self._base = Path(base_dir) if base_dir is not None else None
         self._lenient = lenient
-        self._path = path or disk.environment().get("PATH", os.defpath)
+        self._submitter = submitter or Submitter.current()
         self._prepared: dict[str, Work | Plan] = {}
 
     def work(self, source: JobSource) -> Work | Plan:
@@ -109,7 +110,7 @@ class Preparation:
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
                 return work(document.body, promised)
-            composer = Composer(base, self._path, work, lambda text: self.warnings.update({text: None}))
+            composer = Composer(base, self._submitter, work, lambda text: self.warnings.update({text: None}))
             plan = composer.plan(document.body, promised)
         if composer.works_here and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
@@ -131,13 +132,14 @@ class Preparation:
             if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
-        work = Work(self._locate_credentials(reading, base), self.describe(found))
+        work = self._work(self._locate_credentials(reading, base), found)
         if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
             return work
         folder = os.path.abspath(base)
         if not disk.is_folder(folder):
             self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
-        return replace(work, origin=Origin(folder, self._path) if job.in_place else None, deliver_to=folder * deliver)
+        origin = Origin(folder, self._submitter.path) if job.in_place else None
+        return replace(work, origin=origin, deliver_to=folder * deliver)
 
     def _check_urls(self, reading: jdl.Reading) -> None:
         """Readers only warn of the URLs of other grids, since such a file is well written. But it cannot run."""
@@ -222,9 +224,12 @@ class Preparation:
         for entry in entries + [program] * ("/" in program and not program.startswith("/")):
             for path in self._expand(entry, base, lambda: "the command"):
                 inputs.add(found, _inside(path, base) or Path(os.path.abspath(path)).name, path, lambda: "the command")
-        origin = Origin(str(base.absolute()), self._path)
+        origin = Origin(str(base.absolute()), self._submitter.path)
         job = replace(job, argv=tuple(command.argv[1:]), environment=environment, terminal=command.terminal)
-        return Work(job, self.describe(found), origin)
+        return replace(self._work(job, found), origin=origin)
+
+    def _work(self, job: jdl.JobDescription, found: dict[str, Path]) -> Work:
+        return Work(job, self.describe(found), umask=self._submitter.umask, limits=self._submitter.limits)
 
     def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
         if not (paths := inputs.expand(entry, base)):

@@ -309,6 +309,9 @@ class Run:
     """It leads the job's `PATH`."""
     delegation: str = ""
     """If the program is a proxy for the job, its orders. It gets them as a file, and leaves a verdict beside that."""
+    umask: int | None = None
+    limits: dict[str, int] = field(default_factory=dict)
+    """Soft limits, by their names in `resource`; -1 is none. Those that are not named stay as the site set them."""
 
 
 @dataclass

@@ -41,7 +41,6 @@ class Workspace:
     def __init__(self, order: Run, scratch: Scratch, site: dict[str, str]) -> None:
         self._order = order
         self.scratch = scratch
-        self.environment = _environment(order, site)
         self.rank_environments: dict[int, dict[str, str]] = {}
         """What sets each rank apart from the others."""
         self.rank_input = order.stdin or os.devnull
@@ -52,6 +51,7 @@ class Workspace:
         if order.folder:
             named_folder = os.path.expanduser(Template(order.folder).safe_substitute(site))
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
+        self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
         named = (order.stdout, order.stderr) if order.part == 0 else (None, None)
         if order.renames:  # From the start, as jobs that share the folder may differ only in these names.
             final = Renaming(order.renames, order.outputs)
@@ -66,10 +66,9 @@ class Workspace:
         return self.scratch.private(suffix)
 
     def create(self) -> None:
+        self.scratch.make()
         if self._order.folder:
             os.makedirs(self.folder, exist_ok=True)
-        else:
-            self.scratch.make()
         if self._order.inputs:
             self._check_room(sum(each.size for each in self._order.inputs))
         if self._order.broker_info:
@@ -141,12 +140,13 @@ def _misleading(names: tuple[str, ...]) -> list[str]:
     return list(filter(_ALLOCATION.match, names))
 
 
-def _environment(order: Run, site: dict[str, str]) -> dict[str, str]:
+def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> dict[str, str]:
+    """The job's own variables may refer to `folders`, which are not exported."""
     variables = dict(site)
     # A plain parallel job does its own launching, and may want srun for that.
     for name in () if order.flavour == "plain" else _misleading(tuple(site)):
         del variables[name]
     variables["PATH"] = ":".join(filter(None, (order.mpi_folder, order.path or site.get("PATH", os.defpath))))
     for name, text in order.environment.items():
-        variables[name] = Template(text).safe_substitute(defaultdict(str, variables)) if "$" in text else text
+        variables[name] = Template(text).safe_substitute(defaultdict(str, folders | variables)) if "$" in text else text
     return variables

@@ -10,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from jdl.description import JobDescription
+from jdl.groups import Limits, Umask
 from muster.broker_config import Link
 from muster.events import Event
 from muster.messages.broker import Layout, ResourceSet
@@ -73,6 +74,9 @@ class Work(Struct, frozen=True, omit_defaults=True):
 
     Those that it sends to a URL are left out.
     """
+    umask: Umask | None = None
+    limits: Limits = {}
+    """Its submitter's, like `umask`. They hold only on the submitter's machine."""
 
 
 # Orders: a client's durable stream to the JSS.

@@ -15,6 +15,7 @@ from jss.sandboxes import Sandboxes
 from muster.database import explain
 from muster.errors import NoRoom
 from muster.messages import jss as m
+from muster.submitter import Submitter
 
 DIGEST = hashlib.sha256(b"data").hexdigest()
 
@@ -53,7 +54,9 @@ def test_a_node_waits_for_room_for_its_inputs(tmp_path, monkeypatch, source):
     parents = (Giver("A", "uri", 1, (), ""),) if source == "parent" else ()
     node = Node("B", deferred=Deferred("node.jdl"), folder=str(tmp_path))
     jss = FullAtFirst(tmp_path, monkeypatch)
-    work = asyncio.run(Preparer(jss).prepare(Prepare(1, 1, node, {}, {}, parents, ()), lambda: True))
+    work = asyncio.run(
+        Preparer(jss).prepare(Prepare(1, 1, node, {}, {}, parents, (), Submitter.current()), lambda: True)
+    )
     assert [file.name for file in work.inputs] == ["gift"] and jss.sandboxes.read_input(DIGEST, 0) == b"data"
     assert jss.refusals < 0
 

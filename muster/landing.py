@@ -1,0 +1,1 @@
+"""Landing files. The pilot carries this module, so it keeps to the standard library of Python 3.9."""

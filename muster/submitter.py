@@ -1,0 +1,32 @@
+"""What a job inherits from the process that submits it."""
+
+import os
+import re
+import resource
+from pathlib import Path
+from typing import NamedTuple
+
+from jdl import disk
+
+_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+"""Those that Slurm passes on."""
+
+
+class Submitter(NamedTuple):
+    path: str
+    umask: int | None
+    limits: dict[str, int]
+
+    @classmethod
+    def current(cls) -> "Submitter":
+        """This process, unless it reads a stranger's description."""
+        if disk.is_confined():
+            return cls(os.defpath, None, {})
+        limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
+        return cls(os.environ.get("PATH", os.defpath), _umask(), limits)
+
+
+def _umask() -> int | None:
+    """`os.umask` tells it only by changing it, under the feet of other threads."""
+    found = re.search(rb"^Umask:\s*([0-7]+)", Path("/proc/self/status").read_bytes(), re.MULTILINE)
+    return int(found[1], 8) if found else None
