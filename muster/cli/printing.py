@@ -1,7 +1,8 @@
 """How the commands print: results on stdout, as a table or as JSON, and everything else on stderr."""
 
+import codecs
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 import click
@@ -46,10 +47,14 @@ def warn(message: str) -> None:
 
 
 def print_json(value: object, one_line: bool = False) -> None:
+    write(_json(value, one_line) + b"\n")
+
+
+def _json(value: object, one_line: bool = False) -> bytes:
     text = msgspec.json.format(msgspec.json.encode(value), indent=-1 if one_line else 2)
     if not text.isascii() or b"\x7f" in text:
         text = text.decode().translate(_RAW_IN_JSON).encode()
-    write(text + b"\n")
+    return text
 
 
 def write(data: bytes, err: bool = False) -> None:
@@ -62,10 +67,19 @@ def write(data: bytes, err: bool = False) -> None:
 def print_stream(job_id: str, chunks: Iterable[bytes], stderr: bool, as_json: bool) -> None:
     """What a job has printed on one of its streams."""
     if as_json:
-        print_json({"id": job_id, "stderr" if stderr else "stdout": b"".join(chunks).decode(errors="replace")})
-        return
+        chunks = _as_json(job_id, "stderr" if stderr else "stdout", chunks)
     for chunk in chunks:
         write(chunk)
+
+
+def _as_json(job_id: str, stream: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The pieces of one JSON object. There is none before the first chunk has come, as asking for it may fail."""
+    texts = codecs.iterdecode(chunks, "utf-8", errors="replace")
+    opening, _, closing = _json({"id": job_id, stream: next(texts, "")}).rpartition(b'"')
+    yield opening
+    for text in texts:
+        yield _json(text)[1:-1]
+    yield b'"' + closing + b"\n"
 
 
 def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
