@@ -12,9 +12,10 @@ import struct
 import termios
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 from . import pipes
+from .streams import write_all
 
 _MOST_SENDERS = 4096
 _WINDOW = {"LINES": 24, "COLUMNS": 80}
@@ -32,6 +33,8 @@ class Console:
     def __init__(self, inlet: int, streams: list[int]) -> None:
         os.set_blocking(inlet, False)
         self.streams = streams
+        self.write_error: OSError | None = None
+        """Why some of what a terminal showed could not be stored."""
         self._inlet: int | None = inlet
         self._taken: dict[str, int] = {}
         self._room: asyncio.Future[None] | None = None
@@ -156,8 +159,10 @@ def _open_terminal(name: str, environment: dict[str, str], stdout: int, cleanup:
     terminal.resize(*(_cells(environment.pop(variable, "")) or usual for variable, usual in _WINDOW.items()))
 
     def show(data: bytes) -> None:
-        with suppress(OSError):  # On a full disk the output is lost, as the program's own writes would be.
-            os.write(stdout, data)
+        try:
+            write_all(stdout, data)
+        except OSError as error:  # The program wrote to a terminal, and cannot know.
+            terminal.write_error = error
         terminal.stir()
 
     pipes.listen(os.dup(master), show, cleanup)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -78,6 +79,21 @@ class Crew:
         while (left := deadline - self.clock()) > 0:
             await asyncio.sleep(left if self._clock_stopped_at is None else 1)
             await self.thawed()
+
+    @property
+    def refusal(self) -> str:
+        """Why the node could not start what was last to be started, if it could not."""
+        ending = self._processes[-1].ending if self._processes else None
+        return ending.complaint if ending and ending.code is None and not ending.started else ""
+
+    def write_error(self) -> OSError | None:
+        """Why some of what the job printed could not be stored, if so."""
+        for each in self._processes:
+            if each.ending and each.ending.write_failure:
+                number, stream = each.ending.write_failure
+                paths = self.workspace.streams
+                return OSError(number, os.strerror(number), paths[stream] or paths[0])
+        return self.workspace.write_error
 
     def usage(self) -> tuple[float | None, float | None]:
         """CPU seconds and peak megabytes, if any keeper lived to tell."""

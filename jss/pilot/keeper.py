@@ -5,12 +5,13 @@ does to hide. It reports only when none is left. If the pilot dies it ends the t
 
 Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
 with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)` and `("stop", grace)`.
-While the program runs it answers each freeze with `("frozen",)`, and may say `("excess", megabytes, rank)`.
-Its last word on each start is `("ended", code, complaint, cpu_time, peak_memory)`.
+Its first word is `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
+and may say `("excess", megabytes, rank)`. Its last word on each start is `("ended", ...)`, with an `Ending`'s fields.
 """
 
 from __future__ import annotations
 
+import errno
 import marshal
 import math
 import os
@@ -25,11 +26,14 @@ from . import family, tree
 from .meter import Meter
 from .spawning import explain, redirections, spawn
 from .strays import Tally
+from .streams import Copier
 from .tree import Profile
 
 LAPSED = "it was stopped, as its pilot was out of touch for longer than the site's `lease`"
 STRAY_GRACE = 1.0
 _SIGNAL_RETRY = 0.05
+_FILTER_PATIENCE = 5.0
+_SETTLE, _SETTLE_STEP = 0.5, 0.005
 
 
 def pack(message: tuple[Any, ...]) -> bytes:
@@ -41,7 +45,10 @@ def receive(peer: socket.socket) -> tuple[Any, list[int]]:
     """The next message and its descriptors; None once the other side has gone."""
     try:
         length, descriptors, _, _ = socket.recv_fds(peer, 4, 3)
-        body = peer.recv(int.from_bytes(length, "big"), socket.MSG_WAITALL) if length else b""
+        body, size = b"", int.from_bytes(length, "big")
+        # A signal cuts a long message short.
+        while len(body) < size and (more := peer.recv(size - len(body), socket.MSG_WAITALL)):
+            body += more
         return marshal.loads(body), descriptors
     except (OSError, EOFError):
         return None, []
@@ -50,6 +57,7 @@ def receive(peer: socket.socket) -> tuple[Any, list[int]]:
 def main(spool: str, lock: int) -> None:
     # Holding the spool's lock tells a collector that a job may still be alive here.
     os.set_inheritable(lock, False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Jobs inherit it.
     family.adopt_orphans()
     Keeper(socket.socket(fileno=0), Tally(spool)).serve()
 
@@ -69,6 +77,7 @@ class Keeper:
         self._code: int | None = None
         self._profile = Profile()
         self._meter = Meter(self._profile)
+        self._copier = Copier([])
         self._excess_told = False
         self._frozen: list[int] | None = None
         self._signals: list[int] = []
@@ -78,6 +87,7 @@ class Keeper:
         self._fault = "the site ended it"
 
     def serve(self) -> None:
+        self._tell("ready")
         while True:
             request, descriptors = receive(self._pilot)
             if request is None:
@@ -86,10 +96,13 @@ class Keeper:
                 self._profile, self._lease_ends = Profile(*request[4]), request[5]
                 meter = self._meter = Meter(self._profile)
                 self._excess_told, self._frozen, self._signals = False, None, []
-                answer = self._run(request[1], request[2], request[3], descriptors)
+                copier = self._copier = Copier(descriptors)
+                refusal = self._start(request[1], request[2], request[3], descriptors)
+                answer = refusal or self._run(descriptors[0])
+                copier.close()
                 meter.close()
                 self._tell_excess()
-                self._tell("ended", *answer, meter.cpu_time, meter.peak)
+                self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure)
 
     def _tell(self, *message: object) -> None:
         with suppress(OSError):  # That the pilot has gone shows when we next listen.
@@ -100,24 +113,37 @@ class Keeper:
             self._excess_told = True
             self._tell("excess", *self._meter.greediest)
 
-    def _run(
+    def _start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int]
-    ) -> tuple[int | None, str]:
-        self._fault, has_terminal = "", os.isatty(streams[0])
+    ) -> tuple[int | None, str] | None:
+        """Start the program, or return the exit code and the complaint of one that cannot be started."""
+        self._fault, self._code, profile = "", None, self._profile
+        if time.monotonic() >= self._lease_ends:
+            return None, LAPSED
+        if len(streams) < 3:  # The kernel drops those that we have no room for.
+            return explain(argv[0], OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
         try:
-            if time.monotonic() >= self._lease_ends:
-                return None, LAPSED
             for descriptor in streams:
                 os.set_inheritable(descriptor, False)
+            actions = redirections(self._copier.open(), os.isatty(streams[0]))
             os.chdir(folder)
-            self._program, self._code = spawn(argv, environment, redirections(streams, has_terminal)), None
-        except (OSError, ValueError) as error:
+        except OSError as error:
+            return None, f"cannot run {argv[0]} in {folder}: {error.strerror}"
+        except ValueError as error:
             return explain(argv[0], error)
-        finally:
-            for descriptor in streams:
-                os.close(descriptor)
+        try:
+            self._program = spawn(argv, environment, actions, profile.umask, profile.limits)
+        except (OSError, ValueError) as error:
+            return explain(argv[0], error) if os.path.isdir(folder) else (None, f"its folder, {folder}, has gone")
+        return None
+
+    def _run(self, stdin: int) -> tuple[int | None, str]:
         self._tally.note(self._program)
-        self._end_tree(min(self._watch(), self._lease_ends - time.monotonic() + STRAY_GRACE), has_terminal)
+        grace = self._watch()
+        if self._reap():
+            ended_by_itself = self._code is not None and not self._fault
+            warned = self._await_filters(stdin) if ended_by_itself and not self._profile.rank_variable else []
+            self._end_tree(min(grace, self._lease_ends - time.monotonic() + STRAY_GRACE), os.isatty(stdin), warned)
         self._tally.note(0)
         assert self._code is not None
         return (None, self._fault) if self._fault else (self._code, "")
@@ -125,14 +151,13 @@ class Keeper:
     def _watch(self) -> float:
         """Wait for the program to end or be stopped; returns the grace for whatever still runs."""
         while self._code is None:
-            ready = select.select([self._pilot.fileno(), self._wakeup], [], [], self._patience())[0]
+            ready = self._wait(self._patience(), self._pilot.fileno())
             if self._pilot.fileno() in ready:
                 request, _ = receive(self._pilot)
                 if not request or request[0] == "stop":
                     return float(request[1]) if request else STRAY_GRACE
                 self._obey(*request)
-            elif ready:
-                os.read(self._wakeup, 4096)
+            if self._wakeup in ready:
                 self._reap()
             # A renewal may be waiting to be read, if the keeper itself was held up.
             if self._code is None and self._pilot.fileno() not in ready and time.monotonic() >= self._lease_ends:
@@ -141,6 +166,16 @@ class Keeper:
             if self._frozen is None and self._code is None:
                 self._look_after()
         return STRAY_GRACE
+
+    def _wait(self, timeout: float | None, *others: int) -> list[int]:
+        """Wait for a signal, for output, which is copied, or for one of the `others`. Returns those that are ready."""
+        ready = select.select([self._wakeup, *self._copier.pipes, *others], [], [], timeout)[0]
+        for descriptor in ready:
+            if descriptor == self._wakeup:
+                os.read(self._wakeup, 4096)
+            elif descriptor in self._copier.pipes:
+                self._copier.copy(descriptor)
+        return ready
 
     def _patience(self) -> float | None:
         due = self._lease_ends
@@ -174,11 +209,26 @@ class Keeper:
             self._meter.sample()
             self._tell_excess()
 
-    def _end_tree(self, grace: float, has_terminal: bool) -> None:
-        if not self._reap():
-            return
+    def _await_filters(self, stdin: int) -> list[int]:
+        """Let what still reads a pipe, as after `exec > >(tee log)`, finish. Returns the others, which were warned."""
+        settled = time.monotonic() + _SETTLE
+        # One that was only just forked has yet to take up its input.
+        while any(each.state in "RD" for each in family.tree()) and time.monotonic() < settled:
+            self._wait(_SETTLE_STEP)
+        filters = tree.filters(stdin)
+        if not filters:
+            return []
+        others = [pid for pid in family.descendants() if pid not in filters]
+        family.signal_all(others, signal.SIGTERM)
+        deadline = min(time.monotonic() + _FILTER_PATIENCE, self._lease_ends)
+        while self._reap() and (left := deadline - time.monotonic()) > 0:
+            if self._wakeup in self._wait(left) and not tree.filters(stdin):
+                break
+        return others
+
+    def _end_tree(self, grace: float, has_terminal: bool, warned: list[int]) -> None:
         everyone = family.descendants()
-        family.signal_all(everyone, signal.SIGTERM)
+        family.signal_all([pid for pid in everyone if pid not in warned], signal.SIGTERM)
         if has_terminal:  # A shell at its prompt heeds nothing else.
             family.signal_all(everyone, signal.SIGHUP)
         family.signal_all(everyone, signal.SIGCONT)
@@ -186,8 +236,7 @@ class Keeper:
         while self._reap():
             if time.monotonic() >= deadline:
                 family.signal_all(family.descendants(), signal.SIGKILL)
-            if select.select([self._wakeup], [], [], max(deadline - time.monotonic(), 0.05))[0]:
-                os.read(self._wakeup, 4096)
+            self._wait(max(deadline - time.monotonic(), 0.05))
 
     def _reap(self) -> bool:
         """Collect the dead, and tell whether any child lives."""

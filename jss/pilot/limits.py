@@ -59,7 +59,6 @@ class Limits:
         """Add what the attempt used, and the limit that it passed: how it took the warning is not its result."""
         if self._began is None:
             return
-        workspace = self._crew.workspace
         report.wall_time = self._elapsed()
         report.cpu_time, report.peak_memory = self._crew.usage()
         if report.cause not in (Cause.FAULT, Cause.STOPPED) and self._order.output_limit:
@@ -69,7 +68,7 @@ class Limits:
         self._cut_streams()
         if self._breach and report.cause != Cause.FAULT:
             (report.cause, report.detail), report.exit_code = self._breach, None
-        elif report.cause != Cause.FAULT and (error := workspace.write_error or streams.shortage(workspace.streams)):
+        elif report.cause != Cause.FAULT and (error := self._crew.write_error()):
             report.unreadable.append(f"the end of what it printed ({error.filename}: {error.strerror})")
         if self._cut:
             note = f"the rest of its {' and '.join(sorted(self._cut, reverse=True))} was cut off"

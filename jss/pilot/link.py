@@ -156,6 +156,11 @@ class ControlLink:
                 self._timer.cancel()
             self._timer = asyncio.get_running_loop().call_at(due, self._flush)
 
+    def withdraw(self, message: object) -> None:
+        """Take a message back, unless it has left."""
+        if message in self._batch:
+            self._batch.remove(message)
+
     async def run(self) -> None:
         """Stay connected until the JSS turns the pilot away."""
         failures = 0

@@ -12,7 +12,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from . import family, keeper
@@ -28,6 +28,10 @@ class Ending(NamedTuple):
     complaint: str = ""
     cpu_time: float = 0
     peak_memory: float = 0
+    started: bool = True
+    """False only if it is certain that the program never ran."""
+    write_failure: tuple[int, int] | None = None
+    """If some of what it printed could not be stored: the errno, and 0 for standard output or 1 for standard error."""
 
 
 def signal_name(number: int) -> str:
@@ -37,10 +41,14 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def _no_keeper(cause: str | None) -> Ending:
+    return Ending(None, f"cannot start a keeper process for it: {cause}", started=False)
+
+
 class Process:
     """`ended` is done when the program and all of its descendants are gone."""
 
-    def __init__(self, channel: socket.socket) -> None:
+    def __init__(self, channel: socket.socket | None) -> None:
         self.ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self.stopped = False
         self.ending: Ending | None = None
@@ -81,7 +89,7 @@ class Process:
 
     def _ask(self, verb: str, value: object) -> bool:
         """Once it has ended, its keeper may be another job's."""
-        if self.ended.done() or (self.stopped and verb != "stop"):
+        if not self._channel or self.ended.done() or (self.stopped and verb != "stop"):
             return False
         with suppress(OSError):
             self._channel.sendall(keeper.pack((verb, value)))
@@ -97,16 +105,26 @@ class Keepers:
         self._inherited = set(family.descendants())  # What the site's `setup` left running.
         self._keepers: dict[socket.socket, subprocess.Popen[bytes]] = {}
         self._busy: dict[socket.socket, Process] = {}
+        self._starting: set[socket.socket] = set()
+        """The keepers that have yet to say that they are ready."""
         self._idle = [self._hire()]
 
     def start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], profile: Profile
     ) -> Process:
-        channel = self._idle.pop() if self._idle else self._hire()
         request = keeper.pack(("start", argv, environment, folder, tuple(profile), self.lease_ends))
-        sent = socket.send_fds(channel, [request], streams)
-        if sent < len(request):
-            channel.sendall(request[sent:])
+        channel = None
+        try:
+            channel = self._idle.pop() if self._idle else self._hire()
+            sent = socket.send_fds(channel, [request], streams)
+            if sent < len(request):
+                channel.sendall(request[sent:])
+        except OSError as error:
+            if channel:
+                self._bury(channel)
+            process = Process(None)
+            process.hear("ended", *_no_keeper(error.strerror))
+            return process
         process = self._busy[channel] = Process(channel)
         return process
 
@@ -129,13 +147,16 @@ class Keepers:
 
     def _hire(self) -> socket.socket:
         ours, theirs = socket.socketpair()
-        with theirs:
+        with theirs, ExitStack() as on_failure:
+            on_failure.callback(ours.close)
             self._keepers[ours] = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-X", "utf8", sys.argv[0], "keep", self._spool, str(self._lock)],
                 stdin=theirs.fileno(),
                 pass_fds=[self._lock],
                 start_new_session=True,  # So that it outlives a kill of the pilot's process group.
             )
+            on_failure.pop_all()
+        self._starting.add(ours)
         asyncio.get_running_loop().add_reader(ours, self._hear, ours)
         return ours
 
@@ -143,18 +164,23 @@ class Keepers:
         answer, _ = keeper.receive(channel)
         process = self._busy.get(channel)
         if not answer:
+            was_ready = channel not in self._starting
+            answer = "ended", *(Ending(None, "its keeper process was killed") if was_ready else _no_keeper("it died"))
             self._busy.pop(channel, None)
             self._bury(channel)
+        elif answer[0] == "ready":
+            self._starting.remove(channel)
         elif answer[0] == "ended":
             del self._busy[channel]
             self._idle.append(channel)
         if process:
-            process.hear(*answer or ("ended", None, "its keeper process was killed"))
+            process.hear(*answer)
 
     def _bury(self, channel: socket.socket) -> None:
         asyncio.get_running_loop().remove_reader(channel)
         channel.close()
         self._keepers.pop(channel).wait()
+        self._starting.discard(channel)
         if channel in self._idle:
             self._idle.remove(channel)
         self._kill_strays(spare=self._inherited | {process.pid for process in self._keepers.values()})

@@ -1,15 +1,24 @@
-"""Starting a program in a session of its own, and saying why if it cannot be started."""
+"""Starting a program in a session of its own, with the job's umask and limits, and saying why if it cannot be."""
 
 from __future__ import annotations
 
 import errno
+import functools
 import os
+import resource
 import signal
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-_DEFAULT_SIGNALS: tuple[int, ...] = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
-_DEFAULT_SIGNALS += (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+SoftLimits = tuple[tuple[str, int], ...]
+"""Names such as "RLIMIT_NOFILE", each with a limit or -1 for none."""
+_Rlimits = dict[int, tuple[int, int]]
+
+NODE_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY, errno.EIO, errno.ESTALE)
+"""A start that fails with one of these says nothing of the program, and may succeed later or elsewhere."""
+_FEW_FILES = 32
+_SMALL_STACK = 1 << 20
 
 
 def which(program: str, environment: dict[str, str]) -> str | None:
@@ -25,37 +34,101 @@ def redirections(streams: list[int], has_terminal: bool) -> list[tuple[Any, ...]
     return [*opening, *((os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(streams))]
 
 
-def spawn(argv: list[str], environment: dict[str, str], actions: list[tuple[Any, ...]]) -> int:
+def spawn(
+    argv: list[str],
+    environment: dict[str, str],
+    actions: list[tuple[Any, ...]],
+    umask: int | None = None,
+    limits: SoftLimits = (),
+) -> int:
     path = which(argv[0], environment)
     if path is None:
         raise FileNotFoundError(errno.ENOENT, "it is not in the input sandbox or on the PATH")
     try:
-        return _launch(path, argv, environment, actions)
+        with _umask(umask):
+            return _launch(path, argv, environment, actions, _changes(limits))
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # A script with no #! line, which a shell would run.
-            return spawn(["/bin/sh", path, *argv[1:]], environment, actions)
+            return spawn(["/bin/sh", path, *argv[1:]], environment, actions, umask, limits)
         if error.errno == errno.ENOENT and os.path.exists(path):
             error.strerror = "its interpreter was not found; check its #! line, and for Windows line ends"
         raise
 
 
-def _launch(path: str, argv: list[str], environment: dict[str, str], actions: list[tuple[Any, ...]]) -> int:
-    """A Python built for glibc before 2.26, as conda-forge's is, cannot spawn into a new session. It forks instead."""
-    with suppress(NotImplementedError):
-        return os.posix_spawn(path, argv, environment, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS)
+@functools.cache
+def _ignored_signals() -> list[int]:
+    """Python ignores two, and `nohup` or a batch system may have added any."""
+    return [number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN]
+
+
+@functools.lru_cache(maxsize=1)
+def _changes(limits: SoftLimits) -> _Rlimits:
+    """The limits that differ from ours, each capped by the hard one."""
+    changes = {}
+    for name, wanted in limits:
+        if (kind := getattr(resource, name, None)) is not None:
+            soft, hard = resource.getrlimit(kind)
+            if hard >= 0 and not 0 <= wanted <= hard:
+                wanted = hard
+            if wanted != soft:
+                changes[kind] = (wanted, hard)
+    return changes
+
+
+def _is_harmless(kind: int, limit: int) -> bool:
+    """Whether we can bear a limit ourselves for as long as a spawn takes, which is much cheaper than a fork."""
+    if kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_CPU, resource.RLIMIT_NPROC):
+        return limit < 0
+    return not 0 <= limit < {resource.RLIMIT_NOFILE: _FEW_FILES, resource.RLIMIT_STACK: _SMALL_STACK}.get(kind, 0)
+
+
+@contextmanager
+def _umask(mask: int | None) -> Iterator[None]:
+    before = None if mask is None else os.umask(mask)
+    try:
+        yield
+    finally:
+        if before is not None:
+            os.umask(before)
+
+
+def _launch(
+    path: str, argv: list[str], environment: dict[str, str], actions: list[tuple[Any, ...]], limits: _Rlimits
+) -> int:
+    if all(_is_harmless(kind, soft) for kind, (soft, _) in limits.items()):
+        ours = {kind: resource.prlimit(0, kind, limit) for kind, limit in limits.items()}
+        try:
+            # A Python built for glibc before 2.26, as conda-forge's is, cannot spawn into a new session.
+            with suppress(NotImplementedError):
+                return os.posix_spawn(
+                    path, argv, environment, file_actions=actions, setsid=True, setsigdef=_ignored_signals()
+                )
+        finally:
+            for kind, limit in ours.items():
+                resource.setrlimit(kind, limit)
+    return _fork_and_exec(path, argv, environment, actions, limits)
+
+
+def _fork_and_exec(
+    path: str, argv: list[str], environment: dict[str, str], actions: list[tuple[Any, ...]], limits: _Rlimits
+) -> int:
     reader, writer = os.pipe()
     with open(reader, "rb") as complaint:
         with open(writer, "wb", buffering=0) as complain:
             if not (pid := os.fork()):
                 try:
                     os.setsid()
-                    for number in _DEFAULT_SIGNALS:
+                    for number in _ignored_signals():
                         signal.signal(number, signal.SIG_DFL)
                     for kind, first, second, *rest in actions:
                         if kind == os.POSIX_SPAWN_OPEN:
                             first, second = os.open(second, *rest), first
                         os.dup2(first, second)
+                    for kind, limit in limits.items():
+                        resource.setrlimit(kind, limit)
                     os.execve(path, argv, environment)
+                except MemoryError:
+                    complain.write(b"%d" % errno.ENOMEM)
                 except (OSError, ValueError) as error:
                     complain.write(b"%d" % getattr(error, "errno", errno.EINVAL))
                 finally:
@@ -66,7 +139,9 @@ def _launch(path: str, argv: list[str], environment: dict[str, str], actions: li
     return pid
 
 
-def explain(program: str, error: Exception) -> tuple[int, str]:
-    """The exit code that a shell would give, and a sentence."""
-    code = 127 if isinstance(error, FileNotFoundError) else 126
-    return code, f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
+def explain(program: str, error: Exception) -> tuple[int | None, str]:
+    """The exit code that a shell would give, or None if the node is to blame; and a sentence."""
+    complaint = f"cannot run {program}: {getattr(error, 'strerror', None) or error}"
+    if getattr(error, "errno", None) in NODE_ERRORS:
+        return None, complaint
+    return 127 if isinstance(error, FileNotFoundError) else 126, complaint

@@ -1,15 +1,20 @@
-"""The files that take a job's standard output and error. The job writes to them directly."""
+"""The files that take a job's standard output and error, and the pipes through which a keeper fills them.
+
+A program that is given the file itself empties it whenever it opens `/dev/stderr` anew. A pipe cannot be emptied.
+"""
 
 from __future__ import annotations
 
-import errno
 import os
 import stat
 from contextlib import suppress
 
-_SECTOR = 512
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TITLES = ("standard output", "standard error")
+_PIPE_SIZE = 1 << 16
+_LAST_READS = 256
+"""Enough for the largest pipe. It bounds the wait for a writer that is not the job's, and so was not ended."""
+_MOST_DROPPED = 64 << 20
+"""Once so much could not be stored, the pipe is broken, or a job that prints until it fails would never end."""
 
 
 def cut(paths: list[str], limit: int) -> set[str]:
@@ -23,30 +28,100 @@ def cut(paths: list[str], limit: int) -> set[str]:
     return titles
 
 
-def shortage(paths: list[str]) -> OSError | None:
-    """Why the job's last writes must have failed, if they must. Many programs overlook that, and exit with 0.
+def create(path: str, umask: int | None) -> int:
+    """Open a stream's file as a shell with that umask would for `>`, and make its folders.
 
-    A write that runs out of room first fills the file's last block. So only a file of whole blocks is in doubt,
-    and one byte more settles it. Only that shows a quota.
+    The pilot's own umask is left alone, as its threads make other jobs' files meanwhile.
     """
-    tried = set()
-    for path in filter(None, paths):
+    _make_folder(os.path.dirname(path), umask)
+    is_new = not os.path.exists(path)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC | os.O_NONBLOCK  # A named pipe must not hold us up.
+    descriptor = os.open(path, flags, 0o666 & ~(umask or 0))
+    os.set_blocking(descriptor, True)
+    if is_new:
+        _allow(descriptor, 0o666, umask)
+    return descriptor
+
+
+def _make_folder(path: str, umask: int | None) -> None:
+    if not os.path.lexists(path):
+        _make_folder(os.path.dirname(path), umask)
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o777 & ~(umask or 0))
+            _allow(path, 0o777, umask)
+
+
+def _allow(file: int | str, mode: int, umask: int | None) -> None:
+    """Add the permissions that the pilot's umask took away, and the job's does not."""
+    if umask is not None and mode & ~umask & ~(present := stat.S_IMODE(os.stat(file).st_mode)):
+        with suppress(OSError):  # Some filesystems have no modes.
+            os.chmod(file, present | mode & ~umask)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+class Copier:
+    """Copies what one program prints to its files. It owns the descriptors that it is given."""
+
+    def __init__(self, descriptors: list[int]) -> None:
+        self.failure: tuple[int, int] | None = None
+        """The first write that failed: its errno, and 0 for standard output or 1 for standard error."""
+        self.pipes: dict[int, int] = {}
+        """The stream of each pipe's reading end."""
+        self._given = descriptors
+        self._writers: list[int] = []
+        """Held open, so that the end of a short job wakes its keeper once, and not for each pipe too."""
+        self._dropped = 0
+
+    def open(self) -> list[int]:
+        """The program's three descriptors. Two streams to one file share a pipe, which keeps their order."""
+        descriptors, writers = list(self._given), dict[tuple[int, int], int]()
+        for stream, file in enumerate(self._given[1:]):
+            status = os.fstat(file)
+            if stat.S_ISREG(status.st_mode):
+                if (identity := (status.st_dev, status.st_ino)) not in writers:
+                    reader, writers[identity] = os.pipe()
+                    self.pipes[reader] = stream
+                    self._writers.append(writers[identity])
+                    os.set_blocking(reader, False)
+                descriptors[1 + stream] = writers[identity]
+        return descriptors
+
+    def copy(self, pipe: int) -> bool:
+        """Pass on one piece. Returns whether there was any."""
         try:
-            status = os.stat(path)
-            case = status.st_dev, status.st_size
-            if stat.S_ISREG(status.st_mode) and status.st_size % _SECTOR == 0 and case not in tried:
-                tried.add(case)
-                _try_a_byte(path, status.st_size)
+            data = os.read(pipe, _PIPE_SIZE)
+        except BlockingIOError:
+            return False
+        try:
+            write_all(self._given[1 + self.pipes[pipe]], data)
         except OSError as error:
-            if error.errno in _NO_ROOM:
-                return OSError(error.errno, error.strerror, path)
-    return None
+            self._note(error, self.pipes[pipe])
+            self._dropped += len(data)
+            if self._dropped > _MOST_DROPPED:
+                del self.pipes[pipe]
+                os.close(pipe)
+                return False
+        return bool(data)
 
+    def close(self) -> None:
+        """Store what is left in the pipes. No process of the job is left."""
+        for writer in self._writers:
+            os.close(writer)
+        for pipe in list(self.pipes):
+            for _ in range(_LAST_READS):
+                if not self.copy(pipe):
+                    break
+        for pipe in self.pipes:
+            os.close(pipe)
+        for stream, descriptor in enumerate(self._given, -1):
+            try:
+                os.close(descriptor)
+            except OSError as error:  # NFS tells of a failed write only now.
+                self._note(error, max(stream, 0))
 
-def _try_a_byte(path: str, size: int) -> None:
-    descriptor = os.open(path, os.O_WRONLY)
-    try:
-        os.pwrite(descriptor, b"\n", size)
-        os.ftruncate(descriptor, size)
-    finally:
-        os.close(descriptor)
+    def _note(self, error: OSError, stream: int) -> None:
+        self.failure = self.failure or (error.errno or 0, stream)

@@ -1,4 +1,4 @@
-"""Sending a job's streams home as they grow. The job writes to files, so a slow link never holds it up."""
+"""Sending a job's streams home as they grow. They are read from their files, so a slow link never holds it up."""
 
 from __future__ import annotations
 

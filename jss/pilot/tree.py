@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
+import stat
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 from . import family
@@ -24,6 +26,9 @@ class Profile(NamedTuple):
     wrappers: tuple[str, ...] = ()
     """A process with one of these among its arguments is a shell of ours."""
     program: str = ""
+    umask: int | None = None
+    limits: tuple[tuple[str, int], ...] = ()
+    """Soft limits, by names such as "RLIMIT_NOFILE"."""
 
 
 def freeze() -> list[int]:
@@ -53,6 +58,17 @@ def thaw(stopped: list[int]) -> None:
     """Children go first, so that no shell sees a child of its own stopped."""
     ours = set(stopped)
     family.signal_all([pid for pid in reversed(family.descendants()) if pid in ours], signal.SIGCONT)
+
+
+def filters(stdin: int) -> set[int]:
+    """The descendants whose standard input is a pipe, other than the job's own input."""
+    found = set()
+    for pid in family.descendants():
+        with suppress(OSError):
+            status = os.stat(f"/proc/{pid}/fd/0")
+            if stat.S_ISFIFO(status.st_mode) and not os.path.samestat(status, os.fstat(stdin)):
+                found.add(pid)
+    return found
 
 
 def programs(root: int, profile: Profile) -> list[int]:
