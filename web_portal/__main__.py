@@ -16,6 +16,7 @@ import click
 
 from muster import tables
 from muster.cli.printing import tell
+from muster.cli.times import Size
 from muster.errors import MusterError, describe
 from muster.files import replacing
 from muster.home import Home
@@ -80,7 +81,7 @@ def _browse(link: str, page: Path) -> None:
 @click.option("--key", type=FILE, help="Its private key.")
 @click.option("--client-ca", type=FILE, help="The authorities whose client certificates are accepted.")
 @click.option("--public-url", metavar="URL", help="Where users find it, if behind a proxy or under another name.")
-@click.option("--upload-limit", type=click.IntRange(1), default=256, show_default=True, help="MB for a submission.")
+@click.option("--upload-limit", type=Size(megabytes=True), default="256M", show_default=True, help="For a submission.")
 def serve(
     port: int,
     host: str,

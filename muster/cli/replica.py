@@ -5,6 +5,7 @@ import click
 from jdl.urls import redacted
 from muster.cli.arguments import connect
 from muster.cli.printing import json_option, plain, print_json, print_table, say, tell
+from muster.cli.times import Size
 from muster.errors import Refused
 
 _storage_option = click.option(
@@ -22,7 +23,7 @@ def replica() -> None:
 @click.argument("lfn")
 @click.argument("url")
 @_storage_option
-@click.option("--size", type=click.IntRange(0, (1 << 63) - 1), metavar="BYTES", help="Checked at each fetch.")
+@click.option("--size", type=Size(least=0), metavar="BYTES", help="Checked at each fetch.")
 @click.option("--sha256", default="", metavar="DIGEST", help="Checked at each fetch.")
 @_vo_option
 def add(lfn: str, url: str, storage: str, size: int | None, sha256: str, vo: str) -> None:

@@ -1,6 +1,7 @@
 """Every store on SQLite 3.26, which RHEL 8 has. `.ci/run` installs it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -49,3 +50,11 @@ def test_the_stores_pass_their_own_tests(old_sqlite, tmp_path):
         [*command, *TESTS_OF_STORES], cwd=ROOT, env=os.environ | old_sqlite, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout
+
+
+def test_no_statement_needs_the_json_functions():
+    """Before 3.38 they are an option, which a distribution may have left out."""
+    packages = ("agent", "broker", "jss", "muster", "web_portal")
+    sources = (path for package in packages for path in (ROOT / package).rglob("*.py"))
+    call = re.compile(r"\bjson_(each|tree|extract|set|group_array)\(")
+    assert [path for path in sources if call.search(path.read_text())] == []

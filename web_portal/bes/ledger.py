@@ -129,9 +129,10 @@ class Ledger:
 
     def forget_old(self, cutoff: float, accounts: Iterable[str]) -> bool:
         """A few that ended long ago, or whose accounts are gone. Returns whether there may be more."""
+        self._database.create_function("is_account", 1, set(accounts).__contains__)
         query = """delete from activities where rowid in (select rowid from activities where changed < ?
-        and (ended or account not in (select value from json_each(?))) limit ?)"""
-        return bool(self._database.execute(query, [cutoff, _encode(list(accounts)).decode(), retention.STEP]).rowcount)
+        and (ended or not is_account(account)) limit ?)"""
+        return bool(self._database.execute(query, [cutoff, retention.STEP]).rowcount)
 
     def unheard_of(self, account: str, cutoff: float) -> list[str]:
         """Some whose end, if they have had one, nobody has asked about."""
