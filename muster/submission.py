@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 import jdl
 from jdl import disk, urls
 from jdl.description import arrival
-from muster import inputs
+from muster import inputs, units
 from muster.composition import Composer, Promised
 from muster.errors import InvalidJob, describe
 from muster.messages.agent import Plan
@@ -41,9 +42,41 @@ class Command:
     """The `TERM` of a terminal for it, which makes it interactive. `LINES` and `COLUMNS` are then the first size."""
     priority: int = 0
     gpus: int = 0
-    memory: int | None = None
-    """In MB. Like `gpus`, for each process."""
-    wall_time: float | None = None
+    memory: int | str | None = None
+    """In MB, or as "4G". Like `gpus`, for each process."""
+    wall_time: float | str | timedelta | None = None
+    """In seconds, or as "2h"."""
+
+    def __post_init__(self) -> None:
+        """One name stands for a list of one, a `Path` or a number for its text, and "4G" or "2h" for its number."""
+        plain: dict[str, object] = {name: _texts(getattr(self, name)) for name in ("sites", "inputs", "outputs")}
+        plain["environment"] = {name: _text(value) for name, value in self.environment.items()}
+        if not isinstance(self.argv, str):
+            plain["argv"] = _texts(self.argv)
+        if isinstance(self.wall_time, timedelta):
+            plain["wall_time"] = self.wall_time.total_seconds()
+        for name, read, forms in (
+            ("memory", units.megabytes, units.MEGABYTES_FORMS),
+            ("wall_time", units.seconds, units.DURATION_FORMS),
+        ):
+            if isinstance(text := getattr(self, name), str):
+                plain[name] = read(text)
+                if plain[name] is None:
+                    raise InvalidJob(f"{name}={text!r}: {forms}")
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+
+def _texts(given: str | os.PathLike[str] | Iterable[object]) -> list[str]:
+    return [_text(given)] if isinstance(given, str | bytes | os.PathLike) else list(map(_text, given))
+
+
+def _text(given: object) -> str:
+    if isinstance(given, str | bytes | os.PathLike):
+        return os.fsdecode(given)
+    if isinstance(given, int | float):
+        return str(given)
+    raise InvalidJob(f"a command takes text, paths and numbers, not {given!r:.80}")
 
 
 JobSource = str | os.PathLike[str] | Command

@@ -1,7 +1,6 @@
 """The arguments of `run` and `submit`: a job given as files, or as options and `-- COMMAND`."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from muster.cli import terminal
-from muster.cli.times import Duration
+from muster.cli.times import Duration, Size
 from muster.submission import Command, JobSource
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,18 +24,10 @@ class JobCommand(click.Command):
         return super().parse_args(ctx, args[:split])
 
 
-def _megabytes(ctx: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,9})(?:([MGT])B?)?", text.upper())):
-        raise click.BadParameter(f"{text!r}: write a number of MB, or a size such as 500M or 4G")
-    return int(found[1]) << 10 * "MGT".index(found[2] or "M")
-
-
 def job_arguments(function: F) -> F:
     for decorator in (
         click.option("--walltime", type=Duration(), metavar="T", help="End it after this long, such as 90s or 2h."),
-        click.option("--memory", callback=_megabytes, metavar="MB", help="For each process, such as 500 or 4G."),
+        click.option("--memory", type=Size(megabytes=True), metavar="MB", help="For each process, such as 500 or 4G."),
         click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="For each process."),
         click.option("--priority", type=int, metavar="P", help="Higher runs first.  [default: 0]"),
         click.option("--tty/--no-tty", default=None, help="Give it a terminal.  [default: with -i, if you are at one]"),

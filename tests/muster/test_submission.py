@@ -1,6 +1,8 @@
 """Which files go with a job, and under which names."""
 
 import os
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -45,6 +47,16 @@ def test_names_in_the_sandbox(inputs, job, names):
 def test_what_cannot_be_sent(inputs, job, message):
     with pytest.raises(InvalidJob, match=message):
         inputs(job)
+
+
+def test_a_command_takes_values_as_people_write_them():
+    plain = Command(["x", "3"], sites=["hpc"], inputs=["a.py"], outputs=["out"], memory=4096, wall_time=7200)
+    for hours in ("2h", timedelta(hours=2)):
+        typed = Command([Path("x"), 3], sites="hpc", inputs="a.py", outputs=Path("out"), memory="4G", wall_time=hours)
+        assert typed == plain
+    assert (plain.inputs, plain.memory) == (["a.py"], 4096)
+    with pytest.raises(InvalidJob, match="memory='lots': write a number of MB"):
+        Command(["x"], memory="lots")
 
 
 @pytest.mark.scenario("huge-input-folder")
