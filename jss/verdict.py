@@ -21,6 +21,7 @@ _OUTCOMES = {
     Cause.DESERTED: (Outcome.FAILED, Code.MPI_LAUNCHER),
     Cause.MPIEXEC: (Outcome.FAILED, Code.EXIT_CODE),
     Cause.ENDPOINT: (Outcome.ABORTED, Code.SITE_FAULT),
+    Cause.WRONG_MPI: (Outcome.ABORTED, Code.MPI_LAUNCHER),
     Cause.WALL_TIME: (Outcome.ABORTED, Code.WALL_TIME),
     Cause.MEMORY: (Outcome.ABORTED, Code.MEMORY),
     Cause.OUTPUT_SIZE: (Outcome.ABORTED, Code.OUTPUT_SIZE),

@@ -3,6 +3,7 @@
 import posixpath
 import shlex
 import sys
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from msgspec import json
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from jdl import JobDescription
 from jss import data
 from jss.model import Attempt, Site
+from jss.mpi_builds import usable_builds
 from jss.pilot.messages import Input, Run
 from jss.pilot.names import Renaming
 from muster.messages.delegation import Delegation, in_folder
@@ -27,8 +29,9 @@ def with_modules(setup: str) -> str:
     return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
-def wrap(attempt: Attempt, index: int, site: Site, ahead: bool = False) -> Run:
+def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], ahead: bool = False) -> Run:
     order, part = attempt.order, attempt.parts[index]
+    site = sites[part.site]
     job, in_place = order.work.description, order.work.origin if part.in_place else None
     inputs = tuple(file for file in order.work.inputs if file.fetched or not in_place)
     logical = data.logical_files(attempt, site) if job.input_data else []
@@ -83,6 +86,7 @@ def wrap(attempt: Attempt, index: int, site: Site, ahead: bool = False) -> Run:
         spans_sites=len(attempt.sites) > 1,
         flavour=(attempt.build.partition(" ")[0] or "plain") if job.mpi else "",
         mpi_folder=site.plan.builds.get(attempt.build, ""),
+        mpis=usable_builds(attempt, site, sites),
         umask=order.work.umask,
         limits=order.work.limits if site.traits.runs_in_place else {},
     )

@@ -146,6 +146,7 @@ class Cause:
     DATA = "data"  # No replica of a logical file could be fetched.
     PROLOGUE = "prologue"
     ENDPOINT = "endpoint"  # The scheduler that it was sent on to refused it, or ended it.
+    WRONG_MPI = "wrong_mpi"  # It was not started, as its ranks would not have been one world.
     WALL_TIME = "wall_time"
     MEMORY = "memory"
     OUTPUT_SIZE = "output_size"
@@ -166,6 +167,7 @@ class Cause:
         DATA,
         PROLOGUE,
         ENDPOINT,
+        WRONG_MPI,
         WALL_TIME,
         MEMORY,
         OUTPUT_SIZE,
@@ -307,6 +309,8 @@ class Run:
     flavour: str = ""
     mpi_folder: str = ""
     """It leads the job's `PATH`."""
+    mpis: dict[str, str] = field(default_factory=dict)
+    """The builds that it may use, each with its `mpi_folder`. It gets the first, unless its program needs another."""
     delegation: str = ""
     """If the program is a proxy for the job, its orders. It gets them as a file, and leaves a verdict beside that."""
     umask: int | None = None

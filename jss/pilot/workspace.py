@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from string import Template
 
 from .messages import Run
+from .mpi_tools import job_path
 from .names import Renaming
 from .scratch import STREAMS, Scratch
 from .spawning import which
@@ -146,7 +147,7 @@ def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> d
     # A plain parallel job does its own launching, and may want srun for that.
     for name in () if order.flavour == "plain" else _misleading(tuple(site)):
         del variables[name]
-    variables["PATH"] = ":".join(filter(None, (order.mpi_folder, order.path or site.get("PATH", os.defpath))))
+    variables["PATH"] = job_path(order, order.path or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])
     for name, text in order.environment.items():
         variables[name] = Template(text).safe_substitute(defaultdict(str, folders | variables)) if "$" in text else text
     return variables
