@@ -19,11 +19,8 @@ from muster.composition import Composer, Promised
 from muster.errors import InvalidJob, describe
 from muster.messages.agent import Plan
 from muster.messages.jss import InputFile, Origin, Work
-<<<<<<< HEAD
-from muster.submitter import Submitter
-=======
 from muster.mpi_library import with_linked_mpi
->>>>>>> Match an MPI job by its program, and give all jobs its compilers
+from muster.submitter import Submitter
 
 _MOST_WARNINGS = 100
 
@@ -169,11 +166,7 @@ class Preparation:
             if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
-<<<<<<< HEAD
-        work = self._work(with_linked_mpi(self._locate_credentials(reading, base), found), found)
-=======
-        work = Work(with_linked_mpi(self._locate_credentials(reading, base), found), self.describe(found))
->>>>>>> Match an MPI job by its program, and give all jobs its compilers
+        work = self._work(self._locate_credentials(reading, base), found)
         if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
             return work
         folder = os.path.abspath(base)
@@ -267,14 +260,11 @@ class Preparation:
                 inputs.add(found, _inside(path, base) or Path(os.path.abspath(path)).name, path, lambda: "the command")
         origin = Origin(str(base.absolute()), self._submitter.path)
         job = replace(job, argv=tuple(command.argv[1:]), environment=environment, terminal=command.terminal)
-<<<<<<< HEAD
         return replace(self._work(job, found), origin=origin)
 
     def _work(self, job: jdl.JobDescription, found: dict[str, Path]) -> Work:
+        job = with_linked_mpi(job, found)
         return Work(job, self.describe(found), umask=self._submitter.umask, limits=self._submitter.limits)
-=======
-        return Work(with_linked_mpi(job, found), self.describe(found), origin)
->>>>>>> Match an MPI job by its program, and give all jobs its compilers
 
     def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
         if not (paths := inputs.expand(entry, base)):
