@@ -186,7 +186,7 @@ class Tender:
     async def _cancel(self, pilots: list[Pilot]) -> None:
         pilots = [p for p in pilots if p.record.state is PilotState.LEAVING and p.record.sent and not p.connected]
         if pilots:
-            await self.adaptor.cancel([pilot.record for pilot in pilots])
+            await self.adaptor.cancel_proven([pilot.record for pilot in pilots])
             for pilot in pilots:
                 pilot.cancelled = True
 
@@ -204,7 +204,7 @@ class Tender:
             pilot.unlisted = pilot.unlisted + 1 if sighting.presence is Presence.UNLISTED else 0
         # If the site was wrong to leave them out, they must not run on, or start later, beside their successors.
         if written_off := [p.record for p in pilots if _is_written_off(p) and not p.connected]:
-            await self.adaptor.cancel(written_off)
+            await self.adaptor.cancel_proven(written_off)
         with self._driver.committer.changing():
             for pilot, sighting in zip(pilots, sightings, strict=True):
                 if not pilot.connected:
@@ -215,7 +215,7 @@ class Tender:
     def _conclude(self, pilot: Pilot, sighting: Sighting) -> None:
         service, leaving = self._driver.service, pilot.record.state is PilotState.LEAVING
         pilot.note = sighting.note
-        if sighting.native_id and not pilot.record.native_id:
+        if sighting.native_id and sighting.native_id != pilot.record.native_id:
             service.pilots_submitted([pilot], sighting.native_id, "", now())
         beyond_reach = leaving and sighting.presence is Presence.UNKNOWN and now().steady - pilot.since > _LEFT_BY_NOW
         if sighting.presence is Presence.GONE or _is_written_off(pilot) or (beyond_reach and not pilot.attempts):

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
@@ -83,6 +84,8 @@ class Adaptor(ABC):
     traits: ClassVar[SiteTraits]
     settings: ClassVar[frozenset[str]] = frozenset()
     """Those that it honours, beyond the ones that every kind has."""
+    cancels_by_tag: ClassVar[bool] = False
+    """Its `cancel` looks for each pilot's tag itself, and never relies on a `native_id`."""
 
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         self.name = name
@@ -127,7 +130,22 @@ class Adaptor(ABC):
 
     @abstractmethod
     async def cancel(self, pilots: list[PilotRecord]) -> None:
-        """End pilots that have no job. Safe to repeat."""
+        """End pilots that have no job. Safe to repeat.
+
+        Unless the kind `cancels_by_tag`, it is given only those that `poll` has just found, with the ids found.
+        """
+
+    async def cancel_proven(self, pilots: list[PilotRecord]) -> None:
+        """What the JSS calls. A recorded id may have been misread, or be another job's by now."""
+        if not self.cancels_by_tag:
+            sighted = zip(pilots, await self.poll(pilots), strict=True)
+            pilots = [
+                replace(pilot, native_id=sighting.native_id or pilot.native_id)
+                for pilot, sighting in sighted
+                if sighting.presence in (Presence.PRESENT, Presence.STUCK)
+            ]
+        if pilots:
+            await self.cancel(pilots)
 
     @abstractmethod
     async def collect(self, ticket: Ticket) -> None:

@@ -12,11 +12,18 @@ from jss.sites.adaptor import Facts, Presence, Sighting
 from jss.sites.queueing import QueueingSite
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
-_JOB_ID = re.compile(r"(?<![\w.-])[0-9][\w.-]*")
+_WORD = re.compile(r"[^\s|,;:<>()\"']+")
+_NUMBER = r"([0-9][\w.-]*(?<!\.))"
+_JOB_IDS = (rf"(?m)^\s*{_NUMBER}\s*$", rf"(?i)\bjob(?:[ _-]?id)?\W{{1,3}}{_NUMBER}", rf"(?<![\w.-]){_NUMBER}")
+"""How `submit` may print the id, the surest way first."""
+_UNPROVEN = "`status` lists its id without its name, so Muster will not cancel it; have `status` show {name}"
 
 
 class BatchSite(QueueingSite):
     settings = QueueingSite.settings | {"submit", "status", "cancel"}
+    cancels_by_tag = True
+    _lists_names = False
+    """A listing has shown a pilot's name, so one that has only a pilot's id is of another job."""
 
     @property
     def program(self) -> str:
@@ -55,21 +62,49 @@ class BatchSite(QueueingSite):
         tag = tickets[0].pilot
         body = f"exec >>{self.paper(tag, 'log')} 2>&1\n{self.pilot_script(tickets)}"
         command = self._fill(self.config.submit, script=self.paper(tag, "sh"), name=tag)
-        job = _JOB_ID.search(await self.run(self.write_script(tag, self.config.directives, body), command))
-        return job[0] if job else ""
+        return _printed_id(await self.run(self.write_script(tag, self.config.directives, body), command))
 
     def query(self, allocations: list[str]) -> str:
         return self._fill(self.config.status)
 
     def read(self, listing: list[str], pilot: PilotRecord) -> Sighting:
-        """A line is the pilot's if it holds its name, or starts with its id. Listings cut a server's name short."""
-        for words in filter(None, map(str.split, listing)):
-            same_id = pilot.native_id and words[0].partition(".")[0] == pilot.native_id.partition(".")[0]
-            if pilot.allocation in words or same_id:
-                return Sighting(Presence.PRESENT, native_id=pilot.native_id or words[0].partition(".")[0])
+        """Only its name proves that a line is the pilot's, and only such a line gives a sighting an id."""
+        name = re.compile(rf"(?<![^\W_]){re.escape(pilot.allocation)}(?![^\W_])")
+        others = {_short(word[0]) for line in listing if not name.search(line) and (word := _WORD.search(line))}
+        if line := next(filter(name.search, listing), None):
+            self._lists_names = True
+            return Sighting(Presence.PRESENT, native_id=_listed_id(line, pilot, others))
+        if pilot.native_id and _short(pilot.native_id) in others and not self._lists_names:
+            return Sighting(Presence.PRESENT, _UNPROVEN)
         return Sighting(Presence.UNLISTED)
 
     async def cancel(self, pilots: list[PilotRecord]) -> None:
-        known = (pilot for pilot in pilots if pilot.native_id)  # The next poll finds the others' ids.
-        steps = (self._fill(self.config.cancel, id=shlex.quote(p.native_id or ""), name=p.allocation) for p in known)
-        await self.run(*steps, "true")
+        ids = {pilot.allocation: "" for pilot in pilots}
+        if "id" in _PLACEHOLDER.findall(self.config.cancel):
+            listing = (await self.run(self.query([]))).splitlines()
+            ids = {pilot.allocation: found for pilot in pilots if (found := self.read(listing, pilot).native_id)}
+        if ids:
+            steps = (self._fill(self.config.cancel, id=shlex.quote(job), name=tag) for tag, job in ids.items())
+            await self.run(*steps, "true")
+
+
+def _printed_id(output: str) -> str:
+    """A guess, since a site's filters print what they like around it. A listing corrects it."""
+    for pattern in _JOB_IDS:
+        if lines := [line for line in output.splitlines() if re.search(pattern, line)]:
+            return str(re.findall(pattern, lines[-1])[0])
+    return ""
+
+
+def _listed_id(line: str, pilot: PilotRecord, others: set[str]) -> str | None:
+    """The id on a pilot's own line: that which `submit` printed, or else the first word. Never another line's."""
+    words = [_short(word) for word in _WORD.findall(line)]
+    if pilot.native_id and _short(pilot.native_id) in set(words) - others:
+        return pilot.native_id
+    first = words[0]
+    return first if re.search("[0-9]", first) and pilot.allocation not in first and first not in others else None
+
+
+def _short(job: str) -> str:
+    """Listings cut the name of the server short, as in `17.head*`."""
+    return job.partition(".")[0]

@@ -21,6 +21,7 @@ _STATES = dict(
 class HTCondorSite(QueueingSite):
     settings = QueueingSite.settings - {"queue"}
     program = "condor_submit"
+    cancels_by_tag = True
 
     async def discover(self) -> Facts:
         facts, found = await self.survey(
@@ -74,7 +75,7 @@ class HTCondorSite(QueueingSite):
             scripts.write(self.paper(tag, "sub"), description),
             f"condor_submit -terse pilot-{tag}.sub",
         )
-        if not (job := re.search(r"\d+\.\d+", output)):
+        if not (job := re.search(r"^\d+\.\d+(?= - \d)", output, re.MULTILINE)):
             raise SiteError(f"condor_submit gave no id: {output.strip()}")
         return job[0]
 

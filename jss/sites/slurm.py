@@ -36,6 +36,7 @@ _HOPELESS = re.compile(
 class SlurmSite(QueueingSite):
     settings = QueueingSite.settings | {"nodes_per_job"}
     program = "sbatch"
+    cancels_by_tag = True
 
     async def run(self, *steps: str) -> str:
         return await super().run(slurm_variables.for_every_command(self.config.directives), *steps)

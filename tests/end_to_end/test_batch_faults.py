@@ -280,3 +280,15 @@ def test_a_login_that_keeps_failing_is_not_hammered(user, tmp_path):
         assert "cannot log in to far" in user.client.why(job).sites[0].note
         user.client.resources()
     assert 1 <= len(knocks.read_text()) <= 2 + math.log2(1 + time.monotonic() - began)
+
+
+def test_a_number_that_submit_prints_before_the_id_costs_the_user_no_job(user, tmp_path):
+    queue = user.write("queue/5", "5 thesis R\n").parent
+    site = {"kind": "batch", "poll_interval": 0.2, "addresses": ["127.0.0.1"]}
+    site["submit"] = f"echo No memory requested: using 5 GB; echo 77 {{name}} Q > {queue}/77; echo 77; : {{script}}"
+    user.configure({"hpc": site | {"status": f"cat {queue}/*", "cancel": f"rm {queue}/{{id}}"}})
+    job = user.client.submit(TRUE)
+    until(lambda: [pilot.native_id for pilot in user.client.pilots()] == ["77"])
+    user.client.cancel(job)
+    until(lambda: not user.client.pilots())
+    assert os.listdir(queue) == ["5"]
