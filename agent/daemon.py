@@ -38,11 +38,13 @@ class Daemon:
         self._jss = JSSLink(jss, scheduler, store, committer)
         self._broker = BrokerLink(life.home, jss, scheduler, committer)
         self._calendar = CalendarLink(life, store, scheduler, committer, self._broker, jss)
-        self._access = UserAccess(scheduler, store, committer, jss, self._jss, self._broker, self._calendar)
+        self._retirement = Retirement(life.home.config_file, scheduler, store, committer, jss, self._jss.purger)
+        self._access = UserAccess(
+            scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retirement.note_read
+        )
         self._notifier = Notifier(life, scheduler, committer, jss, self._jss)
         self._consoles = Consoles(scheduler, committer, jss)
         self._queries = Queries(scheduler, store, committer)
-        self._retirement = Retirement(life.home.config_file, scheduler, store, committer, self._jss.purger)
         self._chores = Chores(life, scheduler.workflows.nodes, committer, jss, self._admit)
         self._chores.recover(scheduler.queue.changes.chores)
         committer.touch()
@@ -69,6 +71,7 @@ class Daemon:
             ):
                 self._life.spawn(work())
             await self._life.serve()
+            await self._retirement.store_notes()
         finally:
             server.close()
 

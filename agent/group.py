@@ -81,13 +81,9 @@ class Group:
     def places(self) -> dict[str, int]:
         return {node.key: place for place, node in enumerate(self._nodes)}
 
-    def counts_now(self, record: Job) -> bool:
-        done_before = record.state is State.DONE and record.round >= self.tally.fresh
-        return record.place < self.tally.size and (record.round == self.tally.round or done_before)
-
     def record(self, place: int) -> Job | None:
         record = self.live.get(place) or self._queue.member(self.job, place)
-        return record if record and self.counts_now(record) else None
+        return record if record and self.tally.counts(record) else None
 
     def member(self, place: int) -> Job:
         """Its record, or else what stands for one; that has the id 0."""

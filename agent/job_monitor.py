@@ -9,6 +9,7 @@ from agent.leases import Leases
 from agent.model import Job, NewReplicas, Result, Spell
 from agent.queue_handler import QueueHandler, usage_details
 from agent.resource_selection import WITH_THE_JSS, ResourceSelection
+from muster import retries
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
@@ -177,19 +178,12 @@ class JobMonitor:
 
     def _lost(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description
-        # Running out of a pilot's time is no accident, and is not charged as one to a job that may run again.
-        if notice.started and not (notice.code == Code.PILOT_EXPIRED and description.retry_count):
-            job.retries += 1
-            used, name, allowed = job.retries, "RetryCount", description.retry_count
-        else:
-            job.shallow_retries += 1
-            used, name, allowed = job.shallow_retries, "ShallowRetryCount", description.shallow_retry_count
-        result = "WONTRESUB" if used > allowed else "WILLRESUB" if notice.started else "SHALLOW"
+        result, used_up = retries.charge(job, description, notice.started, notice.code)
         self._queue.log(job, Kind.RESUBMISSION, now, result=result, reason=notice.reason, **usage_details(job))
-        spent = f"{notice.reason}, and {name} = {allowed} is used up"
-        if used > allowed and (job.gives_up or description.gives_up):
+        spent = f"{notice.reason}, and {used_up}"
+        if used_up and (job.gives_up or description.gives_up):
             self._queue.end(job, Result(State.ABORTED, spent, Code.RETRIES_EXHAUSTED), now, notice.time)
-        elif used > allowed:
+        elif used_up:
             self._queue.hold(job, now, spent, Code.RETRIES_EXHAUSTED)
         elif job.intent is Action.HOLD:
             self._queue.hold_for_user(job, now)

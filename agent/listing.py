@@ -19,5 +19,5 @@ def list_members(group: Group, store: Store, request: ListMembers) -> tuple[list
     if request.which is Which.NOTABLE:
         live = (job for job in group.live.values() if job.place >= start and job.state in _NOTABLE)
         records = sorted((*records, *live), key=lambda job: job.place)[:most]
-    members = [group.live.get(job.place, job) for job in records if group.counts_now(job)]
+    members = [group.live.get(job.place, job) for job in records if group.tally.counts(job)]
     return members, records[-1].place + 1 if len(records) == most else None

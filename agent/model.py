@@ -11,6 +11,7 @@ from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import Held
 from muster.messages.data import Replica
 from muster.messages.jss import Cursor, Order, Place, Usage, Work
+from muster.retention import StreamsRead
 from muster.states import State
 from muster.submitter import Submitter
 
@@ -58,6 +59,11 @@ class Tally(Struct, omit_defaults=True):
     """The group has been stopped, and this is how its unfinished members end."""
     verdict: Result | None = None
     """How the group itself then ends."""
+
+    def counts(self, record: "Job") -> bool:
+        """Whether a member's record still stands."""
+        done_before = record.state is State.DONE and record.round >= self.fresh
+        return record.place < self.size and (record.round == self.round or done_before)
 
 
 class Holding(Struct, frozen=True):
@@ -139,6 +145,9 @@ class Job(Struct, omit_defaults=True):
 
     folder: str = ""
     """Where its outputs are put unasked."""
+    read: StreamsRead = StreamsRead()
+    waived_end: float | None = None
+    """The `ended_at` of which its user has said that nothing need be kept."""
     tally: Tally | None = None
     """If it is a group."""
     amendments: dict[str, str] = {}

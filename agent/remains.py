@@ -33,6 +33,7 @@ class Remains:
     def _delete(self, numbers: list[int]) -> None:
         for table in ("jobs", "work", "plans"):
             self._sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
+        self._sql.executemany("delete from fetched where job = ?", [(number,) for number in numbers])
 
     # Afterwards.
 

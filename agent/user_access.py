@@ -37,6 +37,7 @@ class UserAccess:
         orders: JSSLink,
         broker: BrokerLink,
         calendar_link: CalendarLink,
+        on_read: Callable[[m.Follow, m.Progress], None],
     ) -> None:
         self._scheduler = scheduler
         self._queue = scheduler.queue
@@ -47,6 +48,7 @@ class UserAccess:
         self._orders = orders
         self._broker = broker
         self._calendar = calendar_link
+        self._on_read = on_read
         self._desk = ControlDesk(scheduler, committer, orders, broker)
 
     def handlers(self) -> Handlers:
@@ -133,6 +135,11 @@ class UserAccess:
         return [name for name in left if not self._job(name).settled]
 
     async def _follow(self, request: m.Follow) -> m.Progress:
+        progress = await self._progress(request)
+        self._on_read(request, progress)
+        return progress
+
+    async def _progress(self, request: m.Follow) -> m.Progress:
         job = self._job(request.id)
 
         def has_news() -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from jss.pilot.messages import STDERR, STDOUT
 from jss.sandboxes import Sandboxes
 from jss.service import Service
 from jss.store import Store
@@ -10,6 +11,7 @@ from muster import retention
 from muster.commits import Committer
 from muster.errors import Refused
 from muster.messages import jss as m
+from muster.messages.retention import ListResults, Results
 from muster.rpc.server import Handlers
 
 _STEP = 500
@@ -25,7 +27,28 @@ class Purge:
         self._sandboxes = sandboxes
 
     def handlers(self) -> Handlers:
-        return {m.PurgeJobs: self._purge, m.DropInputs: self._drop_inputs, m.ListInputs: self._list_inputs}
+        return {
+            ListResults: self._list_results,
+            m.PurgeJobs: self._purge,
+            m.DropInputs: self._drop_inputs,
+            m.ListInputs: self._list_inputs,
+        }
+
+    async def _list_results(self, request: ListResults) -> list[Results]:
+        await self._committer.settled()
+        ended = [self._store.ended(uri, serial) or (0, []) for uri, serial in request.attempts]
+        return await asyncio.to_thread(lambda: [self._results(*each) for each in ended])
+
+    def _results(self, attempt: int, outputs: list[m.OutputFile]) -> Results:
+        by_key, digests = {each.key: each for each in outputs}, {each.sha256 for each in outputs if each.name}
+
+        def stream(index: int) -> tuple[int, bool]:
+            if output := by_key.get(key := f"{attempt}/0.{index}"):
+                return output.size, output.sha256 in digests
+            return self._sandboxes.size_of_output(key), False  # What came before its pilot was lost.
+
+        out, err = stream(STDOUT), stream(STDERR)
+        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]))
 
     async def _purge(self, request: m.PurgeJobs) -> bool:
         await self._committer.settled()

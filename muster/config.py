@@ -148,9 +148,13 @@ class NotifyConfig(Struct, frozen=True):
 class RetentionConfig(Struct, frozen=True):
     days: Days = 90
     """How long a job is kept after its end; `inf` is for ever."""
-    grace_days: Annotated[float, Meta(gt=0, le=3650), Unit.DAYS] = 14
+    grace_days: Days = math.inf
     """How long output that was never fetched is kept after its user was warned."""
     reservation_days: Days = 7
+
+    @property
+    def removes_unfetched(self) -> bool:
+        return self.grace_days < 100 * 365
 
 
 class Config(Struct, frozen=True):

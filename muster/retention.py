@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from muster import config
 from muster.config import RetentionConfig
 from muster.database import Database
 from muster.errors import ConfigError
-from muster.messages.retention import Doomed
+from muster.messages.retention import Doomed, Results
 
 DAY = 86400.0
 STEP = 200
@@ -62,48 +64,83 @@ async def shrink(sql: Database) -> None:
         await asyncio.sleep(0)
 
 
+class StreamsRead(Struct, frozen=True, array_like=True):
+    """How much of one attempt's streams has been sent to its user, from the top and without a gap."""
+
+    serial: int = 0
+    sizes: tuple[int, int] = (0, 0)
+
+    def of(self, serial: int) -> tuple[int, int]:
+        return self.sizes if serial == self.serial else (0, 0)
+
+    def after(self, serial: int, offsets: tuple[int | None, int | None], lengths: tuple[int, int]) -> "StreamsRead":
+        """With one more read. A look at the end of a stream adds nothing."""
+        out, err = (
+            max(size, offset + length) if offset is not None and offset <= size else size
+            for size, offset, length in zip(self.of(serial), offsets, lengths, strict=True)
+        )
+        return self if (out, err) == self.of(serial) else StreamsRead(serial, (out, err))
+
+
+def all_collected(results: Results, has_files: bool, read: tuple[int, int]) -> bool:
+    """Whether an attempt's user has all that it gave. `has_files` says that its files were fetched or delivered."""
+    streams = zip(results.streams, results.among_files, read, strict=True)
+    return (has_files or not results.has_files) and all(filed or size <= seen for size, filed, seen in streams)
+
+
 class Expiry:
-    """Output goes only once it was fetched, or its owner was warned and has had time to act."""
+    """Which jobs' files were fetched, and which old jobs stay because a result of theirs was not.
+
+    With `grace_days`, those go too, once their owner was warned and has had time to act.
+    """
 
     def __init__(self, sql: Database) -> None:
         self._sql = sql
 
-    def fetched(self, ends: Iterable[tuple[int, float]]) -> None:
-        """Each job's id, with the time of its end."""
-        with self._sql.atomic():
-            for job, ended in ends:
-                self._sql.execute("replace into fetched values (?, ?)", (job, ended))
-                self._sql.execute("delete from expiring where job = ?", (job,))
+    def fetched(self, job: int, ended: float) -> None:
+        self._sql.execute("replace into fetched values (?, ?)", (job, ended))
 
-    def lets_go(self, job: int, ended: float, owner: str, now: float, settings: RetentionConfig) -> bool:
-        """Of a job that is old enough. If it must stay, its owner is to be warned."""
-        ask = self._sql.execute
-        if ask("select 1 from fetched where job = ? and ended = ?", (job, ended)).fetchone():
-            return True
-        if row := ask("select warned from expiring where job = ? and ended = ?", (job, ended)).fetchone():
-            return row[0] is not None and row[0] + settings.grace_days * DAY < now
-        ask("replace into expiring values (null, ?, ?, ?, null)", (job, ended, owner))
-        return False
+    def was_fetched(self, job: int, ended: float | None) -> bool:
+        return bool(self._sql.execute("select 1 from fetched where job = ? and ended = ?", (job, ended)).fetchone())
+
+    def begin_round(self, cutoff: float, settings: RetentionConfig) -> None:
+        """The settings may have changed, so that some jobs are no longer old, or their warnings no longer true."""
+        self._sql.execute("delete from expiring where ended >= ?", (cutoff,))
+        if not settings.removes_unfetched:
+            self._sql.execute("update expiring set warned = null where warned is not null")
+
+    def keep(self, job: int, ended: float, owner: str) -> None:
+        """It is old, and has a result that was not fetched. It is not judged again until it is reprieved."""
+        self._sql.execute("replace into expiring values (null, ?, ?, ?, null)", (job, ended, owner))
+
+    def is_kept(self, job: int, ended: float) -> bool:
+        return bool(self._sql.execute("select 1 from expiring where job = ? and ended = ?", (job, ended)).fetchone())
+
+    def grace_is_over(self, job: int, now: float, settings: RetentionConfig) -> bool:
+        """Of one that is kept."""
+        (warned,) = self._sql.execute("select warned from expiring where job = ?", (job,)).fetchone()
+        return warned is not None and warned + settings.grace_days * DAY < now
 
     def reprieve(self, job: int) -> None:
         self._sql.execute("delete from expiring where job = ?", (job,))
-
-    def reprieve_since(self, cutoff: float) -> None:
-        """The settings may have been changed so that these are no longer old."""
-        self._sql.execute("delete from expiring where ended >= ?", (cutoff,))
 
     def forget(self, jobs: Iterable[int]) -> None:
         rows = [(job,) for job in jobs]
         for table in ("fetched", "expiring"):
             self._sql.executemany(f"delete from {table} where job = ?", rows)
 
-    def doomed(self, owner: str, now: float, grace_days: float) -> Doomed | None:
+    def keeps_any(self) -> bool:
+        return bool(self._sql.execute("select 1 from expiring limit 1").fetchone())
+
+    def doomed(self, owner: str, now: float, settings: RetentionConfig) -> Doomed | None:
+        if not settings.removes_unfetched:
+            return None
         query = "select count(*), min(coalesce(warned, ?)), max(mark) from expiring where owner = ?"
         count, warned, mark = self._sql.execute(query, (now, owner)).fetchone()
         if not count:
             return None
         first = self._sql.execute("select job from expiring where owner = ? order by job limit ?", (owner, _IDS_SHOWN))
-        return Doomed(count, [str(job) for (job,) in first], warned + grace_days * DAY, mark)
+        return Doomed(count, [str(job) for (job,) in first], warned + settings.grace_days * DAY, mark)
 
     def warned(self, owner: str, mark: int, now: float) -> None:
         query = "update expiring set warned = ? where owner = ? and warned is null and mark <= ?"

@@ -10,6 +10,7 @@ from muster.events import Event
 from muster.messages.agent import JobStatus
 from muster.messages.calendar import Held
 from muster.messages.federation import Identity
+from muster.retention import StreamsRead
 from muster.states import State
 
 
@@ -63,6 +64,7 @@ class Job(Struct, omit_defaults=True):
     avoided: tuple[str, ...] = ()
     """The sites that have let it down. They get another chance at `retry_at`, if no other will do."""
     retry_at: float | None = None
+    read: StreamsRead = StreamsRead()
 
     @property
     def with_the_jss(self) -> bool:

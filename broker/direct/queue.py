@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from broker.direct.model import Account, Changes, Ending, Holding, Job
 from jdl import JobDescription
-from muster import setbacks
+from muster import retries, setbacks
 from muster.events import Detail, Event, Kind
 from muster.logins import paired_name
 from muster.messages import jss as m
 from muster.messages.calendar import Held
 from muster.messages.federation import Identity
+from muster.retention import StreamsRead
 from muster.states import Code, State
 
 CANCELLED = Ending(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
@@ -66,6 +67,10 @@ class DirectQueue:
             job.doom, job.reason, job.code = ending, f"being stopped: {ending.reason}", Code.CANCELLING
         else:
             self._end(job, ending, now)
+
+    def note_read(self, job: Job, read: StreamsRead) -> None:
+        job.read = read
+        self._save(job)
 
     def give_up_all(self, now: float) -> None:
         """After a restore. A direct job cannot be held for its member to decide."""
@@ -126,7 +131,7 @@ class DirectQueue:
         elif job.doom:
             self._end(job, job.doom, now)
         elif refusal:
-            self._let_down(job, in_own_words(job, refusal, job.sites), False, job.sites, now)
+            self._let_down(job, in_own_words(job, refusal, job.sites), False, Code.REFUSED, job.sites, now)
         else:
             self._requeue(job)
 
@@ -164,20 +169,14 @@ class DirectQueue:
             self._requeue(job)
         else:
             silent = [site for site in job.sites if paired_name(job.owner.name, site) in notice.silent]
-            self._let_down(job, reason, notice.started, silent or job.sites, now)
+            culprits = () if notice.code == Code.PILOT_EXPIRED else silent or job.sites  # That is no site's fault.
+            self._let_down(job, reason, notice.started, notice.code, culprits, now)
 
-    def _let_down(self, job: Job, reason: str, started: bool, culprits: Iterable[str], now: float) -> None:
-        if started:
-            job.retries += 1
-            used, name, allowed = job.retries, "RetryCount", job.description.retry_count
-        else:
-            job.shallow_retries += 1
-            used, name, allowed = job.shallow_retries, "ShallowRetryCount", job.description.shallow_retry_count
-        result = "WONTRESUB" if used > allowed else "WILLRESUB" if started else "SHALLOW"
+    def _let_down(self, job: Job, reason: str, started: bool, code: str, culprits: Iterable[str], now: float) -> None:
+        result, used_up = retries.charge(job, job.description, started, code)
         self._log(job, Kind.RESUBMISSION, now, result=result, reason=reason)
-        if used > allowed:
-            spent = f"{reason}, and {name} = {allowed} is used up"
-            self._end(job, Ending(State.ABORTED, spent, Code.RETRIES_EXHAUSTED), now)
+        if used_up:
+            self._end(job, Ending(State.ABORTED, f"{reason}, and {used_up}", Code.RETRIES_EXHAUSTED), now)
         else:
             job.avoided = tuple(dict.fromkeys((*job.avoided, *culprits)))
             self._requeue(job, f"to be matched again: {reason}")

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from broker.direct.model import Job
 from broker.direct.paired import PairedJSS
 from broker.direct.sandboxes import Sandboxes
 from broker.direct.store import Store
@@ -10,6 +11,7 @@ from muster import retention
 from muster.config import RetentionConfig
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
+from muster.messages.retention import ListResults, Results
 from muster.retention import DAY, STEP
 
 
@@ -29,18 +31,15 @@ class Retirement:
 
     async def _remove_jobs(self, settings: RetentionConfig, now: float) -> None:
         store, cutoff, after = self._store, now - settings.days * DAY, 0
-        store.expiry.reprieve_since(cutoff)
+        store.expiry.begin_round(cutoff, settings)
         while (jobs := store.page(after, STEP)) and any(job.submitted_at < cutoff for job in jobs):
+            old = [job for job in jobs if job.ended_at is not None and job.ended_at < cutoff]
+            ran = [job for job in old if job.attempts]
+            asked = ListResults([(job.uri, job.serial) for job in ran])
+            results = await self._jss.request(asked) if ran else []
+            gone = [job for job in old if not job.attempts]
             with store.sql.atomic():
-                gone = [
-                    job
-                    for job in jobs
-                    if job.ended_at is not None
-                    and job.ended_at < cutoff
-                    and (
-                        not job.attempts or store.expiry.lets_go(job.number, job.ended_at, job.owner.key, now, settings)
-                    )
-                ]
+                gone += [job for job, its in zip(ran, results, strict=True) if self._may_go(job, its, now, settings)]
             # The rows go last: after a crash, only they could lead to the rest.
             while (uris := [job.uri for job in gone if job.serial]) and not await self._jss.request(PurgeJobs(uris)):
                 pass
@@ -49,3 +48,13 @@ class Retirement:
             store.forget(gone)
             after = jobs[-1].number
             await asyncio.sleep(0)
+
+    def _may_go(self, job: Job, results: Results, now: float, settings: RetentionConfig) -> bool:
+        assert job.ended_at is not None
+        expiry = self._store.expiry
+        if retention.all_collected(results, expiry.was_fetched(job.number, job.ended_at), job.read.of(job.serial)):
+            return True
+        if expiry.is_kept(job.number, job.ended_at):
+            return expiry.grace_is_over(job.number, now, settings)
+        expiry.keep(job.number, job.ended_at, job.owner.key)
+        return False

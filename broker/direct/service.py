@@ -196,14 +196,24 @@ class DirectService:
     async def logs(self, member: Identity, request: m.DirectLogs) -> bytes:
         job = await self._job(member, request.id)
         offsets = (None, request.offset) if request.stderr else (request.offset, None)
-        return b"".join(await self._jss.request(ReadStreams(job.uri, job.serial, offsets))) if job.serial else b""
+        if not (serial := job.serial):
+            return b""
+        out, err = await self._jss.request(ReadStreams(job.uri, serial, offsets))
+        job = await self._job(member, request.id)  # Its record may have changed meanwhile.
+        if serial == job.serial and (read := job.read.after(serial, offsets, (len(out), len(err)))) != job.read:
+            with self._committer.changing():
+                self._store.expiry.reprieve(job.number)
+                self._queue.note_read(job, read)
+        return out + err
 
     async def fetched(self, member: Identity, request: Fetched) -> None:
         if (job := await self._job(member, request.id)).ended_at is not None:
-            self._store.expiry.fetched([(job.number, job.ended_at)])
+            with self._store.sql.atomic():
+                self._store.expiry.fetched(job.number, job.ended_at)
+                self._store.expiry.reprieve(job.number)
 
     async def expiring(self, member: Identity, request: Expiring) -> Doomed | None:
-        return self._store.expiry.doomed(member.key, time.time(), self._office.settings.retention.grace_days)
+        return self._store.expiry.doomed(member.key, time.time(), self._office.settings.retention)
 
     async def warned(self, member: Identity, request: Warned) -> None:
         self._store.expiry.warned(member.key, request.mark, time.time())

@@ -1,14 +1,34 @@
 """What an agent, or a broker that takes direct jobs, must hear before it may remove a job's output."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from muster.rpc.wire import Request
 
 
 class Fetched(Request[None]):
-    """The caller has saved this job's output. Of a group, that of every member."""
+    """The caller has saved this job's output files. Of a group, those of every member."""
 
     id: str
+    streams: bool = False
+    """It has no more use for the job's streams either, whether it has read them or not."""
+
+
+class Results(Struct, frozen=True):
+    """What the JSS holds of an attempt."""
+
+    has_files: bool
+    streams: tuple[int, int]
+    """The sizes of its standard output and error."""
+    among_files: tuple[bool, bool]
+    """Whether each is also one of its output files."""
+
+
+class ListResults(Request[list[Results]]):
+    """For the JSS. Each attempt is a uri and a serial, and the answer is in their order."""
+
+    attempts: Annotated[list[tuple[str, int]], Meta(max_length=5000)]
 
 
 class Doomed(Struct, frozen=True):

@@ -17,19 +17,22 @@ from broker.direct.store import Store as DirectStore
 from jdl import JobDescription
 from jss import purge
 from jss import store as jss_store
+from jss.pilot import messages as p
 from jss.sandboxes import Sandboxes
 from muster import database, retention
 from muster.commits import Committer
 from muster.config import RetentionConfig
 from muster.messages import jss as m
+from muster.messages.agent import Follow, Progress
 from muster.messages.federation import Identity
-from muster.messages.retention import Expiring, Fetched
+from muster.messages.retention import Fetched, ListResults, Results
 from muster.retention import DAY
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
 from web_portal.bes.ledger import Ledger
 
 SETTINGS = RetentionConfig(days=30, grace_days=7)
+BY_DEFAULT = RetentionConfig()
 
 
 class Home(World):
@@ -63,19 +66,38 @@ class Home(World):
             handlers = purge.Purge(self.jss, self.jss_store, committer, self.sandboxes).handlers()
             jss = SimpleNamespace(request=lambda request: handlers[type(request)](request))
             purger = Purger(jss, self.agent_store, committer.settled)
-            await work(AgentRetirement(self.folder / "muster.toml", self.agent, self.agent_store, committer, purger))
+            settings = self.folder / "muster.toml"
+            retirement = AgentRetirement(settings, self.agent, self.agent_store, committer, jss, purger)
+            await work(retirement)
+            await retirement.store_notes()
             await purger.clear()
 
         asyncio.run(main())
 
-    def left_after(self, days):
-        self.in_shells(lambda retirement: retirement.round(SETTINGS, self.now.wall + days * DAY))
+    def left_after(self, days, settings=SETTINGS):
+        self.in_shells(lambda retirement: retirement.round(settings, self.now.wall + days * DAY))
         return [job.id for job in self.agent_store.page(0, 1000, False)]
 
-    def fetch(self, job):
+    def leaves(self, job, code=0, file="", stdout="", stderr="", undelivered=""):
+        """End a job with these contents."""
+        texts = [("", stdout), ("", stderr), *[("file", file)] * bool(file)]
+        outputs = [p.Output(name, n, len(text), text.ljust(64, "0")) for n, (name, text) in enumerate(texts)]
+        attempt = self.jss.queue.by_uri[self.status(job).uri]
+        pilot = self.pilots[attempt.parts[0].pilot]
+        pilot.say(p.Finished(attempt.id, p.Cause.EXIT, code, time=self.now.wall, outputs=outputs))
+        if attempt.exporting:
+            self.jss.exported(attempt, undelivered, self.now)
+        self.settle()
+
+    def fetch(self, job, **how):
+        self.in_shells(lambda retirement: retirement.handlers()[Fetched](Fetched(str(job), **how)))
+
+    def read(self, job, offset, data, stderr=False):
+        run = self.job(job).ran
+        request = Follow(str(job), run, (None, offset) if stderr else (offset, None), None, 0)
+
         async def tell(retirement):
-            for request in (Fetched(str(job)), Expiring()):
-                await retirement.handlers()[type(request)](request)
+            retirement.note_read(request, Progress(self.status(job), run, data * (not stderr), data * stderr))
 
         self.in_shells(tell)
 
@@ -88,7 +110,8 @@ def home(tmp_path):
 
 def test_output_goes_only_once_it_was_fetched_or_its_user_has_been_warned_for_long_enough(home):
     fetched, unfetched, rerun = (home.submit() for _ in range(3))
-    drain(home, failing=[rerun])
+    for job in (fetched, unfetched, rerun):
+        home.leaves(job, int(job == rerun), file="x")
     never_ran, held = home.add([WORK], hold=True), home.add([WORK], hold=True)
     home.control("cancel", never_ran)
     expiry, start = home.agent_store.expiry, home.now.wall
@@ -96,20 +119,67 @@ def test_output_goes_only_once_it_was_fetched_or_its_user_has_been_warned_for_lo
     home.fetch(rerun)
     home.advance(1)
     home.control("resubmit", rerun)
-    drain(home)
+    home.leaves(rerun, file="x")
 
-    assert home.left_after(29) == [fetched, unfetched, rerun, never_ran, held] and not expiry.doomed("", start, 7)
+    assert home.left_after(29) == [fetched, unfetched, rerun, never_ran, held]
+    assert not expiry.doomed("", start, SETTINGS)
     assert home.left_after(31) == home.left_after(1000) == [unfetched, rerun, held]
-    late = home.add([sweep(2)])
-    drain(home)
-    shown = expiry.doomed("", start + 1000 * DAY, 7)
+    late = home.add([sweep(1)])
+    home.leaves(f"{late}.0", file="x")
+    shown = expiry.doomed("", start + 1000 * DAY, SETTINGS)
     assert (shown.ids, shown.earliest) == ([str(unfetched), str(rerun)], start + 1007 * DAY)
     home.left_after(1000)
     expiry.warned("", shown.mark, start + 1000 * DAY)
     assert home.left_after(1006) == [unfetched, rerun, held, late]
     assert home.left_after(1008) == [held, late]
-    assert expiry.doomed("", start, 7).ids == [str(late)]
+    assert expiry.doomed("", start, SETTINGS).ids == [str(late)]
     assert not home.jss_store.history(f"{home.agent_store.uri_prefix}{unfetched:010}")
+
+
+def test_by_default_a_job_stays_until_its_files_and_both_streams_have_been_had(home):
+    side_file, printed, filed, silent, waived = (home.submit() for _ in range(5))
+    home.leaves(side_file, file="x", stdout="result")
+    home.leaves(printed, stdout="result", stderr="warning")
+    home.leaves(filed, file="result", stdout="result")
+    home.leaves(silent)
+    home.leaves(waived, file="x", stdout="result")
+    for job in (side_file, filed):
+        home.fetch(job)
+    home.fetch(waived, streams=True)
+    home.read(printed, 0, b"result")
+    assert home.left_after(100, BY_DEFAULT) == [side_file, printed]
+
+    home.read(side_file, 0, b"re")
+    home.read(side_file, 3, b"ult")
+    home.agent_store.expiry.warned("", 100, 0)  # As under an earlier default.
+    assert home.left_after(10_000, BY_DEFAULT) == home.left_after(10_000) == [side_file, printed]
+    assert not home.agent_store.expiry.doomed("", 0, BY_DEFAULT)
+
+    home.reopen()
+    home.read(side_file, 2, b"sult")
+    home.read(printed, 0, b"warning", stderr=True)
+    assert home.left_after(100, BY_DEFAULT) == []
+
+
+def test_a_delivered_job_stays_for_a_stream_that_went_to_no_file(home):
+    printed, quiet, failed = (home.add([m.Work(WORK.description, deliver_to="/folder")]) for _ in range(3))
+    home.leaves(printed, file="x", stdout="result")
+    home.leaves(quiet, file="x")
+    home.leaves(failed, file="x", undelivered="the disk is full")
+    assert home.left_after(100, BY_DEFAULT) == [printed, failed]
+
+
+def test_a_group_stays_for_any_one_member(home):
+    group = home.add([dag("A B", {"B": {"job": None, "group": sweep(2)}})])
+    home.leaves(f"{group}.A", file="x")
+    home.leaves(f"{group}.B.0", file="x")
+    home.leaves(f"{group}.B.1", stdout="result")
+    for step in (lambda: home.fetch(f"{group}.A"), lambda: home.fetch(f"{group}.B"), home.reopen):
+        assert home.left_after(100, BY_DEFAULT) == [group]
+        step()
+    home.read(f"{group}.B.1", 0, b"result")
+    assert home.left_after(100, BY_DEFAULT) == []
+    assert not home.agent_store.sql.execute("select * from fetched").fetchall()
 
 
 def test_a_clock_that_jumps_ages_little_and_an_absence_is_caught_up_with():
@@ -207,6 +277,8 @@ def test_a_direct_job_goes_with_its_files_once_its_own_member_was_warned(tmp_pat
 
     async def request(request):
         purged.extend(getattr(request, "uris", ()))
+        if isinstance(request, ListResults):
+            return [Results(True, (5, 0), (False, False))]
         return isinstance(request, m.PurgeJobs) or []
 
     with closing(DirectStore(tmp_path / "direct.db")) as store:
@@ -216,9 +288,11 @@ def test_a_direct_job_goes_with_its_files_once_its_own_member_was_warned(tmp_pat
         queue.hear(m.Ended(job.uri, 1, 2, m.Outcome.DONE, started=True), 2)
         store.commit(queue.take())
         (outputs := sandboxes.outputs("key", "b", 1)).mkdir()
-        for member, gone in (("key", False), ("another", False), ("key", True)):
+        store.expiry.fetched(job.number, 2)  # Its file, but not what it printed.
+        rounds = [("key", BY_DEFAULT, False)] * 2 + [("another", SETTINGS, False), ("key", SETTINGS, True)]
+        for member, settings, gone in rounds:
             store.expiry.warned(member, 100, 3)
-            asyncio.run(Retirement(store, sandboxes, SimpleNamespace(request=request)).round(SETTINGS, 100 * DAY))
+            asyncio.run(Retirement(store, sandboxes, SimpleNamespace(request=request)).round(settings, 100 * DAY))
             assert (not outputs.exists(), not store.history(job.uri), purged == [job.uri]) == (gone,) * 3
         assert store.load() == ([waiting], [], 2)
     database.restore_marker(tmp_path / "direct.db").touch()

@@ -183,3 +183,13 @@ def test_needs_that_span_two_homes_are_refused(broker):
     job = broker.submit(unique_resources={"room": 1})
     broker.round(offer("a", leased={"a": Place("ce", "north")}, unique={"room": Place("room", "south")}), granted)
     assert job.state == "aborted" and "several brokers" in job.reason
+
+
+def test_a_pilots_expiry_is_not_charged_to_a_job_that_may_run_again(broker):
+    job, once = broker.submit(retry_count=1), broker.submit(retry_count=0)
+    for _ in range(3):
+        broker.round(offer("a", "b"))
+        assert (job.state, job.sites) == ("scheduled", ("a",))
+        for each in (job, once):
+            broker.ends(each, Outcome.LOST, code="pilot_expired", started=True)
+    assert (job.state, job.retries, once.state, once.attempts) == ("waiting", 0, "aborted", 1)

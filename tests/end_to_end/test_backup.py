@@ -4,14 +4,12 @@ import os
 import pty
 import shutil
 import subprocess
-import time
 from contextlib import closing
 
 import pytest
 
 from agent.store import Store
 from muster import MusterError, backup, launcher
-from muster.config import RetentionConfig
 from muster.home import SHARED_BROKER, Home
 from muster.messages.retention import Expiring
 from testbed.grid import until
@@ -58,9 +56,10 @@ def test_a_live_home_is_backed_up_and_restored_and_nothing_runs_twice(user):
 
 
 def test_damage_expiry_and_a_lost_database_are_told_to_the_user(user):
+    user.configure({"local": {}}, retention={"grace_days": 14})
     (folder := user.home.path / "agent").mkdir()
     with closing(Store(folder / "agent.db")) as store:
-        store.expiry.lets_go(7, 0, "", time.time(), RetentionConfig())
+        store.expiry.keep(7, 0, "")
         store.sql.execute("insert into jobs values (9, null, 0, 'done', 0, zeroblob(100))")
     with pytest.raises(MusterError, match=r"agent\.db is damaged.*muster restore"):
         user.client.status(9)

@@ -1,0 +1,27 @@
+"""What the real daemons count as fetched. Their first look at old jobs is brought forward."""
+
+from testbed.grid import until
+
+SOON = "import muster.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_TICK = 1e6"
+
+
+def test_an_old_job_goes_only_once_every_result_has_reached_its_user(user, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nif 'agent' in sys.orig_argv: {SOON}")
+    user.environment["PYTHONPATH"] = str(tmp_path)
+    user.cli("run", "--", "sh", "-c", "seq 300000; echo warning >&2")
+    side_file = user.submit_script("echo result; echo x > side", 'OutputSandbox = "side";')
+    filed = user.submit_script("echo result", 'StdOutput = "out"; OutputSandbox = "out";')
+    no_output = user.cli("submit", user.write("job.sub", "executable = /bin/echo\narguments = result\nqueue\n"))
+    user.cli("wait", "--all")
+    for job in (side_file, filed):
+        user.cli("output", job)
+    user.cli("down")
+
+    user.configure({"local": {"cpus": 2}}, retention={"days": "0.01s"})
+    user.cli("up")
+    kept = [side_file, no_output.stdout.strip()]
+    until(lambda: len(user.client.jobs()) <= len(kept))
+    assert [job.id for job in user.client.jobs()] == kept
+    assert "removed" not in user.cli("status").stderr
+    assert [user.cli("logs", job).stdout for job in kept] == ["result\n"] * 2
+    until(lambda: not user.client.jobs())
