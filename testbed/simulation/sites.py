@@ -115,6 +115,7 @@ class SimulatedSite(Adaptor):
     traits = SiteTraits(coallocation_timeout=20, submission_timeout=600, poll_interval=3, rate=30, queues=True)
     settings = frozenset({"lease"})
     systems: ClassVar[dict[str, BatchSystem]] = {}
+    cancels_by_tag = True
 
     @property
     def _system(self) -> BatchSystem:
