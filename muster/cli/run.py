@@ -68,8 +68,6 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         raise
     delivered = status.folder and click.get_current_context().get_parameter_source("folder") is ParameterSource.DEFAULT
     saved = client.output(job_id, folder) if status.state.ended and not delivered else []
-    if status.state.ended and not (saved or status.counts or as_json):
-        client.mark_fetched(job_id)  # All that it gave was what it printed.
     if as_json:
         print_json(status)
     if not status.state.ended:

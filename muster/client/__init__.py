@@ -289,13 +289,12 @@ class Client:
             folders = {name: Path(dir, name.removeprefix(f"{status.id}.")) for name in ended}
         saved = [path for name, folder in folders.items() for path in self._output(name, folder)]
         if saved and status.state.ended:
-            self.mark_fetched(status.id)
+            self._call(Fetched(status.id))
         return saved
 
     def mark_fetched(self, job_id: str | int) -> None:
-        """Let a job that has ended be removed with no warning once it is old. `output` does this."""
-        with suppress(Refused):  # An older agent removes nothing.
-            self._call(Fetched(str(job_id)))
+        """Let a job that has ended be removed once it is old, whether or not its files and streams were read."""
+        self._call(Fetched(str(job_id), streams=True))
 
     def _output(self, job_id: str, folder: Path) -> list[Path]:
         from muster.outputs import save_output
