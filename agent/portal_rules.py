@@ -1,16 +1,19 @@
 """What a web portal's key may not ask unless it is trusted: anything that acts on the agent's machine, outside a job.
 
-A sweep's values are filled in later, so no rule here depends on text that a value could change.
+A sweep's values are filled in later, so no rule here depends on text that a value could change. Nor can a host's
+address be judged here: what is allowed is marked `public_only`, and the JSS checks each connection that it makes.
 """
 
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from jdl import JobDescription, urls
 from jdl.groups import Sweep
 from jdl.targets import Channel, channel
 from muster.messages import data, jss
 from muster.messages.agent import Admit, Plan, Single, SubmitJobs
+from muster.public_addresses import is_plainly_private
 from muster.rpc.wire import Request
 
 
@@ -61,5 +64,8 @@ def _of_job(job: JobDescription) -> Iterator[str]:
 
 def _of_urls(given: Iterable[str]) -> Iterator[str]:
     """Those of the web need neither this machine's disk nor its user's keys."""
-    reaching = (url for url in given if not url.lower().startswith(("http://", "https://", "ftp://")))
-    return (f"the URL {urls.redacted(url)[:200]}" for url in reaching)
+    for url in given:
+        if not url.lower().startswith(("http://", "https://", "ftp://")):
+            yield f"the URL {urls.redacted(url)[:200]}"
+        elif not urls.fault(url) and is_plainly_private(urlsplit(url).hostname or ""):
+            yield f"the URL {urls.redacted(url)[:200]}, with its loopback, private or link-local address,"

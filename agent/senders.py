@@ -21,7 +21,7 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from jdl import targets
+from jdl import targets, urls
 from jdl.targets import Channel
 from muster.config import NotifyConfig
 from muster.messages.agent import JobStatus
@@ -115,7 +115,7 @@ def _run(argv: Sequence[str], data: bytes, limit: float, variables: Mapping[str,
         if code:
             said.seek(max(said.seek(0, os.SEEK_END) - 300, 0))
             last = said.read(300).decode(errors="replace").strip().rpartition("\n")[2]
-            raise Undelivered(f"it ended with code {code}" + f": {last}" * bool(last))
+            raise Undelivered(f"it ended with code {code}" + f": {urls.without_paths(last)}" * bool(last))
 
 
 def _post(url: str, report: Report, settings: NotifyConfig) -> None:

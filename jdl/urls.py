@@ -1,6 +1,7 @@
 """Sandbox entries that are URLs: telling them from paths, checking them, and showing them safely."""
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Final
 from urllib.parse import unquote, urlsplit
@@ -13,7 +14,19 @@ GRID_SCHEMES: Final = ("gsiftp", "gridftp", "srm", "lfn", "guid", "sb", "root", 
 
 _START = re.compile(r"[a-z][a-z0-9+.-]*://|(?:lfn|guid|sb):|file:/", re.IGNORECASE)
 _ABSOLUTE_FILE = re.compile(r"file:(?://(?:localhost)?)?/(?!/)", re.IGNORECASE)
-_PASSWORD = re.compile(r'(://[^/:"]*:)[^/"]+@')
+
+PIN_FOLDER: Final = "/muster-tls-"
+HIDDEN: Final = "***"
+"""Stands for a secret."""
+
+# Within double quotes a URL may hold spaces. Elsewhere, the punctuation that follows it is not a part of it.
+_QUOTED = re.compile(r'(?<=")[a-zA-Z][a-zA-Z0-9+]{0,11}://(?:[^"\\\n]|\\[^"\n])*')
+_WORD = re.compile(r"""[a-zA-Z][a-zA-Z0-9+]{0,11}://(?:(?![,;|][a-zA-Z]{1,8}://)[^\s"<])*(?<![>'.,:;)\\])""")
+_HOST = re.compile(r"(?:\[[^]]*\]|[^:]*)(?::[0-9]*)?")
+_STAGING_SECRET = re.compile(r"(?<=/)[0-9a-f]{48}(?=/)")
+"""In the URLs at which Muster serves a job's files to a BES endpoint."""
+_LONGEST_USER = 19
+"""A longer one at a web server is an access key."""
 
 
 def is_url(entry: str) -> bool:
@@ -35,12 +48,78 @@ def is_local(entry: str) -> bool:
 
 def file_name(entry: str) -> str:
     """The name that an entry of the input sandbox has in the job's folder."""
-    return unquote(urlsplit(entry).path.rpartition("/")[2]) if is_url(entry) else PurePosixPath(entry).name
+    if not is_url(entry):
+        return PurePosixPath(entry).name
+    parts = urlsplit(entry)
+    if parts.query and _is_web(entry):  # The query chooses the file, but may be a secret, so it is in no name.
+        return unquote(parts.path.rstrip("/").rpartition("/")[2]) or "download"
+    return unquote(parts.path.rpartition("/")[2])
+
+
+def pinned_certificate(url: str) -> str:
+    """The SHA-256 of its server's certificate, if its path begins by naming it. No authority need then sign that."""
+    found = re.match(rf"{PIN_FOLDER}([0-9a-f]{{64}})/", urlsplit(url).path)
+    return found[1] if found else ""
+
+
+def _is_web(url: str) -> bool:
+    return scheme(url).endswith(("http", "https"))
+
+
+def _split(url: str) -> tuple[str, str, str, str]:
+    """What is before its login; its login, with the `@`; its host; and the rest. It need not be well formed."""
+    head, slashes, tail = url.partition("://")
+    authority = re.split("[/?#]", tail, maxsplit=1)[0]
+    end = authority.rfind("@") + 1
+    if not _HOST.fullmatch(authority[end:]) or (authority.endswith(":") and "@" in tail):
+        end = tail.rfind("@") + 1  # A password with a "/", "?" or "#" that should have been escaped.
+    host = re.split("[/?#]", tail[end:], maxsplit=1)[0]
+    return head + slashes, tail[:end], host, tail[end + len(host) :]
+
+
+def has_password(url: str) -> bool:
+    """At a web server, a user name with no password is a token."""
+    login = _split(url)[1]
+    return ":" in login or bool(login and _is_web(url))
 
 
 def redacted(url: str) -> str:
-    """The URL with its password hidden. It need not be well formed."""
-    return _PASSWORD.sub(r"\1***@", url)
+    """The URL with its password, token and query hidden. Any other text is `scrubbed`."""
+    if not is_url(url):
+        return scrubbed(url)
+    head, login, host, rest = _split(url)
+    if has_password(url):
+        user, _, password = login[:-1].partition(":")
+        is_token = _is_web(url) and (not password or len(user) > _LONGEST_USER)
+        login = f"{HIDDEN}@" if is_token else f"{user}:{HIDDEN}@"
+    if scheme(url) not in ("file", "muster", "ldap", "ldaps"):
+        # A number after "#" only tells two uses of one URL apart.
+        rest = re.sub(r"(?s)(\?|#(?![0-9]+\Z)).+", rf"\1{HIDDEN}", rest, count=1)
+    return head + login + host + (_STAGING_SECRET.sub(HIDDEN, rest) if _is_web(url) else rest)
+
+
+def scrubbed(text: str) -> str:
+    """A text with each URL in it `redacted`."""
+    return _each_url(text, redacted)
+
+
+def without_paths(text: str) -> str:
+    """A text with only the host of each URL in it. The path of a webhook is its password."""
+
+    def host_only(url: str) -> str:
+        head, _, host, rest = _split(url)
+        return head + host + (f"/{HIDDEN}" if rest.strip("/") else rest)
+
+    return host_only(text) if is_url(text) else _each_url(text, host_only)
+
+
+def _each_url(text: str, change: Callable[[str], str]) -> str:
+    if "://" not in text:
+        return text
+    # A quoted text that begins with a URL may hold others, so words are looked at too.
+    for pattern in (_QUOTED, _WORD):
+        text = pattern.sub(lambda found: change(found[0]), text)
+    return text
 
 
 def fault(url: str) -> str:
@@ -54,6 +133,8 @@ def fault(url: str) -> str:
         return "its host or port is malformed"
     if re.search(r"[\x00-\x1f\x7f]", url + unquote(url)):
         return "it holds a control character"
+    if parts.scheme != "file" and HIDDEN in (parts.password or parts.username, parts.query):
+        return f'its password or query was hidden when it was shown; put that back in place of "{HIDDEN}"'
     if parts.scheme == "file":
         if parts.netloc not in ("", "localhost"):
             return "a file URL has no host; write file:///path"

@@ -2,7 +2,14 @@
 
 
 class MusterError(Exception):
-    """The base of every error; its text says what went wrong and what to do."""
+    """The base of every error; its text says what went wrong and what to do. It shows no URL's secrets."""
+
+    def __str__(self) -> str:
+        if "://" not in (text := super().__str__()):
+            return text
+        from jdl.urls import scrubbed  # Every command imports this module, and few need that one.
+
+        return scrubbed(text)
 
 
 class InvalidJob(MusterError):

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from jdl.urls import scrubbed
 from muster.clock import iso
 
 Detail = str | int | float | None
@@ -46,6 +47,11 @@ class Event(Struct, array_like=True):
     details: dict[str, Detail]
     sequence: int = 0
     """The event's place in a history, counted from 1 when the history is read."""
+
+    def __post_init__(self) -> None:
+        for name, value in self.details.items():
+            if isinstance(value, str) and "://" in value:
+                self.details[name] = scrubbed(value)
 
     def as_dict(self) -> dict[str, Detail]:
         head: dict[str, Detail] = {"sequence": self.sequence, "time": iso(self.time), "source": self.source}

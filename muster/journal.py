@@ -5,16 +5,15 @@ The daemon and its supervisor both append to it. No fault of the disk reaches ei
 
 import json
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from jdl.urls import scrubbed
+
 LARGEST_FILE = 2 << 20
 OLD_FILES = 3
 _LONGEST_TEXT = 8000
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
-_URL_QUERY = re.compile(r"(://[^\s?]*)(\?[^\s'\"]+)?")
 
 
 class Journal:
@@ -92,7 +91,7 @@ def line(level: str, source: str, message: str, /, **fields: object) -> str:
 
 def _fit(text: str) -> str:
     """Without the parts of a URL that hold passwords and tokens, and without its middle if it is long."""
-    text = _URL_QUERY.sub(lambda url: url[1] + ("?..." if url[2] else ""), _URL_LOGIN.sub("...@", text))
+    text = scrubbed(text)
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} [...] {text[-half:]}"
 

@@ -126,6 +126,12 @@ class Web(Served):
     """The headers of each request so far."""
     ranges: bool = True
     if_range: bool = True
+    cookie: str = ""
+    """The `name=value` that it demands, and gives with a redirect to whoever lacks it."""
+    headers: dict = field(default_factory=dict)
+    """More of them, for each file that it sends."""
+    paths: list = field(default_factory=list)
+    """The path and query of each request so far."""
     framing: str = "length"
     """Or `chunked`, or `none`."""
     authority: Path | None = None
@@ -138,11 +144,14 @@ class _WebHandler(http.server.BaseHTTPRequestHandler):
     def serve(self):
         web = self.server.web
         web.requests.append(self.headers)
-        path = web.root / unquote(urlsplit(self.path).path).lstrip("/")
+        web.paths.append(self.path)
+        path = web.root / unquote(urlsplit(self.path).path).strip("/")
         if web.answers:
             self.answer(*web.answers.pop(0))
         elif web.login and self.headers["Authorization"] != f"Basic {base64.b64encode(web.login.encode()).decode()}":
             self.answer(401)
+        elif web.cookie and self.headers["Cookie"] != web.cookie:
+            self.answer(302, {"Set-Cookie": f"{web.cookie}; Path=/", "Location": self.path})
         else:
             with suppress(ConnectionError):
                 getattr(self, self.command.lower())(web, path)
@@ -166,7 +175,7 @@ class _WebHandler(http.server.BaseHTTPRequestHandler):
             web.offsets.append(offset)
             framings = {"length": {"Content-Length": size - offset}, "chunked": {"Transfer-Encoding": "chunked"}}
             span = {"Content-Range": f"bytes {offset}-{size - 1}/{size}"} if resumes else {}
-            self.answer(206 if resumes else 200, {"ETag": tag, **span, **framings.get(web.framing, {})})
+            self.answer(206 if resumes else 200, {"ETag": tag, **span, **web.headers, **framings.get(web.framing, {})})
             end = offset + web.cuts.pop(0) if web.cuts else size
             while chunk := file.read(min(1 << 16, end - file.tell())):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk) if web.framing == "chunked" else chunk)

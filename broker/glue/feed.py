@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from jdl.urls import redacted, scrubbed
 from muster.broker_config import Source
 from muster.messages.sources import SourceState, SourceStatus
 
@@ -63,10 +66,11 @@ class Feed:
         return "stale" if self.trouble(now) or (self.busy and age > 0.75 * self.source.lifetime) else "fresh"
 
     def status(self, now: float) -> SourceStatus:
-        status = SourceStatus(self.source.url, self.state(now), error=self.trouble(now))
+        status = SourceStatus(redacted(self.source.url), self.state(now), error=scrubbed(self.trouble(now)))
         if self.answer:
             reading = self.answer.reading
             status.age = round(now - self.answered, 1)
             status.ads = 0 if status.state == "expired" else len(reading.resources)
-            status.bad, status.bad_records = len(reading.flaws), list(reading.flaws[:_MOST_SHOWN])
+            status.bad = len(reading.flaws)
+            status.bad_records = [replace(each, where=scrubbed(each.where)) for each in reading.flaws[:_MOST_SHOWN]]
         return status

@@ -14,7 +14,7 @@ from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import urlopen
+from urllib.request import HTTPCookieProcessor, build_opener
 
 from .courier import Courier, DataError, TransferError
 from .messages import CHUNK, Input, LogicalFile, Source
@@ -99,7 +99,9 @@ def _read_file(url: str) -> Chunks:
 
 
 def _read_web(url: str) -> Chunks:
-    with urlopen(quote(url, safe=string.punctuation), timeout=_PATIENCE) as answer:
+    with build_opener(HTTPCookieProcessor()).open(quote(url, safe=string.punctuation), timeout=_PATIENCE) as answer:
+        if answer.headers.get("Content-Encoding", "identity").lower() != "identity":
+            raise TransferError("it has a Content-Encoding, which only the JSS decodes")
         while chunk := answer.read(CHUNK):
             yield chunk
         if getattr(answer, "length", None):  # What is left of its Content-Length.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
+from jdl.urls import redacted
 from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
 from jss.sites.adaptor import Facts, NotSent, SiteError
@@ -83,7 +84,7 @@ class BESSite(LocalSite):
             node_memory=max((each.memory for each in parts), default=0) >> 20 or whole.memory >> 20,
             cpus=whole.cpus or sum(each.cpus for each in parts),
             attributes={
-                "BESEndpoint": self._given.url,
+                "BESEndpoint": redacted(self._given.url),
                 "CommonName": factory.name,
                 "LocalResourceManagerType": factory.manager,
                 "BESExtensions": list(factory.extensions),

@@ -10,8 +10,9 @@ from jss.urls import faults, remote
 
 
 class FtpFile:
-    def __init__(self, url: SplitResult) -> None:
+    def __init__(self, url: SplitResult, public_only: bool) -> None:
         self._url = url
+        self._public_only = public_only
         self._path = PurePosixPath(unquote(url.path.removeprefix("/")))
         self._draft = self._path.parent / remote.draft_name()
         self._version: tuple[int | None, str | None] | None = None
@@ -48,7 +49,12 @@ class FtpFile:
     @contextmanager
     def _session(self) -> Iterator[ftplib.FTP]:
         with closing(ftplib.FTP(timeout=remote.PATIENCE)) as ftp:
-            ftp.connect(self._url.hostname or "", self._url.port or ftplib.FTP_PORT)
+            # Data goes to the same address: ftplib takes only the port from the server's answer to PASV.
+            host, port = self._url.hostname or "", self._url.port or ftplib.FTP_PORT
+            if self._public_only:
+                remote.connect_publicly(host, lambda address: ftp.connect(address, port))
+            else:
+                ftp.connect(host, port)
             ftp.login(unquote(self._url.username or ""), unquote(self._url.password or ""))
             ftp.voidcmd("TYPE I")
             yield ftp

@@ -3,11 +3,15 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from jss.urls.faults import Passing
+from muster import public_addresses
 from muster.files import CHUNK
+
+T = TypeVar("T")
 
 PATIENCE = 60.0
 """Seconds that a server may take to answer, or to move the next `_LEAST` bytes."""
@@ -26,6 +30,15 @@ class Remote(Protocol):
 
 def draft_name() -> str:
     return f".muster-{os.urandom(8).hex()}"
+
+
+def connect_publicly(host: str, connect: Callable[[str], T]) -> T:
+    """Try each of the host's public addresses."""
+    *others, last = public_addresses.resolve(host)
+    for address in others:
+        with suppress(OSError):
+            return connect(address)
+    return connect(last)
 
 
 class Pace:

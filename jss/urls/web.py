@@ -1,19 +1,23 @@
 """`http` and `https` URLs: GET with ranges, and PUT with WebDAV's folders."""
 
 import base64
+import hashlib
 import http.client
 import os
 import re
+import socket
 import ssl
 import string
 import urllib.request
 from contextlib import suppress
 from http.client import HTTPResponse
+from http.cookiejar import CookieJar
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urljoin, urlsplit
 
-from jss.urls import remote
+from jdl.urls import file_name, pinned_certificate
+from jss.urls import encodings, remote
 from jss.urls.faults import Lasting, Passing
 
 _MOST_REDIRECTS = 10
@@ -23,8 +27,10 @@ _NO_FOLDER = (404, 409)
 
 
 class WebFile:
-    def __init__(self, url: SplitResult) -> None:
+    def __init__(self, url: SplitResult, public_only: bool) -> None:
         self._url = _without_login(url)
+        self._public_only = public_only
+        self._cookies = CookieJar()
         self._login = b":".join(unquote_to_bytes(part or "") for part in (url.username, url.password))
         self._version: str | None = None
         """What the server calls the content of which a part has arrived."""
@@ -47,6 +53,9 @@ class WebFile:
                 # Such a body ends just as a cut one does, so it is believed only when a second one agrees.
                 self._unframed_size, self._version = arrived, None
                 raise Passing("the server does not say how long the file is, and no two copies agree")
+        encodings.decode(
+            draft, ",".join(response.headers.get_all("Content-Encoding", ())), file_name(self._url.geturl())
+        )
 
     def _resumed_size(self, response: HTTPResponse, offset: int) -> int:
         span = re.fullmatch(rf"bytes {offset}-\d+/(\d+)", response.headers.get("Content-Range", ""))
@@ -77,7 +86,7 @@ class WebFile:
             request = urllib.request.Request(url.geturl(), headers={"User-Agent": "Muster", **headers}, method=method)
             if self._login != b":" and _same_server(self._url, url):
                 request.add_header("Authorization", f"Basic {base64.b64encode(self._login).decode()}")
-            response = _send(request, body) if body else _open(request)
+            response = self._send(request, body) if body else self._open(request)
             location = response.headers.get("Location")
             if not location or not (response.status in _REDIRECTS or (response.status, method) == (303, "GET")):
                 return response
@@ -89,6 +98,27 @@ class WebFile:
                 raise Lasting(f"the server redirects from {url.scheme} to {following.scheme}, which is not safe")
             url = following
         raise Lasting("the server redirects too many times")
+
+    def _send(self, request: urllib.request.Request, body: Path) -> HTTPResponse:
+        with body.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            request.data = file
+            request.add_header("Content-Length", str(size))
+            response = self._open(request)
+            if response.status < 300 and file.tell() != size:
+                response.close()
+                raise Passing("the server did not take the whole file")
+            return response
+
+    def _open(self, request: urllib.request.Request) -> HTTPResponse:
+        """One exchange. No status is an error here."""
+        opener = urllib.request.OpenerDirector()
+        if not self._public_only:  # A proxy would choose the address itself, from inside the user's network.
+            opener.add_handler(urllib.request.ProxyHandler())
+        opener.add_handler(urllib.request.HTTPCookieProcessor(self._cookies))
+        opener.add_handler(_Handler(self._public_only))
+        response: HTTPResponse = opener.open(request, timeout=remote.PATIENCE)
+        return response
 
 
 def _without_login(url: SplitResult) -> SplitResult:
@@ -113,45 +143,56 @@ def _refusal(response: HTTPResponse) -> Exception:
     return kind(f"the server answers {response.status} {response.reason}")
 
 
-def _send(request: urllib.request.Request, body: Path) -> HTTPResponse:
-    with body.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        request.data = file
-        request.add_header("Content-Length", str(size))
-        response = _open(request)
-        if response.status < 300 and file.tell() != size:
-            response.close()
-            raise Passing("the server did not take the whole file")
-        return response
-
-
-def _open(request: urllib.request.Request) -> HTTPResponse:
-    """One exchange, through the user's proxy if there is one. No status is an error here."""
-    opener = urllib.request.OpenerDirector()
-    opener.add_handler(urllib.request.ProxyHandler())
-    opener.add_handler(_Handler())
-    response: HTTPResponse = opener.open(request, timeout=remote.PATIENCE)
-    return response
-
-
 class _Connection(http.client.HTTPConnection):
-    """Hears out a server that refuses or redirects an upload and hangs up before the end of it."""
+    public_only = False
+
+    def connect(self) -> None:
+        if self.public_only:
+            self.sock = remote.connect_publicly(
+                self.host, lambda address: socket.create_connection((address, self.port), remote.PATIENCE)
+            )
+        else:
+            super().connect()
 
     def request(self, *arguments: Any, **options: Any) -> None:
+        """Hears out a server that refuses or redirects an upload and hangs up before the end of it."""
         self.connect()
         with suppress(ConnectionError, ssl.SSLEOFError):
             super().request(*arguments, **options)
 
 
-class _SecureConnection(_Connection, http.client.HTTPSConnection):
-    pass
+class _SecureConnection(http.client.HTTPSConnection, _Connection):
+    pin = ""
+
+    def connect(self) -> None:
+        super().connect()
+        if self.pin and hashlib.sha256(self.sock.getpeercert(binary_form=True)).hexdigest() != self.pin:
+            raise Lasting("the server's certificate is not the one that the URL names")
 
 
 class _Handler(urllib.request.AbstractHTTPHandler):
+    def __init__(self, public_only: bool) -> None:
+        super().__init__()
+        self._public_only = public_only
+
     def http_open(self, request: urllib.request.Request) -> HTTPResponse:
-        return self.do_open(_Connection, request, blocksize=1 << 16)
+        def connection(host: str, **options: Any) -> _Connection:
+            made = _Connection(host, **options)
+            made.public_only = self._public_only
+            return made
+
+        return self.do_open(connection, request, blocksize=1 << 16)
 
     def https_open(self, request: urllib.request.Request) -> HTTPResponse:
-        return self.do_open(_SecureConnection, request, blocksize=1 << 16, context=ssl.create_default_context())
+        context = ssl.create_default_context()
+        if pin := pinned_certificate(request.full_url):
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+
+        def connection(host: str, **options: Any) -> _Connection:
+            made = _SecureConnection(host, context=context, **options)
+            made.public_only, made.pin = self._public_only, pin
+            return made
+
+        return self.do_open(connection, request, blocksize=1 << 16)
 
     http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_

@@ -10,8 +10,8 @@ class Url:
         try:
             parts = urlsplit(str(url or ""))
             self.port = parts.port
-        except ValueError as error:
-            raise IncorrectURL(f"this is no URL: {error}") from None
+        except ValueError:
+            raise IncorrectURL("this is no URL: its host or port is malformed") from None
         self.scheme, self.path, self.query, self.fragment = parts.scheme, parts.path, parts.query, parts.fragment
         self.host = parts.hostname
         self.username = parts.username and unquote(parts.username)

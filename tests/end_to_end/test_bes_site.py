@@ -18,8 +18,9 @@ pytestmark = pytest.mark.xdist_group("bes-site")
 
 @pytest.fixture(scope="module")
 def portal(tmp_path_factory):
+    """Its users trust it, as files are staged at loopback URLs."""
     names = ["near", "far"]
-    with running_portal(tmp_path_factory.mktemp("bes"), names) as portal:
+    with running_portal(tmp_path_factory.mktemp("bes"), names, trusted=names) as portal:
         yield portal
 
 

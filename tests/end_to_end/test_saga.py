@@ -21,7 +21,9 @@ pytestmark = pytest.mark.xdist_group("saga")
 @pytest.fixture(scope="module")
 def portal(tmp_path_factory):
     """Its user trusts it, as files are staged at loopback URLs."""
-    with running_portal(tmp_path_factory.mktemp("saga"), ["ada"], sites={"local": {"cpus": 2}}) as portal:
+    with running_portal(
+        tmp_path_factory.mktemp("saga"), ["ada"], sites={"local": {"cpus": 2}}, trusted=["ada"]
+    ) as portal:
         yield portal
 
 

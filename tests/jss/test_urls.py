@@ -1,10 +1,13 @@
 """Transfers to and from real servers."""
 
+import gzip
 import os
 import random
+import select
 import socket
 import sys
 import tracemalloc
+import zlib
 from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -14,7 +17,8 @@ import pytest
 
 from jss import urls
 from jss.urls import remote
-from muster.errors import MusterError
+from muster import public_addresses
+from muster.errors import MusterError, NotAllowed
 from tests import servers
 from tests.harness import free_port
 
@@ -281,6 +285,122 @@ def test_bad_urls(url, cause, target):
         urls.download(url.format(port=free_port()), target, no_options)
 
 
-def test_redacted():
-    assert urls.redacted("https://me:p@ss:w@h:8/a:b@c") == "https://me:***@h:8/a:b@c"
-    assert urls.redacted("sftp://me@h:22/a@b") == "sftp://me@h:22/a@b"
+@on("http", "https")
+def test_a_redirect_may_set_a_cookie(server, target):
+    server.cookie = "session=1"
+    assert fetched(server, target) == DATA
+
+
+@on("http")
+def test_a_cookie_goes_only_to_its_own_host(server, target, tmp_path):
+    with servers.http_server(tmp_path / "other") as other:
+        (other.root / "data").write_bytes(b"x")
+        elsewhere = other.url("data").replace("127.0.0.1", "localhost")
+        server.answers += [(302, {"Set-Cookie": "session=1", "Location": elsewhere})]
+        assert fetched(server, target) == b"x"
+    assert [headers["Cookie"] for headers in other.requests] == [None]
+
+
+@on("http")
+def test_a_query_may_choose_the_file(server, target):
+    assert fetched(server, target, f"{server.base}/data/?id=3") == DATA
+    assert server.paths == ["/data/?id=3"]
+
+
+ZIPPED = gzip.compress(DATA, 1)
+
+
+@on("http")
+@pytest.mark.parametrize(
+    ("name", "encoding", "body", "content"),
+    [
+        ("a", "gzip", ZIPPED, DATA),
+        ("a", "X-GZIP", ZIPPED + gzip.compress(b"more"), DATA + b"more"),
+        ("a", "deflate", zlib.compress(bytes(5 << 20)), bytes(5 << 20)),
+        ("a", "deflate, gzip", gzip.compress(zlib.compress(b"x")), b"x"),
+        ("a.tar.gz", "gzip", ZIPPED, ZIPPED),
+        ("a.tar.gz", "gzip", gzip.compress(ZIPPED, 1), ZIPPED),
+        ("a.zst", "zstd", b"as it is", b"as it is"),
+        ("a", "UTF-8", b"as it is", b"as it is"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_content_encoding_is_undone_unless_it_is_the_files_own(server, target, name, encoding, body, content):
+    (server.root / name).write_bytes(body)
+    server.headers, server.cuts = {"Content-Encoding": encoding}, [len(body) // 2]
+    assert fetched(server, target, server.url(name)) == content
+
+
+@on("http")
+@pytest.mark.parametrize(("encoding", "cause"), [("gzip", "decoded"), ("deflate", "decoded"), ("br", "not asked for")])
+def test_a_body_that_cannot_be_decoded_is_never_the_file(server, target, encoding, cause):
+    (server.root / "data").write_bytes(ZIPPED[:-9])
+    server.headers = {"Content-Encoding": encoding}
+    with pytest.raises(MusterError, match=cause):
+        fetched(server, target)
+    assert os.listdir(target.parent) == []
+
+
+@on()
+def test_a_strangers_url_does_not_reach_this_machine(server, target):
+    url = server.url("data")
+    for spelling in {url, *(url.replace("127.0.0.1", host) for host in ("localhost", "127.1", "2130706433"))}:
+        with pytest.raises(NotAllowed, match="closed to a URL from an untrusted portal"):
+            urls.download(spelling, target, server.ssh, public_only=True)
+    assert os.listdir(target.parent) == []
+    target.write_text("x")
+    with pytest.raises(NotAllowed):
+        urls.upload(target, url, server.ssh, public_only=True)
+    assert (server.root / "data").read_bytes() == DATA
+    assert not getattr(server, "requests", None)
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """Here 127.0.0.1 stands for a public address, and other loopback addresses for private ones.
+
+    Gives, for each made-up name, the addresses that it has at its next look-ups.
+    """
+    answers, real = {}, socket.getaddrinfo
+    monkeypatch.setattr(public_addresses, "is_public", lambda address: str(address) == "127.0.0.1")
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *more, **how: real(answers.get(host, [host]).pop(0), *more, **how)
+    )
+    return answers
+
+
+@on("http", "https", "ftp")
+def test_a_strangers_url_reaches_the_very_address_that_was_checked(server, target, names, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    for scheme in ("http", "https"):
+        monkeypatch.setenv(f"{scheme}_proxy", f"http://127.0.0.1:{free_port()}")
+    names["localhost"] = ["127.0.0.1", "127.0.0.2"]
+    urls.download(server.url("data").replace("127.0.0.1", "localhost"), target, no_options, public_only=True)
+    assert (target.read_bytes(), names["localhost"]) == (DATA, ["127.0.0.2"])
+
+
+@on("http")
+def test_a_redirect_is_checked_too(server, target, names):
+    target.write_text("x")
+    with socket.create_server(("127.0.0.2", 0)) as inner:
+        for status, move in ((302, urls.download), (307, lambda url, path, *a, **k: urls.upload(path, url, *a, **k))):
+            server.answers += [(status, {"Location": f"http://127.0.0.2:{inner.getsockname()[1]}/a"})]
+            with pytest.raises(NotAllowed, match=r"127\.0\.0\.2 is a loopback, private or link-local address"):
+                move(server.url("data"), target, no_options, public_only=True)
+        assert select.select([inner], [], [], 0)[0] == []
+
+
+def test_an_ftp_server_cannot_name_another_address_for_its_data(tmp_path, target, names, monkeypatch):
+    monkeypatch.setattr(servers.FTPHandler, "masquerade_address", "127.0.0.2")
+    with servers.ftp_server(tmp_path / "served") as server:  # It takes data connections at 127.0.0.1 only.
+        (server.root / "data").write_bytes(b"x")
+        urls.download(server.url("data"), target, no_options, public_only=True)
+    assert target.read_bytes() == b"x"
+
+
+@on("http")
+def test_a_complaint_that_repeats_the_request_shows_no_secret(server, target, monkeypatch):
+    monkeypatch.setitem(servers._WebHandler.responses, 403, ("no such signature as hush-hush", ""))
+    server.answers += [(403, {})]
+    with pytest.raises(MusterError, match=r"/data\?\*\*\*: the server answers 403 no such signature as \*\*\*"):
+        fetched(server, target, server.url("data") + "?a=1&Signature=hush-hush")

@@ -54,7 +54,7 @@ def test_a_line_has_its_job_and_traceback_and_no_raw_control_character(tmp_path)
 
 def test_the_secrets_of_urls_are_left_out(path):
     logging.warning("cannot read https://ann:p@ss@host/a?token=s3 or 'ftp://host/b'")
-    assert read(path)[0]["message"] == "cannot read https://...@host/a?... or 'ftp://host/b'"
+    assert read(path)[0]["message"] == "cannot read https://ann:***@host/a?*** or 'ftp://host/b'"
 
 
 def test_only_a_jobs_setbacks_are_logged(path):

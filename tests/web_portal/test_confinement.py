@@ -162,7 +162,9 @@ def test_errors_name_uploads_as_their_user_does(folder):
     [
         (TRUE + 'InputSandbox = {"file:///data/in"};', "file:///data/in"),
         (TRUE + 'InputSandbox = {"sftp://localhost/in"};', "sftp:"),
-        (TRUE + 'InputSandbox = {"http://me:hush@localhost/in"};', None),
+        (TRUE + 'InputSandbox = {"http://me:hush@example.org/in"};', None),
+        (TRUE + 'InputSandbox = {"http://me:hush@localhost/in?hush"};', "me:***@localhost/in?***, with its loopback"),
+        (TRUE + 'OutputSandbox = {"a"}; OutputSandboxBaseDestURI = "ftp://[::1]/";', "loopback"),
         (TRUE + 'OutputSandbox = {"a"}; OutputSandboxDestURI = {"file:///data/out"};', "file:///data/out"),
         (TRUE + 'X509UserProxy = "/data/proxy";', "credential"),
         (TRUE + 'Notify = "touch x";', "Notify"),

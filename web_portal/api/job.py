@@ -3,8 +3,10 @@
 from typing import Annotated, Any, cast
 
 from fastapi import Query
+from msgspec.structs import replace
 
 import jdl
+from jdl import urls
 from jdl.errors import Source
 from jdl.groups import Graph as Plan
 from jdl.groups import with_jobs
@@ -116,13 +118,17 @@ async def list_events(agent: CallersAgent, id: JobId) -> list[Event]:
 
 @router.get("/jobs/{id}/description")
 async def get_description(agent: CallersAgent, id: JobId) -> Restated:
-    """The job as its agent has it now, written as JDL. The text that was submitted is not kept."""
+    """The job as its agent has it now, written as JDL. The text that was submitted is not kept.
+
+    The passwords and queries of URLs, and the paths of webhooks, are shown as `***`.
+    """
     return await agent.call(lambda client: _restate(client, id))
 
 
 def _restate(client: Client, job: str) -> Restated:
     def reading(work: Work) -> jdl.Reading:
-        return jdl.Reading(work.description, (), Source("", f"job {job}"), {})
+        shown = replace(work.description, notify=tuple(map(urls.without_paths, work.description.notify)))
+        return jdl.Reading(shown, (), Source("", f"job {job}"), {})
 
     body = client.ask(JobBody(job))
     read = reading(body.work) if isinstance(body, m.Single) else with_jobs(cast(Plan[Any], body), reading)
@@ -130,7 +136,7 @@ def _restate(client: Client, job: str) -> Restated:
         text, warnings = write_jdl(jdl.Document("jdl", read))
     except jdl.JDLError as error:
         raise Refused(f"job {job} cannot be shown as JDL: {error.message}") from None
-    return Restated(description=text, warnings=warnings)
+    return Restated(description=urls.scrubbed(text), warnings=list(map(urls.scrubbed, warnings)))
 
 
 @router.get("/jobs/{id}/graph")

@@ -3,8 +3,9 @@
 import asyncio
 from typing import Final
 
+from jdl import urls
 from muster.bes import ActivityState
-from muster.bes.soap import Element, add, children, parse, tag
+from muster.bes.soap import Element, add, children, local_name, parse, tag
 from web_portal.bes.calls import Call
 from web_portal.bes.ledger import EVERYONE, Ledger
 from web_portal.bes.messages import (
@@ -74,10 +75,20 @@ async def get_activity_documents(call: Call) -> None:
             else:  # JSDL's type, under an element of BES's.
                 answer.append(definition := parse(document))
                 definition.tag = tag("bes:JobDefinition")
+                _hide_secrets(definition)
 
     answers = _answers(call)
     documents = await call.activities.ledger(lambda ledger: [fetch(ledger, uri) for uri, _ in answers])
     await asyncio.to_thread(fill)
+
+
+def _hide_secrets(definition: Element) -> None:
+    for element in definition.iter():
+        if text := element.text:
+            if local_name(element) == "URI":
+                element.text = text.replace(text.strip(), urls.redacted(text.strip()))
+            else:
+                element.text = (urls.without_paths if element.get("name") == "notify" else urls.scrubbed)(text)
 
 
 def _answers(call: Call) -> list[tuple[str, Element]]:

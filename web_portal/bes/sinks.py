@@ -3,34 +3,26 @@
 import asyncio
 import socket
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import msgspec
 
 from muster.errors import ConfigError, Refused, Unreachable, describe
+from muster.public_addresses import Address, is_barred, is_public, unmapped
 
 _PATIENCE = 10.0
-_NEVER = [
-    *map(ip_network, ("0.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/128", "fe80::/10", "ff00::/8")),
-    # Where clouds keep a machine's credentials, outside the link-local ranges.
-    *map(ip_network, ("100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254")),
-    # These carry an IPv4 address within them, which could be any of the above.
-    *map(ip_network, ("64:ff9b::/32", "2002::/16", "2001::/32")),
-]
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     sinks: tuple[str, ...] = ("public",)
 
 
-def permitted(address: IPv4Address | IPv6Address, sinks: Sequence[str]) -> bool:
+def permitted(address: Address, sinks: Sequence[str]) -> bool:
     """Each of `sinks` is a network, an address or `public`."""
-    if isinstance(address, IPv6Address):
-        address = address.ipv4_mapped or address
-    if any(address in network for network in _NEVER):
+    if is_barred(address):
         return False
-    return any(address.is_global if each == "public" else address in ip_network(each) for each in sinks)
+    return any(is_public(address) if each == "public" else unmapped(address) in ip_network(each) for each in sinks)
 
 
 class Sinks:
