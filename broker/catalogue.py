@@ -8,16 +8,17 @@ import logging
 import re
 import time
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, replace
 
 from broker import catalogue_rules as rules
 from broker.federation import Federation
 from broker.membership import Membership
 from broker.office import Office
 from jdl.data import bare
+from jdl.urls import redacted
 from muster.commits import Bell
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages import data as m
@@ -60,7 +61,7 @@ class Catalogue:
         """For each of a job's logical files, the replicas that it could use, which may be none."""
         vo = self._vo(member, demand.vo)
         return {
-            name: [] if vo is None else rules.usable(self._store.of_file(vo, name), demand.protocols)
+            name: [] if vo is None else rules.usable(self._store.of_file(vo, name), member.key, demand.protocols)
             for name in demand.data
         }
 
@@ -93,32 +94,44 @@ class Catalogue:
     async def _add(self, request: m.AddReplicas) -> None:
         member, vo = self._asker(request.vo)
         replicas, now = [rules.checked(each, bool(self._office.shared)) for each in request.replicas], time.time()
-        entries = (rules.added(each, self._store.entry(vo, each.lfn, each.url), member, now) for each in replicas)
+        owners = {lfn: rules.name_owner(self._store.of_file(vo, lfn)) for lfn in {each.lfn for each in replicas}}
+        entries = (
+            rules.added(each, self._store.entry(vo, each.lfn, each.url), owners[each.lfn], member, now)
+            for each in replicas
+        )
         self._write(vo, list(filter(None, entries)))
 
     async def _remove(self, request: m.RemoveReplicas) -> list[m.Replica]:
         member, vo = self._asker(request.vo)
+        known = self._store.of_file(vo, bare(request.lfn))
         meant = [
             each
-            for each in self._store.of_file(vo, bare(request.lfn))
-            if request.url in ("", each.replica.url) and request.storage in ("", each.replica.storage)
+            for each in known
+            if not each.removed
+            and request.url in ("", each.replica.url, redacted(each.replica.url))
+            and request.storage in ("", each.replica.storage)
         ]
-        entries = rules.removed(meant, member, time.time())
+        entries = rules.removed(meant, rules.name_owner(known), member, time.time())
         self._write(vo, entries)
-        return [each.replica for each in entries]
+        return [_shown(each.replica) for each in entries]
 
     async def _list(self, request: m.ListReplicas) -> m.ReplicaPage:
         _, vo = self._asker(request.vo)
         pattern = bare(request.pattern)
         stem, within = re.split(r"[*?[]", pattern)[0], pattern and pattern.rstrip("/") + "/"
-        page = self._store.page(vo, max(request.after, (stem, "")))
+        page = self._store.page(vo, max(self._store.place_of(vo, request.after), (stem, "")))
+        shared = bool(self._office.shared)
+        notes = cache(lambda lfn: rules.notes(self._store.of_file(vo, lfn)) if shared else {})
         listed = [
-            m.ListedReplica(*astuple(each.replica), owner=each.owner)  # type: ignore[misc]
+            m.ListedReplica(
+                **asdict(_shown(each.replica)), owner=each.owner, note=notes(name).get(each.replica.url, "")
+            )
             for each in page
             if (name := each.replica.lfn) == pattern or name.startswith(within) or fnmatchcase(name, pattern)
         ]
         last = page[-1].replica if len(page) == m.PAGE else None
-        return m.ReplicaPage(listed, (last.lfn, last.url) if last and last.lfn.startswith(stem) else None)
+        following = self._store.bookmark(vo, last) if last and last.lfn.startswith(stem) else None
+        return m.ReplicaPage(listed, following, shared)
 
     # Between the brokers of a VO.
 
@@ -162,3 +175,7 @@ class Catalogue:
             newer = [each for each, old in zip(changes.entries, known, strict=True) if rules.outdates(each, old)]
             self._write(vo, newer, (fellow, changes.stream, changes.last))
         return bool(changes.entries)
+
+
+def _shown(replica: m.Replica) -> m.Replica:
+    return replace(replica, url=redacted(replica.url))

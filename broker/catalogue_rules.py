@@ -1,8 +1,8 @@
-"""What may enter the replica catalogue, which of two words on a replica stands, and which replicas a job gets."""
+"""What may enter the replica catalogue, which of two entries stands, whose a name is, and which replicas a job gets."""
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jdl import data, urls
 from jdl.errors import quoted
 from muster.errors import Refused
-from muster.messages.data import CatalogueEntry, Replica
+from muster.messages.data import CatalogueEntry, NameOwner, Replica
 from muster.messages.federation import Identity
 
 _LONGEST_URL = 4096
@@ -31,7 +31,7 @@ def checked(replica: Replica, public: bool) -> Replica:
     if len(replica.storage) > 255 or not replica.storage.isprintable():
         raise Refused(f"{quoted(replica.storage)} cannot name a storage element")
     host = "" if urls.scheme(url) == "file" else urlsplit(url).hostname or ""
-    return Replica(lfn, url, replica.storage or host, replica.size, replica.sha256.lower())
+    return Replica(lfn, url, replica.storage or host, replica.size, replica.sha256.lower(), replica.public_only)
 
 
 def _url_fault(url: str, public: bool) -> str:
@@ -43,29 +43,39 @@ def _url_fault(url: str, public: bool) -> str:
         return fault
     if not urls.file_name(url):
         return "it must end in a file name"
-    return "every member could read its password; leave that out" if public and urlsplit(url).password else ""
+    return "every member could read its password; leave that out" if public and urls.has_password(url) else ""
 
 
-def added(replica: Replica, known: CatalogueEntry | None, member: Identity, now: float) -> CatalogueEntry | None:
-    """The entry to write, unless the catalogue says this already."""
-    if known and not known.removed:
+def added(
+    replica: Replica, known: CatalogueEntry | None, owner: NameOwner | None, member: Identity, now: float
+) -> CatalogueEntry | None:
+    """The entry to write, unless the catalogue says this already. A name's owner may take over another's URL."""
+    owner = owner or NameOwner(now, member.key, member.name)
+    takes_over = known and member.key == owner.key != known.owner_key
+    if known and not known.removed and not takes_over:
         if known.replica == replica:
             return None
         _require_owner(known, member)
-    return CatalogueEntry(replica, _after(known, now), member.key, member.name)
+    return CatalogueEntry(replica, _after(known, now), member.key, member.name, name_owner=owner)
 
 
-def removed(entries: Sequence[CatalogueEntry], member: Identity, now: float) -> list[CatalogueEntry]:
-    """The removal of those that are the member's. If all are others', it is refused."""
-    own = [each for each in entries if each.owner_key == member.key]
+def removed(
+    entries: Sequence[CatalogueEntry], owner: NameOwner | None, member: Identity, now: float
+) -> list[CatalogueEntry]:
+    """The removal of those that are the member's, which keep their order in time. If all are others', it is refused."""
+    own = sorted((each for each in entries if each.owner_key == member.key), key=lambda each: each.time)
     if entries and not own:
         _require_owner(entries[0], member)
-    return [replace(each, time=_after(each, now), removed=True) for each in own]
+    removals: list[CatalogueEntry] = []
+    for each in own:
+        time = _after(each, _after(removals[-1] if removals else None, now))
+        removals.append(replace(each, time=time, removed=True, name_owner=owner))
+    return removals
 
 
 def _require_owner(entry: CatalogueEntry, member: Identity) -> None:
     if entry.owner_key != member.key:
-        raise Refused(f"{entry.replica.url} was entered by {entry.owner}, who alone can change or remove it")
+        raise Refused(f"{urls.redacted(entry.replica.url)} was entered by {entry.owner}, who alone can change it")
 
 
 def _after(known: CatalogueEntry | None, now: float) -> float:
@@ -78,12 +88,68 @@ def outdates(entry: CatalogueEntry, known: CatalogueEntry | None) -> bool:
     return known is None or (entry.time, repr(entry)) > (known.time, repr(known))
 
 
-def usable(entries: Sequence[CatalogueEntry], protocols: Collection[str]) -> list[Replica]:
-    """Those of one file's replicas that have its newest content, and if possible one of the job's protocols.
+def name_owner(entries: Iterable[CatalogueEntry]) -> NameOwner | None:
+    """From all the entries of a name, removals included. Brokers that hold the same entries agree on it."""
+    return min((each.name_owner or NameOwner(each.time, each.owner_key, each.owner) for each in entries), default=None)
+
+
+def _content(entries: Sequence[CatalogueEntry], reader: str | None) -> tuple[str, str]:
+    """Who says what a file is for a reader, and its digest, if they have given one.
+
+    It is the name's owner or the reader, whichever entered a replica last. Nobody else has a say.
+    """
+    owner = name_owner(entries)
+    trusted = sorted(
+        (each for each in entries if owner and each.owner_key in (owner.key, reader)),
+        key=lambda each: (each.time, each.replica.url),
+    )
+    # Once the owner has removed theirs, others' copies of the same content still serve.
+    said = [each for each in trusted if not each.removed] or [e for e in trusted if owner and e.owner_key == owner.key]
+    if not said:
+        return owner.key if owner else "", ""
+    author = said[-1].owner_key
+    return author, next((e.replica.sha256 for e in reversed(said) if e.owner_key == author and e.replica.sha256), "")
+
+
+def usable(entries: Sequence[CatalogueEntry], reader: str, protocols: Collection[str]) -> list[Replica]:
+    """Of all the entries of a name, the replicas that a member's job gets: if possible, those of its protocols.
 
     The protocols give way since the job is handed a plain file in any case, and old descriptions name only gsiftp.
     """
-    replicas = [each.replica for each in sorted(entries, key=lambda each: each.time)]
-    newest = next((each.sha256 for each in reversed(replicas) if each.sha256), "")
-    current = [each for each in replicas if each.sha256 in ("", newest)]
+    author, digest = _content(entries, reader)
+    current = []
+    for entry in sorted(entries, key=lambda each: (each.owner_key != author, each.time)):
+        replica = entry.replica
+        if entry.removed or not _has_content(entry, author, digest):
+            continue
+        if entry.owner_key != reader:  # Without a digest, it could be any file that the reader has access to.
+            replica = replace(replica, sha256=digest, public_only=replica.public_only or not digest)
+        current.append(replica)
+    # One that cannot be read is offered only if there is no other, so that its job can say what is wrong.
+    current = [each for each in current if not (each.public_only and _needs_access(each.url))] or current
     return ([each for each in current if urls.scheme(each.url) in protocols] or current)[:_MOST_OFFERED]
+
+
+def _has_content(entry: CatalogueEntry, author: str, digest: str) -> bool:
+    if entry.owner_key == author:
+        return entry.replica.sha256 in ("", digest)
+    return bool(digest) and entry.replica.sha256 == digest
+
+
+def _needs_access(url: str) -> bool:
+    return urls.scheme(url) in ("file", "sftp")
+
+
+def notes(entries: Sequence[CatalogueEntry]) -> dict[str, str]:
+    """By URL, why only its own member's jobs get a replica."""
+    (author, digest), owner = _content(entries, None), name_owner(entries)
+    found = {}
+    for entry in (each for each in entries if not each.removed):
+        if owner and entry.owner_key != author and not _has_content(entry, author, digest):
+            why = f"the name belongs to {owner.name}, whose SHA-256 it lacks"
+        elif not digest and _needs_access(entry.replica.url):
+            why = "it has no SHA-256"
+        else:
+            continue
+        found[entry.replica.url] = f"only the jobs of {entry.owner} get it, as {why}"
+    return found

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from muster.database import Database, Schema, decode, explain, open_database
-from muster.messages.data import PAGE, CatalogueChanges, CatalogueEntry
+from muster.messages.data import PAGE, CatalogueChanges, CatalogueEntry, Replica
 
 
 def version_1(db: Database) -> None:
@@ -44,7 +44,18 @@ class Store:
         return next(iter(self._select("vo = ? and lfn = ? and url = ?", vo, lfn, url)), None)
 
     def of_file(self, vo: str, lfn: str) -> list[CatalogueEntry]:
-        return self._select("not removed and vo = ? and lfn = ? limit ?", vo, lfn, PAGE)
+        """Removals included."""
+        return self._select("vo = ? and lfn = ?", vo, lfn)
+
+    def bookmark(self, vo: str, replica: Replica) -> tuple[str, str]:
+        """Where a page ended. It has the row's number in place of the URL, which may hold a secret."""
+        query = "select number from replicas where vo = ? and lfn = ? and url = ?"
+        return replica.lfn, str(self._sql.execute(query, (vo, replica.lfn, replica.url)).fetchone()[0])
+
+    def place_of(self, vo: str, bookmark: tuple[str, str]) -> tuple[str, str]:
+        """If that row has changed since, its logical name is listed again from the start."""
+        query = "select lfn, url from replicas where vo = ? and lfn = ? and number = ?"
+        return self._sql.execute(query, (vo, *bookmark)).fetchone() or (bookmark[0], "")
 
     def page(self, vo: str, after: tuple[str, str]) -> list[CatalogueEntry]:
         return self._select(

@@ -54,7 +54,7 @@ def logical_files(attempt: Attempt, site: Site) -> list[LogicalFile]:
     """The JSS fetches what takes its user's credentials, and as a last resort what the pilot has failed to."""
     renames, files = attempt.order.work.description.input_names, []
     for lfn, replicas in _ranked(attempt.order, site).items():
-        routes = [(place, each, _needs_credentials(each.url)) for place, each in replicas]
+        routes = [(place, each, _is_for_jss(each)) for place, each in replicas]
         routes += [(place, each, True) for place, each, by_jss in routes if not by_jss]
         sources = [
             Source(place, urls.redacted(each.url), each.size, each.sha256, by_jss) for place, each, by_jss in routes
@@ -63,8 +63,9 @@ def logical_files(attempt: Attempt, site: Site) -> list[LogicalFile]:
     return files
 
 
-def _needs_credentials(url: str) -> bool:
-    return urls.scheme(url) == "sftp" or urls.redacted(url) != url
+def _is_for_jss(replica: Replica) -> bool:
+    """No pilot is told a URL's secrets, or opens a URL whose address must be checked."""
+    return replica.public_only or urls.scheme(replica.url) == "sftp" or urls.redacted(replica.url) != replica.url
 
 
 def broker_info(order: Submit, site: Site) -> str:

@@ -15,7 +15,8 @@ from jss.pilot.messages import Receipt
 from jss.pilot.names import stays_inside
 from jss.sandboxes import Sandboxes
 from jss.site_book import SiteBook
-from muster.errors import MusterError, describe
+from muster import files
+from muster.errors import MusterError, NotAllowed, describe
 from muster.messages.data import Replica
 from muster.messages.jss import OutputFile
 
@@ -50,15 +51,22 @@ class Depot:
 
     def _fetch(self, replica: Replica) -> Receipt:
         url = data.from_home(replica.url, replica.storage, self._sites.settings.sites)
-        try:
+
+        def fetch(path: Path) -> None:
             # One try is enough: there may be other replicas, and the job has retries of its own.
-            file = self._sandboxes.import_input(
-                replica.lfn, lambda path: urls.download(url, path, self._sites.ssh_options, persist=False)
-            )
+            urls.download(url, path, self._sites.ssh_options, persist=False, public_only=replica.public_only)
+            # Checked here too: any other file must not enter the store, nor a pilot learn its size or its digest.
+            if replica.sha256 and files.sha256(path) != replica.sha256:
+                raise MusterError("its SHA-256 is not the catalogue's")
+
+        try:
+            file = self._sandboxes.import_input(replica.lfn, fetch)
         except OSError as error:
             return Receipt(error=describe(error))
         except MusterError as error:
-            return Receipt(error=str(error).removeprefix(f"cannot fetch {urls.redacted(replica.url)}: "))
+            cause = str(error).removeprefix(f"cannot fetch {urls.redacted(replica.url)}: ")
+            advice = "; its owner can enter it with --sha256" if isinstance(error, NotAllowed) else ""
+            return Receipt(error=cause + advice)
         return Receipt(file.size, sha256=file.sha256)
 
     def store(self, attempt: Attempt) -> tuple[tuple[Replica, ...], str]:

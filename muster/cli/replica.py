@@ -1,12 +1,16 @@
 """`muster replica`: the catalogue of logical files and their copies."""
 
+from collections.abc import Iterable
+
 import click
 
+from jdl.data import bare
 from jdl.urls import redacted
 from muster.cli.arguments import connect
-from muster.cli.printing import json_option, plain, print_json, print_table, say, tell
+from muster.cli.printing import json_option, plain, print_json, print_table, say, tell, warn
 from muster.cli.times import Size
 from muster.errors import Refused
+from muster.messages.data import ListedReplica
 
 _storage_option = click.option(
     "--storage", "--se", "--site", "storage", default="", metavar="NAME", help="Its storage element, or its site."
@@ -31,7 +35,15 @@ def add(lfn: str, url: str, storage: str, size: int | None, sha256: str, vo: str
 
     URL is a path, or a file, http, https, ftp or sftp URL. Its host is the storage element, unless you name one.
     """
-    connect().replicas.add(lfn, url, storage=storage, size=size, sha256=sha256, vo=vo)
+    replicas = connect().replicas
+    replicas.add(lfn, url, storage=storage, size=size, sha256=sha256, vo=vo)
+    _warn_of(each for each in replicas.list(lfn, vo=vo) if each.lfn == bare(lfn))
+
+
+def _warn_of(replicas: Iterable[ListedReplica]) -> None:
+    for each in replicas:
+        if each.note:
+            warn(f"{each.lfn} at {each.url}: {each.note}")
 
 
 @replica.command("list")
@@ -46,8 +58,9 @@ def list_replicas(patterns: tuple[str, ...], vo: str, as_json: bool) -> None:
         print_json(found)
     elif found:
         header = ["LFN", "STORAGE", "SIZE", "URL", *(["OWNER"] if any(each.owner for each in found) else [])]
-        rows = ((each.lfn, each.storage, each.size, redacted(each.url), each.owner) for each in found)
+        rows = ((each.lfn, each.storage, each.size, each.url, each.owner) for each in found)
         print_table(header, (row[: len(header)] for row in rows))
+        _warn_of(found)
     else:
         tell("no replicas; `muster replica add LFN URL` enters one")
 
@@ -64,4 +77,4 @@ def remove(lfn: str, url: str, storage: str, vo: str) -> None:
         where = f" at {redacted(url) or storage}" if url or storage else ""
         raise Refused(f"{lfn} has no replica{where}; `muster replica list` shows those that there are")
     for each in removed:
-        say(plain(f"removed {redacted(each.url)}"))
+        say(plain(f"removed {each.url}"))

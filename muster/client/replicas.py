@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jdl import urls
+from muster import files
 from muster.client import Client
-from muster.errors import Refused
+from muster.errors import Refused, describe
 from muster.messages import data as m
 
 Place = str | os.PathLike[str]
@@ -21,10 +22,15 @@ class ReplicaCatalogue:
     def add(
         self, lfn: str, url: Place, *, storage: str = "", size: int | None = None, sha256: str = "", vo: str = ""
     ) -> None:
-        """Say that a copy of a file is at a URL or a path. The storage element is by default the URL's host."""
+        """Say that a copy of a file is at a URL or a path. The storage element is by default the URL's host.
+
+        In a shared catalogue a file of this machine gets its digest, without which no other member's job reads it.
+        """
         if not urls.is_url(name := os.fspath(url)):
             if os.path.isfile(name):
                 size = os.path.getsize(name) if size is None else size
+                if not sha256 and self._ask(m.ListReplicas(lfn, vo=vo)).shared:
+                    sha256 = _digest(name)
             elif os.path.exists(name):
                 raise Refused(f"{name} is not a file; add each file by itself, or pack them in an archive")
             elif not (storage and os.path.isabs(name)):
@@ -46,6 +52,13 @@ class ReplicaCatalogue:
         while after:
             yield (page := self._ask(m.ListReplicas(pattern, after, vo)))
             after = page.next
+
+
+def _digest(path: str) -> str:
+    try:
+        return files.sha256(Path(path))
+    except OSError as error:
+        raise Refused(f"cannot read {describe(error)}; make it readable, or give its SHA-256") from None
 
 
 def _url(place: Place) -> str:

@@ -17,6 +17,11 @@ class Replica(Struct, frozen=True, omit_defaults=True):
     """The storage element that holds it."""
     size: int | None = None
     sha256: str = ""
+    public_only: bool = False
+    """An untrusted portal chose its URL, or another member did and gave no digest.
+
+    It is fetched only from a public address, and never from a disk or with ssh keys.
+    """
 
 
 class DataPlan(Struct, frozen=True, omit_defaults=True):
@@ -48,12 +53,16 @@ class RemoveReplicas(Request[list[Replica]]):
 
 class ListedReplica(Replica, frozen=True, omit_defaults=False):
     owner: str = ""
+    note: str = ""
+    """Why other members' jobs do not get it, if they do not."""
 
 
 class ReplicaPage(Struct):
     replicas: list[ListedReplica]
     next: tuple[str, str] | None
     """What to give as `after` for more. A page may be empty although there are more."""
+    shared: bool = False
+    """Other members read this catalogue."""
 
 
 class ListReplicas(Request[ReplicaPage]):
@@ -61,6 +70,14 @@ class ListReplicas(Request[ReplicaPage]):
     """A logical name, a folder of them, or a glob."""
     after: tuple[str, str] = ("", "")
     vo: str = ""
+
+
+class NameOwner(Struct, frozen=True, order=True):
+    """The member who first entered a logical name, and when."""
+
+    time: float
+    key: str
+    name: str
 
 
 class CatalogueEntry(Struct, frozen=True, omit_defaults=True):
@@ -71,6 +88,8 @@ class CatalogueEntry(Struct, frozen=True, omit_defaults=True):
     owner_key: str = ""
     owner: str = ""
     removed: bool = False
+    name_owner: NameOwner | None = None
+    """As the broker that wrote this knew it. Without one, the entry stands for a claim to the name at its own time."""
 
 
 class CatalogueChanges(Struct):

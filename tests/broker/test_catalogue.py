@@ -15,6 +15,7 @@ from muster.messages.broker import Demand
 from muster.messages.federation import Identity
 
 ANN, BOB = Identity("a", "ann", ("bio", "geo")), Identity("b", "bob", ("bio",))
+CAT = Identity("c", "cat", ("bio",))
 
 
 class Broker:
@@ -99,6 +100,98 @@ def test_only_its_owner_changes_a_replica(broker):
     assert broker.locate(BOB, "/a") == ["http://x/a"]
 
 
+ONE, TWO = "1" * 64, "2" * 64
+
+
+def test_anothers_replica_serves_only_with_the_owners_digest(broker):
+    broker.of(ANN).add("/a", "http://ann/a", sha256=ONE)
+    for url, digest in (("http://bob/same", ONE), ("file:///home/ann/key", ""), ("http://bob/other", TWO)):
+        broker.of(BOB).add("/a", url, sha256=digest)
+    assert broker.locate(ANN, "/a") == broker.locate(CAT, "/a") == ["http://ann/a", "http://bob/same"]
+    assert broker.locate(BOB, "/a") == ["file:///home/ann/key", "http://bob/other"]
+    notes = {each.url: each.note for each in broker.of(CAT).list() if each.note}
+    assert notes.keys() == {"file:///home/ann/key", "http://bob/other"}
+    assert (
+        notes["http://bob/other"] == "only the jobs of bob get it, as the name belongs to ann, whose SHA-256 it lacks"
+    )
+    broker.of(ANN).add("/a", "http://ann/new", sha256="3" * 64)
+    assert broker.locate(ANN, "/a") == broker.locate(BOB, "/a") == ["http://ann/new"]
+
+
+def test_with_no_digest_of_the_owners_no_other_replica_serves(broker):
+    broker.of(ANN).add("/a", "http://ann/a")
+    broker.of(BOB).add("/a", "http://bob/a")
+    broker.of(BOB).add("/a", "http://bob/b", sha256=ONE)
+    assert broker.locate(ANN, "/a") == broker.locate(CAT, "/a") == ["http://ann/a"]
+
+
+def test_a_name_stays_with_its_first_owner(broker):
+    broker.of(ANN).add("/a", "http://ann/old", sha256=TWO)
+    broker.of(ANN).add("/a", "http://ann/a", sha256=ONE)
+    broker.of(BOB).add("/a", "http://bob/a", sha256=ONE)
+    broker.of(ANN).remove("/a")
+    assert broker.locate(ANN, "/a") == ["http://bob/a"]
+    for url in ("http://ann/old", "http://ann/a", "http://bob/a"):
+        broker.of(BOB).add("/a", url, sha256=TWO)
+    assert broker.locate(ANN, "/a") == broker.locate(CAT, "/a") == []
+    broker.of(ANN).add("/a", "http://ann/a", sha256=ONE)
+    assert broker.locate(CAT, "/a") == ["http://ann/a"]
+
+
+def test_a_flood_of_replicas_does_not_hide_the_owners(broker):
+    broker.of(ANN).add("/a", "http://z/a", sha256=ONE)
+    flood = [m.Replica("/a", f"http://bob/{number}", sha256=ONE) for number in range(m.PAGE + 1)]
+    asyncio.run(broker.handle(m.AddReplicas(flood), BOB))
+    assert broker.locate(ANN, "/a")[0] == "http://z/a"
+    assert len({each.url for each in broker.of(ANN).list()}) == m.PAGE + 2
+
+
+def test_anothers_url_gets_your_access_only_for_known_content(broker):
+    def offered(member):
+        replicas = broker.catalogue.locate(member, Demand("[]", data=("/a",)))["/a"]
+        return [(each.url, each.sha256, each.public_only) for each in replicas]
+
+    broker.of(BOB).add("/a", "sftp://h/key")
+    assert (offered(BOB), offered(ANN)) == ([("sftp://h/key", "", False)], [("sftp://h/key", "", True)])
+    assert [each.note for each in broker.of(ANN).list()] == ["only the jobs of bob get it, as it has no SHA-256"]
+    broker.of(BOB).add("/a", "http://h/a")
+    assert offered(ANN) == [("http://h/a", "", True)]
+    broker.of(BOB).add("/a", "http://h/a", sha256=ONE)
+    assert offered(ANN) == [("sftp://h/key", ONE, False), ("http://h/a", ONE, False)]
+
+
+def test_brokers_that_were_apart_agree_on_who_was_first(tmp_path):
+    brokers = {}
+    one, two = (Broker(tmp_path, name, brokers) for name in ("one", "two"))
+    one.of(ANN).add("/a", "http://ann/a", sha256=ONE)
+    two.of(BOB).add("/a", "http://bob/a", sha256=TWO)
+    one.of(ANN).add("/a", "http://ann/a", sha256=ONE, size=1)
+    two.of(BOB).add("/a", "http://bob/b", sha256=TWO)
+    one.pull("two")
+    two.pull("one")
+    assert [each.locate(member, "/a") for each in (one, two) for member in (ANN, CAT)] == [["http://ann/a"]] * 4
+
+
+def test_stored_entries_that_name_no_owner_go_by_their_times(broker):
+    stored = [(BOB, 20, TWO), (ANN, 10, ONE)]
+    broker.catalogue._store.write(
+        "bio",
+        [m.CatalogueEntry(m.Replica("/a", f"http://{w.name}/a", "", None, d), t, w.key, w.name) for w, t, d in stored],
+    )
+    assert [broker.locate(each, "/a") for each in (ANN, BOB, CAT)] == [[f"http://{n}/a"] for n in ("ann", "bob", "ann")]
+    broker.of(ANN).add("/a", "http://ann/a", size=5)
+    assert broker.locate(CAT, "/a") == ["http://ann/a"]
+
+
+def test_a_listing_hides_secrets_and_its_urls_can_be_removed(broker):
+    signed = [m.Replica("/a", f"https://h/{number}?sig=hush") for number in range(m.PAGE)]
+    asyncio.run(broker.handle(m.AddReplicas(signed), ANN))
+    page = asyncio.run(broker.handle(m.ListReplicas(), BOB))
+    assert page.next and "hush" not in repr(page)
+    assert [each.url for each in broker.of(ANN).remove("/a", page.replicas[0].url)] == ["https://h/0?***"]
+    assert broker.locate(ANN, "/a")[0].endswith("?sig=hush")
+
+
 def test_each_vo_has_its_own(broker):
     broker.of(ANN).add("/a", "http://x/a", vo="geo")
     assert broker.locate(ANN, "/a", vo="geo") == ["http://x/a"]
@@ -122,6 +215,7 @@ def test_a_job_gets_the_newest_content_by_its_protocols(broker):
         ("/a", "gsiftp://h/a", {}, "not supported"),
         ("/a", "http://[/a", {}, "malformed"),
         ("/a", "http://me:secret@h/a", {}, "password"),
+        ("/a", "http://secret@h/a", {}, "password"),
         ("/a", "no/such/file", {}, "there is no file"),
         ("/a", "http://h/a", {"size": -1}, "in bytes"),
         ("/a", "http://h/a", {"sha256": "abc"}, "64 hexadecimal"),

@@ -64,6 +64,29 @@ def test_a_vos_other_broker_has_the_replicas(new_user):
     assert ann.finish(ann.submit_script("grep ACGT genome", READER)).state == "done"
 
 
+def test_another_member_cannot_change_what_your_jobs_read(new_user):
+    one, two = (new_broker(new_user, name, "bio") for name in ("one", "two"))
+    link(one, two)
+    ann, bob = new_member(new_user, "ann", one, one), new_member(new_user, "bob", two, two)
+
+    def read(member):
+        status = member.finish(member.submit_script('cat genome > "$SHARED/seen"', READER))
+        assert status.state == "done", status.reason
+        return member.lines("seen")
+
+    ann.cli("replica", "add", "/vo/genome", ann.write("copy", "ACGT"))
+    until(bob.client.replicas.list)
+    assert read(bob) == ["ACGT"]
+    warned = bob.cli("replica", "add", "/vo/genome", bob.write("forged", "TTTT"), "--se", "local").stderr
+    assert "the name belongs to ann" in warned
+    bob.cli("replica", "add", "/vo/genome", ann.write("private", "hush").as_uri(), "--se", "local")
+    bob.cli("replica", "add", "/vo/genome", bob.write("mirror", "ACGT"))
+    until(lambda: len(ann.client.replicas.list()) == 4)
+    assert read(ann) == ["ACGT"]
+    (ann.folder / "copy").unlink()
+    assert read(ann) == ["ACGT"]
+
+
 def test_a_world_measures_its_link_once_and_the_figure_lasts(user):
     def run_world():
         job = user.submit_script("true", 'JobType = "mpi"; SubJobType = "plain"; CPUNumber = 2;')

@@ -1,6 +1,7 @@
 """Logical files at a real JSS and its pilots, under plans that are made by hand."""
 
 import asyncio
+import gzip
 import hashlib
 import os
 import sys
@@ -96,6 +97,32 @@ def test_a_transfer_that_is_cut_is_noticed_with_no_size_to_go_by(served, tmp_pat
         assert not list((tmp_path / "job").iterdir())
         asyncio.run(place(1, wanted, str(tmp_path / "job"), None, None))
     assert (tmp_path / "job/a").read_bytes() == CONTENT
+
+
+def test_cookies_encodings_and_queries(user, served):
+    (served / "zipped").write_bytes(gzip.compress(CONTENT, 1))
+    desk = desk_of(user)
+    with http_server(served) as web, http_server(served) as zipping:
+        web.cookie, zipping.headers = "session=1", {"Content-Encoding": "gzip"}
+        urls = {"/a": web.url("good"), "/b": zipping.url("zipped"), "/c": web.url("good") + "/?sig=hush"}
+        replicas = [Replica(name, url) for name, url in urls.items()]
+        script = 'cmp a b && cmp a c && sha256sum a > sum && cp "$GLITE_WMS_RB_BROKERINFO" info'
+        ended = desk.run(script, input_data=(*urls,), output_sandbox=("sum", "info"), data=plan(*replicas))
+    assert desk.outputs(ended)["sum"].decode().startswith(DIGEST)
+    assert b"/good/?***" in desk.outputs(ended)["info"]
+
+
+def test_a_strangers_replica_is_not_read_with_the_users_access(user, served):
+    desk = desk_of(user)
+    with http_server(served) as web, open_ftp_server(served) as ftp:
+        urls = (served / "good").as_uri(), web.url("good"), ftp.url("good")
+        ended = desk.run("true", input_data=("/a",), data=plan(*(Replica("/a", u, public_only=True) for u in urls)))
+    assert (ended.code, ended.started, web.requests, ftp.offsets) == ("input_data", False, [], [])
+    assert ended.reason.count("its owner can enter it with --sha256") == 3
+
+    ended = desk.run("true", input_data=("/a",), data=plan(Replica("/a", urls[0], sha256="1" * 64)))
+    assert "SHA-256 is not the catalogue's" in ended.reason
+    assert not list(user.home.path.rglob(DIGEST))
 
 
 def test_sftp_goes_by_way_of_the_jss(user, served):

@@ -14,10 +14,13 @@ router = routes("data")
 class Replica(Answer):
     lfn: str
     url: str
+    """With `***` in place of its password and its query."""
     storage: str
     size: int | None
     sha256: str
     owner: str
+    note: str
+    """Why other members' jobs do not get it, if they do not."""
 
 
 class Replicas(Answer):
