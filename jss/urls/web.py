@@ -166,7 +166,7 @@ class _SecureConnection(http.client.HTTPSConnection, _Connection):
 
     def connect(self) -> None:
         super().connect()
-        if self.pin and hashlib.sha256(self.sock.getpeercert(binary_form=True)).hexdigest() != self.pin:
+        if self.pin and hashlib.sha256(self.sock.getpeercert(binary_form=True) or b"").hexdigest() != self.pin:
             raise Lasting("the server's certificate is not the one that the URL names")
 
 
