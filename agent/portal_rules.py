@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from jdl import JobDescription, urls
-from jdl.groups import Sweep
+from jdl.groups import Sweep, with_jobs
 from jdl.targets import Channel, channel
 from muster.messages import data, jss
 from muster.messages.agent import Admit, Plan, Single, SubmitJobs
@@ -30,6 +32,25 @@ def reaches(request: Request[Any]) -> Iterator[str]:
             yield from _of_urls([request.url])
         case data.AddReplicas():  # Whatever its scheme, the JSS fetches a replica that a pilot cannot.
             yield from _of_urls(replica.url for replica in request.replicas)
+
+
+def restricted(request: Request[Any]) -> Request[Any]:
+    """The request with each of its URLs held to public addresses."""
+
+    def mark(work: jss.Work) -> jss.Work:
+        return replace(work, public_only=True)
+
+    match request:
+        case SubmitJobs():
+            jobs = [
+                Single(mark(each.work)) if isinstance(each, Single) else with_jobs(each, mark) for each in request.jobs
+            ]
+            return replace(request, jobs=jobs)
+        case jss.Fetch():
+            return replace(request, public_only=True)
+        case data.AddReplicas():
+            return replace(request, replicas=[replace(each, public_only=True) for each in request.replicas])
+    return request
 
 
 def _of_plan(plan: Plan) -> Iterator[str]:

@@ -90,25 +90,26 @@ class RemoteAccess:
 
     async def _handle(self, handler: Callable[[Any], Awaitable[object]], request: Request[Any]) -> object:
         if key := caller.get():
-            self._check_reach(key, request)
+            request = self._within_reach(key, request)
             await self._revive_daemons()
             if key != self._own_key and isinstance(request, SubmitJobs):
                 # Another home's folder and PATH mean nothing on this machine, or something else.
                 request = replace(request, jobs=list(map(_uprooted, request.jobs)))
         return await handler(request)
 
-    def _check_reach(self, key: str, request: Request[Any]) -> None:
+    def _within_reach(self, key: str, request: Request[Any]) -> Request[Any]:
         if key == self._own_key:
-            return
+            return request
         name = self._clients.name(key) or "NAME"
         client = self._clients.entries.get(name)
         if client and (client.trusted or not client.portal):
-            return
+            return request
         for what in portal_rules.reaches(request):
             raise NotAllowed(
                 f"{what} would act on your agent's machine, and the agent does not allow this portal that; "
                 f"leave it out, or run there: muster agent authorize {name} {key} --trusted"
             )
+        return portal_rules.restricted(request)
 
     async def _revive_daemons(self) -> None:
         """What a local client does for itself before each call."""

@@ -11,6 +11,7 @@ import msgspec
 
 import jdl
 from agent.model import Job, Question
+from jdl.urls import scrubbed
 from muster.line import Line
 from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Want
@@ -18,6 +19,7 @@ from muster.messages.jss import SiteReport, Sites
 from muster.states import State
 
 WITH_THE_JSS = (State.ALLOCATING, State.SCHEDULED, State.RUNNING, State.SUSPENDED)
+_CONDITIONS = ("requirements", "rank", "setrequirements", "setrank")
 _MOST_KEPT = 32
 _SHORT, _MOST_STOCK = 0.1, 512
 
@@ -83,7 +85,7 @@ class ResourceSelection:
     def demand(self, job: jdl.JobDescription) -> Demand:
         """The job's ad cut down to what can affect a match: all that either side's expressions can read."""
         kept: dict[str, str] = {}
-        names = ["requirements", "rank", "setrequirements", "setrank", *self._significant]
+        names = [*_CONDITIONS, *self._significant]
         for name in names:
             if name == jdl.EVERY_ATTRIBUTE:
                 kept = job.attributes
@@ -304,4 +306,6 @@ def _references(text: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def _ad_text(attributes: tuple[tuple[str, str], ...]) -> str:
-    return str(jdl.ClassAd.from_values({name: jdl.parse_expression(text) for name, text in attributes}))
+    """A broker may be someone else's, and gets no URL's secrets but those that a condition itself spells out."""
+    shown = {name: text if name in _CONDITIONS else scrubbed(text) for name, text in attributes}
+    return str(jdl.ClassAd.from_values({name: jdl.parse_expression(text) for name, text in shown.items()}))

@@ -56,7 +56,8 @@ class Matching:
     ) -> m.Matches:
         def work(matchmaker: Matchmaker, resources: list[Resource], terms: Terms) -> m.Matches:
             matches = terms.refusal or terms.complete(matchmaker.match(resources, set(silent)))
-            matches.analysis = matchmaker.analyse(resources) if survey else None
+            if survey:  # It is for showing, and the URLs of replicas may hold secrets.
+                matches.analysis, matches.data = matchmaker.analyse(resources), None
             return matches
 
         return await self._consider(member, own, demand, work, survey)

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
 
+from jdl.urls import redacted, scrubbed
+
 
 class JDLError(Exception):
     """A fault in a description. `line` and `column` count from 1, and are 0 for a file as a whole."""
 
     def __init__(self, message: str, file: str = "<string>", line: int = 0, column: int = 0) -> None:
+        message = scrubbed(message)
         super().__init__(message, file, line, column)
         self.message = message
         self.file = file
@@ -65,7 +68,8 @@ class Included(Source):
 
 
 def quoted(text: str) -> str:
-    """A user's text as a message shows it: in quotes, short, and with nothing a terminal would act on."""
+    """A user's text as a message shows it: in quotes, short, with no secret and nothing a terminal would act on."""
+    text = redacted(text)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:60])
     return f'"{shown}..."' if len(text) > 60 else f'"{shown}"'
 

@@ -71,7 +71,7 @@ def listed_destinations(listed: Value, sandbox: Value) -> dict[str, str]:
 def remarks(value: Value, *, inputs: bool) -> Iterator[str]:
     """The warnings that an attribute's URLs deserve, each a sentence that lacks only the attribute's name."""
     named = [name for name in to.names(value) if urls.is_url(name)]
-    if any(urls.redacted(name) != name for name in named):
+    if any(map(urls.has_password, named)):
         yield "has a password in a URL, which is stored with the job"
     on_grid = (
         name for name in named if urls.is_on_grid(name) and not (data.is_logical(name) if inputs else _KEPT.match(name))

@@ -40,7 +40,7 @@ def address(target: str) -> str:
 def shown(target: str) -> str:
     """For logs. The path of a webhook is often its secret."""
     if channel(target) is not Channel.WEBHOOK:
-        return quoted(target)
+        return quoted(urls.without_paths(target))
     return re.sub(r"(?s)(://)(?:[^/]*@)?([^/?#]*).*", r"\1\2", target, count=1)
 
 
@@ -83,7 +83,7 @@ def targets(value: Value) -> tuple[str, ...]:
         plain = len(name) <= LONGEST and channel(name) is Channel.COMMAND and _LIKE_ADDRESS.fullmatch(name)
         for target in [f"mailto:{each.strip()}" for each in name.split(",")] if plain else [name]:
             if why := fault(target):
-                raise Unfit(f"names {quoted(urls.redacted(name))}, but {why}")
+                raise Unfit(f"names {quoted(urls.without_paths(name))}, but {why}")
             found[target] = None
     if len(found) > MOST_TARGETS:
         raise Unfit(f"may name {MOST_TARGETS} targets; name a command that tells the rest")

@@ -31,17 +31,23 @@ def export(attempt: Attempt, sandboxes: Sandboxes, ssh_options: Callable[[str], 
         for output in (each for each in attempt.outputs if each.name and each not in elsewhere):
             save_output(output, Path(folder), sandboxes.read_output)
     for output, url in sent:
-        send(output, url, sandboxes, ssh_options)
+        send(output, url, sandboxes, ssh_options, attempt.order.work.public_only)
 
 
-def send(output: OutputFile, url: str, sandboxes: Sandboxes, ssh_options: Callable[[str], list[str]]) -> None:
+def send(
+    output: OutputFile,
+    url: str,
+    sandboxes: Sandboxes,
+    ssh_options: Callable[[str], list[str]],
+    public_only: bool = False,
+) -> None:
     if output.content is None:
-        urls.upload(sandboxes.output_path(output.key), url, ssh_options)
+        urls.upload(sandboxes.output_path(output.key), url, ssh_options, public_only)
         return
     with tempfile.NamedTemporaryFile() as small:
         small.write(output.content)
         small.flush()
-        urls.upload(Path(small.name), url, ssh_options)
+        urls.upload(Path(small.name), url, ssh_options, public_only)
 
 
 def _destination(name: str, entry: str, url: str) -> str:

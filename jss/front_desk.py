@@ -19,7 +19,7 @@ from jss.site_book import SiteBook
 from jss.store import Store
 from muster.clock import now
 from muster.commits import Committer
-from muster.errors import ConfigError, InvalidJob, MusterError, Refused
+from muster.errors import ConfigError, InvalidJob, MusterError, NotAllowed, Refused
 from muster.events import Event
 from muster.messages import jss as m
 from muster.messages.console import MeasureStreams
@@ -189,11 +189,14 @@ class FrontDesk:
                 self._service.pool.forgive(site)
         return findings
 
-    def _download(self, url: str) -> m.InputFile:
+    def _download(self, url: str, public_only: bool = False) -> m.InputFile:
         try:
             file = self._sandboxes.import_input(
-                jdl.file_name(url), lambda path: urls.download(url, path, self._sites.ssh_options)
+                jdl.file_name(url),
+                lambda path: urls.download(url, path, self._sites.ssh_options, public_only=public_only),
             )
+        except NotAllowed:
+            raise
         except MusterError as error:
             raise InvalidJob(str(error)) from None
         return msgspec.structs.replace(file, fetched=True)
@@ -202,7 +205,7 @@ class FrontDesk:
         if not jdl.is_url(request.url):
             raise InvalidJob(f"{request.url} is not an http, https, ftp or sftp URL")
         if request.transfer not in self._fetches:
-            self._fetches[request.transfer] = in_background(self._download, request.url)
+            self._fetches[request.transfer] = in_background(self._download, request.url, request.public_only)
         if (await asyncio.wait([self._fetches[request.transfer]], timeout=10))[1]:
             return None
         return self._fetches.pop(request.transfer).result()

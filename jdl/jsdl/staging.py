@@ -217,7 +217,7 @@ class Staging:
             raise uri.error(f"URI names {quoted(urls.redacted(url))}, but {fault}")
         if fault:
             self._draft.warn(uri, f"the job cannot run with {quoted(urls.redacted(url))}: {fault}")
-        if urls.redacted(url) != url:
+        if urls.has_password(url):
             self._draft.warn(uri, "URI has a password, which is stored with the job")
         return url
 

@@ -4,9 +4,11 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import force_setattr
 
 from jdl.description import JobDescription
 from jdl.groups import Graph, Sweep
+from jdl.urls import scrubbed
 from muster.events import Event
 from muster.messages.broker import Clause, Matches
 from muster.messages.jss import Offset, OutputFile, Patience, Place, Usage, Work
@@ -52,6 +54,11 @@ class JobStatus(Struct, frozen=True, omit_defaults=True):
     """The hosts that it runs or last ran on, in the order of its ranks."""
     usage: tuple[Usage, ...] = ()
     """Of each attempt that has ended."""
+
+    def __post_init__(self) -> None:
+        if "://" in self.name or "://" in self.reason:  # A sweep's parameter may be a URL, and name its job.
+            force_setattr(self, "name", scrubbed(self.name))
+            force_setattr(self, "reason", scrubbed(self.reason))
 
     @property
     def settled(self) -> bool:

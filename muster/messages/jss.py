@@ -77,6 +77,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     umask: Umask | None = None
     limits: Limits = {}
     """Its submitter's, like `umask`. They hold only on the submitter's machine."""
+    public_only: bool = False
+    """It came from an untrusted portal, so its outputs are sent to public addresses only."""
 
 
 # Orders: a client's durable stream to the JSS.
@@ -441,6 +443,8 @@ class Fetch(Request[InputFile | None]):
 
     transfer: str
     url: str
+    public_only: bool = False
+    """An untrusted portal asks."""
 
 
 class ListOutputs(Request[list[OutputFile]]):
