@@ -90,8 +90,10 @@ def _follow_group(client: Client, job_id: str, quiet: bool, stdout_is_taken: boo
             tell(f"`muster logs {job_id}` shows what its members printed")
         return status
     for member in members:
-        write(client.logs(member.id), err=stdout_is_taken)
-        write(client.logs(member.id, stderr=True), err=True)
+        for piece in client.follow(member.id, stderr=False, wait=False):
+            write(piece.stdout, err=stdout_is_taken)
+        for piece in client.follow(member.id, stdout=False, wait=False):
+            write(piece.stderr, err=True)
     return status
 
 
