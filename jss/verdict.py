@@ -39,7 +39,7 @@ def succeeded(report: Finished) -> bool:
 
 def judge(attempt: Attempt, time: float) -> Ended:
     reports = [(part.result, part.site) for part in attempt.parts if part.result]
-    started = attempt.started or any(report.started for report, _ in reports)
+    started = _has_started(attempt)
     ending = Ended(attempt.order.uri, attempt.order.serial, time, Outcome.DONE, started=started, sites=attempt.sites)
     # An output may be written by any rank, so it is missing only if every part says so.
     missing = [name for name in reports[0][0].missing if all(name in report.missing for report, _ in reports)]
@@ -64,6 +64,15 @@ def judge(attempt: Attempt, time: float) -> Ended:
     if started:
         ending.usage = _usage(attempt, [report for report, _ in reports], time)
     return ending
+
+
+def _has_started(attempt: Attempt) -> bool:
+    """A pilot tells of a start beforehand, and takes that back if its node then refuses the program."""
+    reports = [part.result for part in attempt.parts if part.result]
+    refused = [report.cause in (Cause.FAULT, Cause.EXPIRED) and not report.started for report in reports]
+    if refused[0] and not attempt.build:  # Without an MPI, only the first part runs anything.
+        return False
+    return (attempt.started and not any(refused)) or any(report.started for report in reports)
 
 
 def _output_size(attempt: Attempt) -> int:

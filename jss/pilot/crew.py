@@ -8,7 +8,9 @@ import signal
 import time
 from collections.abc import Callable
 
+from .messages import Run
 from .processes import Keepers, Process
+from .spawning import set_by_site
 from .tree import Profile
 from .workspace import Workspace
 
@@ -16,7 +18,13 @@ from .workspace import Workspace
 class Crew:
     """Its clock stands still while it is frozen. `on_excess` is given megabytes, and a rank if one is known."""
 
-    def __init__(self, keepers: Keepers, workspace: Workspace, on_excess: Callable[[float, str], None]) -> None:
+    def __init__(
+        self, order: Run, keepers: Keepers, workspace: Workspace, on_excess: Callable[[float, str], None]
+    ) -> None:
+        self._umask, self._limits = (
+            order.umask,
+            tuple(each for each in order.limits.items() if each[0] not in set_by_site()),
+        )
         self._keepers = keepers
         self.workspace = workspace
         self._on_excess = on_excess
@@ -33,6 +41,8 @@ class Crew:
         self, argv: list[str], streams: list[int], profile: Profile, environment: dict[str, str] | None = None
     ) -> Process:
         workspace = self.workspace
+        shells = (*profile.wrappers, *workspace.bash.texts) if profile.wrappers else ()
+        profile = profile._replace(wrappers=shells, umask=self._umask, limits=self._limits)
         process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
         process.on_excess = self._on_excess
         self._processes.append(process)

@@ -9,18 +9,20 @@ import os
 import signal
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from . import eviction, tail
 from .courier import Courier, CredentialError, DataError
 from .crew import Crew
 from .errors import Fault
+from .false_starts import FalseStarts
 from .harvest import Harvest
 from .limits import Limits
 from .link import ControlLink
 from .messages import Cause, Finished, Frozen, Report, Run, Started
 from .processes import GRACE, Keepers, Process, signal_name
+from .shell import rank_not_forked
 from .spool import Result, Spool
 from .stage_in import InputCache
 from .tree import Profile
@@ -34,6 +36,8 @@ if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of w
 _SHORT_JOB = 0.025
 """Word of a start waits this long, so that a short job's travels with its end and costs the daemons no commit."""
 _NODE_ERRORS = (errno.EIO, errno.EROFS, errno.EACCES, errno.ESTALE, errno.ENOMEM, errno.EMFILE)
+_EPILOGUE_TRIES = 30
+"""A second apart. To give up is to run the whole job again."""
 
 
 @dataclass
@@ -48,6 +52,7 @@ class Equipment:
     forewarning: eviction.Forewarning
     site: dict[str, str]
     """The variables that the pilot was started with."""
+    false_starts: FalseStarts = field(default_factory=FalseStarts)
 
 
 class Execution:
@@ -63,10 +68,11 @@ class Execution:
         self.console: Console | None = None
         """While the program of an interactive job runs, on the pilot that has its input."""
         self._over = False
+        self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._equipment = equipment
         harvested = order.outputs or order.collects_new_files or order.output_limit
         self._harvest = Harvest(order, workspace) if harvested else None
-        self.crew = Crew(equipment.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess))
+        self.crew = Crew(order, equipment.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess))
         self.limits: Limits = Limits(order, self.crew, self._harvest, self._warn)
         self._devices: Devices | None = None
         if order.gpu_pool:
@@ -143,6 +149,8 @@ class Execution:
         report.time, report.started = time.time(), self.started_at is not None
         report.runtime = 0 if self.started_at is None else time.monotonic() - self.started_at
         result = Result(report, workspace.streams)
+        if self.crew.refusal:
+            self._equipment.false_starts.note(self._job)
         if not self._stopping and (lag := eviction.lag(report, self._equipment.forewarning.remaining)):
             await asyncio.sleep(lag)
         if self.started_at is not None:
@@ -165,8 +173,9 @@ class Execution:
     async def _stage_and_run(self) -> Finished:
         order, workspace = self.order, self.workspace
         workspace.create()
-        if (order.inputs or order.data or order.credentials or self._devices) and not self._stopping:
-            self._staging = asyncio.ensure_future(self._stage_in())
+        pause = self._equipment.false_starts.wait_for(self._job)
+        if (pause or order.inputs or order.data or order.credentials or self._devices) and not self._stopping:
+            self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
                 self._staging.result()
@@ -181,19 +190,47 @@ class Execution:
                 if report.exit_code != 0:
                     return replace(report, cause=Cause.PROLOGUE) if report.exit_code else report
             report = await (self._run_attended if order.interactive and order.part == 0 else self._run_payload)(streams)
+            if report.exit_code != 0:
+                report = self._blame_node(report)
             if order.epilogue and self.started_at and report.cause != Cause.FAULT:
-                if not await self._may_go_on():
-                    return Finished(order.attempt, Cause.STOPPED) if report.exit_code == 0 else report
-                aftermath = await self._run_step("its Epilogue", workspace.shell(order.epilogue), streams)
+                aftermath = await self._run_epilogue(streams)
                 return aftermath if report.exit_code == 0 else report
             return report
+
+    def _blame_node(self, report: Finished) -> Finished:
+        """A fault in place of the job's failure, if the node kept its program from starting."""
+        order, workspace = self.order, self.workspace
+        complaint = self.crew.refusal
+        if order.script and not (complaint or (self.part and self.part.has_ranks)):
+            complaint = workspace.bash.false_start(report.exit_code, workspace.streams)
+        if complaint and self.started_at is not None:
+            fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
+            self.started_at = None
+            self._equipment.link.withdraw(self.news.pop())
+            self._equipment.spool.note(Result(fault, workspace.streams))
+            return fault
+        if self.part and self.part.has_ranks and report.exit_code and (complaint := rank_not_forked(workspace.streams)):
+            return Finished(order.attempt, Cause.FAULT, None, complaint)  # Other ranks may have started.
+        return report
+
+    async def _run_epilogue(self, streams: list[int]) -> Finished:
+        for _ in range(_EPILOGUE_TRIES):
+            if not await self._may_go_on():
+                return Finished(self.order.attempt, Cause.STOPPED)
+            report = await self._run_step("its Epilogue", self.workspace.shell(self.order.epilogue), streams)
+            if not self.crew.refusal:
+                break
+            await asyncio.sleep(1)
+        return report
 
     async def _may_go_on(self) -> bool:
         """Nothing is started while the attempt is frozen."""
         await self.crew.thawed()
         return not self._stopping
 
-    async def _stage_in(self) -> None:
+    async def _stage_in(self, pause: float) -> None:
+        if pause:
+            await asyncio.sleep(pause)
         for wanted in self.order.inputs:
             await self._equipment.cache.place(self.order.attempt, wanted, self.workspace.folder)
         if self.order.data:
@@ -218,9 +255,12 @@ class Execution:
         with open_console(self.order.terminal, self.workspace.environment, streams) as console:
             self.console, self.workspace.rank_input = console, self.order.stdin or console.path
             try:
-                return await self._run_payload(streams)
+                report = await self._run_payload(streams)
             finally:
                 self.console = None
+        if error := console.write_error:
+            self.workspace.write_error = OSError(error.errno, error.strerror, self.workspace.streams[0])
+        return report
 
     async def _run_payload(self, streams: list[int]) -> Finished:
         await self.crew.thawed()

@@ -22,6 +22,7 @@ from .processes import Keepers
 from .scratch import Scratches, remove_tree
 from .spool import LEFT, Result, Spool
 from .stage_in import InputCache
+from .threads import Threads
 from .workspace import Workspace, site_environment
 
 log = logging.getLogger("pilot")
@@ -42,6 +43,7 @@ def main(folder: str) -> int:
     family.shed_memory()
 
     async def fly() -> int:
+        asyncio.get_running_loop().set_default_executor(Threads())
         pilot = Pilot(Spool(folder))
         pilot.forewarning.listen()
         return await pilot.run()

@@ -56,6 +56,16 @@ def spawn(
 
 
 @functools.cache
+def set_by_site() -> set[str]:
+    """The limits that the site's `setup` changed, which stand. The pilot's script notes them all beforehand."""
+    before = os.environ.get("MUSTER_PILOT_LIMITS", "").splitlines()[1:]
+    with open("/proc/self/limits") as file:
+        now = file.read().splitlines()[1:]
+    changed = {kind for kind, (old, new) in enumerate(zip(before, now)) if old.split() != new.split()}
+    return {name for name, kind in vars(resource).items() if name.startswith("RLIMIT_") and kind in changed}
+
+
+@functools.cache
 def _ignored_signals() -> list[int]:
     """Python ignores two, and `nohup` or a batch system may have added any."""
     return [number for number in signal.valid_signals() if signal.getsignal(number) == signal.SIG_IGN]

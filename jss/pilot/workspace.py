@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
 
+from . import streams
 from .messages import Run
 from .mpi_tools import job_path
 from .names import Renaming
 from .scratch import STREAMS, Scratch
-from .spawning import which
+from .shell import Shell
 
 BROKER_INFO = ".BrokerInfo"
 _SMALL_INPUTS = 1 << 20
@@ -53,6 +54,7 @@ class Workspace:
             named_folder = os.path.expanduser(Template(order.folder).safe_substitute(site))
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
         self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
+        self.bash = Shell(scratch, self.environment)
         named = (order.stdout, order.stderr) if order.part == 0 else (None, None)
         if order.renames:  # From the start, as jobs that share the folder may differ only in these names.
             final = Renaming(order.renames, order.outputs)
@@ -61,6 +63,13 @@ class Workspace:
             os.path.normpath(os.path.join(self.folder, name)) if name else self.private(suffix)
             for name, suffix in zip(named, STREAMS)
         )
+        # Opened here, these names would stand for the pilot's own streams.
+        if err == "/dev/stderr":
+            err = self.private(STREAMS[1])
+        if out in ("/dev/stdout", "/dev/stderr"):
+            out = err if out == "/dev/stderr" and err != "/dev/stdout" else self.private(STREAMS[0])
+        if err == "/dev/stdout":
+            err = out
         self.streams = [out, "" if err == out else err]
 
     def private(self, suffix: str) -> str:
@@ -87,10 +96,10 @@ class Workspace:
 
     def command(self) -> list[str]:
         order = self._order
-        return self.shell(order.script) + order.argv if order.script else order.argv
+        return self.bash.around(order.script, order.argv) if order.script else order.argv
 
     def shell(self, script: str) -> list[str]:
-        return [which("bash", self.environment) or "/bin/sh", "-c", script, "job"]
+        return self.bash.argv(script)
 
     def keep_secret(self, variable: str, content: bytes) -> None:
         """Put a credential where the variable says. A job that reads it gets the old or the new, whole."""
@@ -114,8 +123,7 @@ class Workspace:
                 if self.scratch.holds(path):
                     descriptors.append(os.open(path, _WRITING, 0o666))
                 else:
-                    os.makedirs(os.path.dirname(path), exist_ok=True)
-                    descriptors.append(_open(path, _WRITING | os.O_TRUNC))
+                    descriptors.append(streams.create(path, self._order.umask))
             yield [descriptors[0], descriptors[1], descriptors[-1]]
         finally:
             for descriptor in descriptors:

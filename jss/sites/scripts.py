@@ -126,7 +126,7 @@ def pilot(site: SiteConfig, tickets: list[Ticket], workdir: str) -> str:
     """All that a node runs. It is one block, so bash has read it whole before any of it can read the rest."""
     return f"""\
 {{
-export MUSTER_PILOT_BEGAN=$(date +%s)
+export MUSTER_PILOT_BEGAN=$(date +%s) MUSTER_PILOT_LIMITS="$(</proc/$$/limits)"
 {furnish(tickets, workdir, compiled=site.python == sys.executable)}
 readonly muster_folder=$folder
 trap ': > "$muster_folder/{LEFT}"' EXIT

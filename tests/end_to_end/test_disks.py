@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from muster import MusterError, launcher
+from muster import Command, MusterError, launcher
 from testbed.grid import until
 from tests.harness import AWAIT_GATE, require_mpi
 
@@ -43,9 +43,9 @@ def test_a_job_that_prints_without_end_is_held_to_its_limit(user):
     user.finish(user.submit_script("head -c 2M /dev/zero"))
     before = peak_memories(user)
     # It ignores its warning, and goes on until it has seen its output shrink twice.
-    script = 'trap "" TERM; size() { stat -Lc %s /proc/$$/fd/1; }; for _ in 1 2; do head -c 30M /dev/zero;'
+    script = 'trap "" TERM; size() { stat -c %s out; }; for _ in 1 2; do head -c 30M /dev/zero;'
     script += "until [ $(size) -le 10485760 ]; do sleep 0.02; done; done; echo last words >&2"
-    status = user.finish(user.submit_script(script, "MaxOutputSize = 10;"))
+    status = user.finish(user.submit_script(script, 'MaxOutputSize = 10; StdOutput = "out";'))
     assert (status.state, status.reason_code) == ("aborted", "output_size")
     assert status.reason.endswith("the rest of its standard output was cut off")
     assert len(user.client.logs(status.id)) == 10 * MEGABYTE
@@ -105,5 +105,9 @@ def test_a_site_without_room_fails_inputs_and_outputs_by_name(user):
         heedless = user.finish(user.submit_script("trap '' XFSZ; head -c 1100K /dev/zero; exit 0", attributes))
         assert heedless.state == "failed"
         assert re.search(rf"lacks the end of what it printed \({work}/\S+: {NO_ROOM}\)", heedless.reason)
+    shown = user.finish(user.client.submit(Command(["head", "-c", "1100K", "/dev/zero"], terminal="xterm")))
+    assert shown.state == "failed" and "lacks the end of what it printed" in shown.reason
+    endless = user.finish(user.submit_script("exec yes"))
+    assert endless.state == "failed" and "SIGPIPE" in endless.reason and NO_ROOM in endless.reason
     whole_blocks = user.finish(user.submit_script("head -c 4096 /dev/zero"))
     assert (whole_blocks.state, user.client.logs(whole_blocks.id)) == ("done", bytes(4096))
