@@ -47,6 +47,8 @@ class BESSite(LocalSite):
             return "give both `username` and `password_file`, or neither"
         if (site.key and not site.certificate) or (site.staging_key and not site.staging_certificate):
             return "a key needs its certificate; set `certificate` with `key`, and `staging_certificate` with its own"
+        if site.staging_certificate and site.staging_address.startswith("http://"):
+            return "`staging_certificate` is of no use with a `staging_address` that begins with http://; remove one"
         if (site.nodes or 1) > 1:
             return "a bes site has one pilot; remove `nodes`, and set `cpus` to the most that are to be used at once"
         if setting := next((name for name in _MEANINGLESS if getattr(site, name)), None):
@@ -67,8 +69,14 @@ class BESSite(LocalSite):
         return replace(self._given, nodes=1, cpus=self._given.cpus or min(facts.cpus or _DEFAULT_CPUS, _MOST_CPUS))
 
     async def discover(self) -> Facts:
+        from muster.bes.endpoint import check_staging
+
         factory = await self._ask(lambda client: client.attributes())
         await self._end_orphans()
+        try:
+            check_staging(self._given, factory)
+        except ConfigError as error:
+            raise SiteError(str(error)) from None
         if not factory.accepting:
             raise SiteError(f"{self._given.url} is not accepting new activities")
         return self._facts(factory)

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from muster.bes.activities import FactoryAttributes
 from muster.bes.client import BESClient
-from muster.bes.staging import StagingServer
+from muster.bes.staging import StagingServer, require_trust
 from muster.config import SiteConfig
 from muster.errors import ConfigError, describe
 from muster.home import Home
@@ -25,7 +26,14 @@ def client_for(site: SiteConfig, home: Home, timeout: float = 60) -> BESClient:
 def staging_for(site: SiteConfig, home: Home, address: str = "") -> StagingServer:
     """`address` is that of an earlier server, whose URLs an activity still holds."""
     certificate, key = _path(site.staging_certificate, home), _path(site.staging_key, home)
-    return StagingServer(site.url, address or site.staging_address, certificate=certificate, key=key)
+    if address and "://" not in address and not certificate:  # Such a record is of a server that spoke HTTP.
+        address = f"http://{address}"
+    address = address or site.staging_address
+    return StagingServer(site.url, address, folder=home.folder("bes"), certificate=certificate, key=key)
+
+
+def check_staging(site: SiteConfig, factory: FactoryAttributes) -> None:
+    require_trust(factory, site.url, site.staging_address, bool(site.staging_certificate))
 
 
 def _path(setting: str, home: Home) -> str:

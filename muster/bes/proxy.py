@@ -25,7 +25,7 @@ from jdl import JobDescription
 from muster.bes import polling
 from muster.bes.activities import ActivityState, ActivityStatus
 from muster.bes.definition import define
-from muster.bes.endpoint import client_for, staging_for
+from muster.bes.endpoint import check_staging, client_for, staging_for
 from muster.bes.errands import Errand, locked
 from muster.bes.soap import Fault, Malformed, NotAdmitted, PassingFault
 from muster.bes.staging import Share
@@ -96,6 +96,7 @@ class Proxy:
         while True:
             try:
                 factory, label = self._client.attributes(resources=False), self._errand.record.id
+                check_staging(self._order.site, factory)
                 definition = define(job, sources, targets, programs=programs, label=label, extended=factory.is_muster)
                 self._errand.send(self._client, factory, definition, via)
                 return

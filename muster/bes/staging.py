@@ -14,13 +14,16 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote, urlsplit
 
+from jdl.urls import PIN_FOLDER
+from muster.bes.activities import FactoryAttributes
 from muster.bes.client import is_loopback
 from muster.errors import ConfigError
 from muster.files import CHUNK, replacing
 from muster.quotas import Lobby
+from muster.self_signed import SelfSigned
 
 MOST_STRANGERS = 128
 """Connections that have not yet asked for a job's URL."""
@@ -28,20 +31,48 @@ MOST_TRANSFERS = 64
 """At once, for each job."""
 _PATIENCE = 120
 _RESERVE = 32 << 20
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>https?)://)?(?:(?P<name>[\w.-]+)|\[(?P<ipv6>[0-9a-fA-F:]+)\])"
+    r"(?::(?P<first>[0-9]{1,5})(?:-(?P<last>[0-9]{1,5}))?)?/?",
+    re.ASCII,
+)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 
-def staging_address(endpoint: str, address: str = "") -> tuple[str, range]:
-    """The host to advertise, and the ports to try; 0 is any. `address` is `HOST`, `HOST:PORT` or `HOST:FIRST-LAST`."""
+class StagingAddress(NamedTuple):
+    host: str
+    """The one to advertise."""
+    ports: range
+    """Those to try; 0 is any."""
+    encrypted: bool
+
+
+def staging_address(endpoint: str, address: str = "", has_certificate: bool = False) -> StagingAddress:
+    """`address` is `HOST`, `HOST:PORT` or `HOST:FIRST-LAST`, which `http://` or `https://` may precede.
+
+    Without either, only files that stay on loopback travel in the clear.
+    """
     if not address:
         if not is_loopback(urlsplit(endpoint).hostname or ""):
             raise ConfigError(f"{endpoint} must fetch jobs' files from this machine; name it with `staging_address`")
-        return "127.0.0.1", range(1)
-    found = re.fullmatch(r"(?:([\w.-]+)|\[([0-9a-fA-F:]+)\])(?::([0-9]{1,5})(?:-([0-9]{1,5}))?)?", address, re.ASCII)
-    ports = range(int(found[3] or 0), int(found[4] or found[3] or 0) + 1) if found else range(0)
+        return StagingAddress("127.0.0.1", range(1), has_certificate)
+    found = _ADDRESS.fullmatch(address)
+    ports = range(int(found["first"] or 0), int(found["last"] or found["first"] or 0) + 1) if found else range(0)
     if not found or not ports or ports[-1] > 65535:
         raise ConfigError(f'"{address}" is not a staging address; write it as HOST, HOST:PORT or HOST:FIRST-LAST')
-    return found[1] or found[2], ports
+    host = found["name"] or found["ipv6"]
+    encrypted = found["scheme"] == "https" if found["scheme"] else has_certificate or not is_loopback(host)
+    return StagingAddress(host, ports, encrypted)
+
+
+def require_trust(factory: FactoryAttributes, endpoint: str, address: str, has_certificate: bool) -> None:
+    """Only a Muster endpoint takes a certificate by its fingerprint. Any other needs one that an authority signed."""
+    if staging_address(endpoint, address, has_certificate).encrypted and not (has_certificate or factory.is_muster):
+        plain = address.removeprefix("https://")
+        raise ConfigError(
+            f"{endpoint} must fetch jobs' files from this machine, and needs a certificate for that; set "
+            f"`staging_certificate` to one that it trusts, or let them travel in the clear with the address http://{plain}"
+        )
 
 
 class Share:
@@ -87,24 +118,31 @@ class Share:
 
 
 class StagingServer:
-    """Serves in threads of its own until it is closed. With a `certificate` it speaks HTTPS.
+    """Serves in threads of its own until it is closed.
 
+    To speak HTTPS without a `certificate`, it keeps one of its own in `folder`, and its URLs carry the fingerprint.
     A loopback address is listened on alone. Any other may be a name outside a NAT, so all interfaces are.
     """
 
-    def __init__(self, endpoint: str, address: str = "", *, certificate: str = "", key: str = "") -> None:
-        host, ports = staging_address(endpoint, address)
+    def __init__(self, endpoint: str, address: str = "", *, folder: Path, certificate: str = "", key: str = "") -> None:
+        host, ports, encrypted = staging_address(endpoint, address, bool(certificate))
         try:
-            tls = None
-            if certificate:
+            tls, pin = None, ""
+            if encrypted and not certificate:
+                own = SelfSigned(folder / "staging.pem", "Muster staging")
+                tls, pin = own.tls, PIN_FOLDER + own.fingerprint
+            elif encrypted:
                 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
                 tls.load_cert_chain(certificate, key or None, password="")
             self._server = _listen(host, ports, tls)
         except OSError as error:
             with_files = f" with {certificate}" * bool(certificate)
             raise ConfigError(f"cannot serve files at {address or host}{with_files}: {error.strerror}") from None
-        self.address = f"{f'[{host}]' if ':' in host else host}:{self._server.server_address[1]}"
-        self.url = f"{'https' if tls else 'http'}://{self.address}"
+        self._server.prefix = pin
+        scheme, name = "https" if tls else "http", f"[{host}]" if ":" in host else host
+        self.address = f"{scheme}://{name}:{self._server.server_address[1]}"
+        """A later server that is given it has the same URLs."""
+        self.url = self.address + pin
         self._listener = threading.Thread(target=self._server.serve_forever, name="staging", daemon=True)
         self._listener.start()
 
@@ -138,6 +176,7 @@ def new_secret() -> str:
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
+    prefix = ""
 
     def __init__(self, host: str, port: int, tls: ssl.SSLContext | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -236,7 +275,8 @@ class _Handler(BaseHTTPRequestHandler):
         """A request's line holds the secret."""
 
     def _route(self) -> tuple[Share | None, str, str]:
-        _, secret, key, name, *_ = *self.path.partition("?")[0].split("/", 3), "", "", ""
+        path = self.path.partition("?")[0].removeprefix(self.server.prefix)
+        _, secret, key, name, *_ = *path.split("/", 3), "", "", ""
         return self.server.shares.get(secret), key, unquote(name, errors="surrogateescape")
 
     def _answer(self, status: HTTPStatus, size: int) -> None:

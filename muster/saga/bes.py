@@ -25,7 +25,7 @@ from muster import inputs
 from muster.bes import Activity, ActivityState, ActivityStatus, BESClient, Fault, UnknownActivity
 from muster.bes.client import is_loopback
 from muster.bes.soap import Element, Malformed
-from muster.bes.staging import Share, StagingServer
+from muster.bes.staging import Share, StagingServer, require_trust
 from muster.errors import ConfigError, NotAuthorized
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
@@ -43,6 +43,8 @@ _STATES = {
     ActivityState.CANCELLED: c.CANCELED,
 }
 _LONGEST_REFERENCE = 1 << 20
+_OPTIONS = ("staging", "staging_certificate", "staging_key")
+"""Of a service's URL. They are not sent to the endpoint."""
 
 
 @dataclass
@@ -63,7 +65,8 @@ class BESBackend:
     longest_pause = 2.0
 
     def __init__(self, url: Url, session: Session) -> None:
-        self._staging_address = dict(parse_qsl(url.query)).get("staging", "")
+        options = dict(parse_qsl(url.query))
+        self._staging_address, self._certificate, self._key = (os.path.expanduser(options.get(n, "")) for n in _OPTIONS)
         self._staging: StagingServer | None = None
         self._spool: Path | None = None
         self._own: dict[str, _Own] = {}
@@ -71,7 +74,7 @@ class BESBackend:
         with as_saga():
             self._client = _client(url, session)
             try:
-                self._client.attributes(resources=False)
+                self._factory = self._client.attributes(resources=False)
             except NotAuthorized as error:
                 raise saga.AuthenticationFailed(f"{error}; give the session a UserPass or X509 context") from error
 
@@ -99,11 +102,7 @@ class BESBackend:
         local = [entry for entry in job.input_sandbox if not jdl.is_url(entry)]
         if not (local or own.deliveries):
             return job
-        if not self._staging:
-            try:
-                self._staging = StagingServer(self._client.url, self._staging_address)
-            except ConfigError as error:
-                raise saga.BadParameter(f"{error}; the URL's ?staging=HOST[:PORT] names this machine") from None
+        self._staging = self._staging or self._serve()
         own.share = share = self._staging.share()
         names = {entry: job.input_names.get(entry) or jdl.file_name(entry) for entry in job.input_sandbox}
         found: dict[str, Path] = {}
@@ -119,10 +118,24 @@ class BESBackend:
         destinations = job.output_destinations | returns
         return structs.replace(job, input_sandbox=tuple(names), input_names=names, output_destinations=destinations)
 
+    def _serve(self) -> StagingServer:
+        endpoint, address = self._client.url, self._staging_address
+        try:
+            require_trust(self._factory, endpoint, address, bool(self._certificate))
+            return StagingServer(
+                endpoint, address, folder=self._private_folder(), certificate=self._certificate, key=self._key
+            )
+        except ConfigError as error:
+            where = "in a service's URL, these are ?staging=HOST[:PORT]&staging_certificate=FILE"
+            raise saga.BadParameter(f"{error}; {where}") from None
+
+    def _private_folder(self) -> Path:
+        self._spool = self._spool or Path(tempfile.mkdtemp(prefix="muster-saga-"))
+        return self._spool
+
     def _folder(self, share: Share) -> Path:
         """Outputs wait here until their job has ended, as an endpoint may send one twice."""
-        self._spool = self._spool or Path(tempfile.mkdtemp(prefix="muster-saga-"))
-        return self._spool / share.secret
+        return self._private_folder() / share.secret
 
     def _withdraw(self, own: _Own) -> None:
         if own.share and self._staging:
@@ -200,7 +213,7 @@ class BESBackend:
 def _endpoint(url: Url) -> str:
     plain = Url(url)
     plain.scheme, plain.username, plain.password = url.scheme.removeprefix("bes+"), None, None
-    plain.query = urlencode([pair for pair in parse_qsl(url.query, keep_blank_values=True) if pair[0] != "staging"])
+    plain.query = urlencode([pair for pair in parse_qsl(url.query, keep_blank_values=True) if pair[0] not in _OPTIONS])
     return str(plain)
 
 

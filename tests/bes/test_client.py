@@ -1,5 +1,6 @@
 """The client, errands and staging, against an endpoint with other implementations' habits."""
 
+import asyncio
 import socket
 import ssl
 from urllib.error import HTTPError
@@ -8,15 +9,19 @@ from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 import pytest
 from lxml import etree
 
+import muster.saga as rs
 from jdl import JobDescription
+from jss import urls
 from jss.sites import adaptor_for
+from jss.sites.adaptor import SiteError
 from muster.bes import Activity, ActivityState, BESClient, Fault, UnknownActivity, polling, soap
 from muster.bes.client import NotConnected
 from muster.bes.definition import define
+from muster.bes.endpoint import staging_for
 from muster.bes.errands import Errand, end_orphans, locked
-from muster.bes.staging import StagingServer
+from muster.bes.staging import StagingServer, staging_address
 from muster.config import SiteConfig
-from muster.errors import ConfigError, InvalidJob, Unreachable
+from muster.errors import ConfigError, InvalidJob, MusterError, Unreachable
 from muster.home import Home
 from testbed.grid import until
 from tests.bes.other_endpoint import fetch, other_endpoint
@@ -136,7 +141,7 @@ def test_faults_are_known_by_code_or_by_detail(fault, kind):
 
 def test_only_what_was_shared_can_be_read_or_written(tmp_path):
     (tmp_path / "in put").write_bytes(b"abc")
-    with StagingServer(HERE) as server:
+    with StagingServer(HERE, folder=tmp_path) as server:
         share = server.share()
         source, target = share.offer(tmp_path / "in put"), share.expect(tmp_path / "out")
         folder = share.expect_in(tmp_path / "many")
@@ -144,7 +149,7 @@ def test_only_what_was_shared_can_be_read_or_written(tmp_path):
             assert answer.read() == b"abc"
         fetch(Request(target, b"whole", method="PUT")).close()
         fetch(Request(f"{folder}a/b", iter([b"in ", b"chunks"]), method="PUT")).close()
-        with socket.create_connection(("127.0.0.1", int(server.address.partition(":")[2]))) as cut:
+        with socket.create_connection(("127.0.0.1", int(server.address.rpartition(":")[2]))) as cut:
             cut.sendall(f"PUT {target.removeprefix(server.url)} HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf".encode())
             cut.shutdown(socket.SHUT_WR)
             assert b" 400 " in cut.recv(100)
@@ -165,7 +170,7 @@ def test_tls_is_served_and_verified(tmp_path):
     authority = certify("authority")
     authority.write(tmp_path / "ca")
     certify("localhost", authority).write(tmp_path / "host")
-    with StagingServer(HERE, "localhost", certificate=str(tmp_path / "host")) as server:
+    with StagingServer(HERE, "localhost", folder=tmp_path, certificate=str(tmp_path / "host")) as server:
         trusting = HTTPSHandler(context=ssl.create_default_context(cafile=tmp_path / "ca"))
         with build_opener(ProxyHandler({}), trusting).open(server.share().offer(tmp_path / "ca")) as answer:
             assert answer.read() == (tmp_path / "ca").read_bytes()
@@ -173,6 +178,44 @@ def test_tls_is_served_and_verified(tmp_path):
             BESClient(server.url).attributes()
         with pytest.raises(Fault, match="HTTP 404"):
             BESClient(server.url, ca=tmp_path / "ca").attributes()
+
+
+def test_files_leave_loopback_in_the_clear_only_if_asked():
+    clear = ["", "localhost:9000", "[::1]", "http://me.example.org:9000-9063"]
+    encrypted = ["me.example.org", "10.1.2.3:9000", "[2001:db8::1]:1-9", "https://localhost"]
+    assert [each for each in clear + encrypted if staging_address(HERE, each).encrypted] == encrypted
+
+
+def test_a_certificate_of_our_own_is_known_by_its_fingerprint_across_restarts(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    site, home = SiteConfig(url=HERE, staging_address="https://127.0.0.1"), Home(tmp_path / "home")
+    (tmp_path / "in").write_text("abc")
+    with staging_for(site, home) as first:
+        source = first.share("a" * 48).offer(tmp_path / "in")
+    with staging_for(site, home, first.address) as second:
+        assert second.share("a" * 48).offer(tmp_path / "in") == source
+        urls.download(source, tmp_path / "copy", None)
+    assert (source[:6], (tmp_path / "copy").read_text()) == ("https:", "abc")
+    with staging_for(site, Home(tmp_path / "impostor"), first.address), pytest.raises(MusterError, match="not the one"):
+        urls.upload(tmp_path / "in", source, None)
+    with staging_for(site, home, first.address.removeprefix("https://")) as recorded_without_a_scheme:
+        assert recorded_without_a_scheme.url.startswith("http://")
+
+
+def test_another_implementation_needs_a_certificate_that_it_trusts(endpoint, tmp_path):
+    def discover(address):
+        site = SiteConfig(kind="bes", url=endpoint.url, staging_address=address)
+        return asyncio.run(adaptor_for("far", site, Home(tmp_path)).discover())
+
+    with pytest.raises(SiteError, match=r"set `staging_certificate` .* with the address http://me\.example\.org:9000"):
+        discover("me.example.org:9000")
+    assert discover("http://me.example.org:9000").cpus
+    with rs.job.Service(f"bes+{endpoint.url}?staging=me.example.org") as service:
+        description = rs.job.Description()
+        description.executable, description.output = "/bin/true", "out"
+        with pytest.raises(rs.BadParameter, match="staging_certificate"):
+            service.create_job(description).run()
+    assert not endpoint.jobs
 
 
 @pytest.mark.parametrize(
@@ -185,6 +228,7 @@ def test_tls_is_served_and_verified(tmp_path):
         ({"url": "http://host.invalid/", "username": "me", "password": "secret"}, "in the clear"),
         ({"url": "https://host.invalid/"}, "staging_address"),
         ({"url": HERE, "staging_address": "host:9-1"}, "not a staging address"),
+        ({"url": HERE, "staging_address": "http://host", "staging_certificate": "c"}, "of no use"),
         ({"url": HERE, "username": "me"}, "both `username` and"),
         ({"url": HERE, "nodes": 2}, "one pilot"),
         ({"url": HERE, "queue": "short"}, "means nothing"),

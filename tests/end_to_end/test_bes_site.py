@@ -38,7 +38,7 @@ def site_of(portal, name):
 def pair(portal):
     """Two users, of whom the first has no site but the second."""
     near, far = portal.users.values()
-    set_sites(near, far=site_of(portal, "far"))
+    set_sites(near, far=site_of(portal, "far") | {"staging_address": "https://127.0.0.1"})
     set_sites(far, local={"cpus": 2})
     for name in ("gate", "starts"):
         (near.folder / name).unlink(missing_ok=True)

@@ -44,7 +44,7 @@ def session_of(password):
 
 @pytest.fixture(params=["agent", "bes"])
 def js(request, portal, ada):
-    url = f"bes+{portal.url}/bes" if request.param == "bes" else f"muster://{ada.home.path}"
+    url = f"bes+{portal.url}/bes?staging=https://127.0.0.1" if request.param == "bes" else f"muster://{ada.home.path}"
     before = set(threading.enumerate())
     with rs.job.Service(url, session=session_of(ada.password)) as service:
         yield service

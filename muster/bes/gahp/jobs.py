@@ -13,7 +13,7 @@ from muster import config
 from muster.bes.activities import Activity
 from muster.bes.client import BESClient
 from muster.bes.definition import define
-from muster.bes.endpoint import client_for, staging_for
+from muster.bes.endpoint import check_staging, client_for, staging_for
 from muster.bes.errands import Errand, Record
 from muster.bes.gahp.ads import GridJob, read_ad, status_ad
 from muster.bes.gahp.protocol import Command
@@ -122,6 +122,8 @@ class GridJobs:
             sources, targets = self._expose(errand, job)
             if not errand.activity:
                 factory, label = client.attributes(resources=False), errand.record.id
+                if errand.folder in self._shares:
+                    check_staging(self._site(job.url), factory)
                 definition = define(
                     job.description, sources, targets, programs=job.programs, label=label, extended=factory.is_muster
                 )
