@@ -98,17 +98,22 @@ class Accounts:
 
     # Tokens. A secret begins with its account's name, and its file is named by its digest.
 
-    def create_token(self, account: Account, name: str) -> str:
-        """The secret, which cannot be shown again."""
+    def create_token(self, account: Account, name: str, request_id: str | None = None) -> str:
+        """The secret, which cannot be shown again. It replaces that of an earlier call with the same `request_id`."""
         if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
             raise Refused(f"give the token a name of 1 to {_LONGEST_NAME} printable characters")
-        if len(self.tokens(account)) >= MOST_TOKENS:
+        id = digest(ascii((request_id, name)))[:16] if request_id else secrets.token_hex(4)
+        known = self._tokens(account)
+        replaced = [path for path, token in known.items() if token.id == id]
+        if len(known) - len(replaced) >= MOST_TOKENS:
             raise Refused(f"a user may have {MOST_TOKENS} tokens; revoke one")
         secret = f"muster.{account.name}.{secrets.token_urlsafe(32)}"
         folder = self._folder / account.name / "tokens"
         folder.mkdir(mode=0o700, exist_ok=True)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        _write(folder / f"{digest(secret)}.json", Token(secrets.token_hex(4), name, now))
+        _write(folder / f"{digest(secret)}.json", Token(id, name, now))
+        for path in replaced:
+            path.unlink(missing_ok=True)
         return secret
 
     def tokens(self, account: Account) -> list[Token]:

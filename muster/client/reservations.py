@@ -1,5 +1,6 @@
 """`ReservationCalendar`: the brokers' reservations, from Python."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from datetime import datetime
@@ -26,11 +27,15 @@ class ReservationCalendar:
         *,
         name: str = "",
         site_reservation: str = "",
+        request_id: str | None = None,
     ) -> m.Reservation:
-        """Book so many CPUs of each site, and so many of each unique resource: all of them, or else `Refused`."""
-        return self._call(
-            m.Reserve(os.urandom(16).hex(), dict(resources), _time(start), duration, name, site_reservation)
-        )
+        """Book so many CPUs of each site, and so many of each unique resource: all of them, or else `Refused`.
+
+        The same call with the same `request_id` gives the same reservation.
+        """
+        asked = dict(sorted(resources.items())), _time(start), float(duration), name, site_reservation
+        key = hashlib.sha256(ascii((request_id or os.urandom(16), asked)).encode()).hexdigest()[:32]
+        return self._call(m.Reserve(key, dict(resources), *asked[1:]))
 
     def modify(
         self,

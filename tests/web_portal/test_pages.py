@@ -229,12 +229,19 @@ def test_reservations_and_tokens_are_made_and_given_up(page, user):
     page.get_by_label("Purpose").fill(MARKUP)
     press(page, "Reserve")
     expect(page.locator(".booking").first).to_contain_text(f"{MARKUP}: west")
+    with page.expect_response(lambda answer: answer.request.method == "POST") as repeat:
+        press(page, "Reserve")
     (booking,) = user.client.reservations.list().reservations
+    assert repeat.value.json()["id"] == booking.id
     assert booking.end - booking.start == pytest.approx(2 * 3600)
     assert_sound(page)
     press(page, f"Cancel {booking.id}")
     press(page, "Cancel reservation")
     expect(page.get_by_text("Nothing is reserved.")).to_be_visible()
+    press(page, "Reserve")
+    expect(page.get_by_text("✓ Reserved.")).to_be_visible()
+    (another,) = (each for each in user.client.reservations.list().reservations if each.id != booking.id)
+    user.client.reservations.cancel(another.id)
 
     page.goto("/account")
     page.get_by_label("What it is for").fill(MARKUP)

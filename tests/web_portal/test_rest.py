@@ -217,6 +217,30 @@ def test_sites_and_reservations(portal, ada):
     assert ok(ada.delete(f"/reservations/{quote(made['id'])}"))["state"] == "cancelled"
 
 
+def test_whatever_creates_something_is_safe_to_repeat(portal, ada):
+    def twice(path, status, **body):
+        return [ok(ada.post(path, json={**body, "request_id": "again"}), status) for _ in range(2)]
+
+    first, second = twice("/reservations", 201, resources={"here": 1}, duration=60)
+    other, _ = twice("/reservations", 201, resources={"here": 1}, duration=90)
+    assert first["id"] == second["id"] != other["id"]
+    for made in (first, other):
+        ok(ada.delete(f"/reservations/{quote(made['id'])}"))
+
+    lost, kept = twice("/tokens", 201, name="twice")
+    assert [each["id"] for each in ok(ada.get("/tokens")) if each["name"] == "twice"] == [kept["id"]]
+    answers = (ada.get("/me", headers={"Authorization": f"Bearer {each['token']}"}) for each in (lost, kept))
+    assert [each.status_code for each in answers] == [401, 200]
+    ada.delete(f"/tokens/{kept['id']}")
+
+    job = submit(ada, 'Executable = "/bin/false";')
+    for _ in range(2):
+        settled(ada, job)
+        ok(ada.post("/jobs/actions", json={"action": "resubmit", "ids": [job], "request_id": "again"}))
+    settled(ada, job)
+    assert [each["event"] for each in ok(ada.get(f"/jobs/{job}/events"))].count("Done") == 2
+
+
 def test_a_revoked_token_opens_nothing(ada):
     made = ok(ada.post("/tokens", json={"name": "a script"}), 201)
     headers = {"Authorization": f"Bearer {made.pop('token')}"}

@@ -3,7 +3,7 @@
 from fastapi import Request
 from pydantic import Field
 
-from web_portal.api.models import Answer, Body
+from web_portal.api.models import Answer, Body, RequestId
 from web_portal.api.routing import routes
 from web_portal.auth import CurrentAccount, portal_of
 
@@ -24,6 +24,7 @@ class Token(Answer):
 class NewToken(Body):
     name: str = Field(min_length=1, max_length=64)
     """What it is for."""
+    request_id: RequestId = None
 
 
 class CreatedToken(Token):
@@ -42,9 +43,10 @@ def list_tokens(request: Request, account: CurrentAccount) -> list[Token]:
 
 
 @router.post("/tokens", status_code=201)
-def create_token(request: Request, account: CurrentAccount, body: NewToken) -> CreatedToken:
-    accounts = portal_of(request).accounts
-    secret = accounts.create_token(account, body.name)
+async def create_token(request: Request, account: CurrentAccount, body: NewToken) -> CreatedToken:
+    """No secret is kept, so a repeat gives the same token a new one, and the earlier one is revoked."""
+    accounts = portal_of(request).accounts  # Not in a thread, so that two repeats cannot overlap.
+    secret = accounts.create_token(account, body.name, body.request_id)
     made = Token.model_validate(accounts.token(account, secret))
     return CreatedToken(**dict(made), token=secret)
 

@@ -13,7 +13,7 @@ from starlette.datastructures import UploadFile
 from muster.errors import InvalidJob
 from muster.messages.broker import Analysis
 from web_portal import submission
-from web_portal.api.models import Answer, Body
+from web_portal.api.models import Answer, Body, RequestId
 from web_portal.api.routing import CallersAgent, routes
 from web_portal.auth import CurrentAccount, portal_of
 from web_portal.errors import TooLarge
@@ -41,8 +41,7 @@ class Draft(Description):
 
 class Submission(Description):
     hold: bool = False
-    request_id: str | None = Field(None, min_length=1, max_length=200)
-    """A repeat with the same one gives the same job."""
+    request_id: RequestId = None
 
 
 class Remark(Answer):

@@ -10,7 +10,7 @@ import jdl
 from muster import Client
 from muster.messages import calendar
 from muster.messages.queries import LONGEST_HISTORY, PastLoad
-from web_portal.api.models import Answer, Body
+from web_portal.api.models import Answer, Body, RequestId
 from web_portal.api.routing import CallersAgent, routes
 
 router = routes("grid")
@@ -123,6 +123,7 @@ class Booking(Body):
     name: str = Field("", max_length=200)
     site_reservation: str = Field("", pattern=r"^[A-Za-z0-9_.-]{0,128}$")
     """The batch system's own, in which pilots are to be started."""
+    request_id: RequestId = None
 
     @field_validator("start")
     @classmethod

@@ -1,5 +1,7 @@
 """Listing jobs, and acting on them."""
 
+import hashlib
+import os
 import time
 from typing import Annotated, Literal
 
@@ -7,27 +9,17 @@ from fastapi import Body as InBody
 from fastapi import HTTPException, Query
 from pydantic import Field
 
-from muster import Client
 from muster.errors import Refused, UnknownJob
 from muster.messages import agent as m
 from muster.messages.queries import LONGEST_PAGE, SearchJobs
 from muster.states import State
-from web_portal.api.models import Answer, Body
+from web_portal.api.models import Answer, Body, RequestId
 from web_portal.api.routing import CallersAgent, JobId, routes
 
 router = routes("jobs")
 
 _SEARCH_FOR = 2.0
 """After this many seconds a search answers with what it has, and says where to go on."""
-_ACTIONS = {
-    "cancel": Client.cancel,
-    "hold": Client.hold,
-    "release": Client.release,
-    "suspend": Client.suspend,
-    "resume": Client.resume,
-    "resubmit": Client.resubmit,
-    "purge": Client.purge,
-}
 
 
 class Place(Answer):
@@ -84,6 +76,7 @@ class Jobs(Answer):
 class Action(Body):
     action: Literal["cancel", "hold", "release", "suspend", "resume", "resubmit", "purge"]
     ids: list[str | int] = Field(max_length=m.PAGE)
+    request_id: RequestId = None
 
 
 class Result(Answer):
@@ -122,7 +115,9 @@ def _states(given: list[str]) -> tuple[State, ...]:
 @router.post("/jobs/actions")
 async def act_on_jobs(agent: CallersAgent, body: Action) -> list[Result]:
     """One job's failure does not stop the rest: each has its own result."""
-    results = await agent.call(lambda client: _ACTIONS[body.action](client, body.ids))
+    ids = list(map(str, body.ids))
+    key = hashlib.sha256(ascii((body.request_id or os.urandom(16), body.action, ids)).encode()).hexdigest()
+    results = await agent.ask(m.Control(m.Action(body.action), ids, key))
     return list(map(Result.model_validate, results))
 
 

@@ -1,8 +1,10 @@
 // The user's API tokens.
 
-import { attempt, get, poll, post, remove } from "./api.js";
+import { attempt, get, poll, post, remove, repeatable } from "./api.js";
 import { $, confirmed, empty, html, note, onClick, show, table } from "./dom.js";
 import { moment } from "./format.js";
+
+const { identified, forget } = repeatable();
 
 const revokeButton = ({ id, name }) =>
   html("button", { class: "danger", value: id, "aria-label": `Revoke ${name}` }, "Revoke");
@@ -21,7 +23,8 @@ const refresh = poll(async () => {
 $("create").addEventListener("submit", (event) => {
   event.preventDefault();
   attempt(async () => {
-    const { token } = await post("/tokens", { name: event.target.elements.purpose.value });
+    const { token } = await post("/tokens", identified({ name: event.target.elements.purpose.value }));
+    forget();
     event.target.reset();
     refresh();
     return note("good", "Copy it now: it will not be shown again.", html("code", { class: "secret" }, token));

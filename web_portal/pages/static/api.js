@@ -42,6 +42,19 @@ export const post = (path, body, headers) => request("POST", path, body, headers
 export const patch = (path, body) => request("PATCH", path, body);
 export const remove = (path) => request("DELETE", path);
 
+/** Gives a request's body an id, which stays the same for as long as the body does, or until `forget`. */
+export function repeatable() {
+  let last;
+  return {
+    identified(body) {
+      const text = JSON.stringify(body);
+      if (last?.text !== text) last = { text, id: crypto.randomUUID() };
+      return { ...body, request_id: last.id };
+    },
+    forget: () => (last = undefined),
+  };
+}
+
 let busy = false;
 
 /** Do what the user asked for, unless the last thing is still under way, and show what it returns or why it failed. */

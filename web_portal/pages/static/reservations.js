@@ -1,6 +1,6 @@
 // The calendar of reservations: a week of days, the list behind it, and making and cancelling one.
 
-import { attempt, get, poll, post, remove } from "./api.js";
+import { attempt, get, poll, post, remove, repeatable } from "./api.js";
 import { $, aside, confirmed, empty, html, note, onClick, show, table } from "./dom.js";
 import { date, DAY, duration, moment } from "./format.js";
 
@@ -8,6 +8,7 @@ const QUARTERS = 96;
 /** The first day shown, counted from today. */
 let first = 0;
 let bookings = [];
+const { identified, forget } = repeatable();
 
 function midnight(daysAhead) {
   const today = new Date();
@@ -102,12 +103,19 @@ $("reserve").addEventListener("submit", (event) => {
   event.preventDefault();
   const { site, cpus, start, hours, purpose } = Object.fromEntries(new FormData(event.target));
   attempt(async () => {
-    const { id, warning } = await post("/reservations", {
+    const asked = {
       resources: { [site]: Number(cpus) },
       start: start ? new Date(start).toISOString() : null,
       duration: hours * 3600,
       name: purpose,
-    });
+    };
+    let made = await post("/reservations", identified(asked));
+    if (!standing(made)) {
+      // What these values made before is over, so they ask for another.
+      forget();
+      made = await post("/reservations", identified(asked));
+    }
+    const { id, warning } = made;
     refresh();
     const use = html("code", {}, `Reservation = "${id}";`);
     return [

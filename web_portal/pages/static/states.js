@@ -1,6 +1,6 @@
 // A job's states as they are shown, and the actions that fit each.
 
-import { attempt, post } from "./api.js";
+import { attempt, post, repeatable } from "./api.js";
 import { $, aside, confirmed, html, muted, note } from "./dom.js";
 import { capital, counted, date, duration, number } from "./format.js";
 
@@ -46,6 +46,10 @@ export const actionButtons = (jobs) =>
       html("button", { type: "button", value: name, "data-key": name, class: warning && "danger" }, capital(name)),
     );
 
+const DOUBLE_CLICK = 700;
+const { identified, forget } = repeatable();
+let forgetting;
+
 /** Act on jobs and show the result for each, which `then` is also given. */
 export async function act(action, ids, then) {
   const { warning } = ACTIONS[action];
@@ -54,7 +58,10 @@ export async function act(action, ids, then) {
   // The button that was pressed may be about to go, and the focus would go with it.
   $("results").focus();
   await attempt(async () => {
-    const results = await post("/jobs/actions", { action, ids });
+    clearTimeout(forgetting);
+    const results = await post("/jobs/actions", identified({ action, ids }));
+    // A double click, or another try after no answer, is one action. A later click is another.
+    forgetting = setTimeout(forget, DOUBLE_CLICK);
     then(results);
     const lines = results.map(({ id, ok, state, message }) =>
       html("li", {}, `${ok ? "✓" : "✕"} Job ${id}: ${message || state || "done"}`),

@@ -112,6 +112,8 @@ function load(text) {
 
 area.addEventListener("input", debounced(check));
 area.addEventListener("input", () => (requestId = null));
+// The id outlasts its submission, as the button can be pressed again while the job's page loads.
+addEventListener("pageshow", () => (requestId = null));
 addEventListener("pagehide", () => sessionStorage.setItem(DRAFT, area.value));
 onClick($("verdict"), ({ value }) => goTo(...value.split(" ").map(Number)));
 
@@ -141,7 +143,6 @@ $("submission").addEventListener("submit", (event) => {
     form.append("request_id", (requestId ??= crypto.randomUUID()));
     for (const file of files.values()) form.append("files", file);
     const { id, warnings } = await post("/jobs", form);
-    requestId = null;
     sessionStorage.setItem("submitted", JSON.stringify({ id, warnings }));
     location.assign(jobAddress(id));
   });
