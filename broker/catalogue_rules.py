@@ -118,12 +118,15 @@ def usable(entries: Sequence[CatalogueEntry], reader: str, protocols: Collection
     """
     author, digest = _content(entries, reader)
     current = []
+    stated = max((e.time for e in entries if e.owner_key == author and e.replica.sha256 and not e.removed), default=0)
     for entry in sorted(entries, key=lambda each: (each.owner_key != author, each.time)):
         replica = entry.replica
         if entry.removed or not _has_content(entry, author, digest):
             continue
         if entry.owner_key != reader:  # Without a digest, it could be any file that the reader has access to.
             replica = replace(replica, sha256=digest, public_only=replica.public_only or not digest)
+        elif entry.time < stated:  # It may be a copy of what the file was before.
+            replica = replace(replica, sha256=digest)
         current.append(replica)
     # One that cannot be read is offered only if there is no other, so that its job can say what is wrong.
     current = [each for each in current if not (each.public_only and _needs_access(each.url))] or current

@@ -125,6 +125,12 @@ def test_with_no_digest_of_the_owners_no_other_replica_serves(broker):
     assert broker.locate(ANN, "/a") == broker.locate(CAT, "/a") == ["http://ann/a"]
 
 
+def test_an_earlier_replica_with_no_digest_is_held_to_the_newest(broker):
+    for url, digest in (("http://before/a", ""), ("http://new/a", ONE), ("http://after/a", "")):
+        broker.of(ANN).add("/a", url, sha256=digest)
+    assert [each.sha256 for each in broker.catalogue.locate(ANN, Demand("[]", data=("/a",)))["/a"]] == [ONE, ONE, ""]
+
+
 def test_a_name_stays_with_its_first_owner(broker):
     broker.of(ANN).add("/a", "http://ann/old", sha256=TWO)
     broker.of(ANN).add("/a", "http://ann/a", sha256=ONE)
