@@ -51,7 +51,13 @@ class LoadHistory:
         for step in (*stored, *_steps(under_way, grain)):
             if step[0] >= times.start:
                 steps[step[1]].append(step)
-        return Load(list(times), {site: _means(steps[site], times, now) for site in sorted(steps)})
+        lengths = [end - start for start, end in zip(times, [*times[1:], now], strict=True)]
+        load = Load(list(times), {}, {})
+        for site in sorted(steps):
+            used = _cpu_seconds(steps[site], times, now)
+            load.series[site] = [round(seconds / length, 6) for seconds, length in zip(used, lengths, strict=True)]
+            load.cpu_hours[site] = round(sum(used) / _HOUR, 6)
+        return load
 
 
 def _steps(spells: Iterable[Spell], grain: int) -> list[_Step]:
@@ -65,7 +71,7 @@ def _steps(spells: Iterable[Spell], grain: int) -> list[_Step]:
     return [(*key, cpus[key], moments[key]) for key in cpus]
 
 
-def _means(steps: list[_Step], times: range, now: float) -> list[float]:
+def _cpu_seconds(steps: list[_Step], times: range, now: float) -> list[float]:
     ends = [*times[1:], now]
     rises, areas = [0] * len(times), [0.0] * len(times)
     for start, _, cpus, moment in steps:
@@ -73,8 +79,8 @@ def _means(steps: list[_Step], times: range, now: float) -> list[float]:
             rises[place] += cpus
             areas[place] += cpus * (ends[place] - start) - moment
     # Every spell ends, so the curve does at 0, which says where it must have begun.
-    level, means = -sum(step[2] for step in steps), []
+    level, used = -sum(step[2] for step in steps), []
     for start, end, rise, area in zip(times, ends, rises, areas, strict=True):
-        means.append(max(round(level + area / (end - start), 3), 0.0))
+        used.append(max(level * (end - start) + area, 0.0))
         level += rise
-    return means
+    return used

@@ -66,6 +66,8 @@ class Load(Struct):
     """When each period begins. The last one ends now."""
     series: dict[str, list[float]]
     """For each site, the mean number of CPUs that the user's jobs had in each period."""
+    cpu_hours: dict[str, float] = {}
+    """For each site, in all the periods together."""
 
 
 class PastLoad(Request[Load]):

@@ -112,6 +112,14 @@ def test_load_is_the_mean_of_the_cpus_held_in_each_period(hours):
         assert load.series[site] == pytest.approx(means, abs=1e-3)
 
 
+@pytest.mark.parametrize("ago", [0, 3000])
+def test_every_period_that_holds_a_job_has_the_same_cpu_hours(ago):
+    now, archive = 1_800_000_900.0, store.Store(":memory:")
+    archive.load.add([Spell("a", 2, now - ago - 331.2, now - ago)])
+    totals = [archive.load.read(hours, [], now).cpu_hours for hours in (1, 24, 24 * 7, 24 * 30, 24 * 365)]
+    assert totals == [{"a": pytest.approx(0.184)}] * 5
+
+
 def test_each_site_is_charged_its_share_of_a_parallel_job():
     world = World(a=2, b=1)
     world.advance(40)  # To the top of a minute.

@@ -223,6 +223,18 @@ def test_a_flood_of_output_is_followed_at_its_end(page, user):
     assert len(output.text_content()) < 200_000
 
 
+def test_the_cpu_hours_are_the_same_for_every_period(page, user):
+    user.finish(user.submit_script("sleep 0.5", 'Site = "west";'))
+    used = page.request.get("/api/v1/usage?hours=1").json()["cpu_hours"]["west"]
+    page.goto("/grid")
+    for hours in page.locator("#hours option").evaluate_all("all => all.map(each => each.value)")[::-1]:
+        with page.expect_response(f"**/usage?hours={hours}") as answer:
+            page.locator("#hours").select_option(hours)
+        answer.value.finished()
+        shown = re.search(r"west\s+([0-9.]+) CPU hours", page.locator("#legend:has(strong)").inner_text())
+        assert float(shown[1]) == pytest.approx(used, rel=0.02)
+
+
 def test_reservations_and_tokens_are_made_and_given_up(page, user):
     page.goto("/grid")
     page.get_by_role("combobox", name="Site").select_option("west")

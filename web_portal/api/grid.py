@@ -86,6 +86,8 @@ class Load(Answer):
     """When each period begins. The last one ends now."""
     series: dict[str, list[float]]
     """For each site, the mean number of CPUs that your jobs had in each period."""
+    cpu_hours: dict[str, float]
+    """For each site, in all the periods together. The last period is shorter than the others."""
 
 
 class Reservation(Answer):

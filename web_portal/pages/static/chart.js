@@ -11,12 +11,14 @@ const HATCHINGS = ["", "M0 6L6 0", "M0 3H6", "M0 0L6 6", "M3 0V6", "M0 6L6 0M0 0
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-/** The busiest sites, and the rest as one. */
-function busiest(series) {
-  const all = Object.entries(series).sort(([, a], [, b]) => sum(b) - sum(a));
+/** The busiest sites, and the rest as one: each as its name, its means and its CPU hours. */
+function busiest({ times, series, cpu_hours }) {
+  const all = Object.entries(series).map(([name, values]) => [name, values, cpu_hours[name]]);
+  all.sort(([, , a], [, , b]) => b - a);
   if (all.length <= MOST_SERIES) return all;
-  const rest = all.splice(MOST_SERIES - 1).map(([, values]) => values);
-  return [...all, ["other sites", rest[0].map((_, at) => sum(rest.map((values) => values[at])))]];
+  const rest = all.splice(MOST_SERIES - 1);
+  const means = times.map((_, at) => sum(rest.map(([, values]) => values[at])));
+  return [...all, ["other sites", means, sum(rest.map(([, , hours]) => hours))]];
 }
 
 /** A step of 1, 2 or 5 times a power of ten, of which at most four reach `peak`. */
@@ -36,21 +38,21 @@ const pattern = (d, index) =>
 const block = (index, x, y, width, height, ...children) =>
   svg("path", { d: `M${x} ${y}h${width}v${height}h${-width}z`, fill: `url(#hatching-${index})` }, children);
 
-export function legend({ times, series }) {
-  const hours = (date(times[1]) - date(times[0])) / 3.6e6;
-  return busiest(series).map(([name, values], index) =>
+export function legend(usage) {
+  return busiest(usage).map(([name, , hours], index) =>
     html(
       "span",
       {},
       svg("svg", { class: "swatch", width: 12, height: 12, "aria-hidden": "true" }, block(index, 0, 0, 12, 12)),
       html("strong", {}, name),
-      ` ${(sum(values) * hours).toLocaleString("en", { maximumSignificantDigits: 3 })} CPU hours`,
+      ` ${hours.toLocaleString("en", { maximumSignificantDigits: 3 })} CPU hours`,
     ),
   );
 }
 
-export function chart({ times, series }, width) {
-  const sites = busiest(series);
+export function chart(usage, width) {
+  const { times } = usage;
+  const sites = busiest(usage);
   const below = (index, at) => sum(sites.slice(0, index).map(([, values]) => values[at]));
   const peak = Math.max(...times.map((_, at) => below(sites.length, at)));
   const unit = step(peak);
