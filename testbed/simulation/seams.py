@@ -10,7 +10,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from jss import pilot_identity, sites
+from jss import sites
+from muster import self_signed
 from testbed.simulation.calls import Calls
 from testbed.simulation.home import Machine
 from testbed.simulation.loop import Loop, current
@@ -19,7 +20,7 @@ from testbed.simulation.sites import SimulatedSite
 from testbed.simulation.streams import Certificate, Streams
 
 KIND = "simulated"
-_certificate = cache(pilot_identity._new_certificate)
+_certificate = cache(self_signed._new_certificate)
 
 
 class _Listener(logging.Handler):
@@ -69,7 +70,7 @@ def installed(
         "muster.rpc.channel.Channel.call": lambda channel, *call: calls.call(channel.peer, *call),
         "jss.gateway.Listener": streams.listen,
         "ssl.SSLContext": Certificate,
-        "jss.pilot_identity._new_certificate": _certificate,
+        "muster.self_signed._new_certificate": _certificate,
         "jss.pilot.network.outward_addresses": lambda *_: [],
         "jss.pilot.network.Beacon": beacon,
         "jss.pilot.network.measure": measure,
