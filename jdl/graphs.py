@@ -17,6 +17,7 @@ from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.groups import Graph, Import, Node, Sweep
 from jdl.inheritance import MOST_CHARACTERS, TOO_MUCH, Root, Wanted, inherit, only_quoted
 from jdl.inspection import check_expressions
+from jdl.member_ids import Siblings
 from jdl.nodes import Attributes, Entry, entries, retry_count
 from jdl.parser import evaluate
 from jdl.reading import Reading
@@ -63,8 +64,10 @@ class Outline:
 
     def graph(self, members: Sequence[Member]) -> Graph[Reading]:
         retries = self._stated.get("node_retry_count", retry_count, 0)
-        nodes, links = [], []
+        nodes, links, siblings = [], [], Siblings(entry.key for entry in self.entries)
         for place, (entry, (body, wanted)) in enumerate(zip(self.entries, members, strict=True)):
+            if not isinstance(body, Reading) and (clash := siblings.clash(entry.key, body)):
+                raise self._source.error(entry.offset, clash)
             imports = tuple(dict.fromkeys(each for want in wanted for each in self._imports(want, entry, members)))
             links += [Link(parent, place, entry.offset) for parent in dict.fromkeys(each.node for each in imports)]
             node = Node[Reading](

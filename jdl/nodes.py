@@ -12,6 +12,7 @@ from jdl.classad import ClassAd
 from jdl.description import Retries
 from jdl.errors import Source, quoted
 from jdl.groups import MAX_MEMBERS, Script
+from jdl.member_ids import MAX_WORDS
 from jdl.reader import convert, value_of
 from jdl.rewriting import by_name
 from jdl.syntax import Binding, Expression, List, Literal, Record
@@ -129,6 +130,8 @@ def _entry(node: Binding, place: int, source: Source) -> Entry:
         raise source.error(
             offset, f"a node cannot be named {quoted(key)}; use up to {_LONGEST_NAME:,} letters and digits"
         )
+    if key.count(".") >= MAX_WORDS:
+        raise source.error(offset, f"a node cannot be named {quoted(key)}; use fewer than {MAX_WORDS} dots")
     return Entry(key, node.name, offset, job, attributes)
 
 
