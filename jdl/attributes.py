@@ -97,6 +97,8 @@ ATTRIBUTES: Final = (
     Attribute("Environment", {"environment": to.environment}, remark=_unexpanded),
     Attribute("ExecutionEnvironment", {"environment": to.encoded_environment}),
     Attribute("WorkingDirectory", {"working_directory": to.optional_text}),
+    Attribute("HTCondorAd", {"htcondor_ad": to.expressions}, textual=False),
+    Attribute("SiteValues", {"site_values": to.expressions}, textual=False),
     Attribute("Setup", {"setup": to.shell_lines}),
     Attribute("Prologue", {"prologue": to.program}),
     Attribute("PrologueArguments", {"prologue_arguments": to.word}),
@@ -113,6 +115,7 @@ ATTRIBUTES: Final = (
     Attribute("InitialDirectory", check=to.text),
     _flag("ShipExecutable", "ships_executable"),
     _flag("CollectNewFiles", "collects_new_files"),
+    _flag("OutputsOnSuccess", "outputs_on_success"),
     _flag("InPlace", "in_place"),
     # These three depend on the sandboxes, so the reader applies them last.
     Attribute("InputSandboxBaseURI", check=to.text),
@@ -172,6 +175,8 @@ ATTRIBUTES: Final = (
     _number("RetryCount", "retry_count", types.Retries),
     Attribute("ShallowRetryCount", {"shallow_retry_count": _shallow_retries}, textual=False),
     _number("FailureRetryCount", "failure_retries", types.Retries),
+    Attribute("FinalExitCodes", {"final_exit_codes": scheduling.exit_codes}, textual=False),
+    _flag("StartHeld", "starts_held"),
     _number("AllocationTrials", "allocation_trials", types.Count),
     _number("HoldRetryInterval", "hold_retry_interval", types.Pause),
     _number("CoallocationTimeout", "coallocation_timeout", types.TimeLimit),
@@ -189,7 +194,8 @@ ATTRIBUTES: Final = (
     *_each(Support.IGNORED, unhonoured.TEXTS),
     *_each(Support.IGNORED, unhonoured.VALUES, textual=False),
     # Known, and not to be left aside.
-    *_each(Support.REFUSED, "InputSandboxDestFileName"),
+    *_each(Support.REFUSED, "InputSandboxDestFileName SoftwarePackages"),
+    *_each(Support.REFUSED, "AncestorDepth NodesCollocation", textual=False),
     # What makes a sweep, a collection or a DAG.
     *_each(Support.GROUP, "Parameters IdPlaceholder"),
     *_each(Support.GROUP, "ParameterStart ParameterStep ParameterFactor SweepSize SweepColumns", textual=False),

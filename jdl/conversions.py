@@ -193,6 +193,13 @@ def renames(value: Value) -> dict[str, str]:
     return {local_path(old) if urls.is_local(old) else old: new for old, new in pairs}
 
 
+def expressions(value: Value) -> dict[str, str]:
+    """A record whose values are expressions, each written as a string."""
+    if not isinstance(value, ClassAd):
+        raise _must_be('a record: [name = "expression"]', value)
+    return {name: nonempty_text(value.evaluate(name)) for name in value}
+
+
 def site_names(value: Value) -> tuple[str, ...]:
     """DIRAC also takes one string with commas, and `ANY`."""
     listed = (name.strip() for item in texts(value) for name in item.split(","))

@@ -62,6 +62,8 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     """The relative path under which an entry of `output_sandbox` comes back, if not under its own."""
     collects_new_files: bool = False
     """The files that it makes or changes at the top of its scratch folder come back too, as in HTCondor."""
+    outputs_on_success: bool = False
+    """If its program fails, only its streams come back."""
     in_place: bool = False
     """It counts on a shared filesystem: on a `local` site it runs in the folder where it was submitted."""
     numbered: bool = False
@@ -77,6 +79,10 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     environment: dict[str, str] = {}
     """Values are `string.Template` text, expanded at the site."""
     working_directory: str | None = None
+    htcondor_ad: dict[str, str] = {}
+    """If it has one, the job gets HTCondor's variables, and finds these expressions in `$_CONDOR_JOB_AD`."""
+    site_values: dict[str, str] = {}
+    """Words in its command line and environment, each with the expression over the site that gives its text."""
     setup: str = ""
     prologue: str = ""
     prologue_arguments: str = ""
@@ -126,6 +132,9 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     shallow_retry_count: Retries = 10
     failure_retries: Retries = 0
     """How often it is run again after its program has failed."""
+    final_exit_codes: tuple[int, ...] = ()
+    """The failures after which it is not run again. A signal is minus its number."""
+    starts_held: bool = False
     gives_up: bool = False
     """When its retries are used up it is aborted, not held: whoever sent it has no way to release it."""
     allocation_trials: Count = 10
@@ -149,6 +158,10 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     @property
     def preemptible(self) -> bool:
         return not self.interactive and self.preemption != "never"
+
+    def is_final(self, exit_code: int | None, by_signal: bool) -> bool:
+        """Whether a failure rules out a retry. The exit code of a signal is 128 more than its number."""
+        return (128 - exit_code if by_signal and exit_code else exit_code) in self.final_exit_codes
 
     @property
     def cpus(self) -> int:

@@ -38,6 +38,13 @@ def start_time(value: Value) -> float | None:
     raise to.Unfit('must be a time: a date such as "2031-05-17T08:00", seconds since 1970, or time() + 3600')
 
 
+def exit_codes(value: Value) -> tuple[int, ...]:
+    codes = [code for code in to.items(value) if type(code) is int and 0 < abs(code) < 256]
+    if len(codes) < len(to.items(value)):
+        raise to.Unfit("must list exit codes from 1 to 255, or minus the numbers of signals")
+    return tuple(sorted(set(codes)))
+
+
 def output_bytes(value: Value, unit: int = 1) -> object:
     """Neither 0 nor a negative number is a limit: gLite and HTCondor write -1 for none."""
     if (size := to.score(value) * unit) <= 0:

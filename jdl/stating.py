@@ -7,13 +7,16 @@ from string import Template
 
 from jdl.attributes import ATTRIBUTES, BY_NAME, Support, canonical
 from jdl.description import JobDescription, OutputData
-from jdl.parser import parse_expression
+from jdl.errors import quoted
+from jdl.parser import MAX_AD_CHARACTERS, parse_expression
 from jdl.reader import RANK_PATIENCE, is_choosy
 from jdl.reading import Reading
 from jdl.scheduling import MEGABYTE
-from jdl.syntax import OTHER_SCOPES, Binding, Expression, Reference, from_value, walk
+from jdl.scoping import scoped, with_references
+from jdl.syntax import Binding, Expression, Group, Literal, Reference, from_value
 
 _USUAL = JobDescription(executable="-")
+_DEEPEST = 10
 _OF_HTCONDOR = ("requestcpus", "requestmemory", "requestgpus")
 """They restate fields, for the sake of expressions that read them."""
 
@@ -23,7 +26,7 @@ def statements(reading: Reading) -> list[Binding]:
     job = reading.description
     values = _fields(job) | _program(job) | _files(job, reading.folder) | _data(job) | _placement(job)
     stated = {name.lower(): Binding(name, from_value(value)) for name, value in values.items() if value is not None}
-    stated |= {key: Binding(_spelling(key), expression) for key, expression in _for_matching(job, stated)}
+    stated |= {key: Binding(_spelling(key), expression) for key, expression in _for_matching(reading, stated)}
     order = {attribute.name.lower(): place for place, attribute in enumerate(ATTRIBUTES)}
     return [stated[key] for key in sorted(stated, key=lambda key: order.get(canonical(key), len(order)))]
 
@@ -105,18 +108,34 @@ def _placement(job: JobDescription) -> dict[str, object]:
     return values
 
 
-def _for_matching(job: JobDescription, stated: Mapping[str, Binding]) -> Iterator[tuple[str, Expression]]:
+def _for_matching(reading: Reading, stated: Mapping[str, Binding]) -> Iterator[tuple[str, Expression]]:
     """The attributes that no field stands for, and those others that they read."""
-    pending = [key for key in job.attributes if _is_no_field(key)]
-    seen = {*pending, *stated, "cpunumber"}
-    for key in pending:
-        expression = parse_expression(job.attributes[key])
-        yield key, expression
-        for part in walk(expression):
-            read = part.name.lower() if isinstance(part, Reference) and part.scope not in OTHER_SCOPES else ""
-            if read in job.attributes and read not in seen:
+    own = reading.description.attributes
+    pending = [key for key in own if _is_no_field(key)]
+    seen, written_out = set(pending), 0
+
+    def restated(key: str, under_way: tuple[str, ...]) -> Expression:
+        def change(reference: Reference) -> Expression | None:
+            nonlocal written_out
+            if (read := reference.name.lower()) not in own or read in seen or read == "cpunumber":
+                return None
+            if read not in BY_NAME:
                 seen.add(read)
                 pending.append(read)
+                return None
+            if read in stated and str(stated[read].expression) == own[read]:
+                return None
+            # In JDL this name would have another value, or would ask for something.
+            written_out += len(own[read])
+            if read in under_way or len(under_way) > _DEEPEST or written_out > MAX_AD_CHARACTERS:
+                raise reading.source.error(0, f"JDL has another use for the name {quoted(reference.name)}; change it")
+            value = restated(read, (*under_way, read))
+            return value if isinstance(value, Literal) else Group(value)
+
+        return with_references(scoped(parse_expression(own[key]), own, BY_NAME), change)
+
+    for key in pending:
+        yield key, restated(key, ())
 
 
 def _is_no_field(key: str) -> bool:

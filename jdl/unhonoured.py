@@ -12,14 +12,14 @@ TEXTS: Final = """
     InteractiveAgent InteractiveAgentArguments
 
     DIRACSetup GridCE GridRequiredCEs InputDataModule InputDataPolicy JobGroup JobSplitType LogLevel Owner
-    OwnerDN OwnerGroup OwnerName PilotType Platform SoftwarePackages SubmitPools SystemConfig Tags
+    OwnerDN OwnerGroup OwnerName PilotType Platform SubmitPools SystemConfig Tags
 """
 """Their values may be bare words."""
 
 VALUES: Final = """
     AllowZippedISB CERequirements CurrentStep EnableWMSFeedback ExpiryTime fuzzy_factor FuzzyRank JobState JobSteps
-    ListenerPort NodesCollocation PerusalFileEnable PerusalTimeInterval ShortDeadlineJob
+    ListenerPort PerusalFileEnable PerusalTimeInterval ShortDeadlineJob
     UserTags
 
-    AncestorDepth JobID JobRequirements MaxNumberOfProcessors
+    JobID JobRequirements MaxNumberOfProcessors
 """

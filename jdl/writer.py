@@ -1,6 +1,8 @@
 """Writes any document as JDL."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -26,6 +28,11 @@ _REFUSED_IN_NODES = {
     "final": "FINAL",
     "folder": "DIR",
 }
+_CLUSTER = re.compile(r"\$\((?:Cluster|ClusterId|JobId)\b", re.IGNORECASE)
+_OF_A_TURN = re.compile(
+    r"\$\((RETRY|MAX_RETRIES|DAG_STATUS|FAILED_COUNT|DAGManJobId|DAG_PARENT_NAMES)\b|(DAGNodeRetry|DAGParentNodeNames)",
+    re.IGNORECASE,
+)
 _DEFERRED = (
     "JDL reads the file and the inputs of every node when the DAG is submitted, not when the node's turn comes; "
     "keep the result beside the original, and name any input that comes from a parent in the node's InputSandbox"
@@ -36,6 +43,9 @@ def write_jdl(document: Document) -> tuple[str, list[str]]:
     """The text, and warnings on what JDL cannot say. What it cannot do without is a `JDLError`."""
     body = document.body
     writer = _Writer(document.file or "the DAG")
+    texts = {reading.source.text for reading in document.previews} if document.language == "dagman" else set()
+    writer.check_fixed(texts)
+    writer.reads_cluster = any(map(_CLUSTER.search, texts))
     body = writer.deliverable(body) if isinstance(body, Reading) else with_jobs(body, writer.deliverable)
     text = _laid_out(writer.body(body)).replace("\u00a0", "\\240")  # Unescaped, it would be read as a plain space.
     return text + "\n", [*writer.warnings, *document.disclosures()]
@@ -44,7 +54,14 @@ def write_jdl(document: Document) -> tuple[str, list[str]]:
 class _Writer:
     def __init__(self, file: str) -> None:
         self.warnings: dict[str, None] = {}
+        self.reads_cluster = False
+        """The description of some node of a DAGMan file does."""
         self._file = file
+
+    def check_fixed(self, texts: Iterable[str]) -> None:
+        """In JDL a node's file is read once, at submission."""
+        for found in filter(None, map(_OF_A_TURN.search, texts)):
+            raise self._refusal(f"give a node {found[1] or found[2]}, which is known only when its turn comes")
 
     def deliverable(self, reading: Reading) -> Reading:
         """The job without the destinations to which nothing can be sent."""
@@ -70,8 +87,10 @@ class _Writer:
     def _graph(self, graph: Graph[Reading]) -> Record:
         if graph.environment:
             raise self._refusal("set variables for the scripts of a DAG (ENV)")
-        if graph.limits:
-            self._warn("JDL has no limits by category (MAXJOBS), so more nodes may run at once")
+        sizes = Counter(node.category for node in graph.nodes)
+        limits = [limit for category, limit in graph.limits.items() if limit < sizes[category]]
+        if limits:
+            self._warn("JDL has no limits by category (MAXJOBS), so the lowest is written as one for all nodes")
         if len({node.key.lower() for node in graph.nodes}) < graph.size:
             raise self._refusal("tell apart nodes whose names differ only in case")
         outputs = [{name: place for place, name in enumerate(_outputs(node))} for node in graph.nodes]
@@ -89,7 +108,7 @@ class _Writer:
         return record_of(
             Type=graph.kind,
             JobName=graph.name or None,
-            max_running_nodes=graph.max_running or None,
+            max_running_nodes=min(filter(None, (graph.max_running, *limits)), default=None),
             Nodes=nodes,
             Dependencies=[[side(each.parents), side(each.children)] for each in graph.edges] or None,
         )
@@ -112,7 +131,11 @@ class _Writer:
             if deferred.text is not None:
                 raise self._refusal(f"hold the submit description that is written within the node {quoted(node.key)}")
             self._warn(_DEFERRED)
-            defaults = {"JOB": node.key, "DAG_NODE_NAME": node.key} | deferred.defaults
+            self.check_fixed([*deferred.macros.values(), *deferred.defaults.values()])
+            defaults = {"JOB": node.key, "DAG_NODE_NAME": node.key}
+            if self.reads_cluster or any(map(_CLUSTER.search, (deferred.macros | deferred.defaults).values())):
+                defaults["Cluster"] = f"$(Cluster){place:0{len(str(graph.size))}}"  # Each node has its own.
+            defaults |= deferred.defaults
             file = record_of(file=deferred.file, Macros=deferred.macros or None, DefaultMacros=defaults)
             return Record.of([*file.bindings.values(), *own])
         if (body := node.job or node.group) is None:

@@ -15,7 +15,7 @@ _OF_THE_MEMBER = frozenset(
         *("min_bandwidth", "unique_resources", "reservation", "vo", "wall_time", "memory", "data_protocols"),
         *("priority", "retry_count", "shallow_retry_count", "failure_retries", "allocation_trials"),
         *("hold_retry_interval", "coallocation_timeout", "rank_patience", "submission_timeout"),
-        *("gpus", "output_limit", "preemption"),
+        *("gpus", "output_limit", "preemption", "htcondor_ad", "site_values", "outputs_on_success", "final_exit_codes"),
     )
 )
 """The fields that act only at the site, or on scheduling. Any other is refused, so a new one is safe by default."""
@@ -34,6 +34,7 @@ _REFUSED = {
     "myproxy_server": ("MyProxyServer", _CREDENTIAL),
     "notify": ("Notify", "the broker runs no command and sends no message for a job; use `muster submit`"),
     "start_time": ("StartTime", "the broker keeps no job for later; use `muster submit`"),
+    "starts_held": ("StartHeld", "the broker keeps no job for later; use `muster submit`"),
     "interactive": ("Interactive", "its console needs an agent of your own; use `muster submit`"),
     "job_id": ("dg_jobId", "the broker sets it"),
     "resources": ("GlobusResourceContactString", _ADDED),

@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Final, NamedTuple, TypeVar
 
+from jdl.condor import job_attributes
+from jdl.condor.job_attributes import FROM_A_SCRIPT, IN_A_CONTAINER, RUN_TO_THE_END
 from jdl.condor.lines import CURLY_QUOTES, Line, refusal
 from jdl.condor.macros import Macros
 from jdl.condor.words import unquoted
 from jdl.conversions import Unfit
-from jdl.errors import JDLError, quoted
+from jdl.errors import JDLError, quoted, suggestion
 
 T = TypeVar("T")
 
@@ -17,47 +20,55 @@ _HONOURED = """
     initialdir remote_initialdir input output error transfer_executable transfer_input transfer_output transfer_error
     should_transfer_files when_to_transfer_output transfer_input_files transfer_output_files transfer_output_remaps
     output_destination preserve_relative_paths request_cpus request_memory machine_count requirements rank
-    allowed_execute_duration allowed_job_duration x509userproxy use_x509userproxy scitokens_file
+    allowed_execute_duration allowed_job_duration x509userproxy use_x509userproxy scitokens_file use_scitokens
     request_gpus deferral_time notification notify_user max_transfer_output_mb
+    hold retry_until on_exit_remove on_exit_hold public_input_files transfer_common_input
 """
 _UNNOTICED = """
     accounting_group accounting_group_user copy_to_spool coresize image_size job_lease_duration job_machine_attrs
     job_machine_attrs_history_length job_ad_information_attrs keep_claim_idle leave_in_queue log_xml max_idle
-    max_materialize max_job_retirement_time email_attributes skip_filechecks submit_event_notes
+    max_job_retirement_time email_attributes skip_filechecks submit_event_notes
     stream_input stream_output stream_error want_graceful_removal want_remote_io buffer_size buffer_block_size
-    run_as_owner load_profile batch_id use_scitokens allow_startup_script ulog_execute_attrs
+    run_as_owner load_profile batch_id allow_startup_script ulog_execute_attrs
     max_transfer_input_mb
 """
+_ONLY_SO_MANY = "to limit the jobs that run at once, use a DAG's MAXJOBS"
 _IGNORED = {
     "log dagman_log": "see `muster events` for a job's history",
-    "hold": "to hold the job, use `muster submit --hold`",
     "request_disk": "sites are not chosen by their free disk space",
     "periodic_remove periodic_hold periodic_vacate": "to limit a job's time, set allowed_execute_duration",
-    "periodic_release on_exit_remove on_exit_hold retry_until": "to run a failed job again, set max_retries",
+    "periodic_release": "to run a failed job again, set max_retries",
     "periodic_hold_reason periodic_hold_subcode on_exit_hold_reason on_exit_hold_subcode": "no such hold occurs",
     "kill_sig remove_kill_sig hold_kill_sig kill_sig_timeout job_max_vacate_time": "a job is stopped with SIGTERM",
-    "concurrency_limits concurrency_limits_expr": "to limit the jobs that run at once, use a DAG's MAXJOBS",
+    "max_materialize": _ONLY_SO_MANY,
     "nice_user": "give the job a low priority instead",
     "retry_request_memory retry_request_memory_max retry_request_memory_increase": "ask for enough at once",
     "transfer_checkpoint_files checkpoint_destination erase_output_and_error_on_restart": "a rerun starts afresh",
+    "want_io_proxy": "the job has no condor_chirp",
     "require_gpus gpus_minimum_capability gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version"
     " docker_network_type docker_pull_policy container_target_dir transfer_container stack_size manifest manifest_dir"
-    " next_job_start_delay want_io_proxy deferral_window deferral_prep_time": "the job runs without it",
+    " next_job_start_delay deferral_prep_time": "the job runs without it",
 }
-IN_A_CONTAINER: Final = "have the executable start the container, as with `apptainer exec`"
+"""Without these a job takes longer, or fails where it would not have. What it calls done is right."""
+_CRON = "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week"
 _REFUSED = {
-    "container_image docker_image my.singularityimage my.containerimage": IN_A_CONTAINER,
+    "container_image docker_image": IN_A_CONTAINER,
     "grid_resource": "add that cluster as a site, with `muster site add`",
-    "checkpoint_exit_code": "have the program run to its end",
+    "checkpoint_exit_code": RUN_TO_THE_END,
     "success_exit_code": "wrap the program in a script that exits with 0 on success",
-    "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week": "give one start as deferral_time",
-    "noop_job": "leave the job out, or mark its node NOOP in a DAG",
+    _CRON: "give one start as deferral_time",
+    "deferral_window": "remove it if the job may start late",
+    "concurrency_limits concurrency_limits_expr": _ONLY_SO_MANY,
+    "noop_job skip_if_dataflow": "leave the job out, or mark its node NOOP in a DAG",
     "jar_files java_vm_args": "run java from a script",
     "transfer_plugins use_oauth_services aws_access_key_id_file aws_secret_access_key_file": "let the job move them",
-    "encrypt_execute_directory encrypt_input_files encrypt_output_files": "remove it if the job can do without",
-    "output_directory transfer_input_remaps": "use initialdir or transfer_output_remaps",
-    "my.precmd my.postcmd": "call it from a script that is the executable",
+    "send_credential": "give the job a token with scitokens_file, or remove it if the job can do without",
+    "encrypt_execute_directory encrypt_input_files encrypt_output_files mount_under_scratch primary_unix_group"
+    " append_files": "remove it if the job can do without",
+    "output_directory transfer_input_remaps file_remaps": "use initialdir or transfer_output_remaps",
+    "tool_daemon_cmd": FROM_A_SCRIPT,
 }
+_MEANT_AT_ZERO = ("checkpoint_exit_code", "deferral_window", *_CRON.split())
 _SYNONYMS = {
     "args": "arguments",
     "env": "environment",
@@ -73,12 +84,21 @@ _SYNONYMS = {
     "jobbatchname": "batch_name",
     "request_cpu": "request_cpus",
     "request_gpu": "request_gpus",
-    "my.jobbatchname": "batch_name",
-    "my.requestcpus": "request_cpus",
-    "my.requestmemory": "request_memory",
-    "my.requestgpus": "request_gpus",
+    "jobprio": "priority",
+    "jobuniverse": "universe",
+    "jobmaxretries": "max_retries",
+    "jobsuccessexitcode": "success_exit_code",
+    "successcheckpointexitcode": "checkpoint_exit_code",
+    "isnoopjob": "noop_job",
+    "remoteiwd": "remote_initialdir",
+    "transferin": "transfer_input",
+    "transferout": "transfer_output",
+    "transfererr": "transfer_error",
+    "get_env": "getenv",
+    "job_iwd": "initialdir",
+    "use_scitoken": "use_scitokens",
 }
-_NOTHING = ("", "0", "false", "never", "no", "undefined")
+_NOTHING = ("", "false", "never", "no", "undefined", '""', '"any"')
 _TRUTH = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": False, "no": False, "0": False}
 
 IGNORED: Final = {name: advice for names, advice in _IGNORED.items() for name in names.split()}
@@ -89,6 +109,7 @@ _AMBIGUOUS = ("env", "shell")
 _USUAL = frozenset(NAMES).difference(_AMBIGUOUS)
 _SPELLINGS = {name.replace("_", ""): name for name in NAMES}
 _BY_KEY = {name: name for name in NAMES} | _SPELLINGS | _SYNONYMS | {"initial_dir": "initialdir"}
+_BY_ATTRIBUTE = {name.replace("_", ""): name for name in (*IGNORED, *REFUSED) if "_" in name} | job_attributes.COMMANDS
 
 
 def command_of(key: str) -> str | None:
@@ -111,6 +132,9 @@ class Commands:
         self.attributes: dict[str, Given] = {}
         """Those of the job's own, by their names without `+` or `MY.`."""
         self.environment = macros.scope.environment
+        self.site_values: dict[str, str] = {}
+        """The expression for each word that stands for a `$$()`."""
+        macros.scope.site_values = self.site_values
         self._warnings = macros.warnings
         # A command's usual name is read first, and wins: `args` and `cmd` are also what authors call their variables.
         for key in sorted(macros, key=lambda key: key not in _USUAL):
@@ -119,8 +143,20 @@ class Commands:
                 continue
             if (command or key.startswith("my.")) and (definition := macros.get(key)):
                 line = definition.line or queue
-                given = Given(definition.name, macros.expand(definition.value, line).strip(), line)
+                value = macros.expand(definition.value, line, is_shell_text=command == "shell")
+                given = Given(definition.name, value.strip(), line)
                 (self.given if command else self.attributes)[command or key.removeprefix("my.")] = given
+        macros.scope.site_values = None
+        for name in [name for name in self.attributes if name in _BY_ATTRIBUTE]:  # They override their commands.
+            given = self.given[_BY_ATTRIBUTE[name]] = self.attributes.pop(name)
+            text = self.get(_BY_ATTRIBUTE[name], partial(job_attributes.command_text, name))
+            self.given[_BY_ATTRIBUTE[name]] = given._replace(value=text or "")
+        self._requests = [
+            Given(found.name, macros.expand(found.value, found.line or queue), found.line or queue)
+            for key in macros
+            if key.startswith("request_") and key not in macros.used and not command_of(key)
+            if (found := macros.get(key))
+        ]
 
     def vet(self) -> None:
         """Refuse what the job could not be right without, and warn of the rest that is not honoured."""
@@ -129,12 +165,21 @@ class Commands:
                 raise line.error(f"{name} has curly quotes; use straight ones: \" and '")
             if CURLY_QUOTES.search(value):
                 self.warn(command, "has curly quotes, which quote nothing; if they should, use straight ones")
-            if value.lower() in _NOTHING or (command, value.lower()) == ("on_exit_remove", "true"):
+            if _asks_nothing(value) and not (value == "0" and command in _MEANT_AT_ZERO):
                 continue
             if command in REFUSED:
                 raise line.error(refusal(name, REFUSED[command]))
+            if (command, value) == ("max_materialize", "1"):  # Its jobs count on never running side by side.
+                raise line.error(refusal(f"{name} = 1", _ONLY_SO_MANY))
             if command in IGNORED:
                 self.warn(command, f"is not honoured by this version of Muster; {IGNORED[command]}")
+        for key, (name, value, line) in self.attributes.items():
+            if (advice := job_attributes.objection(key)) and not _asks_nothing(value):
+                raise line.error(refusal(name, advice))
+        for name, value, line in self._requests:
+            if not _asks_nothing(value):
+                hint = suggestion(name, NAMES).removeprefix("; ") or "choose sites that have it with requirements"
+                raise line.error(refusal(f"{name}, a resource of a pool's own,", hint))
 
     def text(self, command: str) -> str:
         return self.given[command].value if command in self.given else ""
@@ -164,6 +209,10 @@ class Commands:
 
     def warn_of(self, given: Given, message: str) -> None:
         self._warnings[given.line.warning(f"{given.name} {message}")] = None
+
+
+def _asks_nothing(value: str) -> bool:
+    return value.lower() in (*_NOTHING, "0")
 
 
 def truth(text: str) -> bool | None:

@@ -11,7 +11,8 @@ from jdl.condor.macros import key_of
 from jdl.groups import Script
 
 _CODES = -(2**31), 2**31 - 1
-_OWN_NAME = re.compile(r"\$\((?:JOB|DAG_NODE_NAME)\)", re.IGNORECASE)
+_OWN_NAME = re.compile(r"\$\(DAG_NODE_NAME\)", re.IGNORECASE)
+_JOB = re.compile(r"\$\(JOB\)", re.IGNORECASE)
 
 
 class Variable(NamedTuple):
@@ -33,12 +34,15 @@ class Draft:
     """Of `Node`."""
     variables: dict[str, Variable] = field(default_factory=dict)
 
-    def macros(self, overriding: bool) -> dict[str, str]:
-        return {
-            name: _OWN_NAME.sub(lambda _: self.key, value)
-            for name, value, overrides in self.variables.values()
+    def macros(self, overriding: bool, sets_job: bool) -> dict[str, str]:
+        """`$(JOB)` is the node's name, unless a variable or its description (`sets_job`) gives that name a value."""
+        job = _JOB.sub(lambda _: self.key, self.variables["job"].value) if "job" in self.variables else self.key
+        values = {
+            name: job if key == "job" else value if sets_job else _JOB.sub(lambda _: job, value)
+            for key, (name, value, overrides) in self.variables.items()
             if overrides == overriding
         }
+        return {name: _OWN_NAME.sub(lambda _: self.key, value) for name, value in values.items()}
 
 
 class Change(NamedTuple):

@@ -16,6 +16,7 @@ from jdl.condor.lines import Block, Line, Lines, load, refusal
 from jdl.conversions import Unfit
 from jdl.errors import quoted, suggestion
 from jdl.groups import MAX_MEMBERS, Edges
+from jdl.member_ids import MAX_WORDS
 
 _NODE_COMMANDS = ("JOB", "NODE", "FINAL", "SUBDAG", "SPLICE")
 _IGNORED = {
@@ -138,6 +139,8 @@ class Outline:
             raise line.error(f"{quoted(name)} is a keyword, and cannot name a node; choose another name")
         if re.search(r"[\s/]", name) or len(key) > 1000 or name in (".", ".."):
             raise line.error(f'{quoted(key)} cannot name a node; use up to 1,000 characters, with no space or "/"')
+        if key.count(".") >= MAX_WORDS:
+            raise line.error(f"{quoted(key)} cannot name a node; use fewer than {MAX_WORDS} dots")
         self._keys.add(key)
 
     def _splice(self, splice: Draft, within: tuple[Path, ...]) -> _Ends:
@@ -241,6 +244,8 @@ class Outline:
         for setting in Lines(block):
             if found := re.fullmatch(r"DAGMAN_MAX_JOBS_SUBMITTED\s*=\s*([0-9]{1,9})", setting.text, re.IGNORECASE):
                 self.max_running = int(found[1])
+            elif re.fullmatch(r"DAGMAN_DEFAULT_APPEND_VARS\s*=\s*(true|t|yes|1)", setting.text, re.IGNORECASE):
+                raise setting.error(refusal("DAGMAN_DEFAULT_APPEND_VARS", "write APPEND in each VARS"))
             else:
                 self._shelf.warn(setting, f"{quoted(setting.text)} is not honoured by this version of Muster")
 

@@ -16,15 +16,19 @@ from jdl.condor.submit import read_block
 from jdl.cycles import describe_cycle, find_cycle
 from jdl.document import Document, Setting
 from jdl.errors import JDLError, quoted
-from jdl.groups import MAX_SWEEP, Deferred, Graph, Node, stated_jobs
+from jdl.groups import MAX_SWEEP, Deferred, Graph, Node, Sweep, stated_jobs
+from jdl.member_ids import Siblings
 from jdl.reading import Reading
 
 _STAND_INS = dict.fromkeys(("RETRY", "MAX_RETRIES", "DAG_STATUS", "FAILED_COUNT"), "0")
-_STAND_INS |= dict.fromkeys(("Cluster", "ClusterId", "DAGManJobId"), "1")
+_STAND_INS |= dict.fromkeys(("Cluster", "ClusterId", "DAGManJobId"), "1") | {"DAG_PARENT_NAMES": ""}
 _VARYING_COUNT = re.compile(r"^[^\S\n]*+(?:(?:queue|if|elif)\b.*\$|include\b)", re.IGNORECASE | re.MULTILINE)
+_SETS_JOB = re.compile(r"^[^\S\n]*+(?:job\s*@?=|queue\b.*[\s,]job[\s,]|include\b)", re.IGNORECASE | re.MULTILINE)
 _PREVIEW_STEPS = 10
 _MOST_MISSING = 20
 _TOO_SOON = "the node fails unless an earlier node or a script writes what it lacks"
+
+_Group = Sweep[Reading] | Graph[Reading] | None
 
 
 def read_dagman(text: str, file: str, setting: Setting) -> Document:
@@ -40,8 +44,9 @@ class _Reader:
         self.shelf = shelf
         self.previews: list[Reading] = []
         self._blocks: dict[tuple[Path, str, str], Block | None] = {}
-        self._varies: dict[Hashable, bool] = {}
-        self._jobs: dict[Hashable, int] = {}
+        self._traits: dict[Hashable, tuple[bool, bool]] = {}
+        """Of each description: whether its count may vary, and whether it may set `JOB`."""
+        self._bodies: dict[Hashable, tuple[int, _Group]] = {}
         self._missing = 0
         self._said: set[str] = set()
 
@@ -53,9 +58,11 @@ class _Reader:
         if cycle := find_cycle(len(outline.nodes), outline.edges):
             raise outline.edge_lines[cycle[1]].error(describe_cycle([outline.nodes[node].key for node in cycle[0]]))
         nodes: list[Node[Reading]] = []
-        jobs = 0
+        jobs, siblings = 0, Siblings(draft.key for draft in outline.nodes)
         for draft in outline.nodes:
-            deferred = None if draft.noop else self._deferred(draft, folder, within, seen_as)
+            deferred, group = (None, None) if draft.noop else self._deferred(draft, folder, within, seen_as)
+            if group and (clash := siblings.clash(draft.key, group)):
+                raise draft.line.error(clash)
             nodes.append(Node(draft.key, deferred=deferred, folder=draft.folder, **draft.fields))
             if (jobs := jobs + (deferred.jobs if deferred else 1)) > MAX_SWEEP:
                 raise draft.line.error(f"a DAG may hold {MAX_SWEEP:,} jobs in all; split it")
@@ -68,32 +75,33 @@ class _Reader:
             environment=outline.environment,
         )
 
-    def _deferred(self, node: Draft, folder: Path, within: tuple[Path, ...], seen_as: str) -> Deferred:
-        macros, defaults = node.macros(overriding=True), node.macros(overriding=False)
-        jobs = 1
-        if not node.fields.get("done") and (block := node.inline or self._file(node, folder)):
+    def _deferred(self, node: Draft, folder: Path, within: tuple[Path, ...], seen_as: str) -> tuple[Deferred, _Group]:
+        block = None if node.fields.get("done") else node.inline or self._file(node, folder)
+        identity = block, node.folder
+        is_first = identity not in self._traits
+        if is_first:
+            text = block.text if block else ""
+            self._traits[identity] = bool(_VARYING_COUNT.search(text)), bool(_SETS_JOB.search(text))
+        varies, sets_job = self._traits[identity]
+        macros, defaults = (node.macros(overriding, sets_job) for overriding in (True, False))
+        jobs, group = 1, None
+        if block:
             known = _STAND_INS | {"JOB": node.key, "DAG_NODE_NAME": node.key} | defaults
-            identity = block, node.folder
-            is_first = identity not in self._varies
-            if is_first:
-                self._varies[identity] = _VARYING_COUNT.search(block.text) is not None
             # Nodes that share a description are previewed once, unless their variables may change its count.
-            key = identity, (*known.items(), *macros.items()) if self._varies[identity] else ()
-            if key not in self._jobs:
+            key = identity, (*known.items(), *macros.items()) if varies else ()
+            if key not in self._bodies:
                 setting = Setting(folder / node.folder, macros, known, within)
                 try:
-                    place = posixpath.join(seen_as, node.folder)
-                    self._jobs[key] = self._preview(node, block, setting, place, is_first)
+                    document = self._preview(node, block, setting, posixpath.join(seen_as, node.folder), is_first)
+                    self._bodies[key] = document.jobs, None if isinstance(document.body, Reading) else document.body
                 except Absent as absent:
-                    self._jobs[key] = 1
+                    self._bodies[key] = 1, None
                     self._pass_on([f"{absent}; {_TOO_SOON}"])
-            jobs = self._jobs[key]
+            jobs, group = self._bodies[key]
         if node.inline:
-            source = node.inline.source
-            return Deferred(
-                source.file, macros, defaults, node.inline.text, source.position(node.inline.start)[0], jobs
-            )
-        return Deferred(node.file, macros, defaults, jobs=jobs)
+            source, start = node.inline.source, node.inline.start
+            return Deferred(source.file, macros, defaults, node.inline.text, source.position(start)[0], jobs), group
+        return Deferred(node.file, macros, defaults, jobs=jobs), group
 
     def _file(self, node: Draft, folder: Path) -> Block | None:
         """A node's description, unless it is still to be written."""
@@ -114,8 +122,7 @@ class _Reader:
         elif self._missing == _MOST_MISSING + 1:
             self.shelf.warn(node.line, "more files are still to be written, and are not listed")
 
-    def _preview(self, node: Draft, block: Block, setting: Setting, seen_as: str, is_first: bool) -> int:
-        """How many jobs a node holds."""
+    def _preview(self, node: Draft, block: Block, setting: Setting, seen_as: str, is_first: bool) -> Document:
         from jdl.languages import read  # It imports this module.
 
         self.shelf.spend(_PREVIEW_STEPS + (block.end - block.start) // 1000, node.line)
@@ -123,7 +130,7 @@ class _Reader:
             setting = replace(setting, within=descend(setting.within, Path(block.source.file), node.line))
             if recognise(block.text) == "dagman":
                 graph = self.graph(block, setting.folder, setting.within, seen_as)
-                return Document("dagman", graph).jobs
+                return Document("dagman", graph)
         try:
             document = read_block(block, setting) if node.inline else read(block.text, block.source.file, setting)
         except JDLError as error:
@@ -138,7 +145,7 @@ class _Reader:
             self.previews += (
                 replace(each, folder=posixpath.join(seen_as, each.folder).removesuffix("/")) for each in readings
             )
-        return document.jobs
+        return document
 
     def _pass_on(self, warnings: Iterable[str]) -> None:
         """A thousand descriptions tend to share their faults, so each is told of at its first place only."""

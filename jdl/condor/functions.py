@@ -50,6 +50,8 @@ class Scope:
     columns: list[Column] = field(default_factory=list)
     derived: dict[tuple[str, str], str] = field(default_factory=dict)
     """The marks of the columns that calls have added."""
+    site_values: dict[str, str] | None = None
+    """While a job's commands are expanded, what each `$$()` that needs a site has been replaced by."""
 
 
 class Call(NamedTuple):
@@ -129,6 +131,8 @@ def _as_text(value: Value, text: str) -> str:
 
 def _at_match(call: Call) -> str:
     """`$$([1 + $(Process)])` is a common way to do sums, and needs no match. Nor do the job's own attributes."""
+    if call.text.upper() == "DOLLARDOLLAR":
+        return "$$"
     if not (call.text.startswith("[") and call.text.endswith("]")):
         raise NeedsMachine
     text = call.constant(call.text)[1:-1]
@@ -143,7 +147,7 @@ def _at_match(call: Call) -> str:
 
 
 def _own_attribute(call: Call, name: str) -> Expression:
-    text = call.macro(f"MY.{name}")
+    text = call.macro("Process" if name == "procid" else f"MY.{name}")
     if not text or references(expression := parse_expression(call.constant(text))):
         raise NeedsMachine
     return expression

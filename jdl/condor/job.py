@@ -10,9 +10,11 @@ import msgspec
 
 from jdl import conversions, targets
 from jdl import description as types
-from jdl.condor import words
-from jdl.condor.commands import IN_A_CONTAINER, Commands, truth
+from jdl.condor import site_values, words
+from jdl.condor.commands import IGNORED, Commands, truth
+from jdl.condor.exit_policy import exit_policy
 from jdl.condor.functions import value_of
+from jdl.condor.job_attributes import IN_A_CONTAINER
 from jdl.condor.lines import refusal
 from jdl.condor.resources import resources
 from jdl.condor.transfer import Transfer
@@ -20,11 +22,12 @@ from jdl.description import JobDescription
 from jdl.errors import Source
 from jdl.reading import Reading
 from jdl.sweeps import OWN_ID
+from jdl.syntax import literal
 
 RANK: Final = "mstr0node"
 """Stands for `$(Node)`, which differs among the processes of a parallel job."""
 
-_UNIVERSES = ("vanilla", "local", "scheduler", "parallel", "mpi", "standard")
+_UNIVERSES = {"vanilla": 5, "local": 12, "scheduler": 7, "parallel": 11, "mpi": 11, "standard": 5}
 _OTHER_UNIVERSES = {
     "docker": IN_A_CONTAINER,
     "container": IN_A_CONTAINER,
@@ -35,6 +38,7 @@ _OTHER_UNIVERSES = {
 }
 _MPI_SCRIPTS = {"openmpiscript": "openmpi", "mp1script": "mpich", "mp2script": "mpich"}
 """HTCondor's scripts for starting MPI, which Muster does itself. Their first argument is the program."""
+_FILLED_AT_SITE = ("executable", "shell", "arguments", "environment", "transfer_input_files", "remote_initialdir")
 _ORIGINS = {
     "executable": "executable",
     "stdin": "input",
@@ -48,14 +52,16 @@ _ORIGINS = {
 }
 
 _priority = conversions.number(types.Priority)
-_retries = conversions.number(types.Retries)
 
 
-def read_job(commands: Commands, folder: Path, source: Source) -> Reading:
+def read_job(commands: Commands, job_ad: dict[str, str], folder: Path, source: Source) -> Reading:
     """Warnings are left with the macros, which gather those of all the file's jobs."""
     universe = _universe(commands)
     commands.vet()
-    fields = resources(commands, universe)
+    job_ad = job_ad | {"JobUniverse": str(_UNIVERSES[universe or "vanilla"])}
+    needed = _site_values(commands)
+    fields = resources(commands, universe, job_ad, needed)
+    fields |= exit_policy(commands, fields["attributes"])
     _settle_rank(commands, is_parallel="mpi" in fields)
     executable, argv = _command_line(commands)
     if "mpi" in fields and argv and (flavour := _MPI_SCRIPTS.get(posixpath.basename(executable))):
@@ -63,7 +69,10 @@ def read_job(commands: Commands, folder: Path, source: Source) -> Reading:
     initial = words.unquoted(commands.text("initialdir"))
     if OWN_ID in initial:
         raise commands.error("initialdir", "must exist before the job has a number; leave $(Cluster) out of it")
-    fields |= Transfer(commands, folder, initial).fields(executable, runs_here=universe in ("local", "scheduler"))
+    transfer = Transfer(commands, folder, initial)
+    fields |= transfer.fields(executable, runs_here=universe in ("local", "scheduler"))
+    if transfer.chosen_at_site:
+        job_ad["TransferInput"] = literal(",".join(transfer.chosen_at_site))
     copied, stated = _copied_variables(commands), commands.get("environment", words.environment) or {}
     job = JobDescription(
         **fields,
@@ -74,9 +83,12 @@ def read_job(commands: Commands, folder: Path, source: Source) -> Reading:
         environment={name: value.replace("$", "$$") for name, value in (copied | stated).items()},
         working_directory=commands.text("remote_initialdir").replace("$", "$$") or None,
         priority=int(commands.get("priority", lambda text: _priority(value_of(text))) or 0),
-        failure_retries=int(commands.get("max_retries", lambda text: _retries(value_of(text))) or 0),
+        starts_held=commands.flag("hold", False),
+        htcondor_ad=job_ad,
+        site_values=needed,
     )
-    if any(OWN_ID in given.value for given in (*commands.given.values(), *commands.attributes.values())):
+    texts = (given.value for given in (*commands.given.values(), *commands.attributes.values()))
+    if any(OWN_ID in text for text in (*texts, *job_ad.values(), *needed.values())):
         job = msgspec.structs.replace(job, numbered=OWN_ID.encode() in msgspec.json.encode(job))
     lines = {field: commands.given[name].line for field, name in _ORIGINS.items() if name in commands.given}
     offsets = {field: line.offset for field, line in lines.items() if line.source is source}
@@ -90,6 +102,20 @@ def _universe(commands: Commands) -> str:
     if universe == "standard":
         commands.warn("universe", "= standard is read as vanilla: the job takes no checkpoints")
     return universe
+
+
+def _site_values(commands: Commands) -> dict[str, str]:
+    """Those that the job uses. They are filled in only at the site, so they cannot say where its outputs go."""
+    if not commands.site_values:
+        return {}
+    used = {word for given in commands.attributes.values() for word in site_values.PLACEHOLDER.findall(given.value)}
+    for command, given in commands.given.items():
+        if command in _FILLED_AT_SITE:
+            used.update(site_values.PLACEHOLDER.findall(given.value))
+        elif command not in IGNORED and site_values.PLACEHOLDER.search(given.value):
+            what = f"$$() in {given.name}, which is filled in when a job is matched,"
+            raise given.line.error(refusal(what, site_values.WHERE))
+    return {word: expression for word, expression in commands.site_values.items() if word in used}
 
 
 def _settle_rank(commands: Commands, is_parallel: bool) -> None:
@@ -145,4 +171,10 @@ def _credentials(commands: Commands) -> dict[str, Any]:
     proxy = words.unquoted(commands.text("x509userproxy"))
     if not proxy and commands.flag("use_x509userproxy", False):
         proxy = commands.environment.get("X509_USER_PROXY", f"/tmp/x509up_u{os.getuid()}")
-    return {"proxy": proxy or None, "token_file": words.unquoted(commands.text("scitokens_file")) or None}
+    token = words.unquoted(commands.text("scitokens_file"))
+    mode = commands.text("use_scitokens").lower()
+    if not token and (mode == "auto" or commands.flag("use_scitokens", False)):
+        token = commands.environment.get("BEARER_TOKEN_FILE", "")
+        if not token and mode != "auto":
+            raise commands.error("use_scitokens", "needs a token; name its file with scitokens_file")
+    return {"proxy": proxy or None, "token_file": token or None}

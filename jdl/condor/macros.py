@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
-from jdl.condor import functions, templates
-from jdl.condor.lines import NOT_TEXT, Line, refusal
+from jdl.condor import functions, site_values, templates
+from jdl.condor.lines import NOT_TEXT, Line
 from jdl.conversions import Unfit
 from jdl.errors import JDLError, quoted, suggestion
 
@@ -40,6 +40,7 @@ class Macros:
         self._defined: dict[str, Definition] = {}
         self._overrides = {key_of(name): Definition(name, value) for name, value in overrides.items()}
         self._live: dict[str, Definition] = {}
+        self._is_shell_text = False
         self._spent = self._spent_before_job = 0
         for name, value in defaults.items():
             self.define(Definition(name, value))
@@ -61,8 +62,9 @@ class Macros:
     def __iter__(self) -> Iterator[str]:
         return iter(self._defined | self._overrides | self._live)
 
-    def expand(self, text: str, line: Line) -> str:
+    def expand(self, text: str, line: Line, is_shell_text: bool = False) -> str:
         """`line` is the place to blame."""
+        self._is_shell_text = is_shell_text
         expanded = self._expand(text, line, ())
         if NOT_TEXT.search(expanded):
             raise line.error("a macro here gives something that is not valid text; use UTF-8")
@@ -113,6 +115,14 @@ class Macros:
         value = self._value(name, line, under_way)
         if has_default and not value:
             return self._expand(default, line, (*under_way, ""))
+        if value is None and (self._is_shell_text or not self._live.keys().isdisjoint(under_way)):
+            # HTCondor would drop it, and run `cd $(pwd)/x` as `cd /x`.
+            place = "this shell text" if self._is_shell_text else "an item of the queue statement"
+            advice = f"for a shell's command write $(DOLLAR)({name}), and for a macro that may be empty $({name}:)"
+            raise line.error(f"{place} has {quoted(f'$({name})')}, and no macro has that name; {advice}")
+        if name == "hostname" and self._is_shell_text:
+            message = "$(hostname) is the submitter's host; for the job's own write $(DOLLAR)(hostname)"
+            self.warnings[line.warning(message)] = None
         if value is None and len(self.warnings) < 100:
             self.warnings[line.warning(f"the macro {quoted(name)} is not defined, and so is empty")] = None
         return value or ""
@@ -139,8 +149,7 @@ class Macros:
             call = functions.Call(kind, text, lambda name: self._value(name, line, inner), self.scope)
             value = templates.apply(function, call)
         except functions.NeedsMachine:
-            what = f"{quoted(f'$$({body})')}, which is filled in when a job is matched,"
-            raise line.error(refusal(what, "have the job find the value out when it runs")) from None
+            return site_values.placeholder(text, self.scope.site_values, line)
         except Unfit as unfit:
             raise line.error(f"{quoted(f'${kind}({body})')} {unfit}") from None
         if kind.upper() == "ENV" and value == functions.UNSET and len(self.warnings) < 100:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jdl import disk
+from jdl.condor import item_lists
 from jdl.condor.functions import number
 from jdl.condor.lines import Block, Line, load, refusal
 from jdl.conversions import Unfit
@@ -16,7 +17,6 @@ _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECAS
 _VARIABLE = re.compile(r"[A-Za-z_+][\w.]*")
 _SLICE = re.compile(r"\[\s*+(-?[0-9]{1,18})?\s*+(?::\s*+(-?[0-9]{1,18})?\s*+(?::\s*+(-?[0-9]{1,18})?\s*+)?)?\]")
 _KIND = re.compile(r"(files?|dirs?|any)(?![^\s(\[])", re.IGNORECASE)
-_SEPARATOR = re.compile(r"\s*+,\s*+|\s++")
 _MAX_VARIABLES = 100
 
 
@@ -65,7 +65,11 @@ def read_queue(text: str, listed: Block | None, line: Line, folder: Path) -> Que
     items = _items(form, rest, listed, line, folder)
     if form == "matching":
         items = _matches(items, kind, folder)
-    rows = [_fields(item, len(variables)) for item in items[picked]]
+    try:
+        rows = item_lists.rows(items[picked], variables)
+    except Unfit as unfit:
+        name = "" if listed or form != "from" or rest.startswith("(") else f" {quoted(rest)}"
+        raise line.error(f"the list{name} {unfit}") from None
     return Queue(_count(" ".join(words), line), variables, rows, range(len(items))[picked])
 
 
@@ -112,9 +116,3 @@ def _matches(patterns: list[str], kind: str, folder: Path) -> list[str]:
     found = (name for pattern in dict.fromkeys(patterns) for name in disk.glob(pattern, folder))
     is_folder = {name.rstrip("/"): disk.is_folder(folder / name) for name in found}
     return [name + "/" * slash for name, slash in is_folder.items() if kind == "any" or slash == kind.startswith("dir")]
-
-
-def _fields(item: str, count: int) -> list[str]:
-    """The last variable takes what is left of the line."""
-    fields = _SEPARATOR.split(item, count - 1) if count > 1 else [item]
-    return fields + [""] * (count - len(fields))

@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from jdl import conversions, scheduling
 from jdl import description as types
+from jdl.attributes import BY_NAME
 from jdl.classad import ClassAd
+from jdl.condor import site_values
 from jdl.condor.commands import Commands, Given
 from jdl.condor.functions import value_of
 from jdl.condor.words import unquoted
@@ -17,6 +19,7 @@ from jdl.errors import JDLError, quoted, suggestion
 from jdl.functions import FUNCTIONS
 from jdl.parser import parse_expression
 from jdl.reader import RANK_PATIENCE
+from jdl.scoping import scoped
 from jdl.syntax import IDENTIFIER, OTHER_SCOPES, OWN_SCOPES, Call, Reference, walk
 from jdl.values import Value
 
@@ -28,8 +31,9 @@ _SITE_NAMES = {"cpus": "CPUsPerNode", "totalcpus": "CPUsPerNode", "totalmemory":
 _PUBLISHED = {"name", "kind", "opsys", "arch", "memory", "freecpus", "cpuspernode", "waitingjobs", "gpus"}
 _PUBLISHED |= {"mpi", "mpibuilds", "closestorage", "maxwalltime"}
 _OF_EVERY_SITE = {"hasfiletransfer": "true"}
-_POOL_TIMES = {"maxruntime": 1, "requestruntime": 1, "maxwalltimemins": 60}
-"""How the pools of CERN, DESY and CMS have a job state its time, and the seconds in the unit of each."""
+_BEFORE_ANY_RUN = dict.fromkeys(("NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"), "0")
+_POOL_TIMES = {"maxruntime": 1, "requestruntime": 1, "requestwalltime": 1, "maxwalltimemins": 60}
+"""How the pools of CERN, DESY, KIT and CMS have a job state its time, and the seconds in the unit of each."""
 _FLAVOUR_MINUTES = {
     "espresso": 20,
     "microcentury": 60,
@@ -46,20 +50,22 @@ _megabytes = conversions.number(types.Megabytes)
 _seconds = conversions.number(types.TimeLimit)
 
 
-def resources(commands: Commands, universe: str) -> dict[str, Any]:
+def resources(
+    commands: Commands, universe: str, job_ad: Mapping[str, str], from_site: Mapping[str, str]
+) -> dict[str, Any]:
     """Fields of a `JobDescription`."""
     attributes = {name: _expression(given) for name, given in commands.attributes.items() if given.value}
 
     def value(text: str) -> Value:
-        if not attributes or not IDENTIFIER.search(text):
-            return value_of(text)
-        value_of(text)  # For its complaint, if the text is no expression.
-        ad = ClassAd.from_values({name: parse_expression(each) for name, each in attributes.items()})
+        plain = value_of(text)  # It complains if the text is no expression.
+        if not IDENTIFIER.search(text):
+            return plain
+        known = {**_BEFORE_ANY_RUN, **job_ad, **_requests(commands), **attributes}
+        ad = ClassAd.from_values({name: parse_expression(each) for name, each in known.items()})
         return ad.evaluate_expression(parse_expression(text))
 
     def megabytes(text: str) -> float | None:
-        size = _SIZE.fullmatch(unquoted(text))
-        amount = float(size[1]) * _MEGABYTES[(size[2] or size[3] or "m").lower()] if size else value(text)
+        amount = value(text) if (size := _size(text)) is None else size
         if amount == 0 or text.lower() == "undefined":
             return None
         return _megabytes(math.ceil(amount) if isinstance(amount, float) and math.isfinite(amount) else amount)
@@ -91,7 +97,7 @@ def resources(commands: Commands, universe: str) -> dict[str, Any]:
         attributes["requestgpus"] = str(fields["gpus"])
     for command in ("requirements", "rank"):
         if commands.text(command):
-            attributes[command] = _for_sites(commands, command, attributes)
+            _add_for_sites(commands, command, job_ad, attributes)
     if "rank" in attributes:
         fields["rank_patience"] = RANK_PATIENCE
     if universe in ("local", "scheduler"):
@@ -99,7 +105,30 @@ def resources(commands: Commands, universe: str) -> dict[str, Any]:
         if commands.text("requirements"):
             commands.warn("requirements", f"has no effect in the {universe} universe")
         attributes["requirements"] = 'other.Kind == "local"'
+    if conditions := [*site_values.conditions(from_site, attributes, job_ad)]:
+        stated = [f"({attributes['requirements']})"] if "requirements" in attributes else []
+        attributes["requirements"] = str(
+            scoped(parse_expression(" && ".join(stated + conditions)), attributes, BY_NAME)
+        )
     return fields | {"attributes": attributes}
+
+
+def _size(text: str) -> float | None:
+    """In megabytes, if the text is a number with or without a unit."""
+    size = _SIZE.fullmatch(unquoted(text))
+    return float(size[1]) * _MEGABYTES[(size[2] or size[3] or "m").lower()] if size else None
+
+
+def _requests(commands: Commands) -> dict[str, str]:
+    """The attributes through which one request reads another, as in `request_memory = 1000 * RequestCpus`."""
+    requests = {"RequestCpus": "1"}
+    for command in ("request_cpus", "request_gpus", "request_memory"):
+        text, name = commands.text(command), command.title().replace("_", "")
+        if command == "request_memory" and (size := _size(text)) is not None:
+            requests[name] = str(math.ceil(size))
+        elif text:
+            requests[name] = _expression(commands.given[command])
+    return requests
 
 
 def _pool_time(commands: Commands, value: Callable[[str], Value]) -> float | None:
@@ -127,26 +156,35 @@ def _expression(given: Given) -> str:
         raise given.line.error(f"{given.name} is not a ClassAd expression: {error.message}") from None
 
 
-def _for_sites(commands: Commands, command: str, attributes: dict[str, str]) -> str:
-    """An expression about an HTCondor machine, as one about a site."""
-    expression = parse_expression(_expression(commands.given[command]))
+def _add_for_sites(commands: Commands, command: str, job_ad: Mapping[str, str], attributes: dict[str, str]) -> None:
+    """Restate an expression about an HTCondor machine, and the job's attributes that it reads, as about a site."""
+    attributes[command] = _expression(commands.given[command])
+    implied = {name.lower(): text for name, text in {**_BEFORE_ANY_RUN, **job_ad}.items()}
     unpublished: dict[str, None] = {}
-    for node in walk(expression):
-        if isinstance(node, Call) and node.name.lower() not in FUNCTIONS:
-            advice = suggestion(node.name, (function.name for function in FUNCTIONS.values()))
-            raise commands.error(command, f"calls the unknown function {quoted(node.name)}{advice}")
-        if not isinstance(node, Reference) or node.scope in OWN_SCOPES:
-            continue
-        key = node.name.lower()
-        if key in attributes and node.scope not in OTHER_SCOPES:
-            continue
-        if key in _OF_EVERY_SITE:
-            node.scope, attributes[key] = "", _OF_EVERY_SITE[key]
-        elif key in _SITE_NAMES:
-            node.scope, node.name = "other", _SITE_NAMES[key]
-        elif key not in _PUBLISHED and not key.startswith("glue"):
-            unpublished[node.name] = None
+    pending = [command]
+    for name in pending:
+        expression = parse_expression(attributes[name])
+        for node in walk(expression):
+            if isinstance(node, Call) and node.name.lower() not in FUNCTIONS:
+                advice = suggestion(node.name, (function.name for function in FUNCTIONS.values()))
+                raise commands.error(command, f"calls the unknown function {quoted(node.name)}{advice}")
+            if not isinstance(node, Reference):
+                continue
+            key = node.name.lower()
+            if node.scope not in OTHER_SCOPES and (key in attributes or key in implied):
+                if key not in attributes:
+                    attributes[key] = implied[key]
+                elif key in commands.attributes and key not in pending:
+                    pending.append(key)
+            elif node.scope in OWN_SCOPES:
+                continue
+            elif key in _OF_EVERY_SITE:
+                node.scope, attributes[key] = "", _OF_EVERY_SITE[key]
+            elif key in _SITE_NAMES:
+                node.scope, node.name = "other", _SITE_NAMES[key]
+            elif key not in _PUBLISHED and not key.startswith("glue"):
+                unpublished[node.name] = None
+        attributes[name] = str(scoped(expression, attributes, BY_NAME))  # `muster modify` may give the job a Memory.
     if unpublished:
         names = ", ".join(map(quoted, [*unpublished][:10]))
         commands.warn(command, f"reads {names}, which a site has only if its `attributes` in muster.toml say so")
-    return str(expression)

@@ -19,8 +19,13 @@ from jdl.errors import JDLError, quoted, suggestion
 from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Run, Sweep
 from jdl.reading import Reading
 from jdl.sweeps import MARK, OWN_ID, mark, read_runs
+from jdl.syntax import literal
 
 _MOST_SUGGESTIONS = 50
+_LATER_CLUSTERS = 9000
+"""Added to the count of a file's later clusters, which then follows the number of its first: 42, 429001, 429002."""
+_ALIASES = {"ClusterId": "$(Cluster)", "ProcId": "$(Process)", "Row": "$(ItemIndex)"}
+_OF_THE_DAG = {"DAGNodeName": "DAG_NODE_NAME", "DAGParentNodeNames": "DAG_PARENT_NAMES"}
 
 
 def read_submit(text: str, file: str, setting: Setting) -> Document:
@@ -40,9 +45,7 @@ def _predefined(file: str) -> dict[str, str]:
     return {
         **dict.fromkeys(("Process", "Step", "ItemIndex"), "0"),
         "Cluster": OWN_ID,
-        "ClusterId": "$(Cluster)",
-        "ProcId": "$(Process)",
-        "Row": "$(ItemIndex)",
+        **_ALIASES,
         "JobId": "$(Cluster).$(Process)",
         "Item": "",
         "Node": RANK,
@@ -66,9 +69,14 @@ class _Reader:
         self._block = block
         self._setting = setting
         self._scope = Scope(setting.folder, Line("", block.source, block.start), setting.environment)
-        self._macros = Macros(_predefined(block.source.file) | dict(setting.defaults), setting.macros, self._scope)
+        self._cluster = self._first_cluster = setting.defaults.get("Cluster", OWN_ID).replace("$(Cluster)", OWN_ID)
+        defaults = _predefined(block.source.file) | dict(setting.defaults) | {"Cluster": self._cluster}
+        self._macros = Macros(defaults, setting.macros, self._scope)
         self._runs: list[Run[Reading]] = []
         self._jobs = 0
+        self._clusters = 0
+        self._cluster_start = 0
+        self._executable: list[str] = []
 
     def read(self) -> Document:
         statements = Statements(self._macros, self._setting.folder)
@@ -100,13 +108,18 @@ class _Reader:
         if self._jobs + queue.jobs > MAX_SWEEP or len(self._runs) >= MAX_MEMBERS:
             limits = f"{MAX_SWEEP:,} jobs, of which {MAX_MEMBERS:,} may differ in more than words"
             raise line.error(f"a description may queue {limits}; split it")
-        named = queue.columns(self._jobs)
+        self._choose_cluster()
+        named = queue.columns(self._jobs - self._cluster_start)
+        fixed = {"Cluster": self._cluster} | _ALIASES
+        for name in (*fixed, "Process", "Step", "ItemIndex"):
+            if (definition := self._macros.get(name.lower())) and definition.line:
+                self._warn(definition.line, f"{definition.name} is set for each job by queue; choose another name")
         columns = self._scope.columns = [*named.values()]
         self._scope.derived = {}
 
         def read(values: Sequence[str]) -> Reading:
-            self._macros.begin_job(dict(zip(named, values, strict=False)))
-            return self._template(line) if values[0] == mark(0) else self._job(line)
+            self._macros.begin_job(fixed | dict(zip(named, values, strict=False)))
+            return self._template(line) if values[0] == mark(0) else self._job(line, values[0])
 
         if queue.jobs > 1:
             with suppress(JDLError):  # This finds the columns that functions add.
@@ -118,9 +131,27 @@ class _Reader:
         self._jobs += queue.jobs
         self._macros.begin_job({})
 
-    def _job(self, queue: Line) -> Reading:
+    def _choose_cluster(self) -> None:
+        """HTCondor begins a new one, with its processes counted from 0, when the text of `executable` changes."""
+        executable = [found.value for key in ("executable", "cmd") if (found := self._macros.get(key))][:1]
+        if self._runs and executable != self._executable:
+            self._clusters += 1
+            self._cluster, self._cluster_start = f"{self._first_cluster}{_LATER_CLUSTERS + self._clusters}", self._jobs
+        self._executable = executable
+
+    def _job_ad(self, process: str) -> dict[str, str]:
+        """What only the queue knows of a job. The number of the submission is in the job's id."""
+        given = self._setting.defaults
+        ad = {"ProcId": process}
+        ad |= {"ClusterId": self._cluster} if self._cluster != OWN_ID else {}
+        ad |= {name: literal(given[macro]) for name, macro in _OF_THE_DAG.items() if macro in given}
+        numbers = {"DAGManJobId": given.get("DAGManJobId", ""), "DAGNodeRetry": given.get("RETRY", "")}
+        return ad | {name: text for name, text in numbers.items() if text.isdecimal()}
+
+    def _job(self, queue: Line, process: str) -> Reading:
         try:
-            return read_job(Commands(self._macros, queue), self._setting.folder, self._block.source)
+            commands = Commands(self._macros, queue)
+            return read_job(commands, self._job_ad(process), self._setting.folder, self._block.source)
         except NoExecutable:
             raise self._no_executable(queue) from None
 
@@ -128,7 +159,7 @@ class _Reader:
         warnings, self._macros.warnings = self._macros.warnings, {}  # They would speak of marks.
         self._scope.is_template = True
         try:
-            reading = self._job(queue)
+            reading = self._job(queue, mark(0))
         finally:
             self._macros.warnings, self._scope.is_template = warnings, False
         # The form of a path decides where its file goes, which a few samples of a mixed list would not show.

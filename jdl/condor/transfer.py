@@ -9,18 +9,21 @@ from urllib.parse import quote
 
 from jdl import conversions, disk, urls
 from jdl.condor.commands import Commands, file_list
+from jdl.condor.site_values import PLACEHOLDER
 from jdl.condor.words import unquoted
 from jdl.conversions import Unfit
 from jdl.errors import quoted
 
+_INPUT_COMMANDS = ("transfer_input_files", "public_input_files", "transfer_common_input")
 _TRANSFER_COMMANDS = (
     "should_transfer_files",
     "when_to_transfer_output",
-    "transfer_input_files",
+    *_INPUT_COMMANDS,
     "transfer_output_files",
     "transfer_output_remaps",
     "output_destination",
 )
+_OCCASIONS = ("on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/", "/dev/")
 _REMAP = re.compile(r"((?:\\.|[^=\\])++)=(.+)", re.DOTALL)
 
@@ -35,14 +38,31 @@ class Transfer:
         self._keeps_paths = commands.flag("preserve_relative_paths", False)
         self._outputs: dict[str, str] = {}
         """Where each file of the job's folder goes: a path, or a URL."""
+        self.chosen_at_site: list[str] = []
+        """The names of the inputs that hold a `$$()`. Every file that one could name is sent."""
 
     def fields(self, executable: str, runs_here: bool) -> dict[str, Any]:
         commands = self._commands
         mode = commands.choice("should_transfer_files", "yes", "no", "if_needed", "true", "false")
-        commands.choice("when_to_transfer_output", "on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
+        when = commands.choice("when_to_transfer_output", *_OCCASIONS)
         in_place = runs_here or mode in ("no", "false") or not any(map(commands.text, _TRANSFER_COMMANDS))
         fields = {"in_place": in_place, "collects_new_files": not commands.text("transfer_output_files")}
-        return fields | self._program(executable) | self._inputs() | self._results()
+        program = self._program(executable)
+        sent = [program["executable"]] if program.get("ships_executable") and PLACEHOLDER.search(executable) else []
+        if sent:
+            program["ships_executable"] = False
+        fields["outputs_on_success"] = when == "on_success"
+        return fields | program | self._inputs(self._candidates("executable", sent)) | self._results()
+
+    def _candidates(self, command: str, entries: list[str]) -> list[str]:
+        """The entries, with a glob in place of each that the site completes."""
+        for entry in filter(PLACEHOLDER.search, entries):
+            folder, name = posixpath.split(entry)
+            if PLACEHOLDER.search(folder) or urls.is_url(entry) or (self._keeps_paths and folder not in ("", ".")):
+                advice = "have it choose among the files of one folder, which are all sent, as in sim.$$(Arch)"
+                raise self._commands.error(command, f"cannot have $$() in a URL, or in a path that matters; {advice}")
+            self.chosen_at_site.append(name)
+        return [PLACEHOLDER.sub("*", entry) for entry in entries]
 
     def _program(self, path: str) -> dict[str, Any]:
         if urls.is_url(path):
@@ -68,12 +88,13 @@ class Transfer:
         parent = disk.real(path.parent)
         return os.path.relpath(os.path.join(parent, path.name), disk.real(self._submitted_in / self._initial))
 
-    def _inputs(self) -> dict[str, Any]:
+    def _inputs(self, programs: list[str]) -> dict[str, Any]:
         commands = self._commands
-        entries = commands.get("transfer_input_files", _input_entries) or []
+        listed = dict.fromkeys(each for name in _INPUT_COMMANDS for each in commands.get(name, _input_entries) or ())
+        entries = self._candidates("transfer_input_files", [*listed])
         names = {}
         for entry in entries:
-            if self._keeps_paths and _is_inside(entry) and not urls.is_url(entry):
+            if self._keeps_paths and _is_inside(entry) and not urls.is_url(entry) and entry in listed:
                 names[entry] = entry.removeprefix("./").rstrip("/") or "."
             elif entry.endswith("/"):  # What the folder holds, and not the folder.
                 names[entry] = "."
@@ -84,7 +105,7 @@ class Transfer:
             entries, stdin = [*entries, stdin], urls.file_name(stdin)
         elif commands.flag("transfer_input", True) and not (stdin := self._sendable(stdin)).startswith("/"):
             entries.append(stdin)
-        return {"stdin": stdin or None, "input_sandbox": tuple(dict.fromkeys(entries)), "input_names": names}
+        return {"stdin": stdin or None, "input_sandbox": tuple(dict.fromkeys(entries + programs)), "input_names": names}
 
     def _results(self) -> dict[str, Any]:
         commands = self._commands

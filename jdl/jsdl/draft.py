@@ -14,7 +14,7 @@ from jdl.syntax import literal
 
 FIELD_TYPES: Final = {field.name: field.type for field in msgspec.structs.fields(JobDescription)}
 
-_IN_THE_AD = {
+IN_THE_AD: Final = {
     "executable": "executable",
     "jobname": "name",
     "cpunumber": "cpu_number",
@@ -31,6 +31,7 @@ class Draft:
         self.attributes: dict[str, str] = {}
         self.conditions: list[str] = []
         """Together they are the job's `Requirements`."""
+        self.folder = ""
         self.notes: list[Note] = []
         self._source = source
         self._offsets: dict[str, int] = {}
@@ -50,12 +51,12 @@ class Draft:
         self.notes.append((node.offset, message))
 
     def reading(self) -> Reading:
-        attributes = {name: literal(self.fields[field]) for name, field in _IN_THE_AD.items() if field in self.fields}
+        attributes = {name: literal(self.fields[field]) for name, field in IN_THE_AD.items() if field in self.fields}
         attributes |= self.attributes
         if self.conditions:
             attributes["requirements"] = all_of(self.conditions)
         description = JobDescription(**self.fields, attributes=attributes)
-        return Reading(description, located(self.notes, self._source), self._source, self._offsets)
+        return Reading(description, located(self.notes, self._source), self._source, self._offsets, self.folder)
 
 
 def located(notes: Iterable[Note], source: Source) -> tuple[str, ...]:

@@ -3,20 +3,22 @@
 import math
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from urllib.parse import quote
 
 import msgspec
 from lxml import etree
 
-from jdl.attributes import BY_NAME
+from jdl.attributes import BY_NAME, Support
 from jdl.description import JobDescription
 from jdl.errors import Source
 from jdl.jsdl import names
+from jdl.jsdl.draft import IN_THE_AD
 from jdl.jsdl.job import read_description
 from jdl.jsdl.portable import arrival, is_remote
 from jdl.jsdl.tree import parse
 from jdl.parser import parse_expression
+from jdl.scoping import scoped
 from jdl.syntax import IDENTIFIER, Expression, List, Literal, clauses, references, walk
 
 Element = etree._Element
@@ -36,7 +38,8 @@ class Definition:
     """The standard elements of a portable job, and what they leave unsaid."""
 
     def __init__(self, job: JobDescription, hpc_profile: bool = False) -> None:
-        self._job = job
+        kept = {name: str(scoped(parse_expression(text), job.attributes, IN_THE_AD)) for name, text in _matched(job)}
+        self._job = job = msgspec.structs.replace(job, attributes=job.attributes | kept)
         self.root = etree.Element(f"{{{names.NAMESPACES['jsdl']}}}JobDefinition", nsmap=names.NAMESPACES)
         self.description = add(self.root, "jsdl:JobDescription")
         self.identification = add(self.description, "jsdl:JobIdentification")
@@ -55,7 +58,7 @@ class Definition:
         said = read_description(parse(Source(text, "the JSDL")).children[0]).description
         fields = (field for field in job.__struct_fields__ if field != "attributes")
         self.unsaid = [field for field in fields if getattr(said, field) != getattr(job, field)]
-        self.attributes = {name: text for name, text in _matched(job).items() if said.attributes.get(name) != text}
+        self.attributes = {name: text for name, text in kept.items() if said.attributes.get(name) != text}
         self.attributes.pop("requirements", None)
         if conditions:
             self.attributes["requirements"] = names.all_of(conditions)
@@ -65,6 +68,9 @@ class Definition:
             add(self.description, "muster:Field", msgspec.json.encode(getattr(self._job, field)).decode(), name=field)
         for name, text in self.attributes.items():
             add(self.description, "muster:Attribute", text, name=name)
+
+    def start_in(self, folder: str) -> None:
+        add(self.description, "muster:Field", msgspec.json.encode(folder).decode(), name="folder")
 
     def _labels(self, name: str) -> list[str]:
         stated = parse_expression(self._job.attributes.get(name.lower(), "{}"))
@@ -180,13 +186,13 @@ def _take(conditions: list[Expression], attribute: str, known: dict[str, tuple[s
     return ""
 
 
-def _matched(job: JobDescription) -> dict[str, str]:
+def _matched(job: JobDescription) -> Iterable[tuple[str, str]]:
     """The attributes that are there for matchmaking, and do not just restate a field."""
     wanted = ["requirements", "rank", "setrequirements", "setrank", "virtualorganisation"]
-    wanted += [name for name in job.attributes if name not in BY_NAME]
+    wanted += [name for name in job.attributes if name not in BY_NAME or BY_NAME[name].support is Support.IGNORED]
     kept: dict[str, str] = {}
     for name in wanted:
         if name not in kept and name in job.attributes and IDENTIFIER.fullmatch(name):
             kept[name] = job.attributes[name]
             wanted.extend(sorted(references(parse_expression(kept[name]))))
-    return kept
+    return kept.items()

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from jdl import disk
+from jdl import conversions, disk
 from jdl.conversions import Unfit
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.jsdl.draft import FIELD_TYPES, Draft
@@ -112,6 +112,12 @@ def _read_extension(draft: Draft, description: Node) -> None:
 
 
 def _read_field(draft: Draft, node: Node, name: str) -> None:
+    if name == "folder":
+        try:
+            draft.folder = conversions.text(msgspec.json.decode(node.text, type=str))
+        except (Unfit, msgspec.DecodeError):
+            raise node.error(f"the field folder cannot be {quoted(node.text)}: give a path in double quotes") from None
+        return
     if name not in FIELD_TYPES or name == "attributes":
         raise node.error(f"unknown field {quoted(name)}{suggestion(name, FIELD_TYPES.keys() - {'attributes'})}")
     try:

@@ -26,29 +26,38 @@ def arrival(job: JobDescription, entry: str) -> str:
     return job.input_names.get(entry) or urls.file_name(entry)
 
 
+def own_folder(reading: Reading) -> str:
+    """Where the job's paths start, if more depends on that than its inputs, which can be named from elsewhere."""
+    job = reading.description
+    counts = job.in_place or job.htcondor_ad or job.prologue or job.epilogue or job.proxy or job.token_file
+    return reading.folder if counts else ""
+
+
 def portable(reading: Reading, in_shell: bool = False) -> JobDescription:
     """The job with an argument vector only, and all its inputs listed. `in_shell` leaves shell text unsplit."""
     job = _with_inputs(reading)
-    if not job.setup and not (in_shell and job.arguments) and _ONLY_WORDS.fullmatch(job.arguments):
+    setup = "" if job.prologue or job.epilogue else job.setup  # They need it too, so there it stays a field.
+    if not setup and not (in_shell and job.arguments) and _ONLY_WORDS.fullmatch(job.arguments):
         return replace(job, argv=(*job.argv, *shlex.split(job.arguments)), arguments="")
     # Whoever runs it makes only the Executable executable, and that is now the shell.
     staged = _staged_as(job, job.executable)
-    script = "\n".join(filter(None, (job.setup, f'"$@" {job.arguments}' if job.arguments else '"$@"')))
-    options = "-lc" if "module" in job.setup else "-c"  # Often only a login shell knows `module`.
+    script = "\n".join(filter(None, (setup, f'"$@" {job.arguments}' if job.arguments else '"$@"')))
+    options = "-lc" if "module" in setup else "-c"  # Often only a login shell knows `module`.
     argv = (options, 'chmod +x "$1"; ' * bool(staged) + script, "job", f"./{staged}" if staged else job.executable)
-    return replace(job, executable="/bin/bash", argv=argv + job.argv, arguments="", setup="")
+    return replace(job, executable="/bin/bash", argv=argv + job.argv, arguments="", setup="" if setup else job.setup)
 
 
 def _with_inputs(reading: Reading) -> JobDescription:
     job = reading.description
     entries, program = job.input_sandbox, job.executable
-    if job.ships_executable and not (program.startswith("/") or job.working_directory or _staged_as(job, program)):
+    if job.ships_executable and not (program.startswith("/") or job.working_directory or _is_listed(job, program)):
         beside = Path(reading.source.file).parent / reading.folder / program
         if "/" in program or not shutil.which(program) or posixpath.isfile(beside):
             entries += (program,)
 
     def rebased(entry: str) -> str:
-        return entry if is_remote(entry) or entry.startswith("~") else posixpath.join(reading.folder, entry)
+        is_fixed = is_remote(entry) or entry.startswith("~") or own_folder(reading)
+        return entry if is_fixed else posixpath.join(reading.folder, entry)
 
     names = {rebased(entry): name for entry, name in job.input_names.items() if name != urls.file_name(entry)}
     job = replace(job, input_sandbox=tuple(map(rebased, entries)), input_names=names, ships_executable=False)
@@ -56,8 +65,14 @@ def _with_inputs(reading: Reading) -> JobDescription:
     return replace(job, executable=_staged_as(job, program) or program, stdin=stdin)
 
 
+def _is_listed(job: JobDescription, program: str) -> bool:
+    return bool(_staged_as(replace(job, in_place=False), program))
+
+
 def _staged_as(job: JobDescription, path: str) -> str:
     """The name under which a file arrives, if it is an input. One listed as `bin/run.sh` arrives as `run.sh`."""
+    if job.in_place and "/" in posixpath.normpath(path):  # In the submitter's folder it has only its own path.
+        return ""
     arrivals = [arrival(job, entry) for entry in job.input_sandbox]
     for name in () if path.startswith("/") else (posixpath.normpath(path), posixpath.basename(path)):
         if any(name == each or name.startswith(f"{each}/") for each in arrivals):

@@ -22,7 +22,7 @@ _ESSENTIAL = {"datastaging", "sweep", "assignment", "argument", "environment", "
 _NOT_HONOURED = {
     *("filesizelimit", "coredumplimit", "datasegmentlimit", "lockedmemorylimit", "opendescriptorslimit"),
     *("pipesizelimit", "stacksizelimit", "cputimelimit", "processcountlimit", "virtualmemorylimit"),
-    *("threadcountlimit", "username", "groupname", "operatingsystemversion", "diskspace", "mountsource"),
+    *("threadcountlimit", "username", "groupname", "operatingsystemversion", "diskspace"),
     *("individualcpuspeed", "individualcputime", "individualnetworkbandwidth", "individualvirtualmemory"),
     *("individualdiskspace", "totalcputime", "totalvirtualmemory", "totaldiskspace", "credential"),
     *("wallclocktime", "totalwalltime"),

@@ -62,6 +62,8 @@ class Places:
     def _declare(self, system: Node) -> None:
         name = system.needed_attribute("name").text.upper()
         system.all("Description", "FileSystemType")
+        if source := system.stated("MountSource"):
+            raise source.refusal("MountSource", "remove it if the sites have that file system at its MountPoint")
         mount = system.stated("MountPoint")
         if mount and mount.text.startswith("/"):
             self._mounts[name] = mount.text
@@ -178,7 +180,7 @@ class Staging:
             if ".." in path.split("/"):
                 raise uri.error(f'the Target {quoted(path)} has ".."; for another folder write file:///path')
             if careful:
-                self._draft.warn(careful, f"CreationFlag {careful.text} has no effect on a file that comes back")
+                raise careful.refusal(f"CreationFlag {careful.text} with a Target", "use overwrite, and a new name")
             if (path := path + posixpath.basename(name) * path.endswith("/")) != entry:
                 self._map("output_names", entry, path, uri)
             return

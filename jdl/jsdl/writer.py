@@ -15,7 +15,7 @@ from jdl.groups import Column, Graph, Run
 from jdl.jsdl.elements import Definition, Element, add
 from jdl.jsdl.loops import MAX_LISTED
 from jdl.jsdl.names import NAMESPACES, XML_SPACE
-from jdl.jsdl.portable import is_remote, portable
+from jdl.jsdl.portable import is_remote, own_folder, portable
 from jdl.jsdl.tree import MAX_CHARACTERS
 from jdl.reading import Reading
 from jdl.sweeps import mark, member
@@ -88,8 +88,11 @@ def _warnings(definition: Definition, reading: Reading) -> Iterator[str]:
 def _definitions(runs: Sequence[Run[Reading]], hpc_profile: bool, in_shell: bool = False) -> list[Definition]:
     definitions = [Definition(portable(run.template, in_shell), hpc_profile) for run in runs]
     unsaid = dict.fromkeys(field for definition in definitions for field in definition.unsaid)
-    for definition in definitions:
+    folders = [own_folder(run.template) for run in runs]
+    for definition, folder in zip(definitions, folders, strict=True):
         definition.extend(unsaid)
+        if any(folders):
+            definition.start_in(folder)
     return definitions
 
 

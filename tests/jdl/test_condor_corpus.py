@@ -19,8 +19,6 @@ REFUSED = {
     "job_core_args_java.cmd": "java universe",
     "job_dagman_jobstate_log-nodeE.cmd": "no executable",
     **dict.fromkeys(["mnist_gpu_docker.sub", "infer.sub", "train_w_checkpoint.sub"], "container universe"),
-    **dict.fromkeys(["job_core_macros-dollardollar_van.cmd", "job_dagman_vars.dag"], "$$("),
-    **{f"job_dagman_vars-{name}.cmd": "$$(" for name in ("attribute", "node", "node-newargs", "retry")},
 }
 
 

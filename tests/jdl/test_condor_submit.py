@@ -59,6 +59,7 @@ def test_a_usual_file():
         memory=1536,
         priority=-3,
         failure_retries=2,
+        htcondor_ad={"ProcId": "0", "JobUniverse": "5"},
         attributes={"project": '"cells"', "cpunumber": "4", "requestcpus": "4", "requestmemory": "1536"},
     )
     assert document.body.locate("input_sandbox") == "job.sub:8:9"
@@ -206,7 +207,10 @@ def test_what_asks_for_nothing_draws_no_warning():
         ("container_image = a.sif", "container_image is not supported"),
         ('+SingularityImage = "a.sif"', "+SingularityImage is not supported"),
         ("cron_Hour = 1", "cron_Hour is not supported"),
-        ("arguments = $$(OpSys)", '"$$(OpSys)", which is filled in'),
+        ("output = out.$$(OpSys)", "$$() in output, which is filled in"),
+        ("queue x in $$(OpSys)", '"$$(OpSys)", which is filled in'),
+        ("arguments = $$(Op Sys)", "names no attribute"),
+        ("executable = bin/$$(Arch)/sim", "among the files of one folder"),
         ("include command : ls", "output of a command is not supported"),
         ("include : ls |", "output of a command is not supported"),
         ("queue x from ls |", "queue from a command"),
@@ -349,6 +353,6 @@ def test_what_is_unlikely_to_be_meant_draws_a_warning(text, warning):
 def test_a_sum_over_the_jobs_own_attributes():
     (run,) = read("executable = x\n+Seed = $(Process) + 5\narguments = $$([Seed * 2])\nqueue 3").body.runs
     assert [member(run, index).description.argv for index in range(3)] == [("10",), ("12",), ("14",)]
+    assert job("output = o.$$([ProcId + 1])").stdout == "o.1"
     for text in ("+Seed = 5\narguments = $$([TARGET.Seed])", "+Seed = Memory\narguments = $$([Seed ?: 1])"):
-        with pytest.raises(JDLError, match="filled in when a job is matched"):
-            job(text)
+        assert job(text).argv == tuple(job(text).site_values)

@@ -1,0 +1,62 @@
+"""`$$(name)` and `$$([expression])`, which are filled in from the site at which a job runs."""
+
+import re
+from collections.abc import Container, Iterator, Mapping
+from typing import Final
+
+from jdl.condor.lines import Line, refusal
+from jdl.errors import JDLError, quoted
+from jdl.parser import parse_expression
+from jdl.rewriting import rewrite
+from jdl.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, walk
+
+PLACEHOLDER: Final = re.compile(r"mstr[0-9]+site")
+WHERE: Final = "use it in the executable, the arguments, the environment or transfer_input_files"
+
+_OF_A_SLOT: dict[str, str | int] = {
+    **dict.fromkeys(("cpus", "memory", "gpus", "totalcpus", "totalmemory"), 1),
+    **dict.fromkeys(("machine", "name"), "host"),
+}
+"""What every job finds in its machine's ad, with values of the right type."""
+_OF_A_JOB: dict[str, str | int] = dict.fromkeys(("clusterid", "numjobstarts"), 1)
+
+
+def placeholder(text: str, values: dict[str, str] | None, line: Line) -> str:
+    """The word that stands for `$$(text)` in a description. It joins `values`, with its expression."""
+    written = quoted(f"$$({text})")
+    if values is None:
+        raise line.error(refusal(f"{written}, which is filled in when a job is matched, in this place", WHERE))
+    name, has_default, default = text.partition(":")
+    if text.startswith("[") and text.endswith("]"):
+        expression = text[1:-1]
+    elif IDENTIFIER.fullmatch(name):
+        expression = str(Reference(name, "other")) + f" ?: {literal(default)}" * bool(has_default)
+    else:
+        raise line.error(f"{written} names no attribute; write $$(Name), $$(Name:default) or $$([expression])")
+    try:
+        parse_expression(expression)
+    except JDLError as error:
+        raise line.error(f"{written} holds no expression: {error.message}") from None
+    word = next((word for word, each in values.items() if each == expression), f"mstr{len(values)}site")
+    values[word] = expression
+    return word
+
+
+def conditions(values: Mapping[str, str], attributes: Container[str], job_ad: Mapping[str, str]) -> Iterator[str]:
+    """What a site must publish for each value to be defined. HTCondor would hold the job at one that does not."""
+    of_the_job = {name.lower(): parse_expression(text) for name, text in job_ad.items()}
+    of_the_job |= {name: Literal(value) for name, value in _OF_A_JOB.items()}
+
+    def stand_in(node: Expression) -> Expression | None:
+        if not isinstance(node, Reference):
+            return None
+        key = node.name.lower()
+        if node.scope not in OTHER_SCOPES and (key in attributes or key in of_the_job):
+            return of_the_job.get(key)
+        return Literal(_OF_A_SLOT[key]) if key in _OF_A_SLOT else None
+
+    for text in values.values():
+        expression = rewrite(parse_expression(text), stand_in)
+        has_default = re.fullmatch(r'other\.\w+ \?: ".*"', text)
+        if not has_default and any(isinstance(node, Reference) for node in walk(expression)):
+            yield f"!isUndefined({expression})"
