@@ -15,17 +15,12 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from . import pipes
-from .errors import Fault
 from .messages import Run
+from .mpi_tools import PROXIES
 from .network import LOOPBACK, interfaces
-from .spawning import which
 from .workspace import Workspace
 
 RANK_COMMAND = ["/bin/sh", "-c", 'exec "$MUSTER_RANK_SHELL" "$MUSTER_RANK_SCRIPT"']
-
-
-class MpiError(Fault):
-    pass
 
 
 class Head(NamedTuple):
@@ -39,11 +34,10 @@ class Head(NamedTuple):
 class Launcher(ABC):
     """`address` is the one at which the other pilots reach this one."""
 
-    title: str
     rank_variable: str
-    proxy_names: tuple[str, ...]
 
-    def __init__(self, order: Run, workspace: Workspace, address: str) -> None:
+    def __init__(self, order: Run, workspace: Workspace, address: str, proxy: str) -> None:
+        self.proxy = proxy
         self.order = order
         self.workspace = workspace
         self.address = address
@@ -53,20 +47,14 @@ class Launcher(ABC):
         self.over_tcp = address == LOOPBACK or order.spans_sites
         crowd = sum(order.world) if address == LOOPBACK else order.world[order.part]
         self.shares_cores = crowd > len(os.sched_getaffinity(0)) or (self.over_tcp and len(order.world) > 1)
-        self.proxy = self._find_proxy()
-
-    def _find_proxy(self) -> str:
-        environment = self.workspace.environment
-        mpiexec = which("mpiexec", environment)
-        folders = [*os.get_exec_path(environment), os.path.dirname(os.path.realpath(mpiexec)) if mpiexec else ""]
-        for path in (os.path.join(folder, name) for folder in filter(None, folders) for name in self.proxy_names):
-            if os.access(path, os.X_OK):
-                return path
-        raise MpiError(f"{self.title} is not on {os.uname().nodename}; check the site's `mpi` and `setup`")
 
     def beside_proxy(self, *names: str) -> str:
         paths = [os.path.join(os.path.dirname(self.proxy), name) for name in names]
         return next(filter(os.path.exists, paths), paths[-1])
+
+    def can_run(self, arguments: list[str]) -> bool:
+        """Whether the first part, whose mpiexec gave these for our proxy, has chosen the same MPI."""
+        return ("--control-port" in arguments) == isinstance(self, Mpich)
 
     @abstractmethod
     def variables(self) -> dict[str, str]:
@@ -78,7 +66,7 @@ class Launcher(ABC):
 
 
 class Mpich(Launcher):
-    title, rank_variable, proxy_names = "MPICH", "PMI_RANK", ("hydra_pmi_proxy",)
+    rank_variable = "PMI_RANK"
     _END = b"HYDRA_LAUNCH_END\n"
 
     def variables(self) -> dict[str, str]:
@@ -128,10 +116,10 @@ while kill -0 $PPID 2>/dev/null; do sleep 1; done >/dev/null 2>&1
 
 
 class OpenMpi(Launcher):
-    title, rank_variable, proxy_names = "Open MPI", "OMPI_COMM_WORLD_RANK", ("prted", "orted")
+    rank_variable = "OMPI_COMM_WORLD_RANK"
 
-    def __init__(self, order: Run, workspace: Workspace, address: str) -> None:
-        super().__init__(order, workspace, address)
+    def __init__(self, order: Run, workspace: Workspace, address: str, proxy: str) -> None:
+        super().__init__(order, workspace, address, proxy)
         self._prte = self.proxy.endswith("prted")  # Version 5 has another runtime than 4, with other names.
         self._folder = workspace.private("ompi")
         os.mkdir(self._folder)
@@ -184,7 +172,7 @@ class OpenMpi(Launcher):
     def _arguments(self, command: str) -> list[str]:
         """Those of the proxy in shell text, less the settings that hold only for the first pilot."""
         words = shlex.split(command)
-        start = max(index for index, word in enumerate(words) if re.split("[/;]", word)[-1] in self.proxy_names)
+        start = max(index for index, word in enumerate(words) if re.split("[/;]", word)[-1] in PROXIES["openmpi"])
         rest, kept = words[start + 1 :], []
         while rest:
             if rest[0].endswith("mca") and rest[1].endswith(("if_include", "tmpdir_base", "_agent")):
@@ -194,4 +182,4 @@ class OpenMpi(Launcher):
         return kept
 
 
-LAUNCHERS: dict[str, Callable[[Run, Workspace, str], Launcher]] = {"mpich": Mpich, "openmpi": OpenMpi}
+LAUNCHERS: dict[str, Callable[[Run, Workspace, str, str], Launcher]] = {"mpich": Mpich, "openmpi": OpenMpi}

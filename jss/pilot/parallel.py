@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 
 from . import network
 from .crew import Crew
-from .launchers import LAUNCHERS, Launcher, MpiError
+from .launchers import LAUNCHERS, Launcher
 from .messages import Cause, Conclude, Finished, Launch, Prepare, Ready, Report, Run, Staged, Survey, Surveyed
+from .mpi_choice import MpiError, WrongMpi, choose
 from .processes import Process, signal_name
 from .ranks import Ranks
 from .spawning import which
@@ -91,6 +92,8 @@ class Part:
                 return await self._run_mpi(plan, streams, starting, cleanup)
         except Stopped:
             return Finished(self._order.attempt, Cause.STOPPED)
+        except WrongMpi as error:
+            return Finished(self._order.attempt, Cause.WRONG_MPI, None, str(error), False)
 
     async def _within(self, seconds: float, *futures: asyncio.Future[Any]) -> None:
         """Wait for the first of them. Time does not pass for a world that is frozen."""
@@ -154,19 +157,22 @@ class Part:
             os.path.join(workspace.folder, which(order.argv[0], workspace.environment) or "\n")
         ):
             return Finished(order.attempt, Cause.RANK, 127, f"cannot run {order.argv[0]}: it was not found", False)
-        launcher = LAUNCHERS[order.flavour](order, workspace, plan.addresses[order.part])
+        choice = await self._until(asyncio.ensure_future(asyncio.to_thread(choose, order, workspace)))
+        workspace.environment.update(choice.variables)
+        launcher = LAUNCHERS[choice.flavour](order, workspace, plan.addresses[order.part], choice.proxy)
         variables = {name: workspace.environment.get(name, value) for name, value in launcher.variables().items()}
-        environment = (
-            workspace.environment | variables | self._ranks.prepare(launcher.rank_variable, variables, cleanup)
-        )
+        for_ranks = self._ranks.prepare(launcher.rank_variable, variables, choice, cleanup)
+        environment = workspace.environment | variables | for_ranks
         try:
             proxies = await self._start_mpiexec(launcher, streams, cleanup) if order.part == 0 else []
             self._report(Ready(order.attempt, proxies, self._bandwidths))
             await _first(self._told[Launch], self._stopped, *self._head())
             await self._crew.thawed()
             if self._told[Launch].done() and not self._stopped.done():
-                starting()
                 argv = [launcher.proxy, *self._told[Launch].result().proxy]
+                if not launcher.can_run(argv):
+                    raise WrongMpi(f"{order.argv[0]} is linked with another MPI than at the job's first site")
+                starting()
                 shells = tuple(filter(None, (self._ranks.script, order.script)))
                 profile = Profile(order.memory or 0, launcher.rank_variable, shells, order.argv[0])
                 self._proxy = self._crew.start(argv, streams, profile, environment)

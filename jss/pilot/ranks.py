@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import shlex
 from contextlib import ExitStack
 
 from . import pipes
 from .messages import Cause, Finished, Run
+from .mpi_choice import Choice
+from .mpi_tools import LAUNCHER_NAMES, TITLES, write_script
 from .processes import signal_name
 from .spawning import which
 from .workspace import Workspace
@@ -16,26 +19,44 @@ from .workspace import Workspace
 # failure, since MPICH waits for ever for a rank that died before MPI_Init. And MPICH can overlook a
 # rank that leaves without MPI_Finalize, whose PMI socket is then still open at the far end: so the
 # script closes it, and stays long enough for the proxy to notice and to kill it.
+#
+# A rank other than 0 that starts a world of its own leaves a sign in a file, however it was linked or
+# wrapped. The first rank of any Open MPI world writes its settings there. Under Open MPI, an MPICH
+# writes its greeting to the launcher there, and fails. Under MPICH, so does our stand-in for mpiexec.
+# The sign is no fault if the rank also joins the job's world, as one that farms out tasks does. Where
+# that is not expected, the file is the mailbox, and the pilot ends the job at once.
 _SCRIPT = """\
 {exports}
-rank=${rank} input=/dev/null
+rank=${rank} input=/dev/null socket={socket}
+sign={sign}
 case $rank in
 {own_exports}
 esac
-[ "$rank" != 0 ] || input={stdin}
 unset MUSTER_RANK_SCRIPT MUSTER_RANK_SHELL
+if [ "$rank" = 0 ]; then
+    input={stdin}
+else
+    export OMPI_MCA_mpi_show_mca_params=api OMPI_MCA_mpi_show_mca_params_file="$sign"
+    {watch}
+fi
 {command} <"$input"
 status=$?
 if [ $status != 0 ]; then
     echo "$rank $status" >{mailbox}
-elif [ -n "$PMI_FD" ] && [ -n "$BASH_VERSION" ] && ! read -t 0 -u "$PMI_FD"; then
+elif [ -n "$socket" ] && [ -n "$BASH_VERSION" ] && ! read -t 0 -u "$socket"; then
+    [ ! -s "$sign" ] || echo "$rank alone" >{mailbox}
     echo "$rank suspect" >{mailbox}
-    exec {{PMI_FD}}>&-
+    exec {{socket}}>&-
     sleep 0.2
     echo "$rank cleared" >{mailbox}
 fi
 exit $status
 """
+_NESTED_LAUNCHER = """\
+[ -z "$OMPI_MCA_mpi_show_mca_params_file" ] || echo "{sign}" >>"$OMPI_MCA_mpi_show_mca_params_file"
+exec {real} "$@"
+"""
+_NESTED, _OF_OPEN_MPI, _OF_MPICH = "# by mpiexec", "# by MPI_COMM_WORLD", "cmd=init "
 
 
 def _exports(variables: dict[str, str]) -> str:
@@ -50,17 +71,29 @@ class Ranks:
         self._order = order
         self._workspace = workspace
         self._suspects: set[str] = set()
+        self._choice: Choice | None = None
+        self._alone = ""
+        """The rank that started a world of its own, in words."""
 
-    def prepare(self, rank_variable: str, variables: dict[str, str], cleanup: ExitStack) -> dict[str, str]:
+    def prepare(
+        self, rank_variable: str, variables: dict[str, str], choice: Choice, cleanup: ExitStack
+    ) -> dict[str, str]:
         """Write the script, and return the variables by which a proxy's ranks find it."""
         workspace, quote = self._workspace, shlex.quote
         script, mailbox = workspace.private("rank"), workspace.private("ranks")
-        self.script = script
+        self.script, self._choice = script, choice
+        hydra = choice.flavour == "mpich"
+        folder = self._make_stand_ins() if hydra else ""
         text = _SCRIPT.format(
             # Set again here, as Open MPI puts the first pilot's values in the place of this one's.
             exports=_exports(variables),
             own_exports="\n".join(f"{rank}) {_exports(own)};;" for rank, own in workspace.rank_environments.items()),
             rank=rank_variable,
+            socket="$PMI_FD" if hydra else "",
+            sign=f"{quote(folder)}/$rank" if hydra and not choice.foreign else quote(mailbox),
+            watch=f"PATH={quote(folder)}:$PATH"
+            if hydra
+            else 'exec 9>>"$sign"; export PMI_FD=9 MPIR_CVAR_PMI_VERSION=1',
             stdin=quote(workspace.rank_input),
             command=shlex.join(workspace.command()),
             mailbox=quote(mailbox),
@@ -70,15 +103,40 @@ class Ranks:
         pipes.mailbox(mailbox, self._hear, cleanup)
         return {"MUSTER_RANK_SCRIPT": script, "MUSTER_RANK_SHELL": which("bash", workspace.environment) or "/bin/sh"}
 
+    def _make_stand_ins(self) -> str:
+        """A folder with scripts by the names of mpiexec, which also takes the ranks' signs."""
+        os.mkdir(folder := self._workspace.private("signs"))
+        for name in LAUNCHER_NAMES:
+            if real := which(name, self._workspace.environment):
+                write_script(os.path.join(folder, name), _NESTED_LAUNCHER.format(sign=_NESTED, real=shlex.quote(real)))
+        return folder
+
     def _hear(self, words: list[str]) -> None:
-        if len(words) == 2 and self.listening:
+        if not self.listening:
+            return
+        if " ".join(words).startswith((_NESTED, _OF_OPEN_MPI, _OF_MPICH)):
+            self._note_alone("a rank")
+        elif len(words) == 2 and words[0].isdigit():
             rank, news = words
             (self._suspects.add if news == "suspect" else self._suspects.discard)(rank)
-            if news.isdigit() and not self.failure.done():
+            if news == "alone" or (news == "cleared" and rank != "0" and self._choice and self._choice.must_join):
+                self._note_alone(f"rank {rank}")
+            elif news.isdigit() and not self.failure.done():
                 self.failure.set_result((rank, int(news)))
+
+    def _note_alone(self, who: str) -> None:
+        self._alone = self._alone or who
+        if not self.failure.done():
+            self.failure.set_result(("", 1))
 
     def verdict(self) -> Finished | None:
         attempt = self._order.attempt
+        if self._alone and self._choice:
+            advice = f"build its program with the mpicc of {TITLES[self._choice.flavour]}, or set SubJobType"
+            if self._choice.must_join:
+                advice = "its MPICH is built for PMIx, which MPICH's mpiexec lacks; build the program with another"
+            reason = f"{self._alone} did not join the job's MPI world: {advice}; and let no script of it call mpiexec"
+            return Finished(attempt, Cause.LAUNCHER, 1, reason)
         if self.failure.done():
             rank, status = self.failure.result()
             if 128 < status <= 192:

@@ -26,7 +26,13 @@ _LIST_MPIS = """\
 mpich() { [ -x "$1/hydra_pmi_proxy" ] && echo "mpi=mpich $("$1/mpiexec.hydra" --version | grep -m1 Version)|$2"; }
 openmpi() { [ -x "$1/orted" -o -x "$1/prted" ] && echo "mpi=openmpi $("$1/ompi_info" --version | head -1)|$2"; }
 mpis() { [[ $(readlink -f "$1/mpiexec") = *hydra ]] && mpich "$@"; openmpi "$@"; mpich "$@"; }
-mpis_on_path() { found=$(command -v mpiexec) && mpis "${found%/*}" "$1"; }
+mpis_on_path() {
+    local found line seen=
+    type -ap mpiexec | while read -r found; do mpis "${found%/*}" "$1"; done | while read -r line; do
+        [[ $seen = *"${line%% *}"* ]] || echo "$line"
+        seen+=${line%% *}
+    done
+}
 """
 
 

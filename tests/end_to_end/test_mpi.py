@@ -1,13 +1,18 @@
 """One MPI world across sites, and the timed co-allocation that comes before it."""
 
+import base64
 import os
 import re
 import shutil
 import signal
+import subprocess
+import sysconfig
 
 import psutil
 import pytest
 
+from jss.pilot.linkage import Search
+from muster.errors import InvalidJob
 from testbed.grid import until
 from tests.corpora import specification
 from tests.harness import AWAIT_GATE, alive, require, require_mpi
@@ -20,6 +25,7 @@ stdin = NULL; stdout = output.txt; stderr = error.txt; input_files = dat1; outpu
 requirements = other.Arch == "INTEL";
 """
 PROGRAM = """#!/usr/bin/env python
+import base64
 import os
 from mpi4py import MPI
 open({starts!r}, "a").write("started\\n")
@@ -220,3 +226,126 @@ def test_a_site_that_has_just_come_free_counts_as_free(user):
     until(lambda: user.client.resources()["best"].evaluate("FreeCPUs") == 0)
     user.open_gate()
     assert user.finish(first).sites == user.finish(user.submit_script("true", world)).sites == ["best"]
+
+
+# Two MPIs at one site: Muster's MPICH, which is the default, and the system's Open MPI.
+
+HELLO = """#include <mpi.h>
+#include <stdio.h>
+int main(void) {
+    int rank, size;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    printf("%d/%d\\n", rank, size);
+    return MPI_Finalize();
+}"""
+OWN_MPI = sysconfig.get_path("scripts")
+ONE_WORLD = ["0/2", "1/2"]
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A folder with the same program as `with-mpich` and `with-openmpi`."""
+    require_mpi()
+    folder = tmp_path_factory.mktemp("programs")
+    (folder / "hello.c").write_text(HELLO)
+    for name, mpicc in ("mpich", f"{OWN_MPI}/mpicc"), ("openmpi", require(shutil.which("mpicc.openmpi"), "Open MPI")):
+        subprocess.run([mpicc, "hello.c", "-o", f"with-{name}"], cwd=folder, check=True)
+    return folder
+
+
+def world(user, *command, code=0):
+    result = user.cli("run", "-q", "-n", "2", "--mpi", "--", *command, code=code)
+    return result.stderr if code else sorted(result.stdout.split())
+
+
+def unseen(program):
+    """Shell text that starts a program without naming it."""
+    return f"$(echo {base64.b64encode(bytes(program)).decode()} | base64 -d)"
+
+
+def test_an_ordinary_job_compiles_for_the_mpi_that_worlds_run_under(user, built):
+    user.environment["PATH"] = f"{user.folder}:/usr/bin:/bin"
+    user.write("python", "#!/bin/sh\necho mine").chmod(0o755)
+    user.write("hello.c", HELLO)
+    user.cli("run", "--", "mpicc", "hello.c", "-o", "hello")
+    assert b"libmpi.so.12" in (user.folder / "hello").read_bytes()
+    assert world(user, "./hello") == ONE_WORLD
+    assert (
+        world(user, "sh", "-c", "command -v mpicc")
+        == user.cli("run", "--", "sh", "-c", "command -v mpicc").stdout.split() * 2
+    )
+    assert user.cli("run", "--", "python").stdout == "mine\n"
+    # A job that calls mpiexec itself gets that of its program.
+    script = f"mpiexec -n 2 ./hello && mpiexec --allow-run-as-root --oversubscribe -n 2 {built}/with-openmpi"
+    assert sorted(user.cli("run", "-n", "2", "--", "sh", "-c", script).stdout.split()) == sorted(ONE_WORLD * 2)
+
+
+def test_the_mpi_is_that_of_the_program_however_it_is_named(user, built):
+    user.environment["PATH"] += f":{built}"
+    shutil.copy(built / "with-openmpi", user.folder / "sent")
+    user.write("wrapper.sh", '#!/bin/sh\n# Not with-mpich.\nhere=$(dirname "$0")\n"$here/sent"').chmod(0o755)
+    for command in ["./sent"], [built / "with-openmpi"], ["with-openmpi"], ["./wrapper.sh"], ["env", "A=1", "./sent"]:
+        assert world(user, *command) == ONE_WORLD, command
+    assert world(user, "with-mpich") == ONE_WORLD
+
+
+def test_a_program_that_is_sent_goes_to_a_site_with_its_mpi(user, built):
+    user.configure({"a": {"cpus": 2, "mpi": OWN_MPI}, "b": {"cpus": 2, "mpi": "/usr/bin"}})
+    for name, site in ("with-openmpi", "b"), ("with-mpich", "a"):
+        text = f'JobType = "MPI"; CPUNumber = 2; Executable = "{name}"; InputSandbox = "{built / name}";'
+        status = user.finish(user.client.submit(text))
+        assert (status.sites, sorted(user.client.logs(status.id).decode().split())) == ([site], ONE_WORLD)
+    with pytest.raises(InvalidJob, match="with-mpich is linked with MPICH, but the job asks for Open MPI"):
+        user.client.submit(text + 'SubJobType = "openmpi";')
+
+
+@pytest.mark.parametrize(("folder", "other"), [(OWN_MPI, "with-openmpi"), ("/usr/bin", "with-mpich")])
+def test_a_program_of_an_mpi_that_the_site_lacks_is_never_done(user, built, folder, other):
+    user.configure({"local": {"cpus": 2, "mpi": folder}})
+    assert f"{other} is linked with" in world(user, built / other, code=125)
+    assert user.client.status("1").state == "aborted" and user.client.logs("1") == b""
+    assert "did not join the job's MPI world" in world(user, "sh", "-c", f"{built / other}; sleep 600", code=1)
+    assert "did not join the job's MPI world" in world(user, "sh", "-c", f"{unseen(built / other)}; true", code=1)
+
+
+def test_ranks_that_each_call_mpiexec_are_not_one_world(user, built):
+    assert "name the program itself" in world(user, "mpiexec", built / "with-mpich", code=125)
+    assert "rank 1 did not join" in world(user, "sh", "-c", f"mpiexec -n 1 {built}/with-mpich", code=1)
+
+
+def test_a_rank_of_the_world_may_run_a_program_of_another_mpi(user, built):
+    script = f"import os; from mpi4py import MPI; os.system('{built}/with-openmpi'); print(MPI.COMM_WORLD.size)"
+    assert world(user, "python", "-c", script) == ["0/1", "0/1", "2", "2"]
+
+
+def test_mpi4py_uses_the_mpi_that_the_job_asks_for(user, built):
+    user.write("size.py", "from mpi4py import MPI; print(f'{MPI.COMM_WORLD.size}:{MPI.get_vendor()[0]}\\n', end='')")
+    text = 'SubJobType = "openmpi"; CPUNumber = 2; Executable = "python"; Arguments = "size.py";'
+    user.write("job.jdl", text + 'InputSandbox = "size.py";')
+    assert user.cli("run", "job.jdl").stdout == "2:Open MPI\n" * 2
+    chosen = user.cli("run", "-n", "2", "--mpi", "--env", "MPI4PY_LIBMPI=libmpi.so.40", "--", "python", "size.py")
+    assert chosen.stdout == "2:Open MPI\n" * 2
+
+
+def test_an_mpich_for_pmix_that_ignores_its_launcher_is_not_done(user, built):
+    user.write("hello.c", "#include <stdlib.h>\n" + HELLO.replace("int rank,", 'unsetenv("PMI_FD"); int rank,'))
+    link = [f"{OWN_MPI}/mpicc", "hello.c", "-o", "hello", "-Wl,--no-as-needed", "-l:libpmix.so.2"]
+    subprocess.run(link, cwd=user.folder, check=True)
+    assert "built for PMIx" in world(user, "./hello", code=1)
+
+
+def test_parts_whose_programs_differ_in_their_mpi_do_not_start(user, built):
+    user.configure({name: {"cpus": 1, "setup": f"PATH={user.folder}/{name}:$PATH"} for name in ("mpich", "openmpi")})
+    for name in "mpich", "openmpi":
+        (user.folder / name).mkdir()
+        shutil.copy(built / f"with-{name}", user.folder / name / "solver")
+    status = user.finish(user.client.submit('JobType = "MPI"; CPUNumber = 2; Executable = "solver";'))
+    assert status.state == "aborted" and "linked with another MPI than at the job's first site" in status.reason
+
+
+def test_an_mpi_that_is_linked_statically_is_known_by_its_code(built):
+    search = Search(str(built), dict(os.environ))
+    for name in "mpich", "openmpi":  # The library stands for a program that holds its code.
+        assert search.in_program(search.in_program(f"./with-{name}").library)[1:3] == (name, "")
