@@ -40,7 +40,8 @@ class LocalSite(SshSite):
         return ""
 
     def complete(self, facts: Facts) -> SiteConfig:
-        return replace(self._given, nodes=self._given.nodes or 1, cpus=self._given.cpus or len(os.sched_getaffinity(0)))
+        cpus = self._given.cpus or facts.node_cpus or len(os.sched_getaffinity(0))
+        return replace(self._given, nodes=self._given.nodes or 1, cpus=cpus)
 
     async def discover(self) -> Facts:
         return self.host_facts(

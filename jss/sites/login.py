@@ -7,6 +7,7 @@ from tempfile import TemporaryFile
 
 from jss.pilot.deadline import within
 from jss.sites.backoff import Backoff
+from jss.sites.inheritance import without_locale
 from jss.sites.runner import Runner, end, last_words, spawn
 from muster import ssh
 from muster.config import SiteConfig
@@ -39,7 +40,7 @@ class Login(Runner):
     async def _shell(self) -> asyncio.subprocess.Process:
         # With no proxy to fall back on, a command can never open a connection of its own.
         options = [*await self._connect(), "-o", "ControlMaster=no", "-o", "ProxyCommand=false", *self._options]
-        return await spawn(ssh.command(self._site, options, "bash", "-s"), None, self._folder)
+        return await spawn(ssh.command(self._site, options, "bash", "-s"), without_locale(), self._folder)
 
     def _failure(self, code: int, words: str) -> str:
         if code != _SSH_FAILED:
@@ -82,7 +83,7 @@ class Login(Runner):
         # It is in memory, for a full disk's sake, unless this Python lacks the call, as conda-forge's does.
         with open(os.memfd_create("ssh"), "w+b") if hasattr(os, "memfd_create") else TemporaryFile() as said:
             argv = ssh.command(self._site, [*options, *self._options], *remote)
-            process = await spawn(argv, None, self._folder, said.fileno())
+            process = await spawn(argv, without_locale(), self._folder, said.fileno())
             try:
                 with suppress(TimeoutError):
                     await within(60, process.wait())

@@ -55,6 +55,11 @@ class QueueingSite(ShellSite):
         found = values(await self.run(*steps, self.survey_script()))
         return self.host_facts(found), found
 
+    def take_pilots_path(self) -> str:
+        """With the folder of the batch system's commands, which pilots and jobs may need."""
+        folder = '[[ $found != /* || :$PATH: = *:"${found%/*}":* ]] || PATH=$PATH:${found%/*}'
+        return f"found=$(command -v {shlex.quote(self.program)}); {super().take_pilots_path()}; {folder}"
+
     def write_script(self, allocation: str, header: Iterable[str], body: str) -> str:
         """The batch script. It is given the login's variables, which some systems pass on to no job."""
         script = self.paper(allocation, "sh")
@@ -62,7 +67,8 @@ class QueueingSite(ShellSite):
             [
                 self.begin_allocation(allocation),
                 scripts.write(script, "\n".join(["#!/bin/bash", *header])),
-                f'printf \'export HOME=%q USER=%q PATH=%q\\n\' "$HOME" "${{USER:-$(id -un)}}" "$PATH" >> {script}',
+                f"({self.take_pilots_path()}",
+                f'printf \'export HOME=%q USER=%q PATH=%q\\n\' "$HOME" "${{USER:-$(id -un)}}" "$PATH") >> {script}',
                 scripts.write(script, body, ">>"),
                 f"chmod 700 {script}",
             ]

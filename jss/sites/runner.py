@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-import pwd
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from jss.pilot.deadline import within
+from jss.sites import inheritance
 from jss.sites.adaptor import NotSent, SiteError
 from muster.errors import describe
 
@@ -19,13 +19,6 @@ _RUN_THE_REST = 'eval "$(cat || echo exit 127)"; exit'
 _MOST_MEGABYTES = 16
 """Of each stream of a command."""
 
-_BATCH_VARIABLES = (
-    *("SLURM_CONF", "SLURM_CONF_SERVER", "CONDOR_CONFIG", "PBS_CONF_FILE", "PBS_DEFAULT", "KRB5CCNAME"),
-    *("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "LSF_ENVDIR", "LSF_BINDIR", "LSF_LIBDIR", "LSF_SERVERDIR"),
-)
-_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-"""A pilot on this machine must not use devices that its user was not given."""
-
 
 def last_words(output: bytes) -> str:
     return "\n".join(output[-1000:].decode(errors="replace").strip().splitlines()[-5:])
@@ -34,8 +27,8 @@ def last_words(output: bytes) -> str:
 class Runner:
     """Scripts go to bash on its standard input: no login shell parses them, and no command line shows a token."""
 
-    def __init__(self, batch: bool = False) -> None:
-        self._kept = _BATCH_VARIABLES if batch else _GPU_VARIABLES
+    def __init__(self, batch: bool = False, gpus: bool = False) -> None:
+        self._batch, self._gpus = batch, gpus
         # sshd allows ten sessions on a connection by default, and a relay takes one.
         self._short, self._long = asyncio.Semaphore(4), asyncio.Semaphore(3)
 
@@ -75,16 +68,10 @@ class Runner:
         return process
 
     async def _shell(self) -> asyncio.subprocess.Process:
-        return await spawn(["bash", "-s"], self._environment(), Path("/"))
+        return await spawn(["bash", "-s"], self._environment(), Path("/"), prepare=inheritance.reset_process)
 
     def _environment(self) -> dict[str, str]:
-        """Nothing else of the shell that started the daemons reaches a site, or a job."""
-        try:
-            account = pwd.getpwuid(os.getuid())
-            defaults = {"HOME": account.pw_dir, "USER": account.pw_name, "PATH": os.defpath}
-        except KeyError:  # A container may run as a user that has no name.
-            defaults = {"HOME": "/", "USER": str(os.getuid()), "PATH": os.defpath}
-        return defaults | {name: os.environ[name] for name in (*defaults, *self._kept) if name in os.environ}
+        return inheritance.environment(self._batch, self._gpus)
 
 
 async def _communicate(process: asyncio.subprocess.Process) -> tuple[bytes, bytes]:
@@ -107,7 +94,11 @@ async def _communicate(process: asyncio.subprocess.Process) -> tuple[bytes, byte
 
 
 async def spawn(
-    argv: Sequence[str], environment: dict[str, str] | None, folder: Path, sink: int | None = None
+    argv: Sequence[str],
+    environment: dict[str, str],
+    folder: Path,
+    sink: int | None = None,
+    prepare: Callable[[], None] | None = None,
 ) -> asyncio.subprocess.Process:
     pipe = subprocess.PIPE
     stdin, stdout, stderr = (pipe, pipe, pipe) if sink is None else (subprocess.DEVNULL, sink, sink)
@@ -119,6 +110,7 @@ async def spawn(
         env=environment,
         cwd=folder,
         start_new_session=True,
+        preexec_fn=prepare,
         limit=1 << 20,
     )
 

@@ -17,6 +17,7 @@ from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
 from jss.sites import scripts
 from jss.sites.adaptor import Adaptor, Facts
+from jss.sites.inheritance import PILOT_PATH
 from jss.sites.login import Login, login_for
 from jss.sites.relay_link import RelayLink
 from jss.sites.runner import Runner, last_words
@@ -46,7 +47,7 @@ class ShellSite(Adaptor):
 
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         super().__init__(name, config, home)
-        self.runner = login_for(name, config, home) if config.login else Runner(batch=self.traits.queues)
+        self.runner = login_for(name, config, home) if config.login else Runner(self.traits.queues, config.gpus > 0)
         self._relay = RelayLink(self.runner, self._relay_script)
 
     @property
@@ -88,7 +89,13 @@ class ShellSite(Adaptor):
         return self.host_facts(values(await self.runner.run(self.survey_script())))
 
     def survey_script(self) -> str:
-        return f"{scripts.resolve(self.config, self.workdir)}\n{scripts.survey(self.config)}"
+        return "\n".join(
+            [self.take_pilots_path(), scripts.resolve(self.config, self.workdir), scripts.survey(self.config)]
+        )
+
+    def take_pilots_path(self) -> str:
+        """Leave the `PATH` of the site's commands for the one that its pilots have."""
+        return f"PATH=${{{PILOT_PATH}:-$PATH}}"
 
     def complete(self, facts: Facts) -> SiteConfig:
         """A pilot's record gets its `workdir` as a plain path, which means the same to every shell that sees it."""

@@ -76,6 +76,7 @@ class SlurmSite(QueueingSite):
         site, tag = self.config, tickets[0].pilot
         shape = [f"--nodes={len(tickets)}", "--ntasks-per-node=1", f"--cpus-per-task={site.cpus}"]
         options = {
+            "propagate": "" if site.login else "NONE",  # Here sbatch has no login's limits to pass on.
             "time": math.ceil((site.walltime or 0) / 60),
             "partition": site.queue,
             "account": site.account,

@@ -30,7 +30,8 @@ look() {{
     fi
     {{ words=$(tr '\\0' ' ' < "/proc/$pid/cmdline") && state=$(< "/proc/$pid/stat"); }} 2>/dev/null || return 0
     state=(${{state##*) }})
-    [[ $boot = "${{here[1]:-$boot}}" && ${{state[0]}} != Z && ${{born:-${{state[19]}}}} = "${{state[19]}}" ]] || return 0
+    [[ $boot = "${{here[1]:-$boot}}" && ${{state[0]}} != Z ]] || return 0
+    [[ ${{born:-${{state[19]}}}} = "${{state[19]}}" ]] || return 0
     if [[ $words = *pilot-$1* ]]; then found=OURS; elif [[ -z $words ]]; then found=PRESENT; fi
 }}"""
 _NOTE = f'state=$(< /proc/$$/stat); state=(${{state##*) }}); {{ echo $$ {_WHERE}; echo "${{state[19]}}"; }}'

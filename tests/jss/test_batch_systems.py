@@ -107,3 +107,13 @@ def test_a_command_whose_connection_is_lost_may_have_run(site, tmp_path, monkeyp
     with pytest.raises(SiteError, match="the connection to far was lost") as failure:
         asyncio.run(site("ssh", login="far").runner.run("true"))
     assert not isinstance(failure.value, NotSent)
+
+
+def test_ssh_has_no_locale_of_the_daemons_to_send(site, tmp_path, monkeypatch):
+    (tmp_path / "ssh").write_text('#!/bin/sh\ncase "$*" in *"bash -s") exec bash -s ;; esac')
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    for name in "LANG", "LC_NUMERIC", "SSH_AUTH_SOCK":
+        monkeypatch.setenv(name, "C")
+    printed = asyncio.run(site("ssh", login="far").runner.run('echo "$LANG,$LC_NUMERIC,$SSH_AUTH_SOCK"'))
+    assert printed == ",,C\n"
