@@ -52,6 +52,7 @@ elif [ -n "$socket" ] && [ -n "$BASH_VERSION" ] && ! read -t 0 -u "$socket"; the
 fi
 exit $status
 """
+_FALSE_LAUNCHER = 'exec 9>>"$sign"; export PMI_FD=9 MPIR_CVAR_PMI_VERSION=1'
 _NESTED_LAUNCHER = """\
 [ -z "$OMPI_MCA_mpi_show_mca_params_file" ] || echo "{sign}" >>"$OMPI_MCA_mpi_show_mca_params_file"
 exec {real} "$@"
@@ -93,7 +94,7 @@ class Ranks:
             sign=f"{quote(folder)}/$rank" if hydra and not choice.foreign else quote(mailbox),
             watch=f"PATH={quote(folder)}:$PATH"
             if hydra
-            else 'exec 9>>"$sign"; export PMI_FD=9 MPIR_CVAR_PMI_VERSION=1',
+            else _FALSE_LAUNCHER,
             stdin=quote(workspace.rank_input),
             command=shlex.join(workspace.command()),
             mailbox=quote(mailbox),
