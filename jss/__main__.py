@@ -1,7 +1,8 @@
 """`python -m jss`: the Job Submission Service of one home."""
 
 from jss.daemon import Daemon
-from muster import daemon
+from muster import daemon, pinned_code
 from muster.home import JSS
 
+pinned_code.pin("jss", "muster", "jdl")
 daemon.run(JSS, daemon.options("Muster's Job Submission Service.").parse_args(), lambda life: Daemon(life).run())

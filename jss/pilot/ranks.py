@@ -92,9 +92,7 @@ class Ranks:
             rank=rank_variable,
             socket="$PMI_FD" if hydra else "",
             sign=f"{quote(folder)}/$rank" if hydra and not choice.foreign else quote(mailbox),
-            watch=f"PATH={quote(folder)}:$PATH"
-            if hydra
-            else _FALSE_LAUNCHER,
+            watch=f"PATH={quote(folder)}:$PATH" if hydra else _FALSE_LAUNCHER,
             stdin=quote(workspace.rank_input),
             command=shlex.join(workspace.command()),
             mailbox=quote(mailbox),

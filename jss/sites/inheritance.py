@@ -46,7 +46,7 @@ def environment(batch: bool, gpus: bool) -> dict[str, str]:
     if batch:  # Its commands may come from a module. The cluster's own Python and MPI go before Muster's.
         path = {"PATH": f"{os.environ.get('PATH') or theirs}:{_SYSTEM_PATH}", PILOT_PATH: f"{theirs}:{ours}"}
     else:
-        path = {"PATH": f"{ours}:{theirs}"}
+        path = {"PATH": f"{ours}:{theirs}", "MUSTER_PILOT_HOME": home}
     kept = _BATCH_VARIABLES if batch else _GPU_VARIABLES if gpus or _in_allocation() else ()
     return {"HOME": home, "USER": user, **path} | {name: os.environ[name] for name in kept if name in os.environ}
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jss.model import SiteTraits
+from jss.pilot.messages import Ticket
 from jss.sites import scripts
 from jss.sites.adaptor import Facts
 from jss.sites.shell import values
@@ -42,6 +43,12 @@ class LocalSite(SshSite):
     def complete(self, facts: Facts) -> SiteConfig:
         cpus = self._given.cpus or facts.node_cpus or len(os.sched_getaffinity(0))
         return replace(self._given, nodes=self._given.nodes or 1, cpus=cpus)
+
+    def pilot_script(self, tickets: list[Ticket]) -> str:
+        script = super().pilot_script(tickets)
+        if self.traits.delegates:
+            return f"{scripts.unpack_proxy(f'{self.workdir}/pilot-{tickets[0].pilot}')}\n{script}"
+        return script
 
     async def discover(self) -> Facts:
         return self.host_facts(

@@ -9,7 +9,7 @@ from functools import cache
 from jss.pilot.messages import Ticket, to_json
 from jss.pilot.spool import LEFT, TICKET
 from jss.wrapper import LOG_IN, with_modules
-from jss.zipapp import pilot_zipapp
+from jss.zipapp import pilot_zipapp, proxy_archive
 from muster.config import SiteConfig
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)), "python", "/usr/bin/python3")
@@ -57,6 +57,15 @@ def _packed(compiled: bool) -> str:
 def unpack(target: str, compiled: bool = False) -> str:
     # Renamed into place, as a process may be running the last copy.
     return f"base64 -d > {target}.$$ <<'MUSTER_END' && mv {target}.$$ {target} || exit\n{_packed(compiled)}MUSTER_END"
+
+
+def unpack_proxy(folder: str) -> str:
+    """Have a pilot's proxies run the JSS's own code, whatever is installed by the time that one starts."""
+    return f"""\
+mkdir -p {folder} && base64 -d > {folder}/proxy.zip <<'MUSTER_END' || exit
+{base64.encodebytes(proxy_archive()).decode()}MUSTER_END
+{shlex.quote(sys.executable)} -I -S -m zipfile -e {folder}/proxy.zip {folder}/proxy || exit
+export PYTHONPATH={folder}/proxy"""
 
 
 def setup(site: SiteConfig, output: str = ">&2") -> str:
