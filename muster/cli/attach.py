@@ -12,7 +12,7 @@ from muster import files
 from muster.cli import terminal
 from muster.cli.arguments import connect, id_argument
 from muster.cli.keyboard import DETACH, Keyboard
-from muster.cli.printing import json_option, plain, print_json, tell, write
+from muster.cli.printing import Transcript, json_option, plain, print_json, tell, write
 from muster.cli.progress import JobProgress, headline
 from muster.client.console import Console
 from muster.messages.agent import JobStatus, Progress
@@ -90,6 +90,7 @@ class Attachment:
         self._progress = JobProgress(self.quiet)
         self._keyboard: Keyboard | None = None
         self._raw = False
+        self._stdout = Transcript(err=self.stdout_is_taken)
         self._run = 0
         self._headline = ""
 
@@ -123,13 +124,18 @@ class Attachment:
         if self._keyboard and news.run != self._run:
             self._say("warning: the job has been started again, without the input that it was sent so far")
             self._keyboard.start_over()
+        elif news.run != self._run and not self._stdout.take_back():
+            self._progress.clear()
+            self._say(
+                "warning: the job has been started again, and its output begins again after what it printed so far"
+            )
         self._run = news.run
         # Until the job runs, the terminal stays the user's, and Ctrl-C is for Muster.
         if not self._keyboard and self.console.takes_input and status.state in (State.RUNNING, State.SUSPENDED):
             self._hand_over(cleanup)
         if news.stdout or news.stderr:
             self._progress.clear()
-            write(news.stdout, err=self.stdout_is_taken)
+            self._stdout.write(news.stdout)
             write(news.stderr, err=True)
 
     def _hand_over(self, cleanup: ExitStack) -> None:

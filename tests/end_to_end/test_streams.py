@@ -1,10 +1,15 @@
 """A job's standard output and error are whole, however it opens them, and the client prints them in flat memory."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
+import pytest
+
 from muster import Command
+from testbed.grid import until
 from tests.harness import require_mpi
 
 REOPENING = """
@@ -59,6 +64,18 @@ def test_every_byte_arrives_from_many_writers_and_from_the_last_moment(user):
     assert sorted(printed(user, by_name)[0].split()) == [b"one", b"three", b"two"]
     assert printed(user, late) == (b"a\nb\n", b"c\n")
     assert printed(user, dying)[0] == bytes(1 << 20)
+
+
+@pytest.mark.parametrize(("mode", "kept"), [("w", "head\n2\n"), ("a", "head\nfirst\n2\n")])
+def test_a_file_gets_the_output_of_the_last_attempt_alone_unless_it_may_be_shared(user, mode, kept):
+    script = "[ $MUSTER_ATTEMPT = 1 ] && echo first && sleep 600; echo $MUSTER_ATTEMPT"
+    with open(path := user.folder / "printed", mode) as file:
+        print("head", file=file, flush=True)
+        with user.start("run", "-q", "--", "sh", "-c", script, stdout=file) as process:
+            until(lambda: "first" in path.read_text())
+            os.kill(user.client.pilots()[0].pid, signal.SIGKILL)
+            assert ("started again" in process.stderr.read(), process.wait()) == (mode == "a", 0)
+    assert path.read_text() == kept
 
 
 def test_the_client_prints_a_large_stream_in_flat_memory(user):

@@ -54,3 +54,11 @@ def test_commands_print_through_the_one_module():
     in_colour_or_ours = {"printing.py", "site.py", "completion.py"}
     sources = {path.name: path.read_text() for path in (ROOT / "muster/cli").glob("*.py")}
     assert {name for name, text in sources.items() if "click.echo(" in text} <= in_colour_or_ours
+
+
+@pytest.mark.parametrize("data", [b"", b'"', NASTY.encode() + b'\\"\xff\xe2\x82'])
+def test_a_stream_as_json_is_the_same_wherever_its_chunks_are_cut(data, capsysbinary):
+    printing.print_json({"id": "7", "stderr": data.decode(errors="replace")})
+    whole = capsysbinary.readouterr().out
+    printing.print_stream("7", (bytes([byte]) for byte in data), stderr=True, as_json=True)
+    assert capsysbinary.readouterr().out == whole
