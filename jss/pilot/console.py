@@ -46,6 +46,10 @@ class Console:
         """For a process that cannot inherit the input. Unlike a named pipe, it can be opened after the input's end."""
         return f"/proc/{os.getpid()}/fd/{self.streams[0]}"
 
+    @property
+    def has_had_input(self) -> bool:
+        return any(self._taken.values())
+
     async def write(self, sender: str, offset: int, data: bytes, end: bool, patience: float) -> int:
         """Pass on what is new in `data`, and return how far the sender has come. The `end` counts as a byte."""
         deadline, last = time.monotonic() + patience, offset + len(data)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import shlex
@@ -22,8 +21,9 @@ _TAIL = 8192
 _FORK_FAILED = re.compile(r"(.*): fork: (?!retry: )(.*)")
 _RANK_NOT_FORKED = re.compile(
     r"(?:\.rank|^job): fork: (?!retry: )(.*)"  # The shells around a rank.
-    r"|HYDU_create_process .*(?:fork|pipe) error \((.*)\)"  # MPICH.
-    r"|limit on number of children a process can have was reached",  # Open MPI.
+    r"|HYDU_create_process .*pipe error \((.*)\)"  # MPICH.
+    r"|limit on number of children a process can have was reached"  # Open MPI.
+    r"|unable to reliably start one or more daemons",
     re.MULTILINE,
 )
 
@@ -76,9 +76,9 @@ class Shell:
 
 
 def rank_not_forked(streams: list[str]) -> str:
-    """What to say of an MPI world that has failed, if its launcher complained that it could not fork a rank."""
+    """What to say of an MPI world that has failed, if its launcher complained that it could not start a rank."""
     for found in filter(None, map(_RANK_NOT_FORKED.search, _tails(streams))):
-        return f"a rank could not be forked: {found[1] or found[2] or os.strerror(errno.EAGAIN)}"
+        return f"its ranks could not all be started: {found[1] or found[2] or found[0]}"
     return ""
 
 

@@ -1,6 +1,8 @@
 """Starting programs, also under a Python that cannot spawn into a new session."""
 
+import errno
 import os
+import resource
 
 import pytest
 
@@ -16,10 +18,10 @@ def way(request, monkeypatch):
         monkeypatch.setattr(os, "posix_spawn", lacking)
 
 
-def run(tmp_path, *argv):
+def run(tmp_path, *argv, **settings):
     with open(os.devnull) as nothing, open(tmp_path / "out", "w") as out:
         actions = spawning.redirections([nothing.fileno(), out.fileno(), out.fileno()], False)
-        pid = spawning.spawn(list(map(str, argv)), {"PATH": os.defpath, "WORD": "hello"}, actions)
+        pid = spawning.spawn(list(map(str, argv)), {"PATH": os.defpath, "WORD": "hello"}, actions, **settings)
     return pid, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), (tmp_path / "out").read_text()
 
 
@@ -37,3 +39,31 @@ def test_what_cannot_be_run_is_explained(tmp_path):
     script.chmod(0o700)
     with pytest.raises(FileNotFoundError, match="its interpreter was not found"):
         run(tmp_path, script)
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "limit", "shown"),
+    [
+        ("NOFILE", "n", 10, 10),
+        ("NOFILE", "n", 100, 100),
+        ("NOFILE", "n", -1, resource.getrlimit(resource.RLIMIT_NOFILE)[1]),
+        ("AS", "v", 16 << 20, 16 << 10),
+        ("FSIZE", "f", 1024, 1),
+        ("CPU", "t", 1, 1),
+        ("NPROC", "u", 1, 1),
+        ("STACK", "s", 256 << 10, 256),
+    ],
+)
+def test_a_program_has_its_umask_and_limits_and_we_keep_ours(tmp_path, name, flag, limit, shown):
+    before = run(tmp_path, "bash", "-c", "umask; ulimit -a")[1:]
+    settings = {"umask": 0o013, "limits": ((f"RLIMIT_{name}", limit),)}
+    assert run(tmp_path, "bash", "-c", f"umask; ulimit -S{flag}", **settings)[1:] == (0, f"0013\n{shown}\n")
+    assert run(tmp_path, "bash", "-c", "umask; ulimit -a")[1:] == before
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [("ENOENT", 127), ("EACCES", 126), ("E2BIG", 126), *((name, None) for name in ("ENOMEM", "ENFILE", "EIO"))],
+)
+def test_only_an_error_that_is_about_the_program_gives_an_exit_code(name, code):
+    assert spawning.explain("x", OSError(getattr(errno, name), "why")) == (code, "cannot run x: why")
