@@ -21,6 +21,9 @@ _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?$")
 _LIBRARY = re.compile(r"^\s*(libmpi(?:ch|_abi)?\.so[.0-9]*) => (/.*(?= \(0x))?", re.MULTILINE)
 _SONAMES = {"libmpi.so.40": "openmpi", "libmpi.so.12": "mpich", "libmpich.so.12": "mpich"}
 _MARKS = {"openmpi": b"show_mca_params_file", "mpich": b"MPIR_CVAR_BCAST_"}
+_CLEARS_VARIABLES = re.compile(r"\benv\s+(-i?\s|--ignore-environment)|\bexec\s+-c")
+_CLEARED = "its variables, which tell it of that world, are cleared before it starts; pass them on"
+_FOR_PMIX = "its MPICH is built for PMIx, which MPICH's mpiexec lacks; build the program with another"
 _ASK_MPI4PY = (
     "import sys; del sys.path[0]; import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI;"
     "print(open('/proc/self/maps').read())"
@@ -32,8 +35,8 @@ class Linked(NamedTuple):
     flavour: str
     library: str = ""
     """Its path, unless it is linked statically or only the job's `Setup` finds it."""
-    by_pmix: bool = False
-    """An MPICH that is built for PMIx may ignore its own mpiexec, and start worlds of one rank."""
+    doubt: str = ""
+    """Why it may not hear from its own MPI's launcher, and start worlds of one rank."""
 
 
 class Search:
@@ -54,7 +57,9 @@ class Search:
         found = list(filter(None, map(self._in_binary, binaries)))
         python = next((path for path in files if _PYTHON.match(os.path.basename(path))), "")
         if python and (not found or any("mpi4py" in text for text in texts)):
-            return [*filter(None, [self._in_mpi4py(python)]), *found]
+            found = [*filter(None, [self._in_mpi4py(python)]), *found]
+        if _CLEARS_VARIABLES.search(" ".join(texts)):
+            return [each._replace(doubt=_CLEARED) for each in found]
         return found
 
     def _mentioned(self, argv: list[str], script: str) -> tuple[dict[str, bytes], list[str]]:
@@ -87,14 +92,14 @@ class Search:
             flavour = _built_from(library) or _SONAMES.get(found[1], "")
         else:
             library, flavour = "", _built_from(path)
-        return Linked(path, flavour, library, "libpmix." in listing and flavour == "mpich") if flavour else None
+        return Linked(path, flavour, library, _doubt(flavour, listing)) if flavour else None
 
     def _in_mpi4py(self, python: str) -> Linked | None:
         """It may choose its library as it is imported."""
         loaded = self._output(python, "-c", _ASK_MPI4PY)
         found = re.search(r" (/.*/libmpi(?:ch|_abi)?\.so[.0-9]*)$", loaded, re.MULTILINE)
         if found and (flavour := _built_from(found[1])):
-            return Linked("mpi4py", flavour, found[1], "/libpmix." in loaded and flavour == "mpich")
+            return Linked("mpi4py", flavour, found[1], _doubt(flavour, loaded))
         return None
 
     def _output(self, *argv: str) -> str:
@@ -109,6 +114,10 @@ class Search:
             )
             return os.fsdecode(done.stdout)
         return ""
+
+
+def _doubt(flavour: str, libraries: str) -> str:
+    return _FOR_PMIX if flavour == "mpich" and "libpmix." in libraries else ""
 
 
 def _is_script(path: str, head: bytes) -> bool:

@@ -34,8 +34,8 @@ class Choice(NamedTuple):
     """What the job's environment needs for it."""
     foreign: bool = False
     """All the MPI programs that the job mentions are another MPI's."""
-    must_join: bool = False
-    """Its program may start a world of its own and leave no sign, so a rank that never joins has failed."""
+    doubt: str = ""
+    """Why its program may start a world of its own and leave no sign. A rank that never joins has then failed."""
 
 
 def choose(order: Run, workspace: Workspace) -> Choice:
@@ -58,7 +58,7 @@ def choose(order: Run, workspace: Workspace) -> Choice:
     if found and not usable and found[0].program == "mpi4py" and (library := _library_beside(proxy, linked.flavour)):
         variables["MPI4PY_LIBMPI"] = library  # Its wheels work with either.
     foreign = bool(found) and all(each.flavour != linked.flavour for each in found)
-    return Choice(linked.flavour, proxy, variables, foreign, linked.by_pmix)
+    return Choice(linked.flavour, proxy, variables, foreign, linked.doubt)
 
 
 def _installation(order: Run, workspace: Workspace, linked: Linked) -> tuple[str, dict[str, str]]:

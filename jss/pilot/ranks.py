@@ -25,16 +25,18 @@ from .workspace import Workspace
 # writes its greeting to the launcher there, and fails. Under MPICH, so does our stand-in for mpiexec.
 # The sign is no fault if the rank also joins the job's world, as one that farms out tasks does. Where
 # that is not expected, the file is the mailbox, and the pilot ends the job at once.
+# Where there is doubt that the ranks will join, Open MPI's rank 0 writes the same settings as proof.
 _SCRIPT = """\
 {exports}
-rank=${rank} input=/dev/null socket={socket}
+rank=${rank} input=/dev/null socket={socket} proof=
 sign={sign}
 case $rank in
 {own_exports}
 esac
 unset MUSTER_RANK_SCRIPT MUSTER_RANK_SHELL
 if [ "$rank" = 0 ]; then
-    input={stdin}
+    input={stdin} proof={proof}
+    [ -z "$proof" ] || export OMPI_MCA_mpi_show_mca_params=api OMPI_MCA_mpi_show_mca_params_file="$proof"
 else
     export OMPI_MCA_mpi_show_mca_params=api OMPI_MCA_mpi_show_mca_params_file="$sign"
     {watch}
@@ -43,6 +45,8 @@ fi
 status=$?
 if [ $status != 0 ]; then
     echo "$rank $status" >{mailbox}
+elif [ -n "$proof" ] && [ ! -s "$proof" ]; then
+    echo "$rank alone" >{mailbox}
 elif [ -n "$socket" ] && [ -n "$BASH_VERSION" ] && ! read -t 0 -u "$socket"; then
     [ ! -s "$sign" ] || echo "$rank alone" >{mailbox}
     echo "$rank suspect" >{mailbox}
@@ -83,7 +87,7 @@ class Ranks:
         workspace, quote = self._workspace, shlex.quote
         script, mailbox = workspace.private("rank"), workspace.private("ranks")
         self.script, self._choice = script, choice
-        hydra = choice.flavour == "mpich"
+        hydra, doubted = choice.flavour == "mpich", choice.doubt and sum(self._order.world) > 1
         folder = self._make_stand_ins() if hydra else ""
         text = _SCRIPT.format(
             # Set again here, as Open MPI puts the first pilot's values in the place of this one's.
@@ -93,6 +97,7 @@ class Ranks:
             socket="$PMI_FD" if hydra else "",
             sign=f"{quote(folder)}/$rank" if hydra and not choice.foreign else quote(mailbox),
             watch=f"PATH={quote(folder)}:$PATH" if hydra else _FALSE_LAUNCHER,
+            proof=quote(workspace.private("world")) if doubted and not hydra else "",
             stdin=quote(workspace.rank_input),
             command=shlex.join(workspace.command()),
             mailbox=quote(mailbox),
@@ -118,7 +123,7 @@ class Ranks:
         elif len(words) == 2 and words[0].isdigit():
             rank, news = words
             (self._suspects.add if news == "suspect" else self._suspects.discard)(rank)
-            if news == "alone" or (news == "cleared" and rank != "0" and self._choice and self._choice.must_join):
+            if news == "alone" or (news == "cleared" and rank != "0" and self._choice and self._choice.doubt):
                 self._note_alone(f"rank {rank}")
             elif news.isdigit() and not self.failure.done():
                 self.failure.set_result((rank, int(news)))
@@ -131,10 +136,9 @@ class Ranks:
     def verdict(self) -> Finished | None:
         attempt = self._order.attempt
         if self._alone and self._choice:
-            advice = f"build its program with the mpicc of {TITLES[self._choice.flavour]}, or set SubJobType"
-            if self._choice.must_join:
-                advice = "its MPICH is built for PMIx, which MPICH's mpiexec lacks; build the program with another"
-            reason = f"{self._alone} did not join the job's MPI world: {advice}; and let no script of it call mpiexec"
+            mpicc = f"the mpicc of {TITLES[self._choice.flavour]}"
+            advice = f"build its program with {mpicc} or set SubJobType, and start it without mpiexec"
+            reason = f"{self._alone} did not join the job's MPI world: {self._choice.doubt or advice}"
             return Finished(attempt, Cause.LAUNCHER, 1, reason)
         if self.failure.done():
             rank, status = self.failure.result()

@@ -336,6 +336,12 @@ def test_an_mpich_for_pmix_that_ignores_its_launcher_is_not_done(user, built):
     assert "built for PMIx" in world(user, "./hello", code=1)
 
 
+@pytest.mark.parametrize("program", ["with-mpich", "with-openmpi"])
+def test_a_wrapper_that_clears_the_launchers_variables_is_not_done(user, built, program):
+    assert "are cleared before it starts" in world(user, "env", "-i", "PATH=/usr/bin", built / program, code=1)
+    assert world(user, "sh", "-c", f"env -i true; {built / program}") == ONE_WORLD
+
+
 def test_parts_whose_programs_differ_in_their_mpi_do_not_start(user, built):
     user.configure({name: {"cpus": 1, "setup": f"PATH={user.folder}/{name}:$PATH"} for name in ("mpich", "openmpi")})
     for name in "mpich", "openmpi":
