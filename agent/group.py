@@ -12,6 +12,7 @@ from agent.model import Giver, Job, Result, Stage, Tally
 from agent.queue_handler import QueueHandler, name_of
 from jdl import sweeps
 from jdl.groups import Graph, Node, Run, Sweep
+from jdl.member_ids import Siblings
 from muster.messages.jss import Work
 from muster.states import Code, State
 
@@ -76,6 +77,10 @@ class Group:
     def _starts(self) -> list[int]:
         runs = self.plan.runs if isinstance(self.plan, Sweep) else ()
         return list(itertools.accumulate((run.count for run in runs), initial=0))
+
+    @cached_property
+    def siblings(self) -> Siblings:
+        return Siblings(self.places)
 
     @cached_property
     def places(self) -> dict[str, int]:

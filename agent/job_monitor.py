@@ -114,7 +114,7 @@ class JobMonitor:
                 self._leases.given_up(job)
             job.trials = job.retries = job.shallow_retries = job.failures = 0
             self._run_again(job, "its user ended the attempt", Code.RESUBMITTED, now)
-        elif notice.outcome is m.Outcome.FAILED and self._may_fail_again(job):
+        elif notice.outcome is m.Outcome.FAILED and self._may_fail_again(job, notice):
             job.failures += 1
             self._run_again(job, notice.reason, Code.RESUBMITTED, now)
         elif notice.outcome in _FINAL:
@@ -159,8 +159,10 @@ class JobMonitor:
         self._queue.log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason, code=code, **usage_details(job))
         self._queue.requeue(job, now, f"to be run again: {reason}", code)
 
-    def _may_fail_again(self, job: Job) -> bool:
-        return not job.intent and job.failures < self._queue.work(job).description.failure_retries
+    def _may_fail_again(self, job: Job, notice: m.Ended) -> bool:
+        description = self._queue.work(job).description
+        is_final = description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
+        return not (job.intent or is_final) and job.failures < description.failure_retries
 
     def _unallocated(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description

@@ -1,6 +1,7 @@
 """A member's way through its node, as DAGMan defines it: PRE script, body, POST script, and retries."""
 
 import os
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from agent.group import DISOWNED, Group
 from agent.groups import Groups
 from agent.job_commander import CANCELLED
 from agent.model import FIRST_MEMBER, Giver, Job, Prepare, Result, RunScript, Stage, StopScript
-from agent.queue_handler import QueueHandler, usage_details
+from agent.queue_handler import QueueHandler, starts_held, usage_details
 from agent.settings import amended
 from jdl.groups import MAX_NESTING, Graph, Node, Script, Sweep
 from muster.errors import InvalidJob
@@ -23,6 +24,7 @@ from muster.submitter import Submitter
 _NOT_SUBMITTED, _REMOVED = -1001, -1002
 _OK, _NODES_FAILED, _ABORTED, _CANCELLED = "0", "2", "3", "4"
 _FIRST_CLUSTER = 1_000_000
+_LONGEST_PARENT_NAMES = 2000
 
 
 class Nodes:
@@ -82,8 +84,8 @@ class Nodes:
     def _script_chore(self, job: Job, delay: float = 0) -> RunScript:
         group, script = self._groups.above(job), self._script(job)
         node, macros = group.node(job.place), self._macros(group, job)
-        counts = job.tally.ended if job.tally else {}
-        macros |= {"NODE": node.key, "JOBID": f"{macros['Cluster']}.0", "CLUSTERID": macros["Cluster"]}
+        counts, last_process = (job.tally.ended, job.tally.size - 1) if job.tally else ({}, 0)
+        macros |= {"NODE": node.key, "JOBID": f"{macros['Cluster']}.{last_process}", "CLUSTERID": macros["Cluster"]}
         macros |= {"DAGID": macros["DAGManJobId"], "NODE_COUNT": str(group.tally.size)}
         macros["DONE_COUNT"] = str(group.tally.ended.get(State.DONE, 0))
         if job.result:
@@ -154,6 +156,7 @@ class Nodes:
         givers = {place: self._givers(group, place) for place in {each.node for each in node.imports}}
         imports = tuple((each.pattern, givers[each.node]) for each in node.imports)
         macros, parents = self._macros(group, job), self._parents(group, job.place)
+        macros["DAG_PARENT_NAMES"] = _parent_names(group, job.place)
         node = replace(node, folder=_folder(node))
         return Prepare(job.id, job.step, node, macros, _environment(group), parents, imports, _submitter(group))
 
@@ -178,7 +181,10 @@ class Nodes:
         return tuple(found)
 
     def prepared(self, job: Job, body: Work | Plan, now: float) -> None:
-        if isinstance(body, Work) or job.tail.count(".") < MAX_NESTING:
+        group = self._groups.above(job)
+        if not isinstance(body, Work) and (clash := group.siblings.clash(group.node(job.place).key, body)):
+            self.refused(job, clash, now)
+        elif isinstance(body, Work) or job.tail.count(".") < MAX_NESTING:
             self._begin(job, body, now)
         else:
             self.refused(job, f"groups may be nested {MAX_NESTING} deep; does a DAG name itself as a node?", now)
@@ -189,6 +195,9 @@ class Nodes:
 
     def _begin(self, job: Job, body: Work | Plan | None, now: float) -> None:
         self._note(job)
+        is_node = isinstance(self._groups.above(job).plan, Graph)
+        if body and is_node and starts_held(body) and job.state is not State.HELD:
+            self._queue.hold_for_user(job, now)
         if body is None:
             self._body_ended(job, Result(State.DONE, exit_code=0), now)
         elif isinstance(body, Work):
@@ -263,6 +272,14 @@ class Nodes:
 def _folder(node: Node[Work]) -> str:
     """Only a DAG that came over the web has relative ones."""
     return os.path.normpath(os.path.join(os.path.expanduser("~"), node.folder)) if node.folder else ""
+
+
+def _parent_names(group: Group, place: int) -> str:
+    """As under DAGMan, a list that would be very long is left empty."""
+    edges = (group.frontier.edges[edge] for edge in group.frontier.incoming[place])
+    parents = islice((parent for edge in edges for parent in edge.parents), _LONGEST_PARENT_NAMES)
+    names = ",".join(group.node(parent).key for parent in dict.fromkeys(parents))
+    return names if len(names) < _LONGEST_PARENT_NAMES else ""
 
 
 def _environment(group: Group) -> dict[str, str]:

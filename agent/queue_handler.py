@@ -37,6 +37,13 @@ class Archive(Protocol):
     def errands(self) -> dict[str, Errand]: ...
 
 
+def starts_held(body: Work | Plan) -> bool:
+    """A sweep is held as a whole if any of its jobs asks for that. A graph's nodes are held as their turns come."""
+    if isinstance(body, Sweep):
+        return any(run.template.description.starts_held for run in body.runs)
+    return isinstance(body, Work) and body.description.starts_held
+
+
 def name_of(description: JobDescription) -> str:
     return description.name or posixpath.basename(description.executable)
 
@@ -102,15 +109,16 @@ class QueueHandler:
             job = self.active[self._last_id] = Job(
                 self._last_id, "", State.WAITING, now, now, turn=self._next_turn(now)
             )
+            held = hold or starts_held(body)
             if isinstance(body, Work):
                 work = self._numbered(body)
                 job.name = name_of(work.description)
                 self.enter(job, work)
                 self.log(job, Kind.REGISTERED, now, id=str(job.id), executable=work.description.executable)
             else:
-                self._add_group(job, with_jobs(body, self._numbered), hold)
+                self._add_group(job, with_jobs(body, self._numbered), held)
                 self.log(job, Kind.REGISTERED, now, id=str(job.id), type=kind_of(body), members=body.size)
-            if hold:
+            if held:
                 self.hold_for_user(job, now)
         return receipt
 

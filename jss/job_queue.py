@@ -155,7 +155,8 @@ class JobQueue:
         self._save(attempt)
         for index, part in enumerate(attempt.parts):
             self._occupy(attempt, part)
-            self._ledger.send(part.pilot, wrapper.wrap(attempt, index, self._pool.sites, ahead))
+            host = self._pool.pilots[part.pilot].record.host or part.site
+            self._ledger.send(part.pilot, wrapper.wrap(attempt, index, self._pool.sites, host, ahead))
             self._ledger.log(attempt.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, json
 
+from jdl import ClassAd
 from jss.pilot.messages import Finished
 from muster.config import SiteConfig
 from muster.messages import jss as m
@@ -306,6 +307,8 @@ class Site:
     record: SiteRecord
     trouble: str = ""
     """Why commands fail there just now."""
+    ad: ClassAd = field(default_factory=lambda: ClassAd.from_values({}))
+    """As it was when the site last answered."""
 
     @property
     def config(self) -> SiteConfig:

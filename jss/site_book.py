@@ -100,6 +100,8 @@ class SiteBook:
         self._digest = _digest([self.settings.sites, lasting])
         with self._committer.changing():
             self._service.configure(plans, now())
+            for name, ad in self.ads().items():
+                self._service.pool.sites[name].ad = ad
 
     def ssh_options(self, login: str) -> list[str]:
         """For sftp to a host: the options of a site on it, and its shared connection if one is open."""

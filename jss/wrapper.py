@@ -10,7 +10,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from jss import data
+from jss import data, htcondor_job
 from jss.model import Attempt, Site
 from jss.mpi_builds import usable_builds
 from jss.pilot.messages import Input, Run
@@ -29,10 +29,11 @@ def with_modules(setup: str) -> str:
     return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
-def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], ahead: bool = False) -> Run:
+def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], host: str, ahead: bool = False) -> Run:
     order, part = attempt.order, attempt.parts[index]
     site = sites[part.site]
-    job, in_place = order.work.description, order.work.origin if part.in_place else None
+    job, ad_files = htcondor_job.matched(attempt, part, site, host)
+    in_place = order.work.origin if part.in_place else None
     inputs = tuple(file for file in order.work.inputs if file.fetched or not in_place)
     logical = data.logical_files(attempt, site) if job.input_data else []
     names = {file.name for file in inputs} | {file.name for file in logical}
@@ -68,9 +69,11 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], ahead: bool = 
             for file in inputs
         ],
         data=logical,
+        scratch_files=ad_files,
         broker_info=data.broker_info(order, site),
         outputs=outputs + [each.file for each in job.output_data if each.file not in outputs],
         collects_new_files=job.collects_new_files and not (in_place or job.working_directory),
+        outputs_on_success=job.outputs_on_success,
         renames=_final_paths(job) if in_place else {},
         wall_time=job.wall_time,
         memory=_memory(attempt),
@@ -117,6 +120,7 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         data=run.data,
         outputs=run.outputs,
         collects_new_files=run.collects_new_files,
+        outputs_on_success=run.outputs_on_success,
         output_limit=run.output_limit,
         ahead=run.ahead,
         umask=run.umask,

@@ -151,7 +151,8 @@ class DirectQueue:
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         outcome, reason = notice.outcome, in_own_words(job, notice.reason, job.sites)
-        if outcome is m.Outcome.FAILED and not job.doom and job.failures < job.description.failure_retries:
+        is_final = job.doom or job.description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
+        if outcome is m.Outcome.FAILED and not is_final and job.failures < job.description.failure_retries:
             job.failures += 1
             self._log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason)
             self._requeue(job, f"to be run again: {reason}")

@@ -48,6 +48,8 @@ class Harvest:
     def gather(self, report: Finished) -> dict[str, str]:
         """The paths of the outputs, by the names that the job knows. Those that cannot be had go into the report."""
         files = self._declared(report)
+        if self._order.outputs_on_success and report.exit_code != 0:
+            return {name: path for name, path in files.items() if path in self._stream_files}
         if self._order.collects_new_files:
             try:
                 _add(files, self._new_files(), "its new files", report)
@@ -103,6 +105,7 @@ class Harvest:
             _text(entry.name): entry.path
             for entry in self._top_files()
             if entry.name not in self._streams
+            and entry.name not in self._order.scratch_files
             and not entry.name.startswith(DRAFT)
             and self._inputs.get(entry.name) != _stamp(entry.stat())
         }

@@ -283,9 +283,13 @@ class Run:
     stderr: str | None = None
     inputs: list[Input] = field(default_factory=list, metadata={"of": Input})
     data: list[LogicalFile] = field(default_factory=list, metadata={"of": LogicalFile})
+    scratch_files: dict[str, str] = field(default_factory=dict)
+    """The text of files that its scratch folder starts with. They are not its outputs."""
     broker_info: str = ""
     outputs: list[str] = field(default_factory=list)
     collects_new_files: bool = False
+    outputs_on_success: bool = False
+    """If it fails, only its streams are gathered."""
     renames: dict[str, str] = field(default_factory=dict)
     """Final names that the outputs are to have in `folder` too. They are reported under their own all the same."""
     wall_time: float | None = None

@@ -81,6 +81,9 @@ class Workspace:
             os.makedirs(self.folder, exist_ok=True)
         if self._order.inputs:
             self._check_room(sum(each.size for each in self._order.inputs))
+        for name, text in self._order.scratch_files.items():
+            with open(os.path.join(self.scratch.path, name), "w", encoding="utf-8") as file:
+                file.write(text)
         if self._order.broker_info:
             # A folder of the job's own choosing may be other jobs' too.
             path = self.private("BrokerInfo") if self._order.folder else os.path.join(self.folder, BROKER_INFO)
