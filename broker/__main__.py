@@ -1,12 +1,13 @@
 """`python -m broker`: a home's private Resource Broker, or with `--shared` the one it serves to others."""
 
 from broker.daemon import Daemon
-from muster import daemon
+from muster import daemon, pinned_code
 from muster.home import BROKER, SHARED_BROKER
 
 parser = daemon.options("Muster's Resource Broker.")
 parser.add_argument("--shared", action="store_true", help="serve the members set up with `muster broker`")
 arguments = parser.parse_args()
+pinned_code.pin("broker", "muster", "jdl", *(["jss"] if arguments.shared else []))
 daemon.run(
     SHARED_BROKER if arguments.shared else BROKER,
     arguments,

@@ -5,6 +5,7 @@ After a change to the rules, run `python -m jdl.grammar` to write that file agai
 """
 
 import json
+import pkgutil
 import sys
 from collections.abc import Callable
 from copy import copy
@@ -207,7 +208,7 @@ def build_tables() -> str:
 
 @cache
 def _prototype() -> Any:
-    saved = json.loads(TABLES.read_bytes())
+    saved = json.loads(pkgutil.get_data(__name__, TABLES.name) or b"")  # A daemon's loader has its own copy.
     table = yacc.LRTable()
     table.lr_productions = [yacc.MiniProduction(*rule, file="", line=0) for rule in saved["rules"]]
     table.lr_action = {state: action for state, (action, _) in enumerate(saved["states"])}
