@@ -288,7 +288,8 @@ def _environment(group: Group) -> dict[str, str]:
 
 def _submitter(group: Group) -> Submitter:
     assert isinstance(group.plan, Graph)
-    return Submitter(group.plan.environment.get("PATH", os.defpath), group.plan.umask, group.plan.soft_limits)
+    plan, variables = group.plan, group.plan.environment
+    return Submitter(variables.get("PATH", os.defpath), plan.umask, plan.soft_limits, variables.get("HOME", ""))
 
 
 def _returned(result: Result) -> int:

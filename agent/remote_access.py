@@ -120,6 +120,6 @@ class RemoteAccess:
 
 def _uprooted(body: Single | Plan) -> Single | Plan:
     def change(work: Work) -> Work:
-        return replace(work, origin=None, deliver_to="", limits={})
+        return replace(work, origin=None, deliver_to="", limits={}, home="")
 
     return Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change)

@@ -92,6 +92,7 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], host: str, ahe
         mpis=usable_builds(attempt, site, sites),
         umask=order.work.umask,
         limits=order.work.limits if site.traits.runs_in_place else {},
+        home=order.work.home if site.traits.runs_in_place else "",
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
 

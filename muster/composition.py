@@ -19,7 +19,7 @@ from muster.submitter import Submitter
 
 Promised = Callable[[str], bool]
 """Whether an earlier node may give what an entry of an input sandbox names."""
-_INHERITED = ("PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
+_INHERITED = ("HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 """With `PATH`, what a DAG takes from its submitter's shell unasked."""
 
 

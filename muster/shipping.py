@@ -69,7 +69,7 @@ def first_descriptions(body: jss.Work | Plan) -> list[jdl.JobDescription]:
 
 def _without_path(body: jss.Work | Plan) -> jss.Work | Plan:
     def change(work: jss.Work) -> jss.Work:
-        return replace(work, origin=work.origin and replace(work.origin, path=""), umask=None, limits={})
+        return replace(work, origin=work.origin and replace(work.origin, path=""), umask=None, limits={}, home="")
 
     if isinstance(body, Graph):
         body = replace(body, environment={**body.environment, "PATH": ""}, umask=None, soft_limits={})

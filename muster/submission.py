@@ -264,7 +264,8 @@ class Preparation:
 
     def _work(self, job: jdl.JobDescription, found: dict[str, Path]) -> Work:
         job = with_linked_mpi(job, found)
-        return Work(job, self.describe(found), umask=self._submitter.umask, limits=self._submitter.limits)
+        who = self._submitter
+        return Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=who.home)
 
     def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
         if not (paths := inputs.expand(entry, base)):

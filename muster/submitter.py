@@ -16,6 +16,7 @@ class Submitter(NamedTuple):
     path: str
     umask: int | None
     limits: dict[str, int]
+    home: str = ""
 
     @classmethod
     def current(cls) -> "Submitter":
@@ -23,7 +24,7 @@ class Submitter(NamedTuple):
         if disk.is_confined():
             return cls(os.defpath, None, {})
         limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
-        return cls(os.environ.get("PATH", os.defpath), _umask(), limits)
+        return cls(os.environ.get("PATH", os.defpath), _umask(), limits, os.environ.get("HOME", ""))
 
 
 def _umask() -> int | None:

@@ -320,6 +320,8 @@ class Run:
     umask: int | None = None
     limits: dict[str, int] = field(default_factory=dict)
     """Soft limits, by their names in `resource`; -1 is none. Those that are not named stay as the site set them."""
+    home: str = ""
+    """Its `HOME`, in the place of the one that the pilot has from the daemons."""
 
 
 @dataclass

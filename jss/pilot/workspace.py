@@ -41,6 +41,7 @@ class Workspace:
     """`scratch` is the job's folder unless it has one of its own; private files lie beside it."""
 
     def __init__(self, order: Run, scratch: Scratch, site: dict[str, str]) -> None:
+        site = _with_home(site, order.home)
         self._order = order
         self.scratch = scratch
         self.rank_environments: dict[int, dict[str, str]] = {}
@@ -51,7 +52,7 @@ class Workspace:
         """Why the pilot could not pass on something that the job printed."""
         self.folder = scratch.path
         if order.folder:
-            named_folder = os.path.expanduser(Template(order.folder).safe_substitute(site))
+            named_folder = os.path.expanduser(re.sub("^~(/+|$)", "", Template(order.folder).safe_substitute(site)))
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
         self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
         self.bash = Shell(scratch, self.environment)
@@ -145,6 +146,15 @@ def _open(path: str, flags: int) -> int:
     descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666)  # Or a named pipe would hold up the whole pilot.
     os.set_blocking(descriptor, True)
     return descriptor
+
+
+def _with_home(site: dict[str, str], home: str) -> dict[str, str]:
+    """A `HOME` that the site's `setup` chose stands. Another account's, as a direct job names, is not used."""
+    if home not in ("", site.get("HOME")) and site.get("HOME") == os.environ.get("MUSTER_PILOT_HOME"):
+        with suppress(OSError, ValueError):
+            if os.stat(home).st_uid == os.getuid():
+                return site | {"HOME": home}
+    return site
 
 
 @functools.cache

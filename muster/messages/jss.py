@@ -77,6 +77,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     umask: Umask | None = None
     limits: Limits = {}
     """Its submitter's, like `umask`. They hold only on the submitter's machine."""
+    home: str = ""
+    """Its submitter's `HOME`, likewise."""
     public_only: bool = False
     """It came from an untrusted portal, so its outputs are sent to public addresses only."""
 

@@ -58,6 +58,11 @@ def test_a_job_is_the_same_whoever_started_the_daemons(user, tmp_path, kind):
     assert seen_after_up(user, ODD | {"PATH": f"/odd:{user.environment['PATH']}"}, odd_shell) == usual
 
 
+def test_on_this_machine_a_job_has_its_submitters_home(user, tmp_path):
+    seen = seen_after_up(user, {"HOME": str(tmp_path)}, attributes='WorkingDirectory = "~/inherited";')
+    assert seen["variables"]["HOME"] == os.environ["HOME"] and os.path.isdir(os.path.expanduser("~/inherited"))
+
+
 def test_the_default_site_has_the_machines_cpus_and_not_those_of_that_shell(new_user):
     user = new_user()
     user.cli("up", preexec_fn=odd_shell)
