@@ -1,8 +1,12 @@
 """Which nodes of a DAG are free to start, and which never will be, at a cost linear in its text."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from jdl.groups import Edges
+
+_REMEMBERED = 2000
 
 
 class Frontier:
@@ -21,6 +25,7 @@ class Frontier:
         self._parents_left = [len(each.parents) for each in self.edges]
         self._edges_left = [len(each) for each in self.incoming]
         self._cut: set[int] = set()
+        self._ancestors: dict[int, int] = {}
 
     def free(self, node: int) -> bool:
         return not self._edges_left[node]
@@ -34,6 +39,26 @@ class Frontier:
         """An ancestor that did not succeed, if the node has one."""
         parents = (parent for number in self.incoming[node] for parent in self.edges[number].parents)
         return next((self.doomed.get(n, n) for n in parents if n in self.doomed or self.results.get(n) is False), None)
+
+    def ancestors(self, node: int) -> int:
+        """As bits, by their places."""
+        return functools.reduce(operator.or_, map(self._above, self.incoming[node]), 0)
+
+    def _above(self, edge: int) -> int:
+        """The parents of an edge and their ancestors. Those of recent edges are kept, so a chain is walked once."""
+        places, pending, seen = 0, [edge], {edge}
+        for number in pending:
+            if number in self._ancestors:
+                places |= self._ancestors[number]
+                continue
+            for parent in self.edges[number].parents:
+                places |= 1 << parent
+                pending += (each for each in self.incoming[parent] if each not in seen)
+                seen.update(self.incoming[parent])
+        self._ancestors[edge] = places
+        if len(self._ancestors) > _REMEMBERED:
+            del self._ancestors[next(iter(self._ancestors))]
+        return places
 
     def succeeded(self, node: int) -> list[int]:
         """The nodes that this sets free."""

@@ -74,6 +74,10 @@ class Group:
         return self.plan.runs[number], place - self._starts[number]
 
     @cached_property
+    def has_scripts(self) -> bool:
+        return any(node.pre or node.post for node in self._nodes)
+
+    @cached_property
     def _starts(self) -> list[int]:
         runs = self.plan.runs if isinstance(self.plan, Sweep) else ()
         return list(itertools.accumulate((run.count for run in runs), initial=0))
@@ -223,6 +227,8 @@ class Group:
             self.tally.culprit = self.tally.culprit or f"{member.label} {member.state}: {member.reason}"
             doomed = self.frontier.failed(member.place) if self._nodes and not self.tally.rest else ()
             return [self.live[place] for place in doomed if place in self.live]
+        if member.reason_code == Code.OUTPUT_BESIDE:
+            self.tally.beside = self.tally.beside or f"{member.label}: {member.reason}"
         for place in self.frontier.succeeded(member.place) if self._nodes else ():
             self.offer(place)
         return []

@@ -7,6 +7,7 @@ from agent.group import DISOWNED, Group
 from agent.model import Job, Stage, Tally
 from agent.queue_handler import QueueHandler
 from jdl.groups import Graph, kind_of
+from muster import lineage
 from muster.errors import UnknownJob
 from muster.events import Kind
 from muster.messages.agent import Plan
@@ -18,6 +19,7 @@ _MOST_ENDED = 32
 class Groups:
     def __init__(self, queue: QueueHandler) -> None:
         self._queue = queue
+        queue.lineage = self.lineage
         self._open: dict[int, Group] = {}
         self._ended: dict[int, Group] = {}
         """The last few that were asked about."""
@@ -40,6 +42,16 @@ class Groups:
         parent = self._queue.job(member.parent)
         assert parent
         return self.of(parent)
+
+    def lineage(self, job: Job) -> lineage.Lineage:
+        found = {}
+        while job.parent:
+            group = self.above(job)
+            places = group.frontier.ancestors(job.place) if group.frontier.edges else 0
+            if job.place == group.final:  # It comes after all the others.
+                places = (1 << group.tally.size) - 1
+            found[self._queue.uri(job := group.job)] = lineage.pack(places)
+        return found
 
     def retire(self, job: Job) -> None:
         self._open.pop(job.id, None)

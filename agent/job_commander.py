@@ -157,6 +157,8 @@ class JobCommander:
         order = m.Submit(self._queue.uri(job), job.serial, job.known_as, job.attempts + 1, work, self.precedence(job))
         order.sites, order.timeout = job.offered, self._submission_timeout(work.description, job.offered)
         order.start_by = _start_by(job)
+        if job.parent and work.shares_a_folder:
+            order.lineage = self._queue.lineage(job)
         order.repeatable = job.retries < work.description.retry_count
         if answer := self._selection.answers.get(group.demand):
             order.data = answer.data

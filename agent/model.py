@@ -52,6 +52,8 @@ class Tally(Struct, omit_defaults=True):
     ended: dict[State, int] = {}
     culprit: str = ""
     """The first member that did not succeed."""
+    beside: str = ""
+    """The first that did, but had to put an output beside another file."""
     held: bool = False
     fails_fast: bool = False
     """One member's failure ends the others."""

@@ -1,6 +1,7 @@
 """A member's way through its node, as DAGMan defines it: PRE script, body, POST script, and retries."""
 
 import os
+import time
 from itertools import islice
 
 import msgspec
@@ -132,7 +133,8 @@ class Nodes:
         else:
             forgiven = job.result and job.result.state is not State.DONE and job.result.reason
             reason = f"its POST script accepted this: {forgiven}" if forgiven else ""
-            self._judge(group, job, Result(State.DONE, reason, exit_code=0), now)
+            result = job.result if job.result and not forgiven else Result(State.DONE, reason)
+            self._judge(group, job, replace(result, state=State.DONE, exit_code=0), now)
 
     # The body.
 
@@ -287,9 +289,12 @@ def _environment(group: Group) -> dict[str, str]:
 
 
 def _submitter(group: Group) -> Submitter:
-    assert isinstance(group.plan, Graph)
-    plan, variables = group.plan, group.plan.environment
-    return Submitter(variables.get("PATH", os.defpath), plan.umask, plan.soft_limits, variables.get("HOME", ""))
+    """A script may write any file, so a node that may follow one counts as submitted when its turn comes."""
+    plan = group.plan
+    assert isinstance(plan, Graph)
+    submitted = time.time() if group.has_scripts or not plan.submitted else plan.submitted
+    path, home = plan.environment.get("PATH", os.defpath), plan.environment.get("HOME", "")
+    return Submitter(path, plan.umask, plan.soft_limits, submitted, home)
 
 
 def _returned(result: Result) -> int:

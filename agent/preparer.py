@@ -15,9 +15,10 @@ from agent.retry import Retry
 from jdl import sweeps
 from jdl.groups import Deferred, Graph, stated_jobs, with_jobs
 from jss.client import JSS
-from muster import handover, shipping
+from muster import handover, manifest, shipping
 from muster.errors import InvalidJob, NoRoom, Refused, Unreachable
-from muster.inputs import MOST_INPUTS
+from muster.inputs import Sandbox
+from muster.manifest import MOST_FILES, decode, encode
 from muster.messages import jss as m
 from muster.messages.agent import Plan
 from muster.rpc.wire import R, Request
@@ -65,17 +66,21 @@ class Preparer:
             body = preparation.body(document, folder, lambda entry: bool(offer.named(entry)), deliver=True)
             gifts, asked = _due(body, document, offer)
             # What was delivered to its own folder is taken from there, since a script may have changed it.
-            here = (gift.name for gift in gifts if gift.giver.folder == str(folder) and not asked)
-            kept = {name: folder / name for name in here if os.path.isfile(folder / name)}
-            body = _with_inputs(body, list(preparation.describe(kept)))
-            gifts = [gift for gift in gifts if asked or gift.giver.folder != str(folder)]
+            here, kept = encode(str(folder)), Sandbox()
+            for gift in (each for each in gifts if each.giver.folder == here and not asked):
+                if not manifest.is_folder(gift.file) and os.path.lexists(path := folder / decode(gift.name)):
+                    kept.add(decode(gift.name), path, lambda: f"node {chore.node.key}")
+            kept.close()
+            body = _with_inputs(body, [replace(file, source="") for file in preparation.describe(kept)])
+            gifts = [gift for gift in gifts if asked or gift.giver.folder != here]
             return shipping.ship([body], preparation.sources, call)[0], gifts, asked
 
         body, gifts, asked = await asyncio.to_thread(read)
         if isinstance(body, Graph):
             body = replace(body, environment={**chore.environment, **body.environment})
+        shared = await self._share(gifts)
         # If it runs in its user's folder, only what it asked for is put there.
-        return _with_inputs(body, [replace(file, fetched=asked) for file in await self._share(gifts)])
+        return _with_inputs(body, [file if asked else replace(file, fetched=False, source="") for file in shared])
 
     async def _offer(self, givers: tuple[Giver, ...]) -> Offer:
         """The children of one edge are given the very same tuple, one after the other."""
@@ -94,15 +99,15 @@ class Preparer:
     async def _share(self, gifts: Iterable[Gift]) -> list[m.InputFile]:
         """Different files of one name each go into a folder named after the node that gave it."""
         by_name: dict[str, list[Gift]] = defaultdict(list)
-        for gift in dict.fromkeys(gifts):
+        for gift in await self._with_targets(gifts):
             by_name[gift.name].append(gift)
         by_giver: dict[Giver, dict[str, m.OutputFile]] = defaultdict(dict)
         for name, rivals in by_name.items():
-            same = len({gift.file.sha256 for gift in rivals}) == 1
+            same = len({manifest.identity(gift.file) for gift in rivals}) == 1
             for gift in rivals[:1] if same else rivals:
                 by_giver[gift.giver][name if same else f"{gift.giver.key}/{name}"] = gift.file
-        if sum(map(len, by_giver.values())) > MOST_INPUTS:
-            raise InvalidJob(f"its parents give it over {MOST_INPUTS} files; list those that it needs as its inputs")
+        if sum(not name.endswith("/") for names in by_giver.values() for name in names) > MOST_FILES:
+            raise InvalidJob(f"its parents give it over {MOST_FILES} files; list those that it needs as its inputs")
         files = []
         for giver, names in by_giver.items():
             request = m.ShareOutputs(giver.uri, giver.serial, [file.name for file in names.values()])
@@ -111,6 +116,17 @@ class Preparer:
             )
             files += [replace(file, name=name) for name, file in zip(names, shared, strict=True)]
         return files
+
+    async def _with_targets(self, gifts: Iterable[Gift]) -> list[Gift]:
+        """A link whose target does not come along is replaced by a copy of that."""
+        by_giver: dict[Giver, list[Gift]] = defaultdict(list)
+        for gift in dict.fromkeys(gifts):
+            by_giver[gift.giver].append(gift)
+        for giver, own in by_giver.items():
+            if any(gift.file.link for gift in own):
+                moved = manifest.Tree(await self._list(giver)).moved([(gift.name, gift.file) for gift in own])
+                own[:] = [Gift(giver, file, name) for name, file in moved]
+        return [gift for own in by_giver.values() for gift in own]
 
     async def _ask(self, request: Request[R], patience: float = 0) -> R:
         retry = Retry()

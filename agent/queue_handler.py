@@ -16,6 +16,7 @@ from muster import setbacks
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.line import Line
+from muster.lineage import Lineage
 from muster.messages.agent import Plan
 from muster.messages.jss import Log, Order, Work
 from muster.states import TRANSITIONS, Code, State
@@ -68,6 +69,7 @@ class QueueHandler:
         """The groups that should be looked at."""
         self.member_ended: Callable[[Job, Result, float], None] = self.close
         """Takes a member whose body has ended, which need not be the end of its node."""
+        self.lineage: Callable[[Job], Lineage] = lambda job: {}
         self.suspended: dict[int, dict[int, Job]] = {}
         """The members that are, by their groups."""
         self._archive = archive

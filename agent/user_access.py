@@ -19,6 +19,7 @@ from jss.client import JSS
 from muster.commits import Committer
 from muster.errors import MusterError, Refused
 from muster.events import Event
+from muster.landing import Replaceable
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources
 from muster.rpc.server import Handlers
@@ -62,6 +63,8 @@ class UserAccess:
             m.Wait: self._wait,
             m.Follow: self._follow,
             m.JobOutputs: self._outputs,
+            m.FetchTerms: self._fetch_terms,
+            m.NoteFetch: self._note_fetch,
             m.JobEvents: self._events,
             m.Why: self._why,
             m.MatchJob: self._match,
@@ -174,6 +177,23 @@ class UserAccess:
             name = job.known_as
             raise Refused(f"job {name} is {job.state}, and has no output yet; `muster wait {name}` waits for it")
         return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.ran))
+
+    async def _fetch_terms(self, request: m.FetchTerms) -> m.Terms:
+        job = self._job(request.id)
+        if not job.ran:
+            return m.Terms(Replaceable())
+        work = self._queue.work(job)
+        rule = Replaceable(work.submitted or job.submitted_at, copies=work.unchanged_inputs(request.folder))
+        paths = [*request.paths, *work.linked]
+        found = await self._jss.request(jss.FindReplaceable(self._queue.uri(job), paths)) if paths else {}
+        for path, identity in found.items():
+            rule.copies.setdefault(path, []).append(identity)
+        return m.Terms(rule, tuple(target for link, target in work.linked.items() if link not in found))
+
+    async def _note_fetch(self, request: m.NoteFetch) -> None:
+        await self._jss.request(
+            jss.NoteCopies(self._queue.uri(self._job(request.id)), request.identities, request.held)
+        )
 
     async def _events(self, request: m.JobEvents) -> list[Event]:
         # The L&B also knows the JSS's own history, and the jobs that other clients gave it.

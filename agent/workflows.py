@@ -119,7 +119,7 @@ class Workflows:
         if tally.verdict:
             return tally.verdict
         if not (short := tally.size - final_counts(tally)[State.DONE]):
-            return Result(State.DONE, exit_code=0)
+            return Result(State.DONE, tally.beside, Code.OUTPUT_BESIDE if tally.beside else "", 0)
         first = f"; {tally.culprit}" * bool(tally.culprit)
         return Result(State.FAILED, f"{short:,} of {tally.size:,} did not succeed{first}", Code.MEMBERS_FAILED, 1)
 

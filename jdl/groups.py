@@ -143,6 +143,7 @@ class Graph(Struct, Generic[J], frozen=True, tag="graph", omit_defaults=True):
     umask: Umask | None = None
     soft_limits: Limits = {}
     """Its submitter's, like `umask`: for its scripts, and for the jobs that are read when their turn comes."""
+    submitted: float = 0
 
     @property
     def size(self) -> int:

@@ -4,7 +4,6 @@ from jss.ledger import Ledger
 from jss.model import Attempt, Part
 from jss.pilot.messages import Extend, Freeze, Signal
 from jss.pool import Pool
-from jss.wrapper import world
 from muster.messages import jss as m
 
 
@@ -41,7 +40,7 @@ class Controls:
     def announce(self, attempt: Attempt) -> None:
         """That it has started."""
         hosts = ((part, self._pool.pilots.get(part.pilot)) for part in attempt.parts)
-        ranks = world(attempt) if attempt.build else [0] * len(attempt.parts)
+        ranks = attempt.world if attempt.build else [0] * len(attempt.parts)
         places = tuple(
             m.Place(part.site, (pilot and pilot.record.host) or "", part.cpus, count)
             for (part, pilot), count in zip(hosts, ranks, strict=True)

@@ -3,19 +3,16 @@
 import asyncio
 import resource
 import secrets
-from collections.abc import Awaitable
 from contextlib import suppress
 
-from jss.background import in_background
 from jss.client import port_from_environment
 from jss.credential_watch import CredentialWatch
-from jss.data import has_results
+from jss.deliveries import Deliveries
 from jss.depot import Depot
-from jss.exports import export
 from jss.feed import Feed
 from jss.front_desk import FrontDesk
 from jss.gateway import Gateway
-from jss.model import Attempt, PilotState
+from jss.model import PilotState
 from jss.pilot_identity import PilotIdentity
 from jss.purge import Purge
 from jss.sandboxes import Sandboxes
@@ -28,7 +25,7 @@ from muster import config, holdings
 from muster.clock import now
 from muster.commits import Committer
 from muster.daemon import Life
-from muster.errors import ConfigError, MusterError, describe
+from muster.errors import ConfigError
 from muster.home import JSS
 from muster.keys import key_pair
 from muster.rpc.server import Server
@@ -41,7 +38,6 @@ _FAREWELL = 10.0
 class Daemon:
     def __init__(self, life: Life) -> None:
         self._life = life
-        self._export_turns = asyncio.Semaphore(4)
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # A pilot behind a relay takes four descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
         holdings.refuse_if_lost(path := life.folder / "jss.db")
@@ -57,6 +53,9 @@ class Daemon:
         self._depot = Depot(life.folder / "data", self._sandboxes, self._sites, self._service.queue.attempts)
         self._gateway = Gateway(
             self._service, self._committer, identity, self._sandboxes, self._credentials, self._depot
+        )
+        self._deliveries = Deliveries(
+            self._service, self._committer, self._store.copies, self._sandboxes, self._depot, self._sites.ssh_options
         )
         self._driver = SiteDriver(self._service, self._committer, self._gateway, life)
         desk = FrontDesk(self._service, self._store, self._committer, self._sites, self._sandboxes, self._gateway)
@@ -116,20 +115,10 @@ class Daemon:
         for pilot, batch in changes.mail.items():
             self._gateway.send(pilot, batch)
         for attempt in changes.exports:
-            self._life.spawn(self._export(attempt))
+            self._life.spawn(self._deliveries.deliver(attempt))
         if changes.pilots:
             self._driver.nudge()
         return changes.wake_at
-
-    async def _export(self, attempt: Attempt) -> None:
-        async def store() -> None:
-            self._service.queue.stored(attempt, *await in_background(self._depot.store, attempt))
-
-        async with self._export_turns:
-            errors = [await _error_of(store())] if has_results(attempt) else []
-            errors.append(await _error_of(in_background(export, attempt, self._sandboxes, self._sites.ssh_options)))
-        self._service.exported(attempt, "; ".join(filter(None, errors)), now())
-        self._committer.touch()
 
     async def _watch_departures(self) -> None:
         while True:
@@ -146,13 +135,3 @@ class Daemon:
                 self._sites.discover(older_than=_AD_AGE)
                 self._committer.touch()  # A pilot's silence becomes worth reporting as time passes.
             await asyncio.sleep(_CONFIG_INTERVAL)
-
-
-async def _error_of(transfer: Awaitable[None]) -> str:
-    try:
-        await transfer
-    except OSError as failure:
-        return describe(failure)
-    except (MusterError, ValueError) as failure:
-        return str(failure)
-    return ""

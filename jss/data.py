@@ -1,16 +1,18 @@
 """What a job's data plan means at one site: where to fetch from, what to tell the job, and where its results go."""
 
 import hashlib
+import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, urlsplit
 
 from jdl import literal, urls
 from jdl.description import OutputData, arrival
-from jss import verdict
+from jss import outputs
 from jss.model import Attempt, Site
 from jss.pilot.messages import LogicalFile, Source
 from jss.pilot.names import belongs
+from muster import manifest
 from muster.config import SiteConfig
 from muster.messages.data import DataPlan, Replica
 from muster.messages.jss import Outcome, OutputFile, Submit
@@ -110,7 +112,7 @@ def has_results(attempt: Attempt) -> bool:
 
 def results(attempt: Attempt) -> Iterator[tuple[OutputFile, OutputData]]:
     """The files of a job's `OutputData`, each with its own logical name and the storage element it asks for."""
-    files = [each for each in verdict.as_written(attempt) if each.name and not each.name.endswith("/")]
+    files = [each for each in outputs.as_written(attempt) if not each.name.endswith("/")]
     for entry in attempt.order.work.description.output_data:
         for file in (each for each in files if belongs(each.name, entry.file)):
             if not entry.lfn:
@@ -132,11 +134,17 @@ def choose_store(attempt: Attempt, wanted: str, sites: Sites) -> tuple[str, str]
 
 def stored_name(order: Submit, name: str) -> str:
     """A file's path within a store, quoted. No other job or attempt has it, and a repeat of this one does."""
-    return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.serial}/{quote(name)}"
+    path = quote(os.fsencode(manifest.decode(name)))
+    return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.serial}/{path}"
 
 
 def without_results(attempt: Attempt) -> list[OutputFile]:
     """Its outputs, less those that came home only to be stored."""
     job = attempt.order.work.description
     stored = {file.key for file, _ in results(attempt) if not any(belongs(file.name, e) for e in job.output_sandbox)}
-    return [each for each in attempt.outputs if not each.name or each.key not in stored]
+    kept = [each for each in attempt.outputs if not each.name or each.key not in stored]
+    needed = {parent for each in kept for parent in manifest.parents(each.name) if not manifest.is_folder(each)}
+    spare = {
+        parent for each in attempt.outputs if each.key in stored for parent in manifest.parents(each.name)
+    } - needed
+    return [each for each in kept if each.name not in spare]

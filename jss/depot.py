@@ -12,11 +12,11 @@ from jss.background import in_background
 from jss.exports import send
 from jss.model import Attempt
 from jss.pilot.messages import Receipt
-from jss.pilot.names import stays_inside
 from jss.sandboxes import Sandboxes
 from jss.site_book import SiteBook
 from muster import files
 from muster.errors import MusterError, NotAllowed, describe
+from muster.manifest import stays_inside
 from muster.messages.data import Replica
 from muster.messages.jss import OutputFile
 
@@ -78,12 +78,14 @@ class Depot:
         for file, wanted in data.results(attempt):
             if fault := name_fault(wanted.lfn) or ("" if stays_inside(file.name) else "it is outside the job's folder"):
                 raise MusterError(f"{file.name!r} cannot be registered: {fault}")
+            if file.link:
+                raise MusterError(f"{file.name!r} cannot be registered: it is a link to no file of the job's")
             name = data.stored_name(attempt.order, file.name)
             if store := data.choose_store(attempt, wanted.storage, sites):
                 storage, url = store[0], f"{store[1].rstrip('/')}/{name}"
                 send(file, data.from_home(url, storage, sites), self._sandboxes, self._sites.ssh_options)
             else:
-                storage, url = self._own_name(attempt), self._keep(file, unquote(name))
+                storage, url = self._own_name(attempt), self._keep(file, unquote(name, errors="surrogateescape"))
             if wanted.storage not in ("", storage):
                 notes.add(f"the broker knows no folder of {wanted.storage}, so its data went to {storage}")
             replicas.append(Replica(wanted.lfn, url, storage, file.size, file.sha256))

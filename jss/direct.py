@@ -1,11 +1,9 @@
 """`job_submit`: JDL text and two folders, turned into the orders that an agent would have given."""
 
-import hashlib
-import os
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +12,14 @@ from msgspec.structs import replace
 import jdl
 from jdl.sweeps import OWN_ID, filled
 from jss.model import Site
-from jss.pilot.names import Renaming, stays_inside
+from jss.pilot.names import Renaming
 from jss.sandboxes import Sandboxes
+from muster import manifest
 from muster.config import SiteConfig
 from muster.errors import InvalidJob, describe
+from muster.inputs import Digests, Sandbox
 from muster.layouts import Nodes, Spread
+from muster.manifest import stays_inside
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import DEFAULT_DISK, Turn
@@ -43,12 +44,19 @@ def import_inputs(
         if not stays_inside(name):
             raise InvalidJob(f'the input {entry} would arrive as "{name}", outside the job\'s folder')
     try:
-        files = [
-            sandboxes.import_input(name, partial(shutil.copyfile, path), os.access(path, os.X_OK))
-            for name, path in _arrivals(job, folder).items()
-        ]
-        empty = (path for path in sorted(folder.rglob("*/")) if not any(path.iterdir()))
-        files += [m.InputFile(f"{path.relative_to(folder)}/", hashlib.sha256().hexdigest(), 0) for path in empty]
+        sandbox = Sandbox()
+        if folder.exists():
+            sandbox.add(".", folder.resolve(), lambda: str(folder))
+            sandbox.close()
+        listed = {file.name: file for file in Digests().describe(sandbox) if file.name != "./"}
+        for file in (each for each in listed.values() if manifest.is_file(each) and sandboxes.missing([each.sha256])):
+            if (
+                sandboxes.import_input(file.name, partial(shutil.copyfile, sandbox.paths[file.name])).sha256
+                != file.sha256
+            ):
+                raise InvalidJob(f"{sandbox.paths[file.name]} changed while it was being taken in; submit again")
+        arrivals = [(name, listed[own]) for name, own in _arrivals(job, folder, listed).items()]
+        files = [replace(file, name=name) for name, file in manifest.Tree(listed.values()).moved(arrivals)]
         for url in filter(jdl.is_url, job.input_sandbox):
             file = fetch(url)
             files.append(replace(file, name=Renaming({file.name: job.input_names.get(url, file.name)})(file.name)))
@@ -57,7 +65,7 @@ def import_inputs(
     return tuple(files)
 
 
-def _arrivals(job: jdl.JobDescription, folder: Path) -> dict[str, Path]:
+def _arrivals(job: jdl.JobDescription, folder: Path, listed: Iterable[str]) -> dict[str, str]:
     """The folder's files, by the names under which they arrive. A renamed one displaces one that had its name."""
     spellings: dict[str, str] = {}
     for entry in (entry for entry in job.input_sandbox if not jdl.is_url(entry)):
@@ -69,15 +77,14 @@ def _arrivals(job: jdl.JobDescription, folder: Path) -> dict[str, Path]:
             name = f"./{name}"
     names = {name: job.input_names[entry] for name, entry in spellings.items() if entry in job.input_names}
     renaming = Renaming(names, spellings)
-    kept: dict[str, Path] = {}
-    renamed: dict[str, Path] = {}
-    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
-        own = str(path.relative_to(folder))
+    kept: dict[str, str] = {}
+    renamed: dict[str, str] = {}
+    for own in listed:
         for name in renaming.every(own):
             if name == own:
-                kept[own] = path
-            elif renamed.setdefault(name, path) != path:
-                raise InvalidJob(f'{renamed[name]} and {path} would both arrive as "{name}"')
+                kept[own] = own
+            elif renamed.setdefault(name, own) != own and not name.endswith("/"):
+                raise InvalidJob(f'{folder / renamed[name]} and {folder / own} would both arrive as "{name}"')
     return kept | renamed
 
 

@@ -11,7 +11,7 @@ import jdl
 from jss import direct, inspection, urls
 from jss.background import in_background
 from jss.gateway import Gateway
-from jss.model import PilotState
+from jss.model import Copy, PilotState
 from jss.pilot.messages import STDERR, STDOUT
 from jss.sandboxes import Sandboxes
 from jss.service import Service
@@ -71,6 +71,8 @@ class FrontDesk:
             m.MissingInputs: lambda request: asyncio.to_thread(self._sandboxes.missing, request.digests),
             m.Upload: lambda request: asyncio.to_thread(self._sandboxes.receive_input, request),
             m.ListOutputs: self._list_outputs,
+            m.FindReplaceable: self._find_replaceable,
+            m.NoteCopies: self._note_copies,
             m.ShareOutputs: self._share_outputs,
             m.ReadFile: lambda request: asyncio.to_thread(self._sandboxes.read_output, request.key, request.offset),
             m.ReadStreams: self._read_streams,
@@ -84,6 +86,8 @@ class FrontDesk:
         except msgspec.DecodeError as error:
             raise Refused(f"malformed orders: {error}") from None
         moment = now()
+        for _, orders in batches:
+            self._store.copies.brief_all(orders)
         with self._committer.changing():
             for number, orders in batches:
                 self._service.deliver(request.client, number, orders, moment)
@@ -106,7 +110,7 @@ class FrontDesk:
 
     async def _job_submit(self, request: m.JobSubmit) -> str:
         uri = f"https://{os.uname().nodename}:9000/{request.unique}"
-        turn = request.turn if isinstance(request, JobSubmitOnce) else None
+        turn, came = request.turn if isinstance(request, JobSubmitOnce) else None, now().wall
         try:
             folder = Path(request.input_dir)
             job = await asyncio.to_thread(direct.read_job, request.jdl, folder, uri)
@@ -126,7 +130,8 @@ class FrontDesk:
             serial = self._store.last_serial(uri) + 1 if job.job_id else 1
             turn = turn or Turn(serial, uri, serial)
             if not queued and not self._has_had(uri, turn.serial):
-                orders = direct.orders(uri, turn, m.Work(job, inputs), sites, now().wall)
+                orders = direct.orders(uri, turn, m.Work(job, inputs, submitted=came), sites, now().wall)
+                self._store.copies.brief_all(orders)
                 with self._committer.changing():
                     for order in orders:
                         self._service.obey(request.client, order, now(), request.output_dir)
@@ -241,6 +246,16 @@ class FrontDesk:
         await self._committer.settled()
         _, outputs = self._store.ended(request.uri, request.serial) or (0, [])
         return [output for output in outputs if output.name]
+
+    async def _find_replaceable(self, request: m.FindReplaceable) -> dict[str, str]:
+        await self._committer.settled()
+        known = self._store.copies.at(request.paths)
+        return {each.place: each.identity for each in known if each.held or each.uri == request.uri}
+
+    async def _note_copies(self, request: m.NoteCopies) -> None:
+        if self._store.last_serial(request.uri):  # It may have been purged meanwhile.
+            with self._store.sql.atomic():
+                self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
 
     async def _share_outputs(self, request: m.ShareOutputs) -> list[m.InputFile]:
         await self._committer.settled()

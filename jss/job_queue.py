@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jss import data, verdict, wrapper
+from jss import data, outputs, verdict, wrapper
 from jss.bandwidth import Bandwidths
 from jss.controls import Controls
 from jss.lanes import Lanes
 from jss.ledger import Ledger
-from jss.model import Attempt, Credential, Intent, Part, Pilot
+from jss.model import Attempt, Credential, Delivery, Intent, Part, Pilot
 from jss.pilot.messages import (
     Cause,
     Conclude,
@@ -44,6 +44,8 @@ _QUICK = 0.1
 _WORLD_SETTLES = 2.0
 _CANCEL_PATIENCE = 5.0
 _LAUNCH_PATIENCE = 120.0
+_HARVEST_TIME = 5.0
+"""After its program has ended, a job's pilot may still be giving its outputs their names."""
 _CLOCK_DRIFT, _LEASE_MARGIN = 1.01, 3.0
 
 
@@ -150,13 +152,15 @@ class JobQueue:
         if attempt.order.work.origin and not attempt.order.work.description.working_directory:
             for part in attempt.parts:
                 part.in_place = self._pool.sites[part.site].traits.runs_in_place
+        if attempt.order.work.leaves_scratch or any(part.in_place for part in attempt.parts):
+            attempt.visit = attempt.visit or [self._ledger.now.wall]
         if attempt.parallel and self._pool.sites[attempt.parts[0].site].traits.delegates:
             attempt.launched = True  # It has no rendezvous: its ranks may start at any time from now.
         self._save(attempt)
         for index, part in enumerate(attempt.parts):
             self._occupy(attempt, part)
-            host = self._pool.pilots[part.pilot].record.host or part.site
-            self._ledger.send(part.pilot, wrapper.wrap(attempt, index, self._pool.sites, host, ahead))
+            run = wrapper.wrap(attempt, index, self._pool.sites, self._pool.pilots[part.pilot], ahead)
+            self._ledger.send(part.pilot, run)
             self._ledger.log(attempt.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:
@@ -256,17 +260,13 @@ class JobQueue:
     def stored(self, attempt: Attempt, replicas: tuple[Replica, ...], note: str) -> None:
         """Its `OutputData` is on the storage elements. `exported` follows."""
         assert attempt.ending
-        attempt.ending.replicas, attempt.ending.reason = replicas, note
+        attempt.ending.replicas, attempt.ending.reason = replicas, verdict.joined(attempt.ending.reason, note)
         attempt.outputs = data.without_results(attempt)
 
-    def exported(self, attempt: Attempt, error: str) -> None:
+    def exported(self, attempt: Attempt, delivery: Delivery) -> None:
         assert attempt.ending
-        if error and attempt.ending.outcome is m.Outcome.DONE:
-            attempt.ending.outcome, attempt.ending.code = m.Outcome.ABORTED, Code.OUTPUT_UNDELIVERED
-            attempt.ending.reason = f"its outputs could not be delivered: {error}"
-        elif error:
-            causes = attempt.ending.reason, f"its outputs could not be delivered: {error}"
-            attempt.ending.reason = "; ".join(filter(None, causes))
+        verdict.add_delivery(attempt.ending, delivery)
+        attempt.copies += delivery.copies
         attempt.exporting = False
         self._retire(attempt, attempt.ending)
 
@@ -316,7 +316,7 @@ class JobQueue:
             for other in others:
                 self._remind(attempt, other)
         else:
-            attempt.outputs = verdict.outputs(attempt)
+            attempt.outputs = outputs.final(attempt)
             self._end(attempt, verdict.judge(attempt, time or self._ledger.now.wall))
 
     def _remind(self, attempt: Attempt, part: Part) -> None:
@@ -343,8 +343,9 @@ class JobQueue:
             ending.outcome, ending.code, ending.exit_code = m.Outcome.PREEMPTED, Code.PREEMPTED, None
             ending.reason = f"it made way for the interactive job {attempt.yields_to}"
         attempt.ending = ending
+        self._close_visit(attempt, ending)
         self._save(attempt)
-        wanted = attempt.folders or attempt.order.work.description.output_destinations or data.has_results(attempt)
+        wanted = attempt.has_deliveries or data.has_results(attempt)
         attempt.exporting = bool(
             wanted and ending.started and ending.outcome not in (m.Outcome.LOST, m.Outcome.PREEMPTED)
         )
@@ -352,6 +353,14 @@ class JobQueue:
             self._ledger.changes.exports.append(attempt)
         else:
             self._retire(attempt, ending)
+
+    def _close_visit(self, attempt: Attempt, ending: m.Ended) -> None:
+        work = attempt.order.work
+        if attempt.visit and (work.leaves_scratch or any(part.ran_in_place for part in attempt.parts)):
+            attempt.visit = [attempt.visit[0], min(self._ledger.now.wall, ending.time + _HARVEST_TIME)]
+            attempt.copies = outputs.in_place(attempt)
+        else:
+            attempt.visit = []
 
     def _retire(self, attempt: Attempt, ending: m.Ended) -> None:
         self._save(attempt)

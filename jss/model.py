@@ -1,6 +1,5 @@
 """What the JSS keeps track of: attempts, claims, pilots and sites."""
 
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -56,6 +55,29 @@ class Part(Struct, omit_defaults=True):
     frozen: bool = False
     """As its pilot last said."""
 
+    @property
+    def ran_in_place(self) -> bool:
+        return self.in_place and not (self.result and self.result.in_scratch)
+
+
+class Copy(Struct, frozen=True, array_like=True):
+    """A file of a job's, at a path or a URL."""
+
+    place: str
+    identity: str
+    held: bool
+    """Muster put it there, and has another."""
+
+
+class Delivery(Struct):
+    """What came of sending an attempt's outputs on."""
+
+    errors: list[str] = []
+    beside: str = ""
+    """Which of them could not have its own name."""
+    note: str = ""
+    copies: list[Copy] = []
+
 
 class Intent(StrEnum):
     CANCEL = "cancel"
@@ -93,6 +115,9 @@ class Attempt(Struct, omit_defaults=True):
     """It has ended, and its outputs are on their way to where it asked for them."""
     outputs: list[m.OutputFile] = []
     """The output sandbox, and the two streams under an empty name."""
+    visit: list[float] = []
+    """When it was sent to a folder that is not its own; and, once it has ended, till when it may have written there."""
+    copies: list[Copy] = []
 
     @property
     def parallel(self) -> bool:
@@ -109,13 +134,20 @@ class Attempt(Struct, omit_defaults=True):
         return [*proxies, Credential("token", job.token_file)] if job.token_file else proxies
 
     @property
-    def folders(self) -> list[str]:
-        """Those of the JSS's host to which its outputs have yet to be brought."""
-        work, folders = self.order.work, [self.output_dir] if self.output_dir else []
+    def world(self) -> list[int]:
+        """An MPI job has the ranks that it asked for, and a plain one a slot wherever it has the CPUs."""
+        size = self.order.work.description.cpus_per_rank
+        return [(part.cpus - part.spare if self.build else part.cpus) // size for part in self.parts]
+
+    @property
+    def has_deliveries(self) -> bool:
+        """Whether its outputs may have yet to be brought to a folder or a URL."""
+        work = self.order.work
+        if self.output_dir or work.description.output_destinations:
+            return True
         if not work.deliver_to or not any(output.name for output in self.outputs):
-            return folders
-        there = work.origin and posixpath.normpath(work.origin.folder) == posixpath.normpath(work.deliver_to)
-        return folders if there and all(part.in_place for part in self.parts) else [*folders, work.deliver_to]
+            return False
+        return not (work.origin and work.origin.folder == work.deliver_to and all(p.ran_in_place for p in self.parts))
 
     @property
     def open_parts(self) -> list[Part]:
@@ -184,6 +216,8 @@ class PilotRecord(Struct, omit_defaults=True):
     """It gets no more work."""
     reservation: str = ""
     """The batch system's own, into which it is submitted."""
+    revision: int = 0
+    """That of the orders which it understands."""
 
     @property
     def allocation(self) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from jss.ledger import Ledger
 from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord
-from jss.pilot.messages import Cause, Exit, Finished, Hello
+from jss.pilot.messages import REVISION, Cause, Exit, Finished, Hello
 
 _SURPLUS_GRACE = 1.0
 _FAULTS_IN_A_ROW = 3
@@ -95,15 +95,19 @@ class Pool:
     # Pilots.
 
     def current(self, pilot: Pilot) -> bool:
-        """Whether the pilot is sound, and was started under its site's present settings."""
+        """Whether the pilot is sound, understands today's orders, and was started under its site's present settings."""
         site, record = self.sites.get(pilot.record.site), pilot.record
-        return site is not None and not record.faulty and (site.launch is record.config or site.launch == record.config)
+        if site is None or record.faulty or record.revision != REVISION:
+            return False
+        return site.launch is record.config or site.launch == record.config
 
     def request(self, site: Site, reservation: str = "") -> list[Pilot]:
         """Ask for one allocation. It is on disk before the site hears of it, so a crash cannot orphan it."""
         tag, now = self._new_tag(), self._ledger.now
         tags = [f"{tag}.{node}" if node else tag for node in range(site.config.nodes_per_job)]
-        for record in (PilotRecord(each, site.name, site.launch, reservation=reservation) for each in tags):
+        for record in (
+            PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION) for each in tags
+        ):
             self.pilots[record.id] = Pilot(record, now.steady)
             self._save(record)
         site.record.requests = [*(time for time in site.record.requests if time > now.wall - _RATE_PERIOD), now.wall]

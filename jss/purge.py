@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from jss import copies
 from jss.pilot.messages import STDERR, STDOUT
 from jss.sandboxes import Sandboxes
 from jss.service import Service
@@ -52,6 +53,9 @@ class Purge:
 
     async def _purge(self, request: m.PurgeJobs) -> bool:
         await self._committer.settled()
+        # First, as nothing may be replaced for having a copy that is about to go.
+        if not all(self._store.forget_rows(table, request.uris, 10 * _STEP) for table in copies.TABLES):
+            return False
         if attempts := self._store.attempts_of(request.uris, _STEP):
             if queued := [uri for number, uri in attempts.items() if number in self._service.queue.attempts]:
                 raise Refused(f"{queued[0]} cannot be purged before it has left the JSS's queue")
@@ -59,7 +63,7 @@ class Purge:
             await asyncio.to_thread(self._sandboxes.remove_outputs, list(attempts))
             self._store.forget_attempts(list(attempts))
             return False
-        if done := self._store.forget_events(request.uris, 10 * _STEP):
+        if done := self._store.forget_rows("events", request.uris, 10 * _STEP):
             await retention.shrink(self._store.sql)
         return done
 

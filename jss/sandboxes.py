@@ -1,7 +1,7 @@
 """The files that the JSS holds: inputs by content, and outputs by attempt.
 
-No name that a user or a pilot chose is ever part of a path here. Every method blocks on the
-disk, so the daemon calls them in threads.
+No name that a user or a pilot chose is part of a path here, but that of a file which an output replaced. Every
+method blocks on the disk, so the daemon calls them in threads.
 """
 
 import errno
@@ -12,8 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from muster import files
+from muster import files, manifest
 from muster.errors import NoRoom, Refused, describe
+from muster.landing import Lander, Replaceable
 from muster.messages.jss import InputFile, OutputFile, Upload
 
 _RESERVE = 32 << 20
@@ -83,11 +84,11 @@ class Sandboxes:
                 raise NoRoom(describe(error)) from None
             raise
 
-    def import_input(self, name: str, copy_to: Callable[[Path], object], executable: bool = False) -> InputFile:
+    def import_input(self, name: str, copy_to: Callable[[Path], object]) -> InputFile:
         draft = self._incoming / os.urandom(16).hex()
         try:
             copy_to(draft)
-            file = InputFile(name, files.sha256(draft), draft.stat().st_size, executable)
+            file = InputFile(name, files.sha256(draft), draft.stat().st_size)
             self._keep(draft, file.sha256)
         finally:
             draft.unlink(missing_ok=True)
@@ -96,10 +97,12 @@ class Sandboxes:
     def share(self, outputs: list[OutputFile]) -> list[InputFile]:
         """Make stored outputs into inputs as well. Neither is ever written again, so they can be one file."""
         for output in outputs:
-            if self.missing([output.sha256]):
+            if manifest.is_file(output) and self.missing([output.sha256]):
                 self._duplicate(output, self._inputs / output.sha256)
         files.sync(self._inputs)
-        return [InputFile(each.name, each.sha256, each.size, each.executable, fetched=True) for each in outputs]
+        return [
+            InputFile(each.name, each.sha256, each.size, fetched=True, **manifest.attributes(each)) for each in outputs
+        ]
 
     def copy_output(self, output: OutputFile, target: Path) -> None:
         """Give a stored output a second, durable name within the JSS's folder."""
@@ -107,6 +110,15 @@ class Sandboxes:
         self._duplicate(output, target)
         for folder in (each for each in target.parents if each.is_relative_to(self._inputs.parent)):
             files.sync(folder)
+
+    def keep_replaced(self, attempt: int, name: str, path: str) -> Path:
+        """Keep a user's file, which has that name in its folder, for as long as the attempt's outputs."""
+        lander = Lander(str(self._outputs / str(attempt) / "replaced"), "again", Replaceable())
+        status = os.lstat(path)
+        entry = InputFile(name, "", status.st_size, **manifest.attributes_at(path, status))
+        kept = lander.land(entry, lambda draft: shutil.copyfile(path, draft))
+        lander.finish()
+        return Path(kept.path)
 
     def _duplicate(self, output: OutputFile, target: Path) -> None:
         draft = self._incoming / os.urandom(16).hex()

@@ -10,13 +10,13 @@ from jss import placement
 from jss.claims import Claims
 from jss.job_queue import JobQueue
 from jss.ledger import Changes, Ledger
-from jss.model import Attempt, Credential, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
+from jss.model import Attempt, Credential, Delivery, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
 from jss.pilot.messages import Closing, Exit, Hello, Ping, Renewed, Report
-from jss.pilot.names import stays_inside
 from jss.pool import Pool
 from muster import setbacks
 from muster.clock import Now, Steps
 from muster.events import Kind
+from muster.manifest import stays_inside
 from muster.messages import jss as m
 from muster.states import Code
 
@@ -178,9 +178,9 @@ class Service:
                 client, m.Ended(uri, serial, time, m.Outcome.LOST, Code.SITE_FAULT, reason, started=True)
             )
 
-    def exported(self, attempt: Attempt, error: str, now: Now) -> None:
+    def exported(self, attempt: Attempt, delivery: Delivery, now: Now) -> None:
         self._ledger.now = now
-        self.queue.exported(attempt, error)
+        self.queue.exported(attempt, delivery)
 
     def credential_renewed(self, credential: Credential, now: Now) -> None:
         self._ledger.now = now

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from jss import copies
 from jss.ledger import Changes
 from jss.model import Attempt, PilotRecord, SiteRecord
 from jss.service import Stored
@@ -42,13 +43,19 @@ def version_1(db: Database) -> None:
     db.execute("insert into facts values ('stream', ?)", [secrets.token_hex(8)])
 
 
-SCHEMA = Schema(b"MuJS", [version_1])
+def version_2(db: Database) -> None:
+    for statement in copies.SCHEMA:
+        db.execute(statement)
+
+
+SCHEMA = Schema(b"MuJS", [version_1, version_2])
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
+        self.copies = copies.Copies(self.sql)
         self.stream = self.fact("stream") or ""
         self.sql.after_restore(self._make_amends)
 
@@ -96,6 +103,9 @@ class Store:
                 " on conflict (id) do update set record = excluded.record, outputs = excluded.outputs",
                 map(_attempt_row, changes.attempts.values()),
             )
+            for attempt in changes.attempts.values():
+                if (attempt.copies or attempt.visit) and attempt.ending and not attempt.exporting:
+                    self.copies.note_end(attempt)
             many(
                 "insert into events (uri, time, source, event, details) values (?, ?, ?, ?, ?)",
                 [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
@@ -185,11 +195,11 @@ class Store:
             self.set_fact("last_attempt", str(self._last_attempt()))
             self.sql.executemany("delete from attempts where id = ?", [(number,) for number in numbers])
 
-    def forget_events(self, uris: list[str], most: int) -> bool:
+    def forget_rows(self, table: str, uris: list[str], most: int) -> bool:
         """Returns whether none is left."""
-        numbers = self._rows_of("events", uris, most)
+        numbers = self._rows_of(table, uris, most)
         with self.sql.atomic():
-            self.sql.executemany("delete from events where id = ?", [(number,) for number in numbers])
+            self.sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
         return len(numbers) < most
 
 

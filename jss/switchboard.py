@@ -82,7 +82,10 @@ class Switchboard:
 
     async def _read(self, request: m.ReadFolderFile) -> m.FileChunk | None:
         reply = await self._ask(request, request.name, talk.Read, request.offset)
-        return m.FileChunk(reply[1], reply[0].size, reply[0].executable, reply[0].inodes) if reply else None
+        if not reply:
+            return None
+        answer, data = reply
+        return m.FileChunk(data, answer.size, answer.executable, answer.inodes, answer.mode, answer.mtime)
 
     async def _ask(self, request: m.ToPilot[Any], payload: bytes, kind: type, *fields: object) -> Reply | None:
         attempt = self._service.queue.by_uri.get(request.job)

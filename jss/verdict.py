@@ -1,15 +1,13 @@
 """What an attempt came to, judged from the reports of all its parts."""
 
-import base64
-
-from msgspec.structs import replace
-
-from jss.model import Attempt, Intent
+from jss import outputs
+from jss.model import Attempt, Delivery, Intent
 from jss.pilot.messages import Cause, Finished, too_much_output
-from jss.pilot.names import Renaming
-from muster.messages.jss import Ended, Outcome, OutputFile, Usage
+from muster import manifest
+from muster.messages.jss import Ended, Outcome, Usage
 from muster.states import Code
 
+_MOST_NAMED = 20
 _OUTCOMES = {
     Cause.FAULT: (Outcome.LOST, Code.SITE_FAULT),
     Cause.STOPPED: (Outcome.LOST, Code.SITE_FAULT),
@@ -41,9 +39,7 @@ def judge(attempt: Attempt, time: float) -> Ended:
     reports = [(part.result, part.site) for part in attempt.parts if part.result]
     started = _has_started(attempt)
     ending = Ended(attempt.order.uri, attempt.order.serial, time, Outcome.DONE, started=started, sites=attempt.sites)
-    # An output may be written by any rank, so it is missing only if every part says so.
-    missing = [name for name in reports[0][0].missing if all(name in report.missing for report, _ in reports)]
-    missing += [name for report, _ in reports for name in report.unreadable]
+    missing = _missing([report for report, _ in reports])
     note = f"its output sandbox lacks {', '.join(missing)}" if missing else ""
     if failures := [(report, site) for report, site in reports if not succeeded(report)]:
         report, site = min(failures, key=lambda each: Cause.BY_WEIGHT.index(each[0].cause))
@@ -58,6 +54,15 @@ def judge(attempt: Attempt, time: float) -> Ended:
         ending.exit_code = 0
         if missing:
             ending.outcome, ending.code, ending.reason = Outcome.FAILED, Code.OUTPUT_MISSING, note
+        elif replaced := next((report.replaced_input for report, _ in reports if report.replaced_input), ""):
+            ending.outcome, ending.code = Outcome.FAILED, Code.INPUT_REPLACED
+            ending.reason = (
+                f"another job replaced its input {replaced} while it ran; give each a WorkingDirectory of its own"
+            )
+        elif any(report.beside for report, _ in reports):
+            ending.code = Code.OUTPUT_BESIDE
+    if ending.outcome is not Outcome.LOST:
+        ending.reason = joined(ending.reason, *_notes(attempt, [report for report, _ in reports]))
     if attempt.intent is Intent.CANCEL and ending.outcome is not Outcome.DONE:
         ending.outcome, ending.code, ending.exit_code = Outcome.CANCELLED, "", None
         ending.reason = next((report.detail for report, _ in reports if report.cause == Cause.UNHEARD), "")
@@ -75,9 +80,31 @@ def _has_started(attempt: Attempt) -> bool:
     return (attempt.started and not any(refused)) or any(report.started for report in reports)
 
 
+def _missing(reports: list[Finished]) -> list[str]:
+    """An output may be written by any rank, so it is missing only if every part says so."""
+    stale = {name for report in reports for name in report.stale}
+    names = (name for name in reports[0].missing if all(name in report.missing for report in reports))
+    missing = [_shown(name) + " (the job did not write the one that was there)" * (name in stale) for name in names]
+    missing += dict.fromkeys(name for report in reports for name in report.unreadable)
+    spare = len(missing) - _MOST_NAMED
+    return [*missing[:_MOST_NAMED], f"and {spare:,} more"] if spare > 1 else missing
+
+
+def _notes(attempt: Attempt, reports: list[Finished]) -> list[str]:
+    notes = [note for report in reports for note in (report.beside, *report.notes)]
+    if names := outputs.clashes(attempt):
+        others = f" and {len(names) - 1:,} more" if names[1:] else ""
+        notes.append(f"its ranks wrote different versions of {_shown(names[0])}{others}, which are kept side by side")
+    return notes
+
+
+def _shown(name: str) -> str:
+    return manifest.shown(manifest.decode(name))
+
+
 def _output_size(attempt: Attempt) -> int:
     """Each pilot has held its own part to the limit. Only here are they seen together."""
-    return sum({file.key: file.size for file in as_written(attempt)}.values()) if len(attempt.parts) > 1 else 0
+    return sum({file.key: file.size for file in outputs.versions(attempt)}.values()) if len(attempt.parts) > 1 else 0
 
 
 def _usage(attempt: Attempt, reports: list[Finished], time: float) -> Usage:
@@ -93,31 +120,15 @@ def _usage(attempt: Attempt, reports: list[Finished], time: float) -> Usage:
     )
 
 
-def outputs(attempt: Attempt) -> list[OutputFile]:
-    """Its files under their final names. One that is renamed displaces one that merely had that name."""
-    files, job = as_written(attempt), attempt.order.work.description
-    if not job.output_names:
-        return files
-    renaming = Renaming(job.output_names, job.output_sandbox)
-    renamed: dict[str, OutputFile] = {}
-    others: dict[OutputFile, None] = {}
-    for file in files:
-        for name in renaming.every(file.name) if file.name else [""]:
-            if name == file.name or (name in renamed and not name.endswith("/")):
-                others[file] = None
-            else:
-                renamed[name] = replace(file, name=name)
-    renamed.pop("./", None)
-    return [*(file for file in others if file.name not in renamed), *renamed.values()]
+def add_delivery(ending: Ended, delivery: Delivery) -> None:
+    if error := "; ".join(delivery.errors[:3]):
+        ending.reason = joined(ending.reason, f"its outputs could not be delivered: {error}")
+    ending.reason = joined(ending.reason, delivery.beside, delivery.note)
+    if ending.outcome is Outcome.DONE and error:
+        ending.outcome, ending.code = Outcome.ABORTED, Code.OUTPUT_UNDELIVERED
+    elif ending.outcome is Outcome.DONE and delivery.beside:
+        ending.code = Code.OUTPUT_BESIDE
 
 
-def as_written(attempt: Attempt) -> list[OutputFile]:
-    """The files of all parts. Where two have the same name, that of the lower ranks stands."""
-    files: dict[str, OutputFile] = {}
-    for number, part in enumerate(attempt.parts):
-        for output in part.result.outputs if part.result else ():
-            content = None if output.content is None else base64.b64decode(output.content)
-            key = f"{attempt.id}/{number}.{output.index}"
-            file = OutputFile(output.name, output.sha256, output.size, output.executable, key, content)
-            files.setdefault(output.name or key, file)
-    return list(files.values())
+def joined(*clauses: str) -> str:
+    return "; ".join(dict.fromkeys(filter(None, clauses)))

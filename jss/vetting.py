@@ -25,6 +25,8 @@ def vetted(fields: object, kind: type[m.M]) -> m.M:
         for output in message.outputs:
             if not _DIGEST.fullmatch(output.sha256):  # It names a file in the store of inputs.
                 raise ValueError(f"{output.sha256!r} is not a digest")
+            if (output.mode or 0) > 0o7777 or "\0" in output.link:
+                raise ValueError(f"{output.name!r} has the mode {output.mode} and the target {output.link!r}")
             base64.b64decode(output.content or "")
     try:
         msgspec.msgpack.encode(message)  # Text that is not UTF-8 could be neither stored nor passed on.
@@ -41,6 +43,9 @@ def _check_fields(message: Any) -> None:
                 raise ValueError(f"{name} is {value}")
             if value < 0:  # A sound pilot may say so after a step of its clock, and would say it for ever if refused.
                 fields[name] = 0.0
+        elif name == "mtime":
+            if not abs(value or 0) < 1 << 63:
+                raise ValueError(f"{name} is {value}")
         elif type(value) is int:
             _check_count(name, abs(value) if name == "exit_code" else value)
         elif type(value) is list:

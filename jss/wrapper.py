@@ -1,9 +1,11 @@
 """The wrapper: what one pilot must stage in, run and stage out for its part of an attempt."""
 
+import dataclasses
 import posixpath
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import json
@@ -11,11 +13,14 @@ from msgspec.structs import replace
 
 from jdl import JobDescription
 from jss import data, htcondor_job
-from jss.model import Attempt, Site
+from jss.model import Attempt, Pilot, Site
 from jss.mpi_builds import usable_builds
 from jss.pilot.messages import Input, Run
 from jss.pilot.names import Renaming
+from muster import manifest
+from muster.landing import Replaceable
 from muster.messages.delegation import Delegation, in_folder
+from muster.messages.jss import InputFile, Origin, Submit, Work
 
 LOG_IN = (
     "{ before=$PATH; . /etc/profile; for each in ~/.bash_profile ~/.profile; do [ -e $each ] && . $each && break; done;"
@@ -29,52 +34,40 @@ def with_modules(setup: str) -> str:
     return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
-def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], host: str, ahead: bool = False) -> Run:
+def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, ahead: bool = False) -> Run:
     order, part = attempt.order, attempt.parts[index]
-    site = sites[part.site]
-    job, ad_files = htcondor_job.matched(attempt, part, site, host)
-    in_place = order.work.origin if part.in_place else None
-    inputs = tuple(file for file in order.work.inputs if file.fetched or not in_place)
+    site, work = sites[part.site], order.work
+    job, ad_files = htcondor_job.matched(attempt, part, site, pilot.record.host or part.site)
+    origin = work.origin if part.in_place else None
     logical = data.logical_files(attempt, site) if job.input_data else []
-    names = {file.name for file in inputs} | {file.name for file in logical}
-    if in_place:  # What lies at the top of the folder is as good as sent.
-        names |= {job.executable, job.prologue, job.epilogue} & {file.name for file in order.work.inputs}
-    stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
-    program = _in_sandbox(job.executable, names)
-    helpers = {_in_sandbox(path, names) for path in (job.prologue, job.epilogue) if path}
+    names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
+    programs = {_in_sandbox(path, names) for path in (job.executable, job.prologue, job.epilogue) if path}
     for each in logical:
-        each.executable = each.name in (program, *helpers)
-
-    def step(path: str, arguments: str) -> str:
-        name = path and _in_sandbox(path, names)
-        return path and f"{with_modules(job.setup)}\n{shlex.quote(f'./{name}' if name else path)} {arguments}"
-
+        each.executable = each.name in programs
+    stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
+    placed = _in_scratch(job, work, names)
+    if origin:
+        placed = _in_place(job, work, origin, [file.name for file in logical]) | {"fallback": placed if names or work.inputs else {}}
+    shares = bool(origin or work.leaves_scratch)
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
     run = Run(
         attempt=attempt.id,
         cpus=part.cpus,
-        argv=[f"./{program}" if program else job.executable, *job.argv],
         script=f'{with_modules(job.setup)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
-        prologue=step(job.prologue, job.prologue_arguments),
-        epilogue=step(job.epilogue, job.epilogue_arguments),
         credentials=[credential.variable for credential in attempt.credentials],
         environment={name: text.replace("$", "$$") for name, text in identity.items()} | job.environment,
-        folder=in_place.folder.replace("$", "$$") if in_place else job.working_directory or "",
-        path=in_place.path if in_place else "",
-        stdin=job.stdin and (_in_sandbox(job.stdin, names) or job.stdin),
+        path=origin.path if origin else "",
         stdout=job.stdout,
         stderr=stderr,
-        inputs=[
-            Input(file.name, file.sha256, file.size, file.executable or file.name in (program, *helpers))
-            for file in inputs
-        ],
+        inputs=[_input(file, file.name in programs) for file in work.inputs],
         data=logical,
         scratch_files=ad_files,
         broker_info=data.broker_info(order, site),
         outputs=outputs + [each.file for each in job.output_data if each.file not in outputs],
-        collects_new_files=job.collects_new_files and not (in_place or job.working_directory),
         outputs_on_success=job.outputs_on_success,
-        renames=_final_paths(job) if in_place else {},
+        replaceable=_replaceable(order, 0 if site.traits.runs_in_place else pilot.skew) if shares else None,
+        label=order.label if shares else "",
+        **placed,
         wall_time=job.wall_time,
         memory=_memory(attempt),
         output_limit=job.output_limit,
@@ -84,7 +77,7 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], host: str, ahe
         interactive=job.interactive,
         terminal="" if job.mpi or job.stdin else job.terminal,
         ahead=ahead,
-        world=world(attempt) if job.mpi else [],
+        world=attempt.world if job.mpi else [],
         part=index,
         spans_sites=len(attempt.sites) > 1,
         flavour=(attempt.build.partition(" ")[0] or "plain") if job.mpi else "",
@@ -97,6 +90,65 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], host: str, ahe
     return _by_proxy(run, job, site) if site.traits.delegates else run
 
 
+def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:
+    """The fields of a `Run` that depend on its folder: here a scratch folder, or its `WorkingDirectory`."""
+    collects = "all" if work.is_command and not job.output_sandbox else "top" * job.collects_new_files
+    placed = _programs(job, lambda path: _in_sandbox(path, names))
+    if arrivals := {
+        each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source and work.is_command
+    }:
+        # A command's inputs from outside its folder have come under their last names.
+        placed["argv"][1:] = [_respelt(word, arrivals) for word in job.argv]
+    folder = job.working_directory or ""
+    return placed | {"folder": folder, "in_place": False, "renames": {}, "collects": "" if folder else collects}
+
+
+def _in_place(job: JobDescription, work: Work, origin: Origin, logical: list[str]) -> dict[str, Any]:
+    staged = {file.name for file in work.inputs if file.fetched}.union(logical)
+    own = {file.name: file.source or file.name for file in work.inputs if not file.fetched}
+    placed = _programs(job, lambda path: _in_sandbox(path, staged) or own.get(path))
+    return placed | {"folder": origin.folder.replace("$", "$$"), "in_place": True, "renames": _final_paths(job)}
+
+
+def _programs(job: JobDescription, find: Callable[[str], str | None]) -> dict[str, Any]:
+    """`find` gives the path in the job's folder of a file that it was sent with."""
+
+    def program(path: str) -> str:
+        return posixpath.join(".", found) if (found := find(path)) else path
+
+    def step(path: str, arguments: str) -> str:
+        return path and f"{with_modules(job.setup)}\n{shlex.quote(program(path))} {arguments}"
+
+    return {
+        "argv": [program(job.executable), *job.argv],
+        "prologue": step(job.prologue, job.prologue_arguments),
+        "epilogue": step(job.epilogue, job.epilogue_arguments),
+        "stdin": job.stdin and (find(job.stdin) or job.stdin),
+    }
+
+
+def _respelt(word: str, arrivals: dict[str, str]) -> str:
+    """For a path, or an option with one after `=`."""
+    option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
+    name = arrivals.get(path.rstrip("/"))
+    return option + equals + name + "/" * path.endswith("/") if name else word
+
+
+def _input(file: InputFile, is_program: bool) -> Input:
+    wanted = Input(
+        file.name, file.sha256, file.size, fetched=file.fetched, source=file.source, **manifest.attributes(file)
+    )
+    wanted.executable |= is_program and not file.link
+    return wanted
+
+
+def _replaceable(order: Submit, skew: float) -> Replaceable:
+    """On the pilot's clock, which is `skew` behind ours."""
+    rule = order.replaceable or Replaceable(order.work.submitted)
+    during = [[start - skew, end - skew] for start, end in rule.during]
+    return dataclasses.replace(rule, before=rule.before - skew, during=during)
+
+
 def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
     """The pilot stages in and out as ever. All that lies between, limits included, is the endpoint's."""
     sent = replace(
@@ -106,10 +158,10 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         stderr=run.stderr,
         environment=run.environment,
         output_sandbox=tuple(run.outputs),
-        collects_new_files=run.collects_new_files,
+        collects_new_files=bool(run.collects),
     )
     stdout, stderr = (name if name and in_folder(name) else None for name in (run.stdout, run.stderr))
-    inputs = [each.name for each in run.inputs] + [each.name for each in run.data]
+    inputs = [each.name for each in manifest.leaves(run.inputs)] + [each.name for each in run.data]
     return Run(
         run.attempt,
         run.cpus,
@@ -120,7 +172,7 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         inputs=run.inputs,
         data=run.data,
         outputs=run.outputs,
-        collects_new_files=run.collects_new_files,
+        collects=run.collects,
         outputs_on_success=run.outputs_on_success,
         output_limit=run.output_limit,
         ahead=run.ahead,
@@ -128,16 +180,10 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
     )
 
 
-def world(attempt: Attempt) -> list[int]:
-    """An MPI job has the ranks that it asked for, and a plain one a slot wherever it has the CPUs."""
-    size = attempt.order.work.description.cpus_per_rank
-    return [(part.cpus - part.spare if attempt.build else part.cpus) // size for part in attempt.parts]
-
-
 def _memory(attempt: Attempt) -> int | None:
     """A plain parallel job starts its own processes, which cannot be told apart. They share what all may have."""
     job = attempt.order.work.description
-    return job.memory and job.memory * (sum(world(attempt)) if job.mpi and not attempt.build else 1)
+    return job.memory and job.memory * (sum(attempt.world) if job.mpi and not attempt.build else 1)
 
 
 def _final_paths(job: JobDescription) -> dict[str, str]:

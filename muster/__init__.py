@@ -11,6 +11,7 @@ from muster.errors import (
     MusterError,
     NoRoom,
     NotAuthorized,
+    OutputConflict,
     Refused,
     Timeout,
     UnknownJob,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from muster.client.console import Console
     from muster.client.replicas import ReplicaCatalogue
     from muster.client.reservations import ReservationCalendar
+    from muster.command import Command
     from muster.events import Event
     from muster.messages.agent import ActionResult, Explanation, JobStatus, Progress
     from muster.messages.broker import Matches
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     from muster.messages.data import ListedReplica, Replica
     from muster.messages.jss import Finding, PilotStatus
     from muster.messages.watch import Change
-    from muster.submission import Command
 
 __all__ = [
     "ActionResult",
@@ -49,6 +50,7 @@ __all__ = [
     "MusterError",
     "NoRoom",
     "NotAuthorized",
+    "OutputConflict",
     "PilotStatus",
     "Progress",
     "Refused",
@@ -76,7 +78,7 @@ _MODULES = {
     "messages.data": "ListedReplica Replica",
     "messages.jss": "Finding PilotStatus",
     "messages.watch": "Change",
-    "submission": "Command",
+    "command": "Command",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

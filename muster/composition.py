@@ -47,7 +47,9 @@ class Composer:
         )
         inherited = {name: value for name, value in disk.environment().items() if name in _INHERITED}
         environment = inherited | {"PATH": self._submitter.path} if self.works_here and not disk.is_confined() else {}
-        group = replace(group, umask=self._submitter.umask, soft_limits=self._submitter.limits)
+        group = replace(
+            group, umask=self._submitter.umask, soft_limits=self._submitter.limits, submitted=self._submitter.time
+        )
         return cast(Graph[Work], replace(group, nodes=nodes, environment=environment | group.environment))
 
     def _runs(self, run: Run[jdl.Reading], promised: Promised) -> Iterator[Run[Work]]:

@@ -3,8 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from datetime import datetime
 from pathlib import Path
 
 from msgspec import structs
@@ -15,11 +14,12 @@ from muster import config, files
 from muster.direct_rules import objections
 from muster.errors import InvalidJob, Refused, Timeout, Unreachable
 from muster.home import Home
+from muster.landing import Lander, Replaceable
 from muster.messages import direct as m
 from muster.messages.agent import JobStatus
 from muster.messages.jss import Work
 from muster.messages.retention import Fetched
-from muster.outputs import save_output
+from muster.outputs import Fetch
 from muster.peers import broker_peer
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.wire import R, Request, encode
@@ -98,14 +98,16 @@ class DirectClient:
             jobs = self.ask(m.DirectStatus(list(ids), min(left, 30)))
         return jobs
 
-    def output(self, job_id: str, folder: Path) -> list[Path]:
+    def output(self, job: JobStatus, folder: Path, force: bool) -> Fetch:
         def read(key: str, offset: int) -> bytes:
-            return self.ask(m.DirectRead(job_id, key, offset))
+            return self.ask(m.DirectRead(job.id, key, offset))
 
-        if saved := list(map(partial(save_output, folder=folder, read=read), self.ask(m.DirectOutputs(job_id)))):
-            with suppress(Refused):  # An older broker does not ask.
-                self.ask(Fetched(job_id))
-        return saved
+        fetch = Fetch(f"muster broker output {job.id}")
+        rule = Replaceable(datetime.fromisoformat(job.submitted_at).timestamp(), everything=force)
+        fetch.add(self.ask(m.DirectOutputs(job.id)), folder, Lander(str(folder), job.id, rule), read)
+        if fetch.is_whole:
+            self.ask(Fetched(job.id))
+        return fetch
 
     def logs(self, job_id: str, stderr: bool) -> Iterator[bytes]:
         offset = 0

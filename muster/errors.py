@@ -1,5 +1,11 @@
 """The errors that Muster raises. They cross the wire by class name."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from pathlib import Path
+
 
 class MusterError(Exception):
     """The base of every error; its text says what went wrong and what to do. It shows no URL's secrets."""
@@ -34,6 +40,14 @@ class NotAuthorized(Refused):
 
 class NotAllowed(Refused):
     """A key that is admitted may not ask for this."""
+
+
+class OutputConflict(MusterError):
+    """All was fetched, but some files lie beside others that had changed. `paths` are where they are."""
+
+    def __init__(self, message: str, paths: "Sequence[Path]" = ()) -> None:
+        super().__init__(message)
+        self.paths = list(paths)
 
 
 class NoRoom(MusterError):

@@ -5,15 +5,15 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import msgspec
 from msgspec.structs import replace
 
 import jdl
-from jdl.groups import Graph, with_jobs
+from jdl.groups import Sweep, with_jobs
 from jdl.sweeps import first_jobs
-from muster import files
+from muster import files, manifest
 from muster.errors import InvalidJob, Refused, describe
 from muster.messages import jss
 from muster.messages.agent import Plan
@@ -67,19 +67,39 @@ def first_descriptions(body: jss.Work | Plan) -> list[jdl.JobDescription]:
     return [work.description for work in ([body] if isinstance(body, jss.Work) else first_jobs(body))]
 
 
-def _without_path(body: jss.Work | Plan) -> jss.Work | Plan:
+def _essence(body: jss.Work | Plan) -> jss.Work | Plan:
     def change(work: jss.Work) -> jss.Work:
-        return replace(work, origin=work.origin and replace(work.origin, path=""), umask=None, limits={}, home="")
+        contents = tuple(
+            {
+                "name": file.name,
+                "sha256": manifest.identity(file),
+                "size": file.size,
+                "executable": file.executable,
+                "fetched": file.fetched,
+            }
+            for file in manifest.leaves(work.inputs)
+        )
+        origin = work.origin and replace(work.origin, path="")
+        is_usual = work.is_command and origin and origin.folder == work.deliver_to
+        return jss.Work(work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to)
 
-    if isinstance(body, Graph):
-        body = replace(body, environment={**body.environment, "PATH": ""}, umask=None, soft_limits={})
-    return change(body) if isinstance(body, jss.Work) else with_jobs(body, change)
+    if isinstance(body, jss.Work):
+        return change(body)
+    if isinstance(body, Sweep):
+        return with_jobs(body, change)
+    nodes = tuple(
+        replace(node, job=node.job and change(node.job), group=node.group and cast(Plan, _essence(node.group)))
+        for node in body.nodes
+    )
+    return replace(
+        body, nodes=nodes, environment={**body.environment, "PATH": ""}, umask=None, soft_limits={}, submitted=0
+    )
 
 
 def digest_of(work: list[jss.Work | Plan]) -> str:
-    """Of a submission's content, which the caller's `PATH` is not."""
+    """Of a submission's content, which its time, the caller's `PATH` and limits, and its files' times are not."""
     try:
-        content = msgspec.json.encode(list(map(_without_path, work)))
+        content = msgspec.json.encode(list(map(_essence, work)))
     except UnicodeEncodeError as error:
         raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
     return hashlib.sha256(content).hexdigest()

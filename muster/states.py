@@ -52,6 +52,8 @@ class Code(StrEnum):
     OUTPUT_MISSING = "output_missing"
     WALL_TIME = "wall_time"
     OUTPUT_UNDELIVERED = "output_undelivered"
+    OUTPUT_BESIDE = "output_beside"
+    INPUT_REPLACED = "input_replaced"
     SITE_FAULT = "site_fault"
     REFUSED = "refused"
     PILOT_EXPIRED = "pilot_expired"

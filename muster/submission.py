@@ -2,10 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -14,70 +12,17 @@ from msgspec.structs import replace
 import jdl
 from jdl import disk, urls
 from jdl.description import arrival
-from muster import inputs, units
+from muster import inputs, manifest
+from muster.command import Command, description_of, inside, spelling
 from muster.composition import Composer, Promised
 from muster.errors import InvalidJob, describe
+from muster.manifest import decode, encode
 from muster.messages.agent import Plan
 from muster.messages.jss import InputFile, Origin, Work
 from muster.mpi_library import with_linked_mpi
 from muster.submitter import Submitter
 
 _MOST_WARNINGS = 100
-
-
-@dataclass(frozen=True)
-class Command:
-    """A job with no file. On a `local` site it runs in the current folder, with the current `PATH`."""
-
-    argv: Sequence[str]
-    """The program and its arguments. No shell reads them."""
-    cpus: int = 1
-    mpi: bool = False
-    sites: Sequence[str] = ()
-    inputs: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    environment: Mapping[str, str] = field(default_factory=dict)
-    interactive: bool = False
-    """It goes before batch work and takes input. Input cannot be given twice, so it is started at most once."""
-    terminal: str = ""
-    """The `TERM` of a terminal for it, which makes it interactive. `LINES` and `COLUMNS` are then the first size."""
-    priority: int = 0
-    gpus: int = 0
-    memory: int | str | None = None
-    """In MB, or as "4G". Like `gpus`, for each process."""
-    wall_time: float | str | timedelta | None = None
-    """In seconds, or as "2h"."""
-
-    def __post_init__(self) -> None:
-        """One name stands for a list of one, a `Path` or a number for its text, and "4G" or "2h" for its number."""
-        plain: dict[str, object] = {name: _texts(getattr(self, name)) for name in ("sites", "inputs", "outputs")}
-        plain["environment"] = {name: _text(value) for name, value in self.environment.items()}
-        if not isinstance(self.argv, str):
-            plain["argv"] = _texts(self.argv)
-        if isinstance(self.wall_time, timedelta):
-            plain["wall_time"] = self.wall_time.total_seconds()
-        for name, read, forms in (
-            ("memory", units.megabytes, units.MEGABYTES_FORMS),
-            ("wall_time", units.seconds, units.DURATION_FORMS),
-        ):
-            if isinstance(text := getattr(self, name), str):
-                plain[name] = read(text)
-                if plain[name] is None:
-                    raise InvalidJob(f"{name}={text!r}: {forms}")
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
-
-
-def _texts(given: str | os.PathLike[str] | Iterable[object]) -> list[str]:
-    return [_text(given)] if isinstance(given, str | bytes | os.PathLike) else list(map(_text, given))
-
-
-def _text(given: object) -> str:
-    if isinstance(given, str | bytes | os.PathLike):
-        return os.fsdecode(given)
-    if isinstance(given, int | float):
-        return str(given)
-    raise InvalidJob(f"a command takes text, paths and numbers, not {given!r:.80}")
 
 
 JobSource = str | os.PathLike[str] | Command
@@ -97,6 +42,7 @@ class Preparation:
         lenient: bool = False,
         agent_is_here: bool = True,
         submitter: Submitter | None = None,
+        replaces_copies: bool = False,
     ) -> None:
         self._agent_is_here = agent_is_here
         self._digests = inputs.Digests()
@@ -106,7 +52,8 @@ class Preparation:
         """The jobs of nodes that will be read only when their turn comes, as their files read now."""
         self._base = Path(base_dir) if base_dir is not None else None
         self._lenient = lenient
-        self._submitter = submitter or Submitter.current()
+        self.submitter = submitter or Submitter.current()
+        self._replaces_copies = replaces_copies
         self._prepared: dict[str, Work | Plan] = {}
 
     def work(self, source: JobSource) -> Work | Plan:
@@ -144,7 +91,7 @@ class Preparation:
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
                 return work(document.body, promised)
-            composer = Composer(base, self._submitter, work, lambda text: self.warnings.update({text: None}))
+            composer = Composer(base, self.submitter, work, lambda text: self.warnings.update({text: None}))
             plan = composer.plan(document.body, promised)
         if composer.works_here and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
@@ -157,23 +104,29 @@ class Preparation:
         job, base = reading.description, top / reading.folder
         self._check_urls(reading)
         found = self._find_inputs(reading, base, promised)
-        fetched = [job.input_names.get(url) or jdl.file_name(url) for url in job.input_sandbox if jdl.is_url(url)]
-        fetched += [arrival(name, job.input_names) for name in job.input_data]
-        if twice := [name for name, count in Counter([*found, *fetched]).items() if count > 1]:
-            raise InvalidJob(f'{reading.locate("input_sandbox")}: two inputs would both arrive as "{twice[0]}"')
+        fetched = self._check_arrivals(job, found, partial(reading.locate, "input_sandbox"))
         if job.stdin and not (job.stdin.startswith("/") or job.working_directory or promised(job.stdin)):
-            known = {*found, *fetched, *map(jdl.file_name, job.input_sandbox)}
+            known = {*found.paths, *fetched, *map(jdl.file_name, job.input_sandbox)}
             if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
-        work = self._work(self._locate_credentials(reading, base), found)
+        work = self._work(self._locate_credentials(reading, base), found, base)
         if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
             return work
         folder = os.path.abspath(base)
         if not disk.is_folder(folder):
             self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
-        origin = Origin(folder, self._submitter.path) if job.in_place else None
-        return replace(work, origin=origin, deliver_to=folder * deliver)
+        origin = Origin(encode(folder), encode(self.submitter.path)) if job.in_place else None
+        return replace(work, origin=origin, deliver_to=encode(folder) * self._agent_is_here)
+
+    @staticmethod
+    def _check_arrivals(job: jdl.JobDescription, found: inputs.Sandbox, where: Callable[[], str]) -> list[str]:
+        """Returns the names of the inputs that come from elsewhere."""
+        fetched = [job.input_names.get(url) or jdl.file_name(url) for url in job.input_sandbox if jdl.is_url(url)]
+        fetched += [arrival(name, job.input_names) for name in job.input_data]
+        if twice := [name for name, count in Counter([*found.paths, *fetched]).items() if count > 1]:
+            raise InvalidJob(f'{where()}: two inputs would both arrive as "{twice[0]}"')
+        return fetched
 
     def _check_urls(self, reading: jdl.Reading) -> None:
         """Readers only warn of the URLs of other grids, since such a file is well written. But it cannot run."""
@@ -183,7 +136,7 @@ class Preparation:
             if not self._lenient and (fault := urls.fault(url)):
                 raise InvalidJob(f"{reading.locate(field_name)}: cannot use {urls.redacted(url)}: {fault}")
 
-    def _find_inputs(self, reading: jdl.Reading, base: Path, promised: Promised) -> dict[str, Path]:
+    def _find_inputs(self, reading: jdl.Reading, base: Path, promised: Promised) -> inputs.Sandbox:
         job = reading.description
         entries = [(entry, "input_sandbox") for entry in job.input_sandbox if not jdl.is_url(entry)]
         listed = {PurePosixPath(job.input_names.get(each) or jdl.file_name(each)).name for each in job.input_sandbox}
@@ -195,12 +148,14 @@ class Preparation:
         unlisted = PurePosixPath(job.executable).name not in listed and not job.executable.startswith("/")
         if unlisted and not job.working_directory and self._ships(job, base):
             entries.append((job.executable, "executable"))
-        found: dict[str, Path] = {}
+        found = inputs.Sandbox()
         for entry, attribute in entries:
             where = partial(reading.locate, attribute)
             # As in gLite, a file arrives under its own name, wherever it came from.
             for path in inputs.expand(entry, base) if promised(entry) else self._expand(entry, base, where):
-                inputs.add(found, job.input_names.get(entry) or Path(os.path.abspath(path)).name, path, where)
+                name = job.input_names.get(entry) or Path(os.path.abspath(path)).name
+                found.add(name, path, where, os.path.relpath(path, base) if job.in_place else "")
+        found.close()
         return found
 
     def _locate_credentials(self, reading: jdl.Reading, base: Path) -> jdl.JobDescription:
@@ -224,48 +179,30 @@ class Preparation:
         return disk.is_file(base / job.executable) or "/" in job.executable or not disk.is_command(job.executable)
 
     def _command(self, command: Command) -> Work:
-        if not command.argv or isinstance(command.argv, str):
-            raise InvalidJob("a command is a list of words: the program, then its arguments")
-        program, base = command.argv[0], self._base or Path.cwd()
-        ad: dict[str, object] = {
-            "Executable": program,
-            "Arguments": [],  # A list, so that the program's name is not split into words.
-            "JobName": Path(program).name,
-            "CPUNumber": command.cpus,
-        }
-        ad["OutputSandbox"] = [_inside(name, base) or name for name in command.outputs]
-        ad["InputSandbox"] = [entry for entry in command.inputs if jdl.is_url(entry)]
-        needs = {"Priority": command.priority, "GPUs": command.gpus, "Memory": command.memory}
-        ad |= {name: value for name, value in (*needs.items(), ("WallTime", command.wall_time)) if value is not None}
-        if command.interactive or command.terminal:
-            ad |= {"Interactive": True, "RetryCount": 0}
-        if command.mpi and command.terminal:
-            raise InvalidJob("an MPI job cannot have a terminal; without one, its rank 0 still gets your input")
-        if command.mpi:
-            ad["JobType"] = "MPI"
-        if command.sites:
-            ad["Requirements"] = jdl.parse_expression(
-                " || ".join(f"other.Name == {jdl.literal(s)}" for s in command.sites)
-            )
-        try:
-            job = jdl.read_job(str(jdl.ClassAd.from_values(ad))).description
-        except jdl.JDLError as error:
-            raise InvalidJob(error.message) from None
-        environment = {name: value.replace("$", "$$") for name, value in command.environment.items()}
-        found: dict[str, Path] = {}
-        # A command names its files as they lie in the caller's folder, so they keep those places.
-        entries = [entry for entry in command.inputs if not jdl.is_url(entry)]
+        base = Path(os.path.abspath(self._base or Path.cwd()))
+        job, found = description_of(command, base), inputs.Sandbox()
+        program, entries = command.argv[0], [entry for entry in command.inputs if not jdl.is_url(entry)]
         for entry in entries + [program] * ("/" in program and not program.startswith("/")):
             for path in self._expand(entry, base, lambda: "the command"):
-                inputs.add(found, _inside(path, base) or Path(os.path.abspath(path)).name, path, lambda: "the command")
-        origin = Origin(str(base.absolute()), self._submitter.path)
-        job = replace(job, argv=tuple(command.argv[1:]), environment=environment, terminal=command.terminal)
-        return replace(self._work(job, found), origin=origin)
+                # A command names its files as they lie in the caller's folder, so they keep those places.
+                name = inside(path, base)
+                source = "" if name else spelling(command, entry, path, base)
+                found.add(name or Path(os.path.abspath(path)).name, path, lambda: "the command", source)
+        found.close()
+        self._check_arrivals(job, found, lambda: "the command")
+        origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
+        deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
+        work = self._work(job, found, base)
+        return replace(work, origin=origin, deliver_to=deliver_to * self._agent_is_here, is_command=True)
 
-    def _work(self, job: jdl.JobDescription, found: dict[str, Path]) -> Work:
-        job = with_linked_mpi(job, found)
-        who = self._submitter
-        return Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=who.home)
+    def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
+        who = self.submitter
+        job = with_linked_mpi(job, found.paths)
+        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=encode(who.home), submitted=who.time)
+        if disk.is_confined():
+            return work
+        linked = found.followed | _linked_folders(job, base)
+        return replace(work, linked=linked, replaces_copies=self._replaces_copies)
 
     def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
         if not (paths := inputs.expand(entry, base)):
@@ -281,9 +218,9 @@ class Preparation:
             raise InvalidJob(message)
         self.warnings[message] = None
 
-    def describe(self, found: dict[str, Path]) -> tuple[InputFile, ...]:
-        """Files as the inputs of these names. They join `sources`."""
-        if self._lenient or not found:
+    def describe(self, found: inputs.Sandbox) -> tuple[InputFile, ...]:
+        """Their contents join `sources`."""
+        if self._lenient or not found.paths:
             return ()
         with _reading_inputs():
             return self._digests.describe(found)
@@ -304,7 +241,8 @@ def _reading_inputs() -> Iterator[None]:
         raise InvalidJob(f"cannot read {subject} {describe(error)}") from None
 
 
-def _inside(path: str | Path, base: Path) -> str:
-    """`path` as seen from `base`, if it lies in it."""
-    relative = os.path.relpath(base / path, base)
-    return "" if relative.split("/")[0] == ".." else relative
+def _linked_folders(job: jdl.JobDescription, base: Path) -> dict[str, str]:
+    names = (job.output_names.get(entry, entry) for entry in job.output_sandbox)
+    paths = {os.path.abspath(base / decode(each)) for name in names for each in (name, *manifest.parents(name))}
+    links = (path for path in sorted(paths) if os.path.islink(path) and os.path.isdir(path))
+    return {encode(path): encode(os.path.realpath(path)) for path in links}

@@ -12,9 +12,9 @@ from broker.direct.courier import Parts
 from broker.direct.model import Job
 from broker.direct.store import Store
 from broker.turns import Turns
-from muster import logins
+from muster import logins, manifest
 from muster.errors import InvalidJob, Refused
-from muster.inputs import MOST_INPUTS
+from muster.manifest import MOST_FILES
 from muster.messages import direct as m
 from muster.messages.federation import Identity
 
@@ -73,8 +73,8 @@ class Intake:
     async def _draft(self, member: Identity, request: m.DirectSubmit, content: str) -> _Draft:
         if not logins.sites_of(settings := self._parts.office.settings, member.name):
             raise Refused(logins.lack(settings, member.name))
-        if len(request.inputs) > MOST_INPUTS:
-            raise InvalidJob(f"a job may have {MOST_INPUTS} input files; pack them in an archive")
+        if len(manifest.leaves(request.inputs)) > MOST_FILES:
+            raise InvalidJob(f"a job may have {MOST_FILES} input files; pack them in an archive")
         sizes = {file.sha256: file.size for file in request.inputs}
         if any(not 0 <= file.size == sizes[file.sha256] for file in request.inputs):
             raise InvalidJob("the sizes of its input files make no sense")

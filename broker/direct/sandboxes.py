@@ -4,10 +4,12 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from muster import files, inputs
+from muster import files, inputs, manifest
 from muster.errors import InvalidJob, Refused
+from muster.landing import Lander, Replaceable, remove_tree
 from muster.messages.jss import InputFile, OutputFile
 
 _RESERVE = 64 << 20
@@ -50,31 +52,34 @@ class Sandboxes:
         self._require_room(sum(file.size for file in listed))
         if any(files.sha256(path) != path.name for path in uploads.glob("*")):
             raise Refused("an input file changed while it was being sent; submit again")
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
+        tree = manifest.Tree(listed)
         for file in listed:
-            try:
-                _place(file, uploads, folder / file.name)
-            except OSError as error:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise InvalidJob(f'cannot store the input "{file.name}": {error.strerror}') from None
-        for path in (*folder.rglob("*"), folder, self._jobs):
-            files.sync(path)
+            if file.link and tree.resolve(file.name) is None:  # The JSS would follow it, with the broker's access.
+                raise InvalidJob(f'the input "{file.name}" is a link that leads out of the job\'s files')
+        remove_tree(folder)
+        folder.mkdir()
+        _, errors = Lander(str(folder), "twice", Replaceable()).land_all(listed, partial(_place, uploads))
+        if errors:
+            remove_tree(folder)
+            raise InvalidJob(
+                f'cannot store the input "{os.path.relpath(errors[0].filename, folder)}": {errors[0].strerror}'
+            )
+        files.sync(self._jobs)
 
     def drop_uploads(self, owner: str, request: str) -> None:
         shutil.rmtree(self._uploads / _name(owner, request), ignore_errors=True)
 
     def drop_inputs(self, owner: str, request: str) -> None:
-        shutil.rmtree(self.inputs(owner, request), ignore_errors=True)
+        remove_tree(self.inputs(owner, request))
 
     def drop_outputs(self, owner: str, request: str, last_serial: int) -> None:
         for serial in range(last_serial + 1):
-            shutil.rmtree(self.outputs(owner, request, serial), ignore_errors=True)
+            remove_tree(self.outputs(owner, request, serial))
 
     def keep_only_inputs_of(self, submissions: Iterable[tuple[str, str]]) -> None:
         """After a crash, there may be those of a job that was never committed, or has ended."""
         for folder in set(self._jobs.glob("*.in")) - {self.inputs(*each) for each in submissions}:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
 
     def _require_room(self, size: int) -> None:
         if shutil.disk_usage(self._jobs).free - size < _RESERVE:
@@ -82,29 +87,25 @@ class Sandboxes:
 
 
 def list_outputs(folder: Path) -> list[OutputFile]:
-    found: dict[str, Path] = {}
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() or not any(path.iterdir()):
-            found[str(path.relative_to(folder)) + "/" * path.is_dir()] = path
-    return [OutputFile(f.name, f.sha256, f.size, f.executable, f.name) for f in inputs.Digests().describe(found)]
+    sandbox = inputs.Sandbox(follow=False)
+    if folder.is_dir():
+        sandbox.add(".", folder, lambda: "its outputs")
+    found = (each for each in inputs.Digests().describe(sandbox) if each.name != "./")
+    return [OutputFile(each.name, each.sha256, each.size, key=each.name, **manifest.attributes(each)) for each in found]
 
 
 def read_output(folder: Path, name: str, offset: int) -> bytes:
-    if "\0" in name or not (path := (folder / name).resolve()).is_relative_to(folder.resolve()) or not path.is_file():
+    path = (folder / manifest.decode(name)).resolve() if "\0" not in name else folder
+    if not path.is_relative_to(folder.resolve()) or not path.is_file():
         raise Refused(f'the job has no output "{name}"')
     with path.open("rb") as file:
         file.seek(min(offset, path.stat().st_size))
         return file.read(files.CHUNK)
 
 
-def _place(file: InputFile, uploads: Path, target: Path) -> None:
-    if file.name.endswith("/"):
-        target.mkdir(parents=True, exist_ok=True)
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.touch(0o700 if file.executable else 0o600, exist_ok=False)
+def _place(uploads: Path, file: InputFile, path: str) -> None:
     if file.size:
-        shutil.copyfile(uploads / file.sha256, target)
+        shutil.copyfile(uploads / file.sha256, path)
 
 
 def _name(owner: str, request: str) -> str:

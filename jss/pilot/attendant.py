@@ -64,6 +64,7 @@ async def _answer(question: Any, payload: bytes, execution: Execution | None, an
     elif isinstance(question, Read):
         chunk = await asyncio.to_thread(folder.read, os.fsencode(execution.workspace.folder), payload, question.offset)
         answer.size, answer.executable = chunk.file.st_size, bool(chunk.file.st_mode & 0o100)
+        answer.mode, answer.mtime = chunk.file.st_mode & 0o7777, chunk.file.st_mtime_ns
         answer.inodes = chunk.parent.st_ino, chunk.file.st_ino
         return chunk.data
     elif execution.order.stdin or execution.order.part or not execution.order.interactive:

@@ -10,6 +10,8 @@ import os
 import zlib
 from contextlib import suppress
 
+from muster import manifest
+
 from . import link
 from .deadline import within
 from .errors import Fault
@@ -32,14 +34,6 @@ class CredentialError(Exception):
 
 class DataError(Exception):
     pass
-
-
-def sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while chunk := file.read(CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _read(path: str, offset: int, size: int) -> bytes:
@@ -116,7 +110,8 @@ class Courier:
     async def deposit(self, attempt: int, index: int, path: str) -> tuple[int, str]:
         """Have the JSS hold the whole of a file durably. Returns its size and digest."""
         for _ in range(4):
-            size, digest = os.path.getsize(path), await asyncio.to_thread(sha256, path)
+            size = os.path.getsize(path)
+            digest = await asyncio.to_thread(manifest.sha256, path, size)
             held = await self._store(Seal(attempt, index, size, digest))
             if held != size:
                 await self.upload(attempt, index, path, held, size)

@@ -12,7 +12,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from . import eviction, tail
+from muster.landing import Landed, beside_note, in_order
+from muster.manifest import shown
+
+from . import eviction, in_place, shared_inputs, tail
 from .courier import Courier, CredentialError, DataError
 from .crew import Crew
 from .errors import Fault
@@ -22,6 +25,7 @@ from .limits import Limits
 from .link import ControlLink
 from .messages import Cause, Finished, Frozen, Report, Run, Started
 from .processes import GRACE, Keepers, Process, signal_name
+from .renames import rename_outputs
 from .shell import rank_not_forked
 from .spool import Result, Spool
 from .stage_in import InputCache
@@ -52,6 +56,7 @@ class Equipment:
     forewarning: eviction.Forewarning
     site: dict[str, str]
     """The variables that the pilot was started with."""
+    occupancy: shared_inputs.Occupancy = field(default_factory=shared_inputs.Occupancy)
     false_starts: FalseStarts = field(default_factory=FalseStarts)
 
 
@@ -70,7 +75,7 @@ class Execution:
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._equipment = equipment
-        harvested = order.outputs or order.collects_new_files or order.output_limit
+        harvested = order.outputs or order.collects or order.output_limit
         self._harvest = Harvest(order, workspace) if harvested else None
         self.crew = Crew(order, equipment.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess))
         self.limits: Limits = Limits(order, self.crew, self._harvest, self._warn)
@@ -79,6 +84,10 @@ class Execution:
             from . import gpus
 
             self._devices = gpus.Devices(order, equipment.site, equipment.spool.folder)
+        self._in_scratch = False
+        self._inputs: dict[str, in_place.Stamp] = {}
+        self._besides: list[Landed] = []
+        self._notes: list[str] = []
         self._freezes = 0
         self._stopping = False
         self._stage_out = True
@@ -148,6 +157,8 @@ class Execution:
         await self.limits.conclude(report)
         report.time, report.started = time.time(), self.started_at is not None
         report.runtime = 0 if self.started_at is None else time.monotonic() - self.started_at
+        report.in_scratch, report.beside = self._in_scratch, beside_note(self._besides) if self._besides else ""
+        report.notes += self._notes
         result = Result(report, workspace.streams)
         if self.crew.refusal:
             self._equipment.false_starts.note(self._job)
@@ -155,12 +166,34 @@ class Execution:
             await asyncio.sleep(lag)
         if self.started_at is not None:
             # An order to stop may come just after the program has ended by itself, and then it changes nothing.
-            if self._harvest and (self._stage_out or report.cause != Cause.STOPPED) and report.cause != Cause.FAULT:
-                result.files = await asyncio.to_thread(self._harvest.gather, report)
+            is_wanted = (self._stage_out or report.cause != Cause.STOPPED) and report.cause != Cause.FAULT
+            if is_wanted and (self._harvest or self._inputs):
+                await asyncio.to_thread(self._gather, result)
             result.sizes = result.measure()
             with suppress(OSError):  # The result can still go straight to the JSS.
                 self._equipment.spool.note(result)
+        self._equipment.occupancy.leave(order.attempt)
         return result
+
+    def _look_before(self) -> None:
+        if self.order.folder:
+            self._inputs = in_place.stamps(self.order, self.workspace.folder)
+        if self._harvest and self._harvest.must_look_before:
+            self._harvest.look_before()
+
+    def _gather(self, result: Result) -> None:
+        order, harvest = self.order, self._harvest
+        try:
+            if self._inputs:
+                shared_inputs.review(order, self.workspace.folder, self._inputs, result.report)
+            if harvest:
+                for name, found in harvest.gather(result.report).items():
+                    result.attributes[name] = harvest.attributes(found)
+                    result.files[name] = "" if found.is_link else found.path
+                if order.renames and order.part == 0:
+                    rename_outputs(order, self.workspace, result, harvest.before)
+        except OSError as error:  # Something has changed the folder meanwhile.
+            result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
 
     def refresh_credentials(self) -> None:
         async def fetch() -> None:
@@ -172,6 +205,8 @@ class Execution:
 
     async def _stage_and_run(self) -> Finished:
         order, workspace = self.order, self.workspace
+        if order.in_place and (order.inputs or order.data):
+            await self._choose_folder()
         workspace.create()
         pause = self._equipment.false_starts.wait_for(self._job)
         if (pause or order.inputs or order.data or order.credentials or self._devices) and not self._stopping:
@@ -179,11 +214,12 @@ class Execution:
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
                 self._staging.result()
-        if self._harvest and (order.renames or (order.collects_new_files and (order.inputs or order.data))):
-            await asyncio.to_thread(self._harvest.look_before)
+        if (order.folder and order.inputs) or (self._harvest and self._harvest.must_look_before):
+            await asyncio.to_thread(self._look_before)
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
         self.limits.begin()
+        self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
             if order.prologue:
                 report = await self._run_step("its Prologue", workspace.shell(order.prologue), streams)
@@ -196,6 +232,12 @@ class Execution:
                 aftermath = await self._run_epilogue(streams)
                 return aftermath if report.exit_code == 0 else report
             return report
+
+    async def _choose_folder(self) -> None:
+        if obstacle := await asyncio.to_thread(in_place.obstacle, self.order, self.workspace.folder):
+            self.workspace.leave_place()
+            self._in_scratch = True
+            self._notes.append(f"it ran in a scratch folder, since {obstacle}")
 
     def _blame_node(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""
@@ -231,14 +273,21 @@ class Execution:
     async def _stage_in(self, pause: float) -> None:
         if pause:
             await asyncio.sleep(pause)
-        for wanted in self.order.inputs:
-            await self._equipment.cache.place(self.order.attempt, wanted, self.workspace.folder)
+        if self.order.folder and not self.order.in_place:
+            await self._equipment.occupancy.enter(self.order, self.workspace.folder)
+        lander = self.workspace.lander()
+        for wanted in in_order(self.order.staged):
+            await self._equipment.cache.place(self.order.attempt, wanted, lander)
         if self.order.data:
             from . import replicas  # With the clients of the web, which most pilots never need.
 
             courier, cache = self._equipment.courier, self._equipment.cache
             for file in self.order.data:
-                await replicas.place(self.order.attempt, file, self.workspace.folder, courier, cache)
+                await replicas.place(self.order.attempt, file, lander, courier, cache)
+        lander.finish()
+        if displaced := lander.displaced:
+            others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
+            self._notes.append(f"the file that was in its input's place is now {shown(displaced[0].path)}{others}")
         await self._fetch_credentials()
         if self._devices:
             await self._devices.take()

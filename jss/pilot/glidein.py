@@ -12,6 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from muster.landing import remove_tree
+
 from . import family, stage_out
 from . import messages as m
 from .courier import Courier
@@ -19,7 +21,7 @@ from .eviction import Forewarning
 from .execution import Equipment, Execution
 from .link import ControlLink, Unwanted
 from .processes import Keepers
-from .scratch import Scratches, remove_tree
+from .scratch import Scratches
 from .spool import LEFT, Result, Spool
 from .stage_in import InputCache
 from .threads import Threads

@@ -15,7 +15,11 @@ from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar, Union
 
+from muster.landing import Replaceable
+
 PROTOCOL = 1
+REVISION = 1
+"""It goes up when a pilot that ignored a new field of `Run` would give a wrong result. Older ones get no more work."""
 CHUNK = 1 << 20
 MAX_FRAME = 32 << 20
 HEARTBEAT = 5.0
@@ -127,6 +131,8 @@ class Frozen:
 
 @dataclass
 class Output:
+    """A manifest entry, as is `Input`."""
+
     name: str
     """Empty for a stream as such."""
     index: int
@@ -135,6 +141,9 @@ class Output:
     executable: bool = False
     content: str | None = None
     """A small file in base64, in place of an upload."""
+    mode: int | None = None
+    mtime: int | None = None
+    link: str = ""
 
 
 class Cause:
@@ -203,6 +212,15 @@ class Finished:
     """From its prologue to its epilogue, less the time that it was frozen."""
     cpu_time: float | None = None
     peak_memory: float | None = None
+    stale: list[str] = field(default_factory=list)
+    """Those of `missing` that were there, but that the job did not write."""
+    in_scratch: bool = False
+    """It was to run in place, and could not."""
+    replaced_input: str = ""
+    beside: str = ""
+    """Which output could not have its own name."""
+    notes: list[str] = field(default_factory=list)
+    """What else its user should know."""
 
 
 def too_much_output(size: int, limit: int) -> str:
@@ -233,10 +251,15 @@ class Rejected:
 @dataclass
 class Input:
     name: str
-    """Here and in an `Output`, a name that ends in a slash is an empty folder."""
     sha256: str
     size: int
     executable: bool
+    mode: int | None = None
+    mtime: int | None = None
+    link: str = ""
+    fetched: bool = False
+    source: str | None = None
+    """Both are as in the JSS's `InputFile`."""
 
 
 @dataclass
@@ -277,6 +300,13 @@ class Run:
     """`string.Template` text, expanded against the site's variables."""
     folder: str = ""
     """Run here, and not in a scratch folder. It too is template text."""
+    in_place: bool = False
+    """`folder` is that of the submission, where only the inputs that were `fetched` have yet to be put."""
+    fallback: dict[str, Any] = field(default_factory=dict)
+    """The fields that change if it cannot run in place after all."""
+    replaceable: Replaceable | None = field(default=None, metadata={"is": Replaceable})
+    label: str = ""
+    """The id that its user knows."""
     path: str = ""
     stdin: str | None = None
     stdout: str | None = None
@@ -287,7 +317,8 @@ class Run:
     """The text of files that its scratch folder starts with. They are not its outputs."""
     broker_info: str = ""
     outputs: list[str] = field(default_factory=list)
-    collects_new_files: bool = False
+    collects: str = ""
+    """Which files that it makes or changes come back unnamed: none, those at the `top` of its folder, or `all`."""
     outputs_on_success: bool = False
     """If it fails, only its streams are gathered."""
     renames: dict[str, str] = field(default_factory=dict)
@@ -322,6 +353,10 @@ class Run:
     """Soft limits, by their names in `resource`; -1 is none. Those that are not named stay as the site set them."""
     home: str = ""
     """Its `HOME`, in the place of the one that the pilot has from the daemons."""
+
+    @property
+    def staged(self) -> list[Input]:
+        return [each for each in self.inputs if each.fetched] if self.in_place else self.inputs
 
 
 @dataclass
@@ -545,7 +580,7 @@ to_json = json.JSONEncoder(default=_stated, separators=(",", ":"), check_circula
 
 @functools.cache
 def _items(kind: Any) -> dict[str, Any]:
-    return {each.name: each.metadata["of"] for each in fields(kind) if each.metadata}
+    return {each.name: each.metadata for each in fields(kind) if each.metadata}
 
 
 def build(kind: type[M], values: dict[str, Any]) -> M:
@@ -553,8 +588,10 @@ def build(kind: type[M], values: dict[str, Any]) -> M:
     defaults = _defaults(kind)  # type: ignore[arg-type]
     known = {name: value for name, value in values.items() if name in defaults}
     for name, item in _items(kind).items():  # type: ignore[arg-type]
-        if name in known:
-            known[name] = [build(item, each) for each in known[name]]
+        if name in known and "of" in item:
+            known[name] = [build(item["of"], each) for each in known[name]]
+        elif name in known:
+            known[name] = build(item["is"], known[name])
     return kind(**known)
 
 

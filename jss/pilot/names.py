@@ -7,14 +7,9 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
 
-def stays_inside(name: str) -> bool:
-    """Whether a path, taken from some folder, names something in that folder."""
-    return not name.startswith("/") and ".." not in name.split("/") and "\0" not in name
-
-
 def belongs(name: str, entry: str) -> bool:
     """Whether a file is one of those that an entry of a sandbox stands for: a name, a folder or a pattern."""
-    entry = posixpath.normpath(entry)
+    entry, name = posixpath.normpath(entry), name.rstrip("/")
     literally = entry in (".", name) or name.startswith(f"{entry}/")
     return literally or fnmatchcase(name, entry) or fnmatchcase(name, f"{entry}/*")
 
@@ -37,7 +32,7 @@ class Renaming:
         return self.every(name)[0]
 
     def every(self, name: str) -> list[str]:
-        """Like its answers, `name` ends in a slash if it is an empty folder."""
+        """Like its answers, `name` ends in a slash if it is a folder."""
         slash = "/" * name.endswith("/")
         steps = posixpath.normpath(name).split("/")
         for depth in range(len(steps), -1, -1):

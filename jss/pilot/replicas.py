@@ -12,20 +12,23 @@ import string
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPCookieProcessor, build_opener
 
+from muster.landing import Lander
+
 from .courier import Courier, DataError, TransferError
 from .messages import CHUNK, Input, LogicalFile, Source
-from .stage_in import InputCache, draft_beside, landing
+from .stage_in import InputCache
 
 _PATIENCE = 30.0
 
 Chunks = Generator[bytes, None, None]
 
 
-async def place(attempt: int, wanted: LogicalFile, folder: str, courier: Courier, cache: InputCache) -> None:
+async def place(attempt: int, wanted: LogicalFile, lander: Lander, courier: Courier, cache: InputCache) -> None:
     """Raises `DataError` if no replica will do, and `OSError` if the fault is in the folder."""
     faults: dict[str, str] = {}
     for source in wanted.sources:
@@ -33,9 +36,9 @@ async def place(attempt: int, wanted: LogicalFile, folder: str, courier: Courier
             if source.by_jss:
                 size, digest = await courier.procure(attempt, source.number)
                 _check(source, size, digest)
-                await cache.place(attempt, Input(wanted.name, digest, size, wanted.executable), folder)
+                await cache.place(attempt, Input(wanted.name, digest, size, wanted.executable), lander)
             else:
-                await _fetch(source, landing(folder, wanted.name), wanted.executable)
+                await _fetch(source, Input(wanted.name, source.sha256, source.size or 0, wanted.executable), lander)
             return
         except TransferError as error:
             faults.setdefault(source.url, "".join(c if c.isprintable() else " " for c in str(error)[:300]))
@@ -50,34 +53,28 @@ def _check(source: Source, size: int, digest: str) -> None:
         raise TransferError("its SHA-256 is not the catalogue's")
 
 
-async def _fetch(source: Source, target: str, executable: bool) -> None:
+async def _fetch(source: Source, wanted: Input, lander: Lander) -> None:
     # A thread of its own, as transfers that take hours would fill the loop's pool.
     thread, unwanted = ThreadPoolExecutor(1), threading.Event()
     try:
-        await asyncio.wrap_future(thread.submit(_copy, source, target, executable, unwanted))
+        await asyncio.wrap_future(thread.submit(lander.land, wanted, partial(_copy, source, unwanted)))
     finally:
         unwanted.set()
         thread.shutdown(wait=False)
 
 
-def _copy(source: Source, target: str, executable: bool, unwanted: threading.Event) -> None:
-    draft, digest = draft_beside(target), hashlib.sha256()
-    try:
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666)
-        with open(descriptor, "wb") as file, closing(_read(source.url)) as chunks:
-            for chunk in chunks:
-                if unwanted.is_set():
-                    return
-                file.write(chunk)
-                if source.sha256:
-                    digest.update(chunk)
-                if source.size is not None and file.tell() > source.size:
-                    break
-            _check(source, file.tell(), digest.hexdigest())
-        os.replace(draft, target)
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
+def _copy(source: Source, unwanted: threading.Event, path: str) -> None:
+    digest = hashlib.sha256()
+    with open(path, "wb") as file, closing(_read(source.url)) as chunks:
+        for chunk in chunks:
+            if unwanted.is_set():
+                raise TransferError("it is no longer wanted")
+            file.write(chunk)
+            if source.sha256:
+                digest.update(chunk)
+            if source.size is not None and file.tell() > source.size:
+                break
+        _check(source, file.tell(), digest.hexdigest())
 
 
 def _read(url: str) -> Chunks:

@@ -11,7 +11,8 @@ import itertools
 import os
 import shutil
 import stat
-from contextlib import suppress
+
+from muster.landing import remove_tree
 
 STREAMS = ("out", "err")
 
@@ -96,13 +97,3 @@ def _remove_file(path: str) -> None:
         pass
     except OSError:
         shutil.rmtree(path, ignore_errors=True)
-
-
-def remove_tree(top: str) -> None:
-    """Remove a folder, even where a job left parts of it read-only."""
-    for parent, folders, _ in os.walk(top):
-        for path in (os.path.join(parent, name) for name in folders):
-            with suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(top, ignore_errors=True)

@@ -14,6 +14,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from muster.manifest import Attributes
+
 from .family import boot_id
 from .messages import Cause, Finished, Ticket, build, to_json
 
@@ -31,9 +33,11 @@ class Result:
     report: Finished
     streams: list[str]
     files: dict[str, str] = field(default_factory=dict)
-    """Paths, by name in the output sandbox."""
+    """Paths, by name in the output sandbox. A link has none."""
     sizes: list[int] = field(default_factory=list)
     """As `measure` found them when the job had ended."""
+    attributes: dict[str, Attributes] = field(default_factory=dict)
+    """Those of `files`. A batch system that brings the spool back would not keep them."""
 
     def measure(self) -> list[int]:
         paths = [*self.streams, *("" if name.endswith("/") else path for name, path in self.files.items())]
@@ -102,7 +106,7 @@ class Spool:
         kept: set[str] = set()
         for result in list(self._live.values()):
             result.streams = [path and os.path.realpath(path) for path in result.streams]
-            result.files = {name: os.path.realpath(path) for name, path in result.files.items()}
+            result.files = {name: path and os.path.realpath(path) for name, path in result.files.items()}
             kept.update(result.streams, result.files.values())
             self.note(result)
         for parent, folders, names in os.walk(self.path("jobs")):
@@ -138,7 +142,7 @@ class Spool:
                 elif kind == "result":
                     files = {name: here(path) for name, path in body.get("files", {}).items()}
                     report, streams = build(Finished, body["report"]), list(map(here, body["streams"]))
-                    results[attempt] = Result(report, streams, files, body.get("sizes", []))
+                    results[attempt] = Result(report, streams, files, body.get("sizes", []), body.get("attributes", {}))
                 closed = closed or kind == "closed"
         return [each if same_boot else each.survivor() for each in results.values()], same_boot or closed
 

@@ -6,13 +6,14 @@ import asyncio
 import os
 import shutil
 from collections import Counter, defaultdict
+from functools import partial
 
-from .courier import Courier, TransferError
+from muster import manifest
+from muster.landing import Lander
+
+from .courier import Courier
 from .messages import Input
-from .names import stays_inside
 
-DRAFT = ".muster-"
-"""Begins the name of a file that is still being written."""
 _CACHE_BYTES = 2 << 30
 _SMALL = 1 << 16
 
@@ -27,11 +28,10 @@ class InputCache:
         self._users: Counter[str] = Counter()
         self._fetching: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def place(self, attempt: int, wanted: Input, folder: str) -> None:
+    async def place(self, attempt: int, wanted: Input, lander: Lander) -> None:
         """Give a job its own copy, which it may change."""
-        target = landing(folder, wanted.name)
-        if wanted.name.endswith("/"):
-            os.makedirs(target, exist_ok=True)
+        if not manifest.is_file(wanted):
+            await land(lander, wanted, "")
             return
         key = wanted.sha256
         cached = os.path.join(self._folder, key)
@@ -42,10 +42,7 @@ class InputCache:
                     await self._courier.download(attempt, wanted, cached)
                     self._bytes += wanted.size
                 self._sizes[key] = self._sizes.pop(key, wanted.size)
-            if wanted.size < _SMALL:
-                copy(cached, target, wanted.executable)
-            else:
-                await asyncio.to_thread(copy, cached, target, wanted.executable)
+            await land(lander, wanted, cached)
         finally:
             self._users[key] -= 1
             if not self._users[key]:
@@ -60,31 +57,12 @@ class InputCache:
                 os.unlink(os.path.join(self._folder, key))
 
 
-def landing(folder: str, name: str) -> str:
-    """Where an input goes. A `WorkingDirectory` may hold links, left there by any earlier job."""
-    target = os.path.join(folder, name)
-    inside = stays_inside(name)
-    if inside and "/" in name:
-        top = os.path.realpath(folder)
-        inside = os.path.commonpath([top, os.path.realpath(os.path.dirname(target))]) == top
-    if not inside:
-        raise TransferError(f"the input {name!r} would land outside the job's folder")
-    return target
-
-
-def draft_beside(target: str) -> str:
-    """An unused path in the target's folder, which is made if need be."""
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    return os.path.join(os.path.dirname(target), f"{DRAFT}{os.urandom(8).hex()}")
-
-
-def copy(source: str, target: str, executable: bool) -> None:
-    # Renamed into place: jobs may share a WorkingDirectory, and one may be running the old copy.
-    draft = draft_beside(target)
-    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666))
+async def land(lander: Lander, wanted: Input, content: str) -> None:
+    """`content` is the path of a copy."""
     try:
-        shutil.copyfile(source, draft)
-        os.replace(draft, target)
+        if wanted.size < _SMALL:
+            lander.land(wanted, partial(shutil.copyfile, content))
+        else:
+            await asyncio.to_thread(lander.land, wanted, partial(shutil.copyfile, content))
     except OSError as error:
-        os.unlink(draft)
-        raise OSError(error.errno, error.strerror, target) from None
+        raise OSError(error.errno, error.strerror, lander.path_of(wanted.name)) from None

@@ -7,6 +7,8 @@ import dataclasses
 import hashlib
 import os
 
+from muster import manifest
+
 from .courier import Courier, TransferError
 from .messages import Finished, Output
 from .spool import Result
@@ -23,26 +25,33 @@ async def deliver(result: Result, courier: Courier) -> Finished:
     sources = [("", path) for path in result.streams] + list(result.files.items())
     for index, (name, path) in enumerate(sources):
         try:
-            if name.endswith("/"):
-                report.outputs.append(_inline(name, index, os.devnull))
+            if name.endswith("/") or (name and not path):
+                output = Output(name, index, 0, manifest.EMPTY, content="")
             elif name and path in sent:  # A stream that is also in the sandbox travels once.
-                report.outputs.append(dataclasses.replace(sent[path], name=name))
-            elif path and ((status := os.stat(path)).st_size or name):
-                if status.st_size <= min(_INLINE_FILE, max(budget, 0)):
-                    budget -= status.st_size
-                    output = _inline(name, index, path)
+                output = dataclasses.replace(sent[path], name=name)
+            elif path and (name or os.stat(path).st_size):
+                if (content := _whole(path, min(_INLINE_FILE, budget))) is not None:
+                    budget -= len(content)
+                    digest, text = hashlib.sha256(content).hexdigest(), base64.b64encode(content).decode()
+                    output = Output(name, index, len(content), digest, content=text)
                 else:
                     output = Output(name, index, *await courier.deposit(report.attempt, index, path))
-                output.executable = bool(status.st_mode & 0o100)
-                report.outputs.append(sent.setdefault(path, output))
+                sent.setdefault(path, output)
+            else:
+                continue
+            if name:
+                attributes = result.attributes.get(name) or manifest.attributes_at(path, os.stat(path))
+                output = dataclasses.replace(output, **attributes)
+            report.outputs.append(output)
         except (OSError, TransferError) as error:
             if name or not isinstance(error, FileNotFoundError):  # A job that did not start has no streams.
-                report.unreadable.append(f"{name or path} ({getattr(error, 'strerror', None) or error})")
+                what = manifest.shown(manifest.decode(name) or path)
+                report.unreadable.append(f"{what} ({getattr(error, 'strerror', None) or error})")
     return report
 
 
-def _inline(name: str, index: int, path: str) -> Output:
-    with open(path, "rb") as file:
-        content = file.read(_INLINE_FILE)
-    digest = hashlib.sha256(content).hexdigest()
-    return Output(name, index, len(content), digest, content=base64.b64encode(content).decode())
+def _whole(path: str, most: int) -> bytes | None:
+    """The content of a file that is no longer than that."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        content = file.read(most + 1) or b""
+    return content if len(content) <= most else None

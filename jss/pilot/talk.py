@@ -54,6 +54,8 @@ class Answer:
     sizes: list[int] = field(default_factory=list)
     executable: bool = False
     inodes: tuple[int, int] = (0, 0)
+    mode: int | None = None
+    mtime: int | None = None
 
 
 QUESTIONS = by_name(Write, Resize, Browse, Read, Ping)

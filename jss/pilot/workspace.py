@@ -12,6 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
 
+from muster.landing import Landed, Lander, Replaceable
+from muster.manifest import decode, encode
+
 from . import streams
 from .messages import Run
 from .mpi_tools import job_path
@@ -41,18 +44,29 @@ class Workspace:
     """`scratch` is the job's folder unless it has one of its own; private files lie beside it."""
 
     def __init__(self, order: Run, scratch: Scratch, site: dict[str, str]) -> None:
-        site = _with_home(site, order.home)
+        site = _with_home(site, decode(order.home))
         self._order = order
         self.scratch = scratch
         self.rank_environments: dict[int, dict[str, str]] = {}
         """What sets each rank apart from the others."""
-        self.rank_input = order.stdin or os.devnull
-        """The path that rank 0 reads."""
         self.write_error: OSError | None = None
         """Why the pilot could not pass on something that the job printed."""
+        self._site = site
+        self._locate()
+
+    def leave_place(self) -> None:
+        """Run in the scratch folder after all."""
+        vars(self._order).update(self._order.fallback)
+        self._locate()
+
+    def _locate(self) -> None:
+        order, site, scratch = self._order, self._site, self.scratch
+        order.argv = list(map(decode, order.argv))
+        self.rank_input = order.stdin or os.devnull
+        """The path that rank 0 reads."""
         self.folder = scratch.path
         if order.folder:
-            named_folder = os.path.expanduser(re.sub("^~(/+|$)", "", Template(order.folder).safe_substitute(site)))
+            named_folder = os.path.expanduser(re.sub("^~(/+|$)", "", Template(decode(order.folder)).safe_substitute(site)))
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
         self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
         self.bash = Shell(scratch, self.environment)
@@ -73,6 +87,31 @@ class Workspace:
             err = out
         self.streams = [out, "" if err == out else err]
 
+    @property
+    def named_streams(self) -> dict[str, str]:
+        """The paths of the streams, by the names that the job gave them."""
+        named = zip((self._order.stdout, self._order.stderr), self.streams) if self._order.part == 0 else ()
+        return {os.path.normpath(name): path or self.streams[0] for name, path in named if name}
+
+    def lander(self) -> Lander:
+        """For its inputs."""
+        order = self._order
+        return Lander(self.folder, order.label, Replaceable(), umask=order.umask, displace=True, durable=False)
+
+    def claim_streams(self) -> list[Landed]:
+        """Choose the files of streams that go outside the scratch folder. Returns those that went beside another."""
+        order, claimed = self._order, []
+        for index, path in enumerate(self.streams if order.replaceable else ()):
+            is_private = self.scratch.holds(path) or path.startswith(f"{self.scratch.path}/")
+            if path and not is_private and (os.path.isfile(path) or not os.path.exists(path)):
+                folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
+                lander = Lander(
+                    folder, order.label, order.replaceable or Replaceable(), umask=order.umask, durable=False
+                )
+                claimed.append(lander.claim(encode(name)))
+                self.streams[index] = claimed[-1].path
+        return [each for each in claimed if each.is_beside]
+
     def private(self, suffix: str) -> str:
         return self.scratch.private(suffix)
 
@@ -81,7 +120,7 @@ class Workspace:
         if self._order.folder:
             os.makedirs(self.folder, exist_ok=True)
         if self._order.inputs:
-            self._check_room(sum(each.size for each in self._order.inputs))
+            self._check_room(sum(each.size for each in self._order.staged))
         for name, text in self._order.scratch_files.items():
             with open(os.path.join(self.scratch.path, name), "w", encoding="utf-8") as file:
                 file.write(text)
@@ -168,7 +207,8 @@ def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> d
     # A plain parallel job does its own launching, and may want srun for that.
     for name in () if order.flavour == "plain" else _misleading(tuple(site)):
         del variables[name]
-    variables["PATH"] = job_path(order, order.path or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])
+    variables["PATH"] = job_path(order, decode(order.path) or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])
     for name, text in order.environment.items():
+        text = decode(text)
         variables[name] = Template(text).safe_substitute(defaultdict(str, folders | variables)) if "$" in text else text
     return variables

@@ -5,7 +5,9 @@ from pathlib import Path
 from urllib.parse import SplitResult, unquote
 
 from jss.urls.faults import Lasting
-from muster.files import CHUNK, replacing
+from muster.landing import Lander, Replaceable
+from muster.manifest import attributes_at, encode
+from muster.messages.jss import InputFile
 
 
 class LocalFile:
@@ -17,13 +19,12 @@ class LocalFile:
         shutil.copyfile(self._path, draft)
 
     def store(self, source: Path) -> None:
+        """For a URL that is the caller's to replace."""
         self._check_kind()
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            source.open("rb") as file,
-            replacing(self._path, 0o777 if source.stat().st_mode & 0o100 else 0o666) as copy,
-        ):
-            shutil.copyfileobj(file, copy, CHUNK)
+        entry = InputFile(encode(self._path.name), "", 0, **attributes_at(str(source), source.stat()))
+        lander = Lander(str(self._path.parent), "copy", Replaceable(everything=True))
+        lander.land(entry, lambda draft: shutil.copyfile(source, draft))
+        lander.finish()
 
     def _check_kind(self) -> None:
         """A pipe or a device could be read for ever, and must not be replaced."""

@@ -38,6 +38,9 @@ dir_option = click.option(
     metavar="D",
     help="Where to put the output sandbox.  [default: .]",
 )
+force_option = click.option(
+    "--force", is_flag=True, help="Also replace files that have changed since the job was submitted."
+)
 
 
 def require_ids_or_all(ids: Sequence[str], every: bool) -> None:

@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from muster import config, logins
-from muster.cli.arguments import dir_option
+from muster.cli.arguments import dir_option, force_option
 from muster.cli.expiry import warn_of_expiry
 from muster.cli.history import print_history
-from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
+from muster.cli.printing import json_option, print_json, print_stream, print_table, say, tell, warn
 from muster.cli.progress import headline
+from muster.cli.results import print_fetched
 from muster.cli.times import TimeLimit
 from muster.cli.tree import print_jobs
 from muster.config_editor import editing, table
@@ -78,15 +79,13 @@ def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
 @click.command()
 @_id_argument
 @dir_option
+@force_option
 @json_option
-def output(job_id: str, folder: Path, as_json: bool) -> None:
+def output(job_id: str, folder: Path, force: bool, as_json: bool) -> None:
     """Fetch a job's output sandbox from the broker."""
     client = _connect()
-    paths, (job,) = client.output(job_id, folder), client.ask(m.DirectStatus([job_id]))
-    if as_json:
-        print_json([str(path) for path in paths])
-    elif paths:
-        say("\n".join(map(plain, paths)))
+    (job,) = client.ask(m.DirectStatus([job_id]))
+    paths = print_fetched(client.output(job, folder, force).result, as_json)
     if job.state is not State.DONE:
         warn(headline(job))
     elif not paths:

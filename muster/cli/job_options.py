@@ -10,7 +10,8 @@ import click
 
 from muster.cli import terminal
 from muster.cli.times import Duration, Size
-from muster.submission import Command, JobSource
+from muster.command import Command
+from muster.submission import JobSource
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,6 +1,7 @@
 """`muster logs`, `output` and `events`: what a job printed, wrote and went through."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
@@ -9,16 +10,16 @@ from typing import NamedTuple
 
 import click
 
-from muster.cli.arguments import connect, dir_option, id_argument, optional_id_argument
+from muster.cli.arguments import connect, dir_option, force_option, id_argument, optional_id_argument
 from muster.cli.history import print_history
 from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
 from muster.cli.progress import headline
 from muster.client import Client
 from muster.client.console import Console
-from muster.errors import Refused
+from muster.client.outputs import Fetcher
+from muster.errors import OutputConflict, Refused
+from muster.manifest import decode, leaves, stays_inside
 from muster.messages.agent import JobOutputs, JobStatus
-from muster.messages.jss import ReadFile
-from muster.outputs import save_output
 from muster.states import State
 
 
@@ -57,9 +58,17 @@ def _in_turn(client: Client, job_id: str) -> Iterator[str]:
     metavar="N",
     help="Of a running parallel job, look in the folder of its Nth pilot, from 0.",
 )
+@force_option
 @json_option
 def output(
-    job_id: str, names: tuple[str, ...], folder: Path, listing: bool, so_far: bool, part: int, as_json: bool
+    job_id: str,
+    names: tuple[str, ...],
+    folder: Path,
+    listing: bool,
+    so_far: bool,
+    part: int,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Fetch a job's output sandbox, or any file of a running job.
 
@@ -70,6 +79,9 @@ def output(
 
     The files' paths are printed. A FILE may be a folder or a glob. Of a sweep, a collection or a
     DAG, each member that has ended gets a folder.
+
+    A file of yours that has changed since the job was submitted stays. The job's copy is put beside
+    it as NAME.muster-ID, and the exit code is 1.
     """
     client = connect()
     status = client.status(job_id)
@@ -83,17 +95,17 @@ def output(
             f"`muster output {status.id} --so-far` fetches what there is, and `--list` shows its folder"
         )
     if chosen:
-        shelf = _live_files(client, status.id, names, so_far, part) if is_live else _kept_files(client, status, names)
+        fetcher = Fetcher(client, status.id, force)
+        shelf = (
+            _live_files(client, status.id, names, so_far, part, fetcher)
+            if is_live
+            else _kept_files(client, status, names, fetcher)
+        )
         if listing:
             _print_sizes(shelf.sizes, as_json)
             return
-        paths = [shelf.fetch(name, folder) for name in shelf.sizes]
-    else:
-        paths = client.output(job_id, folder)
-    if as_json:
-        print_json([_text(path) for path in paths])
-    elif paths:
-        say("\n".join(plain(_text(path)) for path in paths))
+        shelf.fetch(folder)
+    paths = print_fetched(fetcher.result if chosen else lambda: client.output(job_id, folder, force=force), as_json)
     if chosen and (absent := [name for name in names if not any(_stands_for(name, each) for each in shelf.sizes)]):
         raise Refused(f"job {status.id} has no file {absent[0]}; `muster output {status.id} --list` shows what it has")
     if status.state is not State.DONE and not is_live:
@@ -102,28 +114,48 @@ def output(
         tell(f"job {status.id} has no output files; `muster logs {status.id}` shows what it printed")
 
 
+def print_fetched(fetch: Callable[[], list[Path]], as_json: bool) -> list[Path]:
+    """Files that went beside others are listed too, before that is told."""
+    paths: list[Path] = []
+    try:
+        paths = fetch()
+    except OutputConflict as conflict:
+        paths = conflict.paths
+        raise
+    finally:
+        if as_json and (paths or not sys.exception()):
+            print_json([_text(path) for path in paths])
+        elif paths:
+            say("\n".join(plain(_text(path)) for path in paths))
+    return paths
+
+
 class _Shelf(NamedTuple):
     sizes: dict[str, int]
-    fetch: Callable[[str, Path], Path]
+    fetch: Callable[[Path], None]
 
 
-def _live_files(client: Client, job_id: str, names: tuple[str, ...], declared: bool, part: int) -> _Shelf:
+def _live_files(
+    client: Client, job_id: str, names: tuple[str, ...], declared: bool, part: int, fetcher: Fetcher
+) -> _Shelf:
     console = Console(client, job_id)
-    patterns = (*names, *(each for each in console.outputs if declared and _is_within(each)))
+    patterns = (*names, *(decode(each) for each in console.outputs if declared and stays_inside(each)))
     sizes = console.files(*patterns, part=part) if patterns or not declared else {}
-    return _Shelf(sizes, partial(console.fetch, part=part))
+
+    def fetch(folder: Path) -> None:
+        for name in sizes:
+            fetcher.live(job_id, name, folder, partial(console.read_file, name, part=part))
+
+    return _Shelf(sizes, fetch)
 
 
-def _kept_files(client: Client, status: JobStatus, names: tuple[str, ...]) -> _Shelf:
+def _kept_files(client: Client, status: JobStatus, names: tuple[str, ...], fetcher: Fetcher) -> _Shelf:
     if status.counts:
         raise Refused(f"job {status.id} is a group; to list or choose files, name one of its members")
-    outputs = {each.name: each for each in client.ask(JobOutputs(status.id))}
-    sizes = {name: each.size for name, each in outputs.items() if any(_stands_for(n, name) for n in names or (".",))}
-    return _Shelf(sizes, lambda name, to: save_output(outputs[name], to, lambda *at: client.ask(ReadFile(*at))))
-
-
-def _is_within(name: str) -> bool:
-    return not name.startswith("/") and ".." not in name.split("/")
+    every = client.ask(JobOutputs(status.id))
+    outputs = [each for each in every if any(_stands_for(name, decode(each.name)) for name in names or (".",))]
+    sizes = {decode(each.name): each.size for each in leaves(outputs)}
+    return _Shelf(sizes, partial(fetcher.stored, status.id, outputs))
 
 
 def _stands_for(pattern: str, name: str) -> bool:

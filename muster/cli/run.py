@@ -1,5 +1,7 @@
 """`muster run`: submit one job, stay with it, and leave with its exit code."""
 
+import dataclasses
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +12,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from muster import manifest
 from muster.cli.arguments import connect, dir_option
 from muster.cli.attach import Attachment, exit_code
 from muster.cli.job_options import JobCommand, job_arguments, jobs_from
@@ -17,9 +20,10 @@ from muster.cli.printing import json_option, print_json, tell, write
 from muster.cli.progress import headline, progress_bar
 from muster.client import Client
 from muster.client.console import Console
-from muster.errors import MusterError
-from muster.messages.agent import JobStatus
-from muster.states import State
+from muster.command import Command
+from muster.errors import MusterError, OutputConflict
+from muster.messages.agent import JobOutputs, JobStatus
+from muster.states import Code, State
 
 _MOST_SHOWN = 100
 
@@ -39,10 +43,12 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
       muster run -n 4 --mpi --input data.txt --output sum.txt -- python sum.py
 
     No shell reads COMMAND. On a local site it runs in your folder with your PATH; elsewhere in a
-    scratch folder, with the files given by --input.
+    scratch folder, with the files given by --input. Either way its outputs end up in your folder:
+    those named by --output, or else all that it made.
 
     Ctrl-C cancels the job. The exit code is the job's own (128+N for signal N), or 125 if the
-    failure is on Muster's side. With --json the job's output goes to stderr, and its final status
+    failure is on Muster's side; it is 1 if an output had to go beside a file that you have changed.
+    With --json the job's output goes to stderr, and its final status
     to stdout.
 
     An interactive job gets your input. With -i at a terminal it has a terminal of its own: then
@@ -54,10 +60,13 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
     job, *others = jobs_from(files, options)
     if others:
         raise click.UsageError("run takes one file; `muster submit` takes many")
+    has_dir = click.get_current_context().get_parameter_source("folder") is not ParameterSource.DEFAULT
+    if isinstance(job, Command) and has_dir:
+        job = dataclasses.replace(job, dir=folder)
     client, job_id = connect(), None
     try:
         with _interrupt_deferred():
-            job_id = client.submit(job, require_match=True)
+            job_id = client.submit(job, require_match=True, replace_copies=True)
         if client.status(job_id).counts:
             status = _follow_group(client, job_id, quiet, as_json)
         else:
@@ -66,18 +75,40 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         if job_id:
             tell(f"job {job_id}: {client.cancel(job_id)[0].message}")
         raise
-    delivered = status.folder and click.get_current_context().get_parameter_source("folder") is ParameterSource.DEFAULT
-    saved = client.output(job_id, folder) if status.state.ended and not delivered else []
+    is_delivered = status.folder and (isinstance(job, Command) or not has_dir)
+    saved, conflict = [], ""
+    try:
+        if status.state.ended:
+            saved = _delivered(client, status) if is_delivered else client.output(job_id, folder)
+    except OutputConflict as error:
+        saved, conflict = error.paths, str(error)
     if as_json:
         print_json(status)
     if not status.state.ended:
         raise MusterError(f"{headline(status)}\n{client.why(job_id).advice}")
-    if status.state is not State.DONE or not quiet:
-        shown = ", ".join(map(str, saved)) if len(saved) <= 5 else f"{len(saved)} files in {folder}"
+    is_beside = status.reason_code == Code.OUTPUT_BESIDE
+    if status.state is not State.DONE or is_beside or not quiet:
+        shown = (
+            ", ".join(manifest.shown(str(path)) for path in saved)
+            if len(saved) <= 5
+            else f"{len(saved)} files in {folder}"
+        )
         tell(headline(status) + (f"; fetched {shown}" if saved else ""))
     if status.counts and status.state is not State.DONE:
         tell(client.why(job_id).advice or f"`muster status {job_id}` shows its members")
-    click.get_current_context().exit(exit_code(status))
+    if conflict:
+        tell(conflict)
+    click.get_current_context().exit(exit_code(status) or int(bool(conflict or is_beside)))
+
+
+def _delivered(client: Client, status: JobStatus) -> list[Path]:
+    """The outputs that a single job has in its folder, each under its own name."""
+    if status.counts or not status.folder or status.reason_code in (Code.OUTPUT_BESIDE, Code.OUTPUT_UNDELIVERED):
+        return []
+    outputs = manifest.leaves(client.ask(JobOutputs(status.id)))
+    paths = (Path(manifest.decode(status.folder), manifest.decode(each.name)) for each in outputs)
+    here = Path.cwd()
+    return [path.relative_to(here) if path.is_relative_to(here) else path for path in paths if os.path.lexists(path)]
 
 
 def _follow_group(client: Client, job_id: str, quiet: bool, stdout_is_taken: bool) -> JobStatus:

@@ -10,7 +10,6 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -18,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import jdl
 from muster.connection import Caller, Connection
-from muster.errors import InvalidJob, MusterError, Refused, Timeout, UnknownJob, describe
+from muster.errors import InvalidJob, Timeout, UnknownJob
 from muster.events import Event
 from muster.home import Home
 from muster.messages import agent as m
@@ -93,16 +92,23 @@ class Client:
         hold: bool = False,
         request_id: str | None = None,
         require_match: bool = False,
+        replace_copies: bool = False,
     ) -> str:
         """Queue a job, a sweep, a collection or a DAG, and return its id once it is on disk.
 
         A `Path` is a job file, a `str` a description, and a `Command` needs neither. Input files
         are looked for in `base_dir`: by default beside the file, or in the current folder.
         The same `request_id` gives the same id again. A job that is larger than all the sites is
-        refused; with `require_match`, so is any that no known site could take.
+        refused; with `require_match`, so is any that no known site could take. With `replace_copies`,
+        outputs that are delivered also replace those of other jobs, as when they are fetched.
         """
         return self.submit_many(
-            [job], base_dir=base_dir, hold=hold, request_id=request_id, require_match=require_match
+            [job],
+            base_dir=base_dir,
+            hold=hold,
+            request_id=request_id,
+            require_match=require_match,
+            replace_copies=replace_copies,
         )[0]
 
     def submit_many(
@@ -113,11 +119,14 @@ class Client:
         hold: bool = False,
         request_id: str | None = None,
         require_match: bool = False,
+        replace_copies: bool = False,
     ) -> list[str]:
         """As `submit`, in bulk. If any job is refused, none is queued."""
         from muster.submission import Preparation, abridged
 
-        preparation = Preparation(base_dir, agent_is_here=not self._connection.has_profile())
+        preparation = Preparation(
+            base_dir, agent_is_here=not self._connection.has_profile(), replaces_copies=replace_copies
+        )
         work = [preparation.work(job) for job in jobs]
         for warning in abridged(list(preparation.warnings)):
             self._warn(warning)
@@ -155,6 +164,10 @@ class Client:
             for warning, job_id in dict(reversed(list(zip(reply.warnings, reply.ids, strict=False)))).items():
                 if warning:
                     warn(f"job {job_id}: {warning}")
+        if any(
+            not isinstance(each, jss.Work) or each.shares_a_folder or each.description.output_sandbox for each in work
+        ):
+            preparation.submitter.outwait_tick()
         return ids
 
     # Following.
@@ -276,40 +289,30 @@ class Client:
         jobs = (self.follow(job.id, stdout=not stderr, stderr=stderr, wait=False) for job in self.programs(job_id))
         return b"".join(piece.stdout + piece.stderr for pieces in jobs for piece in pieces)
 
-    def output(self, job_id: str | int, dir: Folder = ".") -> list[Path]:
+    def output(self, job_id: str | int, dir: Folder = ".", *, force: bool = False) -> list[Path]:
         """Fetch the output sandbox of a job that has ended, and return the files' paths.
 
-        Of a group, each member that has ended gets a folder: that of `42.B` is `B`.
+        Of a group, each member that has ended gets a folder: that of `42.B` is `B`. A file that has changed since the
+        job was submitted is replaced only with `force`. Else the job's goes beside it, and `OutputConflict` is raised.
         """
+        from muster.client.outputs import Fetcher
+
         status = self.status(job_id)
         if status.counts is None:
             folders = {status.id: Path(dir)}
         else:
             ended = (member.id for member in self._programs_in(status.id) if member.state.ended)
             folders = {name: Path(dir, name.removeprefix(f"{status.id}.")) for name in ended}
-        saved = [path for name, folder in folders.items() for path in self._output(name, folder)]
-        if saved and status.state.ended:
+        fetcher = Fetcher(self, status.id, force)
+        for name, folder in folders.items():
+            fetcher.stored(name, self._call(m.JobOutputs(name)), folder)
+        if fetcher.is_whole and status.state.ended:
             self._call(Fetched(status.id))
-        return saved
+        return fetcher.result()
 
     def mark_fetched(self, job_id: str | int) -> None:
         """Let a job that has ended be removed once it is old, whether or not its files and streams were read."""
         self._call(Fetched(str(job_id), streams=True))
-
-    def _output(self, job_id: str, folder: Path) -> list[Path]:
-        from muster.outputs import save_output
-
-        saved, problems = [], []
-        for output in self._call(m.JobOutputs(job_id)):
-            try:
-                saved.append(
-                    save_output(output, folder, lambda key, offset: self._call(jss.ReadFile(key, offset), True))
-                )
-            except OSError as error:
-                problems.append(describe(error))
-        if problems:
-            raise MusterError(f"cannot write {problems[0]}; `muster output {job_id} --dir DIR` fetches it again")
-        return saved
 
     def events(self, job_id: str | int = "") -> list[Event]:
         """A job's Logging and Bookkeeping history. With no id, that of the JSS itself."""
@@ -372,8 +375,9 @@ class Client:
 
     def match(self, description: JobSource) -> Matches:
         """Where a job could run, best first. For a group, its first job. Nothing is submitted."""
+        from muster.command import Command
         from muster.shipping import first_descriptions
-        from muster.submission import Command, Preparation
+        from muster.submission import Preparation
 
         preparation = Preparation(lenient=True)
         if isinstance(description, Command):

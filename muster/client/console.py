@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 
 from muster import files
 from muster.client import SLICE, Client
-from muster.client.live_files import save_live_file
+from muster.client.outputs import Fetcher
 from muster.errors import Refused, Timeout
 from muster.messages import console as m
 from muster.messages.agent import Follow, JobStatus, Progress
@@ -38,6 +38,7 @@ class Console:
         """The names and patterns of its output sandbox."""
         self.status: JobStatus | None = None
         """As of the last read."""
+        self._client = client
         self._call = partial(client.ask, continued=True)
         self._run = facts.run
         self._offsets = [max(size - (tail or 0), 0) for size in facts.sizes]
@@ -154,15 +155,23 @@ class Console:
         request = m.ListFolder([os.fsencode(pattern or ".") for pattern in patterns or (".",)], job=self.id, part=part)
         return {os.fsdecode(file.name): file.size for file in self._insist(request, _deadline(timeout))}
 
-    def fetch(self, name: str, dir: str | os.PathLike[str] = ".", *, part: int = 0, timeout: float | None = 60) -> Path:
+    def fetch(
+        self,
+        name: str,
+        dir: str | os.PathLike[str] = ".",
+        *,
+        part: int = 0,
+        force: bool = False,
+        timeout: float | None = 60,
+    ) -> Path:
         """Copy a file of its folder, as it is now, to the same place in `dir`. `timeout` is for each chunk."""
+        fetcher = Fetcher(self._client, self.id, force)
+        fetcher.live(self.id, name, Path(dir), partial(self.read_file, name, part=part, timeout=timeout))
+        return fetcher.result()[0]
 
-        def read(offset: int) -> m.FileChunk:
-            return self._insist(
-                m.ReadFolderFile(os.fsencode(name or "."), offset, job=self.id, part=part), _deadline(timeout)
-            )
-
-        return save_live_file(name, Path(dir), read)
+    def read_file(self, name: str, offset: int, *, part: int = 0, timeout: float | None = 60) -> m.FileChunk:
+        request = m.ReadFolderFile(os.fsencode(name or "."), offset, job=self.id, part=part)
+        return self._insist(request, _deadline(timeout))
 
 
 def _deadline(timeout: float | None) -> float:

@@ -10,6 +10,7 @@ from jdl.description import JobDescription
 from jdl.groups import Graph, Sweep
 from jdl.urls import scrubbed
 from muster.events import Event
+from muster.landing import Replaceable
 from muster.messages.broker import Clause, Matches
 from muster.messages.jss import Offset, OutputFile, Patience, Place, Usage, Work
 from muster.rpc.wire import Request
@@ -191,6 +192,27 @@ class Follow(Request[Progress]):
 
 class JobOutputs(Request[list[OutputFile]]):
     id: str
+
+
+class Terms(Struct):
+    replaceable: Replaceable
+    linked: tuple[str, ...] = ()
+
+
+class FetchTerms(Request[Terms]):
+    """What the job's files may replace in a folder of the caller's, where these paths are taken."""
+
+    id: str
+    folder: str
+    paths: list[str]
+
+
+class NoteFetch(Request[None]):
+    """As the JSS's `NoteCopies`."""
+
+    id: str
+    identities: dict[str, str]
+    held: bool
 
 
 class JobEvents(Request[list[Event]]):

@@ -81,6 +81,8 @@ class FileChunk(Struct):
     executable: bool
     inodes: tuple[int, int]
     """Of the file's folder and of the file."""
+    mode: int | None = None
+    mtime: int | None = None
 
 
 class ReadFolderFile(ToPilot[FileChunk | None]):

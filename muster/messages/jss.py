@@ -4,6 +4,7 @@ A job is named by its `uri` (the dg-jobId). Each time it comes to the JSS it has
 and an order or a notice with an older one is stale.
 """
 
+import posixpath
 from enum import StrEnum
 from typing import Annotated
 
@@ -11,8 +12,11 @@ from msgspec import Meta, Struct
 
 from jdl.description import JobDescription
 from jdl.groups import Limits, Umask
+from muster import manifest
 from muster.broker_config import Link
 from muster.events import Event
+from muster.landing import Replaceable
+from muster.lineage import Lineage
 from muster.messages.broker import Layout, ResourceSet
 from muster.messages.calendar import SiteReservation
 from muster.messages.data import DataPlan, Replica
@@ -36,16 +40,26 @@ def precedence(interactive: bool, priority: int, since: float) -> Precedence:
     return INTERACTIVE if interactive else BATCH, since - priority * AGEING
 
 
-class InputFile(Struct, frozen=True):
+class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What inputs and outputs have in common as manifest entries. `muster.manifest` describes those."""
+
+    mode: Annotated[int, Meta(ge=0, le=0o7777)] | None = None
+    mtime: Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)] | None = None
+    link: Annotated[str, Meta(pattern=r"\A[^\x00]*\Z")] = ""
+
+
+class InputFile(Entry, frozen=True):
     name: SandboxName
     sha256: Digest
     size: int
     executable: bool = False
     fetched: bool = False
     """It came from a URL or from another job, so it is in no folder of the submitter's."""
+    source: str | None = None
+    """Where a job that runs in place has it, if not under its name. Empty if such a job does not count on it."""
 
 
-class OutputFile(Struct, frozen=True):
+class OutputFile(Entry, frozen=True):
     name: str
     sha256: str
     size: int
@@ -79,6 +93,33 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """Its submitter's, like `umask`. They hold only on the submitter's machine."""
     home: str = ""
     """Its submitter's `HOME`, likewise."""
+    submitted: float = 0
+    """When its submitter began to read it, on that machine's clock."""
+    is_command: bool = False
+    """If it declares no outputs, it brings back whatever it makes."""
+    linked: dict[str, str] = {}
+    """The submitter's links to folders that its inputs or outputs are named through, each with its real path."""
+    replaces_copies: bool = False
+    """Its user waits to fetch it, so its outputs also replace those of other jobs of which the JSS has a copy."""
+
+    @property
+    def shares_a_folder(self) -> bool:
+        """Whether it writes where its user, or other jobs, may write too."""
+        job = self.description
+        return bool(self.deliver_to or self.origin or job.output_destinations or self.leaves_scratch)
+
+    @property
+    def leaves_scratch(self) -> bool:
+        """Whether its folder, or the file of a stream, is one of the site's own, wherever it runs."""
+        job = self.description
+        streams = (name for name in (job.stdout, job.stderr) if name and not name.startswith("/dev/"))
+        return bool(job.working_directory) or not all(map(manifest.stays_inside, streams))
+
+    def unchanged_inputs(self, folder: str) -> dict[str, list[str]]:
+        """For `Replaceable.copies`. A file that is as the job was given it has not changed, whatever its times say."""
+        files = (each for each in self.inputs if folder and not manifest.is_folder(each))
+        return {posixpath.join(folder, each.name): [manifest.identity(each)] for each in files}
+
     public_only: bool = False
     """It came from an untrusted portal, so its outputs are sent to public addresses only."""
 
@@ -129,6 +170,10 @@ class Submit(Struct, tag=True, omit_defaults=True):
     start_by: float | None = None
     """Its lease allows no later start."""
     data: DataPlan | None = None
+    lineage: Lineage = {}
+    """Of a member that writes in a folder or at a URL that others may share."""
+    replaceable: Replaceable | None = None
+    """The JSS's own note, made as the order comes."""
 
 
 class Reroute(Struct, tag=True):
@@ -452,6 +497,21 @@ class Fetch(Request[InputFile | None]):
 class ListOutputs(Request[list[OutputFile]]):
     uri: str
     serial: int
+
+
+class FindReplaceable(Request[dict[str, str]]):
+    """The identities of the files at these paths that a fetch of the job may replace, since Muster put them there."""
+
+    uri: str
+    paths: list[str]
+
+
+class NoteCopies(Request[None]):
+    """Files of the job were put at these paths. Unless they are `held`, the JSS has no copy of them."""
+
+    uri: str
+    identities: dict[str, str]
+    held: bool
 
 
 class ShareOutputs(Request[list[InputFile]]):

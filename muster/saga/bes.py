@@ -105,12 +105,13 @@ class BESBackend:
         self._staging = self._staging or self._serve()
         own.share = share = self._staging.share()
         names = {entry: job.input_names.get(entry) or jdl.file_name(entry) for entry in job.input_sandbox}
-        found: dict[str, Path] = {}
+        found = inputs.Sandbox()
         for entry in local:
             if not Path(entry).exists():
                 raise saga.BadParameter(f"the input file {entry} does not exist")
-            inputs.add(found, names.pop(entry), Path(entry), lambda: "file_transfer")
-        names |= {share.offer(path): name for name, path in found.items() if path.is_file()}
+            found.add(names.pop(entry), Path(entry), lambda: "file_transfer")
+        found.close()
+        names |= {share.offer(path): name for name, path in found.paths.items() if path.is_file()}
         base = share.expect_in(self._folder(share))
         returns = {each.name: base + quote(each.name) for each in own.deliveries}
         if twice := returns.keys() & job.output_destinations.keys():

@@ -1,0 +1,116 @@
+"""The record of where jobs' files lie in users' folders, from which follows what a later output may replace."""
+
+import posixpath
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jss.model import Attempt, Copy
+from muster import lineage, manifest
+from muster.database import Database
+from muster.landing import Replaceable, beside
+from muster.messages import jss as m
+
+SCHEMA = (
+    # `place` is a path, or a URL's digest. Only the last file that came to each is known.
+    "create table copies (id integer primary key, place text not null unique, identity text not null,"
+    " uri text not null, held integer not null)",
+    "create index copies_uri on copies (uri)",
+    # When attempts ran in a folder that was not their own. A group has one row for all its members.
+    "create table visits (id integer primary key, uri text not null, began real not null, ended real not null)",
+    "create index visits_uri on visits (uri)",
+)
+TABLES = ("copies", "visits")
+_TICK = 0.02
+"""A file's times lag the clock by no more than this."""
+
+
+class Known(NamedTuple):
+    place: str
+    identity: str
+    uri: str
+    held: bool
+
+
+class Copies:
+    def __init__(self, sql: Database) -> None:
+        self._sql = sql
+
+    def note(self, uri: str, copies: Iterable[Copy]) -> None:
+        rows = [(each.place, each.identity, uri, each.held) for each in copies]
+        self._sql.executemany("insert or replace into copies values (null, ?, ?, ?, ?)", rows)
+
+    def note_end(self, attempt: Attempt) -> None:
+        order = attempt.order
+        if attempt.copies:
+            self.note(order.uri, attempt.copies)
+        if attempt.visit and _leaves_files(order.work):
+            self._sql.execute("insert into visits values (null, ?, ?, ?)", (order.uri, *attempt.visit))
+        if attempt.visit and order.lineage and any(part.ran_in_place for part in attempt.parts):
+            group = min(order.lineage, key=len)
+            self._sql.execute("delete from visits where uri = ?", (group,))
+            self._sql.execute("insert into visits values (null, ?, ?, ?)", (group, *attempt.visit))
+
+    def at(self, places: Iterable[str]) -> Iterator[Known]:
+        query = "select place, identity, uri, held from copies where place = ?"
+        return (Known(*row) for place in places for row in self._sql.execute(query, (place,)).fetchall())
+
+    def users_own(self, linked: dict[str, str]) -> list[str]:
+        """The targets of those links that no job put there."""
+        planted = {each.place for each in self.at(linked) if each.held}
+        return [target for link, target in linked.items() if link not in planted]
+
+    def brief_all(self, orders: Iterable[m.Order]) -> None:
+        """Note in orders that have just come what their jobs may replace, as far as their pilots must know."""
+        for order in orders:
+            if isinstance(order, m.Submit):
+                self._brief(order)
+
+    def _brief(self, order: m.Submit) -> None:
+        work, job = order.work, order.work.description
+        if not work.shares_a_folder:
+            return
+        rule = order.replaceable = self._by_time(order)
+        if work.origin and _leaves_files(work):
+            folder = work.origin.folder
+            names = [job.output_names.get(name, name) for name in (job.stdout, job.stderr, *job.output_names) if name]
+            paths = [posixpath.normpath(posixpath.join(folder, name)) for name in names]
+            paths += [manifest.encode(beside(manifest.decode(path), order.label)) for path in paths]
+            own = self._sql.execute("select place, identity, uri, held from copies where uri = ?", (order.uri,))
+            _apply(rule, order, {*self.at(paths), *map(Known._make, own)})
+
+    def _by_time(self, order: m.Submit) -> Replaceable:
+        query = "select began, ended from visits where uri = ?"
+        before = order.work.submitted or time.time()
+        visits = self._sql.execute(query, (order.uri,)).fetchall() if order.serial > 1 else []
+        rule = Replaceable(before, [[max(began - _TICK, before), ended] for began, ended in visits])
+        if any(order.lineage.values()):  # An ancestor that ran in the folder may have written any file of it.
+            rule.before = max([before, *(end for _, end in self._sql.execute(query, (min(order.lineage, key=len),)))])
+        return rule
+
+    def for_delivery(self, attempt: Attempt, known: list[Known]) -> Replaceable:
+        order, work = attempt.order, attempt.order.work
+        brief = order.replaceable or Replaceable(work.submitted)
+        rule = Replaceable(brief.before or attempt.started_at, brief.during, work.unchanged_inputs(work.deliver_to))
+        _apply(rule, order, known)
+        return rule
+
+
+def is_rival(order: m.Submit, uri: str) -> bool:
+    """Whether that job is another member of this one's group, and no ancestor of it."""
+    return uri != order.uri and lineage.is_fellow(order.lineage, uri) and not lineage.is_ancestor(order.lineage, uri)
+
+
+def _apply(rule: Replaceable, order: m.Submit, known: Iterable[Known]) -> None:
+    for copy in known:
+        if copy.uri == order.uri:
+            rule.own[copy.place] = copy.identity
+        elif is_rival(order, copy.uri):
+            rule.spared[copy.place] = copy.identity
+        elif lineage.is_fellow(order.lineage, copy.uri) or (copy.held and order.work.replaces_copies):
+            rule.copies.setdefault(copy.place, []).append(copy.identity)
+
+
+def _leaves_files(work: m.Work) -> bool:
+    job = work.description
+    return bool(job.output_sandbox or job.output_data or job.stdout or job.stderr or work.inputs or work.deliver_to)

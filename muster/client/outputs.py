@@ -1,0 +1,98 @@
+"""Fetching a job's files, stored or live, into a folder of the caller's."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from muster import manifest
+from muster.errors import MusterError
+from muster.landing import Landed, Lander, Replaceable, beside
+from muster.messages import agent as m
+from muster.messages.console import FileChunk
+from muster.messages.jss import OutputFile, ReadFile
+from muster.outputs import Fetch
+
+if TYPE_CHECKING:
+    from muster.client import Client
+
+_TRIES = 4
+
+
+class _Replaced(Exception):
+    pass
+
+
+@dataclass
+class _LiveFile:
+    """A manifest entry whose content is known only when it has come."""
+
+    name: str
+    size: int
+    executable: bool
+    mode: int | None
+    mtime: int | None
+    sha256: str = ""
+    link: str = ""
+
+
+class Fetcher(Fetch):
+    """With `force`, any file may be replaced."""
+
+    def __init__(self, client: "Client", job_id: str, force: bool = False) -> None:
+        super().__init__(f"muster output {job_id}")
+        self._client = client
+        self._force = force
+
+    def stored(self, job_id: str, outputs: list[OutputFile], folder: Path) -> None:
+        def read(key: str, offset: int) -> bytes:
+            return self._client.ask(ReadFile(key, offset), continued=True)
+
+        if outputs:
+            lander = self._lander(job_id, folder, (each.name for each in outputs))
+            self._record(job_id, self.add(outputs, folder, lander, read), held=True)
+
+    def live(self, job_id: str, name: str, folder: Path, read: Callable[[int], FileChunk]) -> None:
+        """Copy a file that a job may be writing, up to the size that it has now. `read(offset)` gives a chunk of it."""
+        lander = self._lander(job_id, folder, [manifest.encode(name)])
+        for _ in range(_TRIES):
+            first, target = read(0), folder / name
+            if target.exists() and (target.resolve().parent.stat().st_ino, target.stat().st_ino) == first.inodes:
+                self.paths.append(target)  # The job runs in this very folder, and would lose the file that it has open.
+                return
+            entry = _LiveFile(manifest.encode(name), first.size, first.executable, first.mode, first.mtime)
+            with suppress(_Replaced):
+                landed = lander.land(entry, lambda draft: _copy(first, read, draft))  # noqa: B023
+                lander.finish()
+                self.note(folder, lander, [landed])
+                self._record(job_id, [landed], held=False)
+                return
+        raise MusterError(f"the job keeps replacing {name}; suspend it, and fetch the file then")
+
+    def _lander(self, job_id: str, folder: Path, names: Iterable[str]) -> Lander:
+        top = os.path.realpath(folder)
+        paths = (os.path.normpath(os.path.join(top, manifest.decode(name))) for name in names)
+        taken = [each for path in paths if os.path.lexists(path) for each in (path, beside(path, job_id))]
+        terms = m.Terms(Replaceable())
+        if taken or os.path.isdir(top):
+            terms = self._client.ask(
+                m.FetchTerms(job_id, manifest.encode(top), list(map(manifest.encode, taken))), continued=True
+            )
+        terms.replaceable.everything = self._force
+        return Lander(top, job_id, terms.replaceable, linked=terms.linked)
+
+    def _record(self, job_id: str, landed: list[Landed], held: bool) -> None:
+        if copies := {manifest.encode(each.path): each.identity for each in landed if each.is_copy}:
+            self._client.ask(m.NoteFetch(job_id, copies, held), continued=True)
+
+
+def _copy(first: FileChunk, read: Callable[[int], FileChunk], path: str) -> None:
+    with open(path, "wb") as file:
+        file.write(first.data)
+        while file.tell() < first.size:
+            chunk = read(file.tell())
+            if chunk.inodes != first.inodes or chunk.size < first.size or not chunk.data:
+                raise _Replaced
+            file.write(chunk.data[: first.size - file.tell()])
