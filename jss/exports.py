@@ -47,17 +47,17 @@ class Routes:
 
 def routes(attempt: Attempt) -> Routes:
     work, found = attempt.order.work, Routes()
-    bound: set[str] = set()
+    bound: set[tuple[str, str]] = set()
     files = [each for each in outputs.versions(attempt) if each.name] if work.description.output_destinations else []
     for entry, url in work.description.output_destinations.items():
         chosen = [(name, file) for file in files if (name := _name_at(file.name, entry, url))]
-        bound.update(file.key for _, file in chosen)
+        bound.update((file.key, file.name) for _, file in chosen)
         _route(attempt, url, chosen, files, found)
     named = [each for each in attempt.outputs if each.name]
     if attempt.output_dir:
         found.folders[attempt.output_dir] += named
     # As in HTCondor, a file that is bound for a URL is not left in the submitter's folder as well.
-    if due := [each for each in _due(attempt, named) if each.key not in bound] if work.deliver_to else []:
+    if due := [each for each in _due(attempt, named) if (each.key, each.name) not in bound] if work.deliver_to else []:
         found.folders[decode(work.deliver_to)] += due
     return found
 

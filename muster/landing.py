@@ -243,7 +243,7 @@ class Lander:
             self._moved_in.add(path)
 
     def _outside(self, name: str) -> OSError:
-        return OSError(errno.EACCES, f"{manifest.shown(decode(name))!r} would land outside it", self.folder)
+        return OSError(errno.EACCES, f"{manifest.shown(decode(name))!r} leads outside that folder", self.folder)
 
     # Files and links.
 

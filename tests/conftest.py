@@ -1,6 +1,7 @@
 """The fixtures that all tests share."""
 
 import os
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from testbed.grid import until
 pytest.register_assert_rewrite("tests.harness", "tests.world")
 
 from tests.harness import CALLERS_HOME, User, temporary_cluster  # noqa: E402
+from tests.servers import sftp_server  # noqa: E402
 
 # ssh runs a ProxyCommand with $SHELL, and a bash would read its user's .bashrc, which may do anything.
 os.environ["SHELL"] = "/bin/sh"
@@ -58,6 +60,29 @@ def user(new_user):
     user = new_user()
     user.configure({"local": {"cpus": 2}})
     return user
+
+
+@pytest.fixture(scope="module")
+def _two_sites(tmp_path_factory):
+    top = tmp_path_factory.mktemp("sites")
+    user = User(top)
+    with sftp_server(top / "far") as ssh:
+        far = {"kind": "ssh", "login": "127.0.0.1", "ssh_options": ssh.options, "python": sys.executable}
+        user.configure({"here": {"cpus": 2}, "far": {**far, "cpus": 2, "workdir": str(top / "far")}})
+        user.cli("up", umask=0o022)
+        yield user
+        user.stop()
+    for log in user.home.path.glob("*/log"):
+        assert "Traceback" not in log.read_text(), log.read_text()
+
+
+@pytest.fixture
+def roamer(_two_sites, tmp_path):
+    """A user in a new folder, with the `local` site `here` and the ssh host `far`. A module's tests share the queue."""
+    _two_sites.folder = tmp_path / "folder"
+    _two_sites.folder.mkdir()
+    yield _two_sites
+    _two_sites.client.cancel([job.id for job in _two_sites.client.jobs(active_only=True)])
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import msgspec
 
 from jdl import JobDescription
 from jss import JSS
+from muster import manifest
 from muster.messages import jss as m
 from testbed.grid import until
 
@@ -59,5 +60,5 @@ class Desk:
         return m.InputFile(name, digest, len(content))
 
     def outputs(self, ended):
-        listed = self.ask(m.ListOutputs(ended.uri, 1))
+        listed = manifest.leaves(self.ask(m.ListOutputs(ended.uri, 1)))
         return {e.name: self.ask(m.ReadFile(e.key, 0)) if e.content is None else e.content for e in listed}

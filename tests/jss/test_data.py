@@ -15,7 +15,8 @@ from jss import data
 from jss.pilot.courier import DataError
 from jss.pilot.messages import LogicalFile, Source
 from jss.pilot.replicas import place
-from muster.config import SiteConfig
+from muster.config import SiteConfigfrom muster.landing import Lander, Replaceable
+
 from muster.messages import jss as m
 from muster.messages.data import DataPlan, Replica
 from tests.harness import free_port
@@ -93,9 +94,9 @@ def test_a_transfer_that_is_cut_is_noticed_with_no_size_to_go_by(served, tmp_pat
         (served / "good").rename(served / "bare é")
         wanted = LogicalFile("/a", "a", [Source(0, f"{store.base}/bare é", None, "", False)])
         with pytest.raises(DataError, match="no replica of /a"):
-            asyncio.run(place(1, wanted, str(tmp_path / "job"), None, None))
+            asyncio.run(place(1, wanted, Lander(str(tmp_path / "job"), "1", Replaceable()), None, None))
         assert not list((tmp_path / "job").iterdir())
-        asyncio.run(place(1, wanted, str(tmp_path / "job"), None, None))
+        asyncio.run(place(1, wanted, Lander(str(tmp_path / "job"), "1", Replaceable()), None, None))
     assert (tmp_path / "job/a").read_bytes() == CONTENT
 
 

@@ -26,7 +26,7 @@ def take_in(tmp_path):
     def take_in(input_names):
         job = JobDescription(executable="x", input_sandbox=tuple(input_names), input_names=input_names)
         files = direct.import_inputs(job, tmp_path / "in", Sandboxes(tmp_path), lambda _: InputFile("remote", URL, 0))
-        return {file.name: names.get(file.sha256, file.sha256) for file in files}
+        return {file.name: names.get(file.sha256, file.sha256) for file in files if file.name[-1] != "/"}
 
     return take_in
 

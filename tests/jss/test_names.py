@@ -1,24 +1,22 @@
 """No name of a file in a sandbox leads out of its folder, on the way to a job or back."""
 
-import asyncio
 import hashlib
+import os
 
 import msgspec
 import pytest
 
+from jdl import JobDescription
 from jss import exports
-from jss.pilot.courier import TransferError
-from jss.pilot.messages import Input
-from jss.pilot.stage_in import InputCache
-from muster.client.live_files import save_live_file
-from muster.errors import MusterError
-from muster.messages.console import FileChunk
-from muster.messages.jss import InputFile, OutputFile
-from muster.outputs import save_output
+from jss.model import Attempt, Part
+from jss.pilot.messages import Finished, Output
+from muster.landing import Lander, Replaceable
+from muster.messages.jss import InputFile, OutputFile, Submit, Work
+from muster.outputs import land_outputs
 
 DIGEST = hashlib.sha256(b"x").hexdigest()
 SPELLED_OUT = ["..", "../x", "a/../../x", "a/..", "{outside}/x", "/{outside}/x", "a\0b", "../new/"]
-LINKED = ["link/x", "./link/new/x", "link/new/", "dangling/x"]
+LINKED = ["link/x", "./link/new/x", "link/new/"]
 
 
 @pytest.fixture
@@ -37,41 +35,40 @@ def spell(name, folder):
     return name.format(outside=folder.parent / "outside")
 
 
-def output(name):
-    return OutputFile(name, DIGEST, 1, False, "1/0.2", b"x")
+def land(folder, *entries, **how):
+    """Returns the errors."""
+    outputs = [OutputFile(name, DIGEST, 1, False, "1/0.2", b"x", link=link) for name, link in entries]
+    return land_outputs(outputs, Lander(str(folder), "7", Replaceable(everything=True), **how), None)[1]
 
 
+@pytest.mark.parametrize("displace", [False, True])
 @pytest.mark.parametrize("name", [*SPELLED_OUT, *LINKED, "."])
-def test_on_the_way_back(folder, name):
-    with pytest.raises(MusterError, match="outside"):
-        save_output(output(spell(name, folder)), folder, None)
-    with pytest.raises(MusterError, match="outside"):
-        save_live_file(spell(name, folder), folder, lambda offset: FileChunk(b"x", 1, False, (0, 0)))
+def test_in_a_folder(folder, name, displace):
+    [error] = land(folder, (spell(name, folder), ""), displace=displace)
+    assert "outside" in error.strerror
 
 
-def test_a_link_with_the_outputs_own_name_is_replaced_and_a_loop_is_an_ordinary_error(folder):
-    assert not save_output(output("dangling"), folder, None).is_symlink()
+def test_a_link_is_not_written_through(folder):
     (folder / "loop").symlink_to("loop")
-    with pytest.raises(OSError, match="loop"):
-        save_output(output("loop/x"), folder, None)
+    assert land(folder, ("dangling/x", ""), ("loop/x", ""), ("new", "../outside"), ("new/x", "")) == []
+    assert all((folder / name / "x").is_file() for name in ("dangling.muster-7", "loop.muster-7", "new"))
+    assert os.readlink(folder / "new.muster-7") == "../outside"
+    assert land(folder, ("dangling", "")) == [] and not (folder / "dangling").is_symlink()
 
 
-@pytest.mark.parametrize("name", SPELLED_OUT + LINKED)
+@pytest.mark.parametrize("name", SPELLED_OUT)
 def test_on_the_way_to_a_job(folder, name):
-    if name in SPELLED_OUT:
-        with pytest.raises(msgspec.ValidationError):
-            msgspec.convert({"name": spell(name, folder), "sha256": DIGEST, "size": 1}, InputFile)
-    with pytest.raises(TransferError, match="outside"):
-        asyncio.run(
-            InputCache(str(folder / "cache"), None).place(1, Input(spell(name, folder), DIGEST, 1, False), folder)
-        )
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert({"name": spell(name, folder), "sha256": DIGEST, "size": 1}, InputFile)
 
 
 @pytest.mark.parametrize(
     ("name", "entry", "url"),
-    [("../x", "*", "file:///out/"), ("d/../../x", "d", "sftp://h/out"), ("d/../../x", "d", "https://me:pw@h/out/")],
+    [("../x", "*", "ftp://h/out/"), ("d/../../x", "d", "sftp://h/out"), ("d/../../x", "d", "https://me:pw@h/out/")],
 )
 def test_on_the_way_to_a_url(name, entry, url):
-    with pytest.raises(MusterError, match="outside") as refusal:
-        exports._destination(name, entry, url)
-    assert "pw" not in str(refusal.value)
+    job = JobDescription(executable="x", output_sandbox=(entry,), output_destinations={entry: url})
+    part = Part("pilot", "site", 1, Finished(1, "exit", 0, outputs=[Output(name, 2, 1, DIGEST)]))
+    routes = exports.routes(Attempt(1, "agent", Submit("uri", 1, "7", 1, Work(job), (0, 0)), parts=[part]))
+    [fault] = routes.faults
+    assert routes.remote == [] and "outside" in fault and "pw" not in fault

@@ -78,13 +78,13 @@ def test_outputs_that_want_one_name_are_both_kept(desk):
 
 def test_new_and_changed_files_at_the_top_are_collected(desk):
     ended = desk.run(
-        "echo new >changed; echo 1 >made; echo 2 >other; mkdir d; echo 3 >d/deep; ln -s kept link; mkfifo pipe",
+        "echo new >changed; echo 1 >made; echo 2 >other; mkdir d; echo 3 >d/deep; ln -s made link; mkfifo pipe",
         **STREAMS,
         inputs=[desk.upload(name, b"old\n") for name in ("kept", "changed")],
         collects_new_files=True,
         output_names={"other": "renamed"},
     )
-    assert desk.outputs(ended) == {"changed": b"new\n", "made": b"1\n", "renamed": b"2\n"}
+    assert desk.outputs(ended) == {"changed": b"new\n", "made": b"1\n", "link": b"", "renamed": b"2\n"}
 
 
 @pytest.mark.parametrize("where", ["origin", "working_directory"])
@@ -94,10 +94,10 @@ def test_nothing_is_collected_from_a_folder_that_is_not_the_jobs_own(desk, tmp_p
 
 
 def test_a_job_in_place_leaves_its_outputs_under_their_final_names(desk, tmp_path):
-    script = b"#!/bin/sh\necho said; test -f logs/o && echo 1 >a\n"
+    script = b"#!/bin/sh\necho said; test -f logs/o && echo 1 >a; echo 2 >>mine\n"
     (tmp_path / "job.sh").write_bytes(script)
     (tmp_path / "job.sh").chmod(0o755)
-    (tmp_path / "mine").write_text("2\n")
+    (tmp_path / "mine").touch()
     names = {"_out": "logs/o", "a": "x/b", "mine": "copy"}
     ended = desk.run(
         "",

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from muster import Command, InvalidJob
+from muster import Command, InvalidJob, manifest
 from muster import inputs as finding
+from muster.shipping import digest_of
 from muster.submission import Preparation
 
 
@@ -17,14 +18,14 @@ def inputs(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
     os.mkfifo(tmp_path / "pipe")
-    return lambda job: [file.name for file in Preparation(tmp_path).work(job).inputs]
+    return lambda job: [file.name for file in manifest.leaves(Preparation(tmp_path).work(job).inputs)]
 
 
 @pytest.mark.parametrize(
     ("job", "names"),
     [
         ('Executable = "run.sh"; InputSandbox = {"a/x.dat", "./a/x.dat"}', ["x.dat"]),
-        ('Executable = "cat"; InputSandbox = {"b/", "*.sh"}', ["b/x.dat", "b/deep/y.dat", "run.sh"]),
+        ('Executable = "cat"; InputSandbox = {"b/", "*.sh"}', ["b/deep/y.dat", "b/x.dat", "run.sh"]),
         ("Executable = run.sh; stdin = a/x.dat", ["x.dat", "run.sh"]),
         ("Executable = hostname; stdout = out", []),
         (Command(["./run.sh"], inputs=["a/x.dat", "b/deep"]), ["a/x.dat", "b/deep/y.dat", "run.sh"]),
@@ -60,10 +61,43 @@ def test_a_command_takes_values_as_people_write_them():
 
 
 @pytest.mark.scenario("huge-input-folder")
-def test_a_folder_that_has_no_end_is_refused(inputs, tmp_path, monkeypatch):
+def test_a_folder_that_has_no_end_is_sent_once_and_a_huge_one_is_refused(inputs, tmp_path, monkeypatch):
     (tmp_path / "a/again").symlink_to(".")
-    with pytest.raises(InvalidJob, match="again"):
-        inputs('Executable = "x"; InputSandbox = "a"')
-    monkeypatch.setattr(finding, "MOST_INPUTS", 1)
+    (tmp_path / "a/up").symlink_to("..")
+    assert inputs('Executable = "x"; InputSandbox = "a"') == ["a/again", "a/up", "a/x.dat"]
+    monkeypatch.setattr(finding, "MOST_FILES", 1)
     with pytest.raises(InvalidJob, match="pack them in an archive"):
         inputs('Executable = "x"; InputSandbox = "b"')
+
+
+def test_a_link_is_sent_as_one_unless_it_would_lead_nowhere(tmp_path):
+    (tmp_path / "d/sub").mkdir(parents=True)
+    (tmp_path / "other").mkdir()
+    for name in ("d/sub/f", "other/g"):
+        (tmp_path / name).write_text(name)
+    links = {"near": "sub/f", "to-sub": "sub", "through": "to-sub/f", "dangling": "none", "far": "../other"}
+    for name, target in (links | {"absolute": tmp_path / "other/g"}).items():
+        (tmp_path / "d" / name).symlink_to(target)
+
+    def sent(*names):
+        files = Preparation(tmp_path).work(Command(["x"], inputs=names)).inputs
+        return {file.name.removeprefix("d/"): file.link or file.size for file in manifest.leaves(files)}
+
+    inner = {name: target for name, target in links.items() if name != "far"}
+    assert sent("d") == inner | {"sub/f": 7, "far/g": 7, "absolute": 7}
+    assert sent("d", "other") == links | {"sub/f": 7, "other/g": 7, "absolute": 7}
+    assert sent("d/near") == {"near": 7}
+
+
+def test_a_request_is_the_same_whatever_the_times_of_its_files(tmp_path):
+    (tmp_path / "d").mkdir()
+    (tmp_path / "d/f").write_text("1")
+
+    def digest():
+        return digest_of([Preparation(tmp_path).work(Command(["x"], inputs="d"))])
+
+    first = digest()
+    os.utime(tmp_path / "d/f", (1, 1))
+    assert digest() == first
+    (tmp_path / "d/f").write_text("2")
+    assert digest() != first
