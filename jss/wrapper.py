@@ -47,7 +47,9 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
     stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
     placed = _in_scratch(job, work, names)
     if origin:
-        placed = _in_place(job, work, origin, [file.name for file in logical]) | {"fallback": placed if names or work.inputs else {}}
+        placed = _in_place(job, work, origin, [file.name for file in logical]) | {
+            "fallback": placed if names or work.inputs else {}
+        }
     shares = bool(origin or work.leaves_scratch)
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
     run = Run(

@@ -87,13 +87,12 @@ def _essence(body: jss.Work | Plan) -> jss.Work | Plan:
         return change(body)
     if isinstance(body, Sweep):
         return with_jobs(body, change)
+    environment = {name: value for name, value in body.environment.items() if name != "HOME"} | {"PATH": ""}
     nodes = tuple(
         replace(node, job=node.job and change(node.job), group=node.group and cast(Plan, _essence(node.group)))
         for node in body.nodes
     )
-    return replace(
-        body, nodes=nodes, environment={**body.environment, "PATH": ""}, umask=None, soft_limits={}, submitted=0
-    )
+    return replace(body, nodes=nodes, environment=environment, umask=None, soft_limits={}, submitted=0)
 
 
 def digest_of(work: list[jss.Work | Plan]) -> str:

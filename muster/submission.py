@@ -198,7 +198,9 @@ class Preparation:
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
         job = with_linked_mpi(job, found.paths)
-        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=encode(who.home), submitted=who.time)
+        work = Work(
+            job, self.describe(found), umask=who.umask, limits=who.limits, home=encode(who.home), submitted=who.time
+        )
         if disk.is_confined():
             return work
         linked = found.followed | _linked_folders(job, base)

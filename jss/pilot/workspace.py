@@ -66,7 +66,9 @@ class Workspace:
         """The path that rank 0 reads."""
         self.folder = scratch.path
         if order.folder:
-            named_folder = os.path.expanduser(re.sub("^~(/+|$)", "", Template(decode(order.folder)).safe_substitute(site)))
+            named_folder = os.path.expanduser(
+                re.sub("^~(/+|$)", "", Template(decode(order.folder)).safe_substitute(site))
+            )
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
         self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
         self.bash = Shell(scratch, self.environment)

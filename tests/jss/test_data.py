@@ -15,8 +15,8 @@ from jss import data
 from jss.pilot.courier import DataError
 from jss.pilot.messages import LogicalFile, Source
 from jss.pilot.replicas import place
-from muster.config import SiteConfigfrom muster.landing import Lander, Replaceable
-
+from muster.config import SiteConfig
+from muster.landing import Lander, Replaceable
 from muster.messages import jss as m
 from muster.messages.data import DataPlan, Replica
 from tests.harness import free_port
