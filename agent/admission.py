@@ -83,6 +83,14 @@ def _validate_graph(graph: Graph[Work]) -> None:
         raise InvalidJob(describe_cycle([nodes[place].key for place in cycle[0]]))
 
 
+def _require_storable(body: Work | Plan) -> None:
+    """JSON has no infinity and no NaN. A record that could not be read back would keep the agent from starting."""
+    try:
+        msgspec.json.decode(msgspec.json.encode(body), type=Work if isinstance(body, Work) else Plan)
+    except msgspec.ValidationError as error:
+        raise InvalidJob(f"a description has a value that cannot be stored: {error}") from None
+
+
 async def admit_node(body: Work | Plan, selection: ResourceSelection, broker: BrokerLink) -> None:
     """Nobody is there to try again, so only a fault of its own keeps a DAG's node out."""
     try:
@@ -101,6 +109,8 @@ async def admit_bodies(
     """As `admit`, with one warning for each job or group."""
     for plan in (body for body in bodies if not isinstance(body, Work)):
         validate_plan(plan)
+    for body in bodies:
+        _require_storable(body)
     try:
         jobs = [[body] if isinstance(body, Work) else list(first_jobs(body)) for body in bodies]
     except msgspec.ValidationError as error:

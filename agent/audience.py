@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agent.model import Job
+from agent.model import Job, Notification
 from jdl import sweeps
-from jdl.groups import Sweep
+from jdl.groups import Sweep, stated_jobs
 from jdl.targets import MOST_TARGETS, ON_FAILURE, Channel, channel
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
@@ -13,6 +13,16 @@ from muster.states import Code, State
 
 def is_news(state: State) -> bool:
     return state.started or state.ended or state is State.HELD
+
+
+def notification(job: Job, body: Work | Plan, now: float) -> Notification | None:
+    """Of the state which the job has come into, if anyone is to hear of it."""
+    if not (targets := concerned(body.description.notify if isinstance(body, Work) else job.audience, job)):
+        return None
+    work = body if isinstance(body, Work) else next(stated_jobs(body), None)
+    if work:
+        return Notification(targets, job, now, work.umask, work.origin.path if work.origin else "")
+    return Notification(targets, job, now)  # Its nodes are read only as their turns come, so it has only addresses.
 
 
 def concerned(targets: tuple[str, ...], job: Job) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from agent.nodes import Nodes
 from agent.preparer import Preparer
 from agent.scripts import Scripts
 from jss.client import JSS
+from muster import inheritance
 from muster.commits import Committer
 from muster.daemon import Life
 from muster.errors import MusterError
@@ -32,7 +33,7 @@ class Chores:
         self._nodes = nodes
         self._committer = committer
         self._admit = admit
-        self._scripts = Scripts(life.folder / "scripts")
+        self._scripts = Scripts(life.folder / "scripts", inheritance.environment(life.home.path))
         self._preparer = Preparer(jss)
         self._running: dict[tuple[int, int], asyncio.Task[None]] = {}
 

@@ -31,6 +31,7 @@ class Daemon:
         holdings.refuse_if_lost(path := life.folder / "agent.db")
         self._store = store = Store(path)
         holdings.keep_track_of(path)
+        store.abort_faulty(life.folder)
         self._scheduler = scheduler = Scheduler(store, random.Random())
         self._steps = Steps(now())
         committer = Committer(self._turn, life.fail)

@@ -52,7 +52,7 @@ class JobMonitor:
             about = {"job": self._queue.id_in(notice.uri), "uri": notice.uri}
             log.info("dropped a stale %s", type(notice).__name__, extra=about)
         elif isinstance(notice, m.Ended):
-            self._ended(job, notice, now)
+            self._ended(job, retries.as_it_counts(notice), now)
         elif isinstance(notice, m.Running):
             if job.state is State.SCHEDULED:
                 self._running(job, notice, now)

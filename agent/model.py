@@ -1,5 +1,6 @@
 """A job as the agent keeps it, and the changes that the agent's logic hands to its shell."""
 
+import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -195,6 +196,11 @@ class Job(Struct, omit_defaults=True):
         return self.state.settled(self.retry_at)
 
 
+def folder_of(node: Node[Work]) -> str:
+    """Only a DAG that came over the web has relative ones."""
+    return os.path.normpath(os.path.join(os.path.expanduser("~"), node.folder)) if node.folder else ""
+
+
 class Question(Struct, frozen=True):
     """For the broker. With a `job`, it seeks others in the place of that job's silent sites."""
 
@@ -215,6 +221,7 @@ class RunScript(Struct, frozen=True):
     environment: dict[str, str]
     log: str
     delay: float = 0
+    umask: int | None = None
 
 
 class StopScript(Struct, frozen=True):
@@ -269,6 +276,9 @@ class Notification(Struct, frozen=True, tag=True):
     job: Job
     """As it was then."""
     time: float
+    umask: int | None = None
+    path: str = ""
+    """Its submitter's, like `umask`, for the targets that are commands."""
 
 
 Errand = Unheard | NewReplicas | Notification

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from agent.group import DISOWNED, Group
 from agent.groups import Groups
 from agent.job_commander import CANCELLED
-from agent.model import FIRST_MEMBER, Giver, Job, Prepare, Result, RunScript, Stage, StopScript
+from agent.model import FIRST_MEMBER, Giver, Job, Prepare, Result, RunScript, Stage, StopScript, folder_of
 from agent.queue_handler import QueueHandler, starts_held, usage_details
 from agent.settings import amended
-from jdl.groups import MAX_NESTING, Graph, Node, Script, Sweep
+from jdl.groups import MAX_NESTING, Graph, Script, Sweep
 from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.messages.agent import Action, Plan
@@ -96,7 +96,8 @@ class Nodes:
             macros["JOB_ABORT_COUNT"] = str(counts.get(State.ABORTED, 0) + counts.get(State.CANCELLED, 0))
         values = {f"${name.upper()}": value for name, value in macros.items()}
         argv = (script.argv[0], *(values.get(word.upper(), word) for word in script.argv[1:]))
-        return RunScript(job.id, job.step, argv, _folder(node), _environment(group), script.log, delay)
+        umask = _submitter(group).umask
+        return RunScript(job.id, job.step, argv, folder_of(node), _environment(group), script.log, delay, umask)
 
     def _macros(self, group: Group, job: Job) -> dict[str, str]:
         node, tally = group.node(job.place), group.tally
@@ -123,9 +124,8 @@ class Nodes:
         elif code:
             reason, cause = f"its {job.stage.name} script ended with code {code}" + f": {said}" * bool(said), job.result
             if cause and cause.state is not State.DONE:
-                self._judge(
-                    group, job, Result(State.FAILED, f"{cause.reason}; then {reason}", cause.code, code), now, code
-                )
+                state = State.FAILED if job.attempts or job.tally else cause.state  # What never started has not failed.
+                self._judge(group, job, Result(state, f"{cause.reason}; then {reason}", cause.code, code), now, code)
             else:
                 self._judge(group, job, Result(State.FAILED, reason, Code.SCRIPT_FAILED, code), now, code)
         elif job.stage is Stage.PRE:
@@ -159,7 +159,7 @@ class Nodes:
         imports = tuple((each.pattern, givers[each.node]) for each in node.imports)
         macros, parents = self._macros(group, job), self._parents(group, job.place)
         macros["DAG_PARENT_NAMES"] = _parent_names(group, job.place)
-        node = replace(node, folder=_folder(node))
+        node = replace(node, folder=folder_of(node))
         return Prepare(job.id, job.step, node, macros, _environment(group), parents, imports, _submitter(group))
 
     def _parents(self, group: Group, place: int) -> tuple[Giver, ...]:
@@ -269,11 +269,6 @@ class Nodes:
         for doomed in group.ended(job):
             doomed.round = DISOWNED  # Like those with no record, it is free to run if its ancestor is run again.
             self._close(group, doomed, group.doom(doomed.place), now)
-
-
-def _folder(node: Node[Work]) -> str:
-    """Only a DAG that came over the web has relative ones."""
-    return os.path.normpath(os.path.join(os.path.expanduser("~"), node.folder)) if node.folder else ""
 
 
 def _parent_names(group: Group, place: int) -> str:

@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from agent import audience
-from agent.model import Changes, Errand, Job, Notification, Receipt, Result, Stage, Tally
+from agent.model import Changes, Errand, Job, Notification, Receipt, Result, Stage, Tally, folder_of
 from agent.resource_selection import ResourceSelection
 from jdl import JobDescription, sweeps
 from jdl.groups import Sweep, kind_of, with_jobs
@@ -93,8 +93,8 @@ class QueueHandler:
 
     def take_changes(self, now: float) -> Changes:
         for job in self._notable:
-            if targets := audience.concerned(job.audience or self.work(job).description.notify, job):
-                self.set_errand(f"notify {self._next_turn(now):.5f} {job.id}", Notification(targets, job, now))
+            if notification := audience.notification(job, self.plan(job) if job.audience else self.work(job), now):
+                self.set_errand(f"notify {self._next_turn(now):.5f} {job.id}", notification)
         self._notable.clear()
         changes, self.changes = self.changes, Changes()
         for job in changes.jobs.values():
@@ -132,7 +132,7 @@ class QueueHandler:
         job.audience = audience.of_group(plan)
         if isinstance(plan, Sweep):
             job.folder = plan.runs[0].template.deliver_to
-        elif folders := [node.folder for node in plan.nodes if node.deferred]:
+        elif folders := [folder_of(node) for node in plan.nodes if node.deferred]:
             job.folder = posixpath.commonpath(folders)
         self.changes.plans[job.id], self.stirred[job.id] = plan, None
         self.save(job)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from agent import job_index, load_history, remains, restoration
+from agent import job_index, load_history, quarantine, remains, restoration
 from agent.model import FIRST_MEMBER, Changes, Errand, Job, Receipt
 from jdl.groups import stated_jobs
-from muster import outbox, retention
+from muster import faults, outbox, retention
 from muster.database import Database, Schema, decode, inspect, open_database, reading
 from muster.errors import MusterError
 from muster.messages.agent import Plan
@@ -86,6 +86,11 @@ class Store:
         self.outbox.leap(time.time())
         self.commit(restoration.hold_all(self.active_jobs(), self.uri_prefix, time.time()))
 
+    def abort_faulty(self, folder: Path) -> None:
+        if blamed := faults.noted(folder):
+            self.commit(quarantine.abort(blamed, self, time.time()))
+            faults.forget(folder)
+
     def _note_last_ids(self, job: int, member: int) -> None:
         self.sql.execute("replace into facts values ('last_ids', ?)", (_encode((job, member)).decode(),))
 
@@ -95,10 +100,7 @@ class Store:
             many(
                 "insert into jobs values (?, ?, ?, ?, ?, ?) on conflict (id)"
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
-                [
-                    (job.id, job.parent or None, job.place, job.state.value, not job.state.ended, _encode(job))
-                    for job in changes.jobs.values()
-                ],
+                map(_row, changes.jobs.values()),
             )
             for table, records in (("work", changes.work), ("plans", changes.plans)):
                 if records:
@@ -190,6 +192,10 @@ class Store:
     def answer(self, key: str) -> list[str] | None:
         row = self.sql.execute("select objections from answers where key = ?", (key,)).fetchone()
         return decode(row[0], list[str]) if row else None
+
+
+def _row(job: Job) -> tuple[object, ...]:
+    return job.id, job.parent or None, job.place, job.state.value, not job.state.ended, _encode(job)
 
 
 def _last_ids(sql: Database) -> tuple[int, int]:

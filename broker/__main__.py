@@ -1,6 +1,7 @@
 """`python -m broker`: a home's private Resource Broker, or with `--shared` the one it serves to others."""
 
 from broker.daemon import Daemon
+from broker.direct import blame
 from muster import daemon, pinned_code
 from muster.home import BROKER, SHARED_BROKER
 
@@ -12,4 +13,5 @@ daemon.run(
     SHARED_BROKER if arguments.shared else BROKER,
     arguments,
     lambda life: Daemon(life, arguments.shared).run(),
+    blame,
 )

@@ -1,8 +1,14 @@
 """`python -m jss`: the Job Submission Service of one home."""
 
+from jss import quarantine
 from jss.daemon import Daemon
 from muster import daemon, pinned_code
 from muster.home import JSS
 
 pinned_code.pin("jss", "muster", "jdl")
-daemon.run(JSS, daemon.options("Muster's Job Submission Service.").parse_args(), lambda life: Daemon(life).run())
+daemon.run(
+    JSS,
+    daemon.options("Muster's Job Submission Service.").parse_args(),
+    lambda life: Daemon(life).run(),
+    quarantine.blame,
+)

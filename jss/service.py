@@ -6,7 +6,7 @@ It knows no socket, disk or clock: `jss.daemon` is the shell around it.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from jss import placement
+from jss import placement, quarantine
 from jss.claims import Claims
 from jss.job_queue import JobQueue
 from jss.ledger import Changes, Ledger
@@ -31,12 +31,15 @@ class Stored:
     sites: dict[str, SiteRecord] = field(default_factory=dict)
     cursors: dict[str, int] = field(default_factory=dict)
     last_id: int = 0
+    faulty: dict[str, str] = field(default_factory=dict)
+    """The dispatches at which the JSS met a fault in its own code, each with the reason. Their orders come again."""
 
 
 class Service:
     def __init__(self, stored: Stored, new_tag: Callable[[], str], now: Now) -> None:
         self._ledger = ledger = Ledger(now)
         self._cursors = stored.cursors
+        self._faulty = stored.faulty
         self.pool = Pool(ledger, stored.pilots, stored.sites, new_tag)
         self.queue = JobQueue(ledger, self.pool, stored.attempts, stored.last_id)
         self.claims = Claims(ledger, self.pool, self.queue, stored.claims)
@@ -98,6 +101,10 @@ class Service:
 
     def obey(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
         self._ledger.now = now
+        if self._faulty and (reason := self._faulty.get(quarantine.name(order) or "")):
+            if isinstance(order, m.Submit | m.Claim):
+                self._ledger.notify(client, quarantine.ending(order, reason, now.wall))
+            return
         match order:
             case m.Log():
                 self._ledger.changes.events.append(order.event)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from jss import copies
+from jss import copies, quarantine
 from jss.ledger import Changes
 from jss.model import Attempt, PilotRecord, SiteRecord
 from jss.service import Stored
-from muster import outbox
-from muster.database import Database, Schema, decode, open_database
+from muster import faults, outbox
+from muster.database import Database, Schema, decode, open_database, opened
 from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
 from muster.states import Code
@@ -57,7 +57,27 @@ class Store:
         self.outbox = outbox.Outbox(self.sql)
         self.copies = copies.Copies(self.sql)
         self.stream = self.fact("stream") or ""
+        self._faulty = faults.noted(self.sql.path.parent) if self.sql in opened else {}
         self.sql.after_restore(self._make_amends)
+        for name, reason in self._faulty.items():
+            with self.sql.atomic():
+                self._abort_faulty(name, reason)
+
+    def _abort_faulty(self, name: str, reason: str) -> None:
+        """Its pilot is told to forget it when it next calls. What it has left here stays."""
+        uri, now = name.partition(" ")[2], time.time()
+        query = "select record from attempts where uri = ? and record is not null"
+        for attempt in [decode(record, Attempt) for (record,) in self.sql.execute(query, (uri,))]:
+            if quarantine.name(attempt.order) == name:
+                ending = quarantine.ending(attempt.order, reason, now)
+                ending.started, ending.sites = attempt.started, attempt.sites
+                kept = _encode(attempt.outputs), attempt.id
+                self.sql.execute("update attempts set record = null, outputs = ? where id = ?", kept)
+                self.outbox.write(attempt.client, [ending])
+        for client, record in self.sql.execute("select client, record from claims where uri = ?", (uri,)).fetchall():
+            if quarantine.name(claim := decode(record, m.Claim)) == name:
+                self.sql.execute("delete from claims where uri = ?", (uri,))
+                self.outbox.write(client, [quarantine.ending(claim, reason, now)])
 
     def _make_amends(self, replaced: Path) -> None:
         """What was in the queue may have run since, and its pilots gone on to other things: all are given up."""
@@ -88,6 +108,7 @@ class Store:
             sites={name: decode(r, SiteRecord) for name, r in rows("select name, record from sites")},
             cursors=dict(rows("select client, number from cursors")),
             last_id=self._last_attempt(),
+            faulty=self._faulty,
         )
 
     def _last_attempt(self) -> int:

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from muster import faults
 from muster.database import Behind, explain
 from muster.errors import MusterError
 
@@ -68,6 +69,9 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._due = False
         self._failure: MusterError | None = None
+        self._fault: Exception | None = None
+        self._changers: set[object] = set()
+        """The tasks whose changes wait for the next turn."""
         self._timer: asyncio.TimerHandle | None = None
 
     def touch(self) -> None:
@@ -84,6 +88,8 @@ class Committer:
         """As `commit`, for a caller that changed nothing and is about to read."""
         if self._due and not self._failure:
             await self.committed.wait(3600)
+        if self._fault and self._changers == {asyncio.current_task()}:
+            raise faults.InternalError(faults.describe(self._fault)) from self._fault
         if self._failure:
             raise self._failure
 
@@ -93,7 +99,10 @@ class Committer:
         try:
             yield
         except Exception as error:
-            raise self._halt(error) from error
+            failure = self._halt(error)
+            self._changers.clear()
+            raise (faults.InternalError(faults.describe(error)) if error is self._fault else failure) from error
+        self._changers.add(asyncio.current_task())
         self.touch()
 
     def _run(self) -> None:
@@ -101,17 +110,22 @@ class Committer:
         if not self._failure:
             try:
                 self._wake_at(self._turn())
+                self._changers.clear()
             except Exception as error:
                 self._halt(error)
         self.committed.ring()
 
     def _halt(self, error: Exception) -> MusterError:
-        if isinstance(error, sqlite3.Error):
+        if self._failure:
+            return self._failure
+        if isinstance(error, sqlite3.Error) and faults.is_of_the_disk(error):
             error = self._failure = explain(error)
         elif isinstance(error, Behind):
             self._failure = error
         else:
-            self._failure = MusterError(f"internal error: {error!r}; the daemon's log has more")
+            self._fault, self._failure = error, faults.Restarting("the daemon is starting again after an error")
+            self._failure.__cause__ = error
+            error = error if faults.behind(error) else self._failure
         self._loop.call_later(0.1, self._fail, error)  # Time enough to tell the callers that wait for a commit.
         return self._failure
 

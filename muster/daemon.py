@@ -9,13 +9,13 @@ import os
 import signal
 import sqlite3
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from subprocess import Popen
 from typing import Any, NoReturn
 
-from muster import launcher, lock
-from muster.database import explain
+from muster import database, faults, inheritance, launcher, lock
 from muster.errors import ConfigError, MusterError, describe
 from muster.home import SHARED_BROKER, Home
 from muster.journal import Journal
@@ -27,6 +27,8 @@ log = logging.getLogger("daemon")
 _LOCK_INTERVAL = 1.0
 _LAST_SECONDS = 5
 _GARBAGE = 10_000
+_STEADY, _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 0.25, 4.0
+"""A daemon that meets one fault soon after another, with no job to blame, pauses before it starts again."""
 
 
 class Background:
@@ -71,6 +73,7 @@ class Life:
     def __init__(self, home: Home, name: str, background: Background | None = None) -> None:
         self.home = home
         self.folder = home.folder(name)
+        self.has_served = False
         self._name = name
         self._background = background
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -83,6 +86,7 @@ class Life:
         if self._background:
             self._background.enter()
         log.info("the %s serves, as pid %d", self._name, os.getpid())
+        self.has_served = True
         gc.freeze()
         gc.enable()
         self.spawn(self._watch_lock())
@@ -96,7 +100,7 @@ class Life:
         return task
 
     def fail(self, error: BaseException) -> None:
-        """Exit. Memory may now differ from the disk, and the disk is right: a restart reads it again."""
+        """Stop serving. Memory may now differ from the disk, and the disk is right: a restart reads it again."""
         if not self._over.done():
             self._over.set_exception(error)
 
@@ -127,19 +131,30 @@ def options(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--detach", action="store_true", help="go into the background, and be restarted if it dies")
     parser.add_argument("--again", action="store_true", help="do nothing if it has been stopped on purpose")
     parser.add_argument("--replace", action="store_true", help="first stop the one that is running")
+    parser.add_argument("--resume", nargs=2, help=argparse.SUPPRESS)  # The lock's descriptor, and the last pause.
     return parser
 
 
-def run(name: str, arguments: argparse.Namespace, main: Callable[[Life], Coroutine[Any, Any, None]]) -> NoReturn:
-    if arguments.detach and os.fork():
+def run(
+    name: str,
+    arguments: argparse.Namespace,
+    main: Callable[[Life], Coroutine[Any, Any, None]],
+    blame: faults.Blame = lambda arguments: None,
+) -> NoReturn:
+    if arguments.detach and not arguments.resume and os.fork():
         os._exit(0)
-    home = Home(arguments.home)
+    home, began = Home(arguments.home), time.monotonic()
     journal = Journal(home.log(name))
+    life: Life | None = None
 
     async def live() -> None:
-        await main(Life(home, name, Background(home, name, journal, arguments.again) if arguments.detach else None))
+        nonlocal life
+        life = Life(home, name, Background(home, name, journal, arguments.again) if arguments.detach else None)
+        await main(life)
 
     try:
+        lock.require_linux()
+        inheritance.shed(detached=arguments.detach)
         if not _take_office(home, name, arguments):
             print(launcher.READY if arguments.detach else f"the settings call for no {name}")
             sys.exit(0)
@@ -154,13 +169,45 @@ def run(name: str, arguments: argparse.Namespace, main: Callable[[Life], Corouti
     try:
         asyncio.run(live())
     except Exception as error:
-        cause, handler.echo = _cause(error, home, name), False
-        foreseen = isinstance(error, MusterError | OSError | sqlite3.Error)
-        log.error("the %s ends: %s", name, cause, exc_info=not foreseen)
+        fault = faults.behind(error)
+        blamed = fault and _note_blame(home, name, fault, blame)
+        # One that cannot start, and has no job to blame, would only meet the fault again.
+        if blamed or (fault and life and life.has_served):
+            log.error("the %s starts again from its database: %r", name, fault, exc_info=fault)
+            recurs = arguments.resume and not blamed and time.monotonic() - began < _STEADY
+            pause = min(2 * float(arguments.resume[1]) or _FIRST_PAUSE, _LONGEST_PAUSE) if recurs else 0
+            _start_again(home, name, journal, pause)
+        cause, handler.echo = _cause(fault or error, home, name), False
+        log.error("the %s ends: %s", name, cause, exc_info=fault)
         Ward(home, name).note(cause)
         sys.exit(1 if journal.capturing else cause)
     log.info("the %s has stopped", name)
     sys.exit(0)
+
+
+def _note_blame(home: Home, name: str, fault: BaseException, blame: faults.Blame) -> bool:
+    """Returns whether the next start will differ, as it ends a job that this one did not."""
+    try:
+        if job := blame(faults.arguments_at(fault)):
+            is_new = job not in faults.noted(home.path / name)
+            faults.note(home.path / name, job, fault)
+            return is_new
+    except Exception:  # It looks at memory that is half changed.
+        log.exception("cannot tell which job is at fault")
+    return False
+
+
+def _start_again(home: Home, name: str, journal: Journal, pause: float) -> NoReturn:
+    """In the same process and with the lock held, so that neither a supervisor nor a terminal sees an end."""
+    database.close_all()
+    time.sleep(pause)
+    words = [*sys.orig_argv[1:], "--resume", str(lock.keep_through_exec(home.lock(name))), str(pause)]
+    if sys.orig_argv[-3:-2] == ["--resume"]:
+        del words[-6:-3]
+    if journal.capturing:  # Nobody waits to hear that it is ready, and `muster down` may have come meanwhile.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        words[-3:-3] = [] if "--again" in words else ["--again"]
+    os.execv(sys.executable, [sys.executable, *words])
 
 
 def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
@@ -173,10 +220,10 @@ def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
             if name not in launcher.called_for(home):
                 ward.dismiss()
                 return False
-    if arguments.replace:
+    if arguments.replace and not arguments.resume:
         launcher.stop(home, [name])
     home.folder(name).chmod(0o700)
-    if not lock.acquire(home.lock(name)):
+    if not lock.acquire(home.lock(name), int(arguments.resume[0]) if arguments.resume else None):
         if not arguments.detach:
             raise MusterError(f"a {name} already runs in {home.path}")
         return False  # Two started it at once, and the other was first.
@@ -184,9 +231,9 @@ def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
     return not arguments.again or ward.wanted
 
 
-def _cause(error: Exception, home: Home, name: str) -> str:
-    if isinstance(error, sqlite3.Error):
-        return f"{home.path / name}: {explain(error)}"
+def _cause(error: BaseException, home: Home, name: str) -> str:
+    if isinstance(error, sqlite3.Error) and faults.is_of_the_disk(error):
+        return f"{home.path / name}: {database.explain(error)}"
     if isinstance(error, MusterError):
         return str(error)
     return describe(error) if isinstance(error, OSError) else f"internal error: {error!r}; see {home.log(name)}"

@@ -273,7 +273,7 @@ def _migrate(database: Database, schema: Schema) -> None:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     """Closing folds each log into its file, and the next start has nothing to recover."""
     for database in list(opened):
         with suppress(sqlite3.Error):

@@ -115,6 +115,7 @@ def start(home: Home, names: list[str], again: bool = False) -> None:
     """Start daemons side by side, and return once each of them serves. With `again`, only if they are still wanted."""
     if not names:
         return
+    lock.require_linux()
     if not again:
         home.create()
     starters = {name: _spawn([*command(home, name), "--detach", *["--again"] * again], heard=True) for name in names}

@@ -8,37 +8,91 @@ import errno
 import fcntl
 import os
 import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from muster.errors import MusterError
+
 _FLOCK = struct.Struct("hhqqi4x")
-_held: dict[Path, os.stat_result] = {}
+_held: dict[Path, tuple[int, os.stat_result]] = {}
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class Holder(NamedTuple):
     pid: int
     host: str
+    system: str = ""
+    """As `this_system` was for it."""
 
     @property
     def here(self) -> bool:
-        return self.host == os.uname().nodename
+        """The machine may have been renamed since, and another may have its name."""
+        if self.system and self.system == this_system():
+            return True
+        same_boot = not self.system or self.system.split()[0] == this_system().partition(" ")[0]
+        return same_boot and self.host == os.uname().nodename
 
 
-def acquire(path: Path) -> bool:
-    """Take the lock for the rest of this process's life, unless another process has it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+@cache
+def this_system() -> str:
+    """This boot and this namespace of process ids: where our pids mean the same. Empty if it cannot be told."""
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return ""
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise MusterError(
+            f"Muster's daemons run only on Linux, and this is {sys.platform}; use it on a Linux machine, such as a "
+            "cluster's login node"
+        )
+
+
+@contextmanager
+def requiring_locks(path: Path) -> Iterator[None]:
+    """Wrap the taking of a lock on a file in the home."""
+    try:
+        yield
     except OSError as error:
-        os.close(descriptor)
-        if error.errno in (errno.EACCES, errno.EAGAIN):
-            return False
-        raise
+        if error.errno not in _NO_LOCKS:
+            raise
+        raise MusterError(
+            f"cannot lock {path}: {error.strerror}. Its file system has no locks, which Muster needs; set MUSTER_HOME "
+            "to a folder on another, or have this one mounted with them (`flock` on Lustre, no `nolock` on NFS)"
+        ) from None
+
+
+def acquire(path: Path, descriptor: int | None = None) -> bool:
+    """Take the lock for the rest of this process's life, unless another process has it.
+
+    `descriptor` is one that was kept through an exec.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600) if descriptor is None else descriptor
+    os.set_inheritable(descriptor, False)
+    with requiring_locks(path):
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+        except OSError as error:
+            os.close(descriptor)
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            raise
     fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, 1)
     # In place, which needs no room on a full disk.
-    os.ftruncate(descriptor, os.write(descriptor, os.uname().nodename.encode()))
-    _held[path] = os.fstat(descriptor)
+    os.ftruncate(descriptor, os.pwrite(descriptor, os.fsencode(f"{os.uname().nodename}\n{this_system()}"), 0))
+    _held[path] = descriptor, os.fstat(descriptor)
     return True
+
+
+def keep_through_exec(path: Path) -> int:
+    os.set_inheritable(descriptor := _held[path][0], True)
+    return descriptor
 
 
 def outlive(path: Path) -> None:
@@ -50,7 +104,7 @@ def outlive(path: Path) -> None:
 def lost(path: Path) -> bool:
     """Whether the file that this process locked has been deleted or replaced, so that it keeps nobody out."""
     try:
-        return not os.path.samestat(os.stat(path), _held[path])
+        return not os.path.samestat(os.stat(path), _held[path][1])
     except OSError as error:  # Any other error may be a file server's bad moment.
         return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
@@ -58,16 +112,19 @@ def lost(path: Path) -> bool:
 def holder(path: Path) -> Holder | None:
     """Who has the lock."""
     if path in _held:  # The holder must not look: closing any descriptor of the file would release it.
-        return Holder(os.getpid(), os.uname().nodename)
+        return Holder(os.getpid(), os.uname().nodename, this_system())
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
-        answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0))
+        require_linux()
+        with requiring_locks(path):
+            answer = fcntl.fcntl(descriptor, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0))
         kind, *_, pid = _FLOCK.unpack(answer)
         if kind == fcntl.F_UNLCK:
             return None
-        return Holder(pid, os.read(descriptor, 256).decode() or os.uname().nodename)
+        host, _, system = os.fsdecode(os.read(descriptor, 512)).partition("\n")
+        return Holder(pid, host or os.uname().nodename, system.strip())
     finally:
         os.close(descriptor)

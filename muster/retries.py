@@ -2,7 +2,10 @@
 
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from jdl import JobDescription
+from muster.messages.jss import Ended, Outcome
 from muster.states import Code
 
 
@@ -29,3 +32,10 @@ def charge(job: Counted, description: JobDescription, started: bool, code: str) 
     if used > allowed:
         return Charge("WONTRESUB", f"{name} = {allowed} is used up")
     return Charge("WILLRESUB" if started else "SHALLOW", "")
+
+
+def as_it_counts(notice: Ended) -> Ended:
+    """A job that never started has not failed. If its launcher or its Prologue was killed, the grid broke it."""
+    if notice.outcome is Outcome.FAILED and not notice.started and notice.code in (Code.SIGNAL, Code.MPI_LAUNCHER):
+        return replace(notice, outcome=Outcome.LOST, exit_code=None)
+    return notice

@@ -12,7 +12,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
-from muster import database, write_ahead_log
+from muster import database, lock, write_ahead_log
 from muster.errors import MusterError
 
 _PATIENCE = 120.0
@@ -23,7 +23,8 @@ def take(source: Path, target: Path) -> None:
     log, copied_log = write_ahead_log.beside(source), write_ahead_log.beside(target)
     deadline = time.monotonic() + _PATIENCE
     with open(os.open(database.copy_marker(source), os.O_RDWR | os.O_CREAT, 0o600), "rb") as marker:
-        fcntl.flock(marker, fcntl.LOCK_SH)
+        with lock.requiring_locks(database.copy_marker(source)):
+            fcntl.flock(marker, fcntl.LOCK_SH)
         while True:
             before = _generation(source)
             shutil.copy(source, target)
@@ -47,7 +48,7 @@ def take(source: Path, target: Path) -> None:
 
 def in_use(path: Path) -> bool:
     """By another process."""
-    with path.open("rb") as file:
+    with path.open("rb") as file, lock.requiring_locks(path):
         try:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):

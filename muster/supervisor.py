@@ -13,8 +13,8 @@ import time
 from contextlib import suppress
 from queue import SimpleQueue
 
-from muster import launcher, lock
-from muster.errors import describe
+from muster import inheritance, launcher, lock
+from muster.errors import MusterError, describe
 from muster.home import Home
 from muster.journal import Journal
 from muster.ward import Ward
@@ -79,6 +79,8 @@ class Minder(threading.Thread):
                 self._ward.note(failure.said.rpartition("\n")[2] or "it ended as it started")
             except OSError as error:
                 self._ward.note(describe(error))
+            except MusterError as error:
+                self._ward.note(str(error))
 
 
 def supervise(home: Home, name: str) -> None:
@@ -99,4 +101,5 @@ def supervise(home: Home, name: str) -> None:
 
 
 if __name__ == "__main__" and not os.fork():
+    inheritance.shed(detached=True)
     supervise(Home(sys.argv[2]), sys.argv[1])

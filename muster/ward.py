@@ -7,6 +7,7 @@ and whoever stops the daemon on purpose removes it first.
 import os
 from contextlib import suppress
 
+from muster import lock
 from muster.home import Home
 
 _SIZE = 1024
@@ -21,7 +22,8 @@ class Ward:
     def wanted(self) -> bool:
         """On this host. If another that mounts the home has started the daemon since, it is that one's."""
         try:
-            return self._read()[0] in ("", os.uname().nodename)
+            host, _, system = self._read()[0].partition("\t")
+            return host in ("", os.uname().nodename) or (bool(system) and system == lock.this_system())  # If renamed.
         except OSError:
             return os.path.exists(self._path)
 
@@ -49,8 +51,9 @@ class Ward:
         return host, cause.strip()
 
     def _write(self, cause: str, flags: int = 0) -> None:
+        text = f"{os.uname().nodename}\t{lock.this_system()}\n{cause}"
         descriptor = os.open(self._path, os.O_WRONLY | flags, 0o600)
         try:
-            os.write(descriptor, f"{os.uname().nodename}\n{cause}".encode(errors="replace")[:_SIZE].ljust(_SIZE))
+            os.write(descriptor, text.encode(errors="replace")[:_SIZE].ljust(_SIZE))
         finally:
             os.close(descriptor)

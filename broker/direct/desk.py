@@ -13,6 +13,7 @@ from muster.messages import direct as m
 from muster.messages import retention
 from muster.messages.calendar import Standing, Sync
 from muster.messages.federation import Identity
+from muster.messages.jss import Notice
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 
@@ -75,3 +76,12 @@ class DirectDesk:
         if not (service := self._open()):
             raise Refused(logins.lack(self._office.settings, member.name))
         return await getattr(service, method)(member, request)
+
+
+def blame(arguments: list[object]) -> str | None:
+    """The uri of the job at which the broker met a fault in its own code. One that a request met costs no job."""
+    from broker.direct.model import Job
+
+    if any(isinstance(each, Request) for each in arguments):
+        return None
+    return next((each.uri for each in arguments if isinstance(each, Job | Notice)), None)

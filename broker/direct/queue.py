@@ -72,6 +72,10 @@ class DirectQueue:
         job.read = read
         self._save(job)
 
+    def abort_faulty(self, job: Job, reason: str, now: float) -> None:
+        """The JSS is asked to stop it first, unless that is where the fault recurs."""
+        (self._end if job.doom else self.stop)(job, Ending(State.ABORTED, reason, Code.REFUSED), now)
+
     def give_up_all(self, now: float) -> None:
         """After a restore. A direct job cannot be held for its member to decide."""
         reason = "the broker was restored from a backup, since which it may have run; submit it again if it has not"
@@ -147,7 +151,7 @@ class DirectQueue:
             self._log(job, Kind.RUNNING, now, sites=",".join(job.sites), attempt=job.attempts)
         elif isinstance(notice, m.Ended):
             job.attempts += notice.started and job.state is State.SCHEDULED
-            self._ended(job, notice, now)
+            self._ended(job, retries.as_it_counts(notice), now)
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         outcome, reason = notice.outcome, in_own_words(job, notice.reason, job.sites)

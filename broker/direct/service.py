@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import logging
-import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -21,7 +20,7 @@ from broker.direct.store import Store
 from broker.matching import Matching
 from broker.membership import Membership
 from broker.office import Office
-from muster import retention
+from muster import faults, retention
 from muster.commits import Committer
 from muster.errors import MusterError, Refused, UnknownJob
 from muster.events import Event
@@ -51,7 +50,12 @@ class DirectService:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._office = office
         self._store = store = Store(folder / "direct.db")
-        self._queue = queue = DirectQueue(f"https://{os.uname().nodename}:9000/{store.stem}", *store.load())
+        self._queue = queue = DirectQueue(f"https://{store.host}:9000/{store.stem}", *store.load())
+        for uri, reason in faults.noted(office.life.folder).items():
+            if job := queue.by_uri.get(uri):
+                queue.abort_faulty(job, reason, time.time())
+                store.commit(queue.take())
+        faults.forget(office.life.folder)
         self._committer = Committer(self._turn, office.life.fail)
         self._sandboxes = sandboxes.Sandboxes(folder)
         self._sandboxes.keep_only_inputs_of((job.owner.key, job.request) for job in queue.by_uri.values())

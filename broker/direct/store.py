@@ -1,5 +1,6 @@
 """The database of directly submitted jobs, with the broker's half of their L&B histories."""
 
+import os
 import secrets
 import time
 from pathlib import Path
@@ -43,6 +44,9 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.stem: str = self.sql.execute("select value from facts where name = 'stem'").fetchone()[0]
         """Keeps this broker's dg-jobIds apart from any other's."""
+        self.sql.execute("insert or ignore into facts values ('host', ?)", (os.uname().nodename,))
+        self.host: str = self.sql.execute("select value from facts where name = 'host'").fetchone()[0]
+        """The machine's first name. Leases are held under it, so it outlasts a renaming."""
         self.expiry = retention.Expiry(self.sql)
         self.sql.after_restore(self._make_amends)
 
@@ -74,18 +78,7 @@ class Store:
         with self.sql.atomic():
             self.sql.executemany(
                 "insert or replace into jobs values (?, ?, ?, ?, ?, ?, ?)",
-                [
-                    (
-                        job.number,
-                        job.uri,
-                        job.owner.key,
-                        job.request,
-                        job.state.ended,
-                        _encode(job.status()),
-                        _encode(job),
-                    )
-                    for job in changes.jobs.values()
-                ],
+                map(_row, changes.jobs.values()),
             )
             for owner, account in changes.accounts.items():
                 self.sql.execute("delete from accounts where owner = ?", (owner,))
@@ -129,3 +122,7 @@ class Store:
     def _one(self, condition: str, *values: object) -> Job | None:
         row = self.sql.execute(f"select record from jobs where {condition}", values).fetchone()
         return decode(row[0], Job) if row else None
+
+
+def _row(job: Job) -> tuple[object, ...]:
+    return job.number, job.uri, job.owner.key, job.request, job.state.ended, _encode(job.status()), _encode(job)

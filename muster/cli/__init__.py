@@ -97,6 +97,8 @@ def muster() -> None:
 
 
 def main() -> None:
+    if os.name != "posix":  # No command could even be imported.
+        sys.exit("muster: Muster needs Linux; on Windows, install it in WSL")
     try:
         muster(prog_name="muster")
     finally:

@@ -15,8 +15,9 @@ from typing import Any
 import msgspec
 import zmq
 
+from muster import faults
 from muster.database import explain
-from muster.errors import Busy, MusterError, NotAuthorized, Refused, describe
+from muster.errors import Busy, MusterError, NotAuthorized, Refused, Unreachable, describe
 from muster.keys import KeyPair
 from muster.quotas import Account, Complaints, Quota
 from muster.rpc.link import local_endpoint
@@ -146,15 +147,17 @@ class Server:
             if len(body) > MAX_MESSAGE:  # The caller would hang up, and ask again.
                 raise Refused(f"the answer would be over {MAX_MESSAGE >> 20} MB; ask for less at a time")
             return [call.route, encode(Header(PROTOCOL, call.header.number)), body]
+        except faults.Restarting as pause:
+            return _refusal(call, Unreachable(str(pause)))  # So that its caller repeats it.
         except MusterError as refusal:
             return _refusal(call, refusal)
         except OSError as failure:
             return _refusal(call, MusterError(describe(failure)))
-        except sqlite3.Error as failure:
-            return _refusal(call, explain(failure))
         except Exception as fault:
+            if isinstance(fault, sqlite3.Error) and faults.is_of_the_disk(fault):
+                return _refusal(call, explain(fault))
             log.exception("a request failed")
-            return _refusal(call, MusterError(f"internal error: {fault!r}; the daemon's log has more"))
+            return _refusal(call, MusterError(faults.describe(fault)))
 
     async def _handle(self, call: Call) -> object:
         if call.key and not self._admits(call.key):

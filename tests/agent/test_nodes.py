@@ -5,6 +5,7 @@ import pytest
 from agent.model import Prepare, RunScript, StopScript
 from jdl.groups import Deferred, Script
 from jss.pilot.messages import Cause
+from muster.messages.jss import Ended, Outcome
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
 
@@ -54,6 +55,31 @@ def test_after_a_failed_pre_script_nothing_runs():
     world = start("A", A={"pre": PRE, "post": POST})
     end_script(world, 2)
     assert (world.status("1.A").reason, world.chores, world.starts) == ("its PRE script ended with code 2", [], {})
+
+
+def test_a_node_that_never_started_has_not_failed_when_its_post_script_says_so():
+    world = start("A", A=LATE | {"post": POST})
+    world.chores.clear()
+    world.agent.workflows.nodes.refused(world.job("1.A"), "a.sub is wrong", world.now.wall)
+    world.settle()
+    assert end_script(world, 1).startswith("post -1001")
+    assert (world.status("1.A").state, world.status("1.A").reason_code) == ("aborted", "refused")
+
+
+def test_nodes_from_the_web_may_have_relative_and_absolute_folders(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    world = start("A B", A=LATE | {"folder": "."}, B=LATE | {"folder": "/home/data"})
+    assert world.status(1).folder == "/home"
+    assert [chore.node.folder for chore in world.chores] == ["/home/ada", "/home/data"]
+
+
+def test_a_job_whose_launcher_was_killed_before_it_started_is_tried_again():
+    world = World(a=1)
+    world.away.add("jss")
+    job = world.job(world.submit("RetryCount = 0;"))
+    killed = Ended(world.status(1).uri, job.serial, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137)
+    world.agent.monitor.hear(killed, world.now.wall)
+    assert (job.state, job.shallow_retries) == ("waiting", 1)
 
 
 def test_pre_skip():

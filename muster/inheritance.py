@@ -1,0 +1,41 @@
+"""What a daemon gives up of the shell that happened to start it, and what programs on its machine get in its place."""
+
+import os
+import pwd
+import resource
+import signal
+import sys
+from pathlib import Path
+
+UMASK = 0o077
+"""The daemons', and that of whatever has no submitter's."""
+
+_LIFTED = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC)
+_SET = {resource.RLIMIT_NOFILE: 65536, resource.RLIMIT_STACK: 8 << 20}
+_KEPT = ("HOME", "USER", "LOGNAME")
+_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def shed(detached: bool) -> None:
+    """Only soft limits can be undone. In the foreground, what `nohup` has ignored stays so."""
+    os.umask(UMASK)
+    os.chdir("/")
+    for kind in (*_LIFTED, *_SET):
+        hard = resource.getrlimit(kind)[1]
+        wanted = _SET.get(kind, hard)
+        resource.setrlimit(kind, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ} if detached else {signal.SIGCHLD}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def environment(home: Path) -> dict[str, str]:
+    """For a user's program on the daemons' machine: the account's own variables, and the way to `muster`."""
+    try:
+        account = pwd.getpwuid(os.getuid())
+        variables = dict(zip(_KEPT, (account.pw_dir, account.pw_name, account.pw_name), strict=True))
+    except KeyError:  # A container may run as a user that has no name.
+        variables = {"HOME": "/"}
+    variables |= {name: os.environ[name] for name in _KEPT if name in os.environ}
+    return variables | {"PATH": f"{_PATH}:{Path(sys.executable).parent}", "MUSTER_HOME": str(home)}

@@ -1,0 +1,97 @@
+"""A fault in a daemon's own code costs one request or one job. The faults are planted as the daemons load."""
+
+import json
+import subprocess
+
+import pytest
+
+from muster import MusterError, launcher
+from muster.home import AGENT
+from testbed.grid import until
+from tests.harness import AWAIT_GATE, COUNT_START
+
+PLANT = """
+import sys
+if {daemon!r} in sys.orig_argv:
+    from {module} import {owner} as owner
+    sound = owner.{method}
+    def faulty(*arguments, **options):
+        result = sound(*arguments, **options)
+        if "poison" in repr(arguments):
+            raise KeyError("planted")
+        return result
+    owner.{method} = faulty
+"""
+
+
+@pytest.fixture
+def plant(user, tmp_path):
+    """The method does its work on a job named poison, and then fails."""
+
+    def plant(daemon, module, owner, method):
+        (tmp_path / "sitecustomize.py").write_text(PLANT.format(**locals()))
+        user.environment["PYTHONPATH"] = str(tmp_path)
+
+    yield plant
+    for log in user.home.path.glob("*/log"):
+        lines = log.read_text().splitlines(keepends=True)
+        log.write_text("".join(line for line in lines if "planted" not in json.loads(line).get("traceback", "")))
+
+
+@pytest.mark.parametrize(
+    ("fault", "is_refused"),
+    [
+        (("agent", "agent.queue_handler", "QueueHandler", "enter"), True),
+        (("agent", "agent.job_monitor", "JobMonitor", "_count_attempt"), False),
+        (("jss", "jss.job_queue", "JobQueue", "accept"), False),
+        (("jss", "jss.job_queue", "JobQueue", "_started"), False),
+    ],
+    ids=["request", "notice", "order", "report"],
+)
+def test_other_jobs_go_on_in_the_same_daemons(user, plant, fault, is_refused):
+    plant(*fault)
+    user.cli("up")
+    daemons = launcher.running(user.home)
+    bystander = user.submit_script(f"{COUNT_START}; {AWAIT_GATE}")
+    user.await_state(bystander, "running")
+    if is_refused:
+        with pytest.raises(MusterError, match="internal error: KeyError"):
+            user.submit_script(AWAIT_GATE, 'JobName = "poison";')
+        assert [job.id for job in user.client.jobs()] == [bystander]
+    else:
+        status = user.finish(user.submit_script(AWAIT_GATE, 'JobName = "poison";'))
+        assert status.state == "aborted" and "internal error: KeyError" in status.reason
+    until(lambda: user.claimed() == 1)
+    user.open_gate()
+    assert [user.finish(job).state for job in (bystander, user.submit_script("true"))] == ["done"] * 2
+    assert user.lines("starts") == [bystander] and launcher.running(user.home) == daemons
+
+
+def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user, plant):
+    sweep = 'JobType = "Parametric"; Parameters = 3; Executable = "true"; JobName = "poison";'
+    group, other = user.client.submit(sweep, hold=True), user.submit_script("true", hold=True)
+    user.cli("down")
+    plant("agent", "agent.queue_handler", "QueueHandler", "plan")
+    user.cli("release", other)
+    assert user.finish(other).state == "done"
+    assert user.client.status(group).counts == {"aborted": 3}
+
+    user.cli("down")
+    del user.environment["PYTHONPATH"]
+    user.cli("resubmit", group)
+    assert user.finish(group).counts == {"done": 3}
+
+
+def test_a_daemon_in_the_foreground_outlasts_repeated_faults(user, plant):
+    plant("agent", "agent.queue_handler", "QueueHandler", "enter")
+    with subprocess.Popen(launcher.command(user.home, AGENT), env=user.environment, stderr=subprocess.DEVNULL) as agent:
+        until(lambda: launcher.running(user.home, [AGENT]))
+        try:
+            for _ in range(3):
+                with pytest.raises(MusterError, match="internal error"):
+                    user.submit_script("true", 'JobName = "poison";')
+            assert user.finish(user.submit_script("true")).state == "done"
+            assert launcher.running(user.home, [AGENT]) == {AGENT: agent.pid}
+        finally:
+            agent.terminate()
+    assert agent.returncode == 0
