@@ -3,8 +3,11 @@
 It knows no socket, disk or clock: `jss.daemon` is the shell around it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+
+import msgspec
 
 from jss import placement, quarantine
 from jss.claims import Claims
@@ -101,7 +104,7 @@ class Service:
 
     def obey(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
         self._ledger.now = now
-        if self._faulty and (reason := self._faulty.get(quarantine.name(order) or "")):
+        if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or _absurdity(order):
             if isinstance(order, m.Submit | m.Claim):
                 self._ledger.notify(client, quarantine.ending(order, reason, now.wall))
             return
@@ -259,6 +262,20 @@ class Service:
             words = last_words or pilot.note or "it printed nothing"
             self.pool.complain(pilot, pilot.complaint or f"a pilot ended before it reached home: {words}")
         self.pool.forget(pilot)
+
+
+def _absurdity(order: m.Order) -> str:
+    """What the database could not take, or not give back: JSON has no infinity and no NaN."""
+    if isinstance(order, m.Log):
+        return "" if math.isfinite(order.event.time) else "its time is no number"
+    if not 0 <= getattr(order, "serial", 0) < 1 << 62:
+        return "its serial is out of range"
+    try:
+        if isinstance(order, m.Submit | m.Claim | m.Amend) and b"null" in (record := msgspec.json.encode(order)):
+            msgspec.json.decode(record, type=type(order))
+    except msgspec.ValidationError as error:
+        return f"it has a value that cannot be stored: {error}"
+    return ""
 
 
 def _flaw(work: m.Work) -> str:

@@ -153,6 +153,8 @@ class Server:
             return _refusal(call, refusal)
         except OSError as failure:
             return _refusal(call, MusterError(describe(failure)))
+        except OverflowError as error:
+            return _refusal(call, Refused(f"a number in the request is too large: {error}"))
         except Exception as fault:
             if isinstance(fault, sqlite3.Error) and faults.is_of_the_disk(fault):
                 return _refusal(call, explain(fault))
