@@ -77,12 +77,13 @@ def _shallow_retries(value: Value) -> object:
     return to.UNSTATED if value in (-1, "-1") else _retries(value)  # The dialects give -1 its meaning.
 
 
-def _unexpanded(value: Value) -> str:
+def _only_variables(value: Value) -> None:
+    """gLite hands each entry to a shell. A job that got the text of a command, for its output, would be wrong."""
     entries = () if isinstance(value, ClassAd) else to.names(value)
     for name, _, text in (entry.partition("=") for entry in entries):
-        if not text.startswith("'") and re.search(r"`|(?<!\\)\$(?:\(|\{\w*+[^}])", text):
-            return f"expands only $NAME and ${{NAME}}, so {quoted(name)} keeps the rest as text; compute it in Setup"
-    return ""
+        if not text.startswith("'") and re.search(r"`[^`]++`|(?<!\\)\$(?:\(|\{(?!\w++\})[^{}]++\})", text):
+            advice = "compute it in Setup, or put the value in single quotes to keep it as text"
+            raise to.Unfit(f"expands only $NAME and ${{NAME}}, and {quoted(name)} has more; {advice}")
 
 
 _INPUTS = Attribute("InputSandbox", {"input_sandbox": to.input_files}, spec_names=("input_files", "input_file"))
@@ -94,7 +95,7 @@ ATTRIBUTES: Final = (
     Attribute("JobName", {"name": to.text}),
     Attribute("Executable", {"executable": to.nonempty_text}),
     Attribute("Arguments", {"arguments": to.shell_text, "argv": to.argument_vector}),
-    Attribute("Environment", {"environment": to.environment}, remark=_unexpanded),
+    Attribute("Environment", {"environment": to.environment}, check=_only_variables),
     Attribute("ExecutionEnvironment", {"environment": to.encoded_environment}),
     Attribute("WorkingDirectory", {"working_directory": to.optional_text}),
     Attribute("HTCondorAd", {"htcondor_ad": to.expressions}, textual=False),

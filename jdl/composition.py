@@ -118,11 +118,14 @@ class _Composition:
                 [b._replace(offset=source.outer_start + b.offset) for b in each] for each in (own, root.inheritance)
             )
             return Member(self.read(inherit(inheritance, inherit(stated, own)), source, setting, depth), wanted)
+        if own:
+            message = f"{own[0].name} cannot change a node whose file is not JDL; state it there, or pass it in Macros"
+            raise root.source.error(own[0].offset, message)
         document = languages.read(text, file, setting)
         self.warnings.update(dict.fromkeys(document.warnings))
         self.previews += document.previews
         self._take(document.body, root.source, entry.offset)
-        for binding in inherit(root.inheritance, own):
+        for binding in root.inheritance:
             message = f"{binding.name} does not apply to nodes that are not JDL; state it in their own files"
             self.warnings[f"{root.source.place(binding.offset)}: {message}"] = None
         return Member(document.body, [])

@@ -95,7 +95,6 @@ def test_attributes_that_choose_sites(text, accepted):
         ("OutputSandboxBaseDestURI = gsiftp://h/d; OutputSandbox = a", "kept for", {"output_sandbox": ("a",)}),
         ("JobType = Stripping", "is taken as a label", {}),
         ("Parameters = [a = 1]", "has no effect as a record", {}),
-        ('Environment = "D=$(date)"', "keeps the rest as text", {"environment": {"D": "$$(date)"}}),
         ("BanedSites = 1", 'did you mean "BannedSites"', {}),
     ],
 )
@@ -118,6 +117,7 @@ def test_no_ignored_attribute_is_silent():
     {
         "HostNumber = 4; CPUNumber = 2": "HostNumber asks for 4 hosts, but CPUNumber is only 2",
         "HostNumber = 1001; SMPGranularity = 1000": "HostNumber times SMPGranularity is more than",
+        'Environment = "D=$(date)"': 'Environment expands only $NAME and ${NAME}, and "D" has more',
         "JobType = partitionable": 'JobType "partitionable" is not supported',
         "Executable = \"'' a\"": "Executable names no program",
         'InputRenames = {{"a", "../b"}}': 'InputRenames names "../b", which is outside',
