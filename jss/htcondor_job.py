@@ -59,6 +59,8 @@ def matched(attempt: Attempt, part: Part, site: Site, host: str) -> Matched:
     files = dict(zip(_AD_FILES.values(), map(_long_form, (job_ad, machine_ad)), strict=True))
     threads = () if job.htcondor_ad.get("JobUniverse") in _ON_THE_SUBMITTERS_HOST else _THREAD_VARIABLES
     variables = dict.fromkeys(threads, str(_cpus(job, part))) | job.environment
+    if "OMP_NUM_THREADS" in job.environment and "OMP_THREAD_LIMIT" not in job.environment:
+        variables.pop("OMP_THREAD_LIMIT", None)  # It would undo the job's own count.
     variables |= {"BATCH_SYSTEM": "HTCondor", "_CONDOR_SLOT": "slot1"}
     if site.traits.delegates:
         return Matched(replace(job, environment=variables, setup=_setup(job, files)), {})

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from jdl.condor.dag_syntax import Words
-from jdl.condor.lines import Block, Line
+from jdl.condor.lines import Block, Line, refusal
 from jdl.condor.macros import key_of
 from jdl.groups import Script
 
 _CODES = -(2**31), 2**31 - 1
+_UNFILLED = ("$EXIT_CODES", "$EXIT_CODE_COUNTS", "$QUEUED_COUNT", "$FUTILE_COUNT")
 _OWN_NAME = re.compile(r"\$\(DAG_NODE_NAME\)", re.IGNORECASE)
 _JOB = re.compile(r"\$\(JOB\)", re.IGNORECASE)
 
@@ -69,6 +70,9 @@ def _script(words: Words) -> Change:
     node, program, arguments = words.take("the node"), words.take("the program"), words.rest()
     if kind == "HOLD":
         return Change(node, warning="SCRIPT HOLD is not honoured by this version of Muster; the script never runs")
+    for word in arguments.split():
+        if word.upper() in _UNFILLED:
+            raise words.line.error(refusal(f"the script argument {word}", "use $RETURN, $DONE_COUNT or $FAILED_COUNT"))
     warning = "a script's arguments are split at every space, and keep their quotes" * ('"' in arguments)
     return Change(node, {kind.lower(): Script((program, *arguments.split()), **options)}, warning=warning)
 

@@ -8,6 +8,9 @@ from jdl.conversions import Unfit
 from jdl.errors import quoted
 
 _SEPARATOR = re.compile(r"\s*+,\s*+|\s++")
+_NO_ROW = re.compile(r"#\s|```|sep=.$")
+"""A comment, the fence of pasted text, or a spreadsheet's note of its delimiter."""
+_QUOTED_NUMBER = re.compile(r'"[-+]?[0-9.]+"')
 _DELIMITERS = {";": "semicolons", "|": "bars", "\t": "tabs", ",": "commas"}
 _NO_QUOTING = "only the last value may hold a space or a comma, and quotes do not change that"
 
@@ -29,10 +32,15 @@ def _check(items: Sequence[str], found: Sequence[list[str]], variables: Sequence
     for item, fields in zip(items, found, strict=True):
         if len(fields) < count and (stray := re.search("[;|]", item)):
             raise _wrong_delimiter(item, stray[0])
-        if not item.strip(", \t"):
-            raise Unfit(f"has the row {quoted(item)}, which holds no value; remove it")
+        if not item.strip(", \t") or _NO_ROW.match(item):
+            raise Unfit(f"has the line {quoted(item)}, which holds no values, and would be a job; remove it")
         if any(field.startswith('"') and field.count('"') % 2 for field in fields[:-1]):
             raise Unfit(f"would split {quoted(item)} within its quotes: {_NO_QUOTING}")
+    if all(len(fields) == count and fields[-1].endswith(",") for fields in found):
+        raise Unfit(f"ends each row with a comma, which would be part of {quoted(variables[-1])}; remove those")
+    values = [field for fields in found for field in fields]
+    if all(value.startswith('"') for value in values) and any(map(_QUOTED_NUMBER.fullmatch, values)):
+        raise Unfit(f"has quotes around every value, as in {quoted(items[0])}, and they would stay; remove them")
     for delimiter in _DELIMITERS:
         if all(delimiter in item for item in items):
             _check_table(items, found, count, delimiter)

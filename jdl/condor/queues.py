@@ -39,7 +39,7 @@ class Queue(NamedTuple):
             "ItemIndex": Column(start=places.start, step=places.step, length=len(places), stride=each),
         }
         for name, values in zip(self.variables, zip(*self.rows, strict=True), strict=True):
-            found[name] = Column(values, stride=each)
+            found[name.lower()] = Column(values, stride=each)
         return found
 
 

@@ -24,7 +24,7 @@ from jdl.syntax import literal
 _MOST_SUGGESTIONS = 50
 _LATER_CLUSTERS = 9000
 """Added to the count of a file's later clusters, which then follows the number of its first: 42, 429001, 429002."""
-_ALIASES = {"ClusterId": "$(Cluster)", "ProcId": "$(Process)", "Row": "$(ItemIndex)"}
+_YIELDING = ("Step", "ItemIndex")
 _OF_THE_DAG = {"DAGNodeName": "DAG_NODE_NAME", "DAGParentNodeNames": "DAG_PARENT_NAMES"}
 
 
@@ -45,7 +45,9 @@ def _predefined(file: str) -> dict[str, str]:
     return {
         **dict.fromkeys(("Process", "Step", "ItemIndex"), "0"),
         "Cluster": OWN_ID,
-        **_ALIASES,
+        "ClusterId": "$(Cluster)",
+        "ProcId": "$(Process)",
+        "Row": "$(ItemIndex)",
         "JobId": "$(Cluster).$(Process)",
         "Item": "",
         "Node": RANK,
@@ -110,15 +112,16 @@ class _Reader:
             raise line.error(f"a description may queue {limits}; split it")
         self._choose_cluster()
         named = queue.columns(self._jobs - self._cluster_start)
-        fixed = {"Cluster": self._cluster} | _ALIASES
-        for name in (*fixed, "Process", "Step", "ItemIndex"):
+        # The description's own `step` or `itemindex` wins, but not its `process` or `cluster`.
+        named = {name: column for name, column in named.items() if name not in _YIELDING or not self._sets(name)}
+        for name in ("Cluster", "Process"):
             if (definition := self._macros.get(name.lower())) and definition.line:
                 self._warn(definition.line, f"{definition.name} is set for each job by queue; choose another name")
         columns = self._scope.columns = [*named.values()]
         self._scope.derived = {}
 
         def read(values: Sequence[str]) -> Reading:
-            self._macros.begin_job(fixed | dict(zip(named, values, strict=False)))
+            self._macros.begin_job({"Cluster": self._cluster} | dict(zip(named, values, strict=False)))
             return self._template(line) if values[0] == mark(0) else self._job(line, values[0])
 
         if queue.jobs > 1:
@@ -130,6 +133,11 @@ class _Reader:
         self._runs += runs
         self._jobs += queue.jobs
         self._macros.begin_job({})
+
+    def _sets(self, name: str) -> bool:
+        """Whether the file or a DAG's variables give this macro a value."""
+        definition, given = self._macros.get(name.lower()), (*self._setting.defaults, *self._setting.macros)
+        return bool(definition and definition.line) or name.lower() in map(str.lower, given)
 
     def _choose_cluster(self) -> None:
         """HTCondor begins a new one, with its processes counted from 0, when the text of `executable` changes."""

@@ -6,6 +6,8 @@ import platform
 import pytest
 
 import jdl
+from muster.config_editor import editing
+from tests.portal import running_portal
 
 SCRIPT = "#!/bin/sh\n{}\n"
 
@@ -33,6 +35,17 @@ def test_a_job_has_htcondors_variables(user, transfer):
     assert [job.evaluate(name) for name in ("ClusterId", "ProcId", "Project", "RequestMemory")] == [1, 0, "cells", 100]
     assert [slot.evaluate(name) for name in ("Cpus", "Memory")] == [2, 100]
     assert sorted(os.listdir(user.folder)) == ["job.sh", "job.sub", "seen"]
+
+
+def test_a_job_that_another_scheduler_runs_has_them_too(tmp_path):
+    with running_portal(tmp_path, ["near", "far"], trusted=["near", "far"]) as portal:
+        near, far = portal.users.values()
+        site = {"kind": "bes", "url": f"{portal.url}/bes", "staging_address": "https://127.0.0.1", "username": "far"}
+        with editing(near.home) as document:
+            document["sites"] = {"far": site | {"password_file": str(far.write("password", far.password))}}
+        script = '[ "$_CONDOR_SCRATCH_DIR" = "$PWD" ] && grep ProcId "$_CONDOR_JOB_AD"'
+        assert near.cli("run", submit_file(near, script, "should_transfer_files = YES")).stdout == "ProcId = 0\n"
+        assert sorted(os.listdir(near.folder)) == ["job.sh", "job.sub"]
 
 
 def test_nothing_comes_back_if_the_ad_says_so(user):

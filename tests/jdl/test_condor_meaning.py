@@ -138,6 +138,10 @@ def listed(tmp_path, text):
         "x|1": "bars",
         "A,B\nx,1": "header",
         "x,1\n,\n": "holds no value",
+        "# name dose\nx,1": "holds no values",
+        "sep=,\nx,1": "holds no values",
+        "x,1,\ny,2,": "ends each row with a comma",
+        '"x","1"': "quotes around every value",
         '"my file",1': "within its quotes",
         "x,1\nmy file,2": "only the last value may hold a space",
         "my file\t1": "only the last value may hold a space",
@@ -239,3 +243,21 @@ def test_no_two_members_have_one_id(tmp_path, text, names, free):
 def test_jdl_that_changes_what_a_job_reads_is_refused(line):
     with pytest.raises(JDLError, match=f"{line.split()[0]} is not supported"):
         jdl.read(f'Executable = "x"; {line};')
+
+
+def test_a_node_in_another_language_is_not_run_without_what_stands_beside_its_file(tmp_path):
+    (tmp_path / "a.sub").write_text("executable = x\nqueue")
+    with pytest.raises(JDLError, match="Arguments cannot change a node whose file is not JDL"):
+        jdl.read('Nodes = {[file = "a.sub"; Arguments = "1"]}', setting=Setting(tmp_path))
+
+
+def test_jsdl_that_would_read_or_replace_the_wrong_file_is_refused():
+    def read(element):
+        application = "<Application><POSIXApplication><Executable>/bin/a</Executable></POSIXApplication></Application>"
+        return jdl.read(f"<JobDefinition><JobDescription>{application}{element}</JobDescription></JobDefinition>")
+
+    with pytest.raises(JDLError, match="MountSource is not supported"):
+        read('<Resources><FileSystem name="D"><MountSource>h:/d</MountSource></FileSystem></Resources>')
+    target = "<CreationFlag>append</CreationFlag><Target><URI>b</URI></Target>"
+    with pytest.raises(JDLError, match="CreationFlag append with a Target is not supported"):
+        read(f"<DataStaging><FileName>a</FileName>{target}</DataStaging>")

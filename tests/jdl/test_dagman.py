@@ -149,6 +149,7 @@ def test_warnings(dag, text, warning):
         ("PARENT A CHILD AA", 'there is no node "AA"'),
         ("PARENT A", "needs a parent and a child"),
         ("JOB A n.sub", "already used on line 1"),
+        ("SCRIPT POST A check.sh $EXIT_CODES", "$EXIT_CODES is not supported"),
         ("JOB child n.sub", "is a keyword"),
         ("JOB a/b n.sub", "cannot name a node"),
         ("JOB B", "the file is missing; write JOB name file"),
