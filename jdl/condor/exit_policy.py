@@ -27,7 +27,8 @@ _retries = conversions.number(types.Retries)
 def exit_policy(commands: Commands, attributes: Mapping[str, str]) -> dict[str, Any]:
     """Fields of a `JobDescription`. A job that exits with 0 is done, so a policy that may say otherwise is refused."""
     conditions = {name: text for name in ("retry_until", *_AFTER_SUCCESS) if (text := _condition(commands, name))}
-    own = tuple(attributes.items())
+    read = {name for text in conditions.values() for name in references(parse_expression(text))}
+    own = () if read.isdisjoint(attributes) else tuple(attributes.items())
     for command, wanted in _AFTER_SUCCESS.items():
         if command in conditions and _value(conditions[command], own, 0) != wanted:
             given = commands.given[command]

@@ -8,6 +8,7 @@ from jdl.condor.lines import Line, refusal
 from jdl.errors import JDLError, quoted
 from jdl.parser import parse_expression
 from jdl.rewriting import rewrite
+from jdl.sweeps import MARK, OWN_ID
 from jdl.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, walk
 
 PLACEHOLDER: Final = re.compile(r"mstr[0-9]+site")
@@ -18,7 +19,7 @@ _OF_A_SLOT: dict[str, str | int] = {
     **dict.fromkeys(("machine", "name"), "host"),
 }
 """What every job finds in its machine's ad, with values of the right type."""
-_OF_A_JOB: dict[str, str | int] = dict.fromkeys(("clusterid", "numjobstarts"), 1)
+_OF_A_JOB: dict[str, str | int] = dict.fromkeys(("clusterid", "procid", "numjobstarts", "jobruncount", "jobprio"), 1)
 
 
 def placeholder(text: str, values: dict[str, str] | None, line: Line) -> str:
@@ -58,5 +59,6 @@ def conditions(values: Mapping[str, str], attributes: Container[str], job_ad: Ma
     for text in values.values():
         expression = rewrite(parse_expression(text), stand_in)
         has_default = re.fullmatch(r'other\.\w+ \?: ".*"', text)
-        if not has_default and any(isinstance(node, Reference) for node in walk(expression)):
+        names = (node.name for node in walk(expression) if isinstance(node, Reference))
+        if not has_default and not all(MARK.search(name) or OWN_ID in name for name in names):  # Those are numbers.
             yield f"!isUndefined({expression})"

@@ -261,3 +261,9 @@ def test_jsdl_that_would_read_or_replace_the_wrong_file_is_refused():
     target = "<CreationFlag>append</CreationFlag><Target><URI>b</URI></Target>"
     with pytest.raises(JDLError, match="CreationFlag append with a Target is not supported"):
         read(f"<DataStaging><FileName>a</FileName>{target}</DataStaging>")
+
+
+def test_values_from_the_site_leave_a_sweep_one_template():
+    text = "executable = x\narguments = $$([Cpus * $(Process)]) $$([ProcId + Slots]) $$(OpSys)\nqueue 1000000"
+    (run,) = jdl.read(text).body.runs
+    assert "Cpus * 7" in member(run, 7).description.site_values.values()
