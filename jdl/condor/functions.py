@@ -6,6 +6,7 @@ import posixpath
 import random
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -135,19 +136,32 @@ def _at_match(call: Call) -> str:
         return "$$"
     if not (call.text.startswith("[") and call.text.endswith("]")):
         raise NeedsMachine
-    text = call.constant(call.text)[1:-1]
+    with suppress(JDLError):  # A template's text may be an expression only once it is filled in.
+        _check_own(call, parse_expression(call.text[1:-1]))
     try:
+        text = call.constant(call.text)[1:-1]
         expression = parse_expression(text)
         own = {name: _own_attribute(call, name) for name in references(expression)}
     except JDLError as error:
         raise Unfit(f"holds no expression: {error.message}") from None
-    if any(isinstance(part, Reference) and part.scope in OTHER_SCOPES for part in walk(expression)):
-        raise NeedsMachine
     return _as_text(ClassAd.from_values(own).evaluate_expression(expression), text)
 
 
+def _check_own(call: Call, expression: Expression) -> None:
+    """It reads only what is known of the job now. In a template, that is found before any value is worked out."""
+    for part in walk(expression):
+        if not isinstance(part, Reference) or MARK.search(part.name):
+            continue
+        if part.scope in OTHER_SCOPES or not _own_text(call, part.name.lower()):
+            raise NeedsMachine
+
+
+def _own_text(call: Call, name: str) -> str | None:
+    return call.macro("Process" if name == "procid" else f"MY.{name}")
+
+
 def _own_attribute(call: Call, name: str) -> Expression:
-    text = call.macro("Process" if name == "procid" else f"MY.{name}")
+    text = _own_text(call, name)
     if not text or references(expression := parse_expression(call.constant(text))):
         raise NeedsMachine
     return expression
