@@ -67,8 +67,8 @@ def take(home: Home, target: Path) -> Manifest:
             snapshot.take(home.path / name, draft / name)
         for part in PARTS.values():  # Files are stored before the rows that name them, so they are copied after.
             for name in (*part.sandboxes, *_others(home.path, part)):
-                _copy(home.path / name, draft / name)
-        digests = {str(path.relative_to(draft)): files.sha256(path) for path in draft.rglob("*") if path.is_file()}
+                _copy(home.path / name, draft / name, name in part.sandboxes)
+        digests = {str(path.relative_to(draft)): files.sha256(path) for path in _within(draft) if path.is_file()}
         manifest = Manifest(_FORMAT, began, parts, digests)
         (draft / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
         _sync_tree(draft)
@@ -119,7 +119,7 @@ def _unpack(source: Path, draft: Path, names: Sequence[str]) -> None:
             raise Refused(f"{source / name} is missing or has changed since the backup; nothing was restored")
     for part in (PARTS[name] for name in names):
         for name in (*part.databases, *part.sandboxes, *_others(source, part)):
-            _copy(source / name, draft / name)
+            _copy(source / name, draft / name, name in part.sandboxes)
     _sync_tree(draft)
 
 
@@ -179,13 +179,16 @@ def _others(root: Path, part: Part) -> Iterator[str]:
     return (str(path.relative_to(root)) for pattern in part.others for path in sorted(root.glob(pattern)))
 
 
-def _copy(source: Path, target: Path) -> None:
+def _copy(source: Path, target: Path, keep_links: bool) -> None:
     """What is not there, or is purged meanwhile, is passed over."""
     with suppress(FileNotFoundError):
         if source.is_dir():
             target.mkdir(0o700, parents=True, exist_ok=True)
             for each in source.iterdir():
-                _copy(each, target / each.name)
+                if not (keep_links and each.is_symlink()):
+                    _copy(each, target / each.name, keep_links)
+                elif not os.path.lexists(target / each.name):  # A job may have made it, to lead anywhere.
+                    shutil.copy2(each, target / each.name, follow_symlinks=False)
         elif source.is_file() and not target.exists():
             target.parent.mkdir(0o700, parents=True, exist_ok=True)
             shutil.copy2(source, target)
@@ -200,5 +203,11 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _sync_tree(folder: Path) -> None:
-    for path in (*folder.rglob("*"), folder):
+    for path in (*_within(folder), folder):
         files.sync(path)
+
+
+def _within(folder: Path) -> Iterator[Path]:
+    """Its files and folders, but for links."""
+    paths = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in (*folders, *names))
+    return (path for path in paths if not path.is_symlink())

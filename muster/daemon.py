@@ -215,6 +215,7 @@ def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
     ward = Ward(home, name)
     if arguments.again and not ward.wanted:
         return False
+    ward.refuse_if_unseen()
     if (arguments.again or arguments.replace) and name != SHARED_BROKER:
         with suppress(ConfigError):
             if name not in launcher.called_for(home):

@@ -149,6 +149,8 @@ def stop(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
     """Stop daemons in order and for good, and return the names of those that were up."""
     running(home, names)  # Refuses those of another host, before anything is changed.
     for name in names:
+        Ward(home, name).refuse_if_unseen()
+    for name in names:
         Ward(home, name).dismiss()
     # Each is looked up afresh, because until the agent has gone it may start the others for a remote caller.
     stopped = [name for name in names if _stop(home, name, signal.SIGTERM)]

@@ -20,6 +20,8 @@ from muster.errors import MusterError
 _FLOCK = struct.Struct("hhqqi4x")
 _held: dict[Path, tuple[int, os.stat_result]] = {}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_LOCAL_LOCKS = {"nolock", "local_lock=all", "local_lock=posix", "localflock"}
+"""Options of NFS and Lustre."""
 
 
 class Holder(NamedTuple):
@@ -64,8 +66,19 @@ def requiring_locks(path: Path) -> Iterator[None]:
             raise
         raise MusterError(
             f"cannot lock {path}: {error.strerror}. Its file system has no locks, which Muster needs; set MUSTER_HOME "
-            "to a folder on another, or have this one mounted with them (`flock` on Lustre, no `nolock` on NFS)"
+            "to a folder on another, or have this one mounted with them (`flock` on Lustre)"
         ) from None
+
+
+def is_unseen_elsewhere(path: Path, mounts: str | None = None) -> bool:
+    """Whether its file system is shared, and mounted so that each host sees only its own locks."""
+    real, options = Path(os.path.realpath(path)), set[str]()
+    lines = Path("/proc/self/mounts").read_text(errors="replace") if mounts is None else mounts
+    # A mount hides those above it, and earlier ones at the same place.
+    for _, place, _, listed, *_ in sorted(map(str.split, lines.splitlines()), key=lambda words: len(words[1])):
+        if real.is_relative_to(place.replace("\\040", " ")):
+            options = set(listed.split(","))
+    return bool(options & _LOCAL_LOCKS)
 
 
 def acquire(path: Path, descriptor: int | None = None) -> bool:

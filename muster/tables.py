@@ -59,9 +59,16 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
-        unquoted = line and re.match(r"\s*\w+\s*=\s*[0-9][0-9.]*\s*[a-zA-Z:]", text.split("\n")[int(line[1]) - 1])
-        advice = '; a value with a unit needs quotes, as "4h" or "8G"' if unquoted else ""
+        advice = _advice(text.split("\n")[int(line[1]) - 1]) if line else ""
         raise ConfigError(f"{path}: this is not valid TOML: {error}{advice}") from None
+
+
+def _advice(line: str) -> str:
+    if re.match(r"\s*\w+\s*=\s*[0-9][0-9.]*\s*[a-zA-Z:]", line):
+        return '; a value with a unit needs quotes, as "4h" or "8G"'
+    if re.search("[\u00a0\u2018\u2019\u201c\u201d]", line):
+        return "; that line has a no-break space or a curly quote, as text from a web page may; type it again"
+    return ""
 
 
 def parse_key(text: str, where: str) -> str:

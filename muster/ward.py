@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 
 from muster import lock
+from muster.errors import MusterError
 from muster.home import Home
 
 _SIZE = 1024
@@ -34,6 +35,16 @@ class Ward:
             return self._read()[1]
         except OSError:
             return ""
+
+    def refuse_if_unseen(self) -> None:
+        """Where a lock does not show on other hosts, only this file keeps two of them off one database."""
+        with suppress(OSError):
+            host = self._read()[0].partition("\t")[0]
+            if not self.wanted and lock.is_unseen_elsewhere(self._path):
+                raise MusterError(
+                    f"the {self._path.parent.name} was started on {host} and not stopped, and the locks of its folder "
+                    f"do not show between hosts; use it there, or if it has gone, remove {self._path}"
+                )
 
     def enrol(self) -> None:
         self._write("", os.O_CREAT)

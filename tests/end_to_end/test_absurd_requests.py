@@ -2,7 +2,6 @@
 
 import os
 import random
-import shlex
 from contextlib import closing, suppress
 
 import msgspec
@@ -10,14 +9,13 @@ import pytest
 from msgspec import inspect as types
 
 from jdl.groups import Deferred, Script
-from muster import MusterError, config, launcher
+from muster import MusterError, launcher
 from muster.home import AGENT, JSS, SHARED_BROKER
 from muster.messages import agent, console, direct, jss, queries, retention, watch
-from muster.peers import broker_peer
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from tests.absurd import absurd
-from tests.harness import free_port
+from tests.direct import broker_with_a_login
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
 IDS = ["1", "2", "3", "5", "8", "2.a", "3.b", "3.0", "4.1", "1.", "9" * 30, ""]
@@ -122,12 +120,8 @@ def test_the_jss(user, seed):
 @every_seed
 def test_the_brokers_direct_jobs(new_user, seed):
     chance, admin, member = random.Random(seed), new_user("admin"), new_user("ann")
-    join = shlex.split(admin.cli("broker", "init", "--listen", f"127.0.0.1:{free_port()}").stdout)[1:]
-    admin.cli("broker", "member", "add", "ann", member.json(*join)["key"])
-    closed = {"kind": "ssh", "login": "broker@127.0.0.1", "cpus": 2, "ssh_options": ["-o", f"Port={free_port()}"]}
-    admin.configure({"a": closed}, broker={"logins": {"ann": {"a": "ann@127.0.0.1"}}})
+    peer = broker_with_a_login(admin, member)
     launcher.start(admin.home, [SHARED_BROKER])
     by_name = choices(member.folder) | {"request": list(map(str, range(100))), "inputs": [()]}
     requests = (absurd(types.type_info(chance.choice(OF_THE_BROKER)), chance, by_name) for _ in range(300))
-    peer = broker_peer(member.home, config.load(member.home.config_file).broker)
     assert ask_all(admin, peer, SHARED_BROKER, requests) > 50

@@ -112,3 +112,14 @@ def test_a_backup_needs_no_daemon_and_one_that_has_changed_is_not_restored(tmp_p
         with pytest.raises(MusterError, match=message):
             attempt()
     assert [path.name for path in home.path.iterdir()] == ["agent"] and backup.check(home) == 1
+
+
+def test_a_link_among_a_jobs_outputs_is_backed_up_as_a_link(tmp_path):
+    home, saved = Home(tmp_path / "home"), tmp_path / "saved"
+    (outputs := home.path / "shared-broker/direct/jobs/1.out.1").mkdir(parents=True)
+    (home.path / "shared-broker/broker.key").write_text("key")
+    links = {"loop": "..", "dangling": "absent", "outside": str(tmp_path)}
+    for name, target in links.items():
+        (outputs / name).symlink_to(target)
+    assert list(backup.take(home, saved).files) == ["shared-broker/broker.key"]
+    assert {path.name: str(path.readlink()) for path in (saved / outputs.relative_to(home.path)).iterdir()} == links

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from muster import MusterError, launcher
-from muster.home import AGENT
+from muster.home import AGENT, SHARED_BROKER
 from testbed.grid import until
+from tests.direct import broker_with_a_login
 from tests.harness import AWAIT_GATE, COUNT_START
 
 PLANT = """
@@ -15,9 +16,9 @@ import sys
 if {daemon!r} in sys.orig_argv:
     from {module} import {owner} as owner
     sound = owner.{method}
-    def faulty(*arguments, **options):
-        result = sound(*arguments, **options)
-        if "poison" in repr(arguments):
+    def faulty(self, subject, *arguments, **options):
+        result = sound(self, subject, *arguments, **options)
+        if "poison" in repr((subject, arguments)):
             raise KeyError("planted")
         return result
     owner.{method} = faulty
@@ -80,6 +81,20 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
     del user.environment["PYTHONPATH"]
     user.cli("resubmit", group)
     assert user.finish(group).counts == {"done": 3}
+
+
+def test_one_members_job_does_not_end_the_broker(user, new_user, plant):
+    plant("broker", "broker.direct.choice", "Chooser", "_options")
+    broker_with_a_login(user, member := new_user("ann"))
+    user.cli("broker", "serve", "--detach")
+    broker = launcher.running(user.home, [SHARED_BROKER])
+    for name in ("other", "poison"):
+        member.cli("broker", "submit", member.write("job.jdl", f'Executable = "/bin/true"; JobName = "{name}";'))
+    until(lambda: user.home.log(SHARED_BROKER).read_text().count("serves, as pid") == 2)
+    (poisoned,) = member.json("broker", "wait", "2", "--timeout", "1m", code=1)
+    assert poisoned["state"] == "aborted" and "internal error: KeyError" in poisoned["reason"]
+    assert member.json("broker", "status")[0]["state"] in ("waiting", "scheduled")
+    assert launcher.running(user.home, [SHARED_BROKER]) == broker
 
 
 def test_a_daemon_in_the_foreground_outlasts_repeated_faults(user, plant):

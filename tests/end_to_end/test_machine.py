@@ -5,12 +5,14 @@ import resource
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
-from muster import launcher
+from muster import MusterError, launcher, lock
+from muster.home import Home
 from tests.harness import require
 
 OWN_NAME = ["unshare", "--uts", *["--user", "--map-root-user"] * bool(os.geteuid())]
@@ -63,6 +65,17 @@ def test_a_machine_that_is_unfit_is_named_as_the_cause(user, tmp_path, machine, 
     for command in (["status"], ["up"], ["submit", "--", "true"]):
         assert words.format(home=user.home.path) in user.cli(*command, code=1).stderr
     assert not user.processes()
+
+
+def test_a_home_whose_locks_are_local_is_not_taken_from_another_host(tmp_path, monkeypatch):
+    mounts = f"/dev/a / ext4 rw 0 0\nnas:/ {tmp_path} nfs rw,nolock,local_lock=all 0 0\nnas:/b {tmp_path}/b nfs4 rw 0 0"
+    assert [lock.is_unseen_elsewhere(tmp_path / name, mounts) for name in ("a", "b/c", "..")] == [True, False, False]
+    home = Home(tmp_path)
+    (wanted := home.folder("agent") / "wanted").write_text("login2\n")
+    monkeypatch.setattr(lock, "is_unseen_elsewhere", partial(lock.is_unseen_elsewhere, mounts=mounts))
+    with pytest.raises(MusterError, match=f"started on login2 and not stopped.*remove {wanted}"):
+        launcher.stop(home)
+    assert wanted.exists()
 
 
 def test_the_daemons_and_a_dags_scripts_get_nothing_of_the_shell_that_started_them(user):

@@ -48,6 +48,7 @@ def test_without_sites_there_is_a_local_one(tmp_path):
         ('[sites.a]\nwalltime = "1:30"', "[sites.a] walltime: write seconds"),
         ('[sites.a]\nmemory = "4 lots"', "[sites.a] memory: write a number of MB"),
         ("[sites.a]\nwalltime = 4h", 'needs quotes, as "4h"'),
+        ("[sites.a]\ncpus =\u00a02", "no-break space"),
         ('[sites."a b"]', "only letters"),
         ('[broker]\naddress = "tcp://x:1"', "[broker] key: a key is 64"),
         ('[broker]\naddress = "http://x"', "is not an address"),
