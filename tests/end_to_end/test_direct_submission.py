@@ -7,7 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from muster import launcher, logins
+from broker.direct.store import Store
+from muster import launcher, logins, snapshot
 from muster.direct import DirectClient
 from muster.errors import UnknownJob
 from muster.home import JSS, SHARED_BROKER
@@ -84,6 +85,11 @@ def test_a_job_runs_as_its_member_returns_its_sandbox_and_can_be_cancelled(clust
     assert alice.lines("got/out") == ["muster alpha 1 deep empty"]
     assert (alice.folder / "got/r/copy").read_bytes() == big
     assert b"".join(alice.direct.logs("1", stderr=False)) == b"muster alpha 1 deep empty\n"
+    assert alice.json("broker", "status", "1")  # By its answer, what was noted of that read is on disk.
+    snapshot.take(admin.home.path / "shared-broker/direct/direct.db", admin.folder / "copy.db")
+    with closing(Store(admin.folder / "copy.db")) as store:
+        (job,) = store.page(0, 1)
+        assert job.read.of(job.serial) == (26, 0) and store.expiry.was_fetched(1, job.ended_at)
     history = [(each["source"], each["event"]) for each in alice.json("broker", "events", "1")]
     assert history == [
         *(("broker", "RegJob"), ("broker", "Match"), ("jss", "Accepted"), ("jss", "Transfer")),
