@@ -26,7 +26,8 @@ _LIST_MPIS = """\
 mpich() { [ -x "$1/hydra_pmi_proxy" ] && echo "mpi=mpich $("$1/mpiexec.hydra" --version | grep -m1 Version)|$2"; }
 openmpi() { [ -x "$1/orted" -o -x "$1/prted" ] && echo "mpi=openmpi $("$1/ompi_info" --version | head -1)|$2"; }
 mpis() { [[ $(readlink -f "$1/mpiexec") = *hydra ]] && mpich "$@"; openmpi "$@"; mpich "$@"; }
-mpis_on_path() {
+mpis_on_path() { found=$(command -v mpiexec) && mpis "${found%/*}" "$1"; }
+first_of_each_on_path() {
     local found line seen=
     type -ap mpiexec | while read -r found; do mpis "${found%/*}" "$1"; done | while read -r line; do
         [[ $seen = *"${line%% *}"* ]] || echo "$line"
@@ -156,7 +157,8 @@ def survey(site: SiteConfig, own_mpi: str = "") -> str:
     if site.mpi_folders:
         listing = [f"mpis {folder} {folder}" for folder in map(path, site.mpi_folders)]
     elif own_mpi:
-        listing = [f"mpis {shlex.quote(own_mpi)} {shlex.quote(own_mpi)}", f"mpis_on_path {shlex.quote(own_mpi)}"]
+        folder = shlex.quote(own_mpi)  # It leads the `PATH` too, and must not hide the system's other MPI.
+        listing = [f"mpis {folder} {folder}", f"first_of_each_on_path {folder}"]
     else:
         listing = ["mpis_on_path"]
     version = python("-c", """'import sys; print("python=%d.%d at" % sys.version_info[:2], sys.executable)'""")
