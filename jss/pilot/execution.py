@@ -72,6 +72,7 @@ class Execution:
         self.part: Part | None = None
         self.console: Console | None = None
         """While the program of an interactive job runs, on the pilot that has its input."""
+        self._had_input = False
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._equipment = equipment
@@ -245,6 +246,8 @@ class Execution:
         complaint = self.crew.refusal
         if order.script and not (complaint or (self.part and self.part.has_ranks)):
             complaint = workspace.bash.false_start(report.exit_code, workspace.streams)
+        if complaint and self._had_input:  # A second try would lack that input.
+            return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:
             fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
             self.started_at = None
@@ -253,6 +256,8 @@ class Execution:
             return fault
         if self.part and self.part.has_ranks and report.exit_code and (complaint := rank_not_forked(workspace.streams)):
             return Finished(order.attempt, Cause.FAULT, None, complaint)  # Other ranks may have started.
+        if self.started_at is None and report.cause in (Cause.LAUNCHER, Cause.MPIEXEC, Cause.PROXY):
+            return Finished(order.attempt, Cause.FAULT, None, f"before any rank had started, {report.detail}")
         return report
 
     async def _run_epilogue(self, streams: list[int]) -> Finished:
@@ -307,6 +312,7 @@ class Execution:
                 report = await self._run_payload(streams)
             finally:
                 self.console = None
+        self._had_input = console.has_had_input
         if error := console.write_error:
             self.workspace.write_error = OSError(error.errno, error.strerror, self.workspace.streams[0])
         return report
