@@ -194,6 +194,8 @@ class _Reader:
             fields.setdefault("ships_executable", not fields["executable"].startswith("/"))
         if is_choosy(self._bindings, fields.get("input_data", ())) and not fields.get("interactive"):
             fields.setdefault("rank_patience", RANK_PATIENCE)
+        if fields.get("interactive") and not fields.get("stdin"):  # A second attempt would lack the input so far.
+            fields.setdefault("retry_count", 0)
         if requirements := dialects.requirements(stated):
             self._bindings["requirements"] = Binding("Requirements", requirements)
 

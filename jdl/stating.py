@@ -39,6 +39,8 @@ def _fields(job: JobDescription) -> dict[str, object]:
     }
     usual_patience = RANK_PATIENCE if is_choosy(job.attributes, job.input_data) and not job.interactive else 0
     values["RankPatience"] = None if job.rank_patience == usual_patience else job.rank_patience
+    if job.interactive and not job.stdin:
+        values["RetryCount"] = job.retry_count or None
     if job.output_limit and job.output_limit % MEGABYTE == 0:
         values |= {"MaxOutputSandboxSize": None, "MaxOutputSize": job.output_limit // MEGABYTE}
     return {

@@ -104,9 +104,16 @@ def test_neither_side_is_held_up_by_one_that_does_not_read(user):
         assert len(deaf.stdout.read()) == 30_000_000 and deaf.wait() == 0
 
 
+def test_a_job_that_takes_input_is_not_started_again_unasked(user):
+    job = user.submit_script("cat; sleep 600", "Interactive = true;")
+    user.await_state(job, "running")
+    os.kill(user.client.pilots()[0].pid, signal.SIGKILL)
+    assert (user.finish(job).state, user.finish(job).attempts) == ("held", 1)
+
+
 def test_a_job_that_is_started_again_is_given_the_end_of_its_input_again(user):
     job = user.submit_script(
-        'echo "$MUSTER_ATTEMPT $(cat)"; [ $MUSTER_ATTEMPT = 2 ] || sleep 600', "Interactive = true;"
+        'echo "$MUSTER_ATTEMPT $(cat)"; [ $MUSTER_ATTEMPT = 2 ] || sleep 600', "Interactive = true; RetryCount = 1;"
     )
     with attached(user, job) as process:
         process.stdin.write("once")
