@@ -8,6 +8,7 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from jdl import conversions as to
+from jdl import urls
 from jdl.classad import ClassAd
 from jdl.description import OutputData, arrival
 from jdl.errors import quoted
@@ -42,6 +43,8 @@ def name_fault(name: str) -> str:
 
 def _logical(written: str, folder_too: bool = False) -> str:
     name = bare(written)
+    if urls.redacted(name) != name:  # A broker is told every logical name.
+        raise to.unfit_url(written, "that is a URL, not a logical name; put it in InputSandbox")
     if fault := name_fault(name + "file" * (folder_too and name.endswith("/"))):
         raise to.unfit_url(written, fault)
     return name

@@ -59,6 +59,7 @@ def test_meanings_survive_conversion(text, fields, write):
     {
         "InputData = {/a/x, /b/x}": "would arrive as one file",
         'InputData = "lfn:/a/"': "must end in a file name",
+        'InputData = "https://me:hush@h/a"': "not a logical name",
         'InputSandbox = "lfn:/a/.."': "must end in a file name",
         "DataRequirements = {[a = 1]}": "records that each have InputData",
         'OutputData = [StorageElement = "se"]': "no OutputFile",
