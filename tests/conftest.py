@@ -2,6 +2,7 @@
 
 import os
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -67,7 +68,8 @@ def _two_sites(tmp_path_factory):
     top = tmp_path_factory.mktemp("sites")
     user = User(top)
     with sftp_server(top / "far") as ssh:
-        far = {"kind": "ssh", "login": "127.0.0.1", "ssh_options": ssh.options, "python": sys.executable}
+        options = [*ssh.options, f"-p{urlsplit(ssh.base).port}"]
+        far = {"kind": "ssh", "login": "127.0.0.1", "ssh_options": options, "python": sys.executable}
         user.configure({"here": {"cpus": 2}, "far": {**far, "cpus": 2, "workdir": str(top / "far")}})
         user.cli("up", umask=0o022)
         yield user

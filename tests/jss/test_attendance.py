@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from jss.pilot import folder
 from jss.pilot.console import InputClosed, open_console
 from muster import MusterError
-from muster.client.live_files import save_live_file
+from muster.client.outputs import Fetcher
+from muster.landing import Replaceable
+from muster.messages.agent import Terms
 from muster.messages.console import FileChunk
 
 
@@ -90,7 +93,9 @@ def test_a_file_that_is_replaced_during_a_copy_is_copied_afresh_up_to_its_first_
         data, size, inode = next(chunks)
         return FileChunk(data, size, False, (0, inode))
 
-    assert save_live_file("f", tmp_path, read).read_bytes() == b"new!"
+    fetcher = Fetcher(SimpleNamespace(ask=lambda request, continued: Terms(Replaceable())), "1")
+    fetcher.live("1", "f", tmp_path, read)
+    assert [path.read_bytes() for path in fetcher.result()] == [b"new!"]
     with pytest.raises(MusterError, match="keeps replacing"):
-        save_live_file("g", tmp_path, lambda offset: FileChunk(b"x", 2, False, (0, offset)))
+        fetcher.live("1", "g", tmp_path, lambda offset: FileChunk(b"x", 2, False, (0, offset)))
     assert os.listdir(tmp_path) == ["f"]
