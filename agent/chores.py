@@ -33,8 +33,9 @@ class Chores:
         self._nodes = nodes
         self._committer = committer
         self._admit = admit
-        self._scripts = Scripts(life.folder / "scripts", inheritance.environment(life.home.path))
-        self._preparer = Preparer(jss)
+        environment = inheritance.environment(life.home.path)
+        self._scripts = Scripts(life.folder / "scripts", environment)
+        self._preparer = Preparer(jss, environment)
         self._running: dict[tuple[int, int], asyncio.Task[None]] = {}
 
     def recover(self, chores: list[Chore]) -> None:

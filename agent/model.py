@@ -249,7 +249,6 @@ class Prepare(Struct, frozen=True):
     node: Node[Work]
     macros: dict[str, str]
     """Those whose values are known only now."""
-    environment: dict[str, str]
     parents: tuple[Giver, ...]
     imports: tuple[tuple[str, tuple[Giver, ...]], ...]
     """Each pattern that it asks for, and of whom."""

@@ -1,6 +1,5 @@
 """A member's way through its node, as DAGMan defines it: PRE script, body, POST script, and retries."""
 
-import os
 import time
 from itertools import islice
 
@@ -160,7 +159,7 @@ class Nodes:
         macros, parents = self._macros(group, job), self._parents(group, job.place)
         macros["DAG_PARENT_NAMES"] = _parent_names(group, job.place)
         node = replace(node, folder=folder_of(node))
-        return Prepare(job.id, job.step, node, macros, _environment(group), parents, imports, _submitter(group))
+        return Prepare(job.id, job.step, node, macros, parents, imports, _submitter(group))
 
     def _parents(self, group: Group, place: int) -> tuple[Giver, ...]:
         """Those that may have outputs."""
@@ -288,8 +287,7 @@ def _submitter(group: Group) -> Submitter:
     plan = group.plan
     assert isinstance(plan, Graph)
     submitted = time.time() if group.has_scripts or not plan.submitted else plan.submitted
-    path, home = plan.environment.get("PATH", os.defpath), plan.environment.get("HOME", "")
-    return Submitter(path, plan.umask, plan.soft_limits, submitted, home)
+    return Submitter(plan.environment, plan.umask, plan.soft_limits, submitted)
 
 
 def _returned(result: Result) -> int:

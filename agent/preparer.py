@@ -31,8 +31,10 @@ _SLOWEST_DISK = 2e6
 
 
 class Preparer:
-    def __init__(self, jss: JSS) -> None:
+    def __init__(self, jss: JSS, environment: dict[str, str]) -> None:
         self._jss = jss
+        self._environment = environment
+        """What a node's file sees, besides the variables of its DAG."""
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._outputs: dict[Giver, list[m.OutputFile]] = {}
         self._last: tuple[tuple[Giver, ...], Offer] = (), Offer(())
@@ -61,8 +63,9 @@ class Preparer:
             return asyncio.run_coroutine_threadsafe(self._ask(request), loop).result()
 
         def read() -> tuple[m.Work | Plan, list[Gift], bool]:
-            preparation = Preparation(submitter=chore.submitter)
-            document = _read(deferred, folder, chore)
+            environment = {**self._environment, **chore.submitter.environment}
+            preparation = Preparation(submitter=chore.submitter._replace(environment=environment))
+            document = _read(deferred, folder, chore.macros, environment)
             body = preparation.body(document, folder, lambda entry: bool(offer.named(entry)), deliver=True)
             gifts, asked = _due(body, document, offer)
             # What was delivered to its own folder is taken from there, since a script may have changed it.
@@ -77,7 +80,7 @@ class Preparer:
 
         body, gifts, asked = await asyncio.to_thread(read)
         if isinstance(body, Graph):
-            body = replace(body, environment={**chore.environment, **body.environment})
+            body = replace(body, environment={**chore.submitter.environment, **body.environment})
         shared = await self._share(gifts)
         # If it runs in its user's folder, only what it asked for is put there.
         return _with_inputs(body, [file if asked else replace(file, fetched=False, source="") for file in shared])
@@ -137,10 +140,8 @@ class Preparer:
                 await retry.failed(error)
 
 
-def _read(deferred: Deferred, folder: Path, chore: Prepare) -> jdl.Document:
-    setting = jdl.Setting(
-        folder, deferred.macros, chore.macros | deferred.defaults, environment=os.environ | chore.environment
-    )
+def _read(deferred: Deferred, folder: Path, macros: dict[str, str], environment: dict[str, str]) -> jdl.Document:
+    setting = jdl.Setting(folder, deferred.macros, macros | deferred.defaults, environment=environment)
     try:
         if deferred.text is None:
             return jdl.read_file(folder / deferred.file, setting)

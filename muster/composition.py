@@ -15,12 +15,10 @@ from muster import handover
 from muster.errors import InvalidJob
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
-from muster.submitter import Submitter
+from muster.submitter import Submitter, Variables
 
 Promised = Callable[[str], bool]
 """Whether an earlier node may give what an entry of an input sandbox names."""
-_INHERITED = ("HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
-"""With `PATH`, what a DAG takes from its submitter's shell unasked."""
 
 
 class Composer:
@@ -28,6 +26,7 @@ class Composer:
         self,
         base: Path,
         submitter: Submitter,
+        variables: Variables,
         work: Callable[[jdl.Reading, Promised], Work],
         warn: Callable[[str], None],
     ) -> None:
@@ -35,6 +34,7 @@ class Composer:
         """Some node has a script, or a file that is read only when its turn comes."""
         self._base = base
         self._submitter = submitter
+        self._variables = variables
         self._work = work
         self._warn = warn
 
@@ -45,8 +45,7 @@ class Composer:
         nodes = tuple(
             self._node(node, partial(promises.imports, place), promised) for place, node in enumerate(group.nodes)
         )
-        inherited = {name: value for name, value in disk.environment().items() if name in _INHERITED}
-        environment = inherited | {"PATH": self._submitter.path} if self.works_here and not disk.is_confined() else {}
+        environment = self._variables.inherited() if self.works_here else {}
         group = replace(
             group, umask=self._submitter.umask, soft_limits=self._submitter.limits, submitted=self._submitter.time
         )

@@ -20,7 +20,7 @@ from muster.manifest import decode, encode
 from muster.messages.agent import Plan
 from muster.messages.jss import InputFile, Origin, Work
 from muster.mpi_library import with_linked_mpi
-from muster.submitter import Submitter
+from muster.submitter import Submitter, Variables
 
 _MOST_WARNINGS = 100
 
@@ -53,6 +53,7 @@ class Preparation:
         self._base = Path(base_dir) if base_dir is not None else None
         self._lenient = lenient
         self.submitter = submitter or Submitter.current()
+        self._variables = Variables(self.submitter.environment)
         self._replaces_copies = replaces_copies
         self._prepared: dict[str, Work | Plan] = {}
 
@@ -73,7 +74,7 @@ class Preparation:
     def read(self, source: str | os.PathLike[str]) -> "jdl.Document":
         if isinstance(source, str) and "=" not in source and disk.is_file(source):
             raise InvalidJob(f'a str is read as a description; for the file, pass Path("{source}")')
-        setting = jdl.Setting(self._folder(source))
+        setting = jdl.Setting(self._folder(source), environment=self._variables)
         try:
             document = jdl.read(source, setting=setting) if isinstance(source, str) else jdl.read_file(source, setting)
         except jdl.JDLError as error:
@@ -86,12 +87,14 @@ class Preparation:
         self, document: "jdl.Document", base: Path, promised: Promised = lambda entry: False, deliver: bool = False
     ) -> Work | Plan:
         """With `deliver`, outputs go to the job's folder by themselves, as those of a submit file always do."""
-        deliver = (deliver or document.language == "submit") and self._agent_is_here
+        deliver = deliver or document.language == "submit"
         work = partial(self._job, base, deliver)
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
                 return work(document.body, promised)
-            composer = Composer(base, self.submitter, work, lambda text: self.warnings.update({text: None}))
+            composer = Composer(
+                base, self.submitter, self._variables, work, lambda text: self.warnings.update({text: None})
+            )
             plan = composer.plan(document.body, promised)
         if composer.works_here and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
@@ -111,6 +114,7 @@ class Preparation:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
         work = self._work(self._locate_credentials(reading, base), found, base)
+        deliver = (deliver or bool(job.htcondor_ad)) and self._agent_is_here  # A converted submit file has that ad.
         if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
             return work
         folder = os.path.abspath(base)
@@ -198,9 +202,8 @@ class Preparation:
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
         job = with_linked_mpi(job, found.paths)
-        work = Work(
-            job, self.describe(found), umask=who.umask, limits=who.limits, home=encode(who.home), submitted=who.time
-        )
+        home = encode(who.environment.get("HOME", ""))
+        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=home, submitted=who.time)
         if disk.is_confined():
             return work
         linked = found.followed | _linked_folders(job, base)

@@ -4,37 +4,65 @@ import os
 import re
 import resource
 import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from jdl import disk
+from jdl.condor.lines import NOT_TEXT
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 """Those that Slurm passes on."""
+_ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 _CLOCK_REALTIME_COARSE = 5
 _LONGEST_TICK = 0.02
 
 
 class Submitter(NamedTuple):
-    path: str
+    environment: Mapping[str, str]
     umask: int | None
     limits: dict[str, int]
     time: float
     """A file that changes after this is not the job's to replace."""
-    home: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.environment.get("PATH", os.defpath)
 
     @classmethod
     def current(cls) -> "Submitter":
         """This process, unless it reads a stranger's description."""
         if disk.is_confined():
-            return cls(os.defpath, None, {}, time.time())
+            return cls({}, None, {}, time.time())
         limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
-        return cls(os.environ.get("PATH", os.defpath), _umask(), limits, time.time(), os.environ.get("HOME", ""))
+        return cls(os.environ, _umask(), limits, time.time())
 
     def outwait_tick(self) -> None:
         """Files' times lag the clock by a tick of the kernel. Return when a change would be dated after `time`."""
         if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_TICK:
             time.sleep(lag + time.clock_getres(_CLOCK_REALTIME_COARSE))
+
+
+class Variables(Mapping[str, str]):
+    """A submitter's environment, which notes what is read of it. A DAG's node files read the same at their turn."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._wanted = set(_ALWAYS_INHERITED)
+
+    def __getitem__(self, name: str) -> str:
+        self._wanted.add(name)
+        return self._environment[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._environment)
+
+    def __len__(self) -> int:
+        return len(self._environment)
+
+    def inherited(self) -> dict[str, str]:
+        found = {name: self._environment[name] for name in sorted(self._wanted) if name in self._environment}
+        return {name: value for name, value in found.items() if not NOT_TEXT.search(value)}
 
 
 def _umask() -> int | None:

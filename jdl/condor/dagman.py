@@ -90,7 +90,7 @@ class _Reader:
             # Nodes that share a description are previewed once, unless their variables may change its count.
             key = identity, (*known.items(), *macros.items()) if varies else ()
             if key not in self._bodies:
-                setting = Setting(folder / node.folder, macros, known, within)
+                setting = Setting(folder / node.folder, macros, known, within, self.shelf.environment)
                 try:
                     document = self._preview(node, block, setting, posixpath.join(seen_as, node.folder), is_first)
                     self._bodies[key] = document.jobs, None if isinstance(document.body, Reading) else document.body

@@ -43,12 +43,12 @@ def inherited(patterns: Iterable[str], environment: Mapping[str, str]) -> dict[s
     for pattern in patterns:
         (unwanted if pattern.startswith("!") else wanted).append(pattern.removeprefix("!").upper())
     return {
-        name: value
-        for name, value in environment.items()
+        name: environment[name]
+        for name in environment
         if any(fnmatchcase(name.upper(), pattern) for pattern in wanted or ["*"])
         and not any(fnmatchcase(name.upper(), pattern) for pattern in unwanted)
         and IDENTIFIER.fullmatch(name)
-        and not NOT_TEXT.search(value)
+        and not NOT_TEXT.search(environment[name])
     }
 
 

@@ -55,7 +55,7 @@ def test_a_node_waits_for_room_for_its_inputs(tmp_path, monkeypatch, source):
     node = Node("B", deferred=Deferred("node.jdl"), folder=str(tmp_path))
     jss = FullAtFirst(tmp_path, monkeypatch)
     work = asyncio.run(
-        Preparer(jss).prepare(Prepare(1, 1, node, {}, {}, parents, (), Submitter.current()), lambda: True)
+        Preparer(jss, {}).prepare(Prepare(1, 1, node, {}, parents, (), Submitter.current()), lambda: True)
     )
     assert [file.name for file in work.inputs] == ["gift"] and jss.sandboxes.read_input(DIGEST, 0) == b"data"
     assert jss.refusals < 0

@@ -183,6 +183,18 @@ def test_nodes_and_scripts_see_the_variables_that_their_dag_took_from_its_submit
     assert (user.cli("run", "a.dag").stdout, user.lines("seen")) == ("UTC0 red red\n", ["UTC0 red"])
 
 
+def test_node_files_read_the_submitters_variables_and_none_of_the_daemons(user):
+    user.environment |= {"COLOUR": "blue", "STRAY": "x"}
+    user.cli("up")
+    del user.environment["STRAY"]
+    user.environment |= {"COLOUR": "red", "SHAPE": "round", "UNREAD": "y"}
+    node(user, "A", "echo $COLOUR $1 $STRAY $UNREAD", more="getenv = COLOUR, STRAY\narguments = $ENV(SHAPE)")
+    program(user, "s.sh", "echo $STRAY $UNREAD > seen")
+    user.write("inner.dag", "JOB A A.condor\nSCRIPT PRE A s.sh")
+    user.write("a.dag", "SUBDAG EXTERNAL S inner.dag")
+    assert (user.cli("run", "a.dag").stdout, user.lines("seen")) == ("red round\n", [""])
+
+
 def test_a_node_that_runs_in_its_folder_finds_there_only_what_its_user_left(user):
     node(user, "A", "echo 1 | tee big.dat > other.dat")
     user.write("ls.sub", "executable = /bin/ls\nqueue")
@@ -203,9 +215,9 @@ def test_only_a_fault_of_its_own_keeps_a_node_from_running(user):
     program(user, "break.sh", f"echo nonsense >> {user.home.config_file}")
     node(user, "A", "", "data")
     node(user, "B", "")
-    user.write(os.fsdecode(b"data/caf\xe9.txt"), "")
+    os.mkfifo(user.write("data/file", "").with_name("pipe"))
     settings = user.home.config_file.read_text()
     job = user.client.submit(user.write("a.dag", "JOB A A.condor\nJOB B B.condor\nSCRIPT PRE ALL_NODES break.sh"))
-    assert "is not valid UTF-8" in user.finish(f"{job}.A").reason
+    assert "data/pipe" in user.finish(f"{job}.A").reason
     assert user.finish(f"{job}.B").state == "done"
     user.home.config_file.write_text(settings)
