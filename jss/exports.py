@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
@@ -120,8 +121,8 @@ def url_key(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()
 
 
-def beside_url(url: str, label: str) -> str:
-    return _extended(url, beside("", label))
+def beside_url(url: str, label: str, number: int) -> str:
+    return _extended(url, beside("", label, number))
 
 
 class Export:
@@ -146,8 +147,10 @@ class Export:
         delivery.errors += routes.faults
         for folder, files in routes.folders.items():
             self._land(folder, files, replaceable, held)
+        sent = dict.fromkeys(taken, "")
         for wanted, file in routes.remote:
-            url = beside_url(wanted, self._attempt.order.label) if wanted in taken else wanted
+            choices = chain([wanted], (beside_url(wanted, self._attempt.order.label, number) for number in count(1)))
+            url = next(each for each in choices if sent.setdefault(each, file.sha256) == file.sha256)
             try:
                 send(file, url, self._sandboxes, self._ssh_options, self._attempt.order.work.public_only)
             except MusterError as error:

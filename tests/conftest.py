@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from urllib.parse import urlsplit
 
 import pytest
@@ -70,6 +71,7 @@ def _two_sites(tmp_path_factory):
     with sftp_server(top / "far") as ssh:
         options = [*ssh.options, f"-p{urlsplit(ssh.base).port}"]
         far = {"kind": "ssh", "login": "127.0.0.1", "ssh_options": options, "python": sys.executable}
+        far["mpi"] = [sysconfig.get_path("scripts")]
         user.configure({"here": {"cpus": 2}, "far": {**far, "cpus": 2, "workdir": str(top / "far")}})
         user.cli("up", umask=0o022)
         yield user

@@ -265,3 +265,19 @@ def test_outputs_go_through_a_link_of_the_users_but_not_one_that_a_job_brought(r
     assert roamer.finish(submit(roamer, f"ln -s {outside} planted")).state == "done"
     status = roamer.finish(submit(roamer, "mkdir planted; echo 2 > planted/g", "--output", "planted/g"))
     assert (status.state, texts(outside)) == ("aborted", {"f": "1\n"}) and "outside" in status.reason
+
+
+def test_two_outputs_that_are_sent_to_one_url_are_both_kept(roamer):
+    with ftp_server(roamer.folder) as ftp:
+        more = f'OutputSandbox = {{"r*", "b"}}; OutputSandboxDestURI = {{"{ftp.base}/", "{ftp.base}/r"}};'
+        status = roamer.finish(roamer.client.submit(shell_job("echo 1 > r; echo 2 > b", more)))
+    assert status.reason_code == "output_beside"
+    assert texts(roamer.folder) == {"r": "1\n", f"r.muster-{status.id}": "2\n"}
+
+
+@everywhere
+def test_a_converted_submit_file_delivers_as_the_original_does(roamer, site):
+    text = f'shell = echo 1 > made\nshould_transfer_files = yes\nrequirements = Machine == "{site}"\nqueue'
+    converted = roamer.cli("convert", roamer.write("job.sub", text), "--to", "jdl").stdout
+    roamer.finish(roamer.cli("submit", roamer.write("job.jdl", converted)).stdout.strip())
+    assert roamer.lines("made") == ["1"]
