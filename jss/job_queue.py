@@ -15,6 +15,7 @@ from jss.lanes import Lanes
 from jss.ledger import Ledger
 from jss.model import Attempt, Credential, Delivery, Intent, Part, Pilot
 from jss.pilot.messages import (
+    SETTLING,
     Cause,
     Conclude,
     Extend,
@@ -39,6 +40,8 @@ from muster.states import Code
 
 log = logging.getLogger("queue")
 
+_SLOWEST_SUBMISSION = 5.0
+"""A job that reaches us later than this has been waiting in its agent."""
 _QUICK = 0.1
 """A job that ran for less than this makes it worth sending its pilot work ahead."""
 _WORLD_SETTLES = 2.0
@@ -87,6 +90,12 @@ class JobQueue:
     def accept(self, client: str, order: m.Submit, output_dir: str) -> None:
         self._last_id += 1
         attempt = Attempt(self._last_id, client, order, output_dir)
+        if (
+            (work := order.work).is_command
+            and work.inputs
+            and not (work.replaces_copies or work.description.interactive)
+        ):
+            attempt.not_before = min(self._ledger.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
         self._admit(attempt)
         self._save(attempt)
         self._ledger.log(order.uri, Kind.ACCEPTED, jss_job_id=attempt.id, attempt=order.attempt)

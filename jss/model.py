@@ -94,6 +94,8 @@ class Attempt(Struct, omit_defaults=True):
     order: m.Submit
     output_dir: str = ""
     """Where a job that came by `job_submit` wants its output sandbox."""
+    not_before: float = 0
+    """When it may start in the folder of its submission: see `SETTLING`."""
     parts: list[Part] = []
     build: str = ""
     """The MPI that all its parts use."""

@@ -48,7 +48,8 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
     placed = _in_scratch(job, work, names)
     if origin:
         placed = _in_place(job, work, origin, [file.name for file in logical]) | {
-            "fallback": placed if names or work.inputs else {}
+            "fallback": placed if names or work.inputs else {},
+            "not_before": attempt.not_before,
         }
     shares = bool(origin or work.leaves_scratch)
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}

@@ -23,7 +23,7 @@ from .false_starts import FalseStarts
 from .harvest import Harvest
 from .limits import Limits
 from .link import ControlLink
-from .messages import Cause, Finished, Frozen, Report, Run, Started
+from .messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
 from .processes import GRACE, Keepers, Process, signal_name
 from .renames import rename_outputs
 from .shell import rank_not_forked
@@ -76,7 +76,7 @@ class Execution:
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._equipment = equipment
-        harvested = order.outputs or order.collects or order.output_limit
+        harvested = order.outputs or order.collects or order.fallback.get("collects") or order.output_limit
         self._harvest = Harvest(order, workspace) if harvested else None
         self.crew = Crew(order, equipment.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess))
         self.limits: Limits = Limits(order, self.crew, self._harvest, self._warn)
@@ -235,6 +235,7 @@ class Execution:
             return report
 
     async def _choose_folder(self) -> None:
+        await asyncio.sleep(min(self.order.not_before - time.time(), SETTLING))
         if obstacle := await asyncio.to_thread(in_place.obstacle, self.order, self.workspace.folder):
             self.workspace.leave_place()
             self._in_scratch = True

@@ -25,6 +25,8 @@ MAX_FRAME = 32 << 20
 HEARTBEAT = 5.0
 SILENCE = 6 * HEARTBEAT
 """A connection that carries nothing for this long is closed. That alone never ends a job."""
+SETTLING = 0.5
+"""A loop that submits commands may be about to rewrite their input. They wait this long before they look at it."""
 
 STDOUT, STDERR = 0, 1
 """The indexes of the streams among an attempt's uploads; output files follow."""
@@ -304,6 +306,8 @@ class Run:
     """`folder` is that of the submission, where only the inputs that were `fetched` have yet to be put."""
     fallback: dict[str, Any] = field(default_factory=dict)
     """The fields that change if it cannot run in place after all."""
+    not_before: float = 0
+    """On the wall clock, when it is to choose between the two."""
     replaceable: Replaceable | None = field(default=None, metadata={"is": Replaceable})
     label: str = ""
     """The id that its user knows."""

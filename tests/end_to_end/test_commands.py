@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from muster import Command
 from tests.harness import require
 from tests.servers import ftp_server
 from tests.trees import snapshot, texts
@@ -18,16 +19,34 @@ def run(user, site, script, *options, **how):
     return user.cli("run", "--site", site, *options, "--", "sh", "-c", script, **how)
 
 
+def submit(user, script, *options):
+    return user.cli("submit", *options, "--", "sh", "-c", script).stdout.strip()
+
+
 @everywhere
 def test_a_command_sees_its_inputs_as_they_were_submitted(roamer, site):
     jobs = []
     for number in (1, 2, 3):
         roamer.write("p", f"{number}\n")
-        jobs += roamer.json("submit", "--hold", "--site", site, "--input", "p", "--", "sh", "-c", f"cat p > r{number}")
+        jobs.append(submit(roamer, f"cat p > r{number}", "--hold", "--site", site, "--input", "p"))
     roamer.client.release(jobs)
     statuses = roamer.client.wait(jobs)
     assert texts(roamer.folder) == {"p": "3\n", "r1": "1\n", "r2": "2\n", "r3": "3\n"}
     assert ["scratch folder" in each.reason for each in statuses] == [site == "here", site == "here", False]
+
+
+def test_a_loop_may_rewrite_the_input_of_a_command_that_could_start_at_once(roamer):
+    run(roamer, "here", "true")
+    go, jobs = roamer.folder.parent / "go", []
+    for number in (1, 2, 3):
+        roamer.write("p", f"{number}\n")
+        script = f"until [ -e {go} ]; do sleep 0.05; done; cat p > r{number}"
+        jobs.append(
+            roamer.client.submit(Command(["sh", "-c", script], inputs="p", sites="here"), base_dir=roamer.folder)
+        )
+    go.touch()
+    roamer.client.wait(jobs)
+    assert texts(roamer.folder) == {"p": "3\n", "r1": "1\n", "r2": "2\n", "r3": "3\n"}
 
 
 def test_an_input_that_changes_under_a_running_command_is_named(roamer):
@@ -39,7 +58,7 @@ def test_commands_that_declare_nothing_bring_back_what_they_made(roamer):
     marks = roamer.folder.parent
     wait = f"touch {marks}/$MUSTER_SITE; until [ -e {marks}/here -a -e {marks}/far ]; do sleep 0.05; done"
     scripts = [f"{wait}; mkdir -p deep; echo {n} > deep/r{n}.txt; mkfifo pipe{n}" for n in range(12)]
-    jobs = [roamer.json("submit", "--", "sh", "-c", script)[0] for script in scripts]
+    jobs = [submit(roamer, script) for script in scripts]
     statuses = roamer.client.wait(jobs)
     assert {(each.state, *each.sites) for each in statuses} == {("done", "here"), ("done", "far")}
     assert texts(roamer.folder) == {f"deep/r{n}.txt": f"{n}\n" for n in range(12)}

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.xdist_group("trees")
 def edit(folder, dice, mark):
     """One of the things that a user does while a job waits."""
     files = [path for path in (folder / "in").rglob("*") if path.is_file() and not path.is_symlink()]
+    files = [path for path in files if path.name != "added"]  # It keeps the command from running in place.
     victim = dice.choice(sorted(files)) if files else folder / "in/some"
     files = files if os.stat(victim.parent).st_mode & 0o200 else []
     match dice.choice(["nothing", "rewrite", "disguise", "touch", "chmod", "remove", "add", "result", "unrelated"]):
