@@ -1,10 +1,10 @@
-"""Reading the README and the pages under docs/."""
+"""Reading the README, the changelog and the pages under docs/."""
 
 import re
 
 from tests.harness import ROOT
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.S | re.M)
 
 
