@@ -21,7 +21,8 @@ PUBLIC = {
         Client Command Console ReplicaCatalogue ReservationCalendar
         ActionResult Change Event Explanation Finding JobStatus ListedReplica Matches PilotStatus Progress Replica
         Reservation Reservations State
-        MusterError ConfigError InvalidJob NoRoom NotAuthorized OutputConflict Refused Timeout UnknownJob Unreachable""",
+        MusterError ConfigError InvalidJob NoRoom NotAuthorized OutputConflict Refused Timeout UnknownJob
+        Unreachable""",
     "muster.saga": f"""
         job task Callback Context Session Url {SAGA_CONSTANTS}
         SagaException AlreadyExists AuthenticationFailed AuthorizationFailed BadParameter DoesNotExist IncorrectState
