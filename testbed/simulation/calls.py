@@ -2,12 +2,15 @@
 
 import asyncio
 import operator
+import sqlite3
 from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import msgspec
 
+from muster import faults
+from muster.database import explain
 from muster.errors import MusterError, describe
 from muster.rpc.link import Peer
 from muster.rpc.server import Handlers
@@ -96,14 +99,15 @@ async def _handle(handlers: Handlers, body: bytes) -> _Reply:
     request = _decoder(tuple(handlers))(body)
     try:
         return Header(PROTOCOL, 0), encode(await handlers[type(request)](request))
-    except MusterError as refusal:
+    except Exception as error:
+        if fault := faults.behind(error):  # A real daemon would live through it, but it is a bug all the same.
+            asyncio.get_running_loop().call_soon(_raise, fault)
+            raise
+        refusal = explain(error) if isinstance(error, sqlite3.Error) else error
+        if isinstance(refusal, OSError):
+            refusal = MusterError(describe(refusal))
         return Header(PROTOCOL, 0, type(refusal).__name__), encode(str(refusal))
-    except OSError as failure:
-        return Header(PROTOCOL, 0, "MusterError"), encode(describe(failure))
-    except Exception as fault:
-        asyncio.get_running_loop().call_soon(_raise, fault)
-        raise
 
 
-def _raise(fault: Exception) -> None:
+def _raise(fault: BaseException) -> None:
     raise fault

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, cast
 import agent.daemon
 import broker.daemon
 import jss.daemon
+from muster import faults
 from muster.daemon import Life
 from muster.database import Behind, Database
 from muster.errors import MusterError
@@ -25,7 +26,7 @@ _WRITES = ("commit", "insert", "replace", "update", "delete")
 
 
 class Crash(NamedTuple):
-    """The commits of all three daemons are counted together."""
+    """The commits of all three daemons are counted together, and each step of a delivery as one more."""
 
     commit: int
     after: bool
@@ -71,6 +72,8 @@ class Machine:
         self.crash: Crash | None = None
         self.fragility = 0.0
         """The chance of a crash just before each commit, of one just after it, and that it fails."""
+        self.landing_fragility = 0.0
+        """The chance of a crash at each step of a delivery."""
         self.full_until = 0.0
         self.longest_outage = 1.0
         self._loop = loop
@@ -92,7 +95,7 @@ class Machine:
             try:
                 await _MAINS[name](cast(Life, tenure))
             except (MusterError, sqlite3.Error) as error:
-                if isinstance(error, Behind) or process not in self._met_full_disk:
+                if isinstance(error, Behind) or faults.behind(error) or process not in self._met_full_disk:
                     raise
             process.kill()
 
@@ -126,10 +129,18 @@ class Machine:
         self._imperil(process, after=True)
         return cursor
 
+    def land(self) -> None:
+        """A daemon is about to take a step in a user's folder."""
+        self.commits += 1
+        if self.crash == (self.commits, False) or self._chance.random() < self.landing_fragility:
+            self._crash(current.get(), "crash during a delivery")
+
     def _imperil(self, process: Process, after: bool) -> None:
         if self.crash == (self.commits, after) or self._chance.random() < self.fragility:
-            fault = f"crash {'after' if after else 'before'} a commit"
-            self._tally[fault] += 1
-            self._note(f"{fault}: the {process.name}, at commit {self.commits}")
-            process.kill()
-            raise Killed
+            self._crash(process, f"crash {'after' if after else 'before'} a commit")
+
+    def _crash(self, process: Process, fault: str) -> None:
+        self._tally[fault] += 1
+        self._note(f"{fault}: the {process.name}, at commit {self.commits}")
+        process.kill()
+        raise Killed

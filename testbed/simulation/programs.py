@@ -6,18 +6,20 @@ import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, cast
 
 from jss.pilot import keeper, processes
+from testbed import trees
 from testbed.simulation.loop import Host, Loop, Process, Step, current
 
-RESULT = "result"
+RESULT, MADE = "result", "made"
 
 
 @dataclass(eq=False)
 class Run:
-    """One start of a job's program: `work SECONDS CODE SIZE [scanner]`."""
+    """One start of a job's program: `work SECONDS CODE SIZE [scanner] [tree]`."""
 
     number: int
     job: str
@@ -25,9 +27,11 @@ class Run:
     code: int
     size: int
     has_scanner: bool
+    has_tree: bool
     began: float
     ended: float | None = None
     completed: bool = False
+    made: trees.Snapshot = field(default_factory=dict)
 
     @property
     def result(self) -> bytes:
@@ -49,6 +53,7 @@ class Program:
             os.dup(stdout): run.stdout,
             os.open(f"{folder}/{RESULT}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC): run.result,
         }
+        self._folder = Path(folder)
         self._left = seconds
         self._finish: Step | None = None
         for file, content in self._files.items():
@@ -97,8 +102,21 @@ class Program:
         if self.run.ended is None:
             for file, content in self._files.items():
                 os.write(file, content[len(content) // 2 :])
+            if self.run.has_tree:
+                self._make_tree()
             self.run.completed = True
             self.end(self.run.code)
+
+    def _make_tree(self) -> None:
+        top = self._folder / MADE
+        with suppress(FileNotFoundError):  # Its pilot's folder was removed.
+            top.mkdir()
+            (top / "empty").mkdir(0o710)
+            (top / "file").write_text(f"of run {self.run.number}\n")
+            (top / "link").symlink_to("file")
+            for path in (*top.iterdir(), top):
+                os.utime(path, (0, self.run.number), follow_symlinks=False)
+        self.run.made = trees.within(trees.snapshot(self._folder), MADE)
 
     def _tell(self, *words: Any) -> None:
         self._keepers.pilot.at(0, self.process.hear, *words)
@@ -129,9 +147,9 @@ class Keepers:
             refused = processes.Process(cast(Any, None))
             refused.hear("ended", None, keeper.LAPSED)
             return refused
-        _, seconds, code, size, *scanner = argv
+        _, seconds, code, size, *more = argv
         job, host = environment["MUSTER_JOB_ID"], self.pilot.host
-        run = Run(len(self._runs), job, host, int(code), int(size), bool(scanner), self.loop.now)
+        run = Run(len(self._runs), job, host, int(code), int(size), "scanner" in more, "tree" in more, self.loop.now)
         self._on_start(run)
         self._runs.append(run)
         self.programs.append(program := Program(self, run, float(seconds), folder, streams[1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from muster.command import Command
 from muster.home import BROKER
 from muster.messages import agent as m
 from muster.messages import calendar, jss
@@ -31,16 +32,31 @@ class Promise:
             elif other.has_scanner and run.has_scanner:
                 self._broken(f"job {run.job} has the scanner while job {other.job} does")
 
-    async def check_jobs(self) -> None:
+    async def check_queue(self) -> None:
         listed = {status.id for status in await self._user.call(m.ListJobs())}
         if listed != (acknowledged := {each.id for each in self._user.submissions}):
             self._broken(f"the jobs {sorted(acknowledged)} were acknowledged, but the queue has {sorted(listed)}")
-        for submission in self._user.submissions:
-            names = [submission.id + suffix for suffix in submission.programs]
-            statuses = await self._user.call(m.Status(names))
-            for name, status, expected in zip(names, statuses, submission.programs.values(), strict=True):
-                if flaw := await self._flaw(status, expected, submission) if status else "is lost":
-                    self._broken(f"job {name} {flaw}")
+
+    async def check(self, submission: Submission) -> None:
+        """It reads the jobs' streams, as their user would."""
+        statuses = await self._statuses(submission)
+        for (suffix, expected), status in zip(submission.programs.items(), statuses, strict=True):
+            if flaw := await self._flaw(status, expected, submission) if status else "is lost":
+                self._broken(f"job {submission.id}{suffix} {flaw}")
+        for flaw in submission.folder.flaws():
+            self._broken(f"the folder of job {submission.id} {flaw}")
+
+    async def has_results(self, submission: Submission) -> bool:
+        return any(each and each.state in (State.DONE, State.FAILED) for each in await self._statuses(submission))
+
+    async def check_kept(self, submission: Submission, what: str) -> None:
+        if all(await self._statuses(submission)):
+            await self.check(submission)
+        else:
+            self._broken(f"job {submission.id} was purged, although its user never had its {what}")
+
+    async def _statuses(self, submission: Submission) -> list[m.JobStatus | None]:
+        return await self._user.call(m.Status([submission.id + suffix for suffix in submission.programs]))
 
     async def _flaw(self, status: m.JobStatus, expected: Expected, submission: Submission) -> str:
         runs = self._runs_of(status.id)
@@ -63,13 +79,25 @@ class Promise:
         call = self._user.call
         if status.exit_code != expected.code or (status.state is State.DONE) != (expected.code == 0):
             return f"is {status.state} with the code {status.exit_code}, not {expected.code}: {status.reason}"
-        (file,) = await call(m.JobOutputs(status.id))
+        (file,) = (each for each in await call(m.JobOutputs(status.id)) if each.name == RESULT)
         result = await call(jss.ReadFile(file.key, 0)) if file.content is None else file.content
         stdout = (await call(m.Follow(status.id, 0, (0, None), None, 0))).stdout
-        if not any(run.completed and (run.result, run.stdout) == (result, stdout) for run in runs):
+        accepted = next((run for run in runs if run.completed and (run.result, run.stdout) == (result, stdout)), None)
+        if not accepted:
             return f"is {status.state}, but no run wrote this {RESULT} and this output: {result[:40]!r}, {stdout!r}"
+        if submission.delivers and (flaw := self._flaw_in_delivery(status, submission, accepted)):
+            return f"is {status.state}, but {flaw}"
         ends = sum(event.event == "Done" for event in await call(m.JobEvents(status.id)))
         return "" if ends == 1 or submission.forced else f"has {ends} Done events"
+
+    def _flaw_in_delivery(self, status: m.JobStatus, submission: Submission, accepted: Run) -> str:
+        source, folder, own = submission.source, submission.folder, status.id.removeprefix(submission.id)
+        heirs = (suffix for suffix, each in submission.programs.items() if own in each.parents)
+        if any(self._runs_of(submission.id + suffix) for suffix in heirs):
+            return ""  # A node's output may replace its ancestor's.
+        is_undeclared = isinstance(source, Command) and not source.outputs and not submission.forced
+        flaw = folder.flaw_in_delivery(status, accepted, is_only_attempt=not submission.forced)
+        return flaw or (folder.flaw_in_keeping(status) if is_undeclared else "")
 
     def _runs_of(self, job: str) -> list[Run]:
         return [run for run in self.runs if run.job == job]

@@ -13,6 +13,7 @@ from unittest.mock import patch
 from jss import sites
 from muster import self_signed
 from testbed.simulation.calls import Calls
+from testbed.simulation.disk import Disk
 from testbed.simulation.home import Machine
 from testbed.simulation.loop import Loop, current
 from testbed.simulation.programs import Keepers
@@ -43,6 +44,7 @@ def installed(
     calls: Calls,
     streams: Streams,
     machine: Machine,
+    disk: Disk,
     hire_keepers: Callable[[], Keepers],
     hear: Callable[[logging.LogRecord], None],
 ) -> Iterator[None]:
@@ -76,6 +78,7 @@ def installed(
         "jss.pilot.network.measure": measure,
         # Disks and processes.
         "muster.database.Database.execute": lambda *statement: machine.execute(*statement),
+        **disk.replacements(),
         "os.fsync": lambda descriptor: None,
         "signal.alarm": lambda seconds: None,
         "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from muster.home import Home
+from muster.home import AGENT, JSS, Home
 from testbed.simulation import seams
 from testbed.simulation.calls import Calls
+from testbed.simulation.disk import Disk
 from testbed.simulation.faults import Faults
 from testbed.simulation.home import Crash, Machine
-from testbed.simulation.loop import Host, Loop, Process, current
+from testbed.simulation.loop import Loop, Process, current
 from testbed.simulation.programs import Keepers, Run
 from testbed.simulation.promise import Promise
 from testbed.simulation.sites import BatchSystem, SimulatedSite
@@ -25,6 +26,8 @@ from testbed.simulation.weather import Weather
 
 _CALM = 900.0
 _CLEARING = 900.0
+_AGEING = 360.0
+"""Time for an agent to start, and to purge what is old."""
 _MOST_STEPS = 3_000_000
 
 
@@ -52,17 +55,21 @@ class Trial:
         self._tally: Counter[str] = Counter()
         self._ambush = 0.0
         """The chance that a pilot dies while only it knows of a start: a moment that other faults seldom hit."""
+        self._haste = 0.0
+        """The chance that the user edits a file at each step of a delivery to its folder."""
         self._loop = loop = Loop(lambda: chance.uniform(0, 0.003), self._failed)
         self._weather = weather = Weather(loop, chance, self._tally)
         self._calls, self._streams = Calls(loop, weather), Streams(loop, weather)
         home, lease = Home(folder / "home"), chance.choice([None, None, 10, 30])
         systems = {name: BatchSystem(loop, weather, folder / name, chance) for name in ("east", "west")}
         SimulatedSite.systems, self._systems = systems, list(systems.values())
+        self._home = home
         home.create()
         home.config_file.write_text("".join(self._site(name, lease) for name in systems) + "[broker.unique.scanner]\n")
-        (folder / "input").write_text("an input\n")
         self._machine = Machine(loop, home, chance, self._note, self._tally)
-        self._user = User(self._calls, home, chance, self._note, folder / "input")
+        self._disk = Disk(loop, self._machine.host, folder / "folders", home.path / JSS / "inputs")
+        self._disk.before_call = self._touching
+        self._user = User(self._calls, home, chance, self._note, self._disk, folder / "folders")
         self._faults = Faults(loop, self._machine, self._systems, weather, self._streams, chance)
         self._promise = Promise(self._user, self._systems, lease is not None, self._broken)
 
@@ -72,9 +79,9 @@ class Trial:
         return text + f"lease = {lease}\n" * bool(lease) + f'ce = "ce.{name}"\n' * (self._chance.random() < 0.15)
 
     def run(self) -> Outcome:
-        loop, director = self._loop, Process(self._loop, "the user", Host("desk"))
+        loop, director = self._loop, Process(self._loop, "the user", self._machine.host)
         with seams.installed(
-            loop, self._chance, self._calls, self._streams, self._machine, self._hire_keepers, self._hear
+            loop, self._chance, self._calls, self._streams, self._machine, self._disk, self._hire_keepers, self._hear
         ):
             story = director.main(self._direct())
             loop.run(lambda: bool(self._breaches) or loop.steps > _MOST_STEPS or not director.alive)
@@ -96,13 +103,41 @@ class Trial:
                 await asyncio.gather(*map(self._user.see_through, self._user.submissions))
         except TimeoutError:
             self._note("the work does not end")
-        await self._promise.check_jobs()
+        await self._promise.check_queue()
+        await self._check_results()
         deadline = self._loop.now + _CLEARING
         while (leaks := await self._promise.leaks()) and self._loop.now < deadline:
             await asyncio.sleep(5)
         if leaks:
             self._broken(f"all work has ended, but these are left: {', '.join(leaks)}")
         current.get().kill()
+
+    async def _check_results(self) -> None:
+        """In some seeds the user takes only part of them, and the rest must outlast the jobs' time to be purged."""
+        chance, promise, everything = self._chance, self._promise, self._user.submissions
+        ages = chance.random() < 0.3
+        unread = [each for each in everything if ages and chance.random() < 0.5 and await promise.has_results(each)]
+        for submission in (each for each in everything if each not in unread):
+            await promise.check(submission)
+        if not ages:
+            return
+        for submission in (each for each in everything if chance.random() < 0.5):
+            await self._user.fetch(submission)
+        unsaved = [
+            each for each in everything if not (each.fetched or each.delivers) and await promise.has_results(each)
+        ]
+        await self._age()
+        for what, submissions in {"streams": unread, "files": unsaved}.items():
+            for submission in submissions:
+                await promise.check_kept(submission, what)
+
+    async def _age(self) -> None:
+        self._note("the user has jobs kept for a minute, and restarts the agent")
+        with self._home.config_file.open("a") as settings:
+            settings.write("[retention]\ndays = 0.0007\n")
+        await asyncio.sleep(2)
+        self._machine.daemons[AGENT].kill()
+        await asyncio.sleep(_AGEING)
 
     async def _storm(self, length: float) -> None:
         """Each seed has only some kinds of fault, so that no common one always hides a rare one."""
@@ -112,13 +147,14 @@ class Trial:
         self._weather.roughness = chance.choice([0, 0.002, 0.01, 0.04])
         machine.fragility, machine.longest_outage = chance.choice([0, 0, 0.003, 0.02]), chance.choice([1, 40])
         self._ambush = chance.choice([0, 0, 0, 0.3])
+        machine.landing_fragility, self._haste = chance.choice([0, 0.02, 0.1]), chance.choice([0, 0, 0.05])
         kinds, gap = chance.sample(list(self._faults.kinds), chance.randint(1, 6)), chance.choice([2, 5, 12])
         while self._loop.now < end:
             await asyncio.sleep(chance.expovariate(1 / gap))
             if victim := self._faults.kinds[kind := chance.choice(kinds)]():
                 self._tally[kind] += 1
                 self._note(f"{kind}: {victim}")
-        self._weather.roughness = machine.fragility = self._ambush = 0
+        self._weather.roughness = machine.fragility = machine.landing_fragility = self._ambush = self._haste = 0
         self._note("the storm is over")
 
     def _hire_keepers(self) -> Keepers:
@@ -136,8 +172,18 @@ class Trial:
             self._tally["pilot killed as a program starts"] += 1
             self._note(f"{pilot.name} is about to be killed")
 
+    def _touching(self, call: str, path: str) -> None:
+        if current.get() not in self._machine.daemons.values():
+            return
+        for folder in (each.folder for each in self._user.submissions if Path(path).is_relative_to(each.folder.path)):
+            # No program can rule out an edit between its last look at a file and the rename.
+            if call != "replace" and self._chance.random() < self._haste:
+                self._tally["edit during a delivery"] += 1
+                folder.edit()
+            self._machine.land()
+
     def _note(self, text: str) -> None:
-        self._story.append(f"{self._loop.now:9.3f} {text}")
+        self._story.append(f"{self._loop.now:9.3f} {text.replace(self._folder, '')}")
 
     def _broken(self, text: str) -> None:
         self._note(f"BROKEN: {text}")
@@ -148,6 +194,6 @@ class Trial:
 
     def _hear(self, record: logging.LogRecord) -> None:
         if (process := current.get()).alive:
-            self._note(f"{process.name} logs: {record.getMessage().replace(self._folder, '')}")
+            self._note(f"{process.name} logs: {record.getMessage()}")
             if record.exc_info and record.exc_info[1]:
                 self._failed(process.name, record.exc_info[1])

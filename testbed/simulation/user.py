@@ -1,22 +1,29 @@
-"""A user who submits a mix of work, meddles with it, and repeats each request until it is answered."""
+"""A user who submits a mix of work, meddles with it and its folders, and repeats each request until it is answered."""
 
 import asyncio
+import os
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from muster.command import Command
 from muster.errors import MusterError, Unreachable
 from muster.files import sha256
 from muster.home import AGENT, Home
 from muster.messages import agent as m
 from muster.messages import jss
+from muster.messages.retention import Fetched
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
 from muster.states import Code, State
 from muster.submission import Preparation
+from muster.submitter import Submitter
 from testbed.simulation.calls import Calls
-from testbed.simulation.programs import RESULT
+from testbed.simulation.disk import Disk
+from testbed.simulation.folders import INPUT, Folder
+from testbed.simulation.programs import MADE, RESULT
 
 _TIMEOUT = 30.0
 _MEDDLING = {m.Action.CANCEL: None, m.Action.HOLD: m.Action.RELEASE, m.Action.SUSPEND: m.Action.RESUME}
@@ -31,14 +38,18 @@ class Expected:
     parents: tuple[str, ...] = ()
 
 
-@dataclass
+@dataclass(eq=False)
 class Submission:
-    text: str
+    source: str | Command
     programs: dict[str, Expected]
     """By what follows the job's id in theirs."""
+    folder: Folder = field(init=False)
+    delivers: bool = False
+    """Its outputs are to come to its folder by themselves."""
     id: str = ""
     cancelled: bool = False
     forced: bool = False
+    fetched: bool = False
 
 
 @dataclass
@@ -47,7 +58,8 @@ class User:
     home: Home
     chance: random.Random
     note: Callable[[str], None]
-    input: Path
+    disk: Disk
+    folders: Path
     submissions: list[Submission] = field(default_factory=list)
 
     async def call(self, request: Request[R], daemon: str = AGENT) -> R:
@@ -62,10 +74,23 @@ class User:
     async def work(self, delay: float) -> None:
         """One submission, from its making until the user has no more to say about it."""
         await asyncio.sleep(delay)
-        kinds = (self._single, self._parallel, self._interactive, self._exclusive, self._dag, self._burst)
-        submission = self.chance.choices(kinds, weights=(8, 3, 2, 3, 1.5, 0.4))[0]()
+        kinds: tuple[Callable[[], Submission], ...] = (self._single, self._parallel, self._interactive, self._exclusive)
+        kinds += (self._command, self._dag, self._sweep, self._burst)
+        submission = self.chance.choices(kinds, weights=(6, 3, 2, 3, 3, 1.5, 1.5, 0.4))[0]()
+        submission.delivers = isinstance(submission.source, Command) or self.chance.random() < 0.5
         self.submissions.append(submission)
-        await self._submit(submission, key=str(len(self.submissions)))
+        key = str(len(self.submissions))
+        submission.folder = Folder(self.folders / key, self.disk, self.note, has_old_result=self.chance.random() < 0.5)
+        await asyncio.sleep(0.01)
+        await self._submit(submission, key)
+        await asyncio.gather(self._meddle(submission), self._edit(submission))
+
+    async def _edit(self, submission: Submission) -> None:
+        for _ in range(self.chance.choice([0, 0, 1, 2]) if submission.delivers else 0):
+            await asyncio.sleep(self.chance.uniform(0, 10))
+            submission.folder.edit()
+
+    async def _meddle(self, submission: Submission) -> None:
         await asyncio.sleep(self.chance.uniform(0, 8))
         if (draw := self.chance.random()) < 0.05:
             submission.forced = True
@@ -96,14 +121,24 @@ class User:
                     await self._control(m.Action.CANCEL if spent else m.Action.RELEASE, status.id)
             await asyncio.sleep(1)
 
+    async def fetch(self, submission: Submission) -> None:
+        """Say that its files are saved, as `muster output` does."""
+        submission.fetched = True
+        await self.call(Fetched(submission.id))
+
     async def _submit(self, submission: Submission, key: str) -> None:
-        body = Preparation(self.input.parent).work(submission.text)
-        content, digest = self.input.read_bytes(), sha256(self.input)
+        source, folder = submission.source, submission.folder.path
+        preparation = Preparation(folder, submitter=Submitter(os.defpath, 0o022, {}, time.time()))
+        if isinstance(source, Command):
+            body = preparation.work(source)
+        else:
+            body = preparation.body(preparation.read(source), folder, deliver=submission.delivers)
+        content, digest = (folder / INPUT).read_bytes(), sha256(folder / INPUT)
         while await self.call(jss.MissingInputs([digest])):
             await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
         jobs: list[m.Single | m.Plan] = [m.Single(body) if isinstance(body, jss.Work) else body]
         (submission.id,) = (await self.call(m.SubmitJobs(key, key, jobs, m.Admission.ANY))).ids
-        self.note(f"job {submission.id} is acknowledged: {submission.text}")
+        self.note(f"job {submission.id} is acknowledged{f', to deliver to {folder}' * submission.delivers}: {source}")
 
     async def _control(self, action: m.Action, job: str) -> None:
         self.note(f"the user asks to {action} job {job}")
@@ -117,7 +152,7 @@ class User:
         once, size = chance.random() < 0.4, chance.choice([100, 100, 5000])
         words = ", ".join(f'"{each}"' for each in (f"{seconds:.2f}", code, size, *["scanner"] * scanner))
         text = f'Executable = "work"; Arguments = {{{words}}}; OutputSandbox = "{RESULT}"; HoldRetryInterval = 5;'
-        text += "RetryCount = 0;" * once + f'InputSandbox = "{self.input.name}";' * (chance.random() < 0.3)
+        text += "RetryCount = 0;" * once + f'InputSandbox = "{INPUT}";' * (chance.random() < 0.3)
         return text + more, Expected(code, once)
 
     def _job(self, more: str, longest: float = 6, scanner: bool = False) -> Submission:
@@ -140,6 +175,12 @@ class User:
     def _exclusive(self) -> Submission:
         return self._job('UniqueResources = {"scanner"};', scanner=True)
 
+    def _command(self) -> Submission:
+        chance = self.chance
+        words = ["work", f"{chance.uniform(0.01, 6):.2f}", "0", chance.choice(["100", "5000"]), "tree"]
+        command = Command(words, inputs=chance.choice([[], [INPUT]]), outputs=chance.choice([[], [RESULT, MADE]]))
+        return Submission(command, {"": Expected(0, once=False)})
+
     def _dag(self) -> Submission:
         nodes, programs = "", {}
         for name, parents in {"a": (), "b": (".a",), "c": (".a", ".b")}.items():
@@ -150,6 +191,9 @@ class User:
 
     def _burst(self) -> Submission:
         """Enough short jobs for pilots to be sent work ahead."""
-        (text, expected), count = self._program(0.02), 30
+        return self._sweep(0.02, 30)
+
+    def _sweep(self, seconds: float = 1, count: int = 3) -> Submission:
+        text, expected = self._program(seconds)
         text = f'JobType = "Parametric"; Parameters = {count}; JobName = "_PARAM_"; {text}'
         return Submission(text, {f".{number}": expected for number in range(count)})
