@@ -181,6 +181,8 @@ class Staging:
                 raise uri.error(f'the Target {quoted(path)} has ".."; for another folder write file:///path')
             if careful:
                 raise careful.refusal(f"CreationFlag {careful.text} with a Target", "use overwrite, and a new name")
+            if path.count("\ufffd") > unquote(uri.text, errors="ignore").count("\ufffd"):
+                raise uri.error(f"the Target {quoted(uri.text)} is not UTF-8; choose another name, or a file:/// URL")
             if (path := path + posixpath.basename(name) * path.endswith("/")) != entry:
                 self._map("output_names", entry, path, uri)
             return

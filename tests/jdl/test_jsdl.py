@@ -216,6 +216,7 @@ def test_warnings_are_limited_in_number():
     ("text", "error"),
     [
         ("", "1:1: this is not well-formed XML"),
+        (jsdl(rest=staging("o", target="caf%E9")), r'5:\d+: the Target "caf%E9" is not UTF-8'),
         ("<html/>", "1:1: this XML is not JSDL"),
         ("<JobDefinition/>", "1:1: this JobDefinition has no JobDescription"),
         (f"<a>{jsdl()}{jsdl()}</a>", "6:17: this is a second JobDefinition"),

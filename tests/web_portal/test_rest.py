@@ -331,3 +331,47 @@ def test_metrics_outlast_a_dead_agent(portal, ada, bob):
     total = sum(count for (route, *_), count in requests.items() if route == "/api/v1/jobs")
     assert values(samples, "muster_portal_request_seconds_bucket", "route", "le")["/api/v1/jobs", "+Inf"] == total
     until(lambda: bob.get("/jobs").is_success)
+
+
+def test_links_folders_and_odd_names_are_listed_and_files_among_them_downloaded(ada):
+    script = r"""#!/bin/bash
+        mkdir -p out/empty out/d; cd out; echo real > d/f; chmod 640 d/f; touch -d @1000000000 d/f
+        ln -s d/f best; ln -s d latest; ln -s /etc/passwd outside; ln -s gone dangling
+        echo latin > $'caf\xe9'; echo utf > café; echo one > a; echo two > $'a\n'; echo three > $'a\nb'"""
+    text = 'Executable = "s"; InputSandbox = "s"; OutputSandbox = "out";'
+    job = ok(ada.post("/jobs", files=[("description", ("job.jdl", text)), ("files", ("s", script))]), 201)["id"]
+    until(lambda: ok(ada.get(f"/jobs/{job}"))["state"] == "done")
+    listed = {each["name"].removeprefix("out/"): each for each in ok(ada.get(f"/jobs/{job}/outputs"))}
+    answers = {name: ada.get(f"/jobs/{job}/outputs/out/{quote(name)}") for name in listed}
+    files = {name: answer.text.strip() for name, answer in answers.items() if listed[name]["kind"] == "file"}
+    latin = "caf\U0010ffe9"
+    assert files == {
+        "d/f": "real",
+        "best": "real",
+        latin: "latin",
+        "café": "utf",
+        "a": "one",
+        "a\n": "two",
+        "a\nb": "three",
+    }
+    assert answers[latin].headers["content-disposition"].endswith("caf%25E9")
+    assert [listed["best"][key] for key in ("link", "size", "mode", "mtime")] == ["d/f", 5, 0o640, 1e9]
+    others = {name: (listed[name]["kind"], listed[name]["link"]) for name in listed.keys() - files}
+    links = {"latest": ("link", "d"), "outside": ("link", "/etc/passwd"), "dangling": ("link", "gone")}
+    assert others == links | {"empty/": ("folder", None)}
+    assert all("only files can be downloaded" in failure(answers[name], 409) for name in others)
+
+
+def test_an_upload_keeps_the_bytes_of_its_name_and_gets_no_mode_of_the_portals(ada):
+    script = b"#!/bin/sh\ntouch new; stat -c %a new in/*; cat in/caf$(printf '\\351') in/caf\xc3\xa9"
+    parts = [(b"description", b"job.jdl", b'Executable = "s"; InputSandbox = {"s", "in"};'), (b"files", b"s", script)]
+    parts += [(b"files", b"in/caf\xe9", b"latin "), (b"files", "in/café".encode(), b"utf")]
+    form = b'--b\r\nContent-Disposition: form-data; name="%s"; filename="%s"\r\n\r\n%s\r\n'
+    body, headers = (
+        b"".join(form % part for part in parts) + b"--b--",
+        {"Content-Type": "multipart/form-data; boundary=b"},
+    )
+    job, again = (ok(ada.post("/jobs?request_id=up", content=body, headers=headers), 201)["id"] for _ in range(2))
+    until(lambda: ok(ada.get(f"/jobs/{job}"))["state"] == "done")
+    usual, *modes, text = ok(ada.get(f"/jobs/{job}/logs"))["text"].split("\n")
+    assert (again, modes, text) == (job, [usual, usual], "latin utf")

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import hashlib
+import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -11,8 +12,9 @@ from urllib.parse import quote
 
 from fastapi import HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
+from starlette.convertors import PathConvertor, register_url_convertor
 
-from muster import files
+from muster import files, manifest
 from muster.errors import MusterError, Refused
 from muster.messages import jss
 from muster.messages.agent import Follow, JobOutputs, Progress
@@ -42,9 +44,24 @@ class Log(Answer):
 
 class Output(Answer):
     name: str
+    """A byte that is not UTF-8 stands as the character U+10FF00 plus its value."""
+    kind: Literal["file", "link", "folder"]
+    """Only a `file` can be downloaded. A link to one of the job's files is one too, and has that file's content."""
+    link: str | None
+    """Its target, if it is a symbolic link."""
     size: int
     sha256: str
     executable: bool
+    mode: int | None
+    mtime: float | None
+    """In seconds since 1970."""
+
+
+class _AnyName(PathConvertor):
+    regex = "(?s:.*)"  # A file's name may hold a line break.
+
+
+register_url_convertor("file_name", _AnyName())
 
 
 @router.get("/jobs/{id}/logs")
@@ -93,22 +110,42 @@ def _decoded(progress: Progress, start: int, may_be_torn: bool) -> Log:
 @router.get("/jobs/{id}/outputs")
 async def list_outputs(agent: CallersAgent, id: JobId) -> list[Output]:
     """The output sandbox of a job that has ended. A group has none, but its members do."""
-    return list(map(Output.model_validate, await _files(agent, id)))
+    outputs = await agent.ask(JobOutputs(id))
+    contents = _contents(outputs)
+    return [_listed(each, contents.get(each.name)) for each in manifest.leaves(outputs)]
+
+
+def _listed(output: jss.OutputFile, content: jss.OutputFile | None) -> Output:
+    shown = content or output
+    return Output(
+        name=output.name,
+        kind="file" if content else "link" if output.link else "folder",
+        link=output.link or None,
+        size=shown.size,
+        sha256=shown.sha256,
+        executable=shown.executable,
+        mode=shown.mode,
+        mtime=None if shown.mtime is None else shown.mtime / 1e9,
+    )
 
 
 @router.get(
-    "/jobs/{id}/outputs/{name:path}",
+    "/jobs/{id}/outputs/{name:file_name}",
     response_class=StreamingResponse,
     responses={200: {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}},
 )
 async def download_output(agent: CallersAgent, id: JobId, name: str) -> StreamingResponse:
     """Always as an attachment, whatever it holds."""
-    output = next((each for each in await _files(agent, id) if each.name == name), None)
-    if output is None:
-        raise HTTPException(
-            404, f"job {id} has no output of that name; GET /api/v1/jobs/{quote(id)}/outputs lists them"
-        )
-    base = name.rpartition("/")[2]
+    outputs = await agent.ask(JobOutputs(id))
+    if not (output := _contents(outputs).get(name)):
+        listing = f"GET /api/v1/jobs/{quote(id)}/outputs lists them"
+        if other := next((each for each in outputs if each.name in (name, f"{name}/")), None):
+            what = f"a link to {manifest.shown(manifest.decode(other.link))}" if other.link else "a folder"
+            raise Refused(f"that output of job {id} is {what}, and only files can be downloaded; {listing}")
+        raise HTTPException(404, f"job {id} has no output of that name; {listing}")
+    # No header can carry a byte that is not UTF-8. Spelt out, it still keeps two names apart.
+    base = os.fsencode(manifest.decode(name.rpartition("/")[2])).decode(errors="surrogateescape")
+    base = re.sub("[\udc80-\udcff]", lambda byte: quote(byte[0], errors="surrogateescape"), base)
     plain = re.sub(r"[^A-Za-z0-9_.+-]", "_", base)
     headers = {
         "Content-Length": str(output.size),
@@ -119,8 +156,11 @@ async def download_output(agent: CallersAgent, id: JobId, name: str) -> Streamin
     return StreamingResponse(_chunks(agent, output), media_type=_BYTES, headers=headers)
 
 
-async def _files(agent: Agent, job: str) -> list[jss.OutputFile]:
-    return [each for each in await agent.ask(JobOutputs(job)) if not each.name.endswith("/")]
+def _contents(outputs: list[jss.OutputFile]) -> dict[str, jss.OutputFile]:
+    """The file that each name stands for."""
+    files, tree = {each.name: each for each in outputs if manifest.is_file(each)}, manifest.Tree(outputs)
+    targets = ((each.name, tree.resolve(each.name)) for each in outputs if each.link)
+    return files | {name: files[target] for name, target in targets if target in files}
 
 
 async def _chunks(agent: Agent, output: jss.OutputFile) -> AsyncIterator[bytes]:

@@ -107,10 +107,19 @@ export function progress(counts) {
   return [html("div", { class: "bar" }, parts), html("div", { class: "row" }, labels)];
 }
 
+/** A name with its bytes that are not UTF-8 spelt out. */
+function readable(name) {
+  return name.replace(/[\u{10ff80}-\u{10ffff}]/gu, (byte) => `\\x${(byte.codePointAt(0) % 256).toString(16)}`);
+}
+
 export function downloads(path, job, files) {
-  const item = ({ name, size: bytes }) => {
+  const item = ({ name, kind, link, size: bytes }) => {
+    if (kind !== "file") {
+      const what = link ? `a link to ${readable(link)}` : "an empty folder";
+      return html("li", { "data-key": name }, html("span", {}, readable(name)), muted(what));
+    }
     const href = `${API}${path}/outputs/${name.split("/").map(encodeURIComponent).join("/")}`;
-    return html("li", { "data-key": name }, html("a", { href, download: true }, name), muted(size(bytes)));
+    return html("li", { "data-key": name }, html("a", { href, download: true }, readable(name)), muted(size(bytes)));
   };
   if (files.length) return html("ul", { class: "list" }, files.map(item));
   if (isGroup(job)) return empty("Each member has its own.", "Open a member to download its files.");
