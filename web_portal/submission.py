@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -30,7 +31,7 @@ _NOWHERE = Path("/dev/null/uploads")
 """For a description without uploads: a folder that cannot exist."""
 _DEEPEST = 20
 
-Amend = Callable[[jdl.JobDescription], jdl.JobDescription]
+Amend = Callable[[Work], Work]
 
 
 @asynccontextmanager
@@ -53,7 +54,7 @@ def _save(files: list[UploadFile], folder: Path, limit: int) -> None:
     if sum(file.file.seek(0, os.SEEK_END) for file in files) > limit:
         raise TooLarge(f"the files of a submission may have {limit:,} bytes in all; give larger ones as URLs")
     for file in files:
-        path = folder / _safe_name(file.filename or "")
+        path = folder / _safe_name(_name_of(file))
         file.file.seek(0)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,9 +67,17 @@ def _save(files: list[UploadFile], folder: Path, limit: int) -> None:
             path.chmod(0o700)
 
 
+def _name_of(file: UploadFile) -> str:
+    """With the bytes that were sent. The form's parser reads a name that is not UTF-8 as Latin-1."""
+    name, header = file.filename or "", file.headers.get("content-disposition", "")
+    is_latin = not name.isascii() and f'filename="{name}"' in header  # Headers are always read so.
+    return os.fsdecode(name.encode("latin-1")) if is_latin else name
+
+
 def _safe_name(name: str) -> str:
-    parts = name.split("/")
-    if name.isprintable() and len(name.encode()) <= 255 and len(parts) <= _DEEPEST and not {"", ".", ".."} & {*parts}:
+    parts, legible = name.split("/"), re.sub("[\udc80-\udcff]", "?", name)
+    is_short = legible.isprintable() and len(os.fsencode(name)) <= 255 and len(parts) <= _DEEPEST
+    if is_short and not {"", ".", ".."} & {*parts}:
         return name
     raise InvalidJob(f"an upload cannot be named {name[:80]!r}; give it a short relative name, without `..`")
 
@@ -100,7 +109,10 @@ def submit(
     """The new job's id, and the warnings. `amend` changes each job once its input files have been found."""
 
     def amended(work: Work) -> Work:
-        return msgspec.structs.replace(work, description=amend(work.description)) if amend else work
+        # The modes and times of the portal's copies are not the user's.
+        inputs = tuple(msgspec.structs.replace(each, mode=None, mtime=None) for each in work.inputs)
+        work = msgspec.structs.replace(work, inputs=inputs)
+        return amend(work) if amend else work
 
     with _preparing(folder, lenient=False) as (preparation, base):
         body = preparation.work(text)

@@ -11,6 +11,9 @@ from lxml import etree
 
 from muster.bes.soap import Element, Malformed, add, child, children, descendant, local_name, parse, tag, text_of
 
+KEEPS_OUTPUTS = "urn:muster:bes/Outputs"
+"""The extension of an endpoint that has `m:ListOutputs`, `m:ReadOutputs` and `m:Umask`."""
+
 
 @dataclass(frozen=True)
 class Activity:
@@ -136,6 +139,14 @@ class FactoryAttributes:
             Resource.of(child(document, "BasicResourceAttributesDocument")),
             tuple(map(Resource.of, children(document, "ContainedResource"))),
         )
+
+    @property
+    def keeps_outputs(self) -> bool:
+        return KEEPS_OUTPUTS in self.extensions
+
+    @property
+    def is_windows(self) -> bool:
+        return any(each.system.lower().startswith("win") for each in (self.itself, *self.resources))
 
     @property
     def is_muster(self) -> bool:

@@ -1,5 +1,6 @@
 """A blocking client of any BES endpoint. Each call has its own connection, so threads may share a client."""
 
+import base64
 import copy
 import http.client
 import ipaddress
@@ -11,16 +12,19 @@ from contextlib import closing
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+import msgspec
 from lxml import etree
 
 from muster.bes import soap
 from muster.bes.activities import Activity, ActivityStatus, FactoryAttributes, is_true
 from muster.bes.soap import Element, Fault, Malformed, add, child, children
 from muster.errors import ConfigError, Unreachable
+from muster.messages.jss import OutputFile
 
 _T = TypeVar("_T")
 _File = str | os.PathLike[str] | None
 _AT_ONCE = 200
+MOST_PIECES = 200
 
 
 class NotConnected(Unreachable):
@@ -111,6 +115,30 @@ class BESClient:
             response = self._call("GetFactoryAttributesDocument", lambda request: None)
         return FactoryAttributes.of(response)
 
+    def outputs(self, activity: Activity) -> list[OutputFile]:
+        """The manifest of one that has ended, at an endpoint whose attributes say `keeps_outputs`."""
+        try:
+            return msgspec.json.decode(b"".join(self._pieces("ListOutputs", activity.add_to)), type=list[OutputFile])
+        except msgspec.DecodeError as error:
+            raise Fault(f"{self.url} gave a list of outputs that makes no sense: {error}") from None
+
+    def read_outputs(self, activity: Activity, places: Sequence[tuple[str, int]]) -> list[bytes]:
+        """A chunk from each key and offset; or from as many of the first as fit in one answer."""
+
+        def fill(request: Element) -> None:
+            activity.add_to(request)
+            for key, offset in places:
+                add(request, "m:Piece", key=key, offset=str(offset))
+
+        return self._pieces("ReadOutputs", fill)
+
+    def _pieces(self, operation: str, fill: Callable[[Element], None]) -> list[bytes]:
+        pieces = children(self._call(operation, fill, prefix="m"), "Piece")
+        try:
+            return [base64.b64decode(each.text or "") for each in pieces]
+        except ValueError:
+            raise Fault(f"{self.url} sent a piece of a file that is not in base 64") from None
+
     def _bulk(
         self, operation: str, activities: Sequence[Activity], content: str, read: Callable[[Element], _T]
     ) -> list[_T | Fault]:
@@ -141,8 +169,10 @@ class BESClient:
             return [self._bulk(operation, [each], content, read)[0] for each in activities]
         return [result(response) for response in _in_order(responses, activities)]
 
-    def _call(self, operation: str, fill: Callable[[Element], None], via: Sequence[str] = ()) -> Element:
-        action = f"{soap.NAMESPACES['bes']}/BESFactoryPortType/{operation}"
+    def _call(
+        self, operation: str, fill: Callable[[Element], None], via: Sequence[str] = (), prefix: str = "bes"
+    ) -> Element:
+        action = f"{soap.NAMESPACES[prefix]}/{'Outputs' if prefix == 'm' else 'BESFactory'}PortType/{operation}"
         root, header, body = soap.envelope()
         add(header, "wsa:To", self.url)
         add(header, "wsa:Action", action)
@@ -154,7 +184,7 @@ class BESClient:
                 add(token, "wsse:Password", self._password or "", Type=soap.PASSWORD_TEXT)
             if via:
                 soap.add_via(header, via)
-            fill(add(body, f"bes:{operation}"))
+            fill(add(body, f"{prefix}:{operation}"))
         except ValueError:
             raise ConfigError("a username, a password or an id holds a control character, which XML cannot") from None
         status, reply = self._post(action, etree.tostring(root, encoding="utf-8", xml_declaration=True))

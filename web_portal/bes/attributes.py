@@ -5,6 +5,7 @@ from typing import Final
 from jdl import ClassAd
 from jdl.jsdl.names import ARCHITECTURES, MEGABYTE, SYSTEMS
 from muster.bes import Resource
+from muster.bes.activities import KEEPS_OUTPUTS
 from muster.bes.soap import NAMESPACES, Element, add, child, local_name, text_of
 from web_portal.bes import messages
 from web_portal.bes.calls import Call
@@ -16,6 +17,7 @@ _EXTENSIONS = (
     f"{NAMESPACES['extensions']}/IdempotentActivityID",
     f"{NAMESPACES['extensions']}/SupportsSubscriptions",
     NAMESPACES["wse"],
+    KEEPS_OUTPUTS,
 )
 
 

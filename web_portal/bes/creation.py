@@ -6,14 +6,14 @@ import uuid
 
 from msgspec.structs import replace
 
-from jdl import JobDescription
 from muster import Client
 from muster.bes.soap import Element, add, child, local_name, read_via, text_of
 from muster.errors import InvalidJob, NotAuthorized, Refused
+from muster.messages.jss import Work
 from web_portal import submission
 from web_portal.bes import eventing
 from web_portal.bes.calls import Call
-from web_portal.bes.definitions import prepare
+from web_portal.bes.definitions import Definition, prepare
 from web_portal.bes.ledger import Ledger
 from web_portal.bes.messages import Fault, add_activity, invalid, printable, unsupported
 from web_portal.bes.states import Standing
@@ -45,7 +45,7 @@ async def create_activity(call: Call) -> None:
     if not (uri := await call.activities.ledger(earlier)):
         via = tuple(dict.fromkeys(each for at in (message.header, message.request, document) for each in read_via(at)))
         job, uri, warnings = await call.activities.portal.call(
-            call.account, lambda client: _submit(client, definition.text, request, via)
+            call.account, lambda client: _submit(client, definition, request, via)
         )
     if subscription:  # Named after its activity, so that a repeated request makes no second one.
         subscription = subscription._replace(id=uuid.uuid5(uuid.NAMESPACE_URL, f"{owner} {uri}").urn, uri=uri)
@@ -70,12 +70,15 @@ def _request_id(stated: Element | None, call: Call) -> str | None:
     return f"bes:{hashlib.sha256(key.encode()).hexdigest()}" if key else None
 
 
-def _submit(client: Client, text: str, request: str | None, via: tuple[str, ...]) -> tuple[str, str, list[str]]:
-    def amend(job: JobDescription) -> JobDescription:
-        return replace(job, gives_up=True, via=tuple(dict.fromkeys((*job.via, *via))))
+def _submit(
+    client: Client, definition: Definition, request: str | None, via: tuple[str, ...]
+) -> tuple[str, str, list[str]]:
+    def amend(work: Work) -> Work:
+        job = replace(work.description, gives_up=True, via=tuple(dict.fromkeys((*work.description.via, *via))))
+        return replace(work, description=job, umask=definition.umask)
 
     try:
-        job, warnings = submission.submit(client, text, request_id=request, amend=amend)
+        job, warnings = submission.submit(client, definition.text, request_id=request, amend=amend)
         return job, client.status(job).uri, warnings
     except NotAuthorized:
         raise

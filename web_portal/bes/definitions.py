@@ -25,6 +25,7 @@ class Definition:
     """To submit."""
     document: bytes
     """To keep: as it came, but for its credentials."""
+    umask: int | None
 
 
 def prepare(sent: Element, user: str) -> Definition:
@@ -37,9 +38,19 @@ def prepare(sent: Element, user: str) -> Definition:
     application = descendant(submitted, "HPCProfileApplication", "POSIXApplication")
     if application is not None and text_of(name := child(application, "UserName")) == user and name is not None:
         application.remove(name)  # It asks for what happens anyway.
+    umask = _take_umask(submitted)
     text = etree.tostring(submitted, encoding="unicode", with_tail=False)
     _check(text)
-    return Definition(text, etree.tostring(kept, with_tail=False))
+    return Definition(text, etree.tostring(kept, with_tail=False), umask)
+
+
+def _take_umask(definition: Element) -> int | None:
+    if (stated := child(definition, "Umask")) is None:
+        return None
+    if not re.fullmatch("0?[0-7]{1,3}", text := text_of(stated)):
+        raise invalid("Umask must be an octal number, such as 077", "Umask")
+    definition.remove(stated)
+    return int(text, 8)
 
 
 def _stagings(definition: Element) -> list[Element]:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final, NamedTuple
 
 from muster.bes.soap import NAMESPACES
-from web_portal.bes import attributes, creation, eventing, factory
+from web_portal.bes import attributes, creation, eventing, factory, outputs
 from web_portal.bes.calls import Call
 
 
@@ -44,4 +44,5 @@ EVENTING: Final = Port(
         "Unsubscribe": eventing.unsubscribe,
     },
 )
-PORTS: Final = {operation: port for port in (FACTORY, MANAGEMENT, EVENTING) for operation in port.operations}
+OUTPUTS: Final = Port("Outputs", "m", {"ListOutputs": outputs.list_outputs, "ReadOutputs": outputs.read_outputs})
+PORTS: Final = {operation: port for port in (FACTORY, MANAGEMENT, EVENTING, OUTPUTS) for operation in port.operations}
