@@ -24,6 +24,7 @@ RANK_PATIENCE: Final = 60.0
 _ONE_CPU = Binding("CPUNumber", Literal(1))
 _URL_ATTRIBUTES = ("InputSandbox", "InputSandboxBaseURI", "OutputSandboxBaseDestURI", "OutputSandboxDestURI")
 _PRIVATE = (*_URL_ATTRIBUTES, "InputRenames")
+_DECISIVE = (*_URL_ATTRIBUTES, "OutputSandbox", "InputData", "OutputData", "Arguments", "Environment", "StdInput")
 _COMPANIONS = (
     ("myproxy_server", "proxy", "there is no proxy to renew; name one with X509UserProxy"),
     ("prologue_arguments", "prologue", "there is no Prologue"),
@@ -208,7 +209,10 @@ class _Reader:
             if remark := _remark(attribute, value):
                 self._warnings.append((binding.offset, f"{binding.name} {remark}"))
         for key in self._bindings.keys() - BY_NAME.keys() - used:
-            self._warnings.append((self._bindings[key].offset, _unknown(self._bindings[key].name)))
+            binding = self._bindings[key]
+            if _meant(key) and _meant(key) not in {attribute.name for attribute, _, _ in known}:
+                raise self._source.error(binding.offset, _unknown(binding.name))
+            self._warnings.append((binding.offset, _unknown(binding.name)))
 
     def _attributes(self) -> dict[str, str]:
         attributes = {key: str(binding.expression) for key, binding in self._record().bindings.items()}
@@ -242,6 +246,15 @@ def _remark(attribute: Attribute, value: Value) -> str:
         ending = f": {attribute.instead}" if attribute.instead else ", and has no effect"
         return f"is not honoured by this version of Muster{ending}"
     return attribute.remark(value) if attribute.remark else ""
+
+
+@lru_cache(maxsize=256)
+def _meant(key: str) -> str:
+    """The attribute that an unknown one is a slip of the pen for, if the job would give a wrong result without it."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(key[:60], BY_NAME, n=1, cutoff=0.85)
+    return name if close and (name := BY_NAME[close[0]].name) in _DECISIVE else ""
 
 
 @lru_cache(maxsize=256)  # The nodes of a DAG repeat their faults.

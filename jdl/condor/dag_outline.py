@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +71,19 @@ class Outline:
         self._shelf = shelf
         self._keys: set[str] = set()
         self._final: Draft | None = None
-        self._read(list(commands(block)), _Scope("", ""), within)
+        written = list(commands(block))
+        self._read(written + self._rescued(block.source.file, written, within), _Scope("", ""), within)
+
+    def _rescued(self, file: str, written: list[Command], within: tuple[Path, ...]) -> list[Command]:
+        """The commands of the last rescue file that DAGMan left beside this one. They mark nodes as done."""
+        rescues = list(takewhile(disk.is_file, (f"{file}.rescue{number:03}" for number in range(1, 1000))))
+        if not (rescues and written):
+            return []
+        line = written[0].line
+        self._shelf.warn(
+            line, f"the nodes that {quoted(Path(rescues[-1]).name)} marks as done are not run; remove it to run all"
+        )
+        return self._shelf.open(Path(), "", rescues[-1], within, line)[0]
 
     def _read(self, written: list[Command], scope: _Scope, within: tuple[Path, ...]) -> None:
         """Commands come in any order, so what can be named is read before what names it."""

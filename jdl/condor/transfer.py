@@ -71,16 +71,16 @@ class Transfer:
             return {"executable": path}
         if self._initial and not path.startswith("/"):
             path = self._from_initial(self._submitted_in / path)
-        path = self._sendable(path)
+        path = self._sendable(path, is_asked_for=bool(self._commands.text("transfer_executable")))
         # HTCondor never searches the PATH.
         return {
             "executable": path if path.startswith(("/", "./", "../")) else f"./{path}",
             "ships_executable": path[0] != "/",
         }
 
-    def _sendable(self, path: str) -> str:
+    def _sendable(self, path: str, is_asked_for: bool = False) -> str:
         """Only relative paths are sent along, so one of the user's own files is named by one."""
-        if path.startswith("/") and not path.startswith(_SYSTEM_FOLDERS) and disk.is_file(path):
+        if path.startswith("/") and (is_asked_for or not path.startswith(_SYSTEM_FOLDERS)) and disk.is_file(path):
             return self._from_initial(Path(path))
         return path
 

@@ -1,5 +1,6 @@
 """What the commands of a submit description become."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -95,6 +96,7 @@ def test_the_users_own_program_is_sent_and_the_systems_is_not(tmp_path):
     for text, executable, ships in [
         (f"executable = {tmp_path}/mine", "./mine", True),
         ("executable = /bin/sh", "/bin/sh", False),
+        ("executable = /usr/bin/env\ntransfer_executable = true", os.path.relpath("/usr/bin/env", tmp_path), True),
         ("executable = python3\ntransfer_executable = false", "python3", False),
     ]:
         found = job(text, folder=tmp_path)

@@ -204,3 +204,10 @@ def test_bombs(dag, line, depth, message):
     files = {f"{n}": "\n".join(line.format(name=name, file=n + 1) for name in "abcd") for n in range(depth)}
     with pytest.raises(JDLError, match=message):
         dag(files["0"], files | {str(depth): "JOB A n.sub"})
+
+
+def test_the_last_rescue_file_says_which_nodes_are_done(dag):
+    rescues = {"top.dag.rescue001": "DONE C\n", "top.dag.rescue002": "# Rescue DAG file\n\nDONE A\nDONE B\nRETRY C 2\n"}
+    document = dag("JOB A n.sub\nJOB B n.sub\nJOB C n.sub", rescues)
+    assert [node.done for node in document.body.nodes] == [True, True, False]
+    assert "rescue002" in document.warnings[0]

@@ -299,3 +299,10 @@ def test_the_reference_names_every_attribute_and_its_examples_are_clean():
     assert [name for name in names if f"`{name}`" not in reference] == []
     examples = [jdl.read(text) for text in reference.split("```")[1::2] if text.startswith("\n") and "Exec" in text]
     assert [(example.jobs, example.warnings) for example in examples] == [(count, ()) for count in (1, 3, 6, 2, 2)]
+
+
+@pytest.mark.parametrize(("slip", "meant"), [("OutputSanbox", "OutputSandbox"), ("argumnets", "Arguments")])
+def test_a_slip_that_would_change_the_result_is_refused(slip, meant):
+    with pytest.raises(jdl.JDLError, match=f'did you mean "{meant}"'):
+        read(f'{slip} = "x"')
+    assert len(read(f'{slip} = "x"; {meant} = "y"').warnings) == 1
