@@ -24,12 +24,13 @@ class ReplicaCatalogue:
     ) -> None:
         """Say that a copy of a file is at a URL or a path. The storage element is by default the URL's host.
 
-        In a shared catalogue a file of this machine gets its digest, without which no other member's job reads it.
+        A file of this machine gets its digest, so that no site takes another at that path for it. In a private
+        catalogue, one at a `storage` element does not.
         """
         if not urls.is_url(name := os.fspath(url)):
             if os.path.isfile(name):
                 size = os.path.getsize(name) if size is None else size
-                if not sha256 and self._ask(m.ListReplicas(lfn, vo=vo)).shared:
+                if not sha256 and (not storage or self._ask(m.ListReplicas(lfn, vo=vo)).shared):
                     sha256 = _digest(name)
             elif os.path.exists(name):
                 raise Refused(f"{name} is not a file; add each file by itself, or pack them in an archive")

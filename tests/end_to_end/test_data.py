@@ -98,3 +98,10 @@ def test_a_world_measures_its_link_once_and_the_figure_lasts(user):
     assert link.bandwidth > 0
     user.kill_daemon("jss")
     assert run_world() == (link,)
+
+
+def test_another_file_at_the_path_of_a_replica_is_not_taken_for_it(user):
+    user.cli("replica", "add", "/genome", user.write("copy", "ACGT"))
+    user.write("copy", "TTTT")
+    status = user.finish(user.submit_script("cat genome", 'InputData = "lfn:/genome"; RetryCount = 0;'))
+    assert status.state != "done" and user.client.logs(status.id) == b""
