@@ -90,28 +90,29 @@ class Retirement:
 
     async def _is_collected(self, job: Job) -> bool:
         """Whether its user has every result of it, and of its members."""
-        programs = self._programs(job, fetched=False)
+        programs = self._programs(job, fetched=False, waived=False)
         while some := list(islice(programs, STEP)):
-            attempts = [(self._queue.uri(each), each.ran) for each, _ in some]
-            for (each, has_files), results in zip(some, await self._jss.request(m.ListResults(attempts)), strict=True):
-                if not retention.all_collected(results, has_files, each.read.of(each.ran)):
+            attempts = [(self._queue.uri(each), each.ran) for each, *_ in some]
+            found = await self._jss.request(m.ListResults(attempts))
+            for (each, has_files, waived), results in zip(some, found, strict=True):
+                is_had = waived or retention.all_collected(results, has_files, each.read.of(each.ran))
+                if results.keeps_replaced or not is_had:
                     return False
         return True
 
-    def _programs(self, job: Job, fetched: bool) -> Iterator[tuple[Job, bool]]:
-        """The job, or its members at any depth, if it has run; each with whether its user has its files."""
-        if job.waived_end is not None and job.waived_end == job.ended_at:
-            return
+    def _programs(self, job: Job, fetched: bool, waived: bool) -> Iterator[tuple[Job, bool, bool]]:
+        """The job, or its members at any depth, if it has run; with whether its user has its files, or wants none."""
+        waived = waived or (job.waived_end is not None and job.waived_end == job.ended_at)
         fetched = fetched or self._expiry.was_fetched(job.id, job.ended_at)
         if job.ran:
             # A reason may tell of a POST script that forgave a failed delivery.
             delivered = bool(job.folder) and job.state is State.DONE and not job.reason
             # An earlier `muster run` marked a job as fetched even when its delivery had failed.
-            yield job, delivered or (fetched and "could not be delivered" not in job.reason)
+            yield job, delivered or (fetched and "could not be delivered" not in job.reason), waived
         start = 0
         while job.tally and (members := self._store.members(job.id, start, STEP)):
             for member in filter(job.tally.counts, members):
-                yield from self._programs(member, fetched)
+                yield from self._programs(member, fetched, waived)
             start = members[-1].place + 1
 
     # What the user has had.

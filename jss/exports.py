@@ -180,11 +180,13 @@ class Export:
         self._beside += [each for each in landed if each.is_beside]
 
     def _keep(self, held: dict[str, str], path: str, name: str) -> None:
-        """Its user may not expect this file to go: the job did not declare it, or it may be newer than its DAG."""
+        """Its user may not expect this file to go: a command may have meant to add to it, another job did not
+        declare it, or it may be newer than its DAG.
+        """
         order = self._attempt.order
         job = order.work.description
         declared = any(belongs(name, job.output_names.get(entry, entry)) for entry in job.output_sandbox)
-        if declared and not any(order.lineage.values()):
+        if declared and not (order.work.is_command or any(order.lineage.values())):
             return
         if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
             self._replaced.append((path, self._sandboxes.keep_replaced(self._attempt.id, name, path)))

@@ -49,7 +49,7 @@ class Purge:
             return self._sandboxes.size_of_output(key), False  # What came before its pilot was lost.
 
         out, err = stream(STDOUT), stream(STDERR)
-        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]))
+        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]), self._sandboxes.keeps_replaced(attempt))
 
     async def _purge(self, request: m.PurgeJobs) -> bool:
         await self._committer.settled()

@@ -120,6 +120,9 @@ class Sandboxes:
         lander.finish()
         return Path(kept.path)
 
+    def keeps_replaced(self, attempt: int) -> bool:
+        return (self._outputs / str(attempt) / "replaced").exists()
+
     def _duplicate(self, output: OutputFile, target: Path) -> None:
         draft = self._incoming / os.urandom(16).hex()
         try:

@@ -95,7 +95,8 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
 
 def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:
     """The fields of a `Run` that depend on its folder: here a scratch folder, or its `WorkingDirectory`."""
-    collects = "all" if work.is_command and not job.output_sandbox else "top" * job.collects_new_files
+    is_unbounded = (work.is_command and not job.output_sandbox) or (job.in_place and job.collects_new_files)
+    collects = "all" if is_unbounded else "top" * job.collects_new_files
     placed = _programs(job, lambda path: _in_sandbox(path, names))
     if arrivals := {
         each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source and work.is_command

@@ -23,6 +23,8 @@ class Results(Struct, frozen=True):
     """The sizes of its standard output and error."""
     among_files: tuple[bool, bool]
     """Whether each is also one of its output files."""
+    keeps_replaced: bool = False
+    """It holds the only copy of a user's file that one of its outputs replaced."""
 
 
 class ListResults(Request[list[Results]]):

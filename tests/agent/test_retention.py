@@ -17,6 +17,7 @@ from broker.direct.store import Store as DirectStore
 from jdl import JobDescription
 from jss import purge
 from jss import store as jss_store
+from jss.model import Delivery
 from jss.pilot import messages as p
 from jss.sandboxes import Sandboxes
 from muster import database, retention
@@ -86,7 +87,7 @@ class Home(World):
         pilot = self.pilots[attempt.parts[0].pilot]
         pilot.say(p.Finished(attempt.id, p.Cause.EXIT, code, time=self.now.wall, outputs=outputs))
         if attempt.exporting:
-            self.jss.exported(attempt, undelivered, self.now)
+            self.jss.exported(attempt, Delivery(errors=[undelivered] * bool(undelivered)), self.now)
         self.settle()
 
     def fetch(self, job, **how):

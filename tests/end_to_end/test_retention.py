@@ -1,5 +1,6 @@
 """What the real daemons count as fetched. Their first look at old jobs is brought forward."""
 
+from muster import Command
 from testbed.grid import until
 
 SOON = "import muster.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_TICK = 1e6"
@@ -11,17 +12,22 @@ def test_an_old_job_goes_only_once_every_result_has_reached_its_user(user, tmp_p
     user.cli("run", "--", "sh", "-c", "seq 300000; echo warning >&2")
     side_file = user.submit_script("echo result; echo x > side", 'OutputSandbox = "side";')
     filed = user.submit_script("echo result", 'StdOutput = "out"; OutputSandbox = "out";')
+    user.write("to/old", "the user's\n")
+    replacer = user.client.submit(
+        Command(["sh", "-c", "echo new > old"], outputs="old", dir="to"), base_dir=user.folder
+    )
     no_output = user.cli("submit", user.write("job.sub", "executable = /bin/echo\narguments = result\nqueue\n"))
     user.cli("wait", "--all")
     for job in (side_file, filed):
         user.cli("output", job)
+    user.client.mark_fetched(replacer)
     user.cli("down")
 
     user.configure({"local": {"cpus": 2}}, retention={"days": "0.01s"})
     user.cli("up")
-    kept = [side_file, no_output.stdout.strip()]
+    kept = [side_file, replacer, no_output.stdout.strip()]
     until(lambda: len(user.client.jobs()) <= len(kept))
     assert [job.id for job in user.client.jobs()] == kept
     assert "removed" not in user.cli("status").stderr
-    assert [user.cli("logs", job).stdout for job in kept] == ["result\n"] * 2
-    until(lambda: not user.client.jobs())
+    assert [user.cli("logs", job).stdout for job in kept] == ["result\n", "", "result\n"]
+    until(lambda: [job.id for job in user.client.jobs()] == [replacer])
