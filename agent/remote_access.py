@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,11 +16,13 @@ from muster.errors import ConfigError, MusterError, NotAllowed, Refused, describ
 from muster.home import BROKER, JSS, Home
 from muster.key_folder import Admitted, agent_clients
 from muster.keys import key_pair
-from muster.messages.agent import Plan, Single, SubmitJobs
+from muster.manifest import decode
+from muster.messages.agent import Single, SubmitJobs
 from muster.messages.jss import Work
 from muster.messages.remote import Listen
 from muster.rpc.server import Handlers, Server, caller
 from muster.rpc.wire import Request
+from muster.submission import inode_of
 
 log = logging.getLogger("agent")
 
@@ -92,9 +94,8 @@ class RemoteAccess:
         if key := caller.get():
             request = self._within_reach(key, request)
             await self._revive_daemons()
-            if key != self._own_key and isinstance(request, SubmitJobs):
-                # Another home's folder and PATH mean nothing on this machine, or something else.
-                request = replace(request, jobs=list(map(_uprooted, request.jobs)))
+            if isinstance(request, SubmitJobs):
+                request = await asyncio.to_thread(_uprooted, request, key == self._own_key)
         return await handler(request)
 
     def _within_reach(self, key: str, request: Request[Any]) -> Request[Any]:
@@ -118,8 +119,15 @@ class RemoteAccess:
                 await asyncio.to_thread(launcher.start, self._home, missing)
 
 
-def _uprooted(body: Single | Plan) -> Single | Plan:
+def _uprooted(request: SubmitJobs, shares_home: bool) -> SubmitJobs:
+    """Another home's folder and PATH mean nothing here, or something else. So does a folder on another host's disk."""
+    inode_here = cache(inode_of)
+
     def change(work: Work) -> Work:
+        folder = decode(work.origin.folder if work.origin else work.deliver_to)
+        if shares_home and (not work.inode or inode_here(folder) == work.inode):
+            return work
         return replace(work, origin=None, deliver_to="", limits={}, home="")
 
-    return Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change)
+    jobs = [Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change) for body in request.jobs]
+    return replace(request, jobs=jobs)

@@ -38,6 +38,8 @@ class Command:
     """In seconds, or as "2h"."""
     dir: str | os.PathLike[str] | None = None
     """Where its outputs are delivered, if not to the folder of the submission."""
+    stdin: str | os.PathLike[str] | None = None
+    """A file for it to read, which is sent with its inputs."""
 
     def __post_init__(self) -> None:
         """One name stands for a list of one, a `Path` or a number for its text, and "4G" or "2h" for its number."""

@@ -121,7 +121,7 @@ class Preparation:
         if not disk.is_folder(folder):
             self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
         origin = Origin(encode(folder), encode(self.submitter.path)) if job.in_place else None
-        return replace(work, origin=origin, deliver_to=encode(folder) * self._agent_is_here)
+        return replace(work, origin=origin, deliver_to=encode(folder) * self._agent_is_here, inode=inode_of(folder))
 
     @staticmethod
     def _check_arrivals(job: jdl.JobDescription, found: inputs.Sandbox, where: Callable[[], str]) -> list[str]:
@@ -192,12 +192,20 @@ class Preparation:
                 name = inside(path, base)
                 source = "" if name else spelling(command, entry, path, base)
                 found.add(name or Path(os.path.abspath(path)).name, path, lambda: "the command", source)
+        if command.stdin:
+            if not (path := base / command.stdin).is_file():
+                raise InvalidJob(f"the command's standard input, {path}, is not a file")
+            name = inside(path, base)
+            found.add(name or path.name, path, lambda: "the command", "" if name else os.path.abspath(path))
+            job = replace(job, stdin=encode(name or path.name))
         found.close()
         self._check_arrivals(job, found, lambda: "the command")
         origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
         deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
         work = self._work(job, found, base)
-        return replace(work, origin=origin, deliver_to=deliver_to * self._agent_is_here, is_command=True)
+        return replace(
+            work, origin=origin, deliver_to=deliver_to * self._agent_is_here, is_command=True, inode=inode_of(base)
+        )
 
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
@@ -229,6 +237,13 @@ class Preparation:
             return ()
         with _reading_inputs():
             return self._digests.describe(found)
+
+
+def inode_of(folder: str | Path) -> int:
+    try:
+        return os.stat(folder).st_ino
+    except OSError:
+        return 0
 
 
 def abridged(warnings: list[str]) -> list[str]:

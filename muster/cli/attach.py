@@ -12,8 +12,9 @@ from muster import files
 from muster.cli import terminal
 from muster.cli.arguments import connect, id_argument
 from muster.cli.keyboard import DETACH, Keyboard
-from muster.cli.printing import Transcript, json_option, plain, print_json, tell, write
+from muster.cli.printing import json_option, plain, print_json, tell, write
 from muster.cli.progress import JobProgress, headline
+from muster.cli.transcript import Transcript, mixed_warning
 from muster.client.console import Console
 from muster.messages.agent import JobStatus, Progress
 from muster.states import State
@@ -58,8 +59,9 @@ def attach(job_id: str, no_eof: bool, tail: int | None, escape: bytes, quiet: bo
         tell(f"job {console.id} takes no input, as it is not interactive or has a StdInput; showing its output")
     if status.settled and not status.state.ended:
         tell(f"{headline(status)}; waiting for `muster release {console.id}`")
+    attachment = Attachment(console, quiet, as_json, not no_eof, escape)
     try:
-        status = Attachment(console, quiet, as_json, not no_eof, escape).stay(through_hold=True)
+        status = attachment.stay(through_hold=True)
     except KeyboardInterrupt:
         tell(_farewell(console.id))
         raise
@@ -67,7 +69,7 @@ def attach(job_id: str, no_eof: bool, tail: int | None, escape: bytes, quiet: bo
         print_json(status)
     if status.state is not State.DONE or not quiet:
         tell(headline(status))
-    click.get_current_context().exit(exit_code(status))
+    click.get_current_context().exit(exit_code(status) or attachment.exit_code)
 
 
 def exit_code(status: JobStatus) -> int:
@@ -112,7 +114,15 @@ class Attachment:
             write(b"\n", err=True)
             tell(_farewell(self.console.id))
             click.get_current_context().exit(0)
+        self._stdout.finish()
+        if self._stdout.is_mixed:
+            tell(mixed_warning(self.console.id))
         return news.status
+
+    @property
+    def exit_code(self) -> int:
+        """For a job that is done, when what was printed is not its output."""
+        return 125 * self._stdout.is_mixed
 
     def _show(self, news: Progress, cleanup: ExitStack) -> None:
         status = news.status
@@ -124,7 +134,7 @@ class Attachment:
         if self._keyboard and news.run != self._run:
             self._say("warning: the job has been started again, without the input that it was sent so far")
             self._keyboard.start_over()
-        elif news.run != self._run and not self._stdout.take_back():
+        elif news.run != self._run and self._stdout.start_over():
             self._progress.clear()
             self._say(
                 "warning: the job has been started again, and its output begins again after what it printed so far"

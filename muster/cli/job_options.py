@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from muster.cli import terminal
+from muster.cli import standard_input, terminal
 from muster.cli.times import Duration, Size
 from muster.command import Command
 from muster.submission import JobSource
@@ -81,6 +81,7 @@ def _command(argv: list[str], options: dict[str, Any]) -> Command:
         gpus=options["gpus"] or 0,
         memory=options["memory"],
         wall_time=options["walltime"],
+        stdin=None if options["interactive"] or has_terminal else standard_input.redirected_file(),
     )
 
 

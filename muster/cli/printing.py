@@ -1,9 +1,6 @@
 """How the commands print: results on stdout, as a table or as JSON, and everything else on stderr."""
 
 import codecs
-import fcntl
-import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -65,38 +62,6 @@ def write(data: bytes, err: bool = False) -> None:
     stream = (sys.stderr if err else sys.stdout).buffer
     stream.write(data)
     stream.flush()
-
-
-class Transcript:
-    """A job's standard output as we print it, which should hold only that of its last attempt."""
-
-    def __init__(self, err: bool) -> None:
-        self._err = err
-        self._written = 0
-        self._start: int | None = None
-
-    def write(self, data: bytes) -> None:
-        if data and not self._written:
-            self._start = self._end_of_file()
-        self._written += len(data)
-        write(data, self._err)
-
-    def take_back(self) -> bool:
-        """Remove what was written, and tell whether it is gone. Only a file that holds nothing else since allows it."""
-        written, self._written = self._written, 0
-        if written and self._start is not None and self._end_of_file() == self._start + written:
-            sys.stdout.buffer.seek(self._start)
-            sys.stdout.buffer.truncate()
-            return True
-        return not written
-
-    def _end_of_file(self) -> int | None:
-        """Its size, if we write at the end of a file. One that was opened with `>>` may be other writers' too."""
-        if self._err:
-            return None
-        status, appends = os.fstat(1), fcntl.fcntl(1, fcntl.F_GETFL) & os.O_APPEND
-        at_end = stat.S_ISREG(status.st_mode) and not appends and os.lseek(1, 0, os.SEEK_CUR) == status.st_size
-        return status.st_size if at_end else None
 
 
 def print_stream(job_id: str, chunks: Iterable[bytes], stderr: bool, as_json: bool) -> None:

@@ -14,6 +14,7 @@ from muster.cli.arguments import connect, dir_option, force_option, id_argument,
 from muster.cli.history import print_history
 from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
 from muster.cli.progress import headline
+from muster.cli.transcript import Transcript, mixed_warning
 from muster.client import Client
 from muster.client.console import Console
 from muster.client.outputs import Fetcher
@@ -32,9 +33,25 @@ def logs(job_id: str, follow: bool, stderr: bool, as_json: bool) -> None:
     """Print a job's output so far, or live. For a group, that of each member in turn."""
     client = connect()
     jobs = _in_turn(client, job_id) if follow else (job.id for job in client.programs(job_id))
+    if follow and not as_json:
+        click.get_current_context().exit(125 * bool(sum(_print_live(client, job, stderr) for job in jobs)))
     pieces = (piece for job in jobs for piece in client.follow(job, stdout=not stderr, stderr=stderr, wait=follow))
     chunks = (piece.stdout + piece.stderr for piece in pieces)
     print_stream(job_id, chunks, stderr, as_json)
+
+
+def _print_live(client: Client, job_id: str, stderr: bool) -> bool:
+    """Tells whether an earlier attempt's output had to stay."""
+    transcript, run = Transcript(), 0
+    for piece in client.follow(job_id, stdout=not stderr, stderr=stderr):
+        if piece.run != run:
+            transcript.start_over()
+        run = piece.run
+        transcript.write(piece.stdout + piece.stderr)
+    transcript.finish()
+    if transcript.is_mixed:
+        tell(mixed_warning(job_id))
+    return transcript.is_mixed
 
 
 def _in_turn(client: Client, job_id: str) -> Iterator[str]:

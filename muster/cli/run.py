@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -13,10 +14,11 @@ import click
 from click.core import ParameterSource
 
 from muster import manifest
+from muster.cli import standard_input
 from muster.cli.arguments import connect, dir_option
 from muster.cli.attach import Attachment, exit_code
 from muster.cli.job_options import JobCommand, job_arguments, jobs_from
-from muster.cli.printing import json_option, print_json, tell, write
+from muster.cli.printing import json_option, print_json, tell, warn, write
 from muster.cli.progress import headline, progress_bar
 from muster.client import Client
 from muster.client.console import Console
@@ -44,7 +46,7 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
 
     No shell reads COMMAND. On a local site it runs in your folder with your PATH; elsewhere in a
     scratch folder, with the files given by --input. Either way its outputs end up in your folder:
-    those named by --output, or else all that it made.
+    those named by --output, or else all that it made. With `< FILE` it reads that file.
 
     Ctrl-C cancels the job. The exit code is the job's own (128+N for signal N), or 125 if the
     failure is on Muster's side; it is 1 if an output had to go beside a file that you have changed.
@@ -63,14 +65,15 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
     has_dir = click.get_current_context().get_parameter_source("folder") is not ParameterSource.DEFAULT
     if isinstance(job, Command) and has_dir:
         job = dataclasses.replace(job, dir=folder)
-    client, job_id = connect(), None
+    client, job_id, own_code = connect(), None, 0
     try:
         with _interrupt_deferred():
             job_id = client.submit(job, require_match=True, replace_copies=True)
         if client.status(job_id).counts:
             status = _follow_group(client, job_id, quiet, as_json)
         else:
-            status = Attachment(Console(client, job_id), quiet, as_json).stay()
+            attachment = Attachment(Console(client, job_id), quiet, as_json)
+            status, own_code = attachment.stay(), attachment.exit_code
     except (KeyboardInterrupt, BrokenPipeError):
         if job_id:
             tell(f"job {job_id}: {client.cancel(job_id)[0].message}")
@@ -96,9 +99,11 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         tell(headline(status) + (f"; fetched {shown}" if saved else ""))
     if status.counts and status.state is not State.DONE:
         tell(client.why(job_id).advice or f"`muster status {job_id}` shows its members")
+    if isinstance(job, Command) and not (job.interactive or job.terminal) and standard_input.has_unread_pipe():
+        warn("the job was not given what is piped to muster; -i sends it, and < /dev/null silences this")
     if conflict:
         tell(conflict)
-    click.get_current_context().exit(exit_code(status) or int(bool(conflict or is_beside)))
+    click.get_current_context().exit(exit_code(status) or own_code or int(bool(conflict or is_beside)))
 
 
 def _delivered(client: Client, status: JobStatus) -> list[Path]:
@@ -112,15 +117,15 @@ def _delivered(client: Client, status: JobStatus) -> list[Path]:
 
 
 def _follow_group(client: Client, job_id: str, quiet: bool, stdout_is_taken: bool) -> JobStatus:
-    """What the members of a small group printed is shown at its end, so that their lines do not mingle."""
+    """What the members printed is shown at the end, so that their lines do not mingle. A terminal is not flooded."""
     with progress_bar(client, [job_id], quiet) as on_progress:
         [status] = client.wait(job_id, on_progress=on_progress)
-    members = list(islice(client.programs(job_id), _MOST_SHOWN + 1))
-    if len(members) > _MOST_SHOWN:
+    is_watched = stdout_is_taken or sys.stdout.isatty()
+    if is_watched and any(islice(client.programs(job_id), _MOST_SHOWN, None)):
         if not quiet:
             tell(f"`muster logs {job_id}` shows what its members printed")
         return status
-    for member in members:
+    for member in client.programs(job_id):
         for piece in client.follow(member.id, stderr=False, wait=False):
             write(piece.stdout, err=stdout_is_taken)
         for piece in client.follow(member.id, stdout=False, wait=False):

@@ -88,6 +88,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
 
     Those that it sends to a URL are left out.
     """
+    inode: int = 0
+    """That of the folder of its submission. It tells whether another host has the same one at that path."""
     umask: Umask | None = None
     limits: Limits = {}
     """Its submitter's, like `umask`. They hold only on the submitter's machine."""

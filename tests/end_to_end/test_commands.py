@@ -1,8 +1,10 @@
 """A command gives the same result wherever it lands, and its files arrive as they were."""
 
 import os
+import re
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -155,3 +157,33 @@ def test_a_script_runs_although_it_is_not_executable(roamer, site, first_line):
     script.chmod(0o644)
     assert roamer.cli("run", "--site", site, "--input", "task.sh", "--", "./task.sh", "a b").stdout == "a b\n"
     assert stat.S_IMODE(script.stat().st_mode) == 0o644 and os.listdir(roamer.folder) == ["task.sh"]
+
+
+@everywhere
+@pytest.mark.parametrize("name", ["words", "../words"])
+def test_a_command_reads_the_file_that_is_redirected_to_muster(roamer, site, name):
+    with roamer.write(name, "b\na\n").open("rb", buffering=0) as file:
+        assert run(roamer, site, "sort", stdin=file).stdout == "a\nb\n"
+        assert file.read(2) == b"b\n"
+        assert run(roamer, site, "sort", "-q", stdin=file).stdout == ""  # The rest is for the loop that reads it.
+    assert os.listdir(roamer.folder) == ["words"] * (name == "words")
+
+
+def test_input_that_is_piped_to_a_batch_command_is_said_to_be_left(roamer):
+    assert "-i sends it" in run(roamer, "here", "cat", "-q", input="text").stderr
+    assert run(roamer, "here", "cat", "-q", input="").stderr == ""
+
+
+def test_a_file_that_a_command_meant_to_add_to_at_another_site_can_be_had_back(roamer):
+    roamer.write("all.csv", "1\n2\n")
+    said = run(roamer, "far", "echo 3 >> all.csv", "--output", "all.csv").stderr
+    assert Path(re.search(r"whose old content is in (\S+all.csv)", said)[1]).read_text() == "1\n2\n"
+
+
+@everywhere
+def test_a_submit_file_that_counts_on_a_shared_folder_gets_the_folders_that_its_job_made(roamer, site):
+    text = (
+        f'executable = /bin/sh\narguments = "-c \'mkdir d; echo x > d/x\'"\nrequirements = Machine == "{site}"\nqueue'
+    )
+    roamer.cli("run", roamer.write("job.sub", text))
+    assert roamer.lines("d/x") == ["x"]

@@ -6,9 +6,11 @@ import socket
 from contextlib import contextmanager
 
 import pytest
+from msgspec.structs import replace
 
 import muster
-from muster import connection, launcher
+from muster import Client, Command, connection, launcher
+from muster.submission import Preparation
 from testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port, listens
 
@@ -134,6 +136,12 @@ def test_a_second_host_finds_the_running_agent(server):
         assert advice == f"muster agent listen 0.0.0.0:{server.port}"
         server.cli(*advice.split()[1:])
         assert server.cli("run", "--", "pwd").stdout == f"{server.folder}\n"
+        preparation = Preparation(server.folder)
+        work = preparation.work(Command(["pwd"]))
+        on_its_own_disk = replace(work, inode=work.inode + 1)
+        [job] = (client := Client(server.home.path)).submit_prepared([on_its_own_disk], preparation, print)
+        assert client.wait(job)[0].folder is None and client.logs(job).decode() != f"{server.folder}\n"
+        client.close()
         for command, code in (("up", 0), ("ps", 0), ("down", 1)):
             assert " on 127.0.0.1" in server.cli(command, code=code).stderr
     assert launcher.running(server.home) == daemons

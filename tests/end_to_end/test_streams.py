@@ -66,16 +66,33 @@ def test_every_byte_arrives_from_many_writers_and_from_the_last_moment(user):
     assert printed(user, dying)[0] == bytes(1 << 20)
 
 
-@pytest.mark.parametrize(("mode", "kept"), [("w", "head\n2\n"), ("a", "head\nfirst\n2\n")])
-def test_a_file_gets_the_output_of_the_last_attempt_alone_unless_it_may_be_shared(user, mode, kept):
-    script = "[ $MUSTER_ATTEMPT = 1 ] && echo first && sleep 600; echo $MUSTER_ATTEMPT"
+@pytest.mark.parametrize("command", ["run", "logs"])
+@pytest.mark.parametrize(
+    ("mode", "second", "kept", "code"),
+    [
+        ("w", "2", "2\n", 0),
+        ("a", "first more", "first\nmore\n", 0),
+        ("a", "other 2", "first\nother\n2\n", 125),
+        ("a", "2", "first\n2\n", 125),
+    ],
+)
+def test_what_is_printed_is_the_output_of_the_last_attempt_or_the_command_fails(
+    user, command, mode, second, kept, code
+):
+    job = "--", "sh", "-c", f"[ $MUSTER_ATTEMPT = 1 ] && echo first && sleep 600; printf '%s\\n' {second}"
+    arguments = ("run", "-q", *job) if command == "run" else ("logs", "-f", user.cli("submit", *job).stdout.strip())
     with open(path := user.folder / "printed", mode) as file:
         print("head", file=file, flush=True)
-        with user.start("run", "-q", "--", "sh", "-c", script, stdout=file) as process:
+        with user.start(*arguments, stdout=file) as process:
             until(lambda: "first" in path.read_text())
             os.kill(user.client.pilots()[0].pid, signal.SIGKILL)
-            assert ("started again" in process.stderr.read(), process.wait()) == (mode == "a", 0)
-    assert path.read_text() == kept
+            assert ("started again" in process.stderr.read(), process.wait()) == (bool(code), code)
+    assert path.read_text() == f"head\n{kept}"
+
+
+def test_a_file_gets_the_output_of_every_member_of_a_large_group(user):
+    sweep = 'JobType = "Parametric"; Parameters = 101; Executable = "/bin/echo"; Arguments = "_PARAM_";'
+    assert user.cli("run", "-q", user.write("job.jdl", sweep)).stdout.split() == [str(n) for n in range(101)]
 
 
 def test_the_client_prints_a_large_stream_in_flat_memory(user):
