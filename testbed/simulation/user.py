@@ -1,7 +1,6 @@
 """A user who submits a mix of work, meddles with it and its folders, and repeats each request until it is answered."""
 
 import asyncio
-import os
 import random
 import time
 from collections.abc import Callable
@@ -128,7 +127,7 @@ class User:
 
     async def _submit(self, submission: Submission, key: str) -> None:
         source, folder = submission.source, submission.folder.path
-        preparation = Preparation(folder, submitter=Submitter(os.defpath, 0o022, {}, time.time()))
+        preparation = Preparation(folder, submitter=Submitter({}, 0o022, {}, time.time()))
         if isinstance(source, Command):
             body = preparation.work(source)
         else:
