@@ -89,7 +89,7 @@ def store(user, target):
             return msgspec.msgpack.encode(msgspec.json.decode(text))
         if isinstance(value, str):
             value = host.sub("host.example.org", value.replace(str(user.folder.parent), "/home/alice"))
-            value = value.replace(sys.prefix, "/opt/muster")
+            value = value.replace(sys.prefix, "/opt/muster").replace(f'"{Path.home()}"', '"/home/alice"')
             assert str(ROOT) not in value, value
         return value
 

@@ -1,0 +1,14 @@
+pragma auto_vacuum = 2;
+pragma application_id = 1299530593;
+pragma user_version = 1;
+pragma journal_mode = wal;
+begin;
+CREATE TABLE grants (id integer primary key, record blob not null);
+CREATE TABLE bookings (id text primary key, record blob not null);
+insert into bookings values ('r1', cast('{"id":"r1","number":1,"member":"","name":"","request":"d927297edbf173f7a92e81a6c406ac59","start":1798696635.285616,"end":1798700235.285616,"needs":{"site:/local":1}}' as blob));
+CREATE TABLE usage (id text primary key, record blob not null);
+CREATE TABLE counters (grants integer not null, bookings integer not null);
+insert into counters values (0, 1);
+CREATE TABLE facts (name text primary key, value text not null);
+insert into facts values ('aged_to', '1798610235.50055');
+commit;
