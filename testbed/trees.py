@@ -14,9 +14,12 @@ Snapshot = dict[bytes, tuple[str, int, int, bytes]]
 """For each name in a folder, at any depth: its kind as `ls` shows it, its mode, its time, and its content or target."""
 
 
-def snapshot(top: str | Path) -> Snapshot:
+def snapshot(top: str | Path, only: str = "") -> Snapshot:
+    """With `only`, nothing else in `top` is looked at."""
     found, root = {}, os.fsencode(top)
     for parent, folders, names in os.walk(root):
+        if only and parent == root:
+            folders[:], names = ([name for name in each if name == os.fsencode(only)] for each in (folders, names))
         for path in (os.path.join(parent, name) for name in folders + names):
             status = os.lstat(path)
             kind = stat.filemode(status.st_mode)[0]

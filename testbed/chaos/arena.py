@@ -15,10 +15,13 @@ from typing import Any, Self
 from jss.pilot.family import adopt_orphans
 from muster import Client, launcher
 from muster.home import AGENT, BROKER
+from muster.landing import remove_tree
 from muster.messages.calendar import ListLeases
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
+from testbed import trees
+from testbed.chaos import tree_job
 from testbed.chaos.processes import Process, detached
 from testbed.chaos.work import UNIQUE, Mix
 from testbed.cluster import Cluster, missing
@@ -28,6 +31,7 @@ from testbed.grid import Grid, until
 _CLONE_NEWNS = 0x20000
 _SITE_DISK = 128
 _SITE = {"cpus": 2, "idle": 3}
+_TREE_JOB = "tree_job.py"
 _ALLREDUCE = "from mpi4py import MPI; MPI.COMM_WORLD.allreduce(1)"
 
 
@@ -67,7 +71,7 @@ class Arena:
 
     def _remove(self) -> None:
         if not self.keep:
-            shutil.rmtree(self.folder)
+            remove_tree(self.folder)
 
     def _build(self) -> None:
         adopt_orphans()
@@ -76,17 +80,33 @@ class Arena:
         sites: dict[str, dict[str, Any]] = {"here": {"workdir": str(self._workdir)}}
         sites |= self._local_sites() if self._lack else self._cluster_sites()
         self._mount_disks()
-        self.script, self.ledger = self.witness / "job.sh", self.witness / "ledger"
-        shutil.copyfile(Path(__file__).with_name("job.sh"), self.script)
-        (self.witness / "locks").mkdir()
-        self.ledger.touch()
-        for path, mode in ((self.script, 0o755), (self.witness / "locks", 0o755), (self.ledger, 0o666)):
-            path.chmod(mode)
+        self._install_jobs()
+        self.folders = self.folder / "folders"
+        """Holds one for each command."""
+        self.folders.mkdir()
         self.grid = Grid(self.folder / "home")
         self.grid.configure({name: site | _SITE for name, site in sites.items()}, broker={"unique": {UNIQUE: {}}})
         self.client = Client(connection=_Bystander(Peer("the agent", self.grid.home.socket(AGENT))))
         self._exit.callback(self._end_processes)
         launcher.ensure(self.grid.home)
+
+    def _install_jobs(self) -> None:
+        witness = self.witness
+        self.script, self.ledger = witness / "job.sh", witness / "ledger"
+        for name, mode in {"locks": 0o755, "testbed": 0o755, "trees": 0o777}.items():
+            (witness / name).mkdir()
+            (witness / name).chmod(mode)
+        for source, target in {
+            str(Path(__file__).with_name("job.sh")): self.script,
+            tree_job.__file__: witness / _TREE_JOB,
+            trees.__file__: witness / "testbed/trees.py",
+        }.items():
+            shutil.copyfile(source, target).chmod(0o755)
+        self.ledger.touch()
+        self.ledger.chmod(0o666)
+
+    def _tree_program(self, python: str) -> tuple[str, ...]:
+        return python, "-BES", str(self.witness / _TREE_JOB)
 
     def _local_sites(self) -> dict[str, dict[str, Any]]:
         self.left_out.append(f"relays, links, ssh and Slurm, as {self._lack}")
@@ -96,7 +116,9 @@ class Arena:
         has_mpi = all(any(metadata.distributions(name=name)) for name in ("mpich", "mpi4py"))
         if not has_mpi:
             self.left_out.append("MPI jobs, which need Muster's mpi extra")
-        self.mix = Mix(names, names if has_mpi else [], (sys.executable, "-c", _ALLREDUCE))
+        self.mix = Mix(
+            names, names if has_mpi else [], (sys.executable, "-c", _ALLREDUCE), self._tree_program(sys.executable)
+        )
         return {name: {} for name in names[1:]}
 
     def _cluster_sites(self) -> dict[str, dict[str, Any]]:
@@ -109,7 +131,8 @@ class Arena:
         cluster.shrink_home("alpha", _SITE_DISK)
         self.site_disks.append(cluster.home("alpha"))
         sites = cluster.sites()
-        self.mix = Mix(["here", *sites], ["alpha", "beta", "gamma"], (str(cluster.program("mpich")),))
+        programs = (str(cluster.program("mpich")),), self._tree_program("python3")
+        self.mix = Mix(["here", *sites], ["alpha", "beta", "gamma"], *programs)
         return sites
 
     def _mount_disks(self) -> None:

@@ -1,9 +1,12 @@
 """The faults. Each is a context: entering it breaks something, and leaving it ends the fault."""
 
+import ctypes
 import os
 import random
+import select
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,13 +16,17 @@ from pathlib import Path
 from jss.pilot import family
 from muster import lock
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
+from muster.landing import DRAFT
 from testbed.chaos.arena import Arena
 from testbed.chaos.processes import Process
+from testbed.chaos.tree_job import MADE
 from testbed.cluster import Cluster
 from testbed.grid import until
 
 _RESTART_PATIENCE = 180
 _BUSY_SHARE = 0.9
+_DRAFT_PATIENCE, _RECENT = 1.0, 10.0
+_IN_CREATE = 0x100
 
 
 class Missed(Exception):
@@ -49,6 +56,8 @@ def repertoire(arena: Arena) -> list[Fault]:
     faults = [Fault("kill supervisor", partial(_kill_supervisor, arena), lasts=False, occupies=spared)]
     for name, weight in {AGENT: 2, JSS: 2, BROKER: 1}.items():
         faults.append(Fault(f"kill {name}", partial(_kill_daemon, arena, name), weight, lasts=False, occupies=(name,)))
+    ambush = partial(_kill_daemon, arena, JSS, cue=partial(_await_draft, arena.folders))
+    faults.append(Fault("kill jss in a delivery", ambush, lasts=False, occupies=(JSS,)))
     for name in (SUPERVISOR, AGENT, JSS, BROKER):
         stop = partial(_stop_daemon, arena, name)
         faults.append(Fault(f"stop {name}", stop, may_be_long=name in (JSS, BROKER), occupies=(name,)))
@@ -83,9 +92,9 @@ def _any(arena: Arena, role: str, dice: random.Random) -> Process | None:
     return dice.choice(candidates) if candidates else None
 
 
-def _hit(process: Process | None, number: int) -> str:
+def _hit(process: Process | None, number: int, cue: Callable[[], bool] = lambda: True) -> str:
     name = str(process)
-    if not (process and process.send(number)):
+    if not (process and process.send(number, cue)):
         raise Missed
     return name
 
@@ -96,10 +105,10 @@ def _kill(arena: Arena, role: str, dice: random.Random) -> Iterator[str]:
 
 
 @contextmanager
-def _kill_daemon(arena: Arena, name: str, _: random.Random) -> Iterator[str]:
+def _kill_daemon(arena: Arena, name: str, _: random.Random, cue: Callable[[], bool] = lambda: True) -> Iterator[str]:
     """The fault lasts until Muster has mended it."""
     victim, path = _daemon(arena, name), arena.grid.home.lock(name)
-    yield _hit(victim, signal.SIGKILL)
+    yield _hit(victim, signal.SIGKILL, cue)
     try:
         until(
             lambda: arena.abandoned.is_set() or (victim and (new := lock.holder(path)) and new.pid != victim.pid),
@@ -107,6 +116,25 @@ def _kill_daemon(arena: Arena, name: str, _: random.Random) -> Iterator[str]:
         )
     except TimeoutError:
         raise StaysDown(f"the {name} was not back {_RESTART_PATIENCE} s after it was killed") from None
+
+
+def _await_draft(folders: Path) -> bool:
+    """Return as one appears in a command's folder: a moment that other faults seldom hit."""
+    due = [
+        each
+        for each in folders.iterdir()
+        if each.stat().st_mtime > time.time() - _RECENT and not (each / MADE).exists()
+    ]
+    libc, deadline = ctypes.CDLL(None), time.monotonic() + _DRAFT_PATIENCE
+    if not due or (watch := libc.inotify_init1(os.O_CLOEXEC)) < 0:
+        return False
+    with open(watch, "rb", buffering=0) as events:
+        for folder in due:
+            libc.inotify_add_watch(watch, os.fsencode(folder), _IN_CREATE)
+        while select.select([events], [], [], max(deadline - time.monotonic(), 0))[0]:
+            if DRAFT.encode() in events.read(1 << 16):
+                return True
+    return False
 
 
 def _kill_supervisor(arena: Arena, dice: random.Random) -> AbstractContextManager[str]:

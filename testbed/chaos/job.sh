@@ -2,7 +2,7 @@
 # Every job of a chaos run, and every rank. It is its own witness: it writes what it does to a ledger
 # beside this script, on a disk that is never filled.
 #
-# Arguments: NAME SECONDS LINES UNIQUE [MPI PROGRAM...]
+# Arguments: NAME SECONDS LINES UNIQUE [PROGRAM...]
 
 name=$1 seconds=$2 lines=$3 unique=$4 rank=${PMI_RANK:-0} here=${0%/*}
 shift 4
@@ -39,7 +39,10 @@ done
 # Half of the output is written before the pause, so that an attempt that is cut off leaves a part.
 seq -f "$nonce %.0f" 1 $((lines / 2)) > "$name.$rank.out" || give_up nospace
 sleep "$seconds" || give_up killed
-(($# == 0)) || "$@" > /dev/null || give_up nompi
+if (($#)); then
+    nonce=$nonce "$@" > /dev/null
+    case $? in 0) ;; 28) give_up nospace ;; *) give_up failed ;; esac # 28 is ENOSPC.
+fi
 seq -f "$nonce %.0f" $((lines / 2 + 1)) "$lines" >> "$name.$rank.out" || give_up nospace
 echo "$nonce" || give_up nospace
 note end

@@ -1,4 +1,4 @@
-"""Reading every log of a run for tracebacks, and for a daemon that told a peer more than it had stored."""
+"""Reading every log of a run for faults in the code, and for a daemon that told a peer more than it had stored."""
 
 import re
 from collections import Counter
@@ -9,7 +9,9 @@ from typing import BinaryIO
 from testbed.chaos.arena import Arena
 
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ |].*\n)*)(.*)")
-_LOST_COMMITS = re.compile(r"\w+\.db has lost its latest changes")
+INTERNAL_ERROR = "internal error"
+"""Begins what is said of a fault in a daemon's own code, which the daemon lives through."""
+_ALARMS = re.compile(rf'\w+\.db has lost its latest changes|{INTERNAL_ERROR}[^"\n]{{0,200}}')
 _IMPORTING = "<frozen zipimport>"
 """A keeper whose pilot is killed as it starts may find its code removed, along with the log that it complains to."""
 
@@ -47,5 +49,5 @@ class Logs:
         home, found = self._arena.grid.home.path, Counter[str]()
         for path in [self._kept, *home.glob("*/log*"), *home.glob("*/stderr")]:
             log = path.read_text(errors="replace")
-            found.update(f"{path}: {error}" for error in tracebacks_in(log) + _LOST_COMMITS.findall(log))
+            found.update(f"{path}: {error}" for error in tracebacks_in(log) + _ALARMS.findall(log))
         return [f"{text} ({count} times)" if count > 1 else text for text, count in found.items()]

@@ -5,6 +5,7 @@ The command adopts its orphans, so whatever it has caused to run, however detach
 
 import os
 import signal
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -36,12 +37,12 @@ class Process:
             return os.path.samefile(f"/proc/{self.pid}/ns/uts", "/proc/self/ns/uts")
         return False
 
-    def send(self, number: int) -> bool:
-        """Whether it was still there."""
+    def send(self, number: int, cue: Callable[[], bool] = lambda: True) -> bool:
+        """Whether it was still there. The signal goes the moment that `cue` returns, unless that returns False."""
         with suppress(ProcessLookupError):
             handle = os.pidfd_open(self.pid)
             try:
-                if self in detached():
+                if self in detached() and cue():
                     signal.pidfd_send_signal(handle, number)
                     return True
             finally:

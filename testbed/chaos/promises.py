@@ -1,12 +1,17 @@
 """The promises, each a function that says how a job's case breaks it. They touch no process and no disk."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from muster import State
 from muster.events import Kind
+from muster.landing import DRAFT
 from muster.states import Code
+from testbed import trees
 from testbed.chaos.evidence import Case, Record
+from testbed.chaos.folders import BACKUP, NOTES
+from testbed.chaos.tree_job import INPUTS, MADE, RESULT
 from testbed.chaos.work import content, digest, output_name
 
 Cases = Mapping[str, Case]
@@ -89,6 +94,50 @@ def _fed(case: Case, cases: Cases) -> Breaches:
             yield f"attempt {end.attempt} had no whole copy of {', '.join(names)}"
 
 
+def _sees_inputs(case: Case, _: Cases) -> Breaches:
+    for end in case.noted("end"):
+        if case.folder and (difference := trees.difference(case.folder.submitted, case.visits[end.nonce].seen)):
+            yield f"for attempt {end.attempt} at {end.site}, {difference}"
+
+
+def _arrives(case: Case, _: Cases) -> Breaches:
+    if not (case.folder and case.word and _is_done(case)):
+        return
+    for end in _accepted(case):
+        if difference := trees.difference(case.visits[end.nonce].made, trees.within(case.left, MADE)):
+            yield f"in {case.folder.path}, {difference}"
+        if len(names := _holding(case, end.nonce.encode())) != 1:
+            yield f"{case.folder.path} has its {RESULT} {len(names)} times"
+        elif names != [RESULT] and not (
+            case.folder.edits and (names[0].startswith(BACKUP) or names[0] in case.word.reason)
+        ):
+            yield f"its {RESULT} is in {names[0]}, for no cause or with no word: {case.word.reason}"
+
+
+def _spares_edits(case: Case, _: Cases) -> Breaches:
+    if not (folder := case.folder):
+        return
+    own = trees.within(case.left, INPUTS) | trees.within(case.left, NOTES)
+    if difference := folder.meddled or trees.difference(folder.own, own):
+        yield f"in {folder.path}, {difference}"
+    for edit in folder.edits:
+        names = _holding(case, edit)
+        if not names or (edit == folder.edits[-1] and names != [RESULT]):
+            yield f"{folder.path / RESULT} has lost its user's {edit.decode().strip()}"
+
+
+def _no_draft(case: Case, _: Cases) -> Breaches:
+    for name in map(os.fsdecode, case.left):
+        if os.path.basename(name).startswith(DRAFT):
+            yield f"its folder has {name!a}"
+
+
+def _holding(case: Case, content: bytes) -> list[str]:
+    """The versions of a command's result that have this content."""
+    names = (os.fsdecode(name) for name, each in case.left.items() if each[-1] == content)
+    return [name for name in names if name.startswith(RESULT)]
+
+
 def _in_order(case: Case, cases: Cases) -> Breaches:
     for first in case.noted("start")[:1]:
         for parent in (cases[name] for name in case.job.parents):
@@ -118,6 +167,10 @@ PROMISES: dict[str, Callable[[Case, Cases], Breaches]] = {
     "a done job has the whole output of one attempt that finished": _whole,
     "a job that has ended has one Done event": _one_end,
     "a job has its whole input": _fed,
+    "a command sees its inputs as they were submitted": _sees_inputs,
+    "what a done command made has arrived in its folder": _arrives,
+    "no edit in a user's folder is gone": _spares_edits,
+    "no draft is left in a user's folder": _no_draft,
     "a DAG's node starts only after its parents": _in_order,
     "a unique resource has one user at a time": _exclusive,
 }

@@ -18,7 +18,7 @@ from testbed.chaos.user import PATIENCE, GaveUp, User
 
 _STAYS_UP = "a dead daemon comes back by itself"
 _NO_LEAK = "no slot, pilot, lease, batch job, folder or process is left"
-_NO_TRACEBACK = "no log holds a traceback"
+_NO_TRACEBACK = "no traceback or internal error is logged or answered"
 _EXIT_PATIENCE = 10.0
 
 
@@ -64,7 +64,7 @@ class Trial:
                 verdict = self._judge()
             except GaveUp as failure:
                 verdict = {promises.ENDS: [str(failure)]}
-        verdict |= {_STAYS_UP: storm.stayed_down, _NO_TRACEBACK: self._logs.tracebacks()}
+        verdict |= {_STAYS_UP: storm.stayed_down, _NO_TRACEBACK: self._logs.tracebacks() + user.internal_errors}
         work = Counter(submission.kind for submission in plan for _ in submission.jobs)
         effects = {"requests repeated": user.repeats, "held jobs released": user.released}
         return Report(

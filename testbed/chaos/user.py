@@ -1,16 +1,20 @@
-"""The user of a chaos run, who repeats each request until it is answered."""
+"""The user of a chaos run, who edits the folders of commands, and repeats each request until it is answered."""
 
+import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
-from muster import MusterError, State
+from muster import Command, MusterError, State
 from muster.messages.agent import JobStatus
 from testbed.chaos.arena import Arena
 from testbed.chaos.evidence import Case
+from testbed.chaos.folders import Folder
+from testbed.chaos.logs import INTERNAL_ERROR
 from testbed.chaos.work import Submission, content
 
 T = TypeVar("T")
@@ -27,6 +31,7 @@ class User:
     def __init__(self, arena: Arena, abandoned: Event) -> None:
         self.cases: dict[str, Case] = {}
         self.repeats = self.released = self.unsettled = 0
+        self.internal_errors: list[str] = []
         self._arena = arena
         self._client = arena.client
         self._abandoned = abandoned
@@ -39,40 +44,62 @@ class User:
                 return request()
             except MusterError as error:
                 self.repeats += 1
+                if INTERNAL_ERROR in str(error):
+                    self.internal_errors.append(f"a request was refused: {error}")
                 if self._abandoned.wait(0.1) or time.monotonic() > deadline:
                     raise GaveUp(f"a request was never granted: {error}") from None
 
     def work(self, plan: list[Submission], seconds: float) -> None:
         """Submit evenly over that time."""
-        began, cancels = time.monotonic(), []
+        began, sequels = time.monotonic(), []
         with ThreadPoolExecutor(32) as pool:
             for number, submission in enumerate(plan):
                 if self._abandoned.wait(began + seconds * number / len(plan) - time.monotonic()):
                     break
-                job_id = self._submit(submission)
+                if submission.kind == "command":
+                    job_id = self._submit_command(submission, dice := random.Random(submission.seed))
+                    sequels.append(pool.submit(self._edit, self.cases[submission.name], dice))
+                else:
+                    job_id = self._submit(submission)
                 if submission.cancel_after is not None:
-                    cancels.append(pool.submit(self._cancel, job_id, submission.cancel_after))
-        for cancel in cancels:
-            cancel.result()
+                    sequels.append(pool.submit(self._cancel, job_id, submission.cancel_after))
+        for sequel in sequels:
+            sequel.result()
 
     def _submit(self, submission: Submission) -> str:
         arena = self._arena
         inputs = {arena.folder / job.input_name: job for job in submission.jobs if job.input_lines}
         for path, job in inputs.items():
             path.write_bytes(content(job.name, job.input_lines))
+        job_id = self._send(submission, submission.description(arena.script), arena.folder)
+        for path in inputs:  # Once it is acknowledged, a job needs nothing of its submitter's.
+            path.unlink()
+        return job_id
+
+    def _submit_command(self, submission: Submission, dice: random.Random) -> str:
+        """It is held until the first edit is made, so that it is known which inputs it should see."""
+        folder = Folder.make(self._arena.folders / submission.name, dice)
+        job_id = self._send(submission, submission.jobs[0].command(self._arena.script), folder.path, hold=True)
+        self.cases[submission.name].folder = folder
+        folder.edit(dice, is_held=True)
+        self.insist(partial(self._client.release, job_id))
+        return job_id
+
+    def _send(self, submission: Submission, source: str | Command, base: Path, hold: bool = False) -> str:
         for job in submission.jobs:
-            locks = arena.witness / "locks" / job.name
+            locks = self._arena.witness / "locks" / job.name
             locks.mkdir()
             locks.chmod(0o777)
-        text = submission.description(arena.script)
-        job_id = self.insist(partial(self._client.submit, text, base_dir=arena.folder, request_id=submission.name))
+        job_id = self.insist(partial(self._client.submit, source, base_dir=base, hold=hold, request_id=submission.name))
         self._ids.add(job_id)
         for job in submission.jobs:
             member = f"{job_id}.{job.name}" if submission.kind == "dag" else job_id
             self.cases[job.name] = Case(job, member, cancelled=submission.cancel_after is not None)
-        for path in inputs:  # Once it is acknowledged, a job needs nothing of its submitter's.
-            path.unlink()
         return job_id
+
+    def _edit(self, case: Case, dice: random.Random) -> None:
+        while case.folder and dice.random() < 0.7 and not self._abandoned.wait(dice.uniform(0, 1.5)):
+            case.folder.edit(dice, is_held=False)
 
     def _cancel(self, job_id: str, after: float) -> None:
         self._abandoned.wait(after)

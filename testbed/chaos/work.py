@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import jdl
+from muster import Command
+from testbed.chaos.tree_job import INPUTS, MADE, RESULT
 
 UNIQUE = "microscope"
 STDOUT = "stdout.txt"
-_SHARES = {"sequential": 87, "dag": 5, "mpi": 3, "interactive": 5}
+_SHARES = {"sequential": 77, "dag": 5, "mpi": 3, "interactive": 5, "command": 10}
 _DIAMOND = {"a": "", "b": "a", "c": "a", "d": "bc"}
 """The parents of each node of a DAG."""
 # With 40 bytes a line, these ride in the pilot's report, take one chunk, and take three.
@@ -30,19 +32,29 @@ class Job:
     input_lines: int = 0
     parents: tuple[str, ...] = ()
     attributes: str = ""
-    mpi_program: tuple[str, ...] = ()
+    program: tuple[str, ...] = ()
+    """What `job.sh` runs besides."""
+    sites: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Like `sites`, of a command."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.name, f"{self.seconds:.2f}", str(self.lines), str(int(self.unique)), *self.program]
 
     @property
     def input_name(self) -> str:
         return f"for-{self.name}.in"
 
+    def command(self, script: Path) -> Command:
+        return Command([str(script), *self.arguments], sites=self.sites, inputs=[INPUTS], outputs=self.outputs)
+
     def description(self, script: Path) -> str:
-        arguments = [self.name, f"{self.seconds:.2f}", str(self.lines), str(int(self.unique)), *self.mpi_program]
         inputs = [output_name(parent, 0) for parent in self.parents] + [self.input_name] * bool(self.input_lines)
         values = {
             "JobName": self.name,
             "Executable": str(script),
-            "Arguments": arguments,
+            "Arguments": self.arguments,
             "StdOutput": STDOUT,
             "OutputSandbox": [STDOUT, *(output_name(self.name, rank) for rank in range(self.ranks))],
             "InputSandbox": inputs,
@@ -59,6 +71,8 @@ class Submission:
     name: str
     jobs: list[Job]
     cancel_after: float | None = None
+    seed: int = 0
+    """Of a command's folder, and the edits in it."""
 
     def description(self, script: Path) -> str:
         if self.kind != "dag":
@@ -84,9 +98,11 @@ def digest(data: bytes) -> str:
 @dataclass(frozen=True)
 class Mix:
     sites: Sequence[str]
+    """The first is a `local` one."""
     mpi_sites: Sequence[str]
     """Those that can reach each other. With none, there is no MPI work."""
     mpi_program: tuple[str, ...]
+    tree_program: tuple[str, ...]
 
     def plan(self, jobs: int, dice: random.Random) -> Iterator[Submission]:
         """Exactly so many jobs. Each kind comes once at the start, so that a short run has them all."""
@@ -97,7 +113,8 @@ class Mix:
             kind = "sequential" if kind == "dag" and jobs < len(_DIAMOND) else kind
             name = f"{kind[0]}{(number := number + 1)}"
             members = self._jobs(kind, name, dice)
-            yield Submission(kind, name, members, dice.uniform(0, 1.5) if dice.random() < 0.04 else None)
+            cancel_after = dice.uniform(0, 1.5) if dice.random() < 0.04 else None
+            yield Submission(kind, name, members, cancel_after, dice.getrandbits(32))
             jobs -= len(members)
 
     def _jobs(self, kind: str, name: str, dice: random.Random) -> list[Job]:
@@ -114,10 +131,16 @@ class Mix:
         if kind == "mpi":  # Three ranks fit in no one site.
             place = f"Requirements = member(other.Name, {jdl.literal(list(self.mpi_sites))});"
             needs = f'JobType = "MPI"; SubJobType = "mpich"; CPUNumber = 3; HoldRetryInterval = 2; {place}'
-            return [replace(usual(name), ranks=3, mpi_program=self.mpi_program, attributes=needs)]
+            return [replace(usual(name), ranks=3, program=self.mpi_program, attributes=needs)]
         if kind == "interactive":  # It takes a whole pilot, so it displaces whatever runs there.
             place = f'Requirements = other.Name == "{dice.choice(self.sites)}";'
             return [replace(usual(name), seconds=0.3, attributes=f"Interactive = true; CPUNumber = 2; {place}")]
+        if kind == "command":
+            job, named = usual(name), (MADE, RESULT, output_name(name, 0))
+            sites = dice.choice([(), (self.sites[0],), (dice.choice(self.sites),)])
+            outputs = dice.choice([(), named, (*named, INPUTS), ("*",)])
+            program = (*self.tree_program, name, f"{job.seconds:.2f}")
+            return [replace(job, seconds=0, once=False, program=program, sites=sites, outputs=outputs)]
         inputs = dice.choices([0, _MEDIUM, 5 * _LARGE], [88, 10, 2])[0]
         yields = 'Preemption = "requeue";' if dice.random() < 0.2 else ""
         return [replace(usual(name), unique=dice.random() < 0.04, input_lines=inputs, attributes=yields)]

@@ -13,7 +13,8 @@ import jdl
 from muster import State
 from testbed.chaos import promises, work
 from testbed.chaos.command import lines
-from testbed.chaos.evidence import Case, Record, Word, read_ledger
+from testbed.chaos.evidence import Case, Record, Visit, Word, read_ledger
+from testbed.chaos.folders import Folder
 from testbed.chaos.logs import tracebacks_in
 from testbed.chaos.trial import Report
 from testbed.chaos.work import Job, Mix, content, digest, output_name
@@ -28,6 +29,22 @@ def case(ledger, state="done", printed="n1", *, name="j", first=0, word=None, ca
     files = {output_name(name, rank): digest(content(nonce, job.lines)) for rank, nonce in enumerate(printed.split())}
     said = {"events": Counter(Done=int(state.ended)), "files": files, "nonces": printed.split()} | (word or {})
     return Case(job, "7", cancelled, records, Word(state, **said))
+
+
+def files(**contents):
+    return {name.encode(): ("-", 0o644, 1, text.encode()) for name, text in contents.items()}
+
+
+TREE = {b"made": ("d", 0o750, 1, b""), b"made/link": ("l", 0o777, 1, b"nowhere")}
+BESIDE = {"result": "edit 1", "result.muster-7": "n1"}
+
+
+def command(left, edits=(), reason="", seen="given", made=TREE):
+    """It was given a file, made `TREE`, and wrote its nonce to `result`."""
+    done = case(RAN, word={"reason": reason})
+    done.folder = Folder(Path("/f"), files(f="given"), files(notes="mine"), [each.encode() for each in edits])
+    done.visits, done.left = {"n1": Visit("/f", files(f=seen), TREE)}, files(**{"notes": "mine"} | left) | made
+    return done
 
 
 def broken(*cases):
@@ -52,6 +69,9 @@ CHILD = f"start 1 0 n1, read 1 0 n1 p.0.out={PARENT.word.files['p.0.out']}, end 
         [case("start 1 0 n1, nospace 1 0 n1", "failed")],
         [case("", "cancelled", cancelled=True)],
         [case(RAN, cancelled=True)],
+        [command({"result": "n1"})],
+        [command(BESIDE, ["edit 1"], reason="the job's copy is /f/result.muster-7")],
+        [command({"result": "edit 2", "result~1.1": "n1", "result~2.1": "edit 1"}, ["edit 1", "edit 2"])],
         [PARENT, case(CHILD, first=20, parents=("p",))],
         [
             case("start 1 0 n1", "aborted", name="p", word=EXHAUSTED, once=True),
@@ -93,6 +113,16 @@ def test_what_is_allowed_breaks_no_promise(cases):
             "after its parents",
             [case("start 1 0 n1, nospace 1 0 n1", "failed", name="p"), case(CHILD, first=20, parents=("p",))],
         ),
+        ("as they were submitted", [command({"result": "n1"}, seen="edited")]),
+        ("has arrived", [command({"result": "of an earlier day"})]),
+        ("has arrived", [command({"result": "n1", "result.muster-7": "n1"})]),
+        ("has arrived", [command({"result": "n1"}, made={b"made": TREE[b"made"]})]),
+        ("has arrived", [command({"result": "n1"}, made=TREE | {b"made": ("d", 0o755, 1, b"")})]),
+        ("has arrived", [command(BESIDE, ["edit 1"])]),
+        ("has arrived", [command(BESIDE, reason="the job's copy is /f/result.muster-7")]),
+        ("no edit", [command({"result": "n1"}, ["edit 1"])]),
+        ("no edit", [command({"result": "n1", "notes": "the job's"})]),
+        ("no draft", [command({"result": "n1", ".muster-0123": "n1"})]),
         ("unique resource", [case("start 1 0 n1, clash 1 0 n1, end 1 0 n1", unique=True)]),
     ],
 )
@@ -115,11 +145,23 @@ def test_tracebacks_are_found_in_plain_and_in_json_logs():
 
 
 def test_a_seed_gives_exactly_the_jobs_asked_for_and_all_are_valid():
-    mix = Mix(["a", "b"], ["a", "b"], ("true",))
+    mix = Mix(["a", "b"], ["a", "b"], ("true",), ("true",))
     plan = list(mix.plan(101, random.Random(1)))
     assert plan == list(mix.plan(101, random.Random(1))) and sum(len(each.jobs) for each in plan) == 101
-    assert [each.kind for each in plan[:4]] == ["sequential", "dag", "mpi", "interactive"]
+    assert [each.kind for each in plan[:5]] == ["sequential", "dag", "mpi", "interactive", "command"]
     assert all(jdl.parse(each.description(Path("/job.sh"))) for each in plan)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_folder_knows_its_users_edits_from_any_other_change(tmp_path, seed):
+    dice = random.Random(seed)
+    folder = Folder.make(tmp_path / "f", dice)
+    for number in range(30):
+        folder.edit(dice, is_held=number < 10)
+    assert not folder.meddled and (folder.path / "result").read_bytes() == folder.edits[-1]
+    (folder.path / "in/added").chmod(0o400)
+    folder.edit(dice, is_held=False)
+    assert folder.meddled == "'in/added' has another mode"
 
 
 def test_jobs_notice_an_earlier_attempt_and_a_rival_but_not_their_own_ranks(tmp_path):
@@ -147,7 +189,7 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
     report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 1)
-    assert len(report["promises"]) == 12 and not any(report["promises"].values())
+    assert len(report["promises"]) == 16 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
     assert report["states"]["done"] and report["faults"]["kill jss"]
     assert not list(tmp_path.glob("muster-*"))
@@ -164,13 +206,32 @@ if "jss" in sys.orig_argv:
         return held
     Sandboxes.seal_output = seal_and_cut
 """
+OVERWRITES_EDITS = """
+import sys
+if "jss" in sys.orig_argv:
+    from muster.landing import Replaceable
+    Replaceable.is_unchanged = lambda rule, status: True
+"""
+FAILS_ONCE_IN_A_REQUEST = """
+import os, sys
+if "agent" in sys.orig_argv:
+    from agent.user_access import UserAccess
+    outputs, mark = UserAccess._outputs, os.path.join(os.path.dirname(__file__), "failed")
+    async def fail_once(access, request):
+        if not os.path.exists(mark):
+            os.mkdir(mark)
+            raise KeyError("planted")
+        return await outputs(access, request)
+    UserAccess._outputs = fail_once
+"""
+BUGS = {"whole output": CUTS_OUTPUTS_SHORT, "no edit": OVERWRITES_EDITS, "internal error": FAILS_ONCE_IN_A_REQUEST}
 
 
 @pytest.mark.testbed_check
-def test_a_bug_planted_in_the_jss_is_caught(new_user, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(CUTS_OUTPUTS_SHORT)
+@pytest.mark.parametrize("symptom", BUGS)
+def test_a_planted_bug_is_caught(new_user, tmp_path, symptom):
+    (tmp_path / "sitecustomize.py").write_text(BUGS[symptom])
     user = new_user()
     user.environment |= {"TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
-    report = user.json("testbed", "chaos", "--local", "--jobs", 12, "--faults", 0, "--seconds", 1, "--seed", 7, code=1)
-    (promise,) = [promise for promise, breaches in report["promises"].items() if breaches]
-    assert "whole output" in promise
+    report = user.json("testbed", "chaos", "--local", "--jobs", 20, "--faults", 0, "--seconds", 1, "--seed", 7, code=1)
+    assert any(symptom in promise for promise, breaches in report["promises"].items() if breaches)

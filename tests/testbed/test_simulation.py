@@ -19,6 +19,40 @@ BUGS = {
         "JobQueue.review_silence = lambda queue, pilot: queue.reconcile(pilot, (), certain=False)",
         "while it runs on",
     ),
+    "an output replaces a file of any age": (
+        "from muster.landing import Replaceable; Replaceable.is_unchanged = lambda rule, status: True",
+        "has lost its user's edit",
+    ),
+    "a file is not looked at again before it is replaced": (
+        "from muster import landing; landing._is_still = lambda path, before: True",
+        "has lost its user's edit",
+    ),
+    "a member replaces the output of any other": (
+        "from muster import lineage; lineage.is_ancestor = lambda known, uri: True",
+        "its folder lacks its result",
+    ),
+    "a delivery that a crash cut short is not made again": (
+        "from jss.exports import Export; run = Export.run;"
+        "Export.run = lambda export, *more, seen=set(): export._attempt.id in seen"
+        " or (seen.add(export._attempt.id), run(export, *more))",
+        "its folder lacks its result",
+    ),
+    "a file that an undeclared output replaces is not kept": (
+        "from jss.exports import Export; Export._keep = lambda *arguments: None",
+        "the old result is gone",
+    ),
+    "streams do not count as results": (
+        "from muster import retention; retention.all_collected = lambda results, has_files, read: has_files",
+        "never had its streams",
+    ),
+    "files count as fetched": (
+        "from muster.retention import Expiry; Expiry.was_fetched = lambda *arguments: True",
+        "never had its files",
+    ),
+    "a request meets a fault that its daemon would live through": (
+        "from agent.job_commander import JobCommander; JobCommander.cancel = lambda *arguments, **options: 1 / 0",
+        "ZeroDivisionError",
+    ),
 }
 
 
