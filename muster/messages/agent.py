@@ -89,7 +89,7 @@ class Submitted(Struct):
     warnings: list[str]
 
 
-class SubmitJobs(Request[Submitted]):
+class SubmitJobs(Request[Submitted], tag="SubmitJobs 2"):
     """Queue all of the jobs or none. A repeated `key` with the same `digest` gives the same ids."""
 
     key: str
@@ -190,7 +190,7 @@ class Follow(Request[Progress]):
     patience: Patience
 
 
-class JobOutputs(Request[list[OutputFile]]):
+class JobOutputs(Request[list[OutputFile]], tag="JobOutputs 2"):
     id: str
 
 

@@ -25,7 +25,7 @@ class Receipt(Struct):
     """Until there is a job: the digests to upload, before asking again."""
 
 
-class DirectSubmit(Request[Receipt]):
+class DirectSubmit(Request[Receipt], tag="DirectSubmit 2"):
     """The same `request` gives the same job again. The description lists no inputs: they are `inputs`."""
 
     request: RequestId
@@ -57,7 +57,7 @@ class DirectEvents(Request[list[Event]]):
     id: str
 
 
-class DirectOutputs(Request[list[OutputFile]]):
+class DirectOutputs(Request[list[OutputFile]], tag="DirectOutputs 2"):
     id: str
 
 

@@ -177,7 +177,7 @@ class Server:
     def _fault(self, body: memoryview, error: Exception) -> str:
         with suppress(ValueError, RecursionError):
             name = msgspec.msgpack.decode(body, type=_Tagged).type
-            if all(kind.__name__ != name for kind in self._handlers):
+            if all(kind.__struct_config__.tag != name for kind in self._handlers):
                 return f"this daemon does not know the request {name[:80]!r}"
         return f"malformed request: {str(error)[:500]}"
 

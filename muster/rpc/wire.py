@@ -10,7 +10,7 @@ from muster import errors
 
 PROTOCOL = 1
 """Goes up only for a change that an older peer would misread. A new request, or a field with a default, is none."""
-RELEASE = "0.1.0"
+RELEASE = "0.2.0"
 """Not read from the package's metadata: after an upgrade, that is no longer true of a daemon that still runs."""
 MAX_MESSAGE = 64 << 20
 CURVE_OVERHEAD = 64
@@ -22,7 +22,10 @@ encode = msgspec.msgpack.Encoder().encode
 
 
 class Request(Struct, Generic[R], tag=True):
-    """A request that is answered with an `R`. Every request is safe to repeat."""
+    """A request that is answered with an `R`. Every request is safe to repeat.
+
+    If an older peer would misread only this one, its tag gets a number. That peer then refuses it, and serves the rest.
+    """
 
 
 class Header(Struct, array_like=True):

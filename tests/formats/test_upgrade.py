@@ -42,6 +42,7 @@ def test_jobs_that_run_in_pilots_of_the_last_release_finish(user, last_release):
     old_pilots = user.processes()
 
     del user.environment["PYTHONPATH"]
+    assert "restart its daemons" in user.cli("submit", "--", "true", code=1).stderr  # They would misread a link.
     user.cli("down")
     user.cli("up")
     user.open_gate()
