@@ -1,5 +1,6 @@
 """The folder of a submission: what its user writes in it, and what must be there in the end."""
 
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,7 +19,10 @@ class Folder:
 
     def __init__(self, path: Path, disk: Disk, note: Callable[[str], None], has_old_result: bool) -> None:
         self.path = path
-        self.edits: list[bytes] = []
+        self.submitted = 0.0
+        self.is_backdated = False
+        """It has changed while the clock was set back to before its submission, so a new file may pass for old."""
+        self._edits: list[bytes] = []
         self._overwritten: list[bytes | None] = []
         """What each edit found in the file."""
         self._had_old_result = has_old_result
@@ -29,18 +33,22 @@ class Folder:
         if has_old_result:
             disk.write(path / RESULT, _OLD)
 
+    def note_change(self) -> None:
+        self.is_backdated |= time.time() < self.submitted
+
     def edit(self) -> None:
+        self.note_change()
         self._note(f"the user edits {self.path / RESULT}")
         self._overwritten.append(self._content())
-        self.edits.append(f"edit {len(self.edits) + 1}\n".encode())
-        self._disk.write(self.path / RESULT, self.edits[-1])
+        self._edits.append(f"edit {len(self._edits) + 1}\n".encode())
+        self._disk.write(self.path / RESULT, self._edits[-1])
 
     def _content(self) -> bytes | None:
         return (self.path / RESULT).read_bytes() if (self.path / RESULT).exists() else None
 
     def flaws(self) -> Iterator[str]:
-        for edit, found in zip(self.edits, [*self._overwritten, self._content()][1:], strict=True):
-            if found != edit:
+        for edit, found in zip(self._edits, [*self._overwritten, self._content()][1:], strict=True):
+            if found != edit and not self.is_backdated:
                 yield f"has lost its user's {edit.decode().strip()}"
         if draft := min(self.path.rglob(f"{DRAFT}*"), default=None):
             yield f"is left with the draft {draft.relative_to(self.path)}"
@@ -59,7 +67,7 @@ class Folder:
             name.decode() for name, each in now.items() if each[3] == run.result and name.startswith(RESULT.encode())
         ]
         if not names:
-            return "" if run.result in self._overwritten else f"its folder lacks its {RESULT}"
+            return "" if run.result in self._overwritten or self.is_backdated else f"its folder lacks its {RESULT}"
         if names[1:]:
             return f"its folder has its {RESULT} twice: {names}"
         if names != [RESULT] and names[0] not in status.reason:

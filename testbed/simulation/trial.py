@@ -180,6 +180,7 @@ class Trial:
             if call != "replace" and self._chance.random() < self._haste:
                 self._tally["edit during a delivery"] += 1
                 folder.edit()
+            folder.note_change()
             self._machine.land()
 
     def _note(self, text: str) -> None:

@@ -127,7 +127,8 @@ class User:
 
     async def _submit(self, submission: Submission, key: str) -> None:
         source, folder = submission.source, submission.folder.path
-        preparation = Preparation(folder, submitter=Submitter({}, 0o022, {}, time.time()))
+        submission.folder.submitted = time.time()
+        preparation = Preparation(folder, submitter=Submitter({}, 0o022, {}, submission.folder.submitted))
         if isinstance(source, Command):
             body = preparation.work(source)
         else:
