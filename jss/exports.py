@@ -140,7 +140,7 @@ class Export:
         self._sandboxes = sandboxes
         self._ssh_options = ssh_options
         self._beside: list[Landed] = []
-        self._replaced: list[tuple[str, Path]] = []
+        self._replaced: dict[str, Path] = {}
 
     def run(self, routes: Routes, replaceable: Replaceable, held: dict[str, str], taken: set[str]) -> None:
         delivery = self._delivery
@@ -161,7 +161,7 @@ class Export:
                 self._beside.append(Landed(urls.redacted(url), urls.redacted(wanted), file.sha256))
         delivery.beside = beside_note(self._beside) if self._beside else ""
         if self._replaced:
-            (path, kept), others = self._replaced[0], len(self._replaced) - 1
+            (path, kept), others = next(iter(self._replaced.items())), len(self._replaced) - 1
             delivery.note = f"it replaced {manifest.shown(path)}, whose old content is in {kept}"
             delivery.note += f" (likewise {others:,} more)" if others else ""
 
@@ -169,7 +169,10 @@ class Export:
         order, delivery = self._attempt.order, self._delivery
         work, is_submitters = order.work, folder == decode(order.work.deliver_to)
         keep = partial(self._keep, held) if is_submitters else None
-        lander = Lander(folder, order.label, replaceable, umask=work.umask, linked=self._linked, on_replace=keep)
+        journal = str(self._sandboxes.journal(self._attempt.id))
+        lander = Lander(
+            folder, order.label, replaceable, umask=work.umask, linked=self._linked, on_replace=keep, journal=journal
+        )
         try:
             landed, errors = land_outputs(files, lander, self._sandboxes.read_output)
         except MusterError as error:
@@ -178,6 +181,10 @@ class Export:
         delivery.errors += map(describe, errors[:1])
         delivery.copies += [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
         self._beside += [each for each in landed if each.is_beside]
+        if is_submitters and (store := self._sandboxes.replaced(self._attempt.id)).exists():
+            # Those that were replaced before a crash.
+            copies = ((each.wanted, store / os.path.relpath(each.wanted, folder)) for each in landed if each.identity)
+            self._replaced = dict(each for each in copies if os.path.lexists(each[1])) | self._replaced
 
     def _keep(self, held: dict[str, str], path: str, name: str) -> None:
         """Its user may not expect this file to go: a command may have meant to add to it, another job did not
@@ -189,7 +196,7 @@ class Export:
         if declared and not (order.work.is_command or any(order.lineage.values())):
             return
         if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
-            self._replaced.append((path, self._sandboxes.keep_replaced(self._attempt.id, name, path)))
+            self._replaced[path] = self._sandboxes.keep_replaced(self._attempt.id, name, path)
 
 
 def send(

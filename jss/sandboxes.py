@@ -111,9 +111,16 @@ class Sandboxes:
         for folder in (each for each in target.parents if each.is_relative_to(self._inputs.parent)):
             files.sync(folder)
 
+    def journal(self, attempt: int) -> Path:
+        """For the `Lander` that delivers its outputs."""
+        return self._outputs / str(attempt) / "journal"
+
+    def replaced(self, attempt: int) -> Path:
+        return self._outputs / str(attempt) / "replaced"
+
     def keep_replaced(self, attempt: int, name: str, path: str) -> Path:
         """Keep a user's file, which has that name in its folder, for as long as the attempt's outputs."""
-        lander = Lander(str(self._outputs / str(attempt) / "replaced"), "again", Replaceable())
+        lander = Lander(str(self.replaced(attempt)), "again", Replaceable())
         status = os.lstat(path)
         entry = InputFile(name, "", status.st_size, **manifest.attributes_at(path, status))
         kept = lander.land(entry, lambda draft: shutil.copyfile(path, draft))

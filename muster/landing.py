@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import hashlib
 import itertools
 import os
 import shutil
@@ -92,6 +93,9 @@ class Lander:
 
     No name leads out of the folder, unless through a link to one of the real paths in `linked`. `on_replace` is called
     with the path and the name of a file that is about to be replaced only because it is old. Errors are `OSError`s.
+
+    `journal` is the path of a private file. A lander that is given that of one which was killed removes its drafts, and
+    finishes the folders that it made. No two may use one at the same time.
     """
 
     def __init__(
@@ -105,6 +109,7 @@ class Lander:
         displace: bool = False,
         durable: bool = True,
         on_replace: Callable[[str, str], None] | None = None,
+        journal: str = "",
     ) -> None:
         self.folder = os.path.abspath(folder)
         self.displaced: list[Landed] = []
@@ -120,6 +125,11 @@ class Lander:
         self._moved_in: set[str] = set()
         self._made: dict[str, Entry | None] = {}
         self._touched: set[str] = set()
+        self._journal = journal
+        self._draft_name = journal and DRAFT + hashlib.sha256(os.fsencode(journal)).hexdigest()[:16]
+        self._made_before: set[str] = set()
+        with suppress(FileNotFoundError), open(journal, "rb") as file:
+            self._made_before = set(os.fsdecode(file.read()).split("\0")[:-1])
 
     def land_all(self, entries: Iterable[E], write: Callable[[E, str], object]) -> tuple[list[Landed], list[OSError]]:
         """One that cannot be landed does not stop the rest."""
@@ -196,6 +206,9 @@ class Lander:
             else:
                 parent = self._enter(os.path.dirname(name) or ".")
                 self._folders[name] = self._folder_at(os.path.join(parent, os.path.basename(name)), name, entry)
+            if self._journal:
+                with suppress(OSError):
+                    os.unlink(os.path.join(self._folders[name], self._draft_name))
         if entry and name != "." and self._folders[name] in self._made:
             self._made[self._folders[name]] = entry
         return self._folders[name]
@@ -220,15 +233,25 @@ class Lander:
 
     def _make(self, path: str, entry: Entry | None) -> bool:
         mode = entry.mode if entry and entry.mode is not None else 0o777 & ~(self._umask or 0)
+        if self._journal and not os.path.lexists(path):
+            self._note_folder(path)
         try:
             os.mkdir(path, mode | stat.S_IRWXU)
         except FileExistsError:
-            return False
+            if path not in self._made_before or not stat.S_ISDIR(os.lstat(path).st_mode):
+                return False
         if self._umask is not None and not (entry and entry.mode is not None):
             _set_attributes(path, mode | stat.S_IRWXU | os.stat(path).st_mode & stat.S_ISGID, None)
         self._made[path] = None
         self._touched.add(os.path.dirname(path))
         return True
+
+    def _note_folder(self, path: str) -> None:
+        os.makedirs(os.path.dirname(self._journal), exist_ok=True)
+        with open(self._journal, "ab") as file:
+            file.write(os.fsencode(path) + b"\0")
+        if self._durable:
+            _sync(self._journal)
 
     def _inspect(self, path: str, name: str) -> None:
         status = os.lstat(path)
@@ -264,7 +287,7 @@ class Lander:
 
     @contextmanager
     def _draft(self, entry: Entry, path: str, write: Callable[[str], object]) -> Iterator[tuple[str, str]]:
-        draft = draft_beside(path)
+        draft = os.path.join(os.path.dirname(path), self._draft_name) if self._journal else draft_beside(path)
         try:
             if entry.link:
                 os.symlink(decode(entry.link), draft)
