@@ -168,7 +168,7 @@ class Export:
     def _land(self, folder: str, files: list[OutputFile], replaceable: Replaceable, held: dict[str, str]) -> None:
         order, delivery = self._attempt.order, self._delivery
         work, is_submitters = order.work, folder == decode(order.work.deliver_to)
-        keep = partial(self._keep, held) if is_submitters else None
+        keep = partial(self._keep, held)
         journal = str(self._sandboxes.journal(self._attempt.id))
         lander = Lander(
             folder, order.label, replaceable, umask=work.umask, linked=self._linked, on_replace=keep, journal=journal
@@ -187,14 +187,7 @@ class Export:
             self._replaced = dict(each for each in copies if os.path.lexists(each[1])) | self._replaced
 
     def _keep(self, held: dict[str, str], path: str, name: str) -> None:
-        """Its user may not expect this file to go: a command may have meant to add to it, another job did not
-        declare it, or it may be newer than its DAG.
-        """
-        order = self._attempt.order
-        job = order.work.description
-        declared = any(belongs(name, job.output_names.get(entry, entry)) for entry in job.output_sandbox)
-        if declared and not (order.work.is_command or any(order.lineage.values())):
-            return
+        """It only looks old: the job may have meant to add to it, and a clock may have been set back."""
         if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
             self._replaced[path] = self._sandboxes.keep_replaced(self._attempt.id, name, path)
 

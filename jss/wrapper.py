@@ -1,6 +1,7 @@
 """The wrapper: what one pilot must stage in, run and stage out for its part of an attempt."""
 
 import dataclasses
+import glob
 import posixpath
 import shlex
 import sys
@@ -175,7 +176,8 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         stderr=stderr,
         inputs=run.inputs,
         data=run.data,
-        outputs=run.outputs,
+        # Where ranks there wrote different versions of a file, the endpoint gives them all.
+        outputs=run.outputs + [f"{glob.escape(entry)}.muster-*.rank*" for entry in run.outputs if job.mpi],
         collects=run.collects,
         outputs_on_success=run.outputs_on_success,
         output_limit=run.output_limit,

@@ -90,7 +90,7 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
     if not status.state.ended:
         raise MusterError(f"{headline(status)}\n{client.why(job_id).advice}")
     is_beside = status.reason_code == Code.OUTPUT_BESIDE
-    if status.state is not State.DONE or is_beside or not quiet:
+    if status.state is not State.DONE or is_beside or not quiet or (status.reason and not status.counts):
         shown = (
             ", ".join(manifest.shown(str(path)) for path in saved)
             if len(saved) <= 5

@@ -176,7 +176,7 @@ def test_input_that_is_piped_to_a_batch_command_is_said_to_be_left(roamer):
 
 def test_a_file_that_a_command_meant_to_add_to_at_another_site_can_be_had_back(roamer):
     roamer.write("all.csv", "1\n2\n")
-    said = run(roamer, "far", "echo 3 >> all.csv", "--output", "all.csv").stderr
+    said = run(roamer, "far", "echo 3 >> all.csv", "--output", "all.csv", "-q").stderr
     assert Path(re.search(r"whose old content is in (\S+all.csv)", said)[1]).read_text() == "1\n2\n"
 
 
