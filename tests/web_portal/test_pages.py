@@ -3,6 +3,7 @@
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -283,3 +284,17 @@ def test_a_banner_says_that_the_agent_is_down_until_it_is_back(page, user, fault
     expect(page.locator("#banner")).to_be_empty()
     assert all("503" in fault for fault in faults)
     faults.clear()
+
+
+def test_outputs_that_cannot_be_downloaded_are_shown_for_what_they_are(page, user):
+    script = "mkdir -p out/empty; cd out; echo latin > $(printf 'caf\\351'); ln -s nowhere lost; ln -s caf* best"
+    job = user.submit_script(script, 'OutputSandbox = "out";')
+    page.goto(urljoin(page.url, f"/jobs/{user.finish(job).id}"))
+    expect(page.locator("#outputs a")).to_have_text(["out/best", "out/caf\\xe9"])
+    expect(page.locator("#outputs li:not(:has(a))")).to_have_text(
+        [re.compile("empty folder"), re.compile("to nowhere")]
+    )
+    for link in page.locator("#outputs a").all():
+        with page.expect_download() as download:
+            link.click()
+        assert Path(download.value.path()).read_text() == "latin\n"
