@@ -1,8 +1,5 @@
 """A job as the JSDL that is sent to an endpoint."""
 
-import shlex
-from collections.abc import Mapping, Sequence
-
 from lxml import etree
 
 from jdl import Document, JDLError, JobDescription, Reading
@@ -11,6 +8,7 @@ from jdl.jsdl import write_jsdl_element
 from jdl.jsdl.names import NAMESPACES
 from muster.bes.soap import Element, add, child
 from muster.errors import InvalidJob
+from muster.manifest import decode, shown
 
 _FOR_THE_ENDPOINT = (
     *("executable", "name", "arguments", "argv", "stdin", "stdout", "stderr", "environment", "working_directory"),
@@ -28,31 +26,21 @@ _INDISPENSABLE = {
 }
 
 
-def define(
-    job: JobDescription,
-    sources: Mapping[str, str],
-    targets: Mapping[str, str],
-    *,
-    programs: Sequence[str] = (),
-    label: str,
-    extended: bool,
-) -> Element:
-    """`sources` and `targets` give a URL for each name in the job's folder; `programs` are those that must run.
+def for_the_endpoint(job: JobDescription) -> JobDescription:
+    """With no files."""
+    return JobDescription(**{name: getattr(job, name) for name in _FOR_THE_ENDPOINT})
 
-    `label` becomes its annotation. Only an endpoint that is `extended` gets Muster's own elements.
-    """
-    fields = {name: getattr(job, name) for name in _FOR_THE_ENDPOINT}
-    if programs:  # Staging carries no modes.
-        fields["setup"] = f"chmod +x -- {shlex.join(programs)}\n{job.setup}".rstrip()
-    sent = JobDescription(
-        **fields,
-        input_sandbox=tuple(sources.values()),
-        input_names={url: name for name, url in sources.items()},
-        output_sandbox=tuple(targets),
-        output_destinations=dict(targets),
-    )
+
+def define(job: JobDescription, *, label: str, extended: bool, umask: int | None = None) -> Element:
+    """`label` becomes its annotation. Only an endpoint that is `extended` gets Muster's own elements."""
+    words = (job.executable, *job.argv, *job.environment.values(), *job.output_sandbox, job.setup)
+    if not extended and (odd := next((word for word in words if decode(word) != word), "")):
+        line = next(each for each in odd.split("\n") if decode(each) != each)
+        raise InvalidJob(
+            f"JSDL cannot say {shown(decode(line))!r}, which is not UTF-8; rename it, or choose another site"
+        )
     try:
-        root, _ = write_jsdl_element(Document("jdl", Reading(sent, (), Source("", "the job"), {})), hpc_profile=True)
+        root, _ = write_jsdl_element(Document("jdl", Reading(job, (), Source("", "the job"), {})), hpc_profile=True)
     except JDLError as error:
         raise InvalidJob(error.message) from None
     description = root[0]
@@ -63,5 +51,12 @@ def define(
     if (identification := child(description, "JobIdentification")) is None:
         description.insert(0, identification := add(description, "jsdl:JobIdentification"))
     add(identification, "jsdl:JobAnnotation", label)
+    add_umask(root, umask)
     etree.cleanup_namespaces(root)
     return root
+
+
+def add_umask(definition: Element, umask: int | None) -> None:
+    """Only for an endpoint that `keeps_outputs`."""
+    if umask is not None:
+        add(definition, "m:Umask", f"{umask:03o}")

@@ -14,6 +14,7 @@ from muster.bes.activities import Activity, ActivityStatus, FactoryAttributes
 from muster.bes.client import BESClient, NotConnected
 from muster.bes.soap import Element, Fault, PassingFault, UnknownActivity, descendant, text_of
 from muster.bes.staging import new_secret
+from muster.bes.transfer import Transfer
 from muster.errors import Refused
 from muster.files import replacing
 
@@ -31,7 +32,11 @@ class Record(Struct):
     """The endpoint may have it."""
     activity: str = ""
     ad: str = ""
-    """For a job that came by GAHP, its ClassAd."""
+    """For a job that came by GAHP, its ClassAd. The rest is for those too."""
+    submitted: float = 0
+    transfer: Transfer | None = None
+    end: ActivityStatus | None = None
+    """Once its outputs are delivered."""
 
 
 class Errand:

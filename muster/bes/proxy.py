@@ -4,12 +4,10 @@ Its argument is the file with its `Delegation`. It runs in the job's folder, and
 verdict beside that file. It outlives the JSS as any job does, so a restart sends nothing again.
 """
 
-import filecmp
+import glob
 import math
 import os
 import posixpath
-import re
-import shutil
 import signal
 import sys
 import time
@@ -21,25 +19,31 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from jdl import JobDescription
+from muster import manifest
 from muster.bes import polling
-from muster.bes.activities import ActivityState, ActivityStatus
-from muster.bes.definition import define
+from muster.bes.activities import Activity, ActivityState, ActivityStatus
+from muster.bes.definition import define, for_the_endpoint
 from muster.bes.endpoint import check_staging, client_for, staging_for
 from muster.bes.errands import Errand, locked
 from muster.bes.soap import Fault, Malformed, NotAdmitted, PassingFault
 from muster.bes.staging import Share
+from muster.bes.transfer import PATTERN, Transfer, streams_of
+from muster.deliveries import Outputs
 from muster.errors import ConfigError, MusterError, Unreachable, describe
 from muster.home import Home
+from muster.inputs import Sandbox
 from muster.keys import scheduler_id
-from muster.messages.delegation import Delegation, desk_of, in_folder
+from muster.landing import Lander, Replaceable
+from muster.manifest import decode, encode
+from muster.messages.delegation import Delegation, desk_of
+from muster.outputs import land_outputs
+from muster.submitter import Submitter
 
 _STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
 _POLL_INTERVAL = 10.0
 _PATIENCE = 60.0
 """For an endpoint that certainly does not have the job. One that may have it is waited for without end."""
 _DENIALS = 3
-_PATTERN = re.compile(r"[*?[]")
 
 
 class Verdict(msgspec.Struct, frozen=True):
@@ -47,6 +51,7 @@ class Verdict(msgspec.Struct, frozen=True):
     """As a pilot names it. After a `fault` the job may run again."""
     detail: str = ""
     exit_code: int | None = None
+    notes: tuple[str, ...] = ()
 
 
 class Stopped(Exception):
@@ -59,46 +64,51 @@ class Proxy:
         self._client = client_for(order.site, home)
         self._url = order.site.url
         self._refusal = ""
-        self._inbox = errand.folder / "inbox"
+        self._tag = tag = errand.record.id[-12:]
+        job = for_the_endpoint(order.job)
+        self._job = replace(job, stdout=job.stdout or f"muster-{tag}.out", stderr=job.stderr or f"muster-{tag}.err")
+        """With a file for each stream."""
+        self._outputs = [*map(posixpath.normpath, order.job.output_sandbox), *["."] * order.job.collects_new_files]
+        self._inputs = self._find_inputs()
+        self._transfer: Transfer | None = None
+        self._activity: Activity | None = None
+        self._streams_passed = dict.fromkeys(streams_of(self._job), 0)
 
     def run(self) -> Verdict:
         with staging_for(self._order.site, self._home) as server:
             try:
                 self._send(server.share(self._errand.record.secret))
-                verdict = self._follow()
+                return self._follow()
             except Stopped as stop:
-                self._call_off()
-                verdict = Verdict("signal", f"{stop} ended it at {self._url}")
-        self._unpack()
-        return verdict
+                self._give_up()
+                return Verdict("signal", f"{stop} ended it at {self._url}")
 
-    def _expose(self, share: Share) -> tuple[JobDescription, dict[str, str], dict[str, str]]:
-        """The job with a file for each stream, and the URLs of its inputs and outputs."""
-        job, tag = self._order.job, self._errand.record.id[-12:]
-        job = replace(job, stdout=job.stdout or f"muster-{tag}.out", stderr=job.stderr or f"muster-{tag}.err")
-        targets: dict[str, str] = {}
-        for stream, name in (("stdout", job.stdout), ("stderr", job.stderr)):
-            if name and in_folder(name) and posixpath.normpath(name) not in targets:
-                targets[posixpath.normpath(name)] = share.expect(self._inbox / stream)
-        for name in map(posixpath.normpath, job.output_sandbox):
-            if name not in targets:
-                files = self._inbox / "files"
-                many = name == "." or _PATTERN.search(name)
-                targets[name] = share.expect_in(files) if many else share.expect(files / name)
-        if job.collects_new_files:
-            targets.setdefault("*", share.expect_in(self._inbox / "new"))
-        return job, {name: share.offer(Path(name).absolute()) for name in self._order.inputs}, targets
+    def _find_inputs(self) -> Sandbox:
+        """As the pilot has laid them out, among the files of the streams."""
+        inputs = Sandbox()
+        for top in dict.fromkeys(decode(name).partition("/")[0] for name in self._order.inputs):
+            inputs.add(top, Path(top).absolute(), lambda: "the job")
+        inputs.close()
+        for name in streams_of(self._job):
+            inputs.paths.pop(name, None)
+        return inputs
 
     def _send(self, share: Share) -> None:
-        job, sources, targets = self._expose(share)
-        programs = [name for name in sources if os.access(name, os.X_OK)]
-        via, began = (*job.via, scheduler_id(self._home.key_file)), time.monotonic()
+        via, began = (*self._order.job.via, scheduler_id(self._home.key_file)), time.monotonic()
+        definition = None
         while True:
             try:
                 factory, label = self._client.attributes(resources=False), self._errand.record.id
                 check_staging(self._order.site, factory)
-                definition = define(job, sources, targets, programs=programs, label=label, extended=factory.is_muster)
-                self._errand.send(self._client, factory, definition, via)
+                if definition is None:
+                    outputs = [*streams_of(self._job), *self._outputs]
+                    self._transfer = Transfer.plan(
+                        self._job, self._inputs, outputs, factory, self._errand.folder, self._tag
+                    )
+                    umask = Submitter.current().umask if factory.keeps_outputs else None
+                    job = self._transfer.expose(self._job, share)
+                    definition = define(job, label=label, extended=factory.is_muster, umask=umask)
+                self._activity = self._errand.send(self._client, factory, definition, via)
                 return
             except (Unreachable, Malformed, Fault) as error:
                 waited = time.monotonic() - began
@@ -122,11 +132,11 @@ class Proxy:
                 denials.clear()
                 if status.state.ended:
                     self._errand.record.activity, self._errand.record.sent = "", False
-                    return self._judge(status)
+                    return self._finish(status)
                 if status.state is ActivityState.RUNNING:
                     running_since = min(running_since, poll.time)
                     if poll.time - running_since > limit:
-                        self._call_off()
+                        self._give_up()
                         return Verdict("wall_time", f"it ran past its WallTime of {limit:g} s")
             elif name in poll.answers:
                 denials.add(poll.time)
@@ -142,6 +152,22 @@ class Proxy:
         with suppress(MusterError, OSError):
             self._client = client_for(self._order.site, self._home)
 
+    def _finish(self, status: ActivityStatus) -> Verdict:
+        """It has run, so nothing that goes wrong from here on is a reason to run it again."""
+        began = time.monotonic()
+        while True:
+            try:
+                return self._judge(self._bring_back(status))
+            except NotAdmitted as error:
+                self._refused(str(error))
+                _pause(_PATIENCE * 2)
+            except OSError as error:
+                return Verdict("endpoint", f"its outputs could not be brought from {self._url}: {describe(error)}")
+            except MusterError as error:
+                if not _is_passing(error):
+                    return Verdict("endpoint", f"its outputs could not be brought from {self._url}: {error}")
+                _pause(min(0.5 + (time.monotonic() - began) / 2, 30))
+
     def _judge(self, status: ActivityStatus) -> Verdict:
         code, reason = status.exit_code, f": {status.reason}" if status.reason else ""
         if status.state is ActivityState.CANCELLED:
@@ -149,13 +175,20 @@ class Proxy:
         if code:
             return Verdict("exit", status.reason or f"the program exited with code {code}", code)
         if status.state is ActivityState.FINISHED or (code == 0 and self._lacks_outputs()):
-            return Verdict("exit", exit_code=0)  # The pilot names the outputs that are missing.
+            # The pilot names the outputs that are missing.
+            is_remark = status.reason and status.state is ActivityState.FINISHED
+            return Verdict("exit", exit_code=0, notes=(f"at {self._url}{reason}",) * bool(is_remark))
         return Verdict("endpoint", f"it failed at {self._url}{reason}")
 
     def _lacks_outputs(self) -> bool:
-        job = self._order.job
-        named = (name for name in job.output_sandbox if not _PATTERN.search(name))
-        return any(not (Path(name).exists() or (self._inbox / "files" / name).exists()) for name in named)
+        return any(not os.path.lexists(decode(name)) for name in self._outputs if not PATTERN.search(name))
+
+    def _give_up(self) -> None:
+        """End it, and bring back what it has made so far."""
+        self._call_off()
+        with suppress(MusterError, OSError):
+            if self._activity:
+                self._bring_back(ActivityStatus(ActivityState.CANCELLED))
 
     def _call_off(self) -> None:
         """If this fails, or is cut short, the record stays for the JSS to try again."""
@@ -166,22 +199,48 @@ class Proxy:
                     return
             time.sleep(0.25)
 
-    def _unpack(self) -> None:
-        """Put what has come back where the pilot looks for it. It has the streams' files open."""
-        job = self._order.job
-        for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):
-            with suppress(FileNotFoundError), (self._inbox / name).open("rb") as file:
-                shutil.copyfileobj(file, stream.buffer)
+    def _bring_back(self, status: ActivityStatus) -> ActivityStatus:
+        """Put its outputs where the pilot looks for them. That has the streams' files open."""
+        assert self._transfer
+        assert self._activity
+        status, outputs = self._transfer.collect(self._client, self._activity, status)
+        self._pass_streams(outputs)
+        ours = {*self._streams_passed, "./"}
+        files = [
+            each for each in outputs.entries if each.name not in ours and not each.name.startswith(self._transfer.stem)
+        ]
+        self._remove_inputs({name for each in files for name in (each.name, *manifest.parents(each.name))})
+        lander = Lander(".", self._tag, Replaceable(everything=True), durable=False)
+        for error in land_outputs(files, lander, outputs.read)[1]:
+            raise error
+        return status
+
+    def _pass_streams(self, outputs: Outputs) -> None:
+        """From where an earlier try stopped."""
+        for each in (each for each in outputs.entries if each.name in self._streams_passed):
+            stream = sys.stdout if each.name == posixpath.normpath(self._job.stdout or "") else sys.stderr
+            while (offset := self._streams_passed[each.name]) < each.size:
+                if not (chunk := outputs.read(each.key, offset) if each.content is None else each.content[offset:]):
+                    raise MusterError(f"{each.name} is cut short")
+                stream.buffer.write(chunk)
                 stream.flush()
-        streams = {posixpath.normpath(name) for name in (job.stdout, job.stderr) if name}
-        streams |= {f"muster-{self._errand.record.id[-12:]}.{suffix}" for suffix in ("out", "err")}
-        for folder, pattern in ((self._inbox / "files", "**/*"), (self._inbox / "new", "*")):
-            for path in [each for each in folder.glob(pattern) if each.is_file()]:
-                target = path.relative_to(folder)
-                if str(target) not in streams and not (target.is_file() and filecmp.cmp(path, target, shallow=False)):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    target.unlink(missing_ok=True)
-                    shutil.move(path, target)
+                self._streams_passed[each.name] += len(chunk)
+
+    def _remove_inputs(self, arrived: set[str]) -> None:
+        """Those that would pass for outputs although the job deleted them, or that stand in the way of one."""
+        declared = [each for each in self._outputs if each in self._order.job.output_sandbox or each != "."]
+        tops = {encode(path) for each in declared for path in glob.glob(decode(each), recursive=True)} | {*declared}
+        doomed = {f"{posixpath.normpath(top)}/" for top in tops}
+        doomed |= {f"{name.rstrip('/')}/" for name in self._inputs.paths if _twin(name) in arrived}
+        for name in sorted(self._inputs.paths.keys() - arrived, reverse=True):
+            if not doomed.isdisjoint(["./", *manifest.parents(name), f"{name.rstrip('/')}/"]):
+                with suppress(OSError):  # A folder may hold a stream.
+                    (os.rmdir if name.endswith("/") else os.unlink)(decode(name))
+
+
+def _twin(name: str) -> str:
+    """For the name of a file, that of a folder in its place; and the other way round."""
+    return name[:-1] if name.endswith("/") else f"{name}/"
 
 
 def _is_passing(error: MusterError) -> bool:

@@ -84,33 +84,30 @@ class Share:
         self._base = f"{base}/{secret}"
         self._inputs: dict[str, Path] = {}
         self._outputs: dict[str, Path] = {}
-        self._folders: dict[str, Path] = {}
 
     def offer(self, path: Path) -> str:
         """The URL from which a file can be fetched."""
-        return self._enter(self._inputs, "in", path, path.name)
+        return self._enter(self._inputs, "in", path)
 
     def expect(self, path: Path) -> str:
-        """The URL at which what is sent becomes that file. What is sent below it makes a folder of that name."""
-        return self._enter(self._outputs, "out", path, path.name)
+        """The URL at which what is sent becomes that file. What is sent below it makes a folder of that name.
 
-    def expect_in(self, folder: Path) -> str:
-        """A URL that ends in "/". What is sent below it goes into the folder."""
-        return self._enter(self._folders, "folder", folder, "")
+        It replaces what is there, so `path` is to be no file of a user's.
+        """
+        return self._enter(self._outputs, "out", path)
 
-    def _enter(self, table: dict[str, Path], kind: str, path: Path, name: str) -> str:
+    def _enter(self, table: dict[str, Path], kind: str, path: Path) -> str:
         table[key := f"{kind}{len(table)}"] = path
         # Only the key counts. Endpoints refuse a URL with a control character, even one that is escaped.
-        return f"{self._base}/{key}/{quote(os.fsencode(_CONTROL.sub('_', name)))}"
+        return f"{self._base}/{key}/{quote(os.fsencode(_CONTROL.sub('_', path.name)))}"
 
     def source(self, key: str) -> Path | None:
         return self._inputs.get(key)
 
     def target(self, key: str, name: str) -> Path | None:
-        if (folder := self._folders.get(key)) is None:
-            folder, name = self._outputs.get(key), name.partition("/")[2]
-            if not (folder and name):
-                return folder
+        folder, name = self._outputs.get(key), name.partition("/")[2]
+        if not (folder and name):
+            return folder
         if "\0" in name or {"", ".", ".."} & set(name.split("/")):
             return None
         path = folder / name

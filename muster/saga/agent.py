@@ -1,24 +1,22 @@
 """The back end for `muster://`: the user's agent."""
 
-import fcntl
-import os
-import tempfile
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
-import msgspec
-
 from muster.client import Client
+from muster.deliveries import Outputs
 from muster.home import Home
-from muster.messages.agent import JobStatus
+from muster.messages.agent import JobOutputs, JobStatus
+from muster.messages.jss import ReadFile
+from muster.messages.retention import Fetched
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
-from muster.saga.transfers import Delivery, deliver
+from muster.saga.owed import Owed, announce
 from muster.saga.translation import Order, Target
 from muster.saga.url import Url
 from muster.states import State
@@ -57,11 +55,11 @@ class AgentBackend:
         return url.scheme in SCHEMES and _home_of(url).path.resolve() == self._home.path.resolve()
 
     def submit(self, orders: Sequence[Order]) -> Iterator[str]:
+        submitted = time.time()
         with as_saga():
             ids = self._client.submit_many([order.text for order in orders], require_match=True)
             for job_id, order in zip(ids, orders, strict=True):
-                if order.deliveries:
-                    self._owed(job_id).write_bytes(msgspec.json.encode(order.deliveries))
+                Owed(self._home, job_id).note(order.owed(submitted))
         return iter(ids)
 
     def look(self, ids: Sequence[str]) -> list[Report | None]:
@@ -87,28 +85,17 @@ class AgentBackend:
             warnings.warn(f"job {status.id} is held until you release or cancel it: {status.reason}", stacklevel=1)
         return report
 
-    def _owed(self, job_id: str) -> Path:
-        """The deliveries still to be made. They are on disk for whichever process first sees that the job has ended."""
-        return self._home.folder("saga") / f"{job_id}.json"
-
     def _deliver(self, status: JobStatus) -> str:
-        """Returns what went wrong, if anything. Nothing is appended twice."""
-        try:
-            record = self._owed(status.id).open("r+b")
-        except FileNotFoundError:
-            return ""
-        with record, tempfile.TemporaryDirectory(dir=self._home.folder("saga")) as folder:
-            fcntl.flock(record, fcntl.LOCK_EX)
-            if not os.fstat(record.fileno()).st_nlink:
-                return ""
-            if status.attempts:
-                self._client.output(status.id, folder)
-            problems = deliver(msgspec.json.decode(record.read(), type=list[Delivery]), Path(folder))
-            if problems:
-                Path(record.name).write_bytes(msgspec.json.encode(list(problems)))
-            else:
-                os.unlink(record.name)
-            return "; ".join(problems.values())
+        """Returns what went wrong, if anything."""
+
+        def fetch() -> Outputs:
+            entries = self._client.ask(JobOutputs(status.id)) if status.attempts else []
+            return Outputs(entries, lambda key, offset: self._client.ask(ReadFile(key, offset), continued=True))
+
+        made = Owed(self._home, status.id).settle(fetch)
+        if made and status.attempts and not any(each.problem for each in made.values()):
+            self._client.ask(Fetched(status.id))
+        return announce(made)
 
     def ids(self) -> list[str]:
         with as_saga():

@@ -1,6 +1,7 @@
 """The back end for `bes+https://`: any BES endpoint, which fetches and returns files through this process."""
 
 import base64
+import hashlib
 import os
 import posixpath
 import shutil
@@ -12,9 +13,9 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from lxml import etree
 from msgspec import structs
@@ -24,16 +25,23 @@ from jdl.jsdl import write_jsdl_element
 from muster import inputs
 from muster.bes import Activity, ActivityState, ActivityStatus, BESClient, Fault, UnknownActivity
 from muster.bes.client import is_loopback
+from muster.bes.definition import add_umask
+from muster.bes.returns import kept_at
 from muster.bes.soap import Element, Malformed
 from muster.bes.staging import Share, StagingServer, require_trust
+from muster.bes.transfer import Transfer
+from muster.deliveries import Delivered, Delivery
 from muster.errors import ConfigError, NotAuthorized
+from muster.home import Home
+from muster.manifest import decode
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
+from muster.saga.owed import Owed, announce
 from muster.saga.session import Context, Session
-from muster.saga.transfers import Delivery, deliver
 from muster.saga.translation import Order, Target
 from muster.saga.url import Url
+from muster.submitter import Submitter
 
 _STATES = {
     ActivityState.PENDING: c.PENDING,
@@ -53,11 +61,13 @@ class _Own:
 
     deliveries: Sequence[Delivery]
     streams: tuple[str | None, str | None]
+    transfer: Transfer | None = None
     share: Share | None = None
-    """Until it has ended."""
+    """For as long as the endpoint needs it."""
+    made: dict[Delivery, Delivered] = field(default_factory=dict)
+    end: ActivityStatus | None = None
     started: float | None = None
     finished: float | None = None
-    problem: str = ""
 
 
 class BESBackend:
@@ -87,37 +97,40 @@ class BESBackend:
                 document = jdl.read(order.text)
                 assert isinstance(document.body, jdl.Reading)
                 job = document.body.description
-                own = _Own(order.deliveries, (job.stdout, job.stderr))
+                who = Submitter.current()
+                own = _Own(order.owed(who.time), (job.stdout, job.stderr))
                 try:
                     definition = _definition(document, document.body, self._staged(job, own))
-                    job_id = _id_of(self._client.create(definition, idempotent_id=uuid.uuid4().urn))
+                    add_umask(definition, who.umask if self._factory.keeps_outputs else None)
+                    once = uuid.uuid4().urn if self._factory.idempotent else None
+                    job_id = _id_of(self._client.create(definition, idempotent_id=once))
                 except BaseException:
                     self._withdraw(own)
                     raise
+                if self._factory.keeps_outputs:  # It has fetched the inputs too.
+                    self._withdraw(own)
+                    _owed(job_id).note(own.deliveries)
                 self._own[job_id] = own
+                who.outwait_tick()
             yield job_id
 
     def _staged(self, job: jdl.JobDescription, own: _Own) -> jdl.JobDescription:
         """The job with URLs of ours in place of this machine's files."""
-        local = [entry for entry in job.input_sandbox if not jdl.is_url(entry)]
-        if not (local or own.deliveries):
-            return job
-        self._staging = self._staging or self._serve()
-        own.share = share = self._staging.share()
         names = {entry: job.input_names.get(entry) or jdl.file_name(entry) for entry in job.input_sandbox}
-        found = inputs.Sandbox()
-        for entry in local:
+        found, tag = inputs.Sandbox(), os.urandom(6).hex()
+        for entry in [entry for entry in job.input_sandbox if not jdl.is_url(entry)]:
             if not Path(entry).exists():
                 raise saga.BadParameter(f"the input file {entry} does not exist")
             found.add(names.pop(entry), Path(entry), lambda: "file_transfer")
         found.close()
-        names |= {share.offer(path): name for name, path in found.paths.items() if path.is_file()}
-        base = share.expect_in(self._folder(share))
-        returns = {each.name: base + quote(each.name) for each in own.deliveries}
-        if twice := returns.keys() & job.output_destinations.keys():
-            raise saga.BadParameter(f"BES sends {min(twice)} to one place only; choose the URL or the file")
-        destinations = job.output_destinations | returns
-        return structs.replace(job, input_sandbox=tuple(names), input_names=names, output_destinations=destinations)
+        outputs = [each.name for each in own.deliveries]
+        own.transfer = Transfer.plan(job, found, outputs, self._factory, self._private_folder() / tag, tag)
+        if own.transfer.needs_staging:
+            self._staging = self._staging or self._serve()
+            own.share = self._staging.share()
+        if not self._factory.is_muster:  # That fetches them before it answers.
+            own.transfer.copy_inputs()
+        return own.transfer.expose(structs.replace(job, input_sandbox=tuple(names), input_names=names), own.share)
 
     def _serve(self) -> StagingServer:
         endpoint, address = self._client.url, self._staging_address
@@ -134,14 +147,11 @@ class BESBackend:
         self._spool = self._spool or Path(tempfile.mkdtemp(prefix="muster-saga-"))
         return self._spool
 
-    def _folder(self, share: Share) -> Path:
-        """Outputs wait here until their job has ended, as an endpoint may send one twice."""
-        return self._private_folder() / share.secret
-
     def _withdraw(self, own: _Own) -> None:
         if own.share and self._staging:
             self._staging.withdraw(own.share)
-            shutil.rmtree(self._folder(own.share), ignore_errors=True)
+        if own.transfer:
+            own.transfer.discard()
         own.share = None
 
     def look(self, ids: Sequence[str]) -> list[Report | None]:
@@ -154,21 +164,42 @@ class BESBackend:
             return None
         if isinstance(status, Fault):
             raise status
-        exit_code = 0 if status.exit_code is None and status.state is ActivityState.FINISHED else status.exit_code
-        report = Report(_STATES[status.state], f"bes:{status.state}", status.reason, exit_code=exit_code)
-        if not (own := self._own.get(job_id)):
+        own = self._own.get(job_id)
+        if status.state.ended:
+            status = (own and own.end) or self._finish(job_id, own, status)
+        finished = status.state is ActivityState.FINISHED
+        exit_code = 0 if status.exit_code is None and finished else status.exit_code
+        state, reason = _STATES[status.state], status.reason
+        if finished and exit_code:  # In BES, that is no failure.
+            state, reason = c.FAILED, reason or f"the program exited with code {exit_code}"
+        report = Report(state, f"bes:{status.state}", reason, exit_code=exit_code)
+        if not own:
             return report
         # BES tells no times, so these are when the changes were seen.
         if status.state is ActivityState.RUNNING or exit_code is not None:
             own.started = own.started or time.time()
-        if status.state.ended and not own.finished:
-            own.finished = time.time()
-            if own.share:
-                own.problem = "; ".join(deliver(own.deliveries, self._folder(own.share)).values())
-            self._withdraw(own)
-        if own.problem and report.state == c.DONE:
-            report = replace(report, state=c.FAILED, reason=own.problem)
+        if status.state.ended:
+            own.end, own.finished = status, own.finished or time.time()
         return replace(report, started=own.started, finished=own.finished)
+
+    def _finish(self, job_id: str, own: _Own | None, status: ActivityStatus) -> ActivityStatus:
+        """Make its deliveries. It has failed if one of those does."""
+        activity, rest = _activity(job_id), ""
+        if own and own.share and own.transfer:
+            status, outputs = own.transfer.collect(self._client, activity, status)
+            made = {each: each.make(outputs, own.transfer.tag) for each in own.deliveries}
+            if any(each.problem for each in made.values()):
+                kept = shutil.move(own.transfer.inbox, Home().folder("saga") / own.transfer.tag)
+                rest = f"; what the endpoint sent is in {kept}"
+            self._withdraw(own)
+        else:
+            made = _owed(job_id).settle(lambda: kept_at(self._client, activity))
+        if own:
+            own.made = made
+        if (problem := announce(made)) and status.state is ActivityState.FINISHED and not status.exit_code:
+            return replace(status, state=ActivityState.FAILED, reason=problem + rest, exit_code=0)
+        is_news = problem and status.state is not ActivityState.CANCELLED and (rest or not status.exit_code)
+        return replace(status, reason=f"{status.reason}; {problem}{rest}".lstrip("; ")) if is_news else status
 
     def ids(self) -> list[str]:
         with as_saga():
@@ -187,14 +218,15 @@ class BESBackend:
     def stream(self, job_id: str, stderr: bool) -> bytes:
         own = self._own.get(job_id, _Own((), (None, None)))
         name = own.streams[stderr]
-        path = next((each.path for each in own.deliveries if name and each.name == posixpath.normpath(name)), None)
-        if not path:
+        delivery = next((each for each in own.deliveries if name and each.name == posixpath.normpath(name)), None)
+        if not delivery:
             attribute = "error" if stderr else "output"
             raise saga.NotImplemented(f"BES has no streams; set jd.{attribute} to a file that comes back")
         if not own.finished:
             raise saga.IncorrectState("BES sends a job's output only when it has ended; wait for it")
+        path = own.made[delivery].path if delivery in own.made else decode(delivery.path)
         with as_saga():
-            return Path(path).read_bytes()
+            return Path(path).read_bytes() if path else b""
 
     def log(self, job_id: str) -> str:
         report = self.look([job_id])[0]
@@ -209,6 +241,10 @@ class BESBackend:
             shutil.rmtree(self._spool, ignore_errors=True)
         if stranded := sum(bool(own.share) for own in self._own.values()):
             warnings.warn(f"jobs that have not ended can no longer transfer their files: {stranded}", stacklevel=4)
+
+
+def _owed(job_id: str) -> Owed:
+    return Owed(Home(), hashlib.sha256(job_id.encode()).hexdigest()[:12])
 
 
 def _endpoint(url: Url) -> str:

@@ -4,52 +4,15 @@ import os
 import posixpath
 import re
 import shlex
-import shutil
-from collections.abc import Iterable
-from pathlib import Path
 from urllib.parse import unquote
 
-from msgspec import Struct
-
 import jdl
-from muster import files
-from muster.errors import describe
+from muster.deliveries import Delivery
+from muster.manifest import encode
 from muster.saga.exceptions import BadParameter
 
 _DIRECTIVE = re.compile(r"([^<>]+)(>>?|<<?)([^<>]+)")
 _FILE_URL = re.compile(r"file://(?:localhost)?(/.*)")
-
-
-class Delivery(Struct, frozen=True):
-    """A file or folder of the job's, and its place on this machine."""
-
-    name: str
-    path: str
-    append: bool = False
-
-    def make(self, folder: Path) -> None:
-        """From `folder`, which holds the job's outputs."""
-        source, target = folder / self.name, Path(self.path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir():
-            shutil.copytree(source, target, dirs_exist_ok=True)
-        elif self.append:
-            with source.open("rb") as content, target.open("ab") as file:
-                shutil.copyfileobj(content, file)
-        elif not (target.is_file() and files.sha256(target) == files.sha256(source)):  # As when the job ran here.
-            shutil.copy(source, target)
-
-
-def deliver(deliveries: Iterable[Delivery], folder: Path) -> dict[Delivery, str]:
-    """Returns those that failed, and why. An output that is missing has already made its job fail."""
-    problems = {}
-    for delivery in deliveries:
-        try:
-            if (folder / delivery.name).exists():
-                delivery.make(folder)
-        except OSError as error:
-            problems[delivery] = f"cannot transfer {delivery.name}: {describe(error)}"
-    return problems
 
 
 class Transfers:
@@ -90,23 +53,23 @@ class Transfers:
             self.spares.append(self.inputs[source])
         if (name := self.inputs[source]) not in self.spares:  # It arrives once, and may be appended to meanwhile.
             self.spares.append(name := _spare_name())
-            self.before.insert(0, f"cp -R -- {shlex.quote(self.inputs[source])} {name}")
+            self.before.insert(0, f"cp -RpH -- {shlex.quote(self.inputs[source])} {name}")
         target = shell_word(remote)
-        copy = f"cat {name} >> {target}" if append else f"cp -R {name} {target}"
+        copy = f"cat {name} >> {target}" if append else f"cp -RpH {name} {target}"
         self.before.append(f'mkdir -p "$(dirname {target})" && {copy}')
 
-    def bring(self, local: str, remote: str, append: bool = False) -> None:
+    def bring(self, local: str, remote: str, append: bool = False, overwrite: bool = True) -> None:
         if set(remote) & set("*?["):
             raise BadParameter(f"the pattern {remote!r} cannot be transferred; name each file, or their folder")
         name = posixpath.normpath(remote)
         if not is_plain(remote):
             name = _spare_name()
-            self.after.append(f"cp -R {shell_word(remote)} {name}")
+            self.after.append(f"cp -RpH {shell_word(remote)} {name}")
         if not jdl.is_url(local):
             into = posixpath.basename(local) in ("", ".")
             path = _absolute(posixpath.join(local, jdl.file_name(remote)) if into else local)
             self.outputs.setdefault(name, "")
-            self.deliveries.append(Delivery(name, path, append))
+            self.deliveries.append(Delivery(name, encode(path), append, overwrite))
         elif append or self.outputs.get(name):
             raise BadParameter(f"{remote} can be sent to one URL only, and cannot be appended to it")
         else:
@@ -132,7 +95,7 @@ def shell_word(text: str) -> str:
 
 def _without_scheme(side: str) -> str:
     found = _FILE_URL.fullmatch(side)
-    return unquote(found[1]) if found else side
+    return unquote(found[1], errors="surrogateescape") if found else side
 
 
 def _absolute(path: str) -> str:

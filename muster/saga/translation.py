@@ -3,17 +3,22 @@
 import math
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 import jdl
 from jdl.errors import suggestion
 from jdl.jsdl import names
+from muster.deliveries import Delivery
+from muster.manifest import shown
 from muster.saga import constants as c
 from muster.saga.exceptions import BadParameter
 from muster.saga.job.description import Description
-from muster.saga.transfers import Delivery, Transfers, expands, is_plain, shell_word
+from muster.saga.transfers import Transfers, expands, is_plain, shell_word
 
 _HARMLESS = {
     c.QUEUE: "each site has its own queue; choose a site with candidate_hosts",
@@ -45,6 +50,9 @@ class Order:
     deliveries: Sequence[Delivery]
     warnings: Sequence[str]
 
+    def owed(self, submitted: float) -> list[Delivery]:
+        return [replace(each, submitted=submitted) for each in self.deliveries]
+
 
 def translate(jd: Description, target: Target) -> Order:
     warnings = _check(jd)
@@ -70,6 +78,8 @@ def translate(jd: Description, target: Target) -> Order:
         "RetryCount": 0,  # SAGA has no way back from Running.
     }
     text = str(jdl.ClassAd.from_values({name: value for name, value in ad.items() if value is not None}))
+    if odd := re.search(r'[^" ]*[\udc80-\udcff][^" ]*', text):
+        raise BadParameter(f"{shown(odd[0])} is not UTF-8; rename it, or transfer the folder that holds it")
     try:
         jdl.read_job(text)
     except jdl.JDLError as error:
@@ -106,7 +116,7 @@ def _transfers(jd: Description) -> Transfers:
     here = os.path.expanduser(os.path.expandvars(jd.working_directory or "."))
     for name in (jd.output, jd.error):
         if name and is_plain(name) and os.path.isdir(here) and posixpath.normpath(name) not in transfers.outputs:
-            transfers.bring(os.path.join(here, name), name)
+            transfers.bring(os.path.join(here, name), name, overwrite=False)
     return transfers
 
 

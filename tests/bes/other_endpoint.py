@@ -10,6 +10,7 @@ import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
 from lxml import etree
@@ -26,11 +27,12 @@ class Refusal(Exception):
 
 
 class Job:
-    def __init__(self, definition, folder):
-        self.definition, self.folder = definition, folder
+    def __init__(self, definition, folder, may_start):
+        self.definition, self.may_start = definition, may_start
         self.state, self.code, self.process = "Pending", None, None
         self.lock = threading.Lock()
-        folder.mkdir(parents=True)
+        self.folder = Path(definition.findtext(".//{*}WorkingDirectory") or folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
         threading.Thread(target=self.run, daemon=True).start()
 
     def staged(self, direction):
@@ -39,6 +41,7 @@ class Job:
                 yield self.folder / staging.findtext("{*}FileName"), url
 
     def run(self):
+        self.may_start.wait()
         application = self.definition.find(".//{*}HPCProfileApplication")
         for path, url in self.staged("Source"):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,6 +83,11 @@ class Endpoint(ThreadingHTTPServer):
         self.folder, self.jobs, self.requests = folder, {}, []
         self.url = f"http://127.0.0.1:{self.server_port}/services/bes"
         self.answers_to_lose = 0
+        self.system = "Linux"
+        self.may_start = threading.Event()
+        """While it is clear, jobs wait in the queue with their inputs not fetched."""
+        self.may_start.set()
+        self.tells_exit_codes = True
         self.lock = threading.Lock()
 
     def reference(self, name, tag="ActivityIdentifier"):
@@ -93,12 +101,12 @@ class Endpoint(ThreadingHTTPServer):
             if any("muster" in each.tag for each in request.iter()) or len(request[0]) > 1:
                 raise Refusal("UnsupportedFeatureFault")
             name = str(len(self.jobs))
-            self.jobs[name] = Job(request[0][0], self.folder / name)
+            self.jobs[name] = Job(request[0][0], self.folder / name, self.may_start)
             return self.reference(name)
         if operation == "GetFactoryAttributesDocument":
             if len(request):
                 raise Refusal("InvalidRequestMessageFault")
-            node = "<OperatingSystem><OperatingSystemName>Linux</OperatingSystemName></OperatingSystem>"
+            node = f"<OperatingSystem><OperatingSystemName>{self.system}</OperatingSystemName></OperatingSystem>"
             node += "<CPUCount>3.0</CPUCount><PhysicalMemory>4.294967296E9</PhysicalMemory>"
             return (
                 "<FactoryResourceAttributesDocument><IsAcceptingNewActivities>1</IsAcceptingNewActivities>"
@@ -113,13 +121,12 @@ class Endpoint(ThreadingHTTPServer):
         answers = (self.reference(name) + self.about(operation, self.jobs[name]) for name in reversed(names))
         return "".join(f"<Response>{each}</Response>" for each in answers)
 
-    @staticmethod
-    def about(operation, job):
+    def about(self, operation, job):
         if operation == "TerminateActivities":
             return f"<Cancelled>{str(job.cancel()).lower()}</Cancelled>"
         if operation == "GetActivityDocuments":
             return f"<JobDefinition>{etree.tostring(job.definition[0]).decode()}</JobDefinition>"
-        state, code = job.state, job.code
+        state, code = job.state, self.tells_exit_codes and job.code
         return f'<ActivityStatus state="{state}">{f"<x:ExitCode>{code}</x:ExitCode>" * bool(code)}</ActivityStatus>'
 
 

@@ -44,7 +44,7 @@ def client(endpoint):
 
 
 def script(text, label="label", extended=False, **fields):
-    return define(JobDescription(executable="sh", argv=("-c", text), **fields), {}, {}, label=label, extended=extended)
+    return define(JobDescription(executable="sh", argv=("-c", text), **fields), label=label, extended=extended)
 
 
 def new_errand(desk, name):
@@ -144,7 +144,7 @@ def test_only_what_was_shared_can_be_read_or_written(tmp_path):
     with StagingServer(HERE, folder=tmp_path) as server:
         share = server.share()
         source, target = share.offer(tmp_path / "in put"), share.expect(tmp_path / "out")
-        folder = share.expect_in(tmp_path / "many")
+        folder = share.expect(tmp_path / "many") + "/"
         with fetch(source) as answer:
             assert answer.read() == b"abc"
         fetch(Request(target, b"whole", method="PUT")).close()
@@ -154,7 +154,7 @@ def test_only_what_was_shared_can_be_read_or_written(tmp_path):
             cut.shutdown(socket.SHUT_WR)
             assert b" 400 " in cut.recv(100)
         wrong = [Request(source.replace(share.secret, "0" * 48)), Request(target), Request(source, b"x", method="PUT")]
-        wrong += [Request(f"{folder}{name}", b"x", method="PUT") for name in ("../out", "%2e%2e/out", "")]
+        wrong += [Request(f"{folder}{name}", b"x", method="PUT") for name in ("../out", "%2e%2e/out", "/")]
         for request in wrong:
             with pytest.raises(HTTPError, match="404") as refusal:
                 fetch(request)

@@ -9,10 +9,13 @@ from lxml import etree
 
 from muster.bes.gahp import protocol
 from muster.bes.gahp.ads import read_ad
+from muster.config_editor import editing
 from muster.errors import InvalidJob
 from testbed.grid import until
 from tests.bes.other_endpoint import other_endpoint
+from tests.bes.trees import described, make_tree
 from tests.harness import AWAIT_GATE
+from tests.portal import running_portal
 
 
 def xml(**values):
@@ -78,6 +81,54 @@ def test_a_staged_job_is_submitted_recovered_and_completed(new_user, tmp_path):
             assert ask("TERMINATE", "../x")[0] == ask("STATUS", "0" * 24)[0] == "F"
         assert len(endpoint.jobs) == 2
     assert (user.lines("sorted"), user.lines("logs/out")) == (["a", "b"], [r"two\ words"])
+
+
+def ended(ask, job):
+    return until(lambda: (found := status(ask, job))["JobStatus"] == "4" and found)
+
+
+def test_outputs_replace_no_edit_and_one_that_cannot_arrive_fails_the_job(new_user, tmp_path):
+    user = new_user()
+    user.write("job.sh", "#!/bin/sh\ncat in > old; cat in > edited")
+    for name in ("in", "old", "edited", "blocked"):
+        user.write(name, "submitted\n" if name == "in" else "old\n")
+    with other_endpoint(tmp_path / "endpoint") as endpoint, gahp(user) as ask:
+        endpoint.may_start.clear()
+        common = {"GridResource": f"jsdl {endpoint.url}", "Iwd": user.folder, "Cmd": "job.sh", "TransferInput": "in"}
+        _, first = ask("SUBMIT", xml(**common, TransferOutput="old, edited"))
+        _, lacking = ask("SUBMIT", xml(**common, TransferOutput="absent"))
+        _, blocked = ask("SUBMIT", xml(**common, TransferOutput="old", TransferOutputRemaps="old = blocked/f"))
+        for name in ("in", "edited"):
+            user.write(name, "edit\n")
+        endpoint.may_start.set()
+        found = ended(ask, first)
+        assert (found["ExitCode"], user.lines("old"), user.lines("edited")) == ("0", ["submitted"], ["edit"])
+        assert user.lines(found["ExitReason"].rpartition(" ")[2]) == ["submitted"]
+        (user.folder / "old").unlink()
+        assert (status(ask, first), (user.folder / "old").exists()) == (found, False)
+        found = ended(ask, lacking)
+        assert (found["ExitCode"], found["ExitReason"]) == ("1", "its output absent did not come back")
+        found = ended(ask, blocked)
+        assert (found["ExitCode"], found["ExitReason"].partition(":")[0]) == ("1", "cannot transfer old")
+        (user.folder / "blocked").unlink()
+        assert (status(ask, blocked)["ExitCode"], user.lines("blocked/f")) == ("0", ["submitted"])
+
+
+def test_a_tree_goes_to_a_muster_endpoint_and_comes_back_as_it_was(new_user, tmp_path):
+    user = new_user()
+    before = described(make_tree(user.folder / "tree"))
+    with running_portal(tmp_path / "far", ["ada"], sites={"local": {"cpus": 1}}, trusted=["ada"]) as portal:
+        url = f"{portal.url}/bes"
+        with editing(user.home) as document:
+            document["sites"] = {
+                "far": {"kind": "bes", "url": url, "username": "ada", "password": portal.users["ada"].token}
+            }
+        user.write("job.sh", "#!/bin/sh\ncp -a tree copy")
+        common = {"GridResource": f"jsdl {url}", "Iwd": user.folder, "Cmd": "job.sh", "TransferInput": "tree"}
+        with gahp(user) as ask:
+            assert ended(ask, ask("SUBMIT", xml(**common, TransferOutput="copy/"))[1])["ExitCode"] == "0"
+            assert ended(ask, ask("SUBMIT", xml(**common, TransferOutput="absent"))[1])["ExitCode"] == "1"
+    assert described(user.folder / "copy") == before
 
 
 def test_lines_that_make_no_sense_are_refused_and_the_next_is_served():

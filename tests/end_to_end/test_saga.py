@@ -11,6 +11,8 @@ import pytest
 
 import muster.saga as rs
 from testbed.grid import until
+from tests.bes.other_endpoint import other_endpoint
+from tests.bes.trees import LATIN, described, make_tree
 from tests.harness import ROOT, require_mpi
 from tests.portal import running_portal
 from tests.servers import PEM, certify
@@ -42,9 +44,17 @@ def session_of(password):
     return session
 
 
+@pytest.fixture
+def other(tmp_path_factory):
+    with other_endpoint(tmp_path_factory.mktemp("other")) as endpoint:
+        yield endpoint
+
+
 @pytest.fixture(params=["agent", "bes"])
 def js(request, portal, ada):
     url = f"bes+{portal.url}/bes?staging=https://127.0.0.1" if request.param == "bes" else f"muster://{ada.home.path}"
+    if request.param == "other":
+        url = f"bes+{request.getfixturevalue('other').url}"
     before = set(threading.enumerate())
     with rs.job.Service(url, session=session_of(ada.password)) as service:
         yield service
@@ -53,6 +63,7 @@ def js(request, portal, ada):
 
 
 agent_only = pytest.mark.parametrize("js", ["agent"], indirect=True)
+everywhere = pytest.mark.parametrize("js", ["agent", "bes", "other"], indirect=True)
 
 
 def create(js, executable, **attributes):
@@ -110,6 +121,7 @@ def test_a_job_from_its_description_to_its_output(js, tmp_path):
         job.run()
 
 
+@everywhere
 def test_files_go_and_come_and_are_appended(js, tmp_path):
     Path("data").mkdir()
     for name, text in {"a": "1\n", "b": "2\n", "data/c": "3\n", "log": "old\n", "go.sh": "cat - d/c > sum"}.items():
@@ -124,6 +136,65 @@ def test_files_go_and_come_and_are_appended(js, tmp_path):
     assert texts == ["1\n2\n1\n3\n", "old\n1\n2\n1\n3\n", "3\n", "1\n", "1\n"]
     with pytest.raises(rs.BadParameter, match="does not exist"):
         run(js, "true", file_transfer="absent > x")
+
+
+@everywhere
+def test_a_tree_goes_there_and_comes_back_as_it_was(js, tmp_path):
+    before = described(make_tree(tmp_path / "tree"))
+    if js.url.scheme == "bes+http" and "staging" not in js.url.query:  # There, links come back as copies.
+        for name in ("best", "latest", "dangling"):
+            (tmp_path / "tree" / name).unlink()
+            del before[name]
+    Path(LATIN).mkdir()
+    job = run(js, "cp -a in out", file_transfer=["tree > in", f"{LATIN}/back < out", "run < out/sub/deep/run"])
+    job.wait()
+    assert job.state == rs.DONE, job.log
+    assert (described(tmp_path / LATIN / "back"), described(tmp_path)["run"]) == (before, before["sub/deep/run"])
+    with pytest.raises(rs.BadParameter, match=r"caf\\xe9 is not UTF-8"):
+        create(js, "true", file_transfer=f"{LATIN} > in")
+
+
+@everywhere
+def test_no_file_that_was_written_meanwhile_is_lost(js):
+    for name in ("old", "asked", "out"):
+        Path(name).write_text("old")
+    directives = ["old < f", "asked < f", "/dev/null < f"]
+    job = run(js, f"{gated()}; echo job | tee f", output="out", file_transfer=directives)
+    for name in ("asked", "out", "gate"):
+        Path(name).write_text("edit")
+    with pytest.warns(UserWarning, match="was written after the job was submitted") as warned:
+        job.wait()
+    assert (job.state, job.stdout, len(warned)) == (rs.DONE, "job\n", 2)
+    texts = {re.sub(r"-[0-9a-f]+$", "", path.name): path.read_text() for path in Path().iterdir()}
+    edits = dict.fromkeys(("gate", "out", "asked.muster-before"), "edit")
+    assert texts == edits | dict.fromkeys(("old", "asked", "out.muster"), "job\n")
+
+
+@everywhere
+@pytest.mark.parametrize("script", ["true", "ln -s nowhere f"])
+def test_a_job_whose_output_cannot_arrive_fails(js, script):
+    job = run(js, script, file_transfer="result < f")
+    job.wait()
+    assert job.state == rs.FAILED
+    assert re.search(r"\bf\b", job.get_exception().message)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("js", ["other"], indirect=True)
+def test_another_endpoint_gets_the_inputs_as_submitted_and_its_failures_are_seen(js, other):
+    other.may_start.clear()
+    other.tells_exit_codes, jobs = False, []
+    for number in "03":
+        Path("p").write_text(number)
+        jobs.append(run(js, "cp p q; exit $(cat p)", file_transfer=["p > p", f"r{number} < q"]))
+    jobs.append(run(js, "echo kept > q", file_transfer="p/below < q"))
+    other.may_start.set()
+    assert [(job.wait() and job.state, job.exit_code) for job in jobs] == [(rs.DONE, 0), (rs.FAILED, 3), (rs.FAILED, 0)]
+    assert (Path("r0").read_text(), Path("r3").read_text()) == ("0", "3")
+    assert any(b"kept" in each.read_bytes() for each in Path(jobs[2].log.rpartition(" is in ")[2]).iterdir())
+    run(js, gated(), output="out")
+    with pytest.warns(UserWarning, match="can no longer transfer"):
+        js.close()
 
 
 def test_a_container_of_jobs_that_end_in_every_way(js):
@@ -161,9 +232,9 @@ def test_a_job_is_found_again_after_its_script_has_gone(js, ada):
         js.get_job("[muster:///elsewhere]-[1]")
 
 
-@agent_only
-def test_whoever_sees_the_end_brings_the_files_once(js):
-    with rs.job.Service("fork://localhost") as first:
+def test_whoever_sees_the_end_brings_the_files_once(js, ada):
+    url = "fork://localhost" if js.url.scheme == "muster" else js.url
+    with rs.job.Service(url, session_of(ada.password)) as first:
         job_id = run(first, "echo once > f", file_transfer="log << f").id
     for _ in range(2):
         assert js.get_job(job_id).wait()
@@ -218,8 +289,6 @@ def test_what_bes_cannot_do_is_said(js, ada):
         job.get_stderr()
     with pytest.raises(rs.IncorrectState, match="only when it has ended"):
         job.get_stdout()
-    with pytest.warns(UserWarning, match="can no longer transfer"):
-        js.close()
     ada.client.cancel([status.id for status in ada.client.jobs(active_only=True)])
 
 

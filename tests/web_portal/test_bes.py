@@ -11,7 +11,9 @@ import zeep
 from lxml import etree
 from zeep.wsse.username import UsernameToken
 
-from muster.bes import BESClient
+from muster.bes import BESClient, Fault, UnknownActivity
+from muster.bes.definition import add_umask
+from muster.bes.returns import kept_at
 from muster.bes.soap import NAMESPACES, tag
 from muster.keys import scheduler_id
 from testbed.grid import until
@@ -369,3 +371,32 @@ def test_a_subscription_to_every_activity_is_renewed_and_ended(portal, bob, sink
 def test_a_sink_on_loopback_needs_the_administrators_leave(portal, ada, sink):
     portal.settings.unlink()
     assert fault_of(ada.call("wse:Subscribe", sink.delivery)) == "wse:EventSourceUnableToProcess"
+
+
+def test_outputs_are_fetched_by_their_owner_alone_once_the_activity_has_ended(portal, tmp_path):
+    ada, bob = (
+        BESClient(f"{portal.url}/bes", username=name, password=portal.users[name].token, ca=portal.ca)
+        for name in ("ada", "bob")
+    )
+    script = f"until [ -e {tmp_path}/gate ]; do sleep 0.1; done; mkdir out; cd out; seq 2000000 | tee a | split -l 9000"
+    definition = etree.fromstring(
+        jsdl(script, rest="<jsdl:DataStaging><jsdl:FileName>out</jsdl:FileName></jsdl:DataStaging>")
+    )
+    add_umask(definition, 0o027)
+    activity = ada.create(definition)
+    with pytest.raises(Fault, match="no outputs until it ends"):
+        ada.outputs(activity)
+    (tmp_path / "gate").touch()
+    until(lambda: ada.statuses([activity])[0].state.ended)
+    entries, read = kept_at(ada, activity)
+    files = [each for each in entries if each.size]
+    whole, *parts = (b"".join(read(each.key, at) for at in range(0, each.size, 1 << 20)) for each in files)
+    assert (whole == b"".join(parts), len(whole), {each.mode for each in files}) == (True, 14888896, {0o640})
+    with pytest.raises(UnknownActivity):
+        bob.read_outputs(activity, [(files[0].key, 0)])
+    for place in (("0/0.0", 0), (files[0].key, -1)):
+        with pytest.raises(Fault, match="needs the key of a stored output"):
+            ada.read_outputs(activity, [place])
+    definition[-1].text = "9"
+    with pytest.raises(Fault, match="octal"):
+        ada.create(definition)

@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,9 +34,8 @@ class GridJob:
     """What HTCondor knows it by, if the ad says."""
     description: jdl.JobDescription
     inputs: dict[str, Path | str]
-    """By its name in the job's folder, a local file or a URL."""
+    """By its name in the job's folder, a local file or folder, or a URL."""
     outputs: dict[str, Path | str]
-    programs: list[str]
 
 
 def read_ad(text: str) -> GridJob:
@@ -85,7 +85,9 @@ class _Reader:
         remaps = (each.partition("=") for each in self._text("TransferOutputRemaps").split(";"))
         places = {name.strip(): place.strip() for name, _, place in remaps}
         for name in self._list("TransferOutput"):
-            self._outputs[name] = self._place(places.get(name) or posixpath.basename(name.rstrip("/")))
+            self._outputs[posixpath.normpath(name)] = self._place(
+                places.get(name) or posixpath.basename(name.rstrip("/"))
+            )
         arguments = self._words("Arguments", "Args")
         try:
             argv, variables = words.arguments(arguments), words.environment(self._words("Environment", "Env"))
@@ -94,6 +96,7 @@ class _Reader:
         stdin = self._stream("In")
         description = jdl.JobDescription(
             executable=f"./{shipped[0]}" if shipped else program,
+            setup=f"chmod +x ./{shlex.quote(shipped[0])}" if shipped else "",
             name=self._text("JobBatchName"),
             argv=tuple(argv),
             environment={name: value.replace("$", "$$") for name, value in variables.items()},
@@ -103,7 +106,7 @@ class _Reader:
             cpus_per_rank=self._count("RequestCpus") or 1,
             memory=self._count("RequestMemory"),
         )
-        return GridJob(resource[1], self._identity(), description, self._inputs, self._outputs, shipped)
+        return GridJob(resource[1], self._identity(), description, self._inputs, self._outputs)
 
     def _identity(self) -> str:
         numbers = [self._ad.evaluate(name) for name in ("ClusterId", "ProcId", "QDate")]
@@ -148,9 +151,8 @@ class _Reader:
 
     def _stage_in(self, entry: str) -> str:
         place = self._place(entry)
-        if isinstance(place, Path) and place.is_dir():
-            top = place if entry.endswith("/") else place.parent
-            self._inputs |= {str(each.relative_to(top)): each for each in sorted(place.rglob("*")) if each.is_file()}
+        if isinstance(place, Path) and entry.endswith("/") and place.is_dir():
+            self._inputs |= {each.name: each for each in sorted(place.iterdir())}
             return place.name
         self._inputs[name := jdl.file_name(entry)] = place
         return name
@@ -166,7 +168,7 @@ def status_ad(status: ActivityStatus) -> str:
     """HTCondor has no state for a job that failed: it is completed, and the other attributes say how."""
     values: dict[str, int | str | None] = {"JobStatus": _CODES[status.state], "GridJobStatus": status.state.value}
     values |= {"ExitCode": status.exit_code, "ExitReason": status.reason or None}
-    if status.state in (ActivityState.FINISHED, ActivityState.FAILED) and status.exit_code is None:
+    if status.state in (ActivityState.FINISHED, ActivityState.FAILED) and not status.exit_code:
         values["ExitCode"] = int(status.state is ActivityState.FAILED)
     record = etree.Element("c")
     for name, value in values.items():
