@@ -12,12 +12,15 @@ from jdl.errors import Source, quoted, suggestion
 from jdl.groups import Sweep, stated_jobs
 from jdl.jsdl.draft import Note, located
 from jdl.jsdl.job import read_description
+from jdl.jsdl.names import NAMESPACES
 from jdl.jsdl.sweeps import Sweeper
 from jdl.jsdl.tree import Node, parse
 from jdl.reading import Reading
 
 MAX_WARNINGS: Final = 200
 
+_DECISIVE = ("Argument", "Environment", "Input", "WorkingDirectory", "DataStaging", "Source", "Target", "URI")
+"""If one of these is misspelt, the job would give another result, or lose it."""
 _ESSENTIAL = {"datastaging", "sweep", "assignment", "argument", "environment", "source", "target", "documentnode"}
 _NOT_HONOURED = {
     *("filesizelimit", "coredumplimit", "datasegmentlimit", "lockedmemorylimit", "opendescriptorslimit"),
@@ -89,7 +92,11 @@ def _unread(parent: Node) -> Iterator[Note]:
             yield node.offset, f"{node.name} is not honoured by this version of Muster, and has no effect"
         else:
             advice = suggestion(node.name, parent.asked)
-            yield node.offset, f"unknown element {quoted(node.name)} in {parent.name} has no effect{advice}"
+            remark = f"unknown element {quoted(node.name)} in {parent.name} has no effect{advice}"
+            is_foreign = node.namespace not in ("", parent.namespace, *NAMESPACES.values())
+            if not is_foreign and any(quoted(name) in advice for name in _DECISIVE):
+                raise node.error(remark)
+            yield node.offset, remark
 
 
 def _in_order(warnings: Iterable[str], file: str) -> tuple[str, ...]:

@@ -217,6 +217,8 @@ def test_warnings_are_limited_in_number():
     [
         ("", "1:1: this is not well-formed XML"),
         (jsdl(rest=staging("o", target="caf%E9")), r'5:\d+: the Target "caf%E9" is not UTF-8'),
+        (jsdl("<Argumnet>1</Argumnet>"), '3:1: unknown element "Argumnet" .* did you mean "Argument"'),
+        (jsdl(rest="<DataStagin><FileName>r</FileName></DataStagin>"), '5:1: .* did you mean "DataStaging"'),
         ("<html/>", "1:1: this XML is not JSDL"),
         ("<JobDefinition/>", "1:1: this JobDefinition has no JobDescription"),
         (f"<a>{jsdl()}{jsdl()}</a>", "6:17: this is a second JobDefinition"),
