@@ -228,7 +228,7 @@ class Proxy:
 
     def _remove_inputs(self, arrived: set[str]) -> None:
         """Those that would pass for outputs although the job deleted them, or that stand in the way of one."""
-        declared = [each for each in self._outputs if each in self._order.job.output_sandbox or each != "."]
+        declared = self._order.job.output_sandbox
         tops = {encode(path) for each in declared for path in glob.glob(decode(each), recursive=True)} | {*declared}
         doomed = {f"{posixpath.normpath(top)}/" for top in tops}
         doomed |= {f"{name.rstrip('/')}/" for name in self._inputs.paths if _twin(name) in arrived}

@@ -189,6 +189,15 @@ def test_a_whole_mpi_job_runs_at_the_endpoint(pair):
     assert sorted(ran.stdout.split()) == ["rank0", "rank1"]
 
 
+def test_every_ranks_version_of_an_output_comes_back(pair, tmp_path):
+    require_mpi()
+    near, far = pair
+    set_sites(far, east={"kind": "local", "cpus": 1}, west={"kind": "local", "cpus": 1})
+    until(lambda: sorted(far.client.resources()) == ["east", "west"])
+    ran = run(near, tmp_path, "-n", "2", "--mpi", "--output", "res", "--", "sh", "-c", "echo $PMI_RANK > res")
+    assert sorted(each.read_text() for each in tmp_path.iterdir()) == ["0\n", "1\n"], ran.stderr
+
+
 def test_two_that_point_at_each_other_refuse_the_cycle(portal, pair):
     near, far = pair
     set_sites(far, near=site_of(portal, "near"))
