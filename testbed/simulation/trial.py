@@ -147,7 +147,7 @@ class Trial:
         self._weather.roughness = chance.choice([0, 0.002, 0.01, 0.04])
         machine.fragility, machine.longest_outage = chance.choice([0, 0, 0.003, 0.02]), chance.choice([1, 40])
         self._ambush = chance.choice([0, 0, 0, 0.3])
-        machine.landing_fragility, self._haste = chance.choice([0, 0.02, 0.1]), chance.choice([0, 0, 0.05])
+        machine.landing_fragility, self._haste = chance.choice([0, 0.02, 0.1]), chance.choice([0, 0.05])
         kinds, gap = chance.sample(list(self._faults.kinds), chance.randint(1, 6)), chance.choice([2, 5, 12])
         while self._loop.now < end:
             await asyncio.sleep(chance.expovariate(1 / gap))
@@ -176,8 +176,9 @@ class Trial:
         if current.get() not in self._machine.daemons.values():
             return
         for folder in (each.folder for each in self._user.submissions if Path(path).is_relative_to(each.folder.path)):
-            # No program can rule out an edit between its last look at a file and the rename.
-            if call != "replace" and self._chance.random() < self._haste:
+            # The folder is opened just before the last look at a file. No program can see an edit after that look.
+            weight = 0 if call == "replace" else 10 if path == str(folder.path) else 1
+            if self._chance.random() < weight * self._haste:
                 self._tally["edit during a delivery"] += 1
                 folder.edit()
             folder.note_change()
