@@ -102,7 +102,8 @@ class Committer:
             failure = self._halt(error)
             self._changers.clear()
             raise (faults.InternalError(faults.describe(error)) if error is self._fault else failure) from error
-        self._changers.add(asyncio.current_task())
+        if not self._failure:  # Else it came too late to be the cause.
+            self._changers.add(asyncio.current_task())
         self.touch()
 
     def _run(self) -> None:

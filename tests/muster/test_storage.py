@@ -11,9 +11,11 @@ from agent.store import SCHEMA
 from muster import MusterError
 from muster.commits import Committer
 from muster.database import open_database
+from muster.faults import InternalError, Restarting
+from muster.landing import Lander, Replaceable
 from muster.messages.jss import Cancel, OutputFile
 from muster.outbox import Outbox
-from muster.outputs import save_output
+from muster.outputs import Fetch
 
 
 def test_an_outbox_keeps_what_is_not_acknowledged_and_never_reuses_a_number():
@@ -91,7 +93,9 @@ def test_an_output_is_written_whole_inside_its_folder_or_not_at_all(tmp_path):
 
     def save(name, content):
         output = OutputFile(name, hashlib.sha256(b"right").hexdigest(), 5, False, "1/0.2")
-        return save_output(output, folder, lambda key, offset: content[offset : offset + 2])
+        fetch, lander = Fetch("muster output 1"), Lander(folder, "1", Replaceable(everything=True))
+        fetch.add([output], folder, lander, lambda key, offset: content[offset : offset + 2])
+        return fetch.result()[0]
 
     for name, content in [
         ("../x", b"right"),
@@ -104,3 +108,16 @@ def test_an_output_is_written_whole_inside_its_folder_or_not_at_all(tmp_path):
     assert sorted(path.name for path in [*tmp_path.iterdir(), *folder.iterdir()]) == ["f", "in", "link"]
     assert (folder / "f").read_bytes() == b"old"
     assert save("f", b"right").read_bytes() == b"right"
+
+
+def test_a_change_that_comes_after_a_fault_is_not_blamed_for_it():
+    async def main():
+        committer = Committer(lambda: None, lambda error: None)
+        with pytest.raises(InternalError), committer.changing():
+            raise KeyError
+        with committer.changing():
+            pass
+        with pytest.raises(Restarting):
+            await committer.commit()
+
+    asyncio.run(main())
