@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import errno
 import fcntl
-import hashlib
 import itertools
 import os
 import shutil
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -126,7 +126,7 @@ class Lander:
         self._made: dict[str, Entry | None] = {}
         self._touched: set[str] = set()
         self._journal = journal
-        self._draft_name = journal and DRAFT + hashlib.sha256(os.fsencode(journal)).hexdigest()[:16]
+        self._draft_name = journal and f"{DRAFT}{zlib.crc32(os.fsencode(journal)):016x}"
         self._made_before: set[str] = set()
         with suppress(FileNotFoundError), open(journal, "rb") as file:
             self._made_before = set(os.fsdecode(file.read()).split("\0")[:-1])

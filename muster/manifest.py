@@ -8,7 +8,6 @@ The pilot carries this module, so it keeps to the standard library of Python 3.9
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import re
@@ -17,7 +16,8 @@ from collections.abc import Iterable, Iterator
 from typing import Generic, Protocol, TypedDict, TypeVar
 
 CHUNK = 1 << 20
-EMPTY = hashlib.sha256().hexdigest()
+EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+"""The digest of no bytes."""
 MOST_FILES = 20_000
 """Of a job's inputs, and of its outputs."""
 
@@ -91,6 +91,8 @@ def identity_at(path: str, status: os.stat_result) -> str:
 
 def sha256(path: str, size: int) -> str:
     """Of no more than `size` bytes, since the file may be growing."""
+    import hashlib  # It is slow to load, and most commands read no file.
+
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while chunk := file.read(min(CHUNK, size - file.tell())):

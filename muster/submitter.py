@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jdl import disk
-from jdl.condor.lines import NOT_TEXT
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 """Those that Slurm passes on."""
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _CLOCK_REALTIME_COARSE = 5
 _LONGEST_TICK = 0.02
 
@@ -62,7 +62,7 @@ class Variables(Mapping[str, str]):
 
     def inherited(self) -> dict[str, str]:
         found = {name: self._environment[name] for name in sorted(self._wanted) if name in self._environment}
-        return {name: value for name, value in found.items() if not NOT_TEXT.search(value)}
+        return {name: value for name, value in found.items() if not _UNDECODED.search(value)}
 
 
 def _umask() -> int | None:

@@ -157,7 +157,8 @@ def test_cancelling_stops_a_script_and_runs_no_other():
     assert world.status(1).counts == {"cancelled": 2}
 
 
-def test_a_new_agent_takes_up_the_same_chores():
+def test_a_new_agent_takes_up_the_same_chores(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1e9)
     world = start("A B C", A={"pre": PRE}, B={"post": POST}, C=LATE)
     world.finish("1.B")
     before = sorted(world.chores, key=lambda chore: chore.job)

@@ -100,8 +100,6 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
         ({"output_sandbox": ("o",), "output_names": {"o": "/x"}}, "must lie in"),
         ({"attributes": {"nodes": '[a = [file = "other.jdl"]]'}}, "Nodes"),
         ({"attributes": {"initialdirectory": '"/"'}}, "InitialDirectory"),
-        ({"attributes": {"rank": "size(X509UserProxy)", "x509userproxy": '"/tmp/proxy"'}}, "proxy"),
-        ({"attributes": {"rank": "size(edg_jobid)", "edg_jobid": '"https://rb/1"'}}, "job id"),
         ({"attributes": {"rank": "1; TokenFile = 2"}}, ""),
         ({"argv": ("a\0b",)}, ""),
     ],
@@ -109,6 +107,13 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
 def test_a_description_built_by_hand_is_judged_as_the_jss_would_read_it(fields, cause):
     with pytest.raises(InvalidJob, match=cause or None):
         wording.vet(jdl.JobDescription(executable="x", **fields))
+
+
+@pytest.mark.parametrize("name", ["x509userproxy", "edg_jobid"])
+def test_an_attribute_that_only_an_expression_reads_does_not_act(name):
+    built = jdl.JobDescription(executable="x", attributes={"rank": f"size({name})", name: '"/tmp/proxy"'})
+    back = jdl.read_job(wording._written(built)).description
+    assert (back.attributes["rank"], back.proxy, back.job_id) == ('size("/tmp/proxy")', built.proxy, built.job_id)
 
 
 def test_a_submit_file_becomes_jdl_with_the_brokers_choice_and_no_path_of_the_members(tmp_path):

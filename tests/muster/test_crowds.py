@@ -41,7 +41,7 @@ def await_hang_ups(connections, count):
 def test_the_staging_server_drops_strangers_and_limits_each_job(tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "MOST_STRANGERS", 3)
     (tmp_path / "in").write_text("x")
-    with staging.StagingServer("http://127.0.0.1/") as files, ExitStack() as stack:
+    with staging.StagingServer("http://127.0.0.1/", folder=tmp_path) as files, ExitStack() as stack:
         await_hang_ups(crowd(stack, int(files.address.rpartition(":")[2]), 10, b"GET /"), 7)
         busy, other = files.share(), files.share()
         for _ in range(staging.MOST_TRANSFERS):
