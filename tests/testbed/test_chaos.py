@@ -232,6 +232,7 @@ BUGS = {"whole output": CUTS_OUTPUTS_SHORT, "no edit": OVERWRITES_EDITS, "intern
 def test_a_planted_bug_is_caught(new_user, tmp_path, symptom):
     (tmp_path / "sitecustomize.py").write_text(BUGS[symptom])
     user = new_user()
-    user.environment |= {"TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    (tmp_path / "arenas").mkdir()  # Apart from the users' homes, whose logs may hold no traceback.
+    user.environment |= {"TMPDIR": str(tmp_path / "arenas"), "PYTHONPATH": str(tmp_path)}
     report = user.json("testbed", "chaos", "--local", "--jobs", 20, "--faults", 0, "--seconds", 1, "--seed", 7, code=1)
     assert any(symptom in promise for promise, breaches in report["promises"].items() if breaches)
