@@ -102,12 +102,15 @@ def is_rival(order: m.Submit, uri: str) -> bool:
 
 
 def _apply(rule: Replaceable, order: m.Submit, known: Iterable[Known]) -> None:
+    inputs = set(rule.copies)  # What has replaced one since is a result that this job has not seen.
     for copy in known:
         if copy.uri == order.uri:
             rule.own[copy.place] = copy.identity
         elif is_rival(order, copy.uri):
             rule.spared[copy.place] = copy.identity
-        elif lineage.is_fellow(order.lineage, copy.uri) or (copy.held and order.work.replaces_copies):
+        elif lineage.is_fellow(order.lineage, copy.uri) or (
+            copy.held and order.work.replaces_copies and copy.place not in inputs
+        ):
             rule.copies.setdefault(copy.place, []).append(copy.identity)
 
 

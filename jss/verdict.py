@@ -61,6 +61,8 @@ def judge(attempt: Attempt, time: float) -> Ended:
             )
         elif any(report.beside for report, _ in reports):
             ending.code = Code.OUTPUT_BESIDE
+        elif any(report.has_changed_input for report, _ in reports):
+            ending.code = Code.INPUT_CHANGED
     if ending.outcome is not Outcome.LOST:
         ending.reason = joined(ending.reason, *_notes(attempt, [report for report, _ in reports]))
     if attempt.intent is Intent.CANCEL and ending.outcome is not Outcome.DONE:

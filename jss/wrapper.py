@@ -42,6 +42,9 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
     origin = work.origin if part.in_place else None
     logical = data.logical_files(attempt, site) if job.input_data else []
     names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
+    if work.is_command and work.origin and names and posixpath.isabs(job.executable):
+        sent = _arrivals(work, work.origin.folder).get(job.executable)
+        job = replace(job, executable=sent) if sent in names else job
     programs = {_in_sandbox(path, names) for path in (job.executable, job.prologue, job.epilogue) if path}
     for each in logical:
         each.executable = each.name in programs
@@ -99,10 +102,8 @@ def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, A
     is_unbounded = (work.is_command and not job.output_sandbox) or (job.in_place and job.collects_new_files)
     collects = "all" if is_unbounded else "top" * job.collects_new_files
     placed = _programs(job, lambda path: _in_sandbox(path, names))
-    if arrivals := {
-        each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source and work.is_command
-    }:
-        # A command's inputs from outside its folder have come under their last names.
+    if work.is_command and work.origin:
+        arrivals = _arrivals(work, work.origin.folder)
         placed["argv"][1:] = [_respelt(word, arrivals) for word in job.argv]
     folder = job.working_directory or ""
     return placed | {"folder": folder, "in_place": False, "renames": {}, "collects": "" if folder else collects}
@@ -132,6 +133,13 @@ def _programs(job: JobDescription, find: Callable[[str], str | None]) -> dict[st
     }
 
 
+def _arrivals(work: Work, folder: str) -> dict[str, str]:
+    """The names in a scratch folder of those files of a command that it may call by another path."""
+    names = (*(each.name.rstrip("/") for each in work.inputs), *work.description.output_sandbox)
+    whole_paths = {posixpath.normpath(posixpath.join(folder, name)): name for name in names}
+    return whole_paths | {each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source}
+
+
 def _respelt(word: str, arrivals: dict[str, str]) -> str:
     """For a path, or an option with one after `=`."""
     option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
@@ -148,10 +156,13 @@ def _input(file: InputFile, is_program: bool) -> Input:
 
 
 def _replaceable(order: Submit, skew: float) -> Replaceable:
-    """On the pilot's clock, which is `skew` behind ours."""
+    """On the pilot's clock, which is `skew` behind ours.
+
+    A pilot keeps no copy of what it replaces, so a file that changed while an ancestor ran is not taken for that one's.
+    """
     rule = order.replaceable or Replaceable(order.work.submitted)
     during = [[start - skew, end - skew] for start, end in rule.during]
-    return dataclasses.replace(rule, before=rule.before - skew, during=during)
+    return dataclasses.replace(rule, before=(order.work.submitted or rule.before) - skew, during=during)
 
 
 def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:

@@ -13,6 +13,8 @@ from muster import units
 from muster.errors import InvalidJob
 from muster.manifest import encode
 
+OUTSIDE = "muster-inputs"
+
 
 @dataclass(frozen=True)
 class Command:
@@ -107,6 +109,14 @@ def inside(path: str | Path, base: Path) -> str:
     """`path` as seen from `base`, if it lies in it."""
     relative = os.path.relpath(base / path, base)
     return "" if relative.split("/")[0] == ".." else relative
+
+
+def name_from_outside(command: Command, path: Path, source: str, base: Path) -> str:
+    """In a scratch folder. One that the command calls by its path makes way for another file with its last name."""
+    last = Path(os.path.abspath(path)).name
+    others = {os.path.normpath(word.rpartition("=")[2]).split("/")[0] for word in (*command.argv, *command.outputs)}
+    is_argument = any(word.rpartition("=")[2].rstrip("/") == source for word in command.argv[1:])
+    return f"{OUTSIDE}/{last}" if source and is_argument and (last in others or os.path.lexists(base / last)) else last
 
 
 def spelling(command: Command, entry: str, path: Path, base: Path) -> str:

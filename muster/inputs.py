@@ -4,6 +4,7 @@ import os
 import posixpath
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -118,6 +119,15 @@ class Sandbox:
                 there = f"{sent}{decode(target[len(top) :])}"
                 return not (os.path.exists(there) and os.path.samefile(there, link.path))
         return True
+
+
+def own_streams(sandbox: Sandbox) -> list[str]:
+    """The names of the inputs to which this process prints."""
+    streams = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            streams += [status] if stat.S_ISREG((status := os.fstat(descriptor)).st_mode) else []
+    return [name for name, path in sandbox.paths.items() if any(os.path.samestat(s, path.lstat()) for s in streams)]
 
 
 def _are_one(first: Path, second: Path) -> bool:

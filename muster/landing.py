@@ -92,7 +92,7 @@ class Lander:
     is for inputs, the new one takes the name and the old one becomes `NAME.muster-before-TAG`.
 
     No name leads out of the folder, unless through a link to one of the real paths in `linked`. `on_replace` is called
-    with the path and the name of a file that is about to be replaced only because it is old. Errors are `OSError`s.
+    with the path and the name of a file that is about to be replaced only because of its time. Errors are `OSError`s.
 
     `journal` is the path of a private file. A lander that is given that of one which was killed removes its drafts, and
     finishes the folders that it made. No two may use one at the same time.
@@ -328,7 +328,7 @@ class Lander:
             elif not self._may_replace(path, status, found, is_beside=path != wanted):
                 path = next(paths)
             else:
-                if self._on_replace and not self._is_superseded(path, status, found):
+                if self._on_replace and not self._is_copy(path, found):
                     self._on_replace(path, encode(name))
                 with _locked(os.path.dirname(path)):
                     if _is_still(path, status):  # Reading it took a while.
@@ -347,12 +347,12 @@ class Lander:
         if key in rule.spared and rule.spared[key] == identity():
             return False
         is_old = rule.is_unchanged(status) and not is_beside and os.path.dirname(path) not in self._moved_in
-        return is_old or self._is_superseded(path, status, identity)
+        return is_old or rule.is_an_attempts(status) or self._is_copy(path, identity)
 
-    def _is_superseded(self, path: str, status: os.stat_result, identity: Callable[[], str]) -> bool:
+    def _is_copy(self, path: str, identity: Callable[[], str]) -> bool:
         rule, key = self._replaceable, encode(path)
         copies = [*rule.copies.get(key, ()), *([rule.own[key]] if key in rule.own else ())]
-        return rule.is_an_attempts(status) or bool(copies and identity() in copies)
+        return bool(copies and identity() in copies)
 
     def _set_aside(self, path: str) -> None:
         with _locked(os.path.dirname(path)), suppress(FileNotFoundError):

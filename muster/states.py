@@ -53,6 +53,7 @@ class Code(StrEnum):
     WALL_TIME = "wall_time"
     OUTPUT_UNDELIVERED = "output_undelivered"
     OUTPUT_BESIDE = "output_beside"
+    INPUT_CHANGED = "input_changed"
     INPUT_REPLACED = "input_replaced"
     SITE_FAULT = "site_fault"
     REFUSED = "refused"

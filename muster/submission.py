@@ -13,7 +13,7 @@ import jdl
 from jdl import disk, urls
 from jdl.description import arrival
 from muster import inputs, manifest
-from muster.command import Command, description_of, inside, spelling
+from muster.command import OUTSIDE, Command, description_of, inside, name_from_outside, spelling
 from muster.composition import Composer, Promised
 from muster.errors import InvalidJob, describe
 from muster.manifest import decode, encode
@@ -191,14 +191,16 @@ class Preparation:
                 # A command names its files as they lie in the caller's folder, so they keep those places.
                 name = inside(path, base)
                 source = "" if name else spelling(command, entry, path, base)
-                found.add(name or Path(os.path.abspath(path)).name, path, lambda: "the command", source)
+                found.add(name or name_from_outside(command, path, source, base), path, lambda: "the command", source)
         if command.stdin:
             if not (path := base / command.stdin).is_file():
                 raise InvalidJob(f"the command's standard input, {path}, is not a file")
             name = inside(path, base)
-            found.add(name or path.name, path, lambda: "the command", "" if name else os.path.abspath(path))
-            job = replace(job, stdin=encode(name or path.name))
+            name, source = (name, "") if name else (f"{OUTSIDE}/{path.name}", os.path.abspath(path))
+            found.add(name, path, lambda: "the command", source)
+            job = replace(job, stdin=encode(name))
         found.close()
+        found.sources |= dict.fromkeys(inputs.own_streams(found), "")  # A log of ours keeps no job from its folder.
         self._check_arrivals(job, found, lambda: "the command")
         origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
         deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))

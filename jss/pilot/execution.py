@@ -236,7 +236,7 @@ class Execution:
 
     async def _choose_folder(self) -> None:
         await asyncio.sleep(min(self.order.not_before - time.time(), SETTLING))
-        if obstacle := await asyncio.to_thread(in_place.obstacle, self.order, self.workspace.folder):
+        if obstacle := await asyncio.to_thread(in_place.prepare, self.order, self.workspace.folder):
             self.workspace.leave_place()
             self._in_scratch = True
             self._notes.append(f"it ran in a scratch folder, since {obstacle}")

@@ -17,6 +17,7 @@ from muster.landing import DRAFT, Replaceable, last_change
 from muster.manifest import MOST_FILES, Attributes, decode, encode, shown
 
 from .messages import Cause, Finished, Run
+from .names import is_cache
 from .workspace import BROKER_INFO, Workspace
 
 _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
@@ -166,10 +167,14 @@ class Harvest:
     def _new_files(self, report: Finished) -> Files:
         """A pipe or a socket holds nothing to bring back."""
         ours = {*self._workspace.named_streams, *self._order.scratch_files}
-        return {
+        new = {
             name: each
             for name, each in self._everything(report).items()
-            if self.before.get(name) != each.stamp and name not in ours and _can_travel(each)
+            if self.before.get(name) != each.stamp and name not in ours and _can_travel(each) and not is_cache(name)
+        }
+        filled = {parent for name in new for parent in manifest.parents(name)}
+        return {
+            name: each for name, each in new.items() if name in filled or not (name[-1] == "/" and name in self.before)
         }
 
     def _everything(self, report: Finished) -> Files:

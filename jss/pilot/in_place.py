@@ -12,14 +12,15 @@ from muster.landing import Replaceable
 from muster.manifest import decode, shown
 
 from .messages import Input, Run
+from .names import is_cache
 
 _LONGEST_SHEBANG = 256
 
 Stamp = tuple[int, int, int]
 
 
-def obstacle(order: Run, folder: str) -> str:
-    """Why it must run in a scratch folder instead; empty if it need not. It blocks on the disk."""
+def prepare(order: Run, folder: str) -> str:
+    """Make it ready to run in place, or say why it must run in a scratch folder. It blocks on the disk."""
     children = defaultdict(set)
     for each in order.inputs:
         if not each.fetched and each.name != "./":
@@ -31,7 +32,7 @@ def obstacle(order: Run, folder: str) -> str:
         if each.fetched and _is_taken(path, each.name, manifest.identity(each)):
             return f"its input {shown(decode(each.name))} would have replaced a file"
         # The manifests of earlier releases say too little to tell.
-        is_due = not each.fetched and each.source != "" and each.mtime is not None
+        is_due = not each.fetched and each.source != "" and each.mtime is not None and not is_cache(each.name)
         if is_due and not _is_as_submitted(each, path, children[each.name], rule):
             return f"its folder did not have {shown(decode(each.name))} as it was submitted"
     for file in order.data:
@@ -62,7 +63,7 @@ def _is_as_submitted(wanted: Input, path: str, children: set[str], rule: Replace
         if wanted.link:
             return os.readlink(path) == decode(wanted.link)
         if manifest.is_folder(wanted):
-            return set(os.listdir(path)) == children
+            return all(map(is_cache, children.symmetric_difference(os.listdir(path))))
         status = os.stat(path)
         if (status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode)) != (
             wanted.size,

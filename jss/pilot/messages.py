@@ -218,6 +218,8 @@ class Finished:
     """Those of `missing` that were there, but that the job did not write."""
     in_scratch: bool = False
     """It was to run in place, and could not."""
+    has_changed_input: bool = False
+    """In place, where that may have been its user's doing."""
     replaced_input: str = ""
     beside: str = ""
     """Which output could not have its own name."""

@@ -47,3 +47,8 @@ class Renaming:
                     finals.append(posixpath.normpath(posixpath.join(new, *(steps[-1:] if into else rest))) + slash)
                 return list(dict.fromkeys(finals))
         return [name]
+
+
+def is_cache(name: str) -> bool:
+    """Python writes these by itself, and checks them against their sources."""
+    return "__pycache__" in name.split("/")

@@ -11,7 +11,7 @@ from muster.manifest import decode, shown
 
 from .in_place import Stamp, stamps
 from .messages import Finished, Run
-from .names import belongs
+from .names import belongs, is_cache
 
 
 class Occupancy:
@@ -41,7 +41,7 @@ def review(order: Run, folder: str, before: dict[str, Stamp], report: Finished) 
     """Report the inputs that are not as the job found them. Only the job may have changed one that is an output too."""
     after = stamps(order, folder)
     programs = {each.name for each in order.inputs if each.executable}
-    changed = [name for name, stamp in before.items() if after.get(name) != stamp]
+    changed = [name for name, stamp in before.items() if after.get(name) != stamp and not is_cache(name)]
     for name in changed if not order.in_place else ():
         displaced = glob.glob(glob.escape(os.path.join(folder, decode(name))) + ".muster-before-*")
         if name not in programs and any(os.lstat(path).st_ino == before[name][0] for path in displaced):
@@ -50,3 +50,4 @@ def review(order: Run, folder: str, before: dict[str, Stamp], report: Finished) 
     if changed := [name for name in changed if not any(belongs(name, entry) for entry in order.outputs)]:
         others = f" and {len(changed) - 1:,} more" if changed[1:] else ""
         report.notes.append(f"its input {shown(decode(changed[0]))}{others} changed while it ran")
+        report.has_changed_input = order.in_place

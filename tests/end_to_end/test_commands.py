@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,7 +54,8 @@ def test_a_loop_may_rewrite_the_input_of_a_command_that_could_start_at_once(roam
 
 def test_an_input_that_changes_under_a_running_command_is_named(roamer):
     roamer.write("p", "1\n")
-    assert "its input p changed while it ran" in run(roamer, "here", "echo 2 >> p", "--input", "p").stderr
+    status = roamer.finish(submit(roamer, "echo 2 >> p", "--site", "here", "--input", "p"))
+    assert (status.reason_code, status.reason) == ("input_changed", "its input p changed while it ran")
 
 
 def test_commands_that_declare_nothing_bring_back_what_they_made(roamer):
@@ -187,3 +189,36 @@ def test_a_submit_file_that_counts_on_a_shared_folder_gets_the_folders_that_its_
     )
     roamer.cli("run", roamer.write("job.sub", text))
     assert roamer.lines("d/x") == ["x"]
+
+
+@everywhere
+def test_a_command_may_call_its_files_by_their_whole_paths(roamer, site):
+    script, source = roamer.write("copy.sh", 'cat "$1" > "$2"'), roamer.write("p", "submitted\n")
+    options = "--hold", "--site", site, "--input", script, "--input", "p", "--output", "out"
+    job = roamer.cli("submit", *options, "--", script, source, roamer.folder / "out").stdout.strip()
+    source.write_text("later\n")
+    script.write_text("exit 1")
+    roamer.client.release(job)
+    assert roamer.finish(job).state == "done" and roamer.lines("out") == ["submitted"]
+
+
+@everywhere
+def test_an_input_from_outside_may_have_the_last_name_of_an_output(roamer, site):
+    roamer.write("../raw/d", "raw\n")
+    options = "--site", site, "--input", "../raw/d", "--output", "d"
+    roamer.cli("run", *options, "--", "sh", "-c", 'cat "$0" > "$1"', "../raw/d", "d")
+    assert texts(roamer.folder) == {"d": "raw\n"}
+
+
+@everywhere
+def test_neither_pythons_caches_nor_the_clients_log_disturb_a_command(roamer, site):
+    roamer.write("lib/model.py", "")
+    program = "import sys; sys.dont_write_bytecode = False; import lib.model"
+    arguments = "--site", site, "--input", ".", "--", sys.executable, "-c", program
+    held = roamer.cli("submit", "--hold", *arguments).stdout.strip()
+    roamer.cli("run", *arguments)
+    roamer.client.release(held)
+    assert roamer.finish(held).reason == "" and (roamer.folder / "lib/__pycache__").exists() == (site == "here")
+    with (roamer.folder / "log").open("w") as log, roamer.start("run", *arguments, stderr=log) as process:
+        assert process.wait() == 0
+    assert roamer.lines("log")[-1].endswith(": done")

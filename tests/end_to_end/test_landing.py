@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -281,3 +282,40 @@ def test_a_converted_submit_file_delivers_as_the_original_does(roamer, site):
     converted = roamer.cli("convert", roamer.write("job.sub", text), "--to", "jdl").stdout
     roamer.finish(roamer.cli("submit", roamer.write("job.jdl", converted)).stdout.strip())
     assert roamer.lines("made") == ["1"]
+
+
+def test_an_edit_made_while_an_earlier_attempt_ran_in_place_can_be_had_back(roamer):
+    roamer.write("p", "1\n")
+    first = "touch ../began; until [ -e ../go ]; do sleep 0.05; done; exit 1"
+    script = f"if [ $MUSTER_ATTEMPT = 1 ]; then {first}; fi; echo 2 >> p"
+    job = roamer.cli("submit", "--site", "here", "--input", "p", "--", "sh", "-c", script).stdout.strip()
+    until((roamer.folder.parent / "began").exists)
+    roamer.write("p", "the user's\n")
+    roamer.write("../go", "")
+    roamer.finish(job)
+    roamer.cli("resubmit", job)
+    assert Path(roamer.finish(job).reason.rpartition(" is in ")[2]).read_text() == "the user's\n"
+
+
+def test_a_nodes_stream_spares_a_file_that_was_written_while_its_parent_ran(roamer):
+    here = 'executable = /bin/sh\nrequirements = Machine == "here"\n'
+    roamer.write("a.sh", "touch began; until [ -e report ]; do sleep 0.05; done")
+    roamer.write("a.sub", f"{here}arguments = a.sh\nqueue")
+    roamer.write("b.sub", f"{here}arguments = --nonsense\nerror = report\nqueue")
+    job = roamer.client.submit(roamer.write("a.dag", "JOB A a.sub\nJOB B b.sub\nPARENT A CHILD B"))
+    until((roamer.folder / "began").exists)
+    roamer.write("report", "the user's\n")
+    roamer.finish(job)
+    assert roamer.lines("report") == ["the user's"] and roamer.lines(f"report.muster-{job}.B")
+
+
+def test_a_result_that_replaced_a_jobs_input_meanwhile_is_not_replaced_by_that_job(roamer):
+    roamer.write("all", "head\n")
+    commands = [
+        muster.Command(["sh", "-c", f"echo {n} >> all"], sites="far", inputs="all", outputs="all") for n in (1, 2)
+    ]
+    jobs = roamer.client.submit_many(commands, base_dir=roamer.folder, hold=True, replace_copies=True)
+    for job in jobs:
+        roamer.client.release(job)
+        roamer.finish(job)
+    assert texts(roamer.folder) == {"all": "head\n1\n", f"all.muster-{jobs[1]}": "head\n2\n"}
