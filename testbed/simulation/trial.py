@@ -176,8 +176,8 @@ class Trial:
         if current.get() not in self._machine.daemons.values():
             return
         for folder in (each.folder for each in self._user.submissions if Path(path).is_relative_to(each.folder.path)):
-            # The folder is opened just before the last look at a file. No program can see an edit after that look.
-            weight = 0 if call == "replace" else 10 if path == str(folder.path) else 1
+            # A folder is opened just before the last look at a file. No program can see an edit after that look.
+            weight = 0 if call == "replace" else 10 if call == "open" and Path(path).is_dir() else 1
             if self._chance.random() < weight * self._haste:
                 self._tally["edit during a delivery"] += 1
                 folder.edit()

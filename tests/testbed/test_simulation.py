@@ -79,9 +79,12 @@ def test_it_holds_with_a_crash_before_and_after_each_commit():
 
 
 def test_a_seed_gives_the_same_run_alone_and_among_others():
-    together = {each["seed"]: each["fingerprint"] for each in simulate("--seeds", 3)["trials"]}
-    assert len(set(together.values())) == 3
-    assert simulate("--seed", 3)["trials"][0]["fingerprint"] == together[3]
+    def fingerprints(*arguments):
+        return {each["seed"]: each["fingerprint"] for each in simulate(*arguments)["trials"]}
+
+    together = fingerprints("--seeds", 10)
+    assert len(set(together.values())) == 10 and fingerprints("--seeds", 10) == together
+    assert fingerprints("--seed", 3) == {3: together[3]}
 
 
 @pytest.mark.testbed_check
