@@ -78,6 +78,7 @@ def installed(
         "jss.pilot.network.measure": measure,
         # Disks and processes.
         "muster.database.Database.execute": lambda *statement: machine.execute(*statement),
+        "muster.database.opened": set(),  # Its messages would name those of an earlier trial.
         **disk.replacements(),
         "os.fsync": lambda descriptor: None,
         "signal.alarm": lambda seconds: None,
