@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from muster import faults
 from muster.database import Behind, explain
-from muster.errors import MusterError
+from muster.errors import MusterError, NoRoom
 
 
 class Bell:
@@ -121,7 +121,7 @@ class Committer:
             return self._failure
         if isinstance(error, sqlite3.Error) and faults.is_of_the_disk(error):
             error = self._failure = explain(error)
-        elif isinstance(error, Behind):
+        elif isinstance(error, Behind | NoRoom):
             self._failure = error
         else:
             self._fault, self._failure = error, faults.Restarting("the daemon is starting again after an error")
