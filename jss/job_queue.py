@@ -255,14 +255,14 @@ class JobQueue:
 
     def _lose(self, attempt: Attempt, part: Part, why: str) -> None:
         started = attempt.launched or not attempt.parallel
-        self._close_part(attempt, part, Finished(attempt.id, Cause.FAULT, None, why, started))
+        self._close_part(attempt, part, _unreported(attempt, Cause.FAULT, why, started))
 
     def review_silence(self, pilot: Pilot) -> None:
         """Silence ends no job. But a cancellation does not wait for ever, nor does a world that has yet to start."""
         for attempt, part in self._open_parts(pilot):
             if attempt.intent is Intent.CANCEL and self._ledger.reached(pilot.lost_at + _CANCEL_PATIENCE):
                 doubt = f"its pilot at {part.site} is out of touch, and will end it when it is next heard from"
-                self._close_part(attempt, part, Finished(attempt.id, Cause.UNHEARD, None, doubt, attempt.started))
+                self._close_part(attempt, part, _unreported(attempt, Cause.UNHEARD, doubt, attempt.started))
             elif attempt.parallel and not attempt.launched and self._ledger.reached(pilot.lost_at + _LAUNCH_PATIENCE):
                 self.abandon(attempt, m.Outcome.WITHDRAWN, reason=f"its pilot at {part.site} fell silent")
 
@@ -409,3 +409,9 @@ class JobQueue:
         pilot.used += sign * part.cpus * (not attempt.yields_to)
         pilot.pinned += sign * part.cpus * (not attempt.order.work.description.preemptible)
         pilot.gpus_used += sign * part.gpus
+
+
+def _unreported(attempt: Attempt, cause: str, why: str, started: bool) -> Finished:
+    """One with inputs may have run in scratch, so what changed in its user's folder is not taken for its own."""
+    work = attempt.order.work
+    return Finished(attempt.id, cause, None, why, started, in_scratch=bool(work.inputs or work.description.input_data))

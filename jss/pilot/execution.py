@@ -251,6 +251,7 @@ class Execution:
             return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:
             fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
+            fault.in_scratch = self._in_scratch
             self.started_at = None
             self._equipment.link.withdraw(self.news.pop())
             self._equipment.spool.note(Result(fault, workspace.streams))
@@ -376,6 +377,7 @@ class Execution:
     def _starting(self) -> None:
         order, loop = self.order, asyncio.get_running_loop()
         interrupted = Finished(order.attempt, Cause.FAULT, None, "its pilot ended while it ran", time=time.time())
+        interrupted.in_scratch = self._in_scratch
         self._equipment.spool.note(Result(interrupted, self.workspace.streams))
         self.started_at = time.monotonic()
         self.report(Started(order.attempt, interrupted.time), 0 if order.interactive else _SHORT_JOB)

@@ -1,6 +1,7 @@
 """What a job's outputs may replace in a user's folder, and what becomes of the rest."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -120,6 +121,19 @@ def test_an_attempt_supersedes_the_one_before_it(roamer, first, second):
     roamer.cli("modify", job, f'Requirements=other.Name == "{second}"')
     roamer.cli("resubmit", job)
     assert roamer.finish(job).state == "done" and texts(roamer.folder) == {"out": "2\n"}
+
+
+def test_an_edit_is_not_taken_for_the_work_of_a_lost_attempt_that_ran_in_scratch(roamer):
+    roamer.write("p", "submitted\n")
+    script = f"[ $MUSTER_ATTEMPT = 2 ] || {{ echo edit > {roamer.folder}/out; sleep 60; }}; echo job > out"
+    job = submit(roamer, script, "--hold", "--input", "p", "--output", "out", site="here")
+    roamer.write("p", "changed\n")
+    roamer.client.release(job)
+    until((roamer.folder / "out").exists)
+    for pid in (pid for pid, line in roamer.processes().items() if ".pyz run " in line):
+        os.kill(pid, signal.SIGKILL)
+    assert roamer.finish(job).state == "done"
+    assert texts(roamer.folder) == {"p": "changed\n", "out": "edit\n", f"out.muster-{job}": "job\n"}
 
 
 @pytest.mark.parametrize("place", ["folder", "WorkingDirectory"])
