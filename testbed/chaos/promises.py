@@ -1,5 +1,6 @@
 """The promises, each a function that says how a job's case breaks it. They touch no process and no disk."""
 
+import errno
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +40,8 @@ def _has_cause(case: Case, cases: Cases) -> bool:
     match case.word.state:
         case State.CANCELLED:
             return case.cancelled
+        case State.FAILED if os.strerror(errno.ENOSPC) in case.word.reason:  # Its keeper could not store its streams.
+            return True
         case State.FAILED:
             return any(record.attempt == case.records[-1].attempt for record in case.noted("nospace"))
         case State.HELD | State.ABORTED if case.word.code == Code.RETRIES_EXHAUSTED:

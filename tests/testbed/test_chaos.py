@@ -67,6 +67,7 @@ CHILD = f"start 1 0 n1, read 1 0 n1 p.0.out={PARENT.word.files['p.0.out']}, end 
         [case(WORLD, printed="n1 n2", ranks=2, once=True)],
         [case("start 1 0 n1", "held", word=EXHAUSTED, once=True)],
         [case("start 1 0 n1, nospace 1 0 n1", "failed")],
+        [case(RAN, "failed", word={"reason": "it lacks the end of what it printed (out: No space left on device)"})],
         [case("", "cancelled", cancelled=True)],
         [case(RAN, cancelled=True)],
         [command({"result": "n1"})],
