@@ -582,6 +582,7 @@ def _stated(message: object) -> dict[str, Any]:
 
 
 to_json = json.JSONEncoder(default=_stated, separators=(",", ":"), check_circular=False).encode
+_to_text = json.JSONEncoder(default=_stated, separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
 
 
 @functools.cache
@@ -602,7 +603,8 @@ def build(kind: type[M], values: dict[str, Any]) -> M:
 
 
 def frame(messages: Iterable[object], payload: bytes = b"") -> bytes:
-    text = to_json([[type(message).__name__, message] for message in messages]).encode()
+    """An error may quote a name that is not UTF-8, and the JSS takes only text."""
+    text = _to_text([[type(message).__name__, message] for message in messages]).encode(errors="replace")
     return _LENGTHS.pack(len(text), len(payload)) + text + payload
 
 

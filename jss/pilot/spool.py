@@ -111,7 +111,10 @@ class Spool:
             self.note(result)
         for parent, folders, names in os.walk(self.path("jobs")):
             for path in (os.path.join(parent, name) for name in folders + names):
-                if path not in kept:
+                if os.path.isdir(path) and not os.path.islink(path):
+                    with suppress(OSError):  # HTCondor cannot fill its copy of a read-only folder.
+                        os.chmod(path, 0o700)
+                elif path not in kept:
                     with suppress(OSError):
                         os.unlink(path)
 

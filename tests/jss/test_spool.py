@@ -1,11 +1,13 @@
 """What a pilot's journal says after a crash."""
 
 import os
+from pathlib import Path
 
+import msgspec
 import pytest
 
 from jss.pilot import spool as spools
-from jss.pilot.messages import Cause, Finished, Ticket, to_json
+from jss.pilot.messages import Cause, Finished, Ticket, frame, to_json
 from jss.pilot.spool import Result, Spool
 
 
@@ -57,3 +59,17 @@ def test_a_result_whose_output_did_not_outlive_its_node_is_no_result(spool, tmp_
     output.write_text(left) if left else output.unlink()
     monkeypatch.setattr(spools, "boot_id", lambda: "another")
     assert [each.report.cause for each in spool.replay()[0]] == [cause]
+
+
+def test_a_pruned_spool_has_no_folder_that_htcondor_could_not_copy(spool):
+    (folder := Path(spool.path("jobs"), "1", "closed")).mkdir(parents=True)
+    (folder / "f").write_text("x")
+    folder.chmod(0o555)
+    spool.note(Result(Finished(1, Cause.EXIT), ["", ""], {"closed/f": str(folder / "f")}))
+    spool.prune()
+    assert folder.stat().st_mode & 0o777 == 0o700 and (folder / "f").read_text() == "x"
+
+
+def test_a_report_that_quotes_a_name_in_another_encoding_can_be_read():
+    sent = frame([Finished(1, Cause.FAULT, None, os.fsdecode(b"caf\xe9, caf\xc3\xa9"))])
+    assert msgspec.json.decode(sent[8:])[0][1]["detail"] == "caf?, café"
