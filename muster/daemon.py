@@ -180,6 +180,7 @@ def run(
         cause, handler.echo = _cause(fault or error, home, name), False
         log.error("the %s ends: %s", name, cause, exc_info=fault)
         Ward(home, name).note(cause)
+        sys.unraisablehook = lambda _: None  # Transports that outlive their loop would bury the cause in the log.
         sys.exit(1 if journal.capturing else cause)
     log.info("the %s has stopped", name)
     sys.exit(0)
