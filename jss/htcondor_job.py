@@ -63,7 +63,7 @@ def matched(attempt: Attempt, part: Part, site: Site, host: str) -> Matched:
         variables.pop("OMP_THREAD_LIMIT", None)  # It would undo the job's own count.
     variables |= {"BATCH_SYSTEM": "HTCondor", "_CONDOR_SLOT": "slot1"}
     if site.traits.delegates:
-        return Matched(replace(job, environment=variables, setup=_setup(job, files)), {})
+        return Matched(replace(job, environment=variables, setup=_setup(job, files)), files)
     return Matched(replace(job, environment=variables | _folders("${MUSTER_SCRATCH}")), files)
 
 

@@ -187,6 +187,7 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         stderr=stderr,
         inputs=run.inputs,
         data=run.data,
+        scratch_files=run.scratch_files,  # The endpoint returns them, and they are no outputs.
         # Where ranks there wrote different versions of a file, the endpoint gives them all.
         outputs=run.outputs + [f"{glob.escape(entry)}.muster-*.rank*" for entry in run.outputs if job.mpi],
         collects=run.collects,

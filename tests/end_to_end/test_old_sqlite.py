@@ -14,7 +14,7 @@ LIBRARY = ROOT / ".venv/oldest-sqlite/lib/libsqlite3.so.0"
 # A Python that is built on it lacks `serialize`. One that was not needs these names to load, and may not call them.
 ABSENT = "#include <stdlib.h>\nvoid sqlite3_serialize(void) { abort(); }\nvoid sqlite3_deserialize(void) { abort(); }"
 TESTS_OF_STORES = (
-    "tests/formats",
+    "tests/formats/test_formats.py",
     "tests/muster/test_database.py",
     "tests/agent/test_queries.py",
     "tests/agent/test_retention.py",
