@@ -21,6 +21,7 @@ from testbed.grid import Grid, until
 
 ROOT = Path(__file__).parent.parent
 CALLERS_HOME = Path.home()
+STILL = {"stopped", "zombie", "disk-sleep"}
 
 
 def pip_environment():
@@ -60,6 +61,13 @@ def free_port():
 def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def stopped(pid):
+    """It and all under it. A shell that is in the midst of a vfork waits for its stopped child."""
+    process = psutil.Process(pid)
+    states = {each.status() for each in (process, *process.children(recursive=True))}
+    return psutil.STATUS_STOPPED in states and states <= STILL
 
 
 def alive(pid):

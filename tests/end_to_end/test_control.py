@@ -1,19 +1,18 @@
 """Controlling jobs through the command line, with real daemons and processes."""
 
-import psutil
 import pytest
 
 from muster.messages.agent import Action, Control
 from testbed.grid import until
-from tests.harness import AWAIT_GATE
+from tests.harness import AWAIT_GATE, stopped
 
 
 def test_a_running_job_is_suspended_signalled_and_run_again(user):
     job = user.submit_script(f"trap 'echo got >> $SHARED/signals' USR1; echo $$ >> $SHARED/pids; {AWAIT_GATE}")
-    process = psutil.Process(int(user.lines("pids", 1)[0]))
+    pid = int(user.lines("pids", 1)[0])
     user.await_state(job, "running")
     assert user.cli("suspend", "--site", "local").stdout == f"{job} suspended\n"
-    until(lambda: process.status() == psutil.STATUS_STOPPED)
+    until(lambda: stopped(pid))
     assert f"muster resume {job}" in user.client.why(job).advice
     assert user.json("resume", "--all") == [{"id": job, "ok": True, "state": "running", "message": "resumed"}]
     assert "muster suspend" in user.cli("signal", job, "STOP", code=2).stderr

@@ -11,9 +11,8 @@ import pytest
 from muster.events import Kind
 from muster.home import JSS
 from testbed.grid import until
-from tests.harness import AWAIT_GATE, COUNT_START, alive, require_mpi
+from tests.harness import AWAIT_GATE, COUNT_START, STILL, alive, require_mpi, stopped
 
-STILL = {"stopped", "zombie", "disk-sleep"}
 NOTE_PID = 'echo $$ >> "$SHARED/pids"'
 BATCH = f"{COUNT_START}; {NOTE_PID}; {AWAIT_GATE}; echo result $MUSTER_JOB_ID"
 WORLD = 'JobType = "MPI"; CPUNumber = 4;'
@@ -34,13 +33,6 @@ print(MPI.COMM_WORLD.allreduce(1), end="")
 
 def pids(user, count):
     return list(map(int, user.lines("pids", count)))
-
-
-def stopped(pid):
-    """It and all under it. A shell that is in the midst of a vfork waits for its stopped child."""
-    process = psutil.Process(pid)
-    states = {each.status() for each in (process, *process.children(recursive=True))}
-    return psutil.STATUS_STOPPED in states and states <= STILL
 
 
 def still(pid):
