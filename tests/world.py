@@ -7,9 +7,6 @@ from collections import Counter
 import msgspec
 
 import jdl
-from agent import store as agent_store
-from agent.scheduler import Scheduler
-from agent.settings import read_settings
 from broker.information import Resource
 from broker.matchmaking import Matchmaker
 from jss import store as jss_store
@@ -20,6 +17,9 @@ from muster.clock import Now
 from muster.config import SiteConfig
 from muster.messages import jss as m
 from muster.messages.agent import Action
+from muster_agent.control.modifiable import read_settings
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage import store as agent_store
 
 TRAITS = SiteTraits(coallocation_timeout=10, submission_timeout=600)
 QUEUE = SiteTraits(coallocation_timeout=300, submission_timeout=1e6, rate=30, queues=True)

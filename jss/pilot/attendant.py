@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from . import folder, link, talk
-from .console import InputClosed
-from .deadline import within
-from .execution import Execution
-from .messages import SILENCE, Ping, Ticket
-from .talk import Answer, Browse, Read, Resize, Write
+from jss.pilot import folder, link, talk
+from jss.pilot.console import InputClosed
+from jss.pilot.deadline import within
+from jss.pilot.execution import Execution
+from jss.pilot.messages import SILENCE, Ping, Ticket
+from jss.pilot.talk import Answer, Browse, Read, Resize, Write
 
 
 async def attend(ticket: Ticket, executions: Mapping[int, Execution]) -> None:

@@ -6,11 +6,11 @@ import asyncio
 import sys
 from contextlib import closing
 
-from . import link, stage_out, strays
-from .courier import Courier
-from .deadline import within
-from .messages import SILENCE, Exit, Forget
-from .spool import Result, Spool
+from jss.pilot import link, stage_out, strays
+from jss.pilot.courier import Courier
+from jss.pilot.deadline import within
+from jss.pilot.messages import SILENCE, Exit, Forget
+from jss.pilot.spool import Result, Spool
 
 
 def main(folder: str, addresses: list[str]) -> int:

@@ -14,8 +14,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from . import pipes
-from .streams import write_all
+from jss.pilot import pipes
+from jss.pilot.streams import write_all
 
 _MOST_SENDERS = 4096
 _WINDOW = {"LINES": 24, "COLUMNS": 80}

@@ -10,12 +10,11 @@ import os
 import zlib
 from contextlib import suppress
 
+from jss.pilot import link
+from jss.pilot.deadline import within
+from jss.pilot.errors import Fault
+from jss.pilot.messages import CHUNK, SILENCE, Get, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
 from muster import manifest
-
-from . import link
-from .deadline import within
-from .errors import Fault
-from .messages import CHUNK, SILENCE, Get, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
 
 log = logging.getLogger("pilot")
 

@@ -8,11 +8,11 @@ import signal
 import time
 from collections.abc import Callable
 
-from .messages import Run
-from .processes import Keepers, Process
-from .spawning import set_by_site
-from .tree import Profile
-from .workspace import Workspace
+from jss.pilot.messages import Run
+from jss.pilot.processes import Keepers, Process
+from jss.pilot.spawning import set_by_site
+from jss.pilot.tree import Profile
+from jss.pilot.workspace import Workspace
 
 
 class Crew:

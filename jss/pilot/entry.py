@@ -8,18 +8,18 @@ def main() -> None:
     sys.modules.update(bz2=None, lzma=None)  # type: ignore[call-overload]  # shutil would load them, for nothing.
     # Each role imports only what it needs: there is a keeper for every running job.
     if role == "keep":
-        from . import keeper
+        from jss.pilot import keeper
 
         keeper.main(folder, lock=int(rest[0]))
     elif role == "relay":
-        from . import relay
+        from jss.pilot import relay
 
         sys.exit(relay.main(folder, rest))
     elif role == "collect":
-        from . import collector
+        from jss.pilot import collector
 
         sys.exit(collector.main(folder, rest))
     else:
-        from . import glidein
+        from jss.pilot import glidein
 
         sys.exit(glidein.main(folder))

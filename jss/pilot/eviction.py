@@ -10,7 +10,7 @@ import math
 import signal
 import time
 
-from .messages import Cause, Finished
+from jss.pilot.messages import Cause, Finished
 
 _LONGEST, _SHORTEST = 0.3, 0.01
 _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)

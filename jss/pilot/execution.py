@@ -12,30 +12,29 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from jss.pilot import eviction, in_place, shared_inputs, tail
+from jss.pilot.courier import Courier, CredentialError, DataError
+from jss.pilot.crew import Crew
+from jss.pilot.errors import Fault
+from jss.pilot.false_starts import FalseStarts
+from jss.pilot.harvest import Harvest
+from jss.pilot.limits import Limits
+from jss.pilot.link import ControlLink
+from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
+from jss.pilot.processes import GRACE, Keepers, Process, signal_name
+from jss.pilot.renames import rename_outputs
+from jss.pilot.shell import rank_not_forked
+from jss.pilot.spool import Result, Spool
+from jss.pilot.stage_in import InputCache
+from jss.pilot.tree import Profile
+from jss.pilot.workspace import Workspace
 from muster.landing import Landed, beside_note, in_order
 from muster.manifest import shown
 
-from . import eviction, in_place, shared_inputs, tail
-from .courier import Courier, CredentialError, DataError
-from .crew import Crew
-from .errors import Fault
-from .false_starts import FalseStarts
-from .harvest import Harvest
-from .limits import Limits
-from .link import ControlLink
-from .messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
-from .processes import GRACE, Keepers, Process, signal_name
-from .renames import rename_outputs
-from .shell import rank_not_forked
-from .spool import Result, Spool
-from .stage_in import InputCache
-from .tree import Profile
-from .workspace import Workspace
-
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
-    from .console import Console
-    from .gpus import Devices
-    from .parallel import Part
+    from jss.pilot.console import Console
+    from jss.pilot.gpus import Devices
+    from jss.pilot.parallel import Part
 
 _SHORT_JOB = 0.025
 """Word of a start waits this long, so that a short job's travels with its end and costs the daemons no commit."""
@@ -82,7 +81,7 @@ class Execution:
         self.limits: Limits = Limits(order, self.crew, self._harvest, self._warn)
         self._devices: Devices | None = None
         if order.gpu_pool:
-            from . import gpus
+            from jss.pilot import gpus
 
             self._devices = gpus.Devices(order, equipment.site, equipment.spool.folder)
         self._in_scratch = False
@@ -286,7 +285,7 @@ class Execution:
         for wanted in in_order(self.order.staged):
             await self._equipment.cache.place(self.order.attempt, wanted, lander)
         if self.order.data:
-            from . import replicas  # With the clients of the web, which most pilots never need.
+            from jss.pilot import replicas  # With the clients of the web, which most pilots never need.
 
             courier, cache = self._equipment.courier, self._equipment.cache
             for file in self.order.data:
@@ -306,7 +305,7 @@ class Execution:
             self.workspace.keep_secret(variable, await self._equipment.courier.credential(self.order.attempt, variable))
 
     async def _run_attended(self, streams: list[int]) -> Finished:
-        from .console import open_console
+        from jss.pilot.console import open_console
 
         with open_console(self.order.terminal, self.workspace.environment, streams) as console:
             self.console, self.workspace.rank_input = console, self.order.stdin or console.path
@@ -325,7 +324,7 @@ class Execution:
             return await self._run_proxy(streams)
         if not self.order.world:
             return await self._run_program(streams)
-        from .parallel import Part
+        from jss.pilot.parallel import Part
 
         equipment = self._equipment
         self.part = Part(self.order, self.workspace, self.crew, self.report)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from .messages import CHUNK
+from jss.pilot.messages import CHUNK
 
 MOST_FILES = 20_000
 

@@ -12,20 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from jss.pilot import family, stage_out
+from jss.pilot import messages as m
+from jss.pilot.courier import Courier
+from jss.pilot.eviction import Forewarning
+from jss.pilot.execution import Equipment, Execution
+from jss.pilot.link import ControlLink, Unwanted
+from jss.pilot.processes import Keepers
+from jss.pilot.scratch import Scratches
+from jss.pilot.spool import LEFT, Result, Spool
+from jss.pilot.stage_in import InputCache
+from jss.pilot.threads import Threads
+from jss.pilot.workspace import Workspace, site_environment
 from muster.landing import remove_tree
-
-from . import family, stage_out
-from . import messages as m
-from .courier import Courier
-from .eviction import Forewarning
-from .execution import Equipment, Execution
-from .link import ControlLink, Unwanted
-from .processes import Keepers
-from .scratch import Scratches
-from .spool import LEFT, Result, Spool
-from .stage_in import InputCache
-from .threads import Threads
-from .workspace import Workspace, site_environment
 
 log = logging.getLogger("pilot")
 
@@ -215,7 +214,7 @@ class Pilot:
             self._fill_slots()
 
     def _answer_summons(self) -> None:
-        from .attendant import attend  # Most pilots never need it.
+        from jss.pilot.attendant import attend  # Most pilots never need it.
 
         if not self._attendant or self._attendant.done():
             self._attendant = self._spawn(attend(self._spool.ticket, self._executions))

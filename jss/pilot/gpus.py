@@ -14,8 +14,8 @@ import socket
 import time
 from collections.abc import Sequence
 
-from .errors import Fault
-from .messages import Run
+from jss.pilot.errors import Fault
+from jss.pilot.messages import Run
 
 _CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 _PATIENCE = 30.0

@@ -12,13 +12,12 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
+from jss.pilot.messages import Cause, Finished, Run
+from jss.pilot.names import is_cache
+from jss.pilot.workspace import BROKER_INFO, Workspace
 from muster import manifest
 from muster.landing import DRAFT, Replaceable, last_change
 from muster.manifest import MOST_FILES, Attributes, decode, encode, shown
-
-from .messages import Cause, Finished, Run
-from .names import is_cache
-from .workspace import BROKER_INFO, Workspace
 
 _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
 _IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch

@@ -7,12 +7,11 @@ import posixpath
 import stat
 from collections import defaultdict
 
+from jss.pilot.messages import Input, Run
+from jss.pilot.names import is_cache
 from muster import manifest
 from muster.landing import Replaceable
 from muster.manifest import decode, shown
-
-from .messages import Input, Run
-from .names import is_cache
 
 _LONGEST_SHEBANG = 256
 

@@ -22,12 +22,12 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import family, tree
-from .meter import Meter
-from .spawning import explain, redirections, spawn
-from .strays import Tally
-from .streams import Copier
-from .tree import Profile
+from jss.pilot import family, tree
+from jss.pilot.meter import Meter
+from jss.pilot.spawning import explain, redirections, spawn
+from jss.pilot.strays import Tally
+from jss.pilot.streams import Copier
+from jss.pilot.tree import Profile
 
 LAPSED = "it was stopped, as its pilot was out of touch for longer than the site's `lease`"
 STRAY_GRACE = 1.0

@@ -14,11 +14,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from . import pipes
-from .messages import Run
-from .mpi_tools import PROXIES
-from .network import LOOPBACK, interfaces
-from .workspace import Workspace
+from jss.pilot import pipes
+from jss.pilot.messages import Run
+from jss.pilot.mpi_tools import PROXIES
+from jss.pilot.network import LOOPBACK, interfaces
+from jss.pilot.workspace import Workspace
 
 RANK_COMMAND = ["/bin/sh", "-c", 'exec "$MUSTER_RANK_SHELL" "$MUSTER_RANK_SCRIPT"']
 

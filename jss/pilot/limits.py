@@ -7,10 +7,10 @@ import math
 import time
 from collections.abc import Callable
 
-from . import streams
-from .crew import Crew
-from .harvest import Harvest
-from .messages import Cause, Finished, Run, too_much_output
+from jss.pilot import streams
+from jss.pilot.crew import Crew
+from jss.pilot.harvest import Harvest
+from jss.pilot.messages import Cause, Finished, Run, too_much_output
 
 _OUTPUT_INTERVAL = 0.1
 _OUTPUT_SHARE = 0.02

@@ -14,10 +14,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import messages, network
-from .deadline import within
-from .messages import Hello, Ping, Rejected, Ticket
-from .relay import addresses_in
+from jss.pilot import messages, network
+from jss.pilot.deadline import within
+from jss.pilot.messages import Hello, Ping, Rejected, Ticket
+from jss.pilot.relay import addresses_in
 
 log = logging.getLogger("pilot")
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from string import Template
 from typing import NamedTuple
 
-from .spawning import which
+from jss.pilot.spawning import which
 
 _MOST_FILES, _MOST_TEXT, _PATIENCE = 64, 1 << 16, 30
 _ELF = b"\x7fELF"

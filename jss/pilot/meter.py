@@ -5,8 +5,8 @@ from __future__ import annotations
 import resource
 import time
 
-from . import family
-from .tree import Profile
+from jss.pilot import family
+from jss.pilot.tree import Profile
 
 _FIRST_SAMPLE = 0.1
 _INTERVAL_WITH_LIMIT, _INTERVAL = 0.25, 5.0

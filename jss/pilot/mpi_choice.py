@@ -10,11 +10,11 @@ import glob
 import os
 from typing import NamedTuple
 
-from .errors import Fault
-from .linkage import Linked, Search
-from .messages import Run
-from .mpi_tools import LAUNCHER_NAMES, TITLES, find_proxy, flavour_of, proxy_in, tools_folder
-from .workspace import Workspace
+from jss.pilot.errors import Fault
+from jss.pilot.linkage import Linked, Search
+from jss.pilot.messages import Run
+from jss.pilot.mpi_tools import LAUNCHER_NAMES, TITLES, find_proxy, flavour_of, proxy_in, tools_folder
+from jss.pilot.workspace import Workspace
 
 _SONAMES = {"mpich": "libmpi.so.12", "openmpi": "libmpi.so.40"}
 

@@ -13,8 +13,8 @@ import shutil
 from contextlib import suppress
 from zlib import crc32
 
-from .messages import Run
-from .spawning import which
+from jss.pilot.messages import Run
+from jss.pilot.spawning import which
 
 TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 PROXIES = {"mpich": ("hydra_pmi_proxy",), "openmpi": ("prted", "orted")}

@@ -10,9 +10,9 @@ import struct
 import time
 from contextlib import ExitStack, suppress
 
-from .deadline import within
-from .family import boot_id
-from .messages import Gauge, Peer
+from jss.pilot.deadline import within
+from jss.pilot.family import boot_id
+from jss.pilot.messages import Gauge, Peer
 
 LOOPBACK = "127.0.0.1"
 _SIOCGIFADDR = 0x8915

@@ -12,16 +12,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from . import network
-from .crew import Crew
-from .launchers import LAUNCHERS, Launcher
-from .messages import Cause, Conclude, Finished, Launch, Prepare, Ready, Report, Run, Staged, Survey, Surveyed
-from .mpi_choice import MpiError, WrongMpi, choose
-from .processes import Process, signal_name
-from .ranks import Ranks
-from .spawning import which
-from .tree import Profile
-from .workspace import Workspace
+from jss.pilot import network
+from jss.pilot.crew import Crew
+from jss.pilot.launchers import LAUNCHERS, Launcher
+from jss.pilot.messages import Cause, Conclude, Finished, Launch, Prepare, Ready, Report, Run, Staged, Survey, Surveyed
+from jss.pilot.mpi_choice import MpiError, WrongMpi, choose
+from jss.pilot.processes import Process, signal_name
+from jss.pilot.ranks import Ranks
+from jss.pilot.spawning import which
+from jss.pilot.tree import Profile
+from jss.pilot.workspace import Workspace
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-from . import family, keeper
-from .tree import Profile
+from jss.pilot import family, keeper
+from jss.pilot.tree import Profile
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""

@@ -7,13 +7,13 @@ import os
 import shlex
 from contextlib import ExitStack
 
-from . import pipes
-from .messages import Cause, Finished, Run
-from .mpi_choice import Choice
-from .mpi_tools import LAUNCHER_NAMES, TITLES, write_script
-from .processes import signal_name
-from .spawning import which
-from .workspace import Workspace
+from jss.pilot import pipes
+from jss.pilot.messages import Cause, Finished, Run
+from jss.pilot.mpi_choice import Choice
+from jss.pilot.mpi_tools import LAUNCHER_NAMES, TITLES, write_script
+from jss.pilot.processes import signal_name
+from jss.pilot.spawning import which
+from jss.pilot.workspace import Workspace
 
 # It gives the input file to rank 0 directly, since mpiexec forwards only a trickle. It reports a
 # failure, since MPICH waits for ever for a rank that died before MPI_Init. And MPICH can overlook a

@@ -18,8 +18,8 @@ import sys
 import time
 from contextlib import suppress
 
-from . import network
-from .tunnel import BANNER, OPEN, Tunnel
+from jss.pilot import network
+from jss.pilot.tunnel import BANNER, OPEN, Tunnel
 
 _MOST_CHANNELS = 8192
 """Strangers cannot fill them: the JSS keeps far fewer that have not shown a token."""

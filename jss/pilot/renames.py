@@ -8,14 +8,13 @@ from collections.abc import Container
 from contextlib import suppress
 from functools import partial
 
+from jss.pilot.messages import Input, Run
+from jss.pilot.names import Renaming
+from jss.pilot.spool import Result
+from jss.pilot.workspace import Workspace
 from muster import manifest
 from muster.landing import Landed, Lander, Replaceable, beside_note, draft_beside
 from muster.manifest import decode, encode, shown
-
-from .messages import Input, Run
-from .names import Renaming
-from .spool import Result
-from .workspace import Workspace
 
 
 def rename_outputs(order: Run, workspace: Workspace, result: Result, older: Container[str]) -> None:

@@ -17,11 +17,10 @@ from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPCookieProcessor, build_opener
 
+from jss.pilot.courier import Courier, DataError, TransferError
+from jss.pilot.messages import CHUNK, Input, LogicalFile, Source
+from jss.pilot.stage_in import InputCache
 from muster.landing import Lander
-
-from .courier import Courier, DataError, TransferError
-from .messages import CHUNK, Input, LogicalFile, Source
-from .stage_in import InputCache
 
 _PATIENCE = 30.0
 

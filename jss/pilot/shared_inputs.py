@@ -6,12 +6,11 @@ import asyncio
 import glob
 import os
 
+from jss.pilot.in_place import Stamp, stamps
+from jss.pilot.messages import Finished, Run
+from jss.pilot.names import belongs, is_cache
 from muster import manifest
 from muster.manifest import decode, shown
-
-from .in_place import Stamp, stamps
-from .messages import Finished, Run
-from .names import belongs, is_cache
 
 
 class Occupancy:

@@ -7,8 +7,8 @@ import re
 import shlex
 from contextlib import suppress
 
-from .scratch import Scratch
-from .spawning import NODE_ERRORS, which
+from jss.pilot.scratch import Scratch
+from jss.pilot.spawning import NODE_ERRORS, which
 
 _NAME = "job"
 """Its `$0`, with which its own complaints begin."""

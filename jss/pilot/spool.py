@@ -14,10 +14,9 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from jss.pilot.family import boot_id
+from jss.pilot.messages import Cause, Finished, Ticket, build, to_json
 from muster.manifest import Attributes
-
-from .family import boot_id
-from .messages import Cause, Finished, Ticket, build, to_json
 
 TICKET = "ticket"
 LEFT = "left"

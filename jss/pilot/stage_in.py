@@ -8,11 +8,10 @@ import shutil
 from collections import Counter, defaultdict
 from functools import partial
 
+from jss.pilot.courier import Courier
+from jss.pilot.messages import Input
 from muster import manifest
 from muster.landing import Lander
-
-from .courier import Courier
-from .messages import Input
 
 _CACHE_BYTES = 2 << 30
 _SMALL = 1 << 16

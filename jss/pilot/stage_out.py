@@ -7,11 +7,10 @@ import dataclasses
 import hashlib
 import os
 
+from jss.pilot.courier import Courier, TransferError
+from jss.pilot.messages import Finished, Output
+from jss.pilot.spool import Result
 from muster import manifest
-
-from .courier import Courier, TransferError
-from .messages import Finished, Output
-from .spool import Result
 
 _INLINE_FILE = 2048
 _INLINE_TOTAL = 16384

@@ -7,7 +7,7 @@ import signal
 import time
 from contextlib import suppress
 
-from . import family
+from jss.pilot import family
 
 FOLDER = "keepers"
 _SIZE = 96

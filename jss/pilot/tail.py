@@ -9,11 +9,11 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .courier import Courier
-from .messages import CHUNK, HEARTBEAT, STDOUT, Ticket
+from jss.pilot.courier import Courier
+from jss.pilot.messages import CHUNK, HEARTBEAT, STDOUT, Ticket
 
 if TYPE_CHECKING:
-    from .console import Console
+    from jss.pilot.console import Console
 
 INTERVAL = 0.1
 _TURN = 4 * CHUNK

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from .messages import Ping, by_name
+from jss.pilot.messages import Ping, by_name
 
 
 @dataclass

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from . import family
+from jss.pilot import family
 
 _STOP_PATIENCE = 1.0
 _STILL = ("T", "t", "Z", "X", "D")

@@ -9,7 +9,7 @@ import asyncio
 import struct
 from contextlib import suppress
 
-from .messages import HEARTBEAT, SILENCE
+from jss.pilot.messages import HEARTBEAT, SILENCE
 
 BANNER = "MUSTER-RELAY "
 OPEN, DATA, CLOSE, PULSE = range(4)

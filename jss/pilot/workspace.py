@@ -12,15 +12,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
 
+from jss.pilot import streams
+from jss.pilot.messages import Run
+from jss.pilot.mpi_tools import job_path
+from jss.pilot.names import Renaming
+from jss.pilot.scratch import STREAMS, Scratch
+from jss.pilot.shell import Shell
 from muster.landing import Landed, Lander, Replaceable
 from muster.manifest import decode, encode
-
-from . import streams
-from .messages import Run
-from .mpi_tools import job_path
-from .names import Renaming
-from .scratch import STREAMS, Scratch
-from .shell import Shell
 
 BROKER_INFO = ".BrokerInfo"
 _SMALL_INPUTS = 1 << 20

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, cast
 
-import agent.daemon
 import broker.daemon
 import jss.daemon
+import muster_agent.daemon
 from muster import faults
 from muster.daemon import Life
 from muster.database import Behind, Database
@@ -18,7 +18,7 @@ from muster.home import AGENT, BROKER, JSS, Home
 from testbed.simulation.loop import Host, Killed, Loop, Process, current
 
 _MAINS: dict[str, Callable[[Life], Coroutine[Any, Any, None]]] = {
-    AGENT: lambda life: agent.daemon.Daemon(life).run(),
+    AGENT: lambda life: muster_agent.daemon.Daemon(life).run(),
     JSS: lambda life: jss.daemon.Daemon(life).run(),
     BROKER: lambda life: broker.daemon.Daemon(life, shared=False).run(),
 }

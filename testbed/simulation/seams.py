@@ -63,7 +63,7 @@ def installed(
         "random._urandom": chance.randbytes,
         "random.uniform": chance.uniform,
         "random.sample": chance.sample,
-        "agent.daemon.random": SimpleNamespace(Random=lambda: chance),
+        "muster_agent.daemon.random": SimpleNamespace(Random=lambda: chance),
         "threading.Thread.start": lambda thread: loop.run_in_executor(None, thread.run),
         # The network.
         "muster.rpc.server.Server.__init__": lambda server, handlers, *_: setattr(server, "handlers", handlers),

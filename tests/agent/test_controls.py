@@ -6,18 +6,18 @@ from collections import Counter
 import pytest
 
 import jdl
-from agent import outcomes
-from agent.settings import amended, read_settings
 from muster.errors import InvalidJob
 from muster.messages.agent import Action, Control
 from muster.messages.jss import Usage
+from muster_agent.control import handlers
+from muster_agent.control.modifiable import amended, read_settings
 from tests.agent.test_groups import WORK, dag, drain, stored_jobs, sweep
 from tests.vo import VO
 from tests.world import World
 
 
 def told(world, action, job, **how):
-    result = outcomes.result(Control(Action(action), [], **how), str(job), "", world.agent.workflows.groups)
+    result = handlers.result(Control(Action(action), [], **how), str(job), "", world.agent.workflows.groups)
     return result.ok, result.message
 
 

@@ -5,11 +5,11 @@ import random
 import pytest
 
 import jdl
-from agent.listing import list_members
 from jdl.groups import Column, Edges, Graph, Node, Run, Sweep
 from jdl.sweeps import OWN_ID, mark
 from muster.messages.agent import ListMembers, Which
 from muster.messages.jss import Work
+from muster_agent.api.queries import list_members
 from tests.world import World
 
 WORK = Work(jdl.JobDescription(executable="x"))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from agent.model import Prepare, RunScript, StopScript
 from jdl.groups import Deferred, Script
 from jss.pilot.messages import Cause
 from muster.messages.jss import Ended, Outcome
+from muster_agent.model import Prepare, RunScript, StopScript
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
 

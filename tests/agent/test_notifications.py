@@ -1,7 +1,7 @@
 """Which changes are stored for which targets, and how the log tells them to a watcher."""
 
-from agent.model import Notification
-from agent.watching import KINDS, change_of
+from muster_agent.api.watch import KINDS, change_of
+from muster_agent.model import Notification
 from tests.world import World
 
 TARGETS = 'Notify = {"tell", "a@x.org", "mailto:b@x.org?on=failure"};'

@@ -8,14 +8,14 @@ from contextlib import closing
 
 import pytest
 
-from agent.model import Giver, Prepare
-from agent.preparer import Preparer
 from jdl.groups import Deferred, Node
 from jss.sandboxes import Sandboxes
 from muster.database import explain
 from muster.errors import NoRoom
 from muster.messages import jss as m
 from muster.submitter import Submitter
+from muster_agent.model import Giver, Prepare
+from muster_agent.workflows.node_inputs import Preparer
 
 DIGEST = hashlib.sha256(b"data").hexdigest()
 

@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from agent import job_index, load_history, store
-from agent.model import Changes, Job, Spell
 from muster.messages.jss import Running
 from muster.messages.queries import SearchJobs
 from muster.states import State
+from muster_agent.model import Changes, Job, Spell
+from muster_agent.storage import load_history, search, store
 from tests.agent.test_groups import sweep
 from tests.world import World
 
@@ -54,7 +54,7 @@ def history():
     ],
 )
 def test_pages_hold_each_fitting_job_once_newest_first(history, monkeypatch, filters, fits):
-    monkeypatch.setattr(job_index, "_MOST_READ", 20)
+    monkeypatch.setattr(search, "_MOST_READ", 20)
     archive, jobs = history
     found = pages(archive, most=7, **filters)
     assert [number for page in found for number in page] == [job.id for job in jobs if fits(job)]
@@ -64,7 +64,7 @@ def test_pages_hold_each_fitting_job_once_newest_first(history, monkeypatch, fil
 def test_a_search_reads_a_bounded_number_of_jobs_and_a_full_last_page_is_the_last(history, monkeypatch):
     archive, _ = history
     assert list(map(len, pages(archive, most=250))) == [250, 250]
-    monkeypatch.setattr(job_index, "_MOST_READ", 100)
+    monkeypatch.setattr(search, "_MOST_READ", 100)
     assert pages(archive, name="none has this") == [[]] * 5
 
 

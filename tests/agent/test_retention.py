@@ -7,9 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent import store as agent_store
-from agent.purger import Purger
-from agent.retirement import Retirement as AgentRetirement
 from broker.direct.queue import DirectQueue
 from broker.direct.retirement import Retirement
 from broker.direct.sandboxes import Sandboxes as DirectSandboxes
@@ -28,6 +25,9 @@ from muster.messages.agent import Follow, Progress
 from muster.messages.federation import Identity
 from muster.messages.retention import Fetched, ListResults, Results
 from muster.retention import DAY
+from muster_agent.storage import store as agent_store
+from muster_agent.storage.purge import Purger
+from muster_agent.storage.retention import Retirement as AgentRetirement
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
 from web_portal.bes.ledger import Ledger

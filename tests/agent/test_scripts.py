@@ -4,8 +4,8 @@ import asyncio
 import os
 import resource
 
-from agent.model import RunScript
-from agent.scripts import Scripts
+from muster_agent.model import RunScript
+from muster_agent.workflows.scripts import Scripts
 
 
 def test_a_script_waits_until_the_machine_can_start_it(tmp_path, caplog):

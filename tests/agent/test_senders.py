@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from agent.senders import Report, Undelivered, send
 from muster import config
 from muster.config import NotifyConfig
 from muster.errors import ConfigError
 from muster.messages.agent import JobStatus
 from muster.states import State
+from muster_agent.notifications.transports import Report, Undelivered, send
 from testbed.grid import until
 from tests.harness import alive
 from tests.listeners import Hook, Mailbox, listening

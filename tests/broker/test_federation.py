@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, closing
 import pytest
 import tomlkit
 
-from agent import brokers
 from broker import views
 from broker.federation import Federation
 from broker.membership import Membership
@@ -26,6 +25,7 @@ from muster.rpc.channel import Channel
 from muster.rpc.server import Server
 from muster.rpc.wire import Request
 from muster.vo import SharedBroker
+from muster_agent.links import failover
 from tests.harness import free_port
 
 ANN = Identity("a" * 64, "ann", ("atlas", "cms"), ("/atlas/top", "/cms/higgs"))
@@ -139,8 +139,8 @@ async def routed(broker, name, *route):
 def impatient(monkeypatch):
     monkeypatch.setattr(watched, "_OVERDUE", 0.05)
     monkeypatch.setattr(watched, "_PROBE_TIMEOUT", 0.5)
-    monkeypatch.setattr(brokers, "_HELLO_TIMEOUT", 0.5)
-    monkeypatch.setattr(brokers, "_RETURN_INTERVAL", 0.05)
+    monkeypatch.setattr(failover, "_HELLO_TIMEOUT", 0.5)
+    monkeypatch.setattr(failover, "_RETURN_INTERVAL", 0.05)
 
 
 @in_a_loop
@@ -243,7 +243,7 @@ def agent_of(path, own, *admitting, fallbacks=()):
     home.folder(AGENT)
     for broker in admitting:
         broker.shared.add_member("ann", key_pair(home.key_file).public)
-    return brokers.Brokers(home, BrokerConfig(own.contact.address, own.contact.key, fallbacks))
+    return failover.Brokers(home, BrokerConfig(own.contact.address, own.contact.key, fallbacks))
 
 
 async def serving(agent, patience=0):

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 
 import jss.sites
-from agent.group import Group
-from agent.model import Job
 from jss import model
 from jss.pilot import messages as pilot_messages
 from jss.sites.adaptor import Adaptor
 from muster.messages import agent as agent_messages
 from muster.messages import jss as jss_messages
 from muster.states import TRANSITIONS, State
+from muster_agent.model import Job
+from muster_agent.workflows.group import Group
 from tests.manual import blocks
 
 

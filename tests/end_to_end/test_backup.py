@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from agent.store import Store
 from muster import MusterError, backup, launcher
 from muster.home import SHARED_BROKER, Home
 from muster.messages.retention import Expiring
+from muster_agent.storage.store import Store
 from testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, free_port
 

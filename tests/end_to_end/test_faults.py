@@ -42,8 +42,8 @@ def plant(user, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "is_refused"),
     [
-        (("agent", "agent.queue_handler", "QueueHandler", "enter"), True),
-        (("agent", "agent.job_monitor", "JobMonitor", "_count_attempt"), False),
+        (("agent", "muster_agent.queue_handler", "QueueHandler", "enter"), True),
+        (("agent", "muster_agent.job_monitor", "JobMonitor", "_count_attempt"), False),
         (("jss", "jss.job_queue", "JobQueue", "accept"), False),
         (("jss", "jss.job_queue", "JobQueue", "_started"), False),
     ],
@@ -72,7 +72,7 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
     sweep = 'JobType = "Parametric"; Parameters = 3; Executable = "true"; JobName = "poison";'
     group, other = user.client.submit(sweep, hold=True), user.submit_script("true", hold=True)
     user.cli("down")
-    plant("agent", "agent.queue_handler", "QueueHandler", "plan")
+    plant("agent", "muster_agent.queue_handler", "QueueHandler", "plan")
     user.cli("release", other)
     assert user.finish(other).state == "done"
     assert user.client.status(group).counts == {"aborted": 3}
@@ -98,7 +98,7 @@ def test_one_members_job_does_not_end_the_broker(user, new_user, plant):
 
 
 def test_a_daemon_in_the_foreground_outlasts_repeated_faults(user, plant):
-    plant("agent", "agent.queue_handler", "QueueHandler", "enter")
+    plant("agent", "muster_agent.queue_handler", "QueueHandler", "enter")
     with subprocess.Popen(launcher.command(user.home, AGENT), env=user.environment, stderr=subprocess.DEVNULL) as agent:
         until(lambda: launcher.running(user.home, [AGENT]))
         try:

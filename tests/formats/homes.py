@@ -5,16 +5,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import agent.store
 import broker.calendar.store
 import broker.catalogue_store
 import broker.direct.store
 import jss.store
+import muster_agent.storage.store
 import web_portal.bes.ledger
 
 HERE = Path(__file__).parent
 SCHEMAS = {
-    "agent/agent.db": agent.store.SCHEMA,
+    "agent/agent.db": muster_agent.storage.store.SCHEMA,
     "jss/jss.db": jss.store.SCHEMA,
     "broker/calendar.db": broker.calendar.store.SCHEMA,
     "broker/catalogue.db": broker.catalogue_store.SCHEMA,

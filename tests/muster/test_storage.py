@@ -7,7 +7,6 @@ import sqlite3
 import msgspec
 import pytest
 
-from agent.store import SCHEMA
 from muster import MusterError
 from muster.commits import Committer
 from muster.database import open_database
@@ -16,6 +15,7 @@ from muster.landing import Lander, Replaceable
 from muster.messages.jss import Cancel, OutputFile
 from muster.outbox import Outbox
 from muster.outputs import Fetch
+from muster_agent.storage.store import SCHEMA
 
 
 def test_an_outbox_keeps_what_is_not_acknowledged_and_never_reuses_a_number():

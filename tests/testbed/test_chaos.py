@@ -216,7 +216,7 @@ if "jss" in sys.orig_argv:
 FAILS_ONCE_IN_A_REQUEST = """
 import os, sys
 if "agent" in sys.orig_argv:
-    from agent.user_access import UserAccess
+    from muster_agent.user_access import UserAccess
     outputs, mark = UserAccess._outputs, os.path.join(os.path.dirname(__file__), "failed")
     async def fail_once(access, request):
         if not os.path.exists(mark):

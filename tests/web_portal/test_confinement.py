@@ -12,12 +12,12 @@ import pytest
 from starlette.datastructures import UploadFile
 
 import jdl
-from agent.portal_rules import reaches
-from agent.settings import read_settings
 from jdl import disk
 from muster.errors import InvalidJob
 from muster.messages import data, jss
 from muster.messages.agent import Admission, Single, SubmitJobs
+from muster_agent.api.portal_rules import reaches
+from muster_agent.control.modifiable import read_settings
 from tests.harness import ROOT
 from web_portal import submission
 from web_portal.errors import TooLarge

@@ -1,0 +1,11 @@
+"""`python -m muster_agent`: the Scheduling Agent of one home."""
+
+from muster import daemon, pinned_code
+from muster.home import AGENT
+from muster_agent.daemon import Daemon
+from muster_agent.storage import quarantine
+
+pinned_code.pin("muster_agent", "muster", "jdl")
+daemon.run(
+    AGENT, daemon.options("Muster's Scheduling Agent.").parse_args(), lambda life: Daemon(life).run(), quarantine.blame
+)

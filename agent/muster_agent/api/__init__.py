@@ -1,0 +1,1 @@
+"""The requests that the agent answers beside those of User Access."""

@@ -1,0 +1,156 @@
+"""Judging a job before it is queued: is it well formed, and could anything ever run it?"""
+
+import re
+from pathlib import PurePosixPath
+
+import msgspec
+
+import jdl
+from jdl.cycles import describe_cycle, find_cycle
+from jdl.groups import MAX_NESTING, MAX_SWEEP, Graph, Sweep
+from jdl.sweeps import first_jobs
+from muster.errors import BrokerAway, ConfigError, InvalidJob, NoRoom, NotAuthorized, Refused, Unreachable
+from muster.messages.agent import Admission, Plan
+from muster.messages.broker import LONGEST_AD, Demand
+from muster.messages.jss import Work
+from muster.rpc.wire import encode
+from muster_agent.links.broker import BrokerLink
+from muster_agent.resource_selection import ResourceSelection
+
+_LARGEST_JOB = 4 << 20
+_VARIABLE = re.compile(r"[^=\0]+")
+
+
+def validate(job: jdl.JobDescription, selection: ResourceSelection) -> Demand:
+    """Readers of job files check all this, with better messages; but anyone can build a description."""
+    fields = msgspec.structs.astuple(job)
+    texts = (*fields, *job.argv, *job.output_sandbox, *job.environment.values(), *job.output_destinations.values())
+    if any(isinstance(text, str) and "\0" in text for text in texts):
+        raise InvalidJob("a command, a file name or a variable holds a NUL character")
+    for name in job.environment:
+        if not _VARIABLE.fullmatch(name):
+            raise InvalidJob(f"{name!r} cannot be the name of an environment variable")
+    for name in job.output_sandbox:
+        if not name or name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise InvalidJob(f'the output "{name}" must lie in the job\'s folder; give a relative name without ".."')
+    try:
+        demand = selection.demand(job)
+    except jdl.JDLError as error:
+        raise InvalidJob(f"an attribute is not an expression: {error.message}") from None
+    if len(demand.ad) > LONGEST_AD:
+        raise InvalidJob(f"Requirements, Rank and the attributes they read may have {LONGEST_AD} characters in all")
+    return demand
+
+
+def refuse_cycle(job: jdl.JobDescription, own_id: str) -> None:
+    if own_id in job.via:
+        raise Refused(
+            f"{job.name or job.executable} has come back to a scheduler that passed it on, in a cycle: "
+            f"{' -> '.join((*job.via, own_id))}. Give one of them a site that runs jobs itself"
+        )
+
+
+def validate_plan(plan: Plan, depth: int = 1) -> None:
+    if depth > MAX_NESTING or plan.size > MAX_SWEEP:
+        raise InvalidJob(f"a group may have {MAX_SWEEP:,} members, and groups may be nested {MAX_NESTING} deep")
+    if isinstance(plan, Sweep):
+        texts = [value for run in plan.runs for column in run.columns for value in column.values]
+    else:
+        _validate_graph(plan)
+        scripts = [script for node in plan.nodes for script in (node.pre, node.post) if script]
+        texts = [word for script in scripts for word in (*script.argv, script.log)]
+        texts += [*(node.folder for node in plan.nodes), *plan.environment.values()]
+        for inner in (node.group for node in plan.nodes if node.group):
+            validate_plan(inner, depth + 1)
+    if any("\0" in text for text in texts):
+        raise InvalidJob("a parameter, a script or a variable holds a NUL character")
+
+
+def _validate_graph(graph: Graph[Work]) -> None:
+    nodes = graph.nodes
+    if len({node.key for node in nodes} - {".", ".."}) != len(nodes):
+        raise InvalidJob('the nodes of a group need names of their own, other than "." and ".."')
+    if not all(node.folder for node in nodes if node.pre or node.post or node.deferred):
+        raise InvalidJob("a node with a script or a file needs a folder")
+    if not all(map(_VARIABLE.fullmatch, graph.environment)):
+        raise InvalidJob("a variable for a DAG's scripts has an impossible name")
+    linked = {place for edges in graph.edges for place in (*edges.parents, *edges.children)}
+    if any(place >= len(nodes) for place in linked | {each.node for node in nodes for each in node.imports}):
+        raise InvalidJob("a dependency names a node that the DAG does not have")
+    if sum(node.final for node in nodes) > 1 or any(nodes[place].final for place in linked):
+        raise InvalidJob("a DAG may have one FINAL node, with no parents and no children")
+    if cycle := find_cycle(len(nodes), graph.edges):
+        raise InvalidJob(describe_cycle([nodes[place].key for place in cycle[0]]))
+
+
+def _require_storable(body: Work | Plan) -> None:
+    """JSON has no infinity and no NaN. A record that could not be read back would keep the agent from starting."""
+    try:
+        msgspec.json.decode(msgspec.json.encode(body), type=Work if isinstance(body, Work) else Plan)
+    except msgspec.ValidationError as error:
+        raise InvalidJob(f"a description has a value that cannot be stored: {error}") from None
+
+
+async def admit_node(body: Work | Plan, selection: ResourceSelection, broker: BrokerLink) -> None:
+    """Nobody is there to try again, so only a fault of its own keeps a DAG's node out."""
+    try:
+        encode(body)
+        await admit_bodies([body], Admission.PLAUSIBLE, selection, broker)
+    except UnicodeEncodeError as error:
+        raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
+    except (ConfigError, NoRoom, NotAuthorized, Unreachable):
+        for work in [body] if isinstance(body, Work) else first_jobs(body):
+            validate(work.description, selection)
+
+
+async def admit_bodies(
+    bodies: list[Work | Plan], admission: Admission, selection: ResourceSelection, broker: BrokerLink
+) -> list[str]:
+    """As `admit`, with one warning for each job or group."""
+    for plan in (body for body in bodies if not isinstance(body, Work)):
+        validate_plan(plan)
+    for body in bodies:
+        _require_storable(body)
+    try:
+        jobs = [[body] if isinstance(body, Work) else list(first_jobs(body)) for body in bodies]
+    except msgspec.ValidationError as error:
+        raise InvalidJob(f"a sweep's parameters make an invalid description: {error}") from None
+    if any(len(encode(work)) > _LARGEST_JOB for each in jobs for work in each):
+        raise InvalidJob(f"a job's description and its list of files may have {_LARGEST_JOB >> 20} MB at most")
+    warnings = iter(await admit([work.description for each in jobs for work in each], admission, selection, broker))
+    return [max((next(warnings) for _ in each), key=bool, default="") for each in jobs]
+
+
+async def admit(
+    jobs: list[jdl.JobDescription], admission: Admission, selection: ResourceSelection, broker: BrokerLink
+) -> list[str]:
+    """A warning for each job, or an empty string. Raises if any job is refused."""
+    for job in jobs:
+        if job.via:
+            refuse_cycle(job, broker.scheduler_id)
+    # The load that was last announced may be half a second old, which is enough to mislead these.
+    await broker.refresh(load_too=any(job.mpi or "rank" in job.attributes for job in jobs))
+    demands = [validate(job, selection) for job in jobs]
+    warnings: dict[Demand, str] = {}
+    away = ""
+    for job, demand in zip(jobs, demands, strict=True):
+        if demand in warnings or admission is Admission.ANY:
+            continue
+        try:
+            answer = selection.answers.get(demand)
+            if answer is None and not away:
+                answer = await broker.match(selection.phrase(demand))
+        except BrokerAway as error:
+            if admission is Admission.MATCHED:
+                raise
+            away = f"it will wait, as {error}"
+        if answer is None:
+            warnings[demand] = away
+        elif answer.oversized or (answer.hopeless and admission is Admission.MATCHED):
+            raise Refused(
+                f"{job.name or job.executable} can never run: {answer.obstacle}{selection.site_problems()}. "
+                "Change the job, or the sites in muster.toml; `muster resources` lists them"
+            )
+        else:
+            warnings[demand] = f"it will wait until the sites change: {answer.obstacle}" if answer.hopeless else ""
+    return [warnings.get(demand, "") for demand in demands]

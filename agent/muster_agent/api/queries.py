@@ -1,0 +1,108 @@
+"""The agent's answers to a screen: pages of jobs, the shape of a group, and use over time."""
+
+import time
+
+from jdl.groups import Edges, Graph, Sweep
+from muster.commits import Committer
+from muster.errors import Refused
+from muster.messages import queries as m
+from muster.messages.agent import ListMembers, Plan, Single, Which
+from muster.rpc.server import Handlers
+from muster.states import State
+from muster_agent.model import Job, Spell
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.store import Store
+from muster_agent.workflows.group import Group
+
+_LARGEST_BODY = 1000
+"""The most members, or kinds of member, of a group that is described as a whole."""
+
+
+_NOTABLE = (State.HELD, State.RUNNING, State.SUSPENDED)
+
+
+def list_members(group: Group, store: Store, request: ListMembers) -> tuple[list[Job], int | None]:
+    """The members, and where the following page starts. All changes must have been committed."""
+    start, most = request.start, request.most
+    if request.which is Which.ALL:
+        end = min(start + most, group.tally.size)
+        return list(map(group.member, range(start, end))), end if end < group.tally.size else None
+    records = store.members(group.job.id, start, most, troubled_only=request.which is Which.NOTABLE)
+    if request.which is Which.NOTABLE:
+        live = (job for job in group.live.values() if job.place >= start and job.state in _NOTABLE)
+        records = sorted((*records, *live), key=lambda job: job.place)[:most]
+    members = [group.live.get(job.place, job) for job in records if group.tally.counts(job)]
+    return members, records[-1].place + 1 if len(records) == most else None
+
+
+class Queries:
+    def __init__(self, scheduler: Scheduler, store: Store, committer: Committer) -> None:
+        self._scheduler = scheduler
+        self._queue, self._groups = scheduler.queue, scheduler.workflows.groups
+        self._store = store
+        self._committer = committer
+
+    def handlers(self) -> Handlers:
+        return {m.SearchJobs: self._search, m.JobGraph: self._graph, m.JobBody: self._body, m.PastLoad: self._load}
+
+    async def _job(self, name: str) -> Job:
+        await self._committer.settled()
+        return self._scheduler.require(name)
+
+    async def _search(self, request: m.SearchJobs) -> m.Found:
+        await self._committer.settled()
+        numbers, following = self._store.index.search(request)
+        statuses = [self._scheduler.status(job) for job in map(self._queue.job, numbers) if job]
+        return m.Found(statuses, following, self._store.index.counts())
+
+    async def _graph(self, request: m.JobGraph) -> m.Shape:
+        job = await self._job(request.id)
+        if not job.tally:
+            return m.Shape([], [], 0)
+        group, shown = self._groups.of(job), min(job.tally.size, request.most)
+        members = map(group.member, range(shown))
+        nodes = [m.Vertex(group.node(member.place).key, member.known_as, member.state) for member in members]
+        edges = [
+            Edges(parents, children)
+            for each in (group.plan.edges if isinstance(group.plan, Graph) else ())
+            if (parents := _below(shown, each.parents)) and (children := _below(shown, each.children))
+        ]
+        return m.Shape(nodes, edges, job.tally.size)
+
+    async def _body(self, request: m.JobBody) -> Single | Plan:
+        job = await self._job(request.id)
+        if job.tally:
+            return _small(job, self._groups.of(job).plan)
+        if not job.parent or job.ran or (job.id and job.is_program and not job.state.ended):
+            return Single(self._queue.work(job))
+        group = self._groups.above(job)
+        if isinstance(group.plan, Sweep):
+            return Single(group.work(job.place))
+        if (node := group.node(job.place)).group:
+            return _small(job, node.group)
+        if node.job is None:
+            why = "its file is read only when its turn comes" if node.deferred else "it has only scripts"
+            raise Refused(f"job {job.known_as} has no description: {why}")
+        return Single(node.job)
+
+    async def _load(self, request: m.PastLoad) -> m.Load:
+        await self._committer.settled()
+        now = time.time()
+        under_way = [
+            Spell(place.site, place.cpus, min(job.started_at, now), now)
+            for group in self._scheduler.selection.classes()
+            for job in group.placed.values()
+            if job.state.started and job.started_at
+            for place in job.places
+        ]
+        return self._store.load.read(request.hours, under_way, now)
+
+
+def _below(limit: int, places: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(place for place in places if place < limit)
+
+
+def _small(job: Job, plan: Plan) -> Plan:
+    if len(plan.runs if isinstance(plan, Sweep) else plan.nodes) > _LARGEST_BODY:
+        raise Refused(f"job {job.known_as} has over {_LARGEST_BODY:,} members; ask for the description of one of them")
+    return plan

@@ -1,0 +1,92 @@
+"""`why`: a job's state, clause by clause and site by site, and what its user can do."""
+
+from msgspec.structs import replace
+
+from muster.messages.agent import Explanation, JobStatus, SiteNote
+from muster.messages.broker import Analysis
+from muster.messages.jss import PilotStatus, SiteReport
+from muster.states import Code, State, count_text
+from muster_agent.model import Job
+
+_MEND = "Mend the silent sites, or raise CoallocationTimeout if they are only slow"
+_RESUBMIT = "`muster status {id}` shows more; `muster resubmit {id}` runs again what did not succeed."
+_ADVICE: dict[str, str] = {
+    Code.NO_MATCH: "Add a site that suits it to muster.toml, or change its needs: `muster modify {id} NAME=VALUE`.",
+    Code.BROKER_AWAY: "It is matched as soon as the broker answers; check [broker] in muster.toml.",
+    Code.SITE_PROBLEM: "`muster site check` tries the site step by step; Muster keeps trying meanwhile.",
+    Code.SITE_SILENT: "Pilots keep their place in a queue, and other sites that match are tried beside them.",
+    Code.SLOTS_BUSY: "It starts when the jobs before it have ended; `muster pilots` shows the slots in use.",
+    Code.ALLOCATION_FAILED: _MEND + "; `muster release {id}` tries again at once.",
+    Code.TRIALS_EXHAUSTED: _MEND + "; then `muster release {id}`. Or give up with `muster cancel {id}`.",
+    Code.RETRIES_EXHAUSTED: "`muster release {id}` runs it again; `muster cancel {id}` gives up.",
+    Code.CREDENTIAL: "Renew it, or set [credentials] in muster.toml; then `muster release {id}`.",
+    Code.SITES_APART: "Set SameSite; or mend the sites, `muster site check` them, and `muster release {id}`.",
+    Code.INPUT_DATA: "Mend a replica, or enter another with `muster replica add`; then `muster release {id}`.",
+    Code.HELD_BY_USER: "`muster release {id}` lets it go on.",
+    Code.EXIT_CODE: "`muster logs {id} --stderr` shows what it printed.",
+    Code.SIGNAL: "`muster logs {id} --stderr` shows what it printed.",
+    Code.MPI_LAUNCHER: "`muster logs {id} --stderr` shows what it printed.",
+    Code.OUTPUT_MISSING: "Check the names in its output sandbox; `muster output {id}` fetches the others.",
+    Code.PARENT_FAILED: "`muster status` of its DAG shows what failed; resubmitting the DAG runs both.",
+    Code.SCRIPT_FAILED: "Mend the script; then `muster resubmit {id}`.",
+    Code.MEMBERS_FAILED: _RESUBMIT,
+    Code.GROUP_ABORTED: _RESUBMIT,
+    Code.LEASE: "The members who have had least go first; `muster reserve list` shows the calendar.",
+    Code.WALL_TIME: "Submit it with a longer WallTime; `muster output {id}` fetches what it wrote so far.",
+    Code.MEMORY: "Submit it with more Memory; `muster events {id}` shows its peak.",
+    Code.OUTPUT_SIZE: "Have it write less, or submit it with a larger MaxOutputSize.",
+    Code.START_TIME: "`muster modify {id} StartTime=now` lets it start at once.",
+    Code.PREEMPTED: 'It goes on by itself when the slots are free. A job with Preemption = "never" is left alone.',
+    Code.SUSPENDED_BY_USER: "`muster resume {id}` lets it go on; meanwhile it keeps its slots.",
+}
+_PLAIN = {
+    State.SCHEDULED: "it takes the first slot that comes free",
+    State.ALLOCATING: "its slots are being gathered",
+    State.RUNNING: "its program is running",
+    State.DONE: "it ended with code 0, and its outputs have arrived",
+}
+
+
+def explain(
+    job: Job, status: JobStatus, analysis: Analysis, sites: dict[str, SiteReport], pilots: list[PilotStatus]
+) -> Explanation:
+    notes = [
+        SiteNote(each.resource, not each.objection, each.objection or _note(job, sites.get(each.resource), pilots))
+        for each in analysis.verdicts
+    ]
+    listed = {note.site for note in notes}
+    if not job.state.ended:
+        notes += [
+            SiteNote(name, True, _note(job, sites.get(name), pilots)) for name in job.silent if name not in listed
+        ]
+    plain = "all its members are done" if job.tally and job.state is State.DONE else _PLAIN.get(job.state, "")
+    reason = status.reason or plain
+    advice = _ADVICE.get(status.reason_code, "").format(id=status.id)
+    return Explanation(
+        status.id, job.state, reason, status.reason_code, status.retry_at, analysis.clauses, notes, advice
+    )
+
+
+def explain_group(status: JobStatus, member: Explanation) -> Explanation:
+    """A group that goes on, by way of one of its members."""
+    reason = f"{count_text(status.counts or {})}; {member.id} is {member.state}: {member.reason}"
+    return replace(member, id=status.id, state=status.state, reason=reason, reason_code=status.reason_code)
+
+
+def _note(job: Job, site: SiteReport | None, pilots: list[PilotStatus]) -> str:
+    if site is None:
+        return "it is no longer configured"
+    if site.problem:
+        return site.problem
+    here = [pilot for pilot in pilots if pilot.site == site.name]
+    said = "".join(f"; {note}" for note in dict.fromkeys(pilot.note for pilot in here) if note)
+    if site.name in job.silent:
+        return f"silent: no pilot has come{said}"
+    note = f"{sum(pilot.claimed for pilot in here)} of {site.cpus} CPUs in use"
+    if queued := sum(pilot.state == "queued" for pilot in here):
+        note += f"; waiting for {queued} of its pilots to start{said}"
+    if any(pilot.state == "silent" for pilot in here):
+        note += "; a pilot is out of touch"
+    if job.offered and site.name not in job.offered:
+        note += "; it ranks lower, and is tried after RankPatience"
+    return note

@@ -1,0 +1,1 @@
+"""Cancelling, holding, suspending and modifying jobs."""

@@ -1,0 +1,152 @@
+"""Carrying out a controlling command: once, however often it arrives, and with a result for each job."""
+
+import time
+from functools import partial
+
+from muster.commits import Committer
+from muster.errors import InvalidJob, Refused
+from muster.messages.agent import Action, ActionResult, Admission, Control
+from muster.messages.broker import Demand
+from muster.signals import signal_name, signal_number
+from muster.states import Code, State
+from muster_agent.api import admission
+from muster_agent.control.modifiable import AT_ANY_TIME, Settings, read_settings
+from muster_agent.links.broker import BrokerLink
+from muster_agent.links.jss import JSSLink
+from muster_agent.model import Job
+from muster_agent.scheduler import Scheduler
+from muster_agent.workflows.registry import Groups
+
+_PATIENCE = 20.0
+"""How long a command waits for its jobs' sites to confirm it."""
+
+
+_PAST = {
+    Action.RELEASE: "released",
+    Action.RESUBMIT: "resubmitted",
+    Action.SUSPEND: "suspended",
+    Action.RESUME: "resumed",
+    Action.MODIFY: "modified",
+}
+
+
+def is_pending(action: Action, job: Job, groups: Groups) -> bool:
+    """Whether the command has yet to be confirmed."""
+    if action in (Action.CANCEL, Action.HOLD):
+        return job.intent is action
+    programs = groups.underway(job)
+    if action in (Action.SUSPEND, Action.RESUME):
+        wanted = action is Action.SUSPEND
+        steered = (each for each in programs if each.state.started and each.paused is wanted and not each.intent)
+        return any((each.reason_code == Code.SUSPENDED_BY_USER) is not wanted for each in steered)
+    if action is Action.MODIFY:
+        return any(each.settings_due for each in programs)
+    return action is Action.RESUBMIT and any(each.intent is action for each in programs)
+
+
+def result(request: Control, name: str, objection: str, groups: Groups) -> ActionResult:
+    action, job = request.action, groups.find(name)
+    if job is None:
+        return ActionResult(name, not objection, None, objection or "purged")
+    if not objection and is_pending(action, job, groups):
+        ending = job.tally and action is Action.CANCEL
+        delay = "some of its members have yet to end" if ending else "its site has not confirmed it yet"
+        return ActionResult(job.known_as, True, job.state, f"{action} requested; {delay}")
+    objection = objection or _overtaken(action, job)
+    return ActionResult(job.known_as, not objection, job.state, objection or _success(request, job, groups))
+
+
+def _overtaken(action: Action, job: Job) -> str:
+    """Why a command that was accepted came to nothing."""
+    match action:
+        case Action.CANCEL if job.state is not State.CANCELLED:
+            return f"it ended first, as {job.state}"
+        case Action.HOLD if job.state is not State.HELD:
+            return f"it is {job.state}: it started before it could be held"
+        case Action.SUSPEND if job.state.ended or (job.is_program and not job.paused):
+            return f"it is {job.state}: it ended before it could be suspended"
+        case Action.MODIFY if job.too_late:
+            return "it started before it could be changed, and is as it was"
+        case Action.RESUBMIT if job.too_late and job.state.ended:
+            return f"it ended first, as {job.state}"
+    return ""
+
+
+def _success(request: Control, job: Job, groups: Groups) -> str:
+    action = request.action
+    if action is Action.SIGNAL:
+        return f"sent {signal_name(request.signal)}"
+    if action is Action.SUSPEND and job.is_group and not (job.tally and job.tally.held):
+        return f"its running members are suspended; `muster hold {job.known_as}` keeps others from starting"
+    if action is Action.RESUME and job.reason_code == Code.PREEMPTED:
+        return f"resumed, but {job.reason}"
+    if action is Action.MODIFY and job.is_group and (left := sum(each.too_late for each in groups.underway(job))):
+        return f"modified, but for {left:,} of its members, which have started or cannot take the change"
+    return _PAST.get(action) or job.reason.replace(" by its user", "")
+
+
+class ControlDesk:
+    def __init__(self, scheduler: Scheduler, committer: Committer, orders: JSSLink, broker: BrokerLink) -> None:
+        self._scheduler = scheduler
+        self._queue, self._controls, self._find = scheduler.queue, scheduler.controls, scheduler.find
+        self._committer = committer
+        self._orders = orders
+        self._broker = broker
+
+    async def control(self, request: Control) -> list[ActionResult]:
+        if (objections := self._queue.answer(request.key)) is None:
+            objections = await self._carry_out(request)
+        if len(objections) != len(request.ids):
+            raise Refused("that key was used for another command; choose a new one")
+        await self._committer.commit()
+        await self._confirmation(request, [name for name, no in zip(request.ids, objections, strict=True) if not no])
+        await self._committer.settled()
+        groups = self._scheduler.workflows.groups
+        return [result(request, name, no, groups) for name, no in zip(request.ids, objections, strict=True)]
+
+    async def _carry_out(self, request: Control) -> list[str]:
+        settings = read_settings(request.settings) if request.action is Action.MODIFY else {}
+        if request.action is Action.SIGNAL:
+            signal_number(request.signal)
+        if request.action in (Action.RELEASE, Action.RESUBMIT):
+            await self._broker.refresh()
+        refusals = await self._refusals(request.ids, settings) if settings.keys() - AT_ANY_TIME else {}
+        apply = partial(self._controls.apply, force=request.force, signal=request.signal, settings=settings)
+        with self._committer.changing():
+            # A repeat may have overtaken this while it waited.
+            if (objections := self._queue.answer(request.key)) is None:
+                objections = [refusals.get(name) or apply(request.action, name, time.time()) for name in request.ids]
+                self._queue.remember(request.key, objections, time.time())
+        return objections
+
+    async def _refusals(self, names: list[str], settings: Settings) -> dict[str, str]:
+        """New needs are judged as those of a new job are."""
+        refusals, selection = {}, self._scheduler.selection
+        admitted: set[Demand] = set()
+        for name in names:
+            if not (job := self._find(name)) or job.state.ended or (job.state.started and not job.is_group):
+                continue
+            try:
+                for description in self._scheduler.amendments.preview(job, settings):
+                    if (demand := admission.validate(description, selection)) in admitted or job.state is State.HELD:
+                        continue
+                    await admission.admit([description], Admission.PLAUSIBLE, selection, self._broker)
+                    admitted.add(demand)
+            except (InvalidJob, Refused) as error:
+                refusals[name] = str(error)
+        return refusals
+
+    async def _confirmation(self, request: Control, names: list[str]) -> None:
+        def pending(job: Job | None) -> bool:
+            return job is not None and is_pending(request.action, job, self._scheduler.workflows.groups)
+
+        def none_left() -> bool:
+            # Each commit costs a look at only one of the jobs.
+            while names and not pending(self._find(names[-1])):
+                names.pop()
+            return not names
+
+        if request.action is Action.PURGE and names:
+            await self._orders.purger.catch_up(_PATIENCE)
+        else:
+            await self._committer.committed.until(none_left, _PATIENCE)

@@ -1,0 +1,145 @@
+"""Modifying jobs that are in the queue: all of a request's changes to a job are made, or none."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from jdl import JobDescription
+from jdl.sweeps import first_jobs
+from muster.errors import InvalidJob
+from muster.events import Kind
+from muster.messages import jss as m
+from muster.messages.agent import Action
+from muster.states import State
+from muster_agent.control.modifiable import AT_ANY_TIME, Settings, amended
+from muster_agent.job_commander import JobCommander
+from muster_agent.model import Job, Stage
+from muster_agent.queue_handler import QueueHandler
+from muster_agent.resource_selection import WITH_THE_JSS, ResourceSelection
+from muster_agent.workflows.registry import Groups
+
+_MOST_SAMPLES = 200
+"""Of a group's jobs, so many are judged at once. Any other is, when its turn comes."""
+
+
+class Amendments:
+    def __init__(
+        self, queue: QueueHandler, selection: ResourceSelection, commander: JobCommander, groups: Groups
+    ) -> None:
+        self._queue = queue
+        self._selection = selection
+        self._commander = commander
+        self._groups = groups
+
+    def preview(self, job: Job, settings: Settings) -> list[JobDescription]:
+        """What the job, or a sample of its members, would be. Raises `InvalidJob`."""
+        wanted = job.settings_due | settings if job.is_program else job.amendments | settings
+        return [amended(work.description, wanted) for work in islice(self._samples(job), _MOST_SAMPLES)]
+
+    def _samples(self, job: Job) -> Iterator[m.Work]:
+        if job.is_program:
+            yield self._queue.work(job)
+        elif job.is_group:
+            yield from first_jobs(self._queue.plan(job))
+        else:
+            yield from self._groups.above(job).samples(job.place)
+
+    def modify(self, job: Job, settings: Settings, now: float) -> str:
+        """Returns its objection, or an empty string."""
+        if job.state.ended and job.state is not State.DONE and job.is_program and not job.parent:
+            return self._for_another_run(job, settings, now)
+        if objection := self._objection(job, settings):
+            return objection
+        self._change(self._groups.recorded(job, now), settings, now, logged=True)
+        return ""
+
+    def _for_another_run(self, job: Job, settings: Settings, now: float) -> str:
+        """So that one which met a limit can be resubmitted with a higher one."""
+        work = self._queue.work(job)
+        try:
+            self._queue.changes.work[job.id] = replace(work, description=amended(work.description, settings))
+        except InvalidJob as error:
+            return str(error)
+        job.too_late = False
+        self._queue.save(job)
+        self._note(job, settings, now, logged=True)
+        return ""
+
+    def _objection(self, job: Job, settings: Settings) -> str:
+        if job.state.ended:
+            return f"it has already ended, as {job.state}"
+        if job.intent is Action.CANCEL:
+            return f"it is {job.reason}"
+        try:
+            after = self.preview(job, settings)
+        except InvalidJob as error:
+            return str(error)
+        if job.state.started and not job.is_group:
+            if needs := sorted(settings.keys() - AT_ANY_TIME):
+                return f"it has started, so its {needs[0]} stays; only Priority and WallTime can still be changed"
+            if "WallTime" in settings and (name := self._selection.endpoint_of(job)):
+                return f"it is at the BES site {name}, where its WallTime stays"
+            if job.is_program and _outlasts_lease(job, after[0]):
+                return "others count on its lease ending with its present WallTime; that can only be shortened"
+        return ""
+
+    def _change(self, job: Job, settings: Settings, now: float, logged: bool = False) -> None:
+        job.too_late = False
+        self._queue.save(job)
+        if not job.is_program:
+            self._note(job, settings, now, logged)
+            for member in list(self._groups.of(job).live.values()) if job.is_group else ():
+                if member.stage is Stage.EARLY or member.is_group or not self._objection(member, settings):
+                    self._change(member, settings, now)
+                else:
+                    member.too_late = True
+                    self._queue.save(member)
+        elif job.state is State.SCHEDULED and self._must_come_back(job, settings):
+            # It may be starting at this moment, so nothing changes until the JSS has given it up.
+            job.settings_due = job.settings_due | settings
+            self._commander.recall(job, now)
+        else:
+            job.settings_due = {name: text for name, text in job.settings_due.items() if name not in settings}
+            if job.state is State.ALLOCATING and settings.keys() != {"Priority"}:
+                self._commander.recall(job, now)
+            self._rewrite(job, settings, now)
+            if job.state in WITH_THE_JSS:
+                precedence, wall_time = self._commander.precedence(job), self._queue.work(job).description.wall_time
+                self._queue.order(m.Amend(self._queue.uri(job), job.serial, precedence, wall_time))
+
+    def _must_come_back(self, job: Job, settings: Settings) -> bool:
+        after = amended(self._queue.work(job).description, settings)
+        return bool(settings.keys() - AT_ANY_TIME) or _outlasts_lease(job, after)
+
+    def came_back(self, job: Job, now: float) -> None:
+        """The JSS no longer has a job whose changes waited for that."""
+        settings, job.settings_due = job.settings_due, {}
+        try:
+            self._rewrite(job, settings, now)
+        except InvalidJob:  # A later change has made them unfit.
+            job.too_late = True
+
+    def _rewrite(self, job: Job, settings: Settings, now: float) -> None:
+        work = self._queue.work(job)
+        after = amended(work.description, settings)
+        if settings.keys() != {"Priority"}:
+            job.leases_had += 1  # What it has asked for is given up,
+            if job.leases and job.state is State.WAITING:
+                job.serial += 1  # and what it holds, which is for its next visit to the JSS.
+        if "StartTime" in settings:
+            job.not_before = after.start_time
+        self._queue.rewrite(job, replace(work, description=after))
+        self._selection.class_of(job).review = True
+        self._note(job, settings, now, logged=True)
+
+    def _note(self, job: Job, settings: Settings, now: float, logged: bool) -> None:
+        if job.parent or job.tally:  # A member is written out from its group's plan, again at each retry.
+            job.amendments, job.amended_at = job.amendments | settings, now
+        if logged:
+            self._queue.log(job, Kind.MODIFY, now, **settings)
+
+
+def _outlasts_lease(job: Job, after: JobDescription) -> bool:
+    limits = [each.wall_time for each in job.leases.values() if each.wall_time]
+    return bool(limits) and (after.wall_time is None or after.wall_time > min(limits))

@@ -1,0 +1,96 @@
+"""The shell around the agent's logic: it wires the parts, commits, and then acts."""
+
+import random
+
+from jss.client import JSS
+from muster import holdings
+from muster.clock import Steps, now
+from muster.commits import Committer
+from muster.daemon import Life
+from muster.home import AGENT
+from muster.messages.agent import Plan
+from muster.messages.jss import Work
+from muster_agent.api import admission
+from muster_agent.api.consoles import Consoles
+from muster_agent.api.queries import Queries
+from muster_agent.api.remote_access import RemoteAccess
+from muster_agent.links.broker import BrokerLink
+from muster_agent.links.calendar import CalendarLink
+from muster_agent.links.jss import JSSLink
+from muster_agent.notifications.delivery import Notifier
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.retention import Retirement
+from muster_agent.storage.store import Store
+from muster_agent.user_access import UserAccess
+from muster_agent.workflows.node_tasks import Chores
+
+
+class Daemon:
+    def __init__(self, life: Life) -> None:
+        self._life = life
+        holdings.refuse_if_lost(path := life.folder / "agent.db")
+        self._store = store = Store(path)
+        holdings.keep_track_of(path)
+        store.abort_faulty(life.folder)
+        self._scheduler = scheduler = Scheduler(store, random.Random())
+        self._steps = Steps(now())
+        committer = Committer(self._turn, life.fail)
+        jss = JSS.of(life.home, name=store.uri_prefix)
+        self._jss = JSSLink(jss, scheduler, store, committer)
+        self._broker = BrokerLink(life.home, jss, scheduler, committer)
+        self._calendar = CalendarLink(life, store, scheduler, committer, self._broker, jss)
+        self._retirement = Retirement(life.home.config_file, scheduler, store, committer, jss, self._jss.purger)
+        self._access = UserAccess(
+            scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retirement.note_read
+        )
+        self._notifier = Notifier(life, scheduler, committer, jss, self._jss)
+        self._consoles = Consoles(scheduler, committer, jss)
+        self._queries = Queries(scheduler, store, committer)
+        self._chores = Chores(life, scheduler.workflows.nodes, committer, jss, self._admit)
+        self._chores.recover(scheduler.queue.changes.chores)
+        committer.touch()
+
+    async def run(self) -> None:
+        parts = self._access, self._notifier, self._consoles, self._queries, self._retirement
+        remote = RemoteAccess(self._life.home, {kind: each for part in parts for kind, each in part.handlers().items()})
+        server = remote.server
+        try:
+            server.listen_locally(self._life.home.socket(AGENT))
+            await remote.refresh()
+            for work in (
+                self._jss.send_orders,
+                self._jss.receive_notices,
+                self._jss.probe,
+                self._jss.purger.run,
+                self._retirement.run,
+                self._broker.follow_sites,
+                self._broker.follow_news,
+                self._calendar.register_replicas,
+                self._calendar.confirm_ends,
+                self._notifier.run,
+                remote.follow_config,
+            ):
+                self._life.spawn(work())
+            await self._life.serve()
+            await self._retirement.store_notes()
+        finally:
+            server.close()
+
+    async def _admit(self, body: Work | Plan) -> None:
+        await admission.admit_node(body, self._scheduler.selection, self._broker)
+
+    def _turn(self) -> float | None:
+        moment = now()
+        if (step := self._steps.take(moment)) < 0:
+            self._scheduler.clock_set_back(-step)
+        changes = self._scheduler.plan(moment.wall)
+        if changes.durable:
+            self._store.commit(changes)
+        if changes.orders:
+            self._jss.new_orders(changes.orders)
+        for question in changes.questions:
+            self._life.spawn(self._broker.ask(question))
+        self._calendar.committed()
+        for chore in changes.chores:
+            self._chores.take(chore)
+        return changes.wake_at and changes.wake_at - moment.wall + moment.steady

@@ -1,0 +1,193 @@
+"""The Job Monitor: it follows the JSS's notices, and resubmits what the grid, not the job, broke."""
+
+import logging
+import random
+
+from muster import retries
+from muster.events import Kind
+from muster.messages import jss as m
+from muster.messages.agent import Action
+from muster.states import Code, State
+from muster_agent.control.modify import Amendments
+from muster_agent.job_commander import JobCommander
+from muster_agent.leases import Leases
+from muster_agent.model import Job, NewReplicas, Result, Spell
+from muster_agent.queue_handler import QueueHandler, usage_details
+from muster_agent.resource_selection import WITH_THE_JSS, ResourceSelection
+
+log = logging.getLogger("monitor")
+
+_FINAL = {m.Outcome.DONE: State.DONE, m.Outcome.FAILED: State.FAILED, m.Outcome.ABORTED: State.ABORTED}
+_LONGEST_PAUSE = 1800.0
+_MOST_USAGES = 100
+
+
+class JobMonitor:
+    def __init__(
+        self,
+        queue: QueueHandler,
+        selection: ResourceSelection,
+        commander: JobCommander,
+        leases: Leases,
+        amendments: Amendments,
+        chance: random.Random,
+    ) -> None:
+        self._queue = queue
+        self._selection = selection
+        self._commander = commander
+        self._leases = leases
+        self._amendments = amendments
+        self._chance = chance
+
+    def probe(self) -> None:
+        """Ask after every job that is with the JSS: the backstop behind its notices."""
+        jobs = (job for group in self._selection.classes() for job in group.placed.values())
+        if serials := {self._queue.uri(job): job.serial for job in jobs}:
+            self._queue.order(m.Probe(serials))
+        self._leases.expect(again=True)
+
+    def hear(self, notice: m.AnyNotice, now: float) -> None:
+        job = self._queue.addressee(notice.uri)
+        if not job or job.serial != notice.serial or job.state not in WITH_THE_JSS or not job.is_program:
+            about = {"job": self._queue.id_in(notice.uri), "uri": notice.uri}
+            log.info("dropped a stale %s", type(notice).__name__, extra=about)
+        elif isinstance(notice, m.Ended):
+            self._ended(job, retries.as_it_counts(notice), now)
+        elif isinstance(notice, m.Running):
+            if job.state is State.SCHEDULED:
+                self._running(job, notice, now)
+        elif isinstance(notice, m.Suspended | m.Resumed):
+            if job.state.started:
+                self._suspension(job, notice, now)
+        elif job.state is State.ALLOCATING:
+            if isinstance(notice, m.Granted):
+                self._commander.granted(job, notice, now)
+            else:
+                self._commander.stalled(job, notice, now)
+
+    def _running(self, job: Job, notice: m.Running, now: float) -> None:
+        self._count_attempt(job, notice.sites)
+        job.started_at, job.trials, job.silent = max(notice.time, job.submitted_at), 0, ()
+        job.places = notice.places
+        if job.settings_due:
+            job.settings_due, job.too_late = {}, True
+        if job.intent is Action.HOLD:  # Too late.
+            job.intent = None
+        self._queue.move(job, State.RUNNING, *((job.reason, job.reason_code) if job.intent else ("", "")))
+        self._queue.log(job, Kind.RUNNING, now, sites=",".join(job.sites), attempt=job.attempts)
+
+    def _suspension(self, job: Job, notice: m.Suspended | m.Resumed, now: float) -> None:
+        if isinstance(notice, m.Resumed):
+            state, reason, code = State.RUNNING, "", ""
+        elif notice.by:
+            state, reason, code = State.SUSPENDED, f"the interactive job {notice.by} has its slots", Code.PREEMPTED
+        else:
+            state, reason, code = State.SUSPENDED, "suspended by its user", Code.SUSPENDED_BY_USER
+        kind = Kind.RESUME if state is State.RUNNING else Kind.SUSPEND
+        self._queue.log(job, kind, now, reason=reason or None, code=code or None)
+        self._queue.move(job, state, *((job.reason, job.reason_code) if job.intent else (reason, code)))
+
+    def _count_attempt(self, job: Job, sites: tuple[str, ...]) -> None:
+        if job.ran != job.serial:
+            job.ran, job.attempts, job.sites = job.serial, job.attempts + 1, sites
+
+    def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
+        if notice.sites:
+            self._count_attempt(job, notice.sites)
+        self._queue.changes.spells += self._spells(job, notice, min(notice.time, now))
+        if job.paused and notice.outcome is m.Outcome.LOST and not job.intent:
+            job.intent = Action.HOLD  # Its user did not want it to run.
+        job.offered, job.sets, job.paused = (), (), False
+        forced = job.intent is Action.RESUBMIT
+        if (job.settings_due and notice.outcome in _FINAL) or (forced and notice.outcome is m.Outcome.DONE):
+            job.settings_due, job.too_late = {}, True
+        elif job.settings_due:
+            self._amendments.came_back(job, now)
+        if notice.usage:
+            self._selection.took(job, notice.usage.wall_time)
+            job.usage = (*job.usage, notice.usage)[-_MOST_USAGES:]
+        if notice.replicas:
+            stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
+            self._queue.set_errand(f"{notice.uri} {notice.serial}", stored)
+        if forced and notice.outcome is not m.Outcome.DONE:
+            if notice.outcome is m.Outcome.CANCELLED and notice.reason:
+                self._leases.given_up(job)
+            job.trials = job.retries = job.shallow_retries = job.failures = 0
+            self._run_again(job, "its user ended the attempt", Code.RESUBMITTED, now)
+        elif notice.outcome is m.Outcome.FAILED and self._may_fail_again(job, notice):
+            job.failures += 1
+            self._run_again(job, notice.reason, Code.RESUBMITTED, now)
+        elif notice.outcome in _FINAL:
+            result = Result(_FINAL[notice.outcome], notice.reason, notice.code, notice.exit_code)
+            self._queue.end(job, result, now, notice.time)
+        elif job.intent is Action.CANCEL or notice.outcome is m.Outcome.CANCELLED:
+            doubt = f"; {notice.reason}" if notice.outcome is m.Outcome.CANCELLED and notice.reason else ""
+            if doubt:
+                self._leases.given_up(job)
+            self._queue.end(
+                job, Result(State.CANCELLED, f"cancelled by its user{doubt}", Code.CANCELLED), now, notice.time
+            )
+        elif job.intent is Action.HOLD and not notice.started:
+            self._queue.hold_for_user(job, now)
+        elif notice.outcome is m.Outcome.UNALLOCATED:
+            self._unallocated(job, notice, now)
+        elif notice.outcome is m.Outcome.APART:
+            job.apart = (*job.apart, notice.silent)
+            self._queue.log(job, Kind.ALLOCATION, now, result="failed", reason=notice.reason)
+            self._queue.requeue(job, now, notice.reason, Code.SITES_APART)
+        elif notice.outcome is m.Outcome.HELD:
+            self._queue.hold(job, now, notice.reason, notice.code)
+        elif notice.outcome is m.Outcome.PREEMPTED:
+            self._run_again(job, notice.reason, Code.PREEMPTED, now)
+        elif notice.outcome is m.Outcome.LOST:
+            self._lost(job, notice, now)
+        else:
+            self._queue.requeue(job, now)
+
+    def _spells(self, job: Job, notice: m.Ended, end: float) -> list[Spell]:
+        if job.state.started and job.started_at:
+            return [Spell(place.site, place.cpus, min(job.started_at, end), end) for place in job.places]
+        if not (notice.usage and notice.sites):
+            return []
+        # It ended before word of its start arrived.
+        start = end - notice.usage.wall_time
+        if job.sets:
+            return [Spell(member.resource, member.cpus, start, end) for member in job.sets[0].members]
+        return [Spell(notice.sites[0], self._selection.class_of(job).demand.cpus_each, start, end)]
+
+    def _run_again(self, job: Job, reason: str, code: str, now: float) -> None:
+        self._queue.log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason, code=code, **usage_details(job))
+        self._queue.requeue(job, now, f"to be run again: {reason}", code)
+
+    def _may_fail_again(self, job: Job, notice: m.Ended) -> bool:
+        description = self._queue.work(job).description
+        is_final = description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
+        return not (job.intent or is_final) and job.failures < description.failure_retries
+
+    def _unallocated(self, job: Job, notice: m.Ended, now: float) -> None:
+        description = self._queue.work(job).description
+        job.trials, job.silent = job.trials + 1, notice.silent
+        self._queue.log(job, Kind.ALLOCATION, now, result="failed", silent=",".join(job.silent), trial=job.trials)
+        reason = f"allocation trial {job.trials} of {description.allocation_trials} failed: {notice.reason}"
+        if job.trials >= description.allocation_trials:
+            self._queue.order(m.Withdraw(self._queue.uri(job), job.serial))  # No place in a queue is kept for it.
+            self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
+            return
+        first = description.hold_retry_interval
+        pause = min(first * 2 ** min(job.trials - 1, 32), max(first, _LONGEST_PAUSE))
+        # The jitter keeps two agents that blocked each other from meeting again.
+        self._queue.hold(job, now, reason, Code.ALLOCATION_FAILED, now + pause * self._chance.uniform(0.8, 1.2))
+
+    def _lost(self, job: Job, notice: m.Ended, now: float) -> None:
+        description = self._queue.work(job).description
+        result, used_up = retries.charge(job, description, notice.started, notice.code)
+        self._queue.log(job, Kind.RESUBMISSION, now, result=result, reason=notice.reason, **usage_details(job))
+        spent = f"{notice.reason}, and {used_up}"
+        if used_up and (job.gives_up or description.gives_up):
+            self._queue.end(job, Result(State.ABORTED, spent, Code.RETRIES_EXHAUSTED), now, notice.time)
+        elif used_up:
+            self._queue.hold(job, now, spent, Code.RETRIES_EXHAUSTED)
+        elif job.intent is Action.HOLD:
+            self._queue.hold_for_user(job, now)
+        else:
+            self._queue.requeue(job, now, f"to be run again: {notice.reason}", Code.RESUBMITTED)

@@ -1,0 +1,154 @@
+"""Keeping each home broker told of the leases that the agent wants and holds, and running errands to brokers."""
+
+import asyncio
+import itertools
+import logging
+import time
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from jss.client import JSS
+from muster.backoff import Retry
+from muster.commits import Bell, Committer
+from muster.daemon import Life
+from muster.errors import MusterError, NotAuthorized, Refused
+from muster.messages.calendar import Standing, Sync
+from muster.messages.data import AddReplicas
+from muster.messages.jss import ListPilots
+from muster_agent.leases import Statement
+from muster_agent.links.broker import BrokerLink
+from muster_agent.model import NewReplicas, Unheard
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.store import Store
+
+log = logging.getLogger("calendar")
+
+_PATIENCE = 30.0
+_WHILE_HOLDING = 4.0
+"""Less than the margin that a broker gives a lease beyond its WallTime, which each statement renews."""
+_TO_END_A_JOB = 7.0
+"""More than a pilot allows between SIGTERM and SIGKILL."""
+_NOTHING: Statement = [], []
+
+
+class CalendarLink:
+    def __init__(
+        self, life: Life, store: Store, scheduler: Scheduler, committer: Committer, broker: BrokerLink, jss: JSS
+    ) -> None:
+        self._life = life
+        self._store = store
+        self._leases, self._queue = scheduler.leases, scheduler.queue
+        self._committer = committer
+        self._broker = broker
+        self._jss = jss
+        self._statements: dict[str, Statement] = {}
+        """As they stood at the last commit: nothing is given back before its job's end is on disk."""
+        self._changed = Bell()
+        self._followed: set[str] = set()
+        self._requests = itertools.count()
+        self._registering = asyncio.Lock()
+
+    @cached_property
+    def _epoch(self) -> float:
+        return self._store.new_epoch(time.time())
+
+    def committed(self) -> None:
+        if (statements := self._leases.statements()) != self._statements:
+            self._statements = statements
+            self._changed.ring()
+            for home in statements.keys() - self._followed:
+                self._followed.add(home)
+                self._life.spawn(self._follow(home))
+
+    async def _follow(self, home: str) -> None:
+        retry, known = Retry(), ""
+        while True:
+            said, last, asked_at = self._statements.get(home, _NOTHING), home not in self._statements, time.time()
+            patience = 0 if last else _WHILE_HOLDING if said[1] else _PATIENCE
+            request = Sync(
+                f"{self._store.uri_prefix} {home}", (self._epoch, next(self._requests)), *said, known, patience, home
+            )
+            try:
+                standing = await self._until_outdated(request, said)
+            except MusterError as error:
+                with self._committer.changing():
+                    self._leases.unheard(home, said, str(error))
+                await retry.failed(error)
+                continue
+            retry.succeeded()
+            if standing:
+                known = standing.edition
+                with self._committer.changing():
+                    self._leases.heard(home, said, standing, asked_at, time.time())
+                await self._committer.commit()
+                if last and home not in self._statements:
+                    self._followed.remove(home)
+                    return
+
+    async def _until_outdated(self, request: Sync, said: Statement) -> Standing | None:
+        def outdated() -> bool:
+            return self._statements.get(request.home, _NOTHING) != said
+
+        call = asyncio.ensure_future(self._broker.forward(request, request.patience))
+        change = asyncio.ensure_future(self._changed.until(outdated, 2 * _PATIENCE))
+        try:
+            await asyncio.wait((call, change), return_when=asyncio.FIRST_COMPLETED)
+            # An answer that is ready at once is worth a moment, or a busy queue would never hear one.
+            await asyncio.wait([call], timeout=0.02)
+            return call.result() if call.done() else None
+        finally:
+            call.cancel()
+            change.cancel()
+
+    async def confirm_ends(self) -> None:
+        """A job that was given up has ended once every pilot at its sites has been in touch for long enough."""
+        in_touch: set[str] = set()
+        while True:
+            await self._committer.committed.until(self._unconfirmed, _PATIENCE)
+            if not (errands := self._unconfirmed()):
+                continue
+            with suppress(MusterError):
+                doubtful = {p.site for p in await self._jss.request(ListPilots()) if p.state in ("silent", "leaving")}
+                heard = {key for key, errand in errands.items() if not doubtful.intersection(errand.sites)}
+                with self._committer.changing():
+                    for key in heard & in_touch & self._queue.for_brokers.keys():
+                        self._queue.set_errand(key, replace(errands[key], held=replace(errands[key].held, over=True)))
+                in_touch = heard
+            await asyncio.sleep(_TO_END_A_JOB)
+
+    def _unconfirmed(self) -> dict[str, Unheard]:
+        return {key: e for key, e in self._queue.for_brokers.items() if isinstance(e, Unheard) and not e.held.over}
+
+    async def register_replicas(self) -> None:
+        retry = Retry()
+        while True:
+            await self._committer.committed.until(self._new_replicas, _PATIENCE)
+            try:
+                await self._register()
+                retry.succeeded()
+            except MusterError as error:
+                await retry.failed(error)
+
+    async def catch_up(self) -> None:
+        """So that what a job has stored is in the catalogue for the command that follows its end."""
+        with suppress(MusterError):
+            await self._register()
+
+    def _new_replicas(self) -> dict[str, NewReplicas]:
+        return {key: errand for key, errand in self._queue.for_brokers.items() if isinstance(errand, NewReplicas)}
+
+    async def _register(self) -> None:
+        async with self._registering:
+            for key, errand in self._new_replicas().items():
+                try:
+                    await self._broker.tell(AddReplicas(list(errand.replicas), errand.vo))
+                except Refused as refusal:
+                    if isinstance(refusal, NotAuthorized):
+                        raise
+                    uri = key.partition(" ")[0]
+                    about = {"job": self._queue.id_in(uri), "uri": uri}
+                    log.warning("the catalogue refused a job's data: %s", refusal, extra=about)
+                with self._committer.changing():
+                    self._queue.set_errand(key, None)

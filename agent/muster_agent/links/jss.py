@@ -1,0 +1,103 @@
+"""The two durable streams between the agent and its JSS: orders out, notices in."""
+
+import asyncio
+import time
+
+from jss.client import JSS
+from muster.backoff import Retry
+from muster.commits import Bell, Committer
+from muster.errors import MusterError, Unreachable
+from muster.messages.jss import Log, Order
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.purge import Purger
+from muster_agent.storage.store import Store
+
+_PATIENCE = 60.0
+_PROBE_INTERVAL = 30.0
+_LINGER = 0.025
+
+
+class JSSLink:
+    def __init__(self, jss: JSS, scheduler: Scheduler, store: Store, committer: Committer) -> None:
+        self._jss = jss
+        self._scheduler = scheduler
+        self._store = store
+        self._committer = committer
+        self._delivered = 0
+        self._remembered = self._due = store.outbox.newest
+        self._lingering: asyncio.TimerHandle | None = None
+        self._ordered = Bell()
+        self._progress = Bell()
+        self.purger = Purger(jss, store, self.flush)
+
+    def new_orders(self, orders: list[Order]) -> None:
+        """Events alone wait a moment for an order to travel with, which saves the JSS a commit."""
+        if not all(type(order) is Log for order in orders):
+            self._send_now()
+        elif not self._lingering:
+            self._lingering = asyncio.get_running_loop().call_later(_LINGER, self._send_now)
+
+    def _send_now(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+        self._lingering, self._due = None, self._store.outbox.newest
+        self._ordered.ring()
+
+    async def flush(self) -> None:
+        """Return once the JSS has every order, and so every event, that has been given so far."""
+        await self._committer.settled()
+        last = self._store.last_order()
+        self._send_now()
+        if not await self._progress.until(lambda: self._delivered >= last, 30):
+            raise Unreachable("the JSS does not take the agent's orders; see its log")
+
+    async def _require_memory(self) -> None:
+        """The JSS would skip orders whose numbers it has had, and jobs that it has run would be run again."""
+        retry = Retry()
+        while True:
+            try:
+                applied = await self._jss.deliver([])
+                break
+            except MusterError as error:
+                await retry.failed(error)
+        if applied > self._remembered:
+            raise self._store.sql.fell_behind()
+
+    async def send_orders(self) -> None:
+        await self._require_memory()
+        retry = Retry()
+        while True:
+            if self._delivered >= self._due or not (batches := self._store.orders(self._delivered)):
+                await self._ordered.wait(_PATIENCE)
+                continue
+            try:
+                await self._jss.deliver(batches)
+            except MusterError as error:
+                await retry.failed(error)
+            else:
+                retry.succeeded()
+                self._delivered = batches[-1].number
+                self._progress.ring()
+
+    async def receive_notices(self) -> None:
+        retry = Retry()
+        while True:
+            try:
+                cursor, notices = await self._jss.fetch_notices(self._store.cursor, _PATIENCE)
+            except MusterError as error:
+                await retry.failed(error)
+                continue
+            retry.succeeded()
+            if notices:
+                with self._committer.changing():
+                    self._scheduler.jss_said(notices, cursor, time.time())
+                await self._committer.commit()  # The next fetch acknowledges them.
+
+    async def probe(self) -> None:
+        while True:
+            if self._delivered >= self._due or not self._store.orders(
+                self._delivered
+            ):  # Or probes would pile up while the JSS is away.
+                self._scheduler.monitor.probe()
+                self._committer.touch()
+            await asyncio.sleep(_PROBE_INTERVAL)

@@ -1,0 +1,1 @@
+"""Reporting changes of state to the targets in a job's `Notify`."""

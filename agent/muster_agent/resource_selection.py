@@ -1,0 +1,311 @@
+"""Resource Selection: asking the broker once for each class of jobs, and choosing from its answer."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+import jdl
+from jdl.urls import scrubbed
+from muster.line import Line
+from muster.messages.broker import Demand, Matches, ResourceSet
+from muster.messages.calendar import Want
+from muster.messages.jss import SiteReport, Sites
+from muster.states import State
+from muster_agent.model import Job, Question
+
+WITH_THE_JSS = (State.ALLOCATING, State.SCHEDULED, State.RUNNING, State.SUSPENDED)
+_CONDITIONS = ("requirements", "rank", "setrequirements", "setrank")
+_MOST_KEPT = 32
+_SHORT, _MOST_STOCK = 0.1, 512
+
+
+@dataclass(slots=True, eq=False)
+class JobClass:
+    """Jobs whose needs are equal."""
+
+    demand: Demand
+    priority: int
+    patience: float
+    preemptible: bool
+    mark: str
+    """A digest of the attributes that sites could read when it was formed, and then one of all the above."""
+    size: int = 0
+    waiting: Line[Job] = field(default_factory=Line)
+    placed: dict[int, Job] = field(default_factory=dict)
+    review: bool = True
+    """The jobs that are with the JSS may have better places now."""
+    leased: dict[int, Job] = field(default_factory=dict)
+    """Those of its jobs that hold a lease."""
+    asks: list["Ask"] = field(default_factory=list)
+    stock: int = 0
+    """How many more of its jobs to keep at hand, because they are so short that a commit outlasts several."""
+
+
+class Ask(NamedTuple):
+    job: Job
+    home: str
+    want: Want
+
+
+class ResourceSelection:
+    def __init__(self) -> None:
+        self.sites: dict[str, SiteReport] = {}
+        self.settings = ""
+        self.edition = ""
+        self.news = ""
+        self.delays: dict[str, dict[str, str]] = {}
+        """For each home broker, why wants are not granted."""
+        self.broker_problem = ""
+        self.answers: dict[Demand, Matches] = {}
+        self.touched: dict[JobClass, None] = {}
+        """The classes that the Job Commander should look at."""
+        self.impatient: dict[JobClass, float] = {}
+        """When it should look at them again, because a job's `RankPatience` runs out."""
+        self.stock = 0
+        """That of the class whose job ended last."""
+        self._classes: dict[tuple[Demand, int, float, bool], JobClass] = {}
+        self._by_demand: dict[Demand, list[JobClass]] = {}
+        self._class_of: dict[int, JobClass] = {}
+        self._significant: frozenset[str] = frozenset()
+        self._lens = _digest([])
+        self._stale: set[Demand] = set()
+        self._asking: set[Demand] = set()
+
+    def endpoint_of(self, job: Job) -> str:
+        """The site at which another scheduler has the job, if one has."""
+        return next((name for name in job.sites if name in self.sites and self.sites[name].delegates), "")
+
+    # Classes.
+
+    def demand(self, job: jdl.JobDescription) -> Demand:
+        """The job's ad cut down to what can affect a match: all that either side's expressions can read."""
+        kept: dict[str, str] = {}
+        names = [*_CONDITIONS, *self._significant]
+        for name in names:
+            if name == jdl.EVERY_ATTRIBUTE:
+                kept = job.attributes
+                break
+            if name not in kept and (text := job.attributes.get(name)) is not None:
+                kept[name] = text
+                names.extend(_references(text))
+        ad = _ad_text(tuple(sorted(kept.items())))
+        return Demand.of(job, ad)
+
+    def enrol(self, job: Job, description: jdl.JobDescription) -> JobClass:
+        try:
+            demand = self.demand(description)
+        except jdl.JDLError:  # In an attribute that no site read when the job was admitted.
+            demand = Demand("[ Requirements = false ]")
+        key = demand, description.priority + job.boost, description.rank_patience, description.preemptible
+        if not (group := self._classes.get(key)):
+            group = self._classes[key] = JobClass(*key, self._lens + _digest(key))
+            self._by_demand.setdefault(demand, []).append(group)
+        self._class_of[job.id] = group
+        group.size += 1
+        return group
+
+    def enrol_all(self, jobs: Iterable[Job], describe: Callable[[Job], jdl.JobDescription]) -> None:
+        """Sort jobs into classes anew, and put each where its state says."""
+        for table in (self._classes, self._by_demand, self._class_of, self.touched, self.impatient):
+            table.clear()
+        known: dict[str, JobClass] = {}
+        for job in jobs:
+            if group := known.get(job.kin):
+                self._class_of[job.id] = group
+                group.size += 1
+            else:
+                group = self.enrol(job, describe(job))
+                if job.kin and (not self._significant or job.kin.startswith(self._lens)):
+                    known[job.kin] = group
+            _place(job, group)
+        self.touched.update(dict.fromkeys(self._classes.values()))
+
+    def took(self, job: Job, seconds: float) -> None:
+        group = self.class_of(job)
+        self.stock = group.stock = min(group.stock + 4, _MOST_STOCK) if seconds < _SHORT else group.stock // 2
+
+    def class_of(self, job: Job) -> JobClass:
+        return self._class_of[job.id]
+
+    def classes(self) -> Iterable[JobClass]:
+        return self._classes.values()
+
+    def has(self, job: Job) -> bool:
+        return job.id in self._class_of
+
+    def file(self, job: Job) -> None:
+        """Put a job where its state says."""
+        if job.state.ended:
+            self.leave(job)
+        elif group := self._unfile(job):
+            _place(job, group)
+
+    def leave(self, job: Job) -> None:
+        if group := self._unfile(job):
+            del self._class_of[job.id]
+            group.size -= 1
+            if not group.size:
+                del self._classes[group.demand, group.priority, group.patience, group.preemptible], self.touched[group]
+                self._by_demand[group.demand].remove(group)
+                if not self._by_demand[group.demand]:
+                    del self._by_demand[group.demand]
+
+    def _unfile(self, job: Job) -> JobClass | None:
+        if group := self._class_of.get(job.id):
+            group.waiting.discard(job.id)
+            group.placed.pop(job.id, None)
+            group.leased.pop(job.id, None)
+            self.touched[group] = None
+        return group
+
+    # The broker's answers.
+
+    def observe(self, sites: Sites) -> bool:
+        """Take in new ads. Returns whether the jobs must be sorted into classes anew."""
+        self.sites, self.edition = {report.name: report for report in sites.reports}, sites.edition
+        # An answer outlives a change of load, until the next one comes, but not a change of settings.
+        self.doubt(forget=sites.settings != self.settings)
+        if sites.settings == self.settings:
+            return False
+        self.settings, before = sites.settings, self._significant
+        ads = [jdl.parse(report.ad) for report in sites.reports]
+        self._significant = frozenset(name for ad in ads for each in ad.values() for name in jdl.references(each))
+        self._lens = _digest(sorted(self._significant))
+        return self._significant != before
+
+    def hear(self, news: str) -> None:
+        self.news = news
+        self.answers = {key: each for key, each in self.answers.items() if key in self._by_demand}
+        self.doubt()
+
+    def doubt(self, forget: bool = False) -> None:
+        """Those for interactive jobs are kept with no job in sight, so that the next one waits for no broker."""
+        kept = self._by_demand.keys() | [key for key in self.answers if key.interactive][-_MOST_KEPT:]
+        self.answers = {} if forget else {key: each for key, each in self.answers.items() if key in kept}
+        self._stale = set(self.answers)
+        self.touched.update(dict.fromkeys(self._classes.values()))
+
+    def question(self, demand: Demand) -> Question | None:
+        """What to ask the broker, unless a current answer is here or on its way."""
+        if not self.settings or demand in self._asking or (demand in self.answers and demand not in self._stale):
+            return None
+        self._asking.add(demand)
+        return self.phrase(demand)
+
+    def phrase(self, demand: Demand, stalled: Job | None = None) -> Question:
+        if stalled:
+            return Question(demand, self.settings, self.edition, stalled.silent, stalled.id, stalled.serial)
+        return Question(demand, self.settings, self.edition, news=self.news)
+
+    def still_asks(self, demand: Demand) -> bool:
+        """Whether any job waits for that answer. If none does, the question is closed."""
+        if demand not in self._by_demand:
+            self._asking.discard(demand)
+        return demand in self._by_demand
+
+    def answered(self, question: Question, matches: Matches) -> None:
+        demand = question.demand
+        self._asking.discard(demand)
+        changed = matches != self.answers.get(demand)
+        if question.settings == self.settings:
+            self.answers[demand] = matches
+            current = (question.edition, question.news) == (self.edition, self.news)
+            (self._stale.discard if current else self._stale.add)(demand)
+        for group in self._by_demand.get(demand, ()):
+            group.review |= changed
+            self.touched[group] = None
+
+    def delayed(self, home: str, reasons: dict[str, str]) -> None:
+        if reasons.keys() - self.delays.get(home, {}).keys():
+            self.touched.update({group: None for group in self._classes.values() if group.asks and group.demand.mpi})
+        self.delays[home] = reasons
+
+    def delay(self, job: Job) -> str:
+        """Why it has no lease yet. A job too far back to have asked waits for what those before it do."""
+        asks = self.class_of(job).asks
+        own = [ask for ask in asks if ask.job is job] or asks[-1:]
+        return next((why for ask in own if (why := self.delays.get(ask.home, {}).get(ask.want.key))), "")
+
+    def has_unmatched(self) -> bool:
+        answers = (self.answers.get(group.demand) for group in self._classes.values() if group.waiting)
+        return any(answer and not answer.sets for answer in answers)
+
+    def site_problems(self) -> str:
+        """To follow the reason why nothing matches: a site that cannot be reached has little in its ad."""
+        return "".join(f"; at site {site.name}, {site.problem}" for site in self.sites.values() if site.problem)
+
+    # Choosing.
+
+    def capacity(self, sets: list[ResourceSet]) -> int:
+        names = {member.resource for each in sets for member in each.members}
+        return sum(self.sites[name].cpus for name in names if name in self.sites)
+
+    def load(self, interactive: bool) -> Counter[str]:
+        """The CPUs at each site that the user's own jobs have, or are next in line for, and would not give up."""
+        load: Counter[str] = Counter()
+        for group in self._classes.values():
+            for job in () if interactive and group.preemptible else group.placed.values():
+                if job.sets:
+                    load.update({member.resource: member.cpus for member in job.sets[0].members})
+                elif job.state.started:
+                    load.update(dict.fromkeys(job.sites, group.demand.cpus_each))
+                elif job.leases and len(job.offered) == 1:
+                    load[job.offered[0]] += group.demand.cpus_each
+        return load
+
+    def first_choice(self, sets: list[ResourceSet], suspects: Collection[str], load: Counter[str]) -> list[ResourceSet]:
+        """The best set that has room. If none has, several: the job takes the first to come free."""
+        trusted = avoiding(sets, suspects) or sets
+        return next(([each] for each in trusted if self.has_room(each, load)), trusted[:8])
+
+    def has_room(self, chosen: ResourceSet, load: Counter[str]) -> bool:
+        members = (member for member in chosen.members if member.resource in self.sites)
+        return all(load[member.resource] + member.cpus <= self.sites[member.resource].cpus for member in members)
+
+
+def _place(job: Job, group: JobClass) -> None:
+    if job.leases:
+        group.leased[job.id] = job
+    if job.state is State.WAITING and not job.not_before:
+        group.waiting.add(job.id, job.turn, job)
+    elif job.state in WITH_THE_JSS:
+        group.placed[job.id] = job
+
+
+def _digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value), digest_size=8).hexdigest()
+
+
+def avoiding(sets: Iterable[ResourceSet], sites: Collection[str]) -> list[ResourceSet]:
+    return [each for each in sets if not any(member.resource in sites for member in each.members)]
+
+
+def connected(sets: list[ResourceSet], apart: Collection[tuple[str, ...]]) -> list[ResourceSet]:
+    """The sets that hold no two sites that were found unable to reach each other."""
+    return [each for each in sets if not any(set(pair) <= set(each.resources) for pair in apart)]
+
+
+def acceptable_sites(sets: list[ResourceSet]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """For a sequential job: the best-ranked sites, and all of them, best first.
+
+    Nearness to the job's data goes before rank. Ties go by name, so that the lists do not change with the sites' load.
+    """
+    ranked = sorted(((each.transfer, -each.rank), each.members[0].resource) for each in sets)
+    return tuple(name for rank, name in ranked if rank == ranked[0][0]), tuple(name for _, name in ranked)
+
+
+@lru_cache(maxsize=4096)
+def _references(text: str) -> frozenset[str]:
+    return jdl.references(jdl.parse_expression(text))
+
+
+@lru_cache(maxsize=4096)
+def _ad_text(attributes: tuple[tuple[str, str], ...]) -> str:
+    """A broker may be someone else's, and gets no URL's secrets but those that a condition itself spells out."""
+    shown = {name: text if name in _CONDITIONS else scrubbed(text) for name, text in attributes}
+    return str(jdl.ClassAd.from_values({name: jdl.parse_expression(text) for name, text in shown.items()}))

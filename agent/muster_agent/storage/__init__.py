@@ -1,0 +1,1 @@
+"""The agent's database, `agent.db`."""

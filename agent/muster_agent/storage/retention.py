@@ -1,0 +1,172 @@
+"""Purging jobs as they grow old, and keeping what must be known for that."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from jss.client import JSS
+from muster import config, retention
+from muster.commits import Committer
+from muster.config import RetentionConfig
+from muster.errors import ConfigError, MusterError
+from muster.messages import retention as m
+from muster.messages.agent import Follow, Progress
+from muster.retention import DAY, STEP, StreamsRead
+from muster.rpc.server import Handlers
+from muster.states import State
+from muster_agent.model import Job
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.purge import Purger
+from muster_agent.storage.store import Store
+
+_USER = ""
+_NOTE_DELAY = 1.0
+"""Fetches and reads are noted together, and later, so that none waits for the disk. If one is lost, its job stays."""
+
+
+class Retirement:
+    def __init__(
+        self, config_file: Path, scheduler: Scheduler, store: Store, committer: Committer, jss: JSS, purger: Purger
+    ) -> None:
+        self._config_file = config_file
+        self._scheduler, self._queue = scheduler, scheduler.queue
+        self._store, self._expiry = store, store.expiry
+        self._committer = committer
+        self._jss = jss
+        self._purger = purger
+        self._fetched: dict[int, float] = {}
+        self._read: dict[int, StreamsRead] = {}
+
+    def handlers(self) -> Handlers:
+        return {m.Fetched: self._note_fetch, m.Expiring: self._expiring, m.Warned: self._warned}
+
+    async def run(self) -> None:
+        async for settings in retention.rounds(self._config_file):
+            await self.round(settings, time.time())
+
+    # Purging.
+
+    async def round(self, settings: RetentionConfig, wall: float) -> None:
+        store, now = self._store, retention.tick(self._store.sql, wall)
+        cutoff = now - settings.days * DAY
+        await self.store_notes()
+        self._expiry.begin_round(cutoff, settings)
+        with suppress(MusterError):  # The JSS is away; the next round finds the same work.
+            await self._purge_old(cutoff, now, settings)
+        after: int | None = 0
+        while after is not None:
+            after = store.remains.forget_receipts(after, cutoff, STEP)
+            await asyncio.sleep(0)
+        with suppress(MusterError):  # The JSS is away.
+            await self._purger.find_strays()
+        await self._purger.catch_up(0)
+
+    async def _purge_old(self, cutoff: float, now: float, settings: RetentionConfig) -> None:
+        after = 0
+        while (page := self._store.page(after, STEP, False)) and any(job.submitted_at < cutoff for job in page):
+            old = {job.id: job.ended_at for job in page if job.ended_at is not None and job.ended_at < cutoff}
+            collected = {
+                job.id: await self._is_collected(job)
+                for job in page
+                if job.id in old and job.state.ended and not self._expiry.is_kept(job.id, old[job.id])
+            }
+            with self._committer.changing(), self._store.sql.atomic():
+                for number in (each.id for each in page):
+                    job = self._queue.job(number)  # It may have changed meanwhile.
+                    if not job or not job.state.ended or number not in old or job.ended_at != old[number]:
+                        self._expiry.reprieve(number)
+                    elif self._expiry.is_kept(number, old[number]):
+                        if self._expiry.grace_is_over(number, now, settings):
+                            self._scheduler.controls.purge(job)
+                    elif collected.get(number):
+                        self._scheduler.controls.purge(job)
+                    elif number in collected:
+                        self._expiry.keep(number, old[number], _USER)
+            await self._committer.commit()
+            after = page[-1].id
+
+    async def _is_collected(self, job: Job) -> bool:
+        """Whether its user has every result of it, and of its members."""
+        programs = self._programs(job, fetched=False, waived=False)
+        while some := list(islice(programs, STEP)):
+            attempts = [(self._queue.uri(each), each.ran) for each, *_ in some]
+            found = await self._jss.request(m.ListResults(attempts))
+            for (each, has_files, waived), results in zip(some, found, strict=True):
+                is_had = waived or retention.all_collected(results, has_files, each.read.of(each.ran))
+                if results.keeps_replaced or not is_had:
+                    return False
+        return True
+
+    def _programs(self, job: Job, fetched: bool, waived: bool) -> Iterator[tuple[Job, bool, bool]]:
+        """The job, or its members at any depth, if it has run; with whether its user has its files, or wants none."""
+        waived = waived or (job.waived_end is not None and job.waived_end == job.ended_at)
+        fetched = fetched or self._expiry.was_fetched(job.id, job.ended_at)
+        if job.ran:
+            # A reason may tell of a POST script that forgave a failed delivery.
+            delivered = bool(job.folder) and job.state is State.DONE and not job.reason
+            # An earlier `muster run` marked a job as fetched even when its delivery had failed.
+            yield job, delivered or (fetched and "could not be delivered" not in job.reason), waived
+        start = 0
+        while job.tally and (members := self._store.members(job.id, start, STEP)):
+            for member in filter(job.tally.counts, members):
+                yield from self._programs(member, fetched, waived)
+            start = members[-1].place + 1
+
+    # What the user has had.
+
+    def note_read(self, request: Follow, progress: Progress) -> None:
+        lengths = len(progress.stdout), len(progress.stderr)
+        if any(lengths) and (job := self._scheduler.find(request.id)):
+            before = self._read.get(job.id, job.read)
+            offsets = request.offsets if progress.run == request.run else (0, 0)
+            if (after := before.after(progress.run, offsets, lengths)) != before:
+                self._store_soon()
+                self._read[job.id] = after
+
+    async def _note_fetch(self, request: m.Fetched) -> None:
+        job = self._scheduler.find(request.id)
+        if job and job.id and job.state.ended and job.ended_at is not None:
+            self._store_soon()
+            self._fetched[job.id] = job.ended_at
+            if request.streams:
+                job.waived_end = job.ended_at
+                self._queue.save(job)
+                await self._committer.commit()
+
+    def _store_soon(self) -> None:
+        if not (self._fetched or self._read):
+            asyncio.get_running_loop().call_later(_NOTE_DELAY, self._store_notes)
+
+    async def store_notes(self) -> None:
+        if self._fetched or self._read:
+            self._store_notes()
+            await self._committer.commit()
+
+    def _store_notes(self) -> None:
+        fetched, read, self._fetched, self._read = self._fetched, self._read, {}, {}
+        # If this fails the daemon ends, and says why.
+        with suppress(MusterError), self._committer.changing(), self._store.sql.atomic():
+            for job in filter(None, map(self._queue.job, {**fetched, **read})):
+                if top := self._queue.find(job.known_as.partition(".")[0]):  # Else its group was purged.
+                    self._expiry.reprieve(top.id)
+                    if job.id in fetched:
+                        self._expiry.fetched(job.id, fetched[job.id])
+                    if job.id in read:
+                        job.read = read[job.id]
+                        self._queue.save(job)
+
+    # Warnings.
+
+    async def _expiring(self, request: m.Expiring) -> m.Doomed | None:
+        if not self._expiry.keeps_any():
+            return None
+        await self.store_notes()
+        with suppress(ConfigError):
+            return self._expiry.doomed(_USER, time.time(), config.load(self._config_file).retention)
+        return None
+
+    async def _warned(self, request: m.Warned) -> None:
+        self._store.expiry.warned(_USER, request.mark, time.time())

@@ -1,0 +1,241 @@
+"""The agent's database: the permanent queue, and the outbox of orders for the JSS."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from jdl.groups import stated_jobs
+from muster import faults, outbox, retention
+from muster.database import Database, Schema, decode, inspect, open_database, reading
+from muster.errors import MusterError
+from muster.events import Event, Kind
+from muster.messages.agent import Action, Plan
+from muster.messages.jss import Batch, Cursor, Log, Order, Work
+from muster.states import Code, State
+from muster_agent.model import FIRST_MEMBER, Changes, Errand, Job, Receipt, Stage
+from muster_agent.storage import load_history, purge_tables, quarantine, search
+
+_encode = msgspec.json.Encoder().encode
+_READER = "jss"
+_ANSWERS_LAST = 86400.0
+_IDS_SKIPPED = 100_000
+"""After a restore, if it cannot be told how many were given out since the backup."""
+_TROUBLED = "state in ('failed', 'aborted')"
+
+
+REASON = "restored from a backup, since which it may have run"
+
+
+def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
+    changes = Changes()
+    for job in jobs:
+        # One that was being ended is ended by the next probe; and a POST script has only a result to judge.
+        if job.intent is Action.CANCEL or job.stage is Stage.POST:
+            continue
+        if job.is_group and job.tally:
+            job.tally.held = True
+        if job.stage is Stage.PRE:
+            job.stage = Stage.EARLY
+        job.state, job.reason, job.reason_code = State.HELD, REASON, Code.RESTORED.value
+        job.intent, job.doom, job.retry_at, job.paused = None, None, None, False
+        job.offered, job.sets, job.leases = (), (), {}
+        changes.jobs[job.id] = job
+        details = {"reason": job.reason, "code": job.reason_code}
+        changes.orders.append(
+            Log(Event(uri_prefix + (job.tail or f"{job.id:010}"), now, "agent", Kind.HOLD.value, {**details}))
+        )
+    return changes
+
+
+def version_1(db: Database) -> None:
+    for statement in (
+        "create table facts (name text primary key, value text not null)",
+        "create table jobs (id integer primary key, parent integer, place integer, state text not null,"
+        " active integer not null, record blob not null)",
+        "create index jobs_active on jobs (id) where active",
+        "create unique index jobs_members on jobs (parent, place) where parent is not null",
+        "create index jobs_troubled on jobs (parent, place) where state in ('failed', 'aborted')",
+        "create table plans (id integer primary key, record blob not null)",
+        "create table errands (key text primary key, record blob not null)",
+        "create table work (id integer primary key, record blob not null)",
+        "create table receipts (key text primary key, digest text not null, first integer not null,"
+        " count integer not null, time real not null default (strftime('%s', 'now')))",
+        "create table answers (key text primary key, time real not null, objections blob not null)",
+        "create index answers_time on answers (time)",
+        *purge_tables.SCHEMA,
+        *search.SCHEMA,
+        *load_history.SCHEMA,
+        *outbox.SCHEMA,
+        *retention.SCHEMA,
+    ):
+        db.execute(statement)
+    # With ten digits after it, this makes the 22 characters that end a dg-jobId.
+    prefix = f"https://{os.uname().nodename}:9000/{secrets.token_hex(6)}"
+    db.execute("insert into facts values ('uri_prefix', ?), ('cursor', '{}')", [prefix])
+    retention.start_clock(db)
+
+
+SCHEMA = Schema(b"MuAg", [version_1])
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.sql = open_database(path, SCHEMA)
+        self.outbox = outbox.Outbox(self.sql)
+        self.expiry = retention.Expiry(self.sql)
+        self.remains = purge_tables.Remains(self.sql)
+        self.index = search.JobIndex(self.sql)
+        self.load = load_history.LoadHistory(self.sql)
+        facts = dict(self.sql.execute("select name, value from facts"))
+        self.uri_prefix: str = facts["uri_prefix"]
+        self.cursor = decode(facts["cursor"], Cursor)
+        self.sql.after_restore(self._make_amends)
+
+    def _make_amends(self, replaced: Path) -> None:
+        """No id is given out again, and nothing runs until its user says so."""
+        ours = self.last_ids()
+        try:
+            inspect(replaced, SCHEMA)
+            with reading(replaced) as later:
+                same = later.execute("select 1 from facts where value = ?", (self.uri_prefix,)).fetchone()
+                theirs = _last_ids(later) if same else None
+        except MusterError:
+            theirs = None
+        theirs = theirs or (ours[0] + _IDS_SKIPPED, ours[1] + _IDS_SKIPPED)
+        self._note_last_ids(max(ours[0], theirs[0]), max(ours[1], theirs[1]))
+        self.outbox.keep_only(Order, lambda order: isinstance(order, Log))
+        self.outbox.leap(time.time())
+        self.commit(hold_all(self.active_jobs(), self.uri_prefix, time.time()))
+
+    def abort_faulty(self, folder: Path) -> None:
+        if blamed := faults.noted(folder):
+            self.commit(quarantine.abort(blamed, self, time.time()))
+            faults.forget(folder)
+
+    def _note_last_ids(self, job: int, member: int) -> None:
+        self.sql.execute("replace into facts values ('last_ids', ?)", (_encode((job, member)).decode(),))
+
+    def commit(self, changes: Changes) -> None:
+        many = self.sql.executemany
+        with self.sql.atomic():
+            many(
+                "insert into jobs values (?, ?, ?, ?, ?, ?) on conflict (id)"
+                " do update set state = excluded.state, active = excluded.active, record = excluded.record",
+                map(_row, changes.jobs.values()),
+            )
+            for table, records in (("work", changes.work), ("plans", changes.plans)):
+                if records:
+                    many(f"replace into {table} values (?, ?)", [(n, _encode(each)) for n, each in records.items()])
+            if uses := set(_inputs(changes)):
+                self.remains.note_inputs(uses)
+            if changes.spells:
+                self.load.add(changes.spells)
+            if changes.purged:
+                self._note_last_ids(*self.last_ids())
+                self.expiry.forget(changes.purged)
+                self.remains.condemn(changes.purged)
+            for key, (when, objections) in changes.answers.items():
+                self.sql.execute("delete from answers where time < ?", (when - _ANSWERS_LAST,))
+                self.sql.execute("insert into answers values (?, ?, ?)", (key, when, _encode(objections)))
+            for key, errand in changes.errands.items():
+                if errand:
+                    self.sql.execute("replace into errands values (?, ?)", (key, _encode(errand)))
+                else:
+                    self.sql.execute("delete from errands where key = ?", (key,))
+            if changes.receipts:
+                receipts = changes.receipts.items()
+                many(
+                    "insert into receipts (key, digest, first, count) values (?, ?, ?, ?)",
+                    [(k, r.digest, r.first, r.count) for k, r in receipts],
+                )
+            if changes.cursor:
+                self.sql.execute(
+                    "update facts set value = ? where name = 'cursor'", (_encode(changes.cursor).decode(),)
+                )
+            self.outbox.write(_READER, changes.orders)
+        self.cursor = changes.cursor or self.cursor
+
+    def new_epoch(self, now: float) -> float:
+        """A time that is later than any given before, even if the clock has been set back."""
+        with self.sql.atomic():
+            row = self.sql.execute("select value from facts where name = 'epoch'").fetchone()
+            epoch = max(now, float(row[0]) + 1 if row else 0)
+            self.sql.execute("replace into facts values ('epoch', ?)", (repr(epoch),))
+        return epoch
+
+    def close(self) -> None:
+        self.sql.close()
+
+    def orders(self, after: int) -> list[Batch]:
+        return self.outbox.read(_READER, after)
+
+    def last_order(self) -> int:
+        return int(self.sql.execute("select coalesce(max(number), 0) from outbox").fetchone()[0])
+
+    def last_ids(self) -> tuple[int, int]:
+        """Of a job and of a member. Those of purged ones count."""
+        return _last_ids(self.sql)
+
+    def active_jobs(self) -> Iterable[Job]:
+        return [decode(record, Job) for (record,) in self.sql.execute("select record from jobs where active")]
+
+    def page(self, after: int, size: int, active_only: bool) -> list[Job]:
+        where = f"id > ? and id < {FIRST_MEMBER} {'and active' if active_only else ''}"
+        rows = self.sql.execute(f"select record from jobs where {where} order by id limit ?", (after, size))
+        return [decode(record, Job) for (record,) in rows]
+
+    def members(self, parent: int, start: int, size: int, troubled_only: bool = False) -> list[Job]:
+        where = f"parent = ? and place >= ? {f'and {_TROUBLED}' if troubled_only else ''}"
+        rows = self.sql.execute(f"select record from jobs where {where} order by place limit ?", (parent, start, size))
+        return [decode(record, Job) for (record,) in rows]
+
+    def member(self, parent: int, place: int) -> Job | None:
+        row = self.sql.execute("select record from jobs where parent = ? and place = ?", (parent, place)).fetchone()
+        return decode(row[0], Job) if row else None
+
+    def job(self, number: int) -> Job | None:
+        row = self.sql.execute("select record from jobs where id = ?", (number,)).fetchone()
+        return decode(row[0], Job) if row else None
+
+    def work(self, number: int) -> Work:
+        return decode(self.sql.execute("select record from work where id = ?", (number,)).fetchone()[0], Work)
+
+    def plan(self, number: int) -> Plan:
+        return decode(self.sql.execute("select record from plans where id = ?", (number,)).fetchone()[0], Plan)
+
+    def errands(self) -> dict[str, Errand]:
+        return {key: decode(record, Errand) for key, record in self.sql.execute("select key, record from errands")}
+
+    def receipt(self, key: str) -> Receipt | None:
+        row = self.sql.execute("select digest, first, count from receipts where key = ?", (key,)).fetchone()
+        return Receipt(*row) if row else None
+
+    def answer(self, key: str) -> list[str] | None:
+        row = self.sql.execute("select objections from answers where key = ?", (key,)).fetchone()
+        return decode(row[0], list[str]) if row else None
+
+
+def _row(job: Job) -> tuple[object, ...]:
+    return job.id, job.parent or None, job.place, job.state.value, not job.state.ended, _encode(job)
+
+
+def _last_ids(sql: Database) -> tuple[int, int]:
+    query = "select coalesce(max(id), 0) from jobs where id < ?"
+    job, member = (sql.execute(query, (end,)).fetchone()[0] for end in (FIRST_MEMBER, 1 << 62))
+    row = sql.execute("select value from facts where name = 'last_ids'").fetchone()
+    before = decode(row[0], tuple[int, int]) if row else (0, FIRST_MEMBER)
+    return max(job, before[0]), max(member, before[1])
+
+
+def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
+    """Each input's digest, with the id of the job or the outermost group that needs it."""
+    planned = ((number, work) for number, plan in changes.plans.items() for work in stated_jobs(plan))
+    for number, work in chain(changes.work.items(), planned):
+        if work.inputs:
+            root = int(changes.jobs[number].known_as.partition(".")[0])
+            yield from ((file.sha256, root) for file in work.inputs)

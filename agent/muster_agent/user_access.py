@@ -1,0 +1,239 @@
+"""User Access: the agent's answers to its user's commands, monitoring and controlling."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from jss.client import JSS
+from muster.commits import Committer
+from muster.errors import MusterError, Refused
+from muster.events import Event
+from muster.landing import Replaceable
+from muster.messages import agent as m
+from muster.messages import broker, calendar, data, jss, sources
+from muster.rpc.server import Handlers
+from muster.rpc.wire import Request
+from muster_agent.api import admission
+from muster_agent.api.queries import list_members
+from muster_agent.api.why import explain, explain_group
+from muster_agent.control.handlers import ControlDesk
+from muster_agent.links.broker import BrokerLink
+from muster_agent.links.calendar import CalendarLink
+from muster_agent.links.jss import JSSLink
+from muster_agent.model import Job
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.store import Store
+
+_PURGED = "it was submitted with this request id before, and has been purged; a new id runs it again"
+
+
+class UserAccess:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        store: Store,
+        committer: Committer,
+        service: JSS,
+        orders: JSSLink,
+        broker: BrokerLink,
+        calendar_link: CalendarLink,
+        on_read: Callable[[m.Follow, m.Progress], None],
+    ) -> None:
+        self._scheduler = scheduler
+        self._queue = scheduler.queue
+        self._find, self._job = scheduler.find, scheduler.require
+        self._store = store
+        self._committer = committer
+        self._jss = service
+        self._orders = orders
+        self._broker = broker
+        self._calendar = calendar_link
+        self._on_read = on_read
+        self._desk = ControlDesk(scheduler, committer, orders, broker)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.SubmitJobs: self._submit,
+            m.Admit: self._admit,
+            m.Control: self._desk.control,
+            m.Status: self._status,
+            m.ListJobs: self._list,
+            m.ListMembers: self._members,
+            m.Wait: self._wait,
+            m.Follow: self._follow,
+            m.JobOutputs: self._outputs,
+            m.FetchTerms: self._fetch_terms,
+            m.NoteFetch: self._note_fetch,
+            m.JobEvents: self._events,
+            m.Why: self._why,
+            m.MatchJob: self._match,
+            m.Resources: self._resources,
+            # The JSS owns the files and the pilots. A client reaches them here, and needs no other address.
+            **dict.fromkeys(
+                (jss.MissingInputs, jss.Upload, jss.Fetch, jss.ReadFile, jss.InspectSite), self._jss.request
+            ),
+            jss.ListPilots: self._pilots,
+            **dict.fromkeys((*calendar.FOR_THE_BROKER, *data.FOR_THE_BROKER, *sources.FOR_THE_BROKER), self._forward),
+        }
+
+    # Controlling.
+
+    async def _admit(self, request: m.Admit) -> list[str]:
+        await self._calendar.catch_up()
+        return await admission.admit(request.descriptions, request.admission, self._scheduler.selection, self._broker)
+
+    async def _submit(self, request: m.SubmitJobs) -> m.Submitted:
+        bodies, warnings = [each.work if isinstance(each, m.Single) else each for each in request.jobs], []
+        if not self._queue.receipt(request.key):
+            await self._calendar.catch_up()
+            warnings = await admission.admit_bodies(bodies, request.admission, self._scheduler.selection, self._broker)
+        with self._committer.changing():
+            receipt = self._queue.receipt(request.key) or self._queue.add(
+                request.key, request.digest, bodies, request.hold, time.time()
+            )
+        if receipt.digest != request.digest:
+            raise Refused(f"that request id was used for other jobs (from id {receipt.first}); choose a new one")
+        await self._committer.commit()
+        ids = [str(number) for number in range(receipt.first, receipt.first + receipt.count)]
+        return m.Submitted(ids, warnings or ["" if self._find(name) else _PURGED for name in ids])
+
+    # Monitoring.
+
+    async def _until_none(self, names: list[str], pending: Callable[[Job], bool], patience: float) -> None:
+        """Wait until `pending` holds for none of the jobs. Each commit costs a look at only one of them."""
+        jobs = list(names)
+
+        def none_left() -> bool:
+            while jobs and not ((job := self._find(jobs[-1])) and pending(job)):
+                jobs.pop()
+            return not jobs
+
+        await self._committer.committed.until(none_left, patience)
+
+    async def _status(self, request: m.Status) -> list[m.JobStatus | None]:
+        await self._committer.settled()
+        return [self._scheduler.status(job) if job else None for job in map(self._find, request.ids)]
+
+    async def _list(self, request: m.ListJobs) -> list[m.JobStatus]:
+        await self._committer.settled()
+        jobs = self._store.page(request.after, m.PAGE, request.active_only)
+        return [
+            self._scheduler.status(self._queue.active.get(job.id) or self._queue.changes.jobs.get(job.id, job))
+            for job in jobs
+        ]
+
+    async def _members(self, request: m.ListMembers) -> m.Members:
+        await self._committer.settled()
+        job = self._job(request.id)
+        if not job.tally:
+            return m.Members([], None)
+        members, following = list_members(self._scheduler.workflows.groups.of(job), self._store, request)
+        return m.Members(list(map(self._scheduler.status, members)), following)
+
+    async def _wait(self, request: m.Wait) -> list[str]:
+        left = [name for name in request.ids if not self._job(name).settled]
+        await self._until_none(left, lambda job: not job.settled, request.patience)
+        await self._committer.settled()
+        return [name for name in left if not self._job(name).settled]
+
+    async def _follow(self, request: m.Follow) -> m.Progress:
+        progress = await self._progress(request)
+        self._on_read(request, progress)
+        return progress
+
+    async def _progress(self, request: m.Follow) -> m.Progress:
+        job = self._job(request.id)
+
+        def has_news() -> bool:
+            nonlocal job
+            if not job.id:  # A member's turn may have come.
+                job = self._find(request.id) or job
+            status = self._scheduler.status(job)
+            return (status.state, status.reason) != request.seen or job.ran != request.run
+
+        async def read(run: int, patience: float = 0) -> tuple[bytes, bytes]:
+            out, err = (offset if run == request.run else offset and 0 for offset in request.offsets)
+            return await self._jss.request(jss.ReadStreams(self._queue.uri(job), run, (out, err), patience), patience)
+
+        if not has_news():
+            news = asyncio.ensure_future(self._committer.committed.until(has_news, request.patience))
+            if job.state.started:
+                output = asyncio.ensure_future(read(job.ran, request.patience))
+                await asyncio.wait((news, output), return_when=asyncio.FIRST_COMPLETED)
+                if not output.cancel() and any(output.result()) and not has_news():
+                    news.cancel()
+                    return m.Progress(self._scheduler.status(job), request.run, *output.result())
+            await news
+        # The status is taken first: if it says that the job has ended, the streams read after it are whole.
+        await self._committer.settled()
+        job = self._find(request.id) or job
+        status, run = self._scheduler.status(job), job.ran
+        return m.Progress(status, run, *(await read(run) if run else (b"", b"")))
+
+    async def _outputs(self, request: m.JobOutputs) -> list[jss.OutputFile]:
+        job = self._job(request.id)
+        if not job.state.ended:
+            name = job.known_as
+            raise Refused(f"job {name} is {job.state}, and has no output yet; `muster wait {name}` waits for it")
+        return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.ran))
+
+    async def _fetch_terms(self, request: m.FetchTerms) -> m.Terms:
+        job = self._job(request.id)
+        if not job.ran:
+            return m.Terms(Replaceable())
+        work = self._queue.work(job)
+        rule = Replaceable(work.submitted or job.submitted_at, copies=work.unchanged_inputs(request.folder))
+        paths = [*request.paths, *work.linked]
+        found = await self._jss.request(jss.FindReplaceable(self._queue.uri(job), paths)) if paths else {}
+        for path, identity in found.items():
+            rule.copies.setdefault(path, []).append(identity)
+        return m.Terms(rule, tuple(target for link, target in work.linked.items() if link not in found))
+
+    async def _note_fetch(self, request: m.NoteFetch) -> None:
+        await self._jss.request(
+            jss.NoteCopies(self._queue.uri(self._job(request.id)), request.identities, request.held)
+        )
+
+    async def _events(self, request: m.JobEvents) -> list[Event]:
+        # The L&B also knows the JSS's own history, and the jobs that other clients gave it.
+        job = self._find(request.id)
+        await self._orders.flush()
+        history = await self._jss.request(jss.History(self._queue.uri(job) if job else request.id))
+        if not history:
+            self._job(request.id)
+        return history
+
+    async def _why(self, request: m.Why) -> m.Explanation:
+        asked, selection = self._job(request.id), self._scheduler.selection
+        job = self._scheduler.workflows.subject(asked)
+        analysis, pilots = broker.Analysis([], []), []
+        if job.is_program and not job.state.ended and not job.state.started:
+            try:
+                await self._broker.refresh(load_too=True)
+                pilots = await self._pilots(jss.ListPilots())
+                demand = selection.demand(self._queue.work(job).description)
+                await self._broker.match(selection.phrase(demand))
+                analysis = await self._broker.call(lambda edition: broker.Analyse(edition, demand))
+            except MusterError as error:
+                selection.broker_problem = str(error)
+        await self._committer.settled()
+        explanation = explain(job, self._scheduler.status(job), analysis, selection.sites, pilots)
+        return explanation if job is asked else explain_group(self._scheduler.status(asked), explanation)
+
+    async def _match(self, request: m.MatchJob) -> broker.Matches:
+        await self._calendar.catch_up()
+        await self._broker.refresh(load_too=True, discover=True)
+        return await self._broker.survey(admission.validate(request.description, self._scheduler.selection))
+
+    async def _resources(self, request: m.Resources) -> dict[str, str]:
+        await self._broker.refresh(load_too=True, discover=True)
+        return await self._broker.call(broker.ListAds)
+
+    async def _forward(self, request: Request[Any]) -> object:
+        await self._calendar.catch_up()
+        return await self._broker.tell(request)
+
+    async def _pilots(self, request: jss.ListPilots) -> list[jss.PilotStatus]:
+        await self._orders.flush()
+        return await self._jss.request(request)

@@ -1,0 +1,1 @@
+"""Sweeps, collections and DAGs at run time."""

@@ -1,0 +1,158 @@
+"""The groups that are in memory, and finding a member by its id."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jdl.groups import Graph, kind_of
+from muster import lineage
+from muster.errors import UnknownJob
+from muster.events import Kind
+from muster.messages.agent import Plan
+from muster.states import State
+from muster_agent.model import Job, Stage, Tally
+from muster_agent.queue_handler import QueueHandler
+from muster_agent.workflows.group import DISOWNED, Group
+
+_MOST_ENDED = 32
+
+
+class Groups:
+    def __init__(self, queue: QueueHandler) -> None:
+        self._queue = queue
+        queue.lineage = self.lineage
+        self._open: dict[int, Group] = {}
+        self._ended: dict[int, Group] = {}
+        """The last few that were asked about."""
+        live = defaultdict(list)
+        for job in queue.active.values():
+            live[job.parent].append(job)
+        for job in queue.active.values():
+            if job.is_group and job.tally:
+                self._open[job.id] = Group(queue, job, job.tally, live[job.id])
+
+    def of(self, job: Job) -> Group:
+        assert job.tally
+        shelf = self._open if job.is_group and not job.state.ended else self._ended
+        group = shelf[job.id] = shelf.pop(job.id) if job.id in shelf else Group(self._queue, job, job.tally, [])
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]
+        return group
+
+    def above(self, member: Job) -> Group:
+        parent = self._queue.job(member.parent)
+        assert parent
+        return self.of(parent)
+
+    def lineage(self, job: Job) -> lineage.Lineage:
+        found = {}
+        while job.parent:
+            group = self.above(job)
+            places = group.frontier.ancestors(job.place) if group.frontier.edges else 0
+            if job.place == group.final:  # It comes after all the others.
+                places = (1 << group.tally.size) - 1
+            found[self._queue.uri(job := group.job)] = lineage.pack(places)
+        return found
+
+    def retire(self, job: Job) -> None:
+        self._open.pop(job.id, None)
+        self._ended.pop(job.id, None)
+
+    def find(self, name: str) -> Job | None:
+        """By id or uri. An id names members by their keys, or else by their places; a uri by their places."""
+        local = self._queue.local(name)
+        number, dot, rest = local.partition(".")
+        job = self._queue.find(number)
+        return self._within(job, rest, by_key=local == name) if job and dot else job
+
+    def require(self, name: str) -> Job:
+        if job := self.find(name):
+            return job
+        raise UnknownJob(f"there is no job {name}; `muster status` lists yours")
+
+    def _within(self, job: Job, path: str, by_key: bool) -> Job | None:
+        if not job.tally:
+            return None
+        group, words = self.of(job), path.split(".")
+        for length in range(min(len(words), 50), 0, -1):  # A key may hold dots.
+            key = ".".join(words[:length])
+            place = group.places.get(key) if by_key else None
+            if place is None and key.isascii() and key.isdecimal() and len(key) < 11 and int(key) < job.tally.size:
+                place = int(key)
+            if place is not None:
+                member = group.member(place)
+                return self._within(member, ".".join(words[length:]), by_key) if words[length:] else member
+        return None
+
+    def programs(self, job: Job) -> Iterator[Job]:
+        """A job that has run, or all such among its members."""
+        if job.tally:
+            group = self.of(job)
+            for record in filter(None, map(group.record, range(job.tally.size))):
+                yield from self.programs(record)
+        elif job.ran:
+            yield job
+
+    def underway(self, job: Job) -> Iterator[Job]:
+        """The job, or those of its members at any depth, that the broker and the JSS now deal with."""
+        if job.is_group and not job.state.ended:
+            for member in list(self.of(job).underway.values()):
+                yield from self.underway(member)
+        elif job.is_program:
+            yield job
+
+    # Changing.
+
+    def recorded(self, job: Job, now: float) -> Job:
+        return job if job.id else self.enlist(self.above(job), job.place, now)
+
+    def enlist(self, group: Group, place: int, now: float) -> Job:
+        """Give a member a record in this round. What must go on from an earlier one, does."""
+        member = group.blank(place)
+        member.waiting_since = now
+        if old := self._queue.member(group.job, place):
+            member.id, member.serial, member.step, member.attempts = old.id, old.serial, old.step, old.attempts
+            member.tally = old.tally if old.round >= group.tally.fresh else None
+            member.usage, member.amended_at = old.usage, old.amended_at
+            newer = old.amended_at > group.job.amended_at
+            member.amendments = member.amendments | old.amendments if newer else old.amendments | member.amendments
+        group.live[place] = member
+        self._queue.activate(member, now)
+        if not old:
+            self._queue.log(member, Kind.REGISTERED, now, id=member.label, parent=group.job.known_as)
+        return member
+
+    def open(self, job: Job, plan: Plan, afresh: bool) -> Tally:
+        """Make a plan the body of a node. If the node ran the like before, the members that were done stay so."""
+        old, job.stage = job.tally, Stage.BODY
+        alike = old and old.ended.get(State.DONE) != old.size and _keys(self._queue.plan(job)) == _keys(plan)
+        self._queue.changes.plans[job.id] = plan
+        if not old or not alike or afresh:
+            job.tally = Tally(kind_of(plan), plan.size, fresh=job.step + 1)
+        self.retire(job)
+        return self.next_round(job).tally
+
+    def next_round(self, job: Job) -> Group:
+        """Forget how its members ended, unless they are done."""
+        group = self.of(job)
+        tally = group.tally
+        tally.round = job.step = job.step + 1
+        tally.cursor, tally.culprit, tally.rest, tally.verdict = 0, "", None, None
+        tally.ended = {State.DONE: tally.ended.get(State.DONE, 0)}
+        for member in group.live.values():
+            member.round = tally.round
+            self._queue.save(member)
+        self.renew(group)
+        return group
+
+    def renew(self, group: Group) -> None:
+        """Some of its members will run again, and so its FINAL node will."""
+        if group.final is not None and (final := group.record(group.final)) and final.state.ended:
+            final.round = DISOWNED
+            self._queue.save(final)
+        group.outdated = True
+        self._queue.stirred[group.job.id] = None
+        self._queue.save(group.job)
+
+
+def _keys(plan: Plan) -> int | list[str]:
+    return [node.key for node in plan.nodes] if isinstance(plan, Graph) else plan.size

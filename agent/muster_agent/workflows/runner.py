@@ -1,0 +1,134 @@
+"""Running composed jobs: giving their members their turns, and ending them when nothing is left to do."""
+
+from muster.events import Kind
+from muster.states import Code, State
+from muster_agent.job_commander import JobCommander
+from muster_agent.model import Job, Result, Stage
+from muster_agent.queue_handler import QueueHandler
+from muster_agent.resource_selection import ResourceSelection
+from muster_agent.workflows.dag_nodes import Nodes
+from muster_agent.workflows.group import Group, final_counts
+from muster_agent.workflows.registry import Groups
+
+_STEPS = 500
+"""The most members that get their turn in one commit, so that the agent keeps answering."""
+
+
+class Workflows:
+    def __init__(self, queue: QueueHandler, selection: ResourceSelection, commander: JobCommander) -> None:
+        self.groups = Groups(queue)
+        self.nodes = Nodes(queue, self.groups)
+        self._queue = queue
+        self._selection = selection
+        self._commander = commander
+        self._steps = 0
+
+    def plan(self, now: float) -> None:
+        """Look at the groups that were stirred. Those with more to do stay so."""
+        stirred, unfinished, self._steps = self._queue.stirred, [], _STEPS
+        while stirred:
+            number, _ = stirred.popitem()
+            if (job := self._queue.active.get(number)) and job.is_group and not self._advance(self.groups.of(job), now):
+                unfinished.append(number)
+        stirred.update(dict.fromkeys(unfinished))
+
+    def _window(self) -> int:
+        """How many members of a sweep exist at once: enough that no slot is idle while more are written out."""
+        cpus = sum(site.cpus for site in self._selection.sites.values())
+        return min(32 * cpus, 2 * cpus + 4096) + 256 + self._selection.stock
+
+    def _advance(self, group: Group, now: float) -> bool:
+        if group.outdated:
+            group.survey()
+        window = self._window()
+        while self._steps and (place := group.next_place(window)) is not None:
+            self._steps -= 1
+            self._queue.save(group.job)
+            if not self._start(group, place, now):
+                group.passed(place)
+        if group.stopping:
+            self._stop_members(group, now)
+        if not self._steps:
+            return False
+        tally = group.tally
+        if group.final is not None and not group.underway and (tally.rest or (group.left == 1 and not tally.held)):
+            self._start(group, group.final, now)
+        if group.live or (group.left and not tally.rest):
+            self._show(group, now)
+        else:
+            result = self._result(group)
+            self.groups.retire(group.job)
+            self._queue.end(group.job, result, now, now)
+        return True
+
+    def _start(self, group: Group, place: int, now: float) -> bool:
+        if group.node(place).done:
+            return False
+        member = group.record(place) or self.groups.enlist(group, place, now)
+        if due := member.stage is Stage.EARLY and member.state is State.WAITING:
+            self.nodes.start(group, member, now)
+        return due
+
+    def _stop_members(self, group: Group, now: float) -> None:
+        group.stopping, rest = False, group.tally.rest
+        assert rest
+        for member in list(group.live.values()):
+            if member.is_program:
+                self._commander.cancel(member, now)
+            elif member.is_group:
+                self.groups.of(member).stop(rest, rest)
+            elif member.stage is not Stage.EARLY or member.place != group.final or member.settled:
+                self.nodes.interrupt(member, rest, now)
+
+    def _show(self, group: Group, now: float) -> None:
+        """Give a group that goes on the state that its members make."""
+        job = group.job
+        if job.intent:
+            return
+        if group.tally.held and not group.tally.rest:
+            shown = Result(State.HELD, "held by its user", Code.HELD_BY_USER)
+            if job.reason_code == Code.RESTORED:
+                return
+        elif (suspended := self._queue.suspended.get(job.id)) and not any(
+            member.state is State.RUNNING for member in group.underway.values()
+        ):
+            first = next(iter(suspended.values()))
+            shown = Result(State.SUSPENDED, f"{first.label}: {first.reason}", first.reason_code)
+        elif any(not member.settled for member in group.underway.values()):
+            shown = Result(State.RUNNING if job.started_at else State.WAITING)
+        elif held := next((member for member in group.live.values() if member.settled), None):
+            shown = Result(State.HELD, f"{held.label} is held: {held.reason}", Code.MEMBERS_HELD)
+        else:
+            return
+        if job.state is not shown.state:
+            kinds = {State.HELD: Kind.HOLD, State.RUNNING: Kind.RUNNING, State.SUSPENDED: Kind.SUSPEND}
+            kind = kinds.get(shown.state, Kind.RELEASE)
+            self._queue.log(job, kind, now, reason=shown.reason or None, code=shown.code or None)
+        if (job.state, job.reason) != (shown.state, shown.reason):
+            self._queue.move(job, shown.state, shown.reason, shown.code)
+
+    def _result(self, group: Group) -> Result:
+        tally = group.tally
+        if tally.verdict and tally.verdict.state in (State.CANCELLED, State.ABORTED):
+            return tally.verdict
+        if group.final is not None and (final := group.record(group.final)):
+            if final.state is State.DONE:
+                forgiven = f"its FINAL node succeeded, though {tally.culprit}" if tally.culprit else ""
+                return Result(State.DONE, forgiven, exit_code=0)
+            return Result(State.FAILED, f"{final.label} {final.state}: {final.reason}", Code.MEMBERS_FAILED, 1)
+        if tally.verdict:
+            return tally.verdict
+        if not (short := tally.size - final_counts(tally)[State.DONE]):
+            return Result(State.DONE, tally.beside, Code.OUTPUT_BESIDE if tally.beside else "", 0)
+        first = f"; {tally.culprit}" * bool(tally.culprit)
+        return Result(State.FAILED, f"{short:,} of {tally.size:,} did not succeed{first}", Code.MEMBERS_FAILED, 1)
+
+    def subject(self, job: Job) -> Job:
+        """The member that tells most about a group that goes on; for any other job, itself."""
+        while job.is_group and not job.state.ended:
+            group = self.groups.of(job)
+            if group.tally.held or not (members := group.underway or group.live):
+                break
+            suspended = self._queue.suspended.get(job.id) if job.state is State.SUSPENDED else None
+            job = next(iter((suspended or members).values()))
+        return job

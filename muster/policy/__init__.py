@@ -1,0 +1,1 @@
+"""Rules that the agent and the broker's direct jobs both apply."""
