@@ -17,7 +17,12 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 READY = "ready"
-_MODULES = {AGENT: ["muster_agent"], JSS: ["jss"], BROKER: ["broker"], SHARED_BROKER: ["broker", "--shared"]}
+_MODULES = {
+    AGENT: ["muster_agent"],
+    JSS: ["jss"],
+    BROKER: ["muster_broker"],
+    SHARED_BROKER: ["muster_broker", "--shared"],
+}
 _USER_DAEMONS = (AGENT, JSS, BROKER)
 _WARDS = {SUPERVISOR: _USER_DAEMONS, SHARED_SUPERVISOR: (SHARED_BROKER,)}
 """A shared broker has a supervisor of its own: it outlives `muster down`, and may run on another host."""

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 import tomlkit
 
-from broker.direct.store import Store
 from jss import client as jss
 from muster import Client, launcher, logins
 from muster.files import replacing
 from muster.home import JSS, SHARED_BROKER, SHARED_SUPERVISOR, SUPERVISOR, Home
 from muster.messages.jss import Ended
+from muster_broker.direct.store import Store
 
 T = TypeVar("T")
 

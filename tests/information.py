@@ -8,7 +8,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from broker.glue.reading import read
+from muster_broker.information.glue.reading import read
 from testbed.grid import until
 from tests.harness import free_port, listens, require
 

@@ -3,13 +3,13 @@
 import itertools
 from collections import Counter
 
-from broker.calendar.book import Book, Policy
-from broker.calendar.leases import Leases
-from broker.calendar.model import Changes
-from broker.calendar.reservations import Reservations
-from broker.calendar.store import Store
 from muster.messages import calendar as m
 from muster.messages.federation import Identity
+from muster_broker.calendar.leases import Leases
+from muster_broker.calendar.model import Changes
+from muster_broker.calendar.reservations import Reservations
+from muster_broker.calendar.state import Book, Policy
+from muster_broker.calendar.store import Store
 from tests.world import World
 
 

@@ -7,8 +7,6 @@ from collections import Counter
 import msgspec
 
 import jdl
-from broker.information import Resource
-from broker.matchmaking import Matchmaker
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
@@ -20,6 +18,8 @@ from muster.messages.agent import Action
 from muster_agent.control.modifiable import read_settings
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage import store as agent_store
+from muster_broker.information.announcements import Resource
+from muster_broker.matching.matchmaker import Matchmaker
 
 TRAITS = SiteTraits(coallocation_timeout=10, submission_timeout=600)
 QUEUE = SiteTraits(coallocation_timeout=300, submission_timeout=1e6, rate=30, queues=True)

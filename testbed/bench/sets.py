@@ -9,12 +9,11 @@ from functools import partial
 import click
 
 import jdl
-from broker.information import Resource
-from broker.matchmaking import Matchmaker
-from broker.surroundings import Surroundings
-from broker.tables import Tables
 from muster.broker_config import Link
 from muster.messages.broker import Demand
+from muster_broker.information.announcements import Resource
+from muster_broker.matching.column_cache import Tables
+from muster_broker.matching.matchmaker import Matchmaker, Surroundings
 from testbed.bench.figures import Figure, Setting
 
 _SITES = 1000

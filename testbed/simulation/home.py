@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple, cast
 
-import broker.daemon
 import jss.daemon
 import muster_agent.daemon
+import muster_broker.daemon
 from muster import faults
 from muster.daemon import Life
 from muster.database import Behind, Database
@@ -20,7 +20,7 @@ from testbed.simulation.loop import Host, Killed, Loop, Process, current
 _MAINS: dict[str, Callable[[Life], Coroutine[Any, Any, None]]] = {
     AGENT: lambda life: muster_agent.daemon.Daemon(life).run(),
     JSS: lambda life: jss.daemon.Daemon(life).run(),
-    BROKER: lambda life: broker.daemon.Daemon(life, shared=False).run(),
+    BROKER: lambda life: muster_broker.daemon.Daemon(life, shared=False).run(),
 }
 _WRITES = ("commit", "insert", "replace", "update", "delete")
 

@@ -7,10 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.direct.queue import DirectQueue
-from broker.direct.retirement import Retirement
-from broker.direct.sandboxes import Sandboxes as DirectSandboxes
-from broker.direct.store import Store as DirectStore
 from jdl import JobDescription
 from jss import purge
 from jss import store as jss_store
@@ -28,6 +24,10 @@ from muster.retention import DAY
 from muster_agent.storage import store as agent_store
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.retention import Retirement as AgentRetirement
+from muster_broker.direct.queue import DirectQueue
+from muster_broker.direct.retention import Retirement
+from muster_broker.direct.sandboxes import Sandboxes as DirectSandboxes
+from muster_broker.direct.store import Store as DirectStore
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
 from web_portal.bes.ledger import Ledger

@@ -1,11 +1,10 @@
 """Small made-up grids to match against."""
 
 import jdl
-from broker.information import Resource
-from broker.matchmaking import Matchmaker
-from broker.surroundings import Surroundings
 from muster.broker_config import Link
 from muster.messages.broker import Demand
+from muster_broker.information.announcements import Resource
+from muster_broker.matching.matchmaker import Matchmaker, Surroundings
 
 
 def ad(cpus, free=None, **values):

@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 from msgspec import inspect as types
 
-from broker.daemon import Daemon
 from muster.daemon import Life
 from muster.errors import MusterError
 from muster.home import SHARED_BROKER, Home
@@ -16,6 +15,7 @@ from muster.messages.broker import Hello
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
 from muster.vo import SharedBroker
+from muster_broker.daemon import Daemon
 from tests.absurd import absurd
 from tests.harness import free_port
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.catalogue import Catalogue
 from muster.client.replicas import ReplicaCatalogue
 from muster.errors import NotAuthorized, Refused
 from muster.messages import data as m
 from muster.messages.broker import Demand
 from muster.messages.federation import Identity
+from muster_broker.replicas.catalogue import Catalogue
 
 ANN, BOB = Identity("a", "ann", ("bio", "geo")), Identity("b", "bob", ("bio",))
 CAT = Identity("c", "cat", ("bio",))

@@ -11,18 +11,17 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 import jdl
-from broker import ad_values
-from broker.columns import evaluation, ranks
-from broker.columns.table import Table
-from broker.information import Resource
-from broker.matchmaking import Matchmaker
-from broker.surroundings import Surroundings
-from broker.tables import LARGE_POOL, Tables
 from jdl.functions import FUNCTIONS
 from jdl.operators import BINARY, UNARY
 from jdl.syntax import Reference
 from muster.messages.broker import Demand, Layout
 from muster.messages.data import Replica
+from muster_broker.information.announcements import Resource
+from muster_broker.matching import ad_values
+from muster_broker.matching.column_cache import LARGE_POOL, Tables
+from muster_broker.matching.columns import evaluation, ranks
+from muster_broker.matching.columns.table import Table
+from muster_broker.matching.matchmaker import Matchmaker, Surroundings
 from tests.broker.grids import matchmaker, site
 from tests.jdl import expressions
 

@@ -5,10 +5,10 @@ import math
 import random
 import time
 
-from broker.calendar.pacing import Pacing
-from broker.calendar.timeline import Timeline
-from broker.information import Information
 from muster.messages.broker import Announce
+from muster_broker.calendar.pacing import Pacing
+from muster_broker.calendar.timeline import Timeline
+from muster_broker.information.announcements import Information
 
 
 def test_a_timeline_is_open_until_its_first_closed_span():

@@ -12,10 +12,6 @@ from types import SimpleNamespace
 import pytest
 
 import jdl
-from broker.direct import intake, sandboxes, wording
-from broker.direct.model import Job
-from broker.direct.queue import DirectQueue
-from broker.direct.store import Store
 from muster import config, direct, logins, ssh
 from muster.commits import Committer
 from muster.errors import InvalidJob, Refused
@@ -23,6 +19,10 @@ from muster.messages.direct import DirectSubmit, DirectUpload
 from muster.messages.federation import Identity
 from muster.messages.jss import InputFile
 from muster.submission import Preparation
+from muster_broker.direct import admission, augment, sandboxes
+from muster_broker.direct.model import Job
+from muster_broker.direct.queue import DirectQueue
+from muster_broker.direct.store import Store
 from tests.harness import require
 
 ALICE = Identity("key", "alice")
@@ -88,7 +88,7 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
     with pytest.raises(InvalidJob, match=rf"job:2:\d+: .*{name}"):
         prepared(tmp_path, text)
     with pytest.raises(InvalidJob, match=name):
-        wording.vet(jdl.read_job(text).description)
+        augment.vet(jdl.read_job(text).description)
 
 
 @pytest.mark.parametrize(
@@ -106,13 +106,13 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
 )
 def test_a_description_built_by_hand_is_judged_as_the_jss_would_read_it(fields, cause):
     with pytest.raises(InvalidJob, match=cause or None):
-        wording.vet(jdl.JobDescription(executable="x", **fields))
+        augment.vet(jdl.JobDescription(executable="x", **fields))
 
 
 @pytest.mark.parametrize("name", ["x509userproxy", "edg_jobid"])
 def test_an_attribute_that_only_an_expression_reads_does_not_act(name):
     built = jdl.JobDescription(executable="x", attributes={"rank": f"size({name})", name: '"/tmp/proxy"'})
-    back = jdl.read_job(wording._written(built)).description
+    back = jdl.read_job(augment._written(built)).description
     assert (back.attributes["rank"], back.proxy, back.job_id) == ('size("/tmp/proxy")', built.proxy, built.job_id)
 
 
@@ -121,10 +121,10 @@ def test_a_submit_file_becomes_jdl_with_the_brokers_choice_and_no_path_of_the_me
     (tmp_path / "work/in").write_text("data")
     text = "executable = /bin/echo\narguments = $(Cluster)\ninitialdir = work\ntransfer_input_files = in\nqueue\n"
     work = prepared(tmp_path, text)
-    wording.vet(work.description)
+    augment.vet(work.description)
     sites = logins.sites_of(settings({"alice": {"hpc": "al@hpc.invalid"}}, queue="q", workdir="/scratch/"), "alice")
     job = jdl.read_job(
-        wording.augmented(Job(7, "https://rb/7", ALICE, "", "", work.description, 4, 0), sites)
+        augment.augmented(Job(7, "https://rb/7", ALICE, "", "", work.description, 4, 0), sites)
     ).description
     assert (job.job_id, job.resources) == ("https://rb/7", ("alice.hpc.5",))
     assert (job.queue_name, job.local_disk, job.argv, job.input_sandbox) == ("q", "/scratch/alice", ("7",), ())
@@ -143,7 +143,9 @@ def test_uploads_repeats_and_quotas(tmp_path):
         store, queue, folders = Store(tmp_path / "db"), DirectQueue("rb", [], [], 0), sandboxes.Sandboxes(tmp_path)
         committer = Committer(lambda: store.commit(queue.take()), pytest.fail)
         office = SimpleNamespace(settings=settings({"alice": {"hpc": "al@hpc.invalid"}}))
-        desk = intake.Intake(SimpleNamespace(office=office, queue=queue, committer=committer, sandboxes=folders), store)
+        desk = admission.Intake(
+            SimpleNamespace(office=office, queue=queue, committer=committer, sandboxes=folders), store
+        )
         request = DirectSubmit("k", PLAIN, (file,))
 
         async def send(data):
@@ -163,8 +165,10 @@ def test_uploads_repeats_and_quotas(tmp_path):
         with pytest.raises(Refused, match="no usable login"):
             await desk.submit(Identity("other", "bob"), request)
         with pytest.raises(Refused, match="4,096 MB"):
-            await desk.submit(ALICE, DirectSubmit("big", PLAIN, (InputFile("x", file.sha256, intake.MOST_BYTES - 3),)))
-        for number in range(intake.MOST_JOBS - 1):
+            await desk.submit(
+                ALICE, DirectSubmit("big", PLAIN, (InputFile("x", file.sha256, admission.MOST_BYTES - 3),))
+            )
+        for number in range(admission.MOST_JOBS - 1):
             queue.submit(ALICE, str(number), "", PLAIN, 0, 0)
         with pytest.raises(Refused, match="1,000 jobs"):
             await desk.submit(ALICE, DirectSubmit("last", PLAIN))

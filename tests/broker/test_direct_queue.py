@@ -2,14 +2,14 @@
 
 import pytest
 
-from broker.direct.choice import Chooser, Site
-from broker.direct.queue import CANCELLED, DirectQueue
-from broker.direct.store import Store
 from jdl import JobDescription
 from muster.messages.broker import Matches, Member, ResourceSet
 from muster.messages.calendar import Lease, Place, Standing
 from muster.messages.federation import Identity
 from muster.messages.jss import Ended, Outcome, Running
+from muster_broker.direct.queue import CANCELLED, DirectQueue
+from muster_broker.direct.selection import Chooser, Site
+from muster_broker.direct.store import Store
 
 ALICE = Identity("key", "alice")
 

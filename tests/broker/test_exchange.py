@@ -6,11 +6,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from broker.federation.borders import visitor
-from broker.federation.exchange import AD_GRACE, Ads, Exchange
-from broker.membership import roll
 from muster.errors import Refused
 from muster.messages.federation import Bulletin, Charter, Holding, Identity, Offer
+from muster_broker.federation.exchange import AD_GRACE, Ads, Exchange
+from muster_broker.federation.vo_policy import visitor
+from muster_broker.membership import roll
 
 VOS = ("atlas", "cms", "lhcb")
 

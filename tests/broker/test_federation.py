@@ -7,10 +7,6 @@ from contextlib import asynccontextmanager, closing
 import pytest
 import tomlkit
 
-from broker import views
-from broker.federation import Federation
-from broker.membership import Membership
-from broker.office import Office
 from muster import errors
 from muster.broker_config import BrokerConfig, OtherBroker
 from muster.daemon import Life
@@ -26,6 +22,10 @@ from muster.rpc.server import Server
 from muster.rpc.wire import Request
 from muster.vo import SharedBroker
 from muster_agent.links import failover
+from muster_broker.context import Office
+from muster_broker.federation import Federation
+from muster_broker.information import member_view
+from muster_broker.membership import Membership
 from tests.harness import free_port
 
 ANN = Identity("a" * 64, "ann", ("atlas", "cms"), ("/atlas/top", "/cms/higgs"))
@@ -187,7 +187,7 @@ async def test_a_call_through_a_broker_that_hangs_fails_and_the_next_goes_round(
 async def test_many_ads_come_in_pages_and_an_unrelated_change_fetches_none_again(tmp_path):
     async with network(tmp_path, "ab bc", a="v", b="v", c="v") as (a, _, c):
         texts = {f"ce{number}": f'[Name = "ce{number}"; Note = "{"x" * 50_000}"]' for number in range(100)}
-        a.harvested = {name: views.published(name, text) for name, text in texts.items()}
+        a.harvested = {name: member_view.published(name, text) for name, text in texts.items()}
         await until(lambda: c.federation.resources(ANN))
         assert {name: each.text for name, each in c.federation.resources(ANN).items()} == {
             name: each.text for name, each in a.harvested.items()

@@ -10,15 +10,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from broker.glue import fetching
-from broker.glue.feed import Feed
-from broker.glue.reading import Reading
-from broker.harvest import Harvest
-from broker.office import Office
 from jdl import JDLError
 from muster.broker_config import Source
 from muster.home import Home
 from muster.messages.sources import ListSources
+from muster_broker.context import Office
+from muster_broker.information.glue import fetching
+from muster_broker.information.glue.feed import Feed
+from muster_broker.information.glue.reading import Reading
+from muster_broker.information.sources import Harvest
 from tests.information import FELL, SAMPLES, silent_server
 
 

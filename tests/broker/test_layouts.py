@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.information import Information
-from broker.matchmaking import Matchmaker
 from muster.layouts import Spread
 from muster.messages.broker import Announce, Demand, Layout
+from muster_broker.information.announcements import Information
+from muster_broker.matching.matchmaker import Matchmaker
 
 SITES = {"thin": (6, 2), "mid": (3, 4), "fat": (1, 8)}
 """How many nodes, of how many CPUs."""

@@ -2,10 +2,10 @@
 
 import pytest
 
-from broker.information import Information
-from broker.matchmaking import Matchmaker
 from muster.errors import AdsUnknown, Refused
 from muster.messages.broker import Announce, Demand, Layout
+from muster_broker.information.announcements import Information
+from muster_broker.matching.matchmaker import Matchmaker
 
 ADS = {
     "small": 'TotalCPUs = 2; FreeCPUs = 0; Memory = 100; OpSys = "A"; MPI = {"mpich"}',

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from broker.sets import MOST_SETS
 from muster.errors import InvalidJob
 from muster.messages.broker import Layout
 from muster.messages.data import Replica
+from muster_broker.matching.sets.search import MOST_SETS
 from testbed.bench import sets as bench_sets
 from tests.broker.grids import ad, chosen, matchmaker, site
 

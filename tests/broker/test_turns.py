@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from broker.turns import Turns
 from muster import InvalidJob
+from muster_broker.matching.handlers import Turns
 
 
 def test_one_members_slow_request_holds_up_only_that_member():

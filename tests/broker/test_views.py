@@ -3,13 +3,13 @@
 import pytest
 
 import jdl
-from broker import views
-from broker.glue.access import Claim, judge
-from broker.glue.reading import read
-from broker.information import Announcement, Resource
-from broker.matchmaking import Matchmaker
 from muster.messages.broker import Demand
 from muster.messages.federation import Identity
+from muster_broker.information import member_view
+from muster_broker.information.announcements import Announcement, Resource
+from muster_broker.information.glue.access import Claim, judge
+from muster_broker.information.glue.reading import read
+from muster_broker.matching.matchmaker import Matchmaker
 from tests.corpora import shared
 from tests.information import FELL, LONG, NEBRASKA, SHORT, sample
 
@@ -18,7 +18,7 @@ OWNER = Identity()
 
 
 def view(sites, published, who, vo):
-    outlook, own = views.Outlook(published), Announcement("", 0, sites, (), ())
+    outlook, own = member_view.Outlook(published), Announcement("", 0, sites, (), ())
     return outlook.sites(own, who, vo) + outlook.others(own, who, vo)
 
 
@@ -106,14 +106,14 @@ def test_a_sites_attributes_override_all_but_the_access_rules():
     own = site(GivenAttributes=list(given), GlueHostMainMemoryRAMSize=7, **given)
     [mine] = view([own], PUBLISHED, member("sand"), "")
     assert [mine.ad.evaluate("GlueHostMainMemoryRAMSize"), mine.ad.evaluate("GlueCEStateStatus")] == [7, "Mine"]
-    assert mine.barred == views.denial(PUBLISHED[LONG], member("sand"))
+    assert mine.barred == member_view.denial(PUBLISHED[LONG], member("sand"))
     assert mine.barred == "its access rules do not admit you as a member of sand"
 
 
 def test_the_work_is_done_once_and_another_broker_gets_the_same_from_the_text():
     first, again = (view([site()], PUBLISHED, member("ocean"), "") for _ in range(2))
     assert list(map(id, first)) == list(map(id, again))
-    rebuilt = {name: views.published(name, each.text) for name, each in PUBLISHED.items()}
+    rebuilt = {name: member_view.published(name, each.text) for name, each in PUBLISHED.items()}
     assert view([site()], rebuilt, member("ocean"), "") == first
 
 

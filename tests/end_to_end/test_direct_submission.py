@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from broker.direct.store import Store
 from muster import launcher, logins, snapshot
 from muster.direct import DirectClient
 from muster.errors import UnknownJob
 from muster.home import JSS, SHARED_BROKER
 from muster.messages import direct as m
 from muster.messages.calendar import CancelReservation, Reserve
+from muster_broker.direct.store import Store
 from testbed.grid import until
 from tests.harness import free_port
 

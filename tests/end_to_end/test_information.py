@@ -1,6 +1,6 @@
 """Harvested ads, through real daemons and the command line."""
 
-from broker.glue.reading import read
+from muster_broker.information.glue.reading import read
 from tests.information import FELL, LONG, SAMPLES, SHORT, silent_server
 
 

@@ -5,20 +5,20 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import broker.calendar.store
-import broker.catalogue_store
-import broker.direct.store
 import jss.store
 import muster_agent.storage.store
+import muster_broker.calendar.store
+import muster_broker.direct.store
+import muster_broker.replicas.store
 import web_portal.bes.ledger
 
 HERE = Path(__file__).parent
 SCHEMAS = {
     "agent/agent.db": muster_agent.storage.store.SCHEMA,
     "jss/jss.db": jss.store.SCHEMA,
-    "broker/calendar.db": broker.calendar.store.SCHEMA,
-    "broker/catalogue.db": broker.catalogue_store.SCHEMA,
-    "shared-broker/direct/direct.db": broker.direct.store.SCHEMA,
+    "broker/calendar.db": muster_broker.calendar.store.SCHEMA,
+    "broker/catalogue.db": muster_broker.replicas.store.SCHEMA,
+    "shared-broker/direct/direct.db": muster_broker.direct.store.SCHEMA,
     "portal/bes.db": web_portal.bes.ledger.SCHEMA,
 }
 PASSWORD = "an old password"

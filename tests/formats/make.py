@@ -13,10 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from broker.direct.queue import CANCELLED, DirectQueue
-from broker.direct.store import Store
 from jdl import JobDescription
 from muster.messages.federation import Identity
+from muster_broker.direct.queue import CANCELLED, DirectQueue
+from muster_broker.direct.store import Store
 from testbed.grid import until
 from tests.formats import homes
 from tests.harness import ROOT, User

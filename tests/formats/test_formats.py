@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from broker.direct.store import Store
 from muster.database import open_database
 from muster.keys import key_pair
 from muster.vo import SharedBroker
+from muster_broker.direct.store import Store
 from tests.formats import homes
 from web_portal.accounts import Accounts
 from web_portal.bes.ledger import Ledger

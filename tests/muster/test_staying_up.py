@@ -54,7 +54,7 @@ def test_systemd_accepts_the_units(units, tmp_path):
         ("import muster.cli.daemons", NOT_FOR_CLIENTS | {"zmq", "muster.config"}),
         (STATUS, NOT_FOR_CLIENTS | {"muster.config", "muster.submission", "muster.peers", "hashlib"}),
         ("import muster.cli.run", NOT_FOR_CLIENTS),
-        ("import muster_agent.daemon, broker.daemon, jss.daemon", HEAVY),
+        ("import muster_agent.daemon, muster_broker.daemon, jss.daemon", HEAVY),
     ],
     ids=["supervisor", "down", "status", "run", "daemons"],
 )

@@ -50,7 +50,7 @@ BUGS = {
         "never had its files",
     ),
     "a request meets a fault that its daemon would live through": (
-        "from muster_agent.job_commander import JobCommander; JobCommander.cancel = lambda *arguments, **options: 1 / 0",
+        "from muster_agent.job_commander import JobCommander; JobCommander.cancel = lambda *_, **__: 1 / 0",
         "ZeroDivisionError",
     ),
 }

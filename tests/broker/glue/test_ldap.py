@@ -2,9 +2,9 @@
 
 import pytest
 
-from broker.glue import ldap
-from broker.glue.reading import read
 from jdl import JDLError
+from muster_broker.information.glue import ldap
+from muster_broker.information.glue.reading import read
 from tests.corpora import shared
 from tests.information import FELL, LONG, NEBRASKA, SAMPLES, SHORT, sample, silent_server, slapd, texts
 from tests.servers import PEM, certify

@@ -4,10 +4,10 @@ import pytest
 from lxml import etree
 
 import jdl
-from broker.glue import ldap
-from broker.glue.reading import read
 from muster.publishing import ldif, xml
 from muster.publishing.sites import Published
+from muster_broker.information.glue import ldap
+from muster_broker.information.glue.reading import read
 from tests.corpora import shared
 from tests.information import LONG, sample, slapd, texts
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 import jdl
-from broker import views
-from broker.glue.elements import UNLIMITED
-from broker.glue.reading import read
+from muster_broker.information import member_view
+from muster_broker.information.glue.elements import UNLIMITED
+from muster_broker.information.glue.reading import read
 from tests.corpora import shared
 from tests.information import FELL, LONG, SAMPLES, SHORT, sample, texts
 
@@ -168,7 +168,7 @@ def test_damaged_input_gives_ads_that_survive_their_text_or_else_an_error(name, 
         except jdl.JDLError:
             continue
         for each in resources.values():
-            rebuilt = views.published(each.name, each.text)
+            rebuilt = member_view.published(each.name, each.text)
             assert (str(rebuilt.ad), len(rebuilt.variants)) == (each.text, len(each.variants))
 
 

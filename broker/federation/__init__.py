@@ -1,5 +1,0 @@
-"""The other brokers: what they know, and passing a request to the one that can answer it."""
-
-from broker.federation.desk import Federation
-
-__all__ = ["Federation"]

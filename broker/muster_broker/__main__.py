@@ -1,0 +1,17 @@
+"""`python -m muster_broker`: a home's private Resource Broker, or with `--shared` the one it serves to others."""
+
+from muster import daemon, pinned_code
+from muster.home import BROKER, SHARED_BROKER
+from muster_broker.daemon import Daemon
+from muster_broker.direct import blame
+
+parser = daemon.options("Muster's Resource Broker.")
+parser.add_argument("--shared", action="store_true", help="serve the members set up with `muster broker`")
+arguments = parser.parse_args()
+pinned_code.pin("muster_broker", "muster", "jdl", *(["jss"] if arguments.shared else []))
+daemon.run(
+    SHARED_BROKER if arguments.shared else BROKER,
+    arguments,
+    lambda life: Daemon(life, arguments.shared).run(),
+    blame,
+)

@@ -1,0 +1,245 @@
+"""The calendar's shell: it commits, answers, and passes on what is another broker's to decide."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
+
+from muster import clock, retention
+from muster.commits import Committer
+from muster.errors import MusterError, NotAuthorized, Refused
+from muster.messages import calendar as m
+from muster.messages.federation import Identity
+from muster.rpc.server import Handlers
+from muster_broker.calendar.leases import Leases
+from muster_broker.calendar.model import Booking, Changes, Stored
+from muster_broker.calendar.pacing import Pacing
+from muster_broker.calendar.reservations import Reservations
+from muster_broker.calendar.resources import Directory
+from muster_broker.calendar.state import Book, Policy
+from muster_broker.context import Office
+from muster_broker.federation import Federation
+from muster_broker.membership import Membership
+
+if TYPE_CHECKING:
+    from muster_broker.calendar.store import Store
+
+T = TypeVar("T")
+
+
+class CalendarDesk:
+    def __init__(self, office: Office, membership: Membership, federation: Federation, directory: Directory) -> None:
+        self.directory = directory
+        self._office = office
+        self._membership = membership
+        self._federation = federation
+        self._path = office.life.folder / "calendar.db"
+        self.book = Book(self._store.load() if self._path.exists() else Stored(), self._policy())
+        self._leases = Leases(self.book)
+        self._reservations = Reservations(self.book, self._leases)
+        self._steps = clock.Steps(clock.now())
+        self._pacing = Pacing()
+        self._committer = Committer(self._turn, office.life.fail)
+        self._open: list[tuple[str, dict[str, int]]] = []
+        self._committer.touch()
+
+    @cached_property
+    def _store(self) -> "Store":
+        from muster_broker.calendar.store import Store
+
+        return Store(self._path)
+
+    def _policy(self) -> Policy:
+        settings, directory = self._office.settings.broker, self.directory
+        return Policy(directory.capacity, directory.is_unique, settings.half_life, settings.assumed_wall_time)
+
+    def _turn(self) -> float | None:
+        now, book = time.time(), self.book
+        book.policy = self._policy()
+        if (step := self._steps.take(clock.now())) > 0:
+            self._leases.clock_set_forward(step)
+        with self._pacing.round():
+            wake_at = self._leases.plan(now)
+        changes, book.changes = book.changes, Changes()
+        if changes:
+            self._store.commit(changes)
+        if (still := [(each.id, each.needs) for each in book.bookings.values() if each.is_open(now)]) != self._open:
+            self._open = still
+            self._office.changed()
+        return wake_at and wake_at - now + time.monotonic()
+
+    async def forget_the_past(self) -> None:
+        async for settings in retention.rounds(self._office.life.home.config_file):
+            if self._path.exists():
+                with self._committer.changing():
+                    now = retention.tick(self._store.sql, time.time())
+                    self._reservations.forget_old(now - settings.reservation_days * retention.DAY)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Sync: lambda request: self.sync(self._membership.current(), request),
+            m.Reserve: self._reserve,
+            m.ChangeReservation: self._change,
+            m.CancelReservation: self._cancel,
+            m.ListReservations: self._list_reservations,
+            m.ListUndeclared: self._list_undeclared,
+            m.ListLeases: self._list_leases,
+            m.FreeLease: self._free,
+            m.ListUsage: self._list_usage,
+        }
+
+    def homes(self, member: Identity) -> tuple[str, ...]:
+        book, now = self.book, time.time()
+        owners = {each.member for each in book.bookings.values() if each.is_open(now)}
+        here = member.key in owners or bool(book.of_member(member.key))
+        return *[self.directory.here] * here, *self._federation.homes()
+
+    async def _decide(self, decision: Callable[[float], T]) -> T:
+        """A decision that is refused has changed nothing."""
+        answer = decision(time.time())
+        await self._committer.commit()
+        return answer
+
+    # Leases.
+
+    async def sync(self, member: Identity, request: m.Sync) -> m.Standing:
+        if not self.directory.is_here(request.home):
+            return await self._federation.call(request.home, member, request, request.patience)
+        arrived = time.time()
+        await self._pacing.rested()
+        with self._committer.changing():
+            holder = self._leases.sync(member, request, cache(partial(self.directory.denial, member)), time.time())
+        if holder.version != request.version:
+            raise Refused("a later request of this agent has overtaken this one; was its clock set back?")
+        await self._committer.commit()
+        await self._committer.committed.until(
+            lambda: holder.edition != request.known or holder.version != request.version, request.patience
+        )
+        await self._committer.settled()
+        now = time.time()
+        own = (each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now))
+        booked = [self._reservations.describe(each, now) for each in own]
+        return m.Standing(
+            holder.edition, self._leases.standing(holder, arrived), holder.waiting, holder.refused, booked
+        )
+
+    async def _list_leases(self, request: m.ListLeases) -> list[m.LeaseStatus]:
+        self._require_admin()
+        await self._committer.settled()
+        return [
+            m.LeaseStatus(g.id, g.name, g.job, g.needs, g.granted_at, bool(g.started_at), g.runs_out, g.reservation)
+            for g in self.book.live()
+        ]
+
+    async def _free(self, request: m.FreeLease) -> None:
+        self._require_admin()
+        if grant := self.book.grants.get(request.id):
+            await self._decide(partial(self._leases.free, grant, "the broker's administrator took its lease away"))
+        elif not 0 < request.id <= self.book.last_grant:
+            raise Refused(f"there is no lease {request.id}; `muster broker lease list` shows them")
+
+    async def _list_usage(self, request: m.ListUsage) -> dict[str, float]:
+        self._require_admin()
+        return self.book.usage_by_name(time.time())
+
+    async def _list_undeclared(self, request: m.ListUndeclared) -> list[str]:
+        self._require_admin()
+        booked = (name for each in self.book.bookings.values() if each.is_open(time.time()) for name in each.needs)
+        return self.directory.undeclared([*booked, *self.book.in_use()])
+
+    def _require_admin(self) -> None:
+        if not self._membership.is_admin():
+            raise NotAuthorized("only the broker's administrator may do that, from the broker's home")
+
+    # Reservations.
+
+    def _resolve(self, member: Identity, asked: dict[str, int]) -> tuple[str, dict[str, int]]:
+        """Their home, and the resources under the names that it knows. Those it takes as they are."""
+        places = {name: self.directory.resolve(member, name) for name in asked}
+        if len(homes := {place.home for place in places.values()}) != 1:
+            said = ", ".join(f"{name} is at {place.home}" for name, place in places.items())
+            raise Refused(
+                f"one reservation is of one broker's resources, and {said}; reserve those of one"
+                if homes
+                else "name a resource"
+            )
+        needs = {place.resource: asked[name] for name, place in places.items()}
+        home = homes.pop()
+        for name in needs if self.directory.is_here(home) else ():
+            if denial := self.directory.denial(member, name):
+                raise Refused(denial)
+        return home, needs
+
+    async def _reserve(self, request: m.Reserve) -> m.Reservation:
+        member, here = self._membership.current(), self.directory.here
+        home, needs = self._resolve(member, request.resources)
+        request = replace(request, resources=needs)
+        if not self.directory.is_here(home):
+            return await self._federation.call(home, member, request)
+        suffix = f"@{here}" * self._federation.has_peers
+        made = await self._decide(partial(self._reservations.create, member, request, suffix))
+        soon = made.start < time.time() + self.book.policy.assumed_wall_time
+        if soon and not made.warning and (busy := self.directory.busy_sites(member, needs)):
+            return replace(made, warning=f"your jobs that run at {', '.join(busy)} now are not stopped for it")
+        return made
+
+    async def _change(self, request: m.ChangeReservation) -> m.Reservation:
+        member, home = self._membership.current(), home_of(request.id)
+        if request.resources:
+            their_home, needs = self._resolve(member, request.resources)
+            if their_home != home and not (self.directory.is_here(home) and self.directory.is_here(their_home)):
+                raise Refused(f"{request.id} is of another broker's resources; make a second reservation")
+            request = replace(request, resources=needs)
+        if not self.directory.is_here(home):
+            return await self._federation.call(home, member, request)
+        return await self._decide(partial(self._reservations.change, self._own(request.id), request))
+
+    async def _cancel(self, request: m.CancelReservation) -> m.Reservation:
+        if not self.directory.is_here(home := home_of(request.id)):
+            return await self._federation.call(home, self._membership.current(), request)
+        return await self._decide(partial(self._reservations.cancel, self._own(request.id)))
+
+    def _own(self, name: str) -> Booking:
+        booking = self.book.bookings.get(name)
+        if not booking or not (self._membership.is_admin() or booking.member == self._membership.current().key):
+            raise Refused(f"you have no reservation {name}; `muster reserve list` shows yours")
+        return booking
+
+    async def _list_reservations(self, request: m.ListReservations) -> m.Reservations:
+        if self._office.shared and self._membership.is_admin():
+            return m.Reservations(
+                [self._reservations.describe(each, time.time()) for each in self.book.bookings.values()]
+            )
+        return await self.reservations(self._membership.current(), request)
+
+    async def reservations(self, member: Identity, request: m.ListReservations) -> m.Reservations:
+        """One that is asked for by its id is shown only to its owner."""
+        if request.id and not self.directory.is_here(home := home_of(request.id)):
+            return await self._federation.call(home, member, request)
+        await self._committer.settled()
+        now, denial = time.time(), cache(partial(self.directory.denial, member))
+
+        def shown(each: Booking) -> bool:
+            own = each.member == member.key
+            return own and each.id == request.id if request.id else own or not all(map(denial, each.needs))
+
+        found = m.Reservations(
+            [self._reservations.describe(each, now) for each in self.book.bookings.values() if shown(each)]
+        )
+        homes = list(self._federation.homes()) if request.everywhere and not request.id else []
+        calls = (self._federation.call(home, member, m.ListReservations(everywhere=False)) for home in homes)
+        for home, answer in zip(homes, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+            if isinstance(answer, m.Reservations):
+                found.reservations += answer.reservations
+            elif isinstance(answer, MusterError):
+                found.unanswered.append(home)
+            else:
+                raise answer
+        return found
+
+
+def home_of(reservation: str) -> str:
+    return reservation.partition("@")[2]

@@ -1,0 +1,60 @@
+"""The calendar's database. It is made only when there is something to keep."""
+
+from pathlib import Path
+
+import msgspec
+
+from muster import retention
+from muster.database import Database, Schema, decode, open_database
+from muster_broker.calendar.model import Booking, Changes, Grant, Stored, Usage
+
+_IDS_SKIPPED = 100_000
+_encode = msgspec.json.Encoder().encode
+
+
+def version_1(db: Database) -> None:
+    for table, kind in (("grants", "integer"), ("bookings", "text"), ("usage", "text")):
+        db.execute(f"create table {table} (id {kind} primary key, record blob not null)")
+    db.execute("create table counters (grants integer not null, bookings integer not null)")
+    db.execute("insert into counters values (0, 0)")
+    db.execute("create table facts (name text primary key, value text not null)")
+    retention.start_clock(db)
+
+
+SCHEMA = Schema(b"MuCa", [version_1])
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.sql = open_database(path, SCHEMA)
+        self.sql.after_restore(self._make_amends)
+
+    def _make_amends(self, replaced: Path) -> None:
+        """Members may still use the ids that were given out since the backup."""
+        self.sql.execute("update counters set grants = grants + :n, bookings = bookings + :n", {"n": _IDS_SKIPPED})
+
+    def load(self) -> Stored:
+        def rows(table: str) -> list[tuple[str, bytes]]:
+            return list(self.sql.execute(f"select id, record from {table} order by rowid"))
+
+        return Stored(
+            [decode(record, Grant) for _, record in rows("grants")],
+            [decode(record, Booking) for _, record in rows("bookings")],
+            {member: decode(record, Usage) for member, record in rows("usage")},
+            *self.sql.execute("select grants, bookings from counters").fetchone(),
+        )
+
+    def commit(self, changes: Changes) -> None:
+        with self.sql.atomic():
+            for table, records in (
+                ("grants", changes.grants),
+                ("bookings", changes.bookings),
+                ("usage", changes.usage),
+            ):
+                for key, record in records.items():
+                    if record is None:
+                        self.sql.execute(f"delete from {table} where id = ?", (key,))
+                    else:
+                        self.sql.execute(f"replace into {table} values (?, ?)", (key, _encode(record)))
+            last = max(changes.grants, default=0), max((b.number for b in changes.bookings.values() if b), default=0)
+            self.sql.execute("update counters set grants = max(grants, ?), bookings = max(bookings, ?)", last)

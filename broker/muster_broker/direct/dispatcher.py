@@ -1,0 +1,235 @@
+"""The shell that takes one member's jobs to the JSS. Each member has their own, so none waits for another."""
+
+import asyncio
+import itertools
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster import logins
+from muster.commits import Committer
+from muster.config import SiteConfig
+from muster.errors import InvalidJob, MusterError
+from muster.messages.broker import Announce, Demand, Matches, ResourceSet
+from muster.messages.calendar import Standing, Sync, Want
+from muster.messages.direct import ConfirmTurn, Turn, WithdrawTurn
+from muster.messages.federation import Identity
+from muster.messages.jss import FetchSites
+from muster.states import Code, State
+from muster_broker.context import Office
+from muster_broker.direct import augment
+from muster_broker.direct.model import Ending, Job
+from muster_broker.direct.paired_jss import PairedJSS
+from muster_broker.direct.queue import DirectQueue
+from muster_broker.direct.sandboxes import Sandboxes
+from muster_broker.direct.selection import Chooser, Site
+from muster_broker.information.announcements import Announcement, Information
+from muster_broker.matching.handlers import Matching
+from muster_broker.membership import Membership
+
+log = logging.getLogger("direct")
+
+_ROUND = 1.0
+_LOAD_AGE, _ANSWER_AGE = 2.0, 30.0
+"""How long a match stands once the sites' load has changed, and how long if nothing has."""
+_versions = itertools.count()
+
+
+@dataclass(frozen=True)
+class Parts:
+    office: Office
+    membership: Membership
+    matching: Matching
+    sync: Callable[[Identity, Sync], Awaitable[Standing]]
+    queue: DirectQueue
+    committer: Committer
+    sandboxes: Sandboxes
+    jss: PairedJSS
+
+
+class _Answer(NamedTuple):
+    matches: Matches
+    basis: object
+    load: str
+    time: float
+
+
+class Courier:
+    def __init__(self, parts: Parts, owner: Identity) -> None:
+        self._parts = parts
+        self._queue = parts.queue
+        self._owner = owner
+        self._chooser = Chooser(parts.queue, owner.key)
+        self._information = Information()
+        self._demands: dict[int, Demand] = {}
+        self._answers: dict[Demand, _Answer] = {}
+        self._told: dict[int, tuple[int, bool]] = {}
+        """The turn of each job that the JSS was last told to stop, and whether for good."""
+        self._sync_time = 0.0
+        self.news = asyncio.Event()
+
+    async def run(self) -> None:
+        """Returns when the member has no job left, and every lease has been given back."""
+        while self._owner.key in self._queue.by_owner or self._owner.key in self._queue.accounts:
+            self.news.clear()
+            await self._round()
+            await self._parts.committer.commit()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ROUND):
+                    await self.news.wait()
+
+    def _jobs(self, *states: State) -> list[Job]:
+        return [job for job in self._queue.of(self._owner.key) if job.state in states]
+
+    def _member(self) -> Identity | None:
+        return self._parts.membership.identify(self._owner.key)
+
+    def _sites(self, job: Job) -> dict[str, SiteConfig]:
+        """Logins go by name, so a job has none once its key no longer has the name that it had."""
+        member = self._member()
+        known = member and member.name == job.owner.name
+        return logins.sites_of(self._parts.office.settings, job.owner.name) if known else {}
+
+    async def _round(self) -> None:
+        waiting, given = [], self._jobs(State.SCHEDULED, State.RUNNING)
+        self._told = {job.number: self._told[job.number] for job in given if job.number in self._told}
+        try:
+            for job in given:
+                await self._settle(job)
+            waiting = await self._match()
+        except MusterError as error:
+            for job in self._jobs(State.WAITING):
+                self._queue.explain(job, str(error), Code.SITE_PROBLEM)
+        await self._lease(self._chooser.wants(waiting, time.time()))
+        with suppress(MusterError):  # The next round asks the JSS what became of the call.
+            for job, matches in waiting:
+                if chosen := self._chooser.choose(job, matches, time.time()):
+                    await self._hand_over(job, chosen)
+
+    async def _settle(self, job: Job) -> None:
+        """Find out what became of a call that went unanswered, and stop a job that must not go on."""
+        jss, serial = self._parts.jss, job.serial
+        if not job.confirmed:
+            self._queue.answered(job, serial, await jss.request(ConfirmTurn(job.uri, serial)), "", time.time())
+        if job.lease and time.time() >= (job.lease.ends_at or math.inf):
+            self._queue.stop(job, Ending(State.ABORTED, "its reservation has ended", Code.REFUSED), time.time())
+        if not job.with_the_jss or (told := (serial, bool(job.doom))) == self._told.get(job.number):
+            return
+        recalled = job.lease and job.lease.key in self._chooser.recalled
+        if job.doom:
+            await self._parts.committer.commit()
+            await jss.job_cancel([job.uri])
+        elif job.state is State.SCHEDULED and (recalled or not self._sites(job).keys() >= set(job.sites)):
+            await jss.request(WithdrawTurn(job.uri, serial))
+        else:
+            return
+        self._told[job.number] = told
+
+    # Matching.
+
+    async def _match(self) -> list[tuple[Job, Matches]]:
+        member, jobs, office = self._member(), [], self._parts.office
+        for job in self._jobs(State.WAITING):
+            if member and member.name == job.owner.name:
+                jobs.append(job)
+            else:
+                self._queue.explain(job, f"its user is no longer the member {job.owner.name}", Code.REFUSED)
+        if not member or not jobs:
+            return []
+        if not (sites := logins.sites_of(office.settings, member.name)):
+            for job in jobs:
+                self._queue.explain(job, logins.lack(office.settings, member.name), Code.NO_MATCH)
+            return []
+        own, basis = await self._survey(member, sites)
+        found, before, self._answers = [], self._answers, {}
+        demands, self._demands = self._demands, {}
+        for job in jobs:
+            try:
+                demand = demands.get(job.number) or await asyncio.to_thread(augment.demand, job.description)
+                answer = self._answers.get(demand) or before.get(demand)
+                lasts = _ANSWER_AGE if answer and answer.load == own.edition else _LOAD_AGE
+                if not answer or answer.basis != basis or time.monotonic() > answer.time + lasts:
+                    matches = await self._parts.matching.match(member, own, demand)
+                    answer = _Answer(matches, basis, own.edition, time.monotonic())
+            except InvalidJob as error:
+                self._queue.stop(job, Ending(State.ABORTED, str(error), Code.REFUSED), time.time())
+            except MusterError as error:
+                self._queue.explain(job, str(error), Code.NO_MATCH)
+            except Exception as fault:  # One member's job must not end the broker, at this start and at every other.
+                log.exception("matching a job failed", extra={"job": str(job.number), "uri": job.uri})
+                self._queue.stop(job, Ending(State.ABORTED, f"internal error: {fault!r}", Code.REFUSED), time.time())
+            else:
+                self._demands[job.number], self._answers[demand] = demand, answer
+                found.append((job, answer.matches))
+        return found
+
+    async def _survey(self, member: Identity, sites: dict[str, SiteConfig]) -> tuple[Announcement, object]:
+        """The ads of the member's own sites, and what a match on them rests on, load apart."""
+        office, jss = self._parts.office, self._parts.jss
+        edition = office.edition
+        await jss.keep_up(office.settings)
+        everyones = await jss.request(FetchSites())
+        names = {logins.paired_name(member.name, name): name for name in sites}
+        reports = {names[each.name]: each for each in everyones.reports if each.name in names}
+        announce = Announce(everyones.edition, {name: each.ad for name, each in reports.items()}, _ANSWER_AGE)
+        resources = await asyncio.to_thread(self._information.read, member.key, announce)
+        self._information.announce(member.key, announce, resources, time.monotonic())
+        self._chooser.sites = {
+            each.name: Site(each.count("TotalCPUs"), reports[each.name].submission_timeout, reports[each.name].problem)
+            for each in resources
+        }
+        own = self._information.of(member.key, announce.edition, time.monotonic())
+        return own, (edition, everyones.settings, tuple(reports))
+
+    async def _lease(self, wants: dict[str, list[Want]]) -> None:
+        queue, owner = self._queue, self._member() or self._owner
+        for home in wants:
+            queue.open_account(owner, home)
+        # A lease is given back by being left out, which is safe only once its job's end is on disk.
+        homes = queue.accounts[owner.key].homes if owner.key in queue.accounts else {}
+        held = {home: [*self._chooser.held(home), *unheard] for home, unheard in homes.items()}
+        await self._parts.committer.commit()
+        for home, holding in held.items():
+            asked_at = time.time()
+            self._sync_time = max(self._sync_time, asked_at)
+            holder = f"{queue.stem}/{home}"  # A home may have had two names, and each list must stand alone.
+            request = Sync(holder, (self._sync_time, next(_versions)), wants.get(home, []), holding, home=home)
+            try:
+                standing = await self._parts.sync(owner, request)
+            except MusterError as error:
+                self._chooser.unanswered(home, str(error))
+                continue
+            self._chooser.hear(home, standing, asked_at)
+            for each in (each for each in holding if each.unheard):
+                queue.forget_unheard(owner, home, each.key)
+            if not (request.wants or holding):
+                queue.close_account(owner, home)
+
+    # Submitting.
+
+    async def _hand_over(self, job: Job, chosen: ResourceSet) -> None:
+        parts, serial, key = self._parts, job.serial, job.owner.key
+        await parts.committer.commit()
+        sites, taken, refusal = self._sites(job), False, ""
+        if sites.keys() >= set(job.sites) and not job.doom:
+            members = (replace(m, resource=logins.paired_name(job.owner.name, m.resource)) for m in chosen.members)
+            start_by = job.lease.start_by if job.lease else None
+            turn = Turn(serial, str(job.number), job.attempts + 1, start_by, replace(chosen, members=tuple(members)))
+            folders = parts.sandboxes.inputs(key, job.request), parts.sandboxes.outputs(key, job.request, serial)
+            try:
+                text = await asyncio.to_thread(augment.augmented, job, {name: sites[name] for name in job.sites})
+            except InvalidJob as error:
+                refusal = str(error)
+            else:
+                refusal = await parts.jss.job_submit(text, *folders, turn)
+                # An error may come after the JSS has taken the job, as when its disk is full.
+                taken = not refusal or await parts.jss.request(ConfirmTurn(job.uri, serial))
+        self._queue.answered(job, serial, taken, refusal.replace(f" {job.uri}", " it"), time.time())
+        if refusal:
+            self.news.set()

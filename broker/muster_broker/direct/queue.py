@@ -1,0 +1,207 @@
+"""Each direct job's way from submission to its end. It is told the time, and `take` gives what to store."""
+
+from collections.abc import Iterable
+
+from jdl import JobDescription
+from muster import retries, setbacks
+from muster.events import Detail, Event, Kind
+from muster.logins import paired_name
+from muster.messages import jss as m
+from muster.messages.calendar import Held
+from muster.messages.federation import Identity
+from muster.retention import StreamsRead
+from muster.states import Code, State
+from muster_broker.direct.model import Account, Changes, Ending, Holding, Job
+
+CANCELLED = Ending(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
+_FINAL = {m.Outcome.DONE: State.DONE, m.Outcome.FAILED: State.FAILED, m.Outcome.ABORTED: State.ABORTED}
+
+
+def in_own_words(job: Job, text: str, sites: Iterable[str]) -> str:
+    """What the JSS said, with the names by which the member knows the sites."""
+    for site in sorted(sites, key=len, reverse=True):
+        text = text.replace(paired_name(job.owner.name, site), site)
+    return text
+
+
+class DirectQueue:
+    def __init__(self, stem: str, jobs: Iterable[Job], accounts: Iterable[Account], last_number: int) -> None:
+        self.by_uri: dict[str, Job] = {}
+        self.by_owner: dict[str, dict[int, Job]] = {}
+        """Both hold only the jobs that have not ended."""
+        self.accounts = {account.owner.key: account for account in accounts}
+        self.stem = stem
+        self._last_number = last_number
+        self._changes = Changes()
+        for job in jobs:
+            self._admit(job)
+
+    def take(self) -> Changes:
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def of(self, owner: str) -> list[Job]:
+        """In order of precedence."""
+        return sorted(self.by_owner.get(owner, {}).values(), key=lambda job: (-job.description.priority, job.number))
+
+    def _admit(self, job: Job) -> None:
+        self.by_uri[job.uri] = self.by_owner.setdefault(job.owner.key, {})[job.number] = job
+
+    # From members.
+
+    def submit(
+        self, owner: Identity, request: str, content: str, description: JobDescription, input_bytes: int, now: float
+    ) -> Job:
+        number = self._last_number = self._last_number + 1
+        job = Job(number, f"{self.stem}/{number}", owner, request, content, description, input_bytes, now)
+        self._admit(job)
+        self._log(job, Kind.REGISTERED, now, member=owner.name)
+        return job
+
+    def stop(self, job: Job, ending: Ending, now: float) -> None:
+        """End a job: at once, or when the JSS has let go of it."""
+        if job.doom or job.state.ended:
+            return
+        self._log(job, Kind.CANCEL, now, reason=ending.reason)
+        if job.with_the_jss:
+            job.doom, job.reason, job.code = ending, f"being stopped: {ending.reason}", Code.CANCELLING
+        else:
+            self._end(job, ending, now)
+
+    def note_read(self, job: Job, read: StreamsRead) -> None:
+        job.read = read
+        self._save(job)
+
+    def abort_faulty(self, job: Job, reason: str, now: float) -> None:
+        """The JSS is asked to stop it first, unless that is where the fault recurs."""
+        (self._end if job.doom else self.stop)(job, Ending(State.ABORTED, reason, Code.REFUSED), now)
+
+    def give_up_all(self, now: float) -> None:
+        """After a restore. A direct job cannot be held for its member to decide."""
+        reason = "the broker was restored from a backup, since which it may have run; submit it again if it has not"
+        for job in list(self.by_uri.values()):
+            self._end(job, Ending(State.ABORTED, reason, Code.RESTORED), now)
+
+    # From matching.
+
+    def explain(self, job: Job, reason: str, code: str) -> None:
+        if (job.reason, job.code) != (reason, code):
+            job.reason, job.code = reason, code
+            self._save(job)
+
+    def await_second_chance(self, job: Job, now: float) -> bool:
+        """For a job that only sites which let it down would take. Returns whether their time has come."""
+        if job.retry_at is None:
+            job.retry_at = now + job.description.hold_retry_interval
+            self._save(job)
+        if now < job.retry_at:
+            return False
+        job.avoided, job.retry_at = (), None
+        self._save(job)
+        return True
+
+    def assign(self, job: Job, sites: tuple[str, ...], lease: Holding | None, now: float) -> None:
+        """This must be on disk before the JSS is called, so that a restart knows to ask it."""
+        job.serial, job.confirmed, job.sites, job.lease = job.serial + 1, False, sites, lease
+        job.state, job.reason, job.code, job.retry_at = State.SCHEDULED, "", "", None
+        self._log(job, Kind.MATCH, now, sites=",".join(sites))
+
+    def open_account(self, owner: Identity, home: str) -> None:
+        """Likewise before a calendar is asked for anything."""
+        account = self.accounts.setdefault(owner.key, Account(owner))
+        if home not in account.homes:
+            account.homes[home] = []
+            self._changes.accounts[owner.key] = account
+
+    def close_account(self, owner: Identity, home: str) -> None:
+        account = self._changes.accounts[owner.key] = self.accounts[owner.key]
+        del account.homes[home]
+        if not account.homes:
+            del self.accounts[owner.key]
+
+    def forget_unheard(self, owner: Identity, home: str, key: str) -> None:
+        account = self._changes.accounts[owner.key] = self.accounts[owner.key]
+        account.homes[home] = [each for each in account.homes[home] if each.key != key]
+
+    # From the JSS.
+
+    def answered(self, job: Job, serial: int, taken: bool, refusal: str, now: float) -> None:
+        """The JSS has taken a turn, or never will: because it refused, or else because the call was lost."""
+        if job.serial != serial or job.confirmed or not job.with_the_jss:
+            return
+        if taken:
+            job.confirmed = True
+            self._save(job)
+        elif job.doom:
+            self._end(job, job.doom, now)
+        elif refusal:
+            self._let_down(job, in_own_words(job, refusal, job.sites), False, Code.REFUSED, job.sites, now)
+        else:
+            self._requeue(job)
+
+    def hear(self, notice: m.AnyNotice, now: float) -> None:
+        """Notices come again after a restart, and one that has been acted on changes nothing."""
+        job = self.by_uri.get(notice.uri)
+        if not job or job.serial != notice.serial or not job.with_the_jss:
+            return
+        job.confirmed = True
+        self._save(job)
+        if job.state is State.SCHEDULED and isinstance(notice, m.Running):
+            job.state, job.started_at, job.attempts = State.RUNNING, notice.time, job.attempts + 1
+            self._log(job, Kind.RUNNING, now, sites=",".join(job.sites), attempt=job.attempts)
+        elif isinstance(notice, m.Ended):
+            job.attempts += notice.started and job.state is State.SCHEDULED
+            self._ended(job, retries.as_it_counts(notice), now)
+
+    def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
+        outcome, reason = notice.outcome, in_own_words(job, notice.reason, job.sites)
+        is_final = job.doom or job.description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
+        if outcome is m.Outcome.FAILED and not is_final and job.failures < job.description.failure_retries:
+            job.failures += 1
+            self._log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason)
+            self._requeue(job, f"to be run again: {reason}")
+        elif outcome in _FINAL:
+            job.exit_code = notice.exit_code
+            self._end(job, Ending(_FINAL[outcome], reason, notice.code), now)
+        elif job.doom or outcome is m.Outcome.CANCELLED:
+            doom, doubt = job.doom or CANCELLED, reason if outcome is m.Outcome.CANCELLED else ""
+            if doubt and (lease := job.lease):  # It may still run, so what it holds must go to nobody else.
+                account = self._changes.accounts[job.owner.key] = self.accounts[job.owner.key]
+                held = Held(lease.key, lease.needs, job.description.wall_time, started=True, unheard=True)
+                account.homes[lease.home].append(held)
+            self._end(job, Ending(doom.state, "; ".join(filter(None, (doom.reason, doubt))), doom.code), now)
+        elif outcome is m.Outcome.WITHDRAWN:
+            self._requeue(job)
+        else:
+            silent = [site for site in job.sites if paired_name(job.owner.name, site) in notice.silent]
+            culprits = () if notice.code == Code.PILOT_EXPIRED else silent or job.sites  # That is no site's fault.
+            self._let_down(job, reason, notice.started, notice.code, culprits, now)
+
+    def _let_down(self, job: Job, reason: str, started: bool, code: str, culprits: Iterable[str], now: float) -> None:
+        result, used_up = retries.charge(job, job.description, started, code)
+        self._log(job, Kind.RESUBMISSION, now, result=result, reason=reason)
+        if used_up:
+            self._end(job, Ending(State.ABORTED, f"{reason}, and {used_up}", Code.RETRIES_EXHAUSTED), now)
+        else:
+            job.avoided = tuple(dict.fromkeys((*job.avoided, *culprits)))
+            self._requeue(job, f"to be matched again: {reason}")
+
+    def _requeue(self, job: Job, reason: str = "") -> None:
+        job.state, job.lease, job.reason, job.code = State.WAITING, None, reason, reason and Code.RESUBMITTED
+        self._save(job)
+
+    def _end(self, job: Job, ending: Ending, now: float) -> None:
+        job.state, job.reason, job.code = ending.state, ending.reason, ending.code
+        job.ended_at, job.lease, job.retry_at = now, None, None
+        del self.by_uri[job.uri], self.by_owner[job.owner.key][job.number]
+        if not self.by_owner[job.owner.key]:
+            del self.by_owner[job.owner.key]
+        self._log(job, Kind.DONE, now, state=job.state.value, exit_code=job.exit_code, reason=job.reason)
+
+    def _log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
+        self._changes.events.append(Event(job.uri, now, "broker", kind.value, details))
+        setbacks.note(str(job.number), job.uri, kind, details)
+        self._save(job)
+
+    def _save(self, job: Job) -> None:
+        self._changes.jobs[job.number] = job

@@ -1,0 +1,163 @@
+"""Choosing from a match for one member's waiting jobs, and the leases that a choice calls for.
+
+A job is bound to one set of sites when it goes to the JSS. So it waits here, where it can still go anywhere,
+until a set has room for it.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from muster.messages.broker import Matches, ResourceSet
+from muster.messages.calendar import MOST_WANTS, Held, Lease, Standing, Want
+from muster.states import Code, State
+from muster_broker.direct.model import Ending, Holding, Job
+from muster_broker.direct.queue import DirectQueue
+
+_MOST_OPTIONS = 64
+_GRACE = 10.0
+"""A lease outlasts the JSS's wait for a pilot by this much, so that a silent site is reported as one."""
+
+
+class Site(NamedTuple):
+    cpus: int
+    submission_timeout: float
+    problem: str = ""
+
+
+class Option(NamedTuple):
+    sites: ResourceSet
+    home: str | None
+    """Of the lease that it needs, if it needs one."""
+    needs: dict[str, int]
+
+
+class Chooser:
+    """Each round is `wants`, then `hear` for each calendar's answer, then `choose` for each job in turn."""
+
+    def __init__(self, queue: DirectQueue, owner: str) -> None:
+        self.sites: Mapping[str, Site] = {}
+        self._queue = queue
+        self._owner = owner
+        self._load: Counter[str] = Counter()
+        self._wanted: dict[int, tuple[str, str]] = {}
+        """The home and the key of each job's want. What was granted under a key that is dropped goes back."""
+        self._granted: dict[str, Holding] = {}
+        self._delays: dict[str, str] = {}
+        self.recalled: set[str] = set()
+
+    def wants(self, waiting: list[tuple[Job, Matches]], now: float) -> dict[str, list[Want]]:
+        """By home."""
+        before, self._wanted, self._granted, self._load = self._wanted, {}, {}, Counter()
+        for job in (job for job in self._queue.of(self._owner) if job.with_the_jss):
+            self._load.update(dict.fromkeys(job.sites, -(-job.description.cpus // len(job.sites))))
+        wants: dict[str, list[Want]] = {}
+        for job, matches in waiting:
+            options = self._options(job, matches, now)
+            if not options or (home := options[0].home) is None or len(self._wanted) >= MOST_WANTS:
+                continue
+            options = [each for each in options if each.home == home][:_MOST_OPTIONS]
+            old_home, key = before.get(job.number, (None, ""))
+            _, key = self._wanted[job.number] = home, key if old_home == home else f"{job.number}@{now!r}"
+            timeouts = (self.sites[name].submission_timeout for each in options for name in each.sites.resources)
+            asked, needs = job.description, tuple(each.needs for each in options)
+            patience = min((asked.submission_timeout or max(timeouts)) + _GRACE, 1e9)
+            want = Want(key, needs, patience, asked.wall_time, asked.reservation, f"{job.number} (direct)")
+            wants.setdefault(home, []).append(want)
+        return wants
+
+    def held(self, home: str) -> list[Held]:
+        return [
+            Held(job.lease.key, job.lease.needs, job.description.wall_time, job.state is State.RUNNING)
+            for job in self._queue.of(self._owner)
+            if job.lease and job.lease.home == home
+        ]
+
+    def hear(self, home: str, standing: Standing, asked_at: float) -> None:
+        leases = {lease.key: lease for lease in standing.leases}
+        for job in self._queue.of(self._owner):
+            wanted_at, key = self._wanted.get(job.number, (None, ""))
+            if job.lease and job.lease.home == home and job.lease.key in leases:
+                self._review(job, leases[job.lease.key], asked_at)
+            elif wanted_at != home:
+                continue
+            elif key in standing.refused:
+                self._queue.stop(job, Ending(State.ABORTED, standing.refused[key], Code.REFUSED), asked_at)
+            elif not (lease := leases.get(key)):
+                self._delays[key] = standing.waiting.get(key, "")
+            elif lease.ended or lease.recalled or lease.start_within <= 0:
+                del self._wanted[job.number]
+            else:
+                ends_at = None if lease.ends_within is None else asked_at + lease.ends_within
+                self._granted[key] = Holding(home, key, lease.needs, asked_at + lease.start_within, ends_at)
+
+    def unanswered(self, home: str, why: str) -> None:
+        self._delays |= {key: f"no lease can be had: {why}" for at, key in self._wanted.values() if at == home}
+
+    def _review(self, job: Job, lease: Lease, now: float) -> None:
+        assert job.lease
+        job.lease.ends_at = None if lease.ends_within is None else now + lease.ends_within
+        if lease.ended:
+            self._queue.stop(job, Ending(State.ABORTED, lease.ended, Code.REFUSED), now)
+        elif lease.recalled:
+            self.recalled.add(lease.key)
+
+    def choose(self, job: Job, matches: Matches, now: float) -> ResourceSet | None:
+        """Assign the job, or else say why it waits."""
+        options, (_, key) = self._options(job, matches, now), self._wanted.get(job.number, ("", ""))
+        lease, delay = self._granted.pop(key, None), self._delays.pop(key, "")
+        if lease:
+            del self._wanted[job.number]
+        covered = [each for each in options if lease and (each.home, each.needs) == (lease.home, lease.needs)]
+        if not (usable := covered or [each for each in options if each.home is None]):
+            if options and not lease:
+                self._queue.explain(job, delay or "waiting for a lease", Code.SLOTS_BUSY)
+            return None
+        chosen = usable[0].sites
+        self._load.update({member.resource: member.cpus for member in chosen.members})
+        self._queue.assign(job, tuple(chosen.resources), lease if covered else None, now)
+        return chosen
+
+    def _options(self, job: Job, matches: Matches, now: float) -> list[Option]:
+        """Where it could go now, best first. If nowhere, the job is told why."""
+        if job.state is not State.WAITING:
+            return []
+        if matches.void:
+            self._queue.stop(job, Ending(State.ABORTED, matches.obstacle, Code.REFUSED), now)
+            return []
+        if not matches.sets:
+            problems = (f"; at site {name}, {site.problem}" for name, site in self.sites.items() if site.problem)
+            self._queue.explain(job, matches.obstacle + "".join(problems), Code.NO_MATCH)
+            return []
+        if not (options := list(filter(None, (_option(job, each, matches) for each in matches.sets)))):
+            why = "it needs leases from several brokers at once, which a direct job cannot have; use `muster submit`"
+            self._queue.stop(job, Ending(State.ABORTED, why, Code.REFUSED), now)
+            return []
+        fresh = [each for each in options if not set(each.sites.resources) & set(job.avoided)]
+        if not fresh and not self._queue.await_second_chance(job, now):
+            return []
+        options = fresh or options
+        options = [each for each in options if not any(self.sites[n].problem for n in each.sites.resources)] or options
+        if now < job.submitted_at + job.description.rank_patience:
+            best = max(each.sites.rank for each in options)
+            options = [each for each in options if each.sites.rank == best]
+        # A job that does not fit yet goes once any slot is free, or small ones would keep it out for ever.
+        roomy = [each for each in options if all(self._free(name) > 0 for name in each.sites.resources)]
+        if not roomy:
+            self._queue.explain(job, "your other jobs fill the sites that it could use", Code.SLOTS_BUSY)
+        return sorted(roomy, key=lambda each: any(self._free(m.resource) < m.cpus for m in each.sites.members))
+
+    def _free(self, site: str) -> int:
+        return self.sites[site].cpus - self._load[site]
+
+
+def _option(job: Job, sites: ResourceSet, matches: Matches) -> Option | None:
+    """None if no one broker could grant all that it needs."""
+    asked = job.description
+    places = [(matches.leased[each.resource], each.cpus) for each in sites.members if each.resource in matches.leased]
+    places += [(matches.unique[name], count) for name, count in asked.unique_resources.items()]
+    needs: Counter[str] = Counter()
+    for place, amount in places:
+        needs[place.resource] += amount
+    homes = {place.home for place, _ in places} | ({matches.home} if asked.reservation else set())
+    return Option(sites, next(iter(homes), None), dict(needs)) if len(homes) <= 1 else None

@@ -1,0 +1,223 @@
+"""Direct submission at work: it wires the parts, commits, follows the JSS, and answers members."""
+
+import asyncio
+import heapq
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from muster import faults, retention
+from muster.commits import Committer
+from muster.errors import MusterError, Refused, UnknownJob
+from muster.events import Event
+from muster.logins import paired_home
+from muster.messages import direct as m
+from muster.messages.agent import ActionResult, JobStatus
+from muster.messages.calendar import Standing, Sync
+from muster.messages.federation import Identity
+from muster.messages.jss import OutputFile, ReadStreams
+from muster.messages.retention import Doomed, Expiring, Fetched, Warned
+from muster_broker.context import Office
+from muster_broker.direct import sandboxes
+from muster_broker.direct.admission import Intake
+from muster_broker.direct.dispatcher import Courier, Parts
+from muster_broker.direct.model import Job
+from muster_broker.direct.paired_jss import PairedJSS
+from muster_broker.direct.queue import CANCELLED, DirectQueue, in_own_words
+from muster_broker.direct.retention import Retirement
+from muster_broker.direct.store import Store
+from muster_broker.matching.handlers import Matching
+from muster_broker.membership import Membership
+
+log = logging.getLogger("direct")
+
+_MOST_LISTED = 2000
+_WATCH_INTERVAL = 1.0
+
+
+class DirectService:
+    def __init__(
+        self,
+        folder: Path,
+        office: Office,
+        membership: Membership,
+        matching: Matching,
+        sync: Callable[[Identity, Sync], Awaitable[Standing]],
+    ) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._office = office
+        self._store = store = Store(folder / "direct.db")
+        self._queue = queue = DirectQueue(f"https://{store.host}:9000/{store.stem}", *store.load())
+        for uri, reason in faults.noted(office.life.folder).items():
+            if job := queue.by_uri.get(uri):
+                queue.abort_faulty(job, reason, time.time())
+                store.commit(queue.take())
+        faults.forget(office.life.folder)
+        self._committer = Committer(self._turn, office.life.fail)
+        self._sandboxes = sandboxes.Sandboxes(folder)
+        self._sandboxes.keep_only_inputs_of((job.owner.key, job.request) for job in queue.by_uri.values())
+        self._jss = PairedJSS(paired_home(office.life.home))
+        self._parts = Parts(office, membership, matching, sync, queue, self._committer, self._sandboxes, self._jss)
+        self._intake = Intake(self._parts, store)
+        self._couriers: dict[str, Courier] = {}
+
+    def _turn(self) -> None:
+        if changes := self._queue.take():
+            self._store.commit(changes)
+        for job in (job for job in changes.jobs.values() if job.state.ended):
+            self._office.life.spawn(asyncio.to_thread(self._sandboxes.drop_inputs, job.owner.key, job.request))
+
+    async def run(self) -> None:
+        """Until it is cancelled, as the broker stops. The JSS goes with it."""
+        life, complaint = self._office.life, ""
+        for job in self._queue.by_uri.values():
+            self._wake(job.owner)
+        for account in self._queue.accounts.values():
+            self._wake(account.owner)
+        life.spawn(self._take_notices())
+        life.spawn(self._take_news())
+        life.spawn(self._forget_the_past())
+        try:
+            while True:
+                try:
+                    await self._jss.keep_up(self._office.settings)
+                    complaint = ""
+                except MusterError as error:
+                    if complaint != (complaint := str(error)):
+                        log.warning("%s", error)
+                await self._intake.sweep()
+                await asyncio.sleep(_WATCH_INTERVAL)
+        finally:
+            self._jss.stop()
+
+    def _wake(self, owner: Identity) -> None:
+        async def serve(courier: Courier) -> None:
+            await courier.run()
+            del self._couriers[owner.key]
+
+        if owner.key not in self._couriers:
+            self._couriers[owner.key] = Courier(self._parts, owner)
+            self._office.life.spawn(serve(self._couriers[owner.key]))
+        self._couriers[owner.key].news.set()
+
+    async def _forget_the_past(self) -> None:
+        retirement = Retirement(self._store, self._sandboxes, self._jss)
+        async for settings in retention.rounds(self._office.life.home.config_file):
+            await retirement.round(settings, time.time())
+
+    async def _take_news(self) -> None:
+        while True:
+            await self._office.news.wait(3600)
+            for courier in self._couriers.values():
+                courier.news.set()
+
+    async def _take_notices(self) -> None:
+        while True:
+            await self._committer.committed.until(lambda: self._queue.by_uri, 3600)
+            try:
+                notices = await self._jss.notices()
+            except MusterError:
+                await asyncio.sleep(0.25)
+                continue
+            owners = [job.owner for notice in notices if (job := self._queue.by_uri.get(notice.uri))]
+            with self._committer.changing():
+                for notice in notices:
+                    self._queue.hear(notice, time.time())
+            await self._committer.commit()
+            for owner in owners:
+                self._wake(owner)
+
+    # Members' requests.
+
+    async def submit(self, member: Identity, request: m.DirectSubmit) -> m.Receipt:
+        if isinstance(answer := await self._intake.submit(member, request), list):
+            return m.Receipt(None, answer)
+        self._wake(member)
+        return m.Receipt(answer.status())
+
+    async def upload(self, member: Identity, request: m.DirectUpload) -> bool:
+        return await self._intake.upload(member, request)
+
+    async def _job(self, member: Identity, name: str) -> Job:
+        """Its live record, if it has not ended."""
+        await asyncio.sleep(0)  # One request may name thousands.
+        await self._committer.settled()
+        if not (job := self._store.find(member.key, name)):
+            raise UnknownJob(f"you have no job {name} at the broker; `muster broker status` lists yours")
+        return self._queue.by_uri.get(job.uri, job)
+
+    async def status(self, member: Identity, request: m.DirectStatus) -> list[JobStatus]:
+        if not request.ids:
+            await self._committer.settled()
+            return self._store.latest(member.key, _MOST_LISTED)
+        uris = {(await self._job(member, name)).uri for name in request.ids} if request.patience else set()
+        await self._committer.committed.until(lambda: self._queue.by_uri.keys().isdisjoint(uris), request.patience)
+        return [(await self._job(member, name)).status() for name in request.ids]
+
+    async def cancel(self, member: Identity, request: m.DirectCancel) -> list[ActionResult]:
+        results = []
+        for name in request.ids:
+            try:
+                job = await self._job(member, name)
+            except UnknownJob as error:
+                results.append(ActionResult(name, False, None, str(error)))
+                continue
+            with self._committer.changing():
+                self._queue.stop(job, CANCELLED, time.time())
+            ok = not job.state.ended or job.state is CANCELLED.state
+            said = "cancelling" if not job.state.ended else "cancelled" if ok else f"it has ended, as {job.state}"
+            results.append(ActionResult(name, ok, job.state, said))
+        await self._committer.commit()
+        self._wake(member)
+        return results
+
+    async def events(self, member: Identity, request: m.DirectEvents) -> list[Event]:
+        """The broker's and the JSS's share one clock. Each side's own order holds even if that steps back."""
+        job = await self._job(member, request.id)
+        ours, theirs = self._store.history(job.uri), await self._jss.events(job.uri) if job.serial else []
+        sites = {site for each in ours for site in str(each.details.get("sites") or "").split(",") if site}
+        for each in theirs:
+            each.details.pop("jobs", None)  # That counts other members' too.
+            each.details |= {k: in_own_words(job, v, sites) for k, v in each.details.items() if isinstance(v, str)}
+        merged = heapq.merge(ours, theirs, key=lambda each: each.time)
+        return [replace(each, sequence=number) for number, each in enumerate(merged, 1)]
+
+    async def _output_folder(self, member: Identity, name: str) -> Path:
+        if not (job := await self._job(member, name)).state.ended:
+            raise Refused(f"job {name} is {job.state}, so it has no output yet; see `muster broker wait {name}`")
+        return self._sandboxes.outputs(member.key, job.request, job.serial)
+
+    async def outputs(self, member: Identity, request: m.DirectOutputs) -> list[OutputFile]:
+        return await asyncio.to_thread(sandboxes.list_outputs, await self._output_folder(member, request.id))
+
+    async def read(self, member: Identity, request: m.DirectRead) -> bytes:
+        folder = await self._output_folder(member, request.id)
+        return await asyncio.to_thread(sandboxes.read_output, folder, request.key, request.offset)
+
+    async def logs(self, member: Identity, request: m.DirectLogs) -> bytes:
+        job = await self._job(member, request.id)
+        offsets = (None, request.offset) if request.stderr else (request.offset, None)
+        if not (serial := job.serial):
+            return b""
+        out, err = await self._jss.request(ReadStreams(job.uri, serial, offsets))
+        job = await self._job(member, request.id)  # Its record may have changed meanwhile.
+        if serial == job.serial and (read := job.read.after(serial, offsets, (len(out), len(err)))) != job.read:
+            with self._committer.changing():
+                self._store.expiry.reprieve(job.number)
+                self._queue.note_read(job, read)
+        return out + err
+
+    async def fetched(self, member: Identity, request: Fetched) -> None:
+        if (job := await self._job(member, request.id)).ended_at is not None:
+            with self._store.sql.atomic():
+                self._store.expiry.fetched(job.number, job.ended_at)
+                self._store.expiry.reprieve(job.number)
+
+    async def expiring(self, member: Identity, request: Expiring) -> Doomed | None:
+        return self._store.expiry.doomed(member.key, time.time(), self._office.settings.retention)
+
+    async def warned(self, member: Identity, request: Warned) -> None:
+        self._store.expiry.warned(member.key, request.mark, time.time())

@@ -1,0 +1,46 @@
+"""One set of ads from several sources, checked against the VO's list."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import translate
+from typing import NamedTuple
+
+from muster_broker.information import member_view
+from muster_broker.information.announcements import Resource
+from muster_broker.information.glue.reading import Reading
+
+
+class Held(NamedTuple):
+    """A source's last good answer."""
+
+    reading: Reading
+    stale: bool
+
+
+class Merged(NamedTuple):
+    resources: Mapping[str, Resource]
+    unlisted: list[str]
+    unpublished: list[str]
+
+
+def merge(answers: Sequence[Held], listed: Sequence[str], before: Mapping[str, Resource]) -> Merged:
+    """The first answer that has an element wins. What is as `before` stays the same object, or the same mapping."""
+    best: dict[str, tuple[Resource, bool]] = {}
+    for reading, stale in reversed(answers):
+        best |= {name: (resource, stale) for name, resource in reading.resources.items()}
+    folded = {name.lower(): name for name in best}
+    admitted, unpublished = set() if listed else set(best), []
+    for glob in listed:
+        if glob.lower() in folded:
+            admitted.add(folded[glob.lower()])
+        elif set(glob) & set("*?[") and (found := [*filter(re.compile(translate(glob), re.IGNORECASE).match, best)]):
+            admitted.update(found)
+        else:
+            unpublished.append(glob)
+    resources = {}
+    for name in sorted(admitted):
+        resource, stale = best[name]
+        resource = member_view.amended(resource, {"Stale": True}) if stale else resource
+        resources[name] = before[name] if name in before and before[name].text == resource.text else resource
+    same = len(resources) == len(before) and all(before.get(name) is each for name, each in resources.items())
+    return Merged(before if same else resources, sorted(best.keys() - admitted), unpublished)

@@ -1,0 +1,1 @@
+"""Matching one job against many ads."""

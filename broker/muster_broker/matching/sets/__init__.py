@@ -1,0 +1,1 @@
+"""Set matching: choosing several sites for one parallel job."""

@@ -1,0 +1,125 @@
+"""Who may use this broker, and in which VOs and groups they are."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from muster.errors import NotAuthorized
+from muster.key_folder import Admitted
+from muster.messages.federation import Identity
+from muster.rpc.server import caller
+from muster_broker.context import Office
+
+log = logging.getLogger("broker")
+
+
+class _Principal(NamedTuple):
+    member: Identity | None
+    fellow: str
+
+
+_relayed: ContextVar[_Principal | None] = ContextVar("relayed", default=None)
+
+
+class Membership:
+    def __init__(self, office: Office) -> None:
+        self._office = office
+        self._folder = Admitted(office.shared.member_keys) if office.shared else None
+        self._own_key = office.shared.identity().public if office.shared else ""
+        self._own: tuple[Identity, ...] = ()
+        self._of_fellows: Mapping[str, tuple[Identity, ...]] = {}
+        self._by_key: dict[str, Identity] = {}
+        self._basis: object = None
+        if self._folder:
+            self._folder.refresh()
+
+    def admits(self, key: str) -> bool:
+        """Whether this key may connect: it is the broker's own, a peer's or a member's."""
+        if key == self._own_key or self._is_peer(key) or self.identify(key):
+            return True
+        self._office.refresh()
+        if not (admitted := self._is_peer(key)):
+            log.warning("refused the unknown key %s", key)
+        return admitted
+
+    def identify(self, key: str) -> Identity | None:
+        """The member who has this key now, if any."""
+        if self._folder:
+            self._folder.name(key, search=key not in self._by_key)
+            self._update()
+        return self._by_key.get(key)
+
+    def current(self) -> Identity:
+        """In a handler: the member who asks, directly or through another broker."""
+        if not self._folder:
+            return Identity()
+        relayed = _relayed.get()
+        member = relayed.member if relayed else self.identify(caller.get())
+        if member is None:
+            raise NotAuthorized("only a member may ask that, and your key is not a member's")
+        return member
+
+    def peer(self) -> str:
+        """In a handler: the broker of this VO on whose own behalf the request came, if one."""
+        if relayed := _relayed.get():
+            return relayed.fellow
+        settings = self._office.settings.broker
+        fellows = {each.key: name for name, each in settings.peers.items() if each.vo in ("", settings.vo)}
+        return fellows.get(caller.get(), "")
+
+    def is_admin(self) -> bool:
+        """In a handler: whether the caller holds the broker's own key, or the broker is private."""
+        return not self._folder or (caller.get() == self._own_key and not _relayed.get())
+
+    @contextmanager
+    def acting_for(self, member: Identity | None, fellow: str) -> Iterator[None]:
+        """Around the handler of a request that another broker has passed on."""
+        token = _relayed.set(_Principal(member, fellow))
+        try:
+            yield
+        finally:
+            _relayed.reset(token)
+
+    def own(self) -> tuple[Identity, ...]:
+        """Those whom this broker's administrator has admitted."""
+        self._update()
+        return self._own
+
+    def learn(self, of_fellows: Mapping[str, tuple[Identity, ...]]) -> None:
+        """Take the members of the VO's other brokers, by broker."""
+        self._of_fellows = of_fellows
+        self._update()
+
+    async def refresh(self) -> None:
+        """Notice changes to members who are making no requests."""
+        if self._folder is not None and await asyncio.to_thread(self._folder.stale):
+            self._folder.refresh()
+        self._update()
+
+    def _is_peer(self, key: str) -> bool:
+        return any(each.key == key for each in self._office.settings.broker.peers.values())
+
+    def _update(self) -> None:
+        entries, vo = self._folder.entries if self._folder else {}, self._office.settings.broker.vo
+        basis, before = (entries, vo, self._of_fellows), self._basis
+        self._basis = basis
+        if basis != before:
+            self._own = tuple(entry.identity(name, vo) for name, entry in entries.items())
+            self._by_key = roll(self._own, self._of_fellows)
+            self._office.changed()
+
+
+def roll(own: tuple[Identity, ...], of_fellows: Mapping[str, tuple[Identity, ...]]) -> dict[str, Identity]:
+    """Everyone, by key. Settings give logins by name, so a name that is taken becomes `name@broker`."""
+    by_key, names = {member.key: member for member in own}, {member.name for member in own}
+    for broker in sorted(of_fellows):
+        for member in of_fellows[broker]:
+            if member.key not in by_key:
+                by_key[member.key] = replace(member, name=f"{member.name}@{broker}") if member.name in names else member
+                names.add(member.name)
+    return by_key

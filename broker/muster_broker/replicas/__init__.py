@@ -1,0 +1,1 @@
+"""The replica catalogue: where the copies of each logical file are."""
