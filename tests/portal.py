@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from muster_portal.access import agent_keys
+from muster_portal.access.accounts import Account, Accounts
+from muster_portal.access.passwords import hashed
 from tests.harness import User
-from web_portal import ties
-from web_portal.accounts import Account, Accounts
-from web_portal.passwords import hashed
 
 
 @dataclass
@@ -38,7 +38,7 @@ def running_portal(tmp_path, names, *, options=(), sites=None, trusted=(), admin
             user.configure(sites)
         user.name, user.password = name, f"{name}'s password"
         identity = accounts.identity(Account(name))
-        key, address = ties.agent_key(user.home), ties.admit(user.home, identity, name in trusted)
+        key, address = agent_keys.agent_key(user.home), agent_keys.admit(user.home, identity, name in trusted)
         account = Account(name, name in admins, hashed(user.password), address, key)
         accounts.save(account)
         user.token = accounts.create_token(account, "tests")

@@ -10,4 +10,4 @@ import click
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def portal(arguments: tuple[str, ...]) -> None:
     """Open the web portal, or serve it to many users."""
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "web_portal", *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "muster_portal", *arguments])

@@ -28,9 +28,9 @@ from muster_broker.direct.queue import DirectQueue
 from muster_broker.direct.retention import Retirement
 from muster_broker.direct.sandboxes import Sandboxes as DirectSandboxes
 from muster_broker.direct.store import Store as DirectStore
+from muster_portal.bes.store import Ledger
 from tests.agent.test_groups import WORK, dag, drain, sweep
 from tests.world import World
-from web_portal.bes.ledger import Ledger
 
 SETTINGS = RetentionConfig(days=30, grace_days=7)
 BY_DEFAULT = RetentionConfig()

@@ -8,9 +8,9 @@ import click
 import pytest
 
 from muster.cli import muster
+from muster_portal.__main__ import portal
 from testbed.__main__ import testbed as grid_commands
 from tests.manual import PAGES, blocks, prose, rows, spans
-from web_portal.__main__ import portal
 
 PROGRAMS = {("portal",): portal, ("testbed",): grid_commands}
 """`muster` hands these their arguments unread."""

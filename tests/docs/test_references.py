@@ -10,10 +10,10 @@ import muster
 from jss import JSS
 from muster.events import Kind
 from muster.states import Code, State
+from muster_portal import errors, metrics
+from muster_portal.app import create_app
+from muster_portal.portal import Portal
 from tests.manual import prose, rows, spans
-from web_portal import errors, metrics
-from web_portal.app import create_app
-from web_portal.portal import Portal
 
 INTERNAL = {"ask", "submit_prepared"}
 

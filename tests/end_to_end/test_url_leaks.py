@@ -6,14 +6,14 @@ import httpx
 import pytest
 
 from muster.messages import data
+from muster_portal.access.accounts import Accounts
+from muster_portal.agents import Tie
 from testbed.grid import until
 from tests.harness import free_port
 from tests.listeners import Hook, listening
 from tests.portal import running_portal
 from tests.servers import http_server
 from tests.web_portal import soap
-from web_portal.accounts import Accounts
-from web_portal.agents import Tie
 
 pytestmark = pytest.mark.xdist_group("url-leaks")
 

@@ -10,7 +10,7 @@ import muster_agent.storage.store
 import muster_broker.calendar.store
 import muster_broker.direct.store
 import muster_broker.replicas.store
-import web_portal.bes.ledger
+import muster_portal.bes.store
 
 HERE = Path(__file__).parent
 SCHEMAS = {
@@ -19,7 +19,7 @@ SCHEMAS = {
     "broker/calendar.db": muster_broker.calendar.store.SCHEMA,
     "broker/catalogue.db": muster_broker.replicas.store.SCHEMA,
     "shared-broker/direct/direct.db": muster_broker.direct.store.SCHEMA,
-    "portal/bes.db": web_portal.bes.ledger.SCHEMA,
+    "portal/bes.db": muster_portal.bes.store.SCHEMA,
 }
 PASSWORD = "an old password"
 

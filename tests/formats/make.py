@@ -17,10 +17,10 @@ from jdl import JobDescription
 from muster.messages.federation import Identity
 from muster_broker.direct.queue import CANCELLED, DirectQueue
 from muster_broker.direct.store import Store
+from muster_portal.bes.store import Ledger, Subscription
 from testbed.grid import until
 from tests.formats import homes
 from tests.harness import ROOT, User
-from web_portal.bes.ledger import Ledger, Subscription
 
 JOBS = {
     "done": """Executable = "/bin/sh"; InputSandbox = "in.txt"; OutputSandbox = {"small", "large"};

@@ -10,10 +10,10 @@ from muster.database import open_database
 from muster.keys import key_pair
 from muster.vo import SharedBroker
 from muster_broker.direct.store import Store
+from muster_portal.access.accounts import Accounts
+from muster_portal.access.passwords import Logins
+from muster_portal.bes.store import Ledger
 from tests.formats import homes
-from web_portal.accounts import Accounts
-from web_portal.bes.ledger import Ledger
-from web_portal.passwords import Logins
 
 every_home = pytest.mark.parametrize("folder", homes.stored(), ids=lambda folder: folder.name)
 

@@ -15,7 +15,8 @@ from jss.pilot import network
 from jss.pilot.messages import Gauge
 from muster.bes import staging
 from muster.quotas import Quota
-from web_portal import guards, server
+from muster_portal import server
+from muster_portal.access import guards
 
 
 def crowd(stack, port, count, words=b""):

@@ -6,10 +6,10 @@ from itertools import pairwise, product
 import pytest
 
 from muster.states import State
-from web_portal.bes.eventing import LONGEST, expiry
-from web_portal.bes.messages import Fault
-from web_portal.bes.sinks import permitted
-from web_portal.bes.states import Sighting, Standing, advance
+from muster_portal.bes.eventing import LONGEST, expiry
+from muster_portal.bes.messages import Fault
+from muster_portal.bes.sinks import permitted
+from muster_portal.bes.states import Sighting, Standing, advance
 
 ALLOWED = {("Pending", "Running"), ("Pending", "Cancelled")} | {
     ("Running", end) for end in ("Finished", "Failed", "Cancelled")

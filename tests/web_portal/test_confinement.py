@@ -18,10 +18,10 @@ from muster.messages import data, jss
 from muster.messages.agent import Admission, Single, SubmitJobs
 from muster_agent.api.portal_rules import reaches
 from muster_agent.control.modifiable import read_settings
+from muster_portal import submission
+from muster_portal.errors import TooLarge
+from muster_portal.portal import Portal
 from tests.harness import ROOT
-from web_portal import submission
-from web_portal.errors import TooLarge
-from web_portal.portal import Portal
 
 TRUE = 'Executable = "/bin/true";'
 STAGING = "<DataStaging><FileName>a</FileName><Source><URI>file:///data/in</URI></Source></DataStaging>"

@@ -9,12 +9,12 @@ import pytest
 from msgspec.structs import replace
 
 from muster.errors import ConfigError
-from web_portal import certificates, passwords, sessions
-from web_portal.accounts import Account
-from web_portal.agents import Line
-from web_portal.app import create_app
-from web_portal.guards import BODY_LIMIT
-from web_portal.portal import Portal
+from muster_portal.access import certificates, passwords, sessions
+from muster_portal.access.accounts import Account
+from muster_portal.access.guards import BODY_LIMIT
+from muster_portal.agents import Line
+from muster_portal.app import create_app
+from muster_portal.portal import Portal
 
 URL = "https://localhost:8443"
 PASSWORD = "correct horse"
@@ -158,7 +158,7 @@ def test_bodies_are_capped_before_they_are_read(portal, browser):
 
 
 def test_a_slow_call_is_awaited_while_its_agent_answers(monkeypatch):
-    monkeypatch.setattr("web_portal.agents._SUSPICION", 0.001)
+    monkeypatch.setattr("muster_portal.agents._SUSPICION", 0.001)
     probes = threading.Semaphore(0)
 
     class Answering:

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from muster import launcher
 from muster.errors import ConfigError
 from muster.key_folder import agent_clients
+from muster_portal.server import bind
 from testbed.grid import until
 from tests.portal import running_portal
 from tests.servers import certify
-from web_portal.server import bind
 
 pytestmark = pytest.mark.xdist_group("portal-serving")
 

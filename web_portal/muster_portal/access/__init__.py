@@ -1,0 +1,1 @@
+"""Who may use the portal, and how each request is checked."""

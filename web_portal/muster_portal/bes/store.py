@@ -1,0 +1,190 @@
+"""What the endpoint has promised its callers: the documents they sent, the states they were told, and notices due.
+
+The agents own the jobs. A state is kept here only so that it is never taken back, even once its job is purged.
+An account goes by its id, so that a later one of the same name inherits nothing.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Final, NamedTuple
+
+import msgspec
+
+from muster import retention
+from muster.database import Database, Schema, decode, open_database
+from muster_portal.bes.histories import Histories
+from muster_portal.bes.states import Standing, advance
+
+EVERYONE: Final = ""
+
+
+def version_1(database: Database) -> None:
+    for statement in (
+        """create table activities (account text not null, uri text not null, job text not null, request text,
+        standing blob not null, ended integer not null, document blob not null,
+        changed real not null default (strftime('%s', 'now')), primary key (account, uri))""",
+        "create index by_age on activities (changed)",
+        "create table facts (name text primary key, value text not null)",
+        "create index by_request on activities (account, request) where request is not null",
+        "create index underway on activities (account, job, uri) where not ended",
+        "create table stopped (account text primary key)",
+        """create table subscriptions (id text primary key, account text not null, uri text not null,
+        sink blob not null, end_to blob, expires real not null)""",
+        "create index by_activity on subscriptions (account, uri)",
+        """create table notices (number integer primary key autoincrement, subscription text not null,
+        uri text not null, standing blob not null)""",
+        "create index by_subscription on notices (subscription)",
+    ):
+        database.execute(statement)
+    retention.start_clock(database)
+
+
+SCHEMA = Schema(b"MuBE", [version_1])
+
+
+class Subscription(NamedTuple):
+    id: str
+    account: str
+    uri: str
+    """Of its activity; empty for all of the account's."""
+    sink: bytes
+    """An endpoint reference, as is `end_to`."""
+    end_to: bytes | None
+    expires: float
+
+
+class Notice(NamedTuple):
+    number: int
+    uri: str
+    standing: Standing
+
+
+_encode = msgspec.json.encode
+
+
+class Ledger:
+    """For one thread only. Each `with ledger.transaction()` is one commit."""
+
+    def __init__(self, path: Path) -> None:
+        self._database = open_database(path, SCHEMA)
+        self.transaction = self._database.atomic
+        self.shrink = self._database.shrink
+        self.close = self._database.close
+
+    def _column(self, query: str, *values: object) -> list[str]:
+        return [row[0] for row in self._database.execute(query, values)]
+
+    # Accepting.
+
+    def set_stopped(self, account: str, stopped: bool) -> None:
+        query = "insert or ignore into stopped values (?)" if stopped else "delete from stopped where account = ?"
+        self._database.execute(query, [account])
+
+    def stopped(self, account: str) -> bool:
+        return bool(self._column("select account from stopped where account in (?, ?)", account, EVERYONE))
+
+    # Activities.
+
+    def add(self, account: str, uri: str, job: str, request: str | None, document: bytes) -> bool:
+        """Whether it is new."""
+        row = account, uri, job, request, _encode(Standing()), document
+        query = "insert or ignore into activities values (?,?,?,?,?,0,?,strftime('%s', 'now'))"
+        return bool(self._database.execute(query, row).rowcount)
+
+    def created_by(self, account: str, request: str | None) -> str | None:
+        query = "select uri from activities where account = ? and request = ?"
+        return next(iter(self._column(query, account, request)), None)
+
+    def document(self, account: str, uri: str) -> bytes | None:
+        query = "select document from activities where account = ? and uri = ?"
+        return next((row[0] for row in self._database.execute(query, [account, uri])), None)
+
+    def count(self, account: str) -> int:
+        return int(self._column("select count(*) from activities where account = ?", account)[0])
+
+    def latest(self, account: str, most: int) -> list[str]:
+        return self._column("select uri from activities where account = ? order by rowid desc limit ?", account, most)
+
+    def standings(self, account: str, uris: Iterable[str]) -> dict[str, Standing]:
+        query = "select standing from activities where account = ? and uri = ?"
+        return {uri: decode(row[0], Standing) for uri in uris for row in self._database.execute(query, [account, uri])}
+
+    def record(self, account: str, asked: list[str], histories: Histories) -> dict[str, Standing]:
+        """Move activities on, with notices for those who subscribe. One whose job went unseen is forgotten."""
+        found = {}
+        for uri, before in self.standings(account, asked).items():
+            if uri not in histories and not before.state.ended:
+                self._database.execute("delete from activities where account = ? and uri = ?", [account, uri])
+                continue
+            steps, found[uri] = advance(before, histories.get(uri, ()))
+            for step in steps:
+                self.announce(account, uri, step)
+                query = """update activities set standing = ?, ended = ?, changed = strftime('%s', 'now')
+                where account = ? and uri = ?"""
+                self._database.execute(query, [_encode(step), step.state.ended, account, uri])
+        return found
+
+    def cutoff(self, wall: float, days: float) -> float:
+        return retention.tick(self._database, wall) - days * retention.DAY
+
+    def forget_old(self, cutoff: float, accounts: Iterable[str]) -> bool:
+        """A few that ended long ago, or whose accounts are gone. Returns whether there may be more."""
+        self._database.create_function("is_account", 1, set(accounts).__contains__)
+        query = """delete from activities where rowid in (select rowid from activities where changed < ?
+        and (ended or not is_account(account)) limit ?)"""
+        return bool(self._database.execute(query, [cutoff, retention.STEP]).rowcount)
+
+    def unheard_of(self, account: str, cutoff: float) -> list[str]:
+        """Some whose end, if they have had one, nobody has asked about."""
+        query = "select uri from activities where account = ? and not ended and changed < ? order by random() limit ?"
+        return self._column(query, account, cutoff, 10 * retention.STEP)
+
+    # Subscriptions.
+
+    def subscribe(self, subscription: Subscription) -> None:
+        self._database.execute("insert or replace into subscriptions values (?,?,?,?,?,?)", subscription)
+
+    def unsubscribe(self, name: str) -> None:
+        self._database.execute("delete from subscriptions where id = ?", [name])
+        self._database.execute("delete from notices where subscription = ?", [name])
+
+    def expire(self, now: float) -> None:
+        for name in self._column("select id from subscriptions where expires <= ?", now):
+            self.unsubscribe(name)
+
+    def subscription(self, name: str, now: float) -> Subscription | None:
+        rows = self._database.execute("select * from subscriptions where id = ? and expires > ?", [name, now])
+        return next(map(Subscription._make, rows), None)
+
+    def subscriptions_to(self, account: str, uri: str) -> int:
+        return len(self._column("select id from subscriptions where account = ? and uri = ?", account, uri))
+
+    def subscribers(self) -> list[str]:
+        return self._column("select distinct account from subscriptions")
+
+    def followed(self, account: str, now: float) -> dict[str, str]:
+        """The uris, by their jobs' ids, of the activities whose next change somebody is to be told."""
+        if not self._column("select id from subscriptions where account = ? and expires > ? limit 1", account, now):
+            return {}
+        query = """select job, uri from activities a where account = :account and not ended and exists (select 1 from
+        subscriptions s where s.account = :account and s.uri in ('', a.uri) and expires > :now)"""
+        return dict(self._database.execute(query, {"account": account, "now": now}).fetchall())
+
+    # Notices.
+
+    def announce(self, account: str, uri: str, standing: Standing) -> None:
+        query = """insert into notices (subscription, uri, standing)
+        select id, :uri, :standing from subscriptions where account = :account and uri in ('', :uri)"""
+        self._database.execute(query, {"account": account, "uri": uri, "standing": _encode(standing)})
+
+    def owed(self) -> list[str]:
+        """The subscriptions that have notices waiting."""
+        return self._column("select distinct subscription from notices")
+
+    def next_notice(self, subscription: str) -> Notice | None:
+        query = "select number, uri, standing from notices where subscription = ? order by number limit 1"
+        rows = self._database.execute(query, [subscription])
+        return next((Notice(number, uri, decode(standing, Standing)) for number, uri, standing in rows), None)
+
+    def delivered(self, notice: Notice) -> None:
+        self._database.execute("delete from notices where number = ?", [notice.number])

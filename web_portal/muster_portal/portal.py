@@ -1,0 +1,78 @@
+"""`Portal`: what every route shares."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+
+from muster import Client
+from muster.home import Home
+from muster.peers import AgentAway
+from muster_portal.access.accounts import Account, Accounts
+from muster_portal.access.passwords import Logins
+from muster_portal.access.sessions import Sessions
+from muster_portal.agents import Line, OwnConnection, Tie
+
+T = TypeVar("T")
+
+UPLOAD_LIMIT = 256 << 20
+
+
+class Portal:
+    """With `own_home` it is one user's, and reaches that home's agent as any command of theirs would."""
+
+    def __init__(
+        self,
+        folder: Path,
+        public_url: str,
+        *,
+        hosts: Iterable[str] = (),
+        upload_limit: int = UPLOAD_LIMIT,
+        own_home: Home | None = None,
+    ) -> None:
+        self.folder = folder
+        self.public_url = public_url.rstrip("/")
+        self.hosts = {host.lower() for host in (urlsplit(public_url).hostname, *hosts) if host}
+        """The names by which it may be called."""
+        self.upload_limit = upload_limit
+        self.reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By account. Reading a description can take seconds, so each user has one thread for it."""
+        self.own_home = own_home
+        self.accounts = Accounts(folder)
+        self.sessions = Sessions(self.accounts)
+        self._logins = Logins(self.accounts)
+        self._lines: dict[str, tuple[tuple[str, ...], Line]] = {}
+
+    async def log_in(self, name: str, password: str, request: HTTPConnection) -> Account:
+        """Raises `NotLoggedIn` or `TooManyLogins`."""
+        return await self._logins.check(name, password, request.client.host if request.client else "")
+
+    async def call(self, account: Account, function: Callable[[Client], T]) -> T:
+        """Run a function of the account's client, in the account's own threads."""
+        tie = account.id, account.address, account.key
+        known, line = self._lines.get(account.name, (None, None))
+        if line is None or known != tie:
+            stale, line = line, Line(self._client(account))
+            self._lines[account.name] = tie, line
+            if stale:
+                stale.close()
+        return await line.call(function)
+
+    def _client(self, account: Account) -> Client:
+        if self.own_home:
+            return Client(connection=OwnConnection(self.own_home), on_warning=_ignore)
+        if not account.address:
+            raise AgentAway("your login is tied to no agent yet; the administrator's `muster portal user tie` does it")
+        return Client(connection=Tie(account, self.accounts.identity(account)), on_warning=_ignore)
+
+    def close(self) -> None:
+        while self._lines:
+            self._lines.popitem()[1][1].close()
+
+
+def _ignore(warning: str) -> None:
+    """A submission returns its own warnings, which are not for the portal's log."""
