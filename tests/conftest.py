@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 
 pytest.register_assert_rewrite("tests.harness", "tests.world")
 

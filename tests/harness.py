@@ -16,8 +16,8 @@ import pytest
 
 from muster import launcher
 from muster.ward import Ward
-from testbed.cluster import Cluster, missing
-from testbed.grid import Grid, until
+from muster_testbed.cluster import Cluster, missing
+from muster_testbed.grid import Grid, until
 
 ROOT = Path(__file__).parent.parent
 CALLERS_HOME = Path.home()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from muster_broker.information.glue.reading import read
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import free_port, listens, require
 
 SAMPLES = Path(__file__).parent / "broker" / "glue"

@@ -27,7 +27,7 @@ from pyftpdlib.handlers import DTPHandler, FTPHandler
 from pyftpdlib.ioloop import IOLoop
 from pyftpdlib.servers import FTPServer
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import free_port, listens, require
 
 PEM = serialization.Encoding.PEM

@@ -39,7 +39,7 @@ PUBLIC = {
     "jss.sites.adaptor": """
         Adaptor Facts Presence Sighting SiteError NotSent Home PilotRecord SiteConfig SiteTraits Ticket""",
     "jss.sites.queueing": "QueueingSite",
-    "testbed.cluster": "Cluster ClusterError missing",
+    "muster_testbed.cluster": "Cluster ClusterError missing",
 }
 
 

@@ -4,7 +4,7 @@ import random
 import sys
 from pathlib import Path
 
-from testbed.trees import grow, snapshot
+from muster_testbed.trees import grow, snapshot
 
 
 def texts(top):

@@ -10,4 +10,4 @@ import click
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def testbed(arguments: tuple[str, ...]) -> None:
     """Run the demonstration, a benchmark or a chaos run on a throwaway grid."""
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "testbed", *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "muster_testbed", *arguments])

@@ -10,7 +10,7 @@ from muster.errors import ConfigError
 from muster.messages.agent import JobStatus
 from muster.states import State
 from muster_agent.notifications.transports import Report, Undelivered, send
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import alive
 from tests.listeners import Hook, Mailbox, listening
 

@@ -23,7 +23,7 @@ from muster.bes.staging import StagingServer, staging_address
 from muster.config import SiteConfig
 from muster.errors import ConfigError, InvalidJob, MusterError, Unreachable
 from muster.home import Home
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.bes.other_endpoint import fetch, other_endpoint
 from tests.broker.grids import chosen, matchmaker, site
 from tests.harness import free_port

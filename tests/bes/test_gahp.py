@@ -11,7 +11,7 @@ from muster.bes.gahp import protocol
 from muster.bes.gahp.ads import read_ad
 from muster.config_editor import editing
 from muster.errors import InvalidJob
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.bes.other_endpoint import other_endpoint
 from tests.bes.trees import described, make_tree
 from tests.harness import AWAIT_GATE

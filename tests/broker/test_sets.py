@@ -8,7 +8,7 @@ from muster.errors import InvalidJob
 from muster.messages.broker import Layout
 from muster.messages.data import Replica
 from muster_broker.matching.sets.search import MOST_SETS
-from testbed.bench import sets as bench_sets
+from muster_testbed.bench import sets as bench_sets
 from tests.broker.grids import ad, chosen, matchmaker, site
 
 RANK = "Rank = other.Speed"

@@ -9,7 +9,7 @@ import pytest
 
 from muster.cli import muster
 from muster_portal.__main__ import portal
-from testbed.__main__ import testbed as grid_commands
+from muster_testbed.__main__ import testbed as grid_commands
 from tests.manual import PAGES, blocks, prose, rows, spans
 
 PROGRAMS = {("portal",): portal, ("testbed",): grid_commands}

@@ -12,7 +12,7 @@ from muster import MusterError, backup, launcher
 from muster.home import SHARED_BROKER, Home
 from muster.messages.retention import Expiring
 from muster_agent.storage.store import Store
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, free_port
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from muster import Client
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, alive, free_port
 from tests.stand_ins import IMPATIENT, StandIns
 

@@ -10,7 +10,7 @@ import pytest
 from muster.config_editor import editing
 from muster.home import AGENT, JSS
 from muster.keys import scheduler_id
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests import awkward
 from tests.bes.other_endpoint import other_endpoint
 from tests.bes.trees import LATIN, described, make_tree

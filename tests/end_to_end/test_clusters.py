@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests import awkward
 from tests.harness import pip_environment
 

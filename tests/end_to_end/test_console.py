@@ -17,7 +17,7 @@ from contextlib import contextmanager
 import pytest
 
 from muster import Command, MusterError, Timeout
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, require_mpi
 from tests.manual import blocks
 

@@ -3,7 +3,7 @@
 import pytest
 
 from muster.messages.agent import Action, Control
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, stopped
 
 

@@ -7,7 +7,7 @@ import signal
 import psutil
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, alive
 from tests.stand_ins import IMPATIENT
 

@@ -8,7 +8,7 @@ import pytest
 
 import muster
 from jss import renewal
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, ROOT
 from tests.servers import make_proxy, make_token
 

@@ -15,7 +15,7 @@ import pytest
 import muster
 from muster import connection, launcher
 from muster.messages.agent import Status
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, alive
 
 FILLS_ITS_DATABASE = """

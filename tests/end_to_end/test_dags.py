@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import alive, require_mpi
 
 DIAMOND = """

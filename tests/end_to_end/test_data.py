@@ -3,7 +3,7 @@
 import pytest
 
 from muster.messages.jss import FetchSites
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.end_to_end.test_federation import link, new_broker, new_member
 from tests.jss.desk import Desk
 

@@ -14,7 +14,7 @@ from muster.home import JSS, SHARED_BROKER
 from muster.messages import direct as m
 from muster.messages.calendar import CancelReservation, Reserve
 from muster_broker.direct.store import Store
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import free_port
 
 GATED = 'echo "$MUSTER_JOB_ID" >> ~/starts; until [ -e ~/gate ]; do sleep 0.1; done'

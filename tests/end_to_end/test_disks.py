@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from muster import Command, MusterError, launcher
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, require_mpi
 
 TRUE = 'Executable = "/bin/true";'

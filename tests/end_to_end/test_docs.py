@@ -13,7 +13,7 @@ import jdl
 from jss.sites import adaptor_for
 from muster import config
 from muster.home import Home
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import require, require_mpi
 from tests.manual import blocks, text
 from tests.portal import running_portal

@@ -2,7 +2,7 @@
 
 import psutil
 
-from testbed.grid import until
+from muster_testbed.grid import until
 
 SCRIPT = '[ $MUSTER_ATTEMPT = 2 ] || { sleep 600 & echo $! >> "$SHARED/children"; wait; }'
 """It ends with 0 if its child is killed."""

@@ -7,7 +7,7 @@ import pytest
 
 from muster import MusterError, launcher
 from muster.home import AGENT, SHARED_BROKER
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.direct import broker_with_a_login
 from tests.harness import AWAIT_GATE, COUNT_START
 

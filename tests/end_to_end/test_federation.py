@@ -7,7 +7,7 @@ import pytest
 
 from muster import config
 from muster.broker_config import BrokerConfig, Link, Shared, Source, Unique
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, ROOT, free_port
 
 

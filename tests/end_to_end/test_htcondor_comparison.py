@@ -11,10 +11,10 @@ import pytest
 import jdl
 from jdl.condor import read_submit, words
 from jdl.sweeps import OWN_ID, member
-from testbed.cluster import htcondor
-from testbed.cluster.host import LOGIN, Host
-from testbed.cluster.tools import PATH, call
-from testbed.grid import until
+from muster_testbed.cluster import htcondor
+from muster_testbed.cluster.host import LOGIN, Host
+from muster_testbed.cluster.tools import PATH, call
+from muster_testbed.grid import until
 
 
 class Pool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from testbed.grid import Grid, until
+from muster_testbed.grid import Grid, until
 from tests.harness import ROOT, pip_environment, require
 from tests.manual import blocks
 
@@ -79,7 +79,7 @@ def assert_the_portal_serves(newcomer):
         try:
             front = browser.get(portal.stdout.readline().strip(), follow_redirects=True, timeout=60)
             assert (front.status_code, front.url.path) == (200, "/")
-            files = [f"/static/{path.name}" for path in (ROOT / "web_portal/pages/static").iterdir()]
+            files = [f"/static/{path.name}" for path in (ROOT / "web_portal/muster_portal/pages/static").iterdir()]
             for path in ("/submit", "/grid", "/account", "/jobs/1", "/api/v1/jobs/1", *files):
                 assert browser.get(front.url.join(path), timeout=60).status_code == 200, path
         finally:

@@ -9,7 +9,7 @@ import pytest
 
 import jdl
 import muster
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import require_mpi
 from tests.servers import ftp_server, http_server
 from tests.trees import texts

@@ -20,7 +20,7 @@ RENAMED = """
 import os, signal, socket, subprocess, sys
 from muster import launcher
 from muster.home import Home
-from testbed.grid import until
+from muster_testbed.grid import until
 
 def muster(*words):
     subprocess.run([sys.executable, "-m", "muster", *words], check=True)

@@ -13,7 +13,7 @@ import pytest
 
 from jss.pilot.linkage import Search
 from muster.errors import InvalidJob
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.corpora import specification
 from tests.harness import AWAIT_GATE, alive, require, require_mpi
 

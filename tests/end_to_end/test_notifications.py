@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 
 from muster import Client, Refused, Timeout, UnknownJob
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, require_mpi
 from tests.listeners import Hook, Mailbox, listening
 

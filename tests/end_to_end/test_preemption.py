@@ -10,7 +10,7 @@ import pytest
 
 from muster.events import Kind
 from muster.home import JSS
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, STILL, alive, require_mpi, stopped
 
 NOTE_PID = 'echo $$ >> "$SHARED/pids"'

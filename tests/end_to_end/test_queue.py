@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 import muster
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, alive
 
 TRUE = 'Executable = "/bin/true";'

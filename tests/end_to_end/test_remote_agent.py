@@ -11,7 +11,7 @@ from msgspec.structs import replace
 import muster
 from muster import Client, Command, connection, launcher
 from muster.submission import Preparation
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port, listens
 
 

@@ -1,7 +1,7 @@
 """What the real daemons count as fetched. Their first look at old jobs is brought forward."""
 
 from muster import Command
-from testbed.grid import until
+from muster_testbed.grid import until
 
 SOON = "import muster.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_TICK = 1e6"
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests import awkward
 from tests.harness import alive
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import muster.saga as rs
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.bes.other_endpoint import other_endpoint
 from tests.bes.trees import LATIN, described, make_tree
 from tests.harness import ROOT, require_mpi

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from muster.home import SHARED_BROKER
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port
 
 SCANNER = 'UniqueResources = "scanner";'

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from muster import Command
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, require, require_mpi
 
 ONCE = "RetryCount = 0;"

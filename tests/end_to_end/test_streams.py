@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from muster import Command
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import require_mpi
 
 REOPENING = """

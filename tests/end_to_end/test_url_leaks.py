@@ -8,7 +8,7 @@ import pytest
 from muster.messages import data
 from muster_portal.access.accounts import Accounts
 from muster_portal.agents import Tie
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import free_port
 from tests.listeners import Hook, listening
 from tests.portal import running_portal

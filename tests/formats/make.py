@@ -18,7 +18,7 @@ from muster.messages.federation import Identity
 from muster_broker.direct.queue import CANCELLED, DirectQueue
 from muster_broker.direct.store import Store
 from muster_portal.bes.store import Ledger, Subscription
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.formats import homes
 from tests.harness import ROOT, User
 

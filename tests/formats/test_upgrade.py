@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, ROOT
 
 LAST_RELEASE = "c38b371"

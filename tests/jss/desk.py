@@ -11,7 +11,7 @@ from jdl import JobDescription
 from jss import JSS
 from muster import manifest
 from muster.messages import jss as m
-from testbed.grid import until
+from muster_testbed.grid import until
 
 
 class Desk:

@@ -16,7 +16,7 @@ from jss.sites.adaptor import Presence, Sighting
 from jss.sites.queueing import QueueingSite
 from muster.config import SiteConfig
 from muster.home import Home
-from testbed.grid import until
+from muster_testbed.grid import until
 
 TAG = "m0123abcde"
 THEIRS = "5.head me workq thesis 1 5 R"

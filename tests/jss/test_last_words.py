@@ -10,7 +10,7 @@ from jss.pilot import messages as m
 from jss.pilot.parallel import Part
 from jss.pilot.scratch import Scratch
 from jss.pilot.workspace import Workspace
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port
 
 

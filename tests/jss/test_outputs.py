@@ -7,7 +7,7 @@ import pytest
 from jss.pilot.names import Renaming
 from muster.errors import Refused
 from muster.messages import jss as m
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import User
 from tests.jss.desk import Desk
 

@@ -9,7 +9,7 @@ import pytest
 
 from jss import renewal
 from muster.errors import MusterError
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import alive, free_port
 from tests.servers import PEM, certify, make_proxy, make_token, myproxy_server
 

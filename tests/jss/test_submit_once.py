@@ -4,7 +4,7 @@ from jss import JSS, JSS_REQUEST_REFUSED
 from muster import launcher
 from muster.messages.direct import ConfirmTurn, Turn
 from muster.messages.jss import Ended
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.jss.desk import Desk
 
 URI = "https://rb/1"

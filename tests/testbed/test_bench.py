@@ -10,10 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 from muster import MusterError
-from testbed.bench import chart, command, report
-from testbed.bench.figures import Absent, Figure, Setting
-from testbed.bench.peers import hyperqueue, parsl
-from testbed.bench.turns import Turns, Unavailable
+from muster_testbed.bench import command
+from muster_testbed.bench.harness import chart, report
+from muster_testbed.bench.harness.figures import Absent, Figure, Setting
+from muster_testbed.bench.harness.interleave import Turns, Unavailable
+from muster_testbed.bench.peers import hyperqueue, parsl
 from tests.harness import require_mpi
 
 
@@ -98,7 +99,7 @@ def test_pilots(bench):
 
 
 def test_each_name_has_its_benchmark():
-    assert all(callable(import_module(f"testbed.bench.{name}").measure) for name in command.TITLES)
+    assert all(callable(import_module(f"muster_testbed.bench.{name}").measure) for name in command.TITLES)
 
 
 @pytest.mark.testbed_check
@@ -114,7 +115,7 @@ def test_a_further_benchmark(bench, name):
     "words", [["--scale", "nan"], ["--scale", "inf"], ["--chart", "/no/such/chart.svg"], ["--chart", "/dev/full"]]
 )
 def test_a_bad_option_is_named(words, monkeypatch):
-    monkeypatch.setattr("testbed.bench.chain.measure", lambda setting: [])
+    monkeypatch.setattr("muster_testbed.bench.chain.measure", lambda setting: [])
     monkeypatch.setattr("signal.signal", lambda *_: None)
     result = CliRunner().invoke(command.bench, ["chain", *words])
     assert isinstance(result.exception, SystemExit) and words[0] in result.stderr.splitlines()[-1]
@@ -125,8 +126,8 @@ def test_a_benchmark_that_breaks_down_does_not_cost_the_others(monkeypatch):
         yield Figure("before", 1, "s")
         raise MusterError("a job failed")
 
-    monkeypatch.setattr("testbed.bench.jobs.measure", broken)
-    monkeypatch.setattr("testbed.bench.chain.measure", lambda setting: [Figure("after", setting.jobs, "jobs")])
+    monkeypatch.setattr("muster_testbed.bench.jobs.measure", broken)
+    monkeypatch.setattr("muster_testbed.bench.chain.measure", lambda setting: [Figure("after", setting.jobs, "jobs")])
     monkeypatch.setattr("signal.signal", lambda *_: None)
     result = CliRunner().invoke(command.bench, ["jobs", "chain", "--scale", "0.1"])
     assert result.exit_code == 1

@@ -4,8 +4,8 @@ import importlib.util
 
 import pytest
 
-from testbed.bench import agents, matcher
-from testbed.bench.figures import Figure, Setting
+from muster_testbed.bench import agents, matcher
+from muster_testbed.bench.harness.figures import Figure, Setting
 
 
 def values(figures):

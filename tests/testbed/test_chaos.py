@@ -11,14 +11,14 @@ import pytest
 
 import jdl
 from muster import State
-from testbed.chaos import promises, work
-from testbed.chaos.command import lines
-from testbed.chaos.evidence import Case, Record, Visit, Word, read_ledger
-from testbed.chaos.folders import Folder
-from testbed.chaos.logs import tracebacks_in
-from testbed.chaos.trial import Report
-from testbed.chaos.work import Job, Mix, content, digest, output_name
-from testbed.grid import until
+from muster_testbed.chaos import promises, work
+from muster_testbed.chaos.command import lines
+from muster_testbed.chaos.evidence import Case, Record, Visit, Word, read_ledger
+from muster_testbed.chaos.folders import Folder
+from muster_testbed.chaos.logs import tracebacks_in
+from muster_testbed.chaos.trial import Report
+from muster_testbed.chaos.work import Job, Mix, content, digest, output_name
+from muster_testbed.grid import until
 
 
 def case(ledger, state="done", printed="n1", *, name="j", first=0, word=None, cancelled=False, **job):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from testbed.cluster import ClusterError, missing
-from testbed.cluster.host import ADDRESSES
-from testbed.grid import until
+from muster_testbed.cluster import ClusterError, missing
+from muster_testbed.cluster.host import ADDRESSES
+from muster_testbed.grid import until
 from tests.harness import alive, require, temporary_cluster
 
 pytestmark = pytest.mark.xdist_group("testbed")

@@ -57,7 +57,7 @@ BUGS = {
 
 
 def simulate(*arguments, bug="pass"):
-    program = f"{bug}\nfrom testbed.simulation.command import simulate; simulate()"
+    program = f"{bug}\nfrom muster_testbed.simulation.command import simulate; simulate()"
     words = [sys.executable, "-c", program, "--json", *map(str, arguments)]
     result = subprocess.run(words, env=os.environ | {"PYTHONHASHSEED": "0"}, capture_output=True, text=True)
     assert result.stdout, result.stderr

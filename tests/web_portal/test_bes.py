@@ -16,7 +16,7 @@ from muster.bes.definition import add_umask
 from muster.bes.returns import kept_at
 from muster.bes.soap import NAMESPACES, tag
 from muster.keys import scheduler_id
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.harness import free_port
 from tests.portal import running_portal
 from tests.servers import certify, http_server

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import jdl
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.portal import running_portal
 
 pytestmark = pytest.mark.xdist_group("rest")

@@ -14,7 +14,7 @@ from muster import launcher
 from muster.errors import ConfigError
 from muster.key_folder import agent_clients
 from muster_portal.server import bind
-from testbed.grid import until
+from muster_testbed.grid import until
 from tests.portal import running_portal
 from tests.servers import certify
 

@@ -1,0 +1,90 @@
+"""Running an object in a process of its own, and calling its methods by lines of JSON."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from muster.errors import MusterError
+from muster_testbed.grid import until
+
+_PATIENCE, _EXIT_PATIENCE = 900, 20
+
+
+@contextmanager
+def apart(
+    module: str, *arguments: object, parent: Path | None, under: Sequence[str] = ()
+) -> Iterator[Callable[..., Any]]:
+    """Start a module that calls `serve`, in a new folder. Gives a function of a method's name and its arguments."""
+    command = [*under, sys.executable, "-P", "-m", module, *map(str, arguments)]
+    environment = {
+        **os.environ,
+        "PATH": f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}",  # Parsl's own programs.
+        "SPT_NOENV": "1",  # Or setproctitle writes over the environment by which descendants are known.
+    }
+    with tempfile.TemporaryDirectory(prefix="muster-", dir=parent) as folder, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            cwd=folder,
+            env={**environment, "TMPDIR": os.path.abspath(folder)},
+            start_new_session=True,  # Ctrl-C is ours to deal with: it leaves in good order when its input ends.
+        )
+
+        def call(method: str, *values: object) -> Any:
+            assert process.stdin and process.stdout
+            with suppress(BrokenPipeError):
+                os.write(process.stdin.fileno(), f"{json.dumps([method, values])}\n".encode())
+            if select.select([process.stdout], [], [], _PATIENCE)[0] and (line := process.stdout.readline()):
+                return json.loads(line)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_EXIT_PATIENCE)  # It may not have said why yet.
+            log.seek(0)
+            raise MusterError(f"{module} gave no answer to `{method}`: {_ends(log.read().decode(errors='replace'))}")
+
+        try:
+            yield call
+        finally:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=_EXIT_PATIENCE)
+            process.kill()
+            process.wait()
+            until(lambda: not _kill_descendants(os.fsencode(f"TMPDIR={os.path.abspath(folder)}")))
+
+
+def _ends(log: str) -> str:
+    """Python gives the cause of a failure last, and Rust first."""
+    return log if len(log) < 1200 else f"{log[:500]}\n...\n{log[-700:]}"
+
+
+def _kill_descendants(mark: bytes) -> bool:
+    """A peer's helpers leave its session and outlive their parents, but they keep its environment."""
+    found = False
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):
+            if mark in Path("/proc", pid, "environ").read_bytes().split(b"\0"):
+                os.kill(int(pid), signal.SIGKILL)
+                found = True
+    return found
+
+
+def serve(start: Callable[[], AbstractContextManager[object]]) -> None:
+    """Answer calls until the input ends."""
+    with open(os.dup(0)) as calls, open(os.dup(1), "w") as answers:
+        # What the object and its children print or read must not mix with these.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        with start() as served:
+            for line in calls:
+                method, values = json.loads(line)
+                print(json.dumps(getattr(served, method)(*values)), file=answers, flush=True)

@@ -1,0 +1,112 @@
+"""HyperQueue's server, worker and Python client, with no journal, in a network namespace that has only loopback."""
+
+import fcntl
+import os
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from muster_testbed.bench.harness.figures import Setting
+from muster_testbed.bench.harness.interleave import Unavailable
+from muster_testbed.bench.harness.subprocess_proxy import apart, serve
+from muster_testbed.bench.harness.work import REST, STAMP
+
+NAME = "HyperQueue"
+_SIOCGIFFLAGS, _SIOCSIFFLAGS, _IFF_UP = 0x8913, 0x8914, 1
+_IFREQ = struct.Struct("16sH22x")
+
+
+def started(setting: Setting) -> AbstractContextManager[Callable[..., Any]]:
+    """It has no option to listen on loopback alone, and whoever reaches it can try to run programs."""
+    if not find_spec("hyperqueue"):
+        raise Unavailable("it is not installed; `make bench` installs Muster's bench extra")
+    unshare = ["unshare", "--net", "--uts", *(["--user", "--map-root-user"] if os.geteuid() else [])]
+    try:
+        subprocess.run([*unshare, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise Unavailable(f"`{' '.join(unshare)}` fails here; allow user namespaces, or run this as root") from None
+    return apart(__name__, setting.slots, parent=setting.parent, under=unshare)
+
+
+class _Unfinished(Exception):
+    pass
+
+
+class _Bench:
+    """The tasks of a measurement go in one job and keep no output, which is its fastest way."""
+
+    def __init__(self, client: Any, new_job: Callable[[], Any]) -> None:
+        self._client = client
+        self._new_job = new_job
+
+    def rate(self, jobs: int) -> float:
+        job = self._new_job()
+        for number in range(jobs):
+            job.program(["/bin/true", str(number)], stdout=None, stderr=None)
+        return jobs / self._seconds(job, pause=0.02)
+
+    def latencies(self, samples: int) -> list[float]:
+        def sample(file: Path) -> float:
+            job = self._new_job()
+            job.program(STAMP, stdout=str(file), stderr=None)
+            time.sleep(REST)
+            began = time.time()
+            self._seconds(job, pause=REST)
+            return float(file.read_text()) - began
+
+        return [sample(Path(f"stamp{number}").absolute()) for number in range(samples + 1)][1:]
+
+    def chain(self, length: int) -> float:
+        job = self._new_job()
+        last: list[object] = []
+        for _ in range(length):
+            last = [job.program(["/bin/true"], stdout=None, stderr=None, deps=last)]
+        return self._seconds(job, pause=0.005)
+
+    def _seconds(self, job: Any, pause: float) -> float:
+        """Its own wait asks once a second, which would be counted against it. So that is cut short, and begun anew."""
+
+        def on_progress(jobs: dict[int, dict[str, Any]]) -> None:
+            if not all(each["completed"] for each in jobs.values()):
+                raise _Unfinished
+
+        began = time.perf_counter()
+        number = self._client.submit(job).id
+        while True:
+            time.sleep(pause)
+            with suppress(_Unfinished):
+                if self._client.connection.wait_for_jobs([number], on_progress):
+                    raise RuntimeError(f"tasks failed: {self._client.connection.get_failed_tasks([number])}")
+                return time.perf_counter() - began
+
+
+def _furnish_namespace() -> None:
+    with socket.socket() as handle:
+        _, flags = _IFREQ.unpack(fcntl.ioctl(handle, _SIOCGIFFLAGS, _IFREQ.pack(b"lo", 0)))
+        if flags & _IFF_UP:
+            sys.exit("this is not a new network namespace; use `muster testbed bench`")
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, _IFREQ.pack(b"lo", flags | _IFF_UP))
+    socket.sethostname("localhost")  # Its parts find each other by the host's name.
+
+
+@contextmanager
+def _cluster() -> Iterator[_Bench]:
+    _furnish_namespace()
+    from hyperqueue import Job
+    from hyperqueue.cluster import LocalCluster, WorkerConfig
+
+    with LocalCluster(os.getcwd(), WorkerConfig(cores=int(sys.argv[1]))) as cluster:
+        bench = _Bench(cluster.client(), Job)
+        bench.rate(10)
+        yield bench
+
+
+if __name__ == "__main__":
+    serve(_cluster)

@@ -1,0 +1,131 @@
+"""What is known after a run: the jobs' own ledger, and beside it Muster's word on each job."""
+
+import ast
+import os
+import shutil
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from muster import Client, MusterError, State
+from muster.events import Kind
+from muster.messages.agent import JobStatus
+from muster.states import Code
+from muster_testbed import trees
+from muster_testbed.chaos.folders import Folder
+from muster_testbed.chaos.work import STDOUT, Job, digest
+
+
+class Record(NamedTuple):
+    """A line that `job.sh` wrote."""
+
+    position: int
+    what: str
+    name: str
+    job_id: str
+    attempt: str
+    rank: str
+    site: str
+    nonce: str
+    detail: str = ""
+
+
+class Visit(NamedTuple):
+    """What `tree_job.py` wrote."""
+
+    folder: str
+    seen: trees.Snapshot
+    made: trees.Snapshot
+
+
+@dataclass
+class Word:
+    """What Muster says of a job."""
+
+    state: State
+    code: str = ""
+    reason: str = ""
+    settled: bool = True
+    events: Counter[str] = field(default_factory=Counter)
+    files: dict[str, str] = field(default_factory=dict)
+    """The digest of each output."""
+    nonces: list[str] = field(default_factory=list)
+    """What the job printed: a nonce for each rank."""
+
+
+@dataclass
+class Case:
+    """A job whose submission was acknowledged."""
+
+    job: Job
+    id: str
+    cancelled: bool = False
+    """We asked for that, whether or not it was in time."""
+    records: list[Record] = field(default_factory=list)
+    word: Word | None = None
+    folder: Folder | None = None
+    """Of a command, like the rest."""
+    left: trees.Snapshot = field(default_factory=dict)
+    """What its folder holds in the end."""
+    visits: dict[str, Visit] = field(default_factory=dict)
+    """By nonce."""
+
+    def noted(self, what: str) -> list[Record]:
+        return [record for record in self.records if record.what == what]
+
+
+def read_ledger(path: Path) -> list[Record]:
+    lines = path.read_text().splitlines()
+    return [Record(position, *line.split()) for position, line in enumerate(lines)]
+
+
+def gather(cases: dict[str, Case], ledger: Path, client: Client) -> None:
+    for case, status in zip(cases.values(), client.find([case.id for case in cases.values()]), strict=True):
+        case.left = trees.snapshot(case.folder.path) if case.folder else {}
+        case.word = _hear(case, status, client) if status else None
+    records = defaultdict(list)
+    for record in read_ledger(ledger):
+        records[record.name].append(record)
+    for name, case in cases.items():
+        case.records = records[name]
+        for end in case.noted("end") if case.folder else ():
+            case.visits[end.nonce] = Visit(*ast.literal_eval((ledger.with_name("trees") / end.nonce).read_text()))
+
+
+def _hear(case: Case, status: JobStatus, client: Client) -> Word:
+    events = Counter(event.event for event in client.events(status.id))
+    word = Word(status.state, status.reason_code, status.reason, status.settled, events)
+    if status.state is State.DONE and case.folder:  # Its outputs are to have come by themselves.
+        word.nonces = client.logs(status.id).decode(errors="replace").split()
+        word.files = {os.fsdecode(name): digest(content) for name, (*_, content) in case.left.items()}
+    elif status.state is State.DONE:
+        folder = tempfile.mkdtemp(prefix="muster-")
+        try:
+            for path in client.output(status.id, folder):
+                word.files[path.name] = digest(path.read_bytes())
+                if path.name == STDOUT:
+                    word.nonces = path.read_text(errors="replace").split()
+        except MusterError as error:
+            word.reason = str(error)
+        finally:
+            shutil.rmtree(folder)
+    return word
+
+
+def tally(cases: dict[str, Case]) -> dict[str, int]:
+    """Signs that the faults did hit the work."""
+    events = sum((case.word.events for case in cases.values() if case.word), Counter[str]())
+    starts = [sum(record.rank == "0" for record in case.noted("start")) for case in cases.values()]
+    in_place = [visit.folder == str(c.folder.path) for c in cases.values() if c.folder for visit in c.visits.values()]
+    return {
+        "starts": sum(starts),
+        "jobs started again": sum(count > 1 for count in starts),
+        "resubmissions": events[Kind.RESUBMISSION],
+        "suspensions": events[Kind.SUSPEND],
+        "jobs with RetryCount = 0": sum(case.job.once for case in cases.values()),
+        "commands run in place": sum(in_place),
+        "commands run in scratch": in_place.count(False),
+        "results put beside an edit": sum(c.word.code == Code.OUTPUT_BESIDE for c in cases.values() if c.word),
+    }

@@ -1,0 +1,146 @@
+"""The work of a chaos run: a seeded mix of jobs, all of which run `job.sh`."""
+
+import hashlib
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jdl
+from muster import Command
+from muster_testbed.chaos.tree_job import INPUTS, MADE, RESULT
+
+UNIQUE = "microscope"
+STDOUT = "stdout.txt"
+_SHARES = {"sequential": 77, "dag": 5, "mpi": 3, "interactive": 5, "command": 10}
+_DIAMOND = {"a": "", "b": "a", "c": "a", "d": "bc"}
+"""The parents of each node of a DAG."""
+# With 40 bytes a line, these ride in the pilot's report, take one chunk, and take three.
+_SMALL, _MEDIUM, _LARGE = 4, 2_000, 60_000
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    """Ours, not Muster's, so a submission that was taken twice shows as one job that ran twice."""
+    seconds: float = 0
+    lines: int = _SMALL
+    """Of each rank's output file."""
+    ranks: int = 1
+    once: bool = False
+    unique: bool = False
+    input_lines: int = 0
+    parents: tuple[str, ...] = ()
+    attributes: str = ""
+    program: tuple[str, ...] = ()
+    """What `job.sh` runs besides."""
+    sites: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    """Like `sites`, of a command."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.name, f"{self.seconds:.2f}", str(self.lines), str(int(self.unique)), *self.program]
+
+    @property
+    def input_name(self) -> str:
+        return f"for-{self.name}.in"
+
+    def command(self, script: Path) -> Command:
+        return Command([str(script), *self.arguments], sites=self.sites, inputs=[INPUTS], outputs=self.outputs)
+
+    def description(self, script: Path) -> str:
+        inputs = [output_name(parent, 0) for parent in self.parents] + [self.input_name] * bool(self.input_lines)
+        values = {
+            "JobName": self.name,
+            "Executable": str(script),
+            "Arguments": self.arguments,
+            "StdOutput": STDOUT,
+            "OutputSandbox": [STDOUT, *(output_name(self.name, rank) for rank in range(self.ranks))],
+            "InputSandbox": inputs,
+            "UniqueResources": [UNIQUE] * self.unique,
+            "RetryCount": 0 if self.once else 5,
+        }
+        settings = [f"{name} = {jdl.literal(value)};" for name, value in values.items() if value != []]
+        return " ".join([*settings, self.attributes])
+
+
+@dataclass(frozen=True)
+class Submission:
+    kind: str
+    name: str
+    jobs: list[Job]
+    cancel_after: float | None = None
+    seed: int = 0
+    """Of a command's folder, and the edits in it."""
+
+    def description(self, script: Path) -> str:
+        if self.kind != "dag":
+            return self.jobs[0].description(script)
+        nodes = " ".join(f"{job.name} = [ description = [ {job.description(script)} ] ];" for job in self.jobs)
+        edges = ", ".join(f"{{{parent}, {job.name}}}" for job in self.jobs for parent in job.parents)
+        return f'Type = "DAG"; Nodes = [ {nodes} ]; Dependencies = {{ {edges} }};'
+
+
+def output_name(job: str, rank: int) -> str:
+    return f"{job}.{rank}.out"
+
+
+def content(word: str, lines: int) -> bytes:
+    """What `job.sh` writes. The lines are numbered, so a chunk that is repeated or out of place shows."""
+    return "".join(f"{word} {number}\n" for number in range(1, lines + 1)).encode()
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Mix:
+    sites: Sequence[str]
+    """The first is a `local` one."""
+    mpi_sites: Sequence[str]
+    """Those that can reach each other. With none, there is no MPI work."""
+    mpi_program: tuple[str, ...]
+    tree_program: tuple[str, ...]
+
+    def plan(self, jobs: int, dice: random.Random) -> Iterator[Submission]:
+        """Exactly so many jobs. Each kind comes once at the start, so that a short run has them all."""
+        kinds = [kind for kind in _SHARES if kind != "mpi" or self.mpi_sites]
+        first, number = list(kinds), 0
+        while jobs:
+            kind = first.pop(0) if first else dice.choices(kinds, [_SHARES[kind] for kind in kinds])[0]
+            kind = "sequential" if kind == "dag" and jobs < len(_DIAMOND) else kind
+            name = f"{kind[0]}{(number := number + 1)}"
+            members = self._jobs(kind, name, dice)
+            cancel_after = dice.uniform(0, 1.5) if dice.random() < 0.04 else None
+            yield Submission(kind, name, members, cancel_after, dice.getrandbits(32))
+            jobs -= len(members)
+
+    def _jobs(self, kind: str, name: str, dice: random.Random) -> list[Job]:
+        def usual(name: str) -> Job:
+            seconds = dice.uniform(3, 8) if dice.random() < 0.05 else dice.choice([0, dice.random()])
+            lines = dice.choices([_SMALL, _MEDIUM, _LARGE], [88, 10, 2])[0]
+            return Job(name, seconds, lines, once=dice.random() < (0.1 if kind == "dag" else 0.4))
+
+        if kind == "dag":
+            return [
+                replace(usual(name + node), parents=tuple(name + up for up in parents))
+                for node, parents in _DIAMOND.items()
+            ]
+        if kind == "mpi":  # Three ranks fit in no one site.
+            place = f"Requirements = member(other.Name, {jdl.literal(list(self.mpi_sites))});"
+            needs = f'JobType = "MPI"; SubJobType = "mpich"; CPUNumber = 3; HoldRetryInterval = 2; {place}'
+            return [replace(usual(name), ranks=3, program=self.mpi_program, attributes=needs)]
+        if kind == "interactive":  # It takes a whole pilot, so it displaces whatever runs there.
+            place = f'Requirements = other.Name == "{dice.choice(self.sites)}";'
+            return [replace(usual(name), seconds=0.3, attributes=f"Interactive = true; CPUNumber = 2; {place}")]
+        if kind == "command":
+            job, named = usual(name), (MADE, RESULT, output_name(name, 0))
+            sites = dice.choice([(), (self.sites[0],), (dice.choice(self.sites),)])
+            outputs = dice.choice([(), named, (*named, INPUTS), ("*",)])
+            program = (*self.tree_program, name, f"{job.seconds:.2f}")
+            return [replace(job, seconds=0, once=False, program=program, sites=sites, outputs=outputs)]
+        inputs = dice.choices([0, _MEDIUM, 5 * _LARGE], [88, 10, 2])[0]
+        yields = 'Preemption = "requeue";' if dice.random() < 0.2 else ""
+        return [replace(usual(name), unique=dice.random() < 0.04, input_lines=inputs, attributes=yields)]

@@ -1,0 +1,97 @@
+"""Where the made-up world takes the place of the real one. All else that runs is the product's own code."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from jss import sites
+from muster import self_signed
+from muster_testbed.simulation.calls import Calls
+from muster_testbed.simulation.disk import Disk
+from muster_testbed.simulation.home import Machine
+from muster_testbed.simulation.loop import Loop, current
+from muster_testbed.simulation.programs import Keepers
+from muster_testbed.simulation.sites import SimulatedSite
+from muster_testbed.simulation.streams import Certificate, Streams
+
+KIND = "simulated"
+_certificate = cache(self_signed._new_certificate)
+
+
+class _Listener(logging.Handler):
+    def __init__(self, hear: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__()
+        self._hear = hear
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._hear(record)
+
+
+def _block(seconds: float) -> None:
+    raise AssertionError("nothing may sleep on the event loop")
+
+
+@contextmanager
+def installed(
+    loop: Loop,
+    chance: random.Random,
+    calls: Calls,
+    streams: Streams,
+    machine: Machine,
+    disk: Disk,
+    hire_keepers: Callable[[], Keepers],
+    hear: Callable[[logging.LogRecord], None],
+) -> Iterator[None]:
+    async def measure(gauges: object) -> dict[str, float]:
+        return {}
+
+    def beacon() -> Any:
+        return SimpleNamespace(port=0, secret="", password="", light=partial(asyncio.sleep, 0), close=lambda: None)
+
+    replacements: dict[str, object] = {
+        # Time and chance.
+        "time.time": loop.wall_time,
+        "time.monotonic": loop.time,
+        "time.sleep": _block,
+        "os.urandom": chance.randbytes,
+        "random._urandom": chance.randbytes,
+        "random.uniform": chance.uniform,
+        "random.sample": chance.sample,
+        "muster_agent.daemon.random": SimpleNamespace(Random=lambda: chance),
+        "threading.Thread.start": lambda thread: loop.run_in_executor(None, thread.run),
+        # The network.
+        "muster.rpc.server.Server.__init__": lambda server, handlers, *_: setattr(server, "handlers", handlers),
+        "muster.rpc.server.Server.listen_locally": lambda server, path: calls.serve(path, server.handlers),
+        "muster.rpc.server.Server.close": lambda server: calls.withdraw(current.get()),
+        "muster.rpc.channel.Channel.call": lambda channel, *call: calls.call(channel.peer, *call),
+        "jss.gateway.Listener": streams.listen,
+        "ssl.SSLContext": Certificate,
+        "muster.self_signed._new_certificate": _certificate,
+        "jss.pilot.network.outward_addresses": lambda *_: [],
+        "jss.pilot.network.Beacon": beacon,
+        "jss.pilot.network.measure": measure,
+        # Disks and processes.
+        "muster.database.Database.execute": lambda *statement: machine.execute(*statement),
+        "muster.database.opened": set(),  # Its messages would name those of an earlier trial.
+        **disk.replacements(),
+        "os.fsync": lambda descriptor: None,
+        "signal.alarm": lambda seconds: None,
+        "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",
+        "jss.pilot.glidein.site_environment": dict,
+        "jss.pilot.glidein.Keepers": lambda *_: hire_keepers(),
+        "logging.root.handlers": [_Listener(hear)],
+        "logging.root.level": logging.INFO,
+    }
+    with ExitStack() as stack:
+        for target, replacement in replacements.items():
+            stack.enter_context(patch(target, replacement))
+        stack.enter_context(patch.dict(sites._BUILT_IN, {KIND: SimulatedSite}))
+        asyncio._set_running_loop(loop.as_asyncio())
+        stack.callback(asyncio._set_running_loop, None)
+        yield
