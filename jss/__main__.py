@@ -1,7 +1,7 @@
 """`python -m jss`: the Job Submission Service of one home."""
 
-from jss import quarantine
 from jss.daemon import Daemon
+from jss.scheduling import quarantine
 from muster import daemon, pinned_code
 from muster.home import JSS
 

@@ -5,21 +5,21 @@ import resource
 import secrets
 from contextlib import suppress
 
+from jss.api.event_feed import Feed
+from jss.api.handlers import FrontDesk
+from jss.api.purge import Purge
 from jss.client import port_from_environment
-from jss.credential_watch import CredentialWatch
-from jss.deliveries import Deliveries
-from jss.depot import Depot
-from jss.feed import Feed
-from jss.front_desk import FrontDesk
-from jss.gateway import Gateway
+from jss.credentials.watch import CredentialWatch
+from jss.gateway.identity import PilotIdentity
+from jss.gateway.server import Gateway
 from jss.model import PilotState
-from jss.pilot_identity import PilotIdentity
-from jss.purge import Purge
-from jss.sandboxes import Sandboxes
-from jss.service import Service
-from jss.site_book import SiteBook
-from jss.site_driver import SiteDriver
+from jss.provisioning.site_driver import SiteDriver
+from jss.provisioning.site_registry import SiteBook
+from jss.scheduling.scheduler import Service
 from jss.sites.login import close_logins
+from jss.staging.deliveries import Deliveries
+from jss.staging.replica_transfer import Depot
+from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
 from muster import config, holdings
 from muster.clock import now

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from jss import copies, quarantine
-from jss.ledger import Changes
 from jss.model import Attempt, PilotRecord, SiteRecord
-from jss.service import Stored
+from jss.scheduling import quarantine
+from jss.scheduling.changes import Changes
+from jss.scheduling.scheduler import Stored
+from jss.staging import copies
 from muster import faults, outbox
 from muster.database import Database, Schema, decode, open_database, opened
 from muster.events import Detail, Event, Kind

@@ -39,7 +39,7 @@ _SOUND = {
 }
 
 _IMPATIENT = (
-    "import sys; sys.path[0] = sys.argv[0] = sys.argv[1] + '/pilot.pyz'; from muster_pilot import glidein;"
+    "import sys; sys.path[0] = sys.argv[0] = sys.argv[1] + '/pilot.pyz'; from jss.pilot import glidein;"
     "assert glidein._LEAST_PATIENCE; glidein._LEAST_PATIENCE = 0; sys.exit(glidein.main(sys.argv[1]))"
 )
 IMPATIENT = f'[ ! -e pilot.pyz ] || exec {sys.executable} -I -S -c "{_IMPATIENT}" "$PWD"'

@@ -10,7 +10,7 @@ import jdl
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
-from jss.service import Service
+from jss.scheduling.scheduler import Service
 from muster.clock import Now
 from muster.config import SiteConfig
 from muster.messages import jss as m

@@ -6,10 +6,12 @@ import asyncio
 import sys
 from contextlib import closing
 
-from jss.pilot import link, stage_out, strays
-from jss.pilot.courier import Courier
+from jss.pilot.connection import link
+from jss.pilot.connection.file_transfer import Courier
 from jss.pilot.deadline import within
+from jss.pilot.files import stage_out
 from jss.pilot.messages import SILENCE, Exit, Forget
+from jss.pilot.process import orphans
 from jss.pilot.spool import Result, Spool
 
 
@@ -26,7 +28,7 @@ def main(folder: str, addresses: list[str]) -> int:
 
 
 async def collect(spool: Spool) -> None:
-    strays.end_all(spool.folder)
+    orphans.end_all(spool.folder)
     results, whole = spool.replay()
     attempts = [each.report.attempt for each in results]
     connection = await link.connect(

@@ -8,11 +8,11 @@ def main() -> None:
     sys.modules.update(bz2=None, lzma=None)  # type: ignore[call-overload]  # shutil would load them, for nothing.
     # Each role imports only what it needs: there is a keeper for every running job.
     if role == "keep":
-        from jss.pilot import keeper
+        from jss.pilot.process import keeper
 
         keeper.main(folder, lock=int(rest[0]))
     elif role == "relay":
-        from jss.pilot import relay
+        from jss.pilot.connection import relay
 
         sys.exit(relay.main(folder, rest))
     elif role == "collect":

@@ -12,18 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from jss.pilot import family, stage_out
 from jss.pilot import messages as m
-from jss.pilot.courier import Courier
+from jss.pilot.connection.file_transfer import Courier
+from jss.pilot.connection.link import ControlLink, Unwanted
 from jss.pilot.eviction import Forewarning
-from jss.pilot.execution import Equipment, Execution
-from jss.pilot.link import ControlLink, Unwanted
-from jss.pilot.processes import Keepers
-from jss.pilot.scratch import Scratches
+from jss.pilot.files import stage_out
+from jss.pilot.files.stage_in import InputCache
+from jss.pilot.job.execution import Equipment, Execution
+from jss.pilot.job.scratch import Scratches
+from jss.pilot.job.workspace import Workspace, site_environment
+from jss.pilot.process import tree
+from jss.pilot.process.keeper_pool import Keepers
 from jss.pilot.spool import LEFT, Result, Spool
-from jss.pilot.stage_in import InputCache
 from jss.pilot.threads import Threads
-from jss.pilot.workspace import Workspace, site_environment
 from muster.landing import remove_tree
 
 log = logging.getLogger("pilot")
@@ -41,7 +42,7 @@ def main(folder: str) -> int:
     logging.basicConfig(level=logging.INFO, format="pilot: %(message)s")
     logging.raiseExceptions = False  # On a full disk, a line is lost without a traceback in its place.
 
-    family.shed_memory()
+    tree.shed_memory()
 
     async def fly() -> int:
         asyncio.get_running_loop().set_default_executor(Threads())
@@ -214,7 +215,7 @@ class Pilot:
             self._fill_slots()
 
     def _answer_summons(self) -> None:
-        from jss.pilot.attendant import attend  # Most pilots never need it.
+        from jss.pilot.console.handlers import attend  # Most pilots never need it.
 
         if not self._attendant or self._attendant.done():
             self._attendant = self._spawn(attend(self._spool.ticket, self._executions))

@@ -14,8 +14,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from jss.pilot.family import boot_id
 from jss.pilot.messages import Cause, Finished, Ticket, build, to_json
+from jss.pilot.process.tree import boot_id
 from muster.manifest import Attributes
 
 TICKET = "ticket"

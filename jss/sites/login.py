@@ -7,7 +7,7 @@ from tempfile import TemporaryFile
 
 from jss.pilot.deadline import within
 from jss.sites.backoff import Backoff
-from jss.sites.inheritance import without_locale
+from jss.sites.environment import without_locale
 from jss.sites.runner import Runner, end, last_words, spawn
 from muster import ssh
 from muster.config import SiteConfig

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from jss.pilot.connection.tunnel import BANNER, CLOSE, Tunnel
 from jss.pilot.deadline import within
-from jss.pilot.tunnel import BANNER, CLOSE, Tunnel
 from jss.sites.backoff import Backoff
 from jss.sites.runner import Runner, end, last_words
 

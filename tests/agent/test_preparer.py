@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from jdl.groups import Deferred, Node
-from jss.sandboxes import Sandboxes
+from jss.staging.sandboxes import Sandboxes
 from muster.database import explain
 from muster.errors import NoRoom
 from muster.messages import jss as m

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from jdl import JobDescription
-from jss import purge
 from jss import store as jss_store
+from jss.api import purge
 from jss.model import Delivery
 from jss.pilot import messages as p
-from jss.sandboxes import Sandboxes
+from jss.staging.sandboxes import Sandboxes
 from muster import database, retention
 from muster.commits import Committer
 from muster.config import RetentionConfig

@@ -11,9 +11,9 @@ from lxml import etree
 
 import muster.saga as rs
 from jdl import JobDescription
-from jss import urls
 from jss.sites import adaptor_for
 from jss.sites.adaptor import SiteError
+from jss.staging import urls
 from muster.bes import Activity, ActivityState, BESClient, Fault, UnknownActivity, polling, soap
 from muster.bes.client import NotConnected
 from muster.bes.definition import define

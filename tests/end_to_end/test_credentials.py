@@ -7,7 +7,7 @@ import time
 import pytest
 
 import muster
-from jss import renewal
+from jss.credentials import renewal
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, ROOT
 from tests.servers import make_proxy, make_token

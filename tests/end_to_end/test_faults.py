@@ -44,8 +44,8 @@ def plant(user, tmp_path):
     [
         (("agent", "muster_agent.queue_handler", "QueueHandler", "enter"), True),
         (("agent", "muster_agent.job_monitor", "JobMonitor", "_count_attempt"), False),
-        (("jss", "jss.job_queue", "JobQueue", "accept"), False),
-        (("jss", "jss.job_queue", "JobQueue", "_started"), False),
+        (("jss", "jss.scheduling.job_queue", "JobQueue", "accept"), False),
+        (("jss", "jss.scheduling.job_queue", "JobQueue", "_started"), False),
     ],
     ids=["request", "notice", "order", "report"],
 )

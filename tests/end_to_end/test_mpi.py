@@ -11,7 +11,7 @@ import sysconfig
 import psutil
 import pytest
 
-from jss.pilot.linkage import Search
+from jss.pilot.mpi.linkage import Search
 from muster.errors import InvalidJob
 from muster_testbed.grid import until
 from tests.corpora import specification

@@ -8,7 +8,7 @@ import jdl
 from jdl import JDLError
 from jdl.jsdl.writer import write_jsdl
 from jdl.writer import write_jdl
-from jss.direct import read_job
+from jss.api.job_submit import read_job
 from muster import InvalidJob
 from muster.direct_rules import objections
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from jss.pilot import folder
-from jss.pilot.console import InputClosed, open_console
+from jss.pilot.console import folder
+from jss.pilot.console.terminal import InputClosed, open_console
 from muster import MusterError
 from muster.client.outputs import Fetcher
 from muster.landing import Replaceable

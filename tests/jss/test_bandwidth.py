@@ -2,12 +2,12 @@
 
 import asyncio
 
-from jss import bandwidth
-from jss.ledger import Ledger
 from jss.model import SitePlan, SiteTraits
-from jss.pilot import network
 from jss.pilot.messages import Gauge
-from jss.pool import Pool
+from jss.pilot.mpi import network
+from jss.scheduling import bandwidth
+from jss.scheduling.changes import Ledger
+from jss.scheduling.pilots import Pool
 from muster.broker_config import Link
 from muster.clock import Now
 from muster.config import SiteConfig

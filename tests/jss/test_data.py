@@ -11,10 +11,10 @@ import pytest
 
 import jdl
 from jdl.description import OutputData
-from jss import data
-from jss.pilot.courier import DataError
+from jss.pilot.connection.file_transfer import DataError
+from jss.pilot.files.replicas import place
 from jss.pilot.messages import LogicalFile, Source
-from jss.pilot.replicas import place
+from jss.staging import logical_files
 from muster.config import SiteConfig
 from muster.landing import Lander, Replaceable
 from muster.messages import jss as m
@@ -165,6 +165,8 @@ def test_storing(user, tmp_path):
 
 def test_a_path_at_another_site_is_reached_through_its_login():
     sites = {"home": SiteConfig(storage=("disk",)), "far": SiteConfig(kind="ssh", login="me@far", storage=("tape",))}
-    routes = {storage: data.from_home("file:///a%20b", storage, sites) for storage in ("disk", "tape", "far", "")}
+    routes = {
+        storage: logical_files.from_home("file:///a%20b", storage, sites) for storage in ("disk", "tape", "far", "")
+    }
     there = "sftp://me@far/a%20b"
     assert routes == {"disk": "file:///a%20b", "tape": there, "far": there, "": "file:///a%20b"}

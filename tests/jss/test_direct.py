@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 from jdl import JobDescription
-from jss import direct
-from jss.sandboxes import Sandboxes
+from jss.api import job_submit
+from jss.staging.sandboxes import Sandboxes
 from muster.errors import InvalidJob
 from muster.messages.jss import InputFile
 
@@ -25,7 +25,9 @@ def take_in(tmp_path):
 
     def take_in(input_names):
         job = JobDescription(executable="x", input_sandbox=tuple(input_names), input_names=input_names)
-        files = direct.import_inputs(job, tmp_path / "in", Sandboxes(tmp_path), lambda _: InputFile("remote", URL, 0))
+        files = job_submit.import_inputs(
+            job, tmp_path / "in", Sandboxes(tmp_path), lambda _: InputFile("remote", URL, 0)
+        )
         return {file.name: names.get(file.sha256, file.sha256) for file in files if file.name[-1] != "/"}
 
     return take_in
@@ -57,9 +59,9 @@ def test_names_that_cannot_be_are_refused(take_in, names, cause):
 )
 def test_many_jobs_in_one_text_are_refused(tmp_path, text):
     with pytest.raises(InvalidJob, match=r"takes a single job.*muster submit"):
-        direct.read_job(text, tmp_path, "https://here/1")
+        job_submit.read_job(text, tmp_path, "https://here/1")
 
 
 def test_a_job_that_uses_its_own_number_is_given_one(tmp_path):
-    job = direct.read_job("executable = /bin/echo\narguments = $(Cluster)\nqueue\n", tmp_path, "https://here/1")
+    job = job_submit.read_job("executable = /bin/echo\narguments = $(Cluster)\nqueue\n", tmp_path, "https://here/1")
     assert job.argv[0].isdecimal()

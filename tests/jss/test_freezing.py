@@ -9,7 +9,7 @@ import pytest
 
 from jss.pilot import glidein
 from jss.pilot import messages as m
-from jss.pilot.processes import Process
+from jss.pilot.process.keeper_pool import Process
 from jss.pilot.spool import Spool
 
 

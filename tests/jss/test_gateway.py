@@ -12,7 +12,8 @@ import subprocess
 import psutil
 import pytest
 
-from jss.pilot import link, messages
+from jss.pilot import messages
+from jss.pilot.connection import link
 from tests.harness import AWAIT_GATE, require, require_mpi
 
 

@@ -13,12 +13,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from jss import gateway, listener
-from jss.pilot import link, talk
+from jss.gateway import listener, server
+from jss.gateway.identity import PilotIdentity
+from jss.gateway.validation import vetted
 from jss.pilot import messages as m
-from jss.pilot_identity import PilotIdentity
-from jss.sandboxes import Sandboxes
-from jss.vetting import vetted
+from jss.pilot.connection import link
+from jss.pilot.console import messages
+from jss.staging.sandboxes import Sandboxes
 from muster.commits import Committer
 from tests.world import World
 
@@ -37,7 +38,7 @@ class Port:
         self.jss, self.opened = self.world.jss, []
         self.one, self.other = (pilot for pilot in self.jss.pool.pilots.values())
         committer = Committer(self.turn, self.failures.append)
-        self.gateway = gateway.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None)
+        self.gateway = server.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None)
 
     def turn(self):
         for pilot, batch in self.jss.plan(self.world.now).mail.items():
@@ -161,7 +162,7 @@ def test_a_thousand_connections_at_once_are_welcomed(serving, monkeypatch):
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], min(limits[1], 4096)), limits[1]))
-    monkeypatch.setattr(gateway, "MOST_CONNECTIONS_EACH", 1000)  # One pilot stands for them all.
+    monkeypatch.setattr(server, "MOST_CONNECTIONS_EACH", 1000)  # One pilot stands for them all.
     serving(test)
 
 
@@ -180,7 +181,7 @@ def test_a_silent_crowd_locks_no_pilot_out(serving, monkeypatch):
 
 def test_a_pilot_has_only_so_many_connections_and_so_much_unread(serving, monkeypatch):
     async def test(port):
-        lines = [await port.greet(port.one, "files") for _ in range(gateway.MOST_CONNECTIONS_EACH + 1)]
+        lines = [await port.greet(port.one, "files") for _ in range(server.MOST_CONNECTIONS_EACH + 1)]
         assert await closed(lines[0][0])
         _, writer, _ = await port.greet(port.one)
         writer.transport.pause_reading()
@@ -192,7 +193,7 @@ def test_a_pilot_has_only_so_many_connections_and_so_much_unread(serving, monkey
         assert not port.one.connected
         await port.assert_serves(port.other)
 
-    monkeypatch.setattr(gateway, "MOST_UNREAD", 1 << 20)
+    monkeypatch.setattr(server, "MOST_UNREAD", 1 << 20)
     serving(test)
 
 
@@ -242,10 +243,10 @@ def sample(kind, chance, wild, name=""):
 
 
 def test_the_consoles_answers_are_vetted_too():
-    assert vetted({"call": 1, "inodes": [(1 << 64) - 1, 1]}, talk.Answer).inodes[1] == 1
+    assert vetted({"call": 1, "inodes": [(1 << 64) - 1, 1]}, messages.Answer).inodes[1] == 1
     for absurd in ({"sizes": [-1]}, {"size": 1 << 60}, {"inodes": [1 << 64, 1]}):
         with pytest.raises(ValueError):
-            vetted({"call": 1} | absurd, talk.Answer)
+            vetted({"call": 1} | absurd, messages.Answer)
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -7,9 +7,9 @@ import signal
 import sys
 
 from jss.pilot import messages as m
-from jss.pilot.parallel import Part
-from jss.pilot.scratch import Scratch
-from jss.pilot.workspace import Workspace
+from jss.pilot.job.scratch import Scratch
+from jss.pilot.job.workspace import Workspace
+from jss.pilot.mpi.part import Part
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port
 

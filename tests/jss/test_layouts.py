@@ -7,7 +7,7 @@ import pytest
 
 import jdl
 from jdl import JobDescription
-from jss import direct
+from jss.api import job_submit
 from muster.errors import InvalidJob
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
@@ -129,7 +129,7 @@ def test_a_job_without_an_agent_is_refused_a_layout_that_its_sites_lack():
     sites = list(World(a={"cpus": 4, "nodes": 2}).jss.pool.sites.values())
     for fields, cause in [({"hosts": 3}, "on the hosts that it asks for"), ({"cpus_per_host": 5}, "has 5 CPUs")]:
         with pytest.raises(InvalidJob, match=cause):
-            direct.orders(
+            job_submit.orders(
                 "job",
                 Turn(1, "job", 1),
                 m.Work(JobDescription(executable="x", mpi=True, cpu_number=6, **fields)),

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from jss.gateway.identity import PilotIdentity
 from jss.pilot import messages as m
-from jss.pilot import stage_out
+from jss.pilot.files import stage_out
 from jss.pilot.spool import TICKET, Result
-from jss.pilot_identity import PilotIdentity
-from jss.zipapp import pilot_zipapp
+from jss.provisioning.zipapp import pilot_zipapp
 
 
 class Line:

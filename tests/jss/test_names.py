@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from jdl import JobDescription
-from jss import exports
 from jss.model import Attempt, Part
 from jss.pilot.messages import Finished, Output
+from jss.staging import exports
 from muster.landing import Lander, Replaceable
 from muster.messages.jss import InputFile, OutputFile, Submit, Work
 from muster.outputs import land_outputs

@@ -3,7 +3,7 @@
 import time
 
 import jdl
-from jss.sandboxes import Sandboxes
+from jss.staging.sandboxes import Sandboxes
 from muster.messages.jss import InputFile, Work
 from tests.world import World
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from jss import renewal
+from jss.credentials import renewal
 from muster.errors import MusterError
 from muster_testbed.grid import until
 from tests.harness import alive, free_port

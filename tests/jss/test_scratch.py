@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jss.pilot.scratch import Scratches
+from jss.pilot.job.scratch import Scratches
 
 TRACES = {
     "a file": lambda folder, out: (folder / ".hidden").touch(),

@@ -6,7 +6,7 @@ import resource
 
 import pytest
 
-from jss.pilot import spawning
+from jss.pilot.process import spawning
 
 
 @pytest.fixture(params=["spawn", "fork"], autouse=True)

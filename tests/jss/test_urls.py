@@ -15,8 +15,8 @@ from urllib.parse import quote
 import psutil
 import pytest
 
-from jss import urls
-from jss.urls import remote
+from jss.staging import urls
+from jss.staging.urls import remote
 from muster import public_addresses
 from muster.errors import MusterError, NotAllowed
 from tests import servers

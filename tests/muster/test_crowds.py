@@ -11,8 +11,8 @@ import pytest
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route, Router
 
-from jss.pilot import network
 from jss.pilot.messages import Gauge
+from jss.pilot.mpi import network
 from muster.bes import staging
 from muster.quotas import Quota
 from muster_portal import server

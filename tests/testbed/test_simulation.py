@@ -15,7 +15,7 @@ BUGS = {
         "started 2 times, although its RetryCount is 0",
     ),
     "silence is taken for death": (
-        "from jss.job_queue import JobQueue;"
+        "from jss.scheduling.job_queue import JobQueue;"
         "JobQueue.review_silence = lambda queue, pilot: queue.reconcile(pilot, (), certain=False)",
         "while it runs on",
     ),
@@ -32,13 +32,13 @@ BUGS = {
         "its folder lacks its result",
     ),
     "a delivery that a crash cut short is not made again": (
-        "from jss.exports import Export; run = Export.run;"
+        "from jss.staging.exports import Export; run = Export.run;"
         "Export.run = lambda export, *more, seen=set(): export._attempt.id in seen"
         " or (seen.add(export._attempt.id), run(export, *more))",
         "its folder lacks its result",
     ),
     "a file that an undeclared output replaces is not kept": (
-        "from jss.exports import Export; Export._keep = lambda *arguments: None",
+        "from jss.staging.exports import Export; Export._keep = lambda *arguments: None",
         "the old result is gone",
     ),
     "streams do not count as results": (

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from jss.pilot import family
+from jss.pilot.process import tree
 from muster import lock
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
 from muster.landing import DRAFT
@@ -88,7 +88,7 @@ def _any(arena: Arena, role: str, dice: random.Random) -> Process | None:
     candidates = [process for process in processes if process.role == role]
     if role != "relay" and dice.random() < _BUSY_SHARE:
         jobs = {process.pid for process in processes if arena.is_job(process)}
-        candidates = [each for each in candidates if jobs.intersection(family.descendants(of=[each.pid]))]
+        candidates = [each for each in candidates if jobs.intersection(tree.descendants(of=[each.pid]))]
     return dice.choice(candidates) if candidates else None
 
 

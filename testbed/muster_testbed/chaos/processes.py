@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from jss.pilot import family
+from jss.pilot.process import tree
 
 _ROLES = {"run": "pilot", "keep": "keeper", "relay": "relay", "collect": "collector"}
 
@@ -23,7 +23,7 @@ class Process:
 
     @property
     def words(self) -> list[str]:
-        return family.strings(self.pid, "cmdline")
+        return tree.strings(self.pid, "cmdline")
 
     @property
     def role(self) -> str:
@@ -55,7 +55,7 @@ class Process:
 
 def detached() -> list[Process]:
     """Our living descendants in other sessions. The dead among those that we adopted are reaped on the way."""
-    found = [entry for entry in family.tree() if entry.session != os.getsid(0)]
+    found = [entry for entry in tree.tree() if entry.session != os.getsid(0)]
     for entry in found:
         if entry.zombie and entry.parent == os.getpid():
             with suppress(ChildProcessError):

@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Self
 
-from jss.pilot.family import adopt_orphans
+from jss.pilot.process.tree import adopt_orphans
 from muster import Client, launcher
 from muster.home import AGENT, BROKER
 from muster.landing import remove_tree

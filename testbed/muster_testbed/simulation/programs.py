@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from jss.pilot import keeper, processes
+from jss.pilot.process import keeper, keeper_pool
 from muster_testbed import trees
 from muster_testbed.simulation.loop import Host, Loop, Process, Step, current
 
@@ -47,7 +47,7 @@ class Program:
 
     def __init__(self, keepers: "Keepers", run: Run, seconds: float, folder: str, stdout: int) -> None:
         self.run = run
-        self.process = processes.Process(cast(Any, self))
+        self.process = keeper_pool.Process(cast(Any, self))
         self._keepers, self._loop, self._keeper = keepers, keepers.loop, keepers.process
         self._files = {
             os.dup(stdout): run.stdout,
@@ -142,9 +142,9 @@ class Keepers:
 
     def start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], _: object
-    ) -> processes.Process:
+    ) -> keeper_pool.Process:
         if self.loop.now >= self.lease_ends:
-            refused = processes.Process(cast(Any, None))
+            refused = keeper_pool.Process(cast(Any, None))
             refused.hear("ended", None, keeper.LAPSED)
             return refused
         _, seconds, code, size, *more = argv

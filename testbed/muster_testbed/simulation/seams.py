@@ -70,12 +70,12 @@ def installed(
         "muster.rpc.server.Server.listen_locally": lambda server, path: calls.serve(path, server.handlers),
         "muster.rpc.server.Server.close": lambda server: calls.withdraw(current.get()),
         "muster.rpc.channel.Channel.call": lambda channel, *call: calls.call(channel.peer, *call),
-        "jss.gateway.Listener": streams.listen,
+        "jss.gateway.server.Listener": streams.listen,
         "ssl.SSLContext": Certificate,
         "muster.self_signed._new_certificate": _certificate,
-        "jss.pilot.network.outward_addresses": lambda *_: [],
-        "jss.pilot.network.Beacon": beacon,
-        "jss.pilot.network.measure": measure,
+        "jss.pilot.mpi.network.outward_addresses": lambda *_: [],
+        "jss.pilot.mpi.network.Beacon": beacon,
+        "jss.pilot.mpi.network.measure": measure,
         # Disks and processes.
         "muster.database.Database.execute": lambda *statement: machine.execute(*statement),
         "muster.database.opened": set(),  # Its messages would name those of an earlier trial.

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from jss.model import PilotRecord, SiteTraits
-from jss.pilot import collector, glidein, link
+from jss.pilot import collector, glidein
+from jss.pilot.connection import link
 from jss.pilot.messages import Ticket, to_json
 from jss.pilot.spool import TICKET, Spool
 from jss.sites.adaptor import Adaptor, Facts, NotSent, Presence, Sighting, SiteError

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jss.listener import Conversation
+from jss.gateway.listener import Conversation
 from jss.pilot.messages import CHUNK
 from muster_testbed.simulation.loop import Host, Loop, Process, current
 from muster_testbed.simulation.network_faults import Weather

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from jss.pilot import messages as m
-from jss.pilot.link import ControlLink, Unwanted
+from jss.pilot.connection.link import ControlLink, Unwanted
 from muster.home import Home
 from muster_testbed.bench.harness.emulated_site import Mailbox
 from muster_testbed.bench.harness.subprocess_proxy import serve

@@ -1,0 +1,1 @@
+"""The requests that the JSS answers, from agents and brokers."""

@@ -1,0 +1,307 @@
+"""The JSS's answers to its clients' requests."""
+
+import asyncio
+import math
+import os
+from pathlib import Path
+
+import msgspec
+
+import jdl
+from jss.api import job_submit
+from jss.gateway.server import Gateway
+from jss.model import Copy, PilotState
+from jss.pilot.messages import STDERR, STDOUT
+from jss.provisioning import site_check
+from jss.provisioning.site_registry import SiteBook
+from jss.scheduling.scheduler import Service
+from jss.staging import urls
+from jss.staging.sandboxes import Sandboxes
+from jss.staging.threads import in_background
+from jss.store import Store
+from muster.clock import now
+from muster.commits import Committer
+from muster.errors import ConfigError, InvalidJob, MusterError, NotAllowed, Refused
+from muster.events import Event
+from muster.messages import jss as m
+from muster.messages.console import MeasureStreams
+from muster.messages.direct import ConfirmTurn, JobSubmitOnce, Turn, WithdrawTurn
+from muster.rpc.server import Handlers
+
+_DISCOVERY_PATIENCE = 30.0
+_FRESH = 30.0
+_LOAD_SETTLES = 0.1
+"""So that no ad is worked out, or announced, for a slot that is busy only for a moment."""
+_NAMES_SHOWN = 10
+_decode_orders = msgspec.msgpack.Decoder(list[m.Order]).decode
+
+
+class FrontDesk:
+    def __init__(
+        self,
+        service: Service,
+        store: Store,
+        committer: Committer,
+        sites: SiteBook,
+        sandboxes: Sandboxes,
+        gateway: Gateway,
+    ) -> None:
+        self._service = service
+        self._store = store
+        self._committer = committer
+        self._sites = sites
+        self._sandboxes = sandboxes
+        self._gateway = gateway
+        self._fetches: dict[str, asyncio.Future[m.InputFile]] = {}
+        self._denied: dict[str, int] = {}
+        """The turns that a client was told we lack. Their submissions may be under way, but not after a restart."""
+
+    def handlers(self) -> Handlers:
+        return {
+            m.Deliver: self._deliver,
+            m.FetchNotices: self._fetch_notices,
+            m.JobSubmit: self._job_submit,
+            JobSubmitOnce: self._job_submit,
+            ConfirmTurn: self._confirm_turn,
+            WithdrawTurn: self._withdraw_turn,
+            m.JobCancel: self._job_cancel,
+            m.FetchSites: self._fetch_sites,
+            m.InspectSite: self._inspect_site,
+            m.Fetch: self._fetch,
+            m.ListPilots: self._list_pilots,
+            m.History: self._history,
+            m.MissingInputs: lambda request: asyncio.to_thread(self._sandboxes.missing, request.digests),
+            m.Upload: lambda request: asyncio.to_thread(self._sandboxes.receive_input, request),
+            m.ListOutputs: self._list_outputs,
+            m.FindReplaceable: self._find_replaceable,
+            m.NoteCopies: self._note_copies,
+            m.ShareOutputs: self._share_outputs,
+            m.ReadFile: lambda request: asyncio.to_thread(self._sandboxes.read_output, request.key, request.offset),
+            m.ReadStreams: self._read_streams,
+            MeasureStreams: self._measure_streams,
+            **self._gateway.switchboard.handlers(),
+        }
+
+    async def _deliver(self, request: m.Deliver) -> int:
+        try:
+            batches = [(batch.number, _decode_orders(batch.items)) for batch in request.batches]
+        except msgspec.DecodeError as error:
+            raise Refused(f"malformed orders: {error}") from None
+        moment = now()
+        for _, orders in batches:
+            self._store.copies.brief_all(orders)
+        with self._committer.changing():
+            for number, orders in batches:
+                self._service.deliver(request.client, number, orders, moment)
+        await self._committer.commit()
+        return self._service.applied(request.client)
+
+    async def _fetch_notices(self, request: m.FetchNotices) -> m.NoticeBatches:
+        after = request.after.number if request.after.stream == self._store.stream else 0
+        if after > self._store.outbox.newest:
+            with self._committer.changing():
+                raise self._store.sql.fell_behind()
+        batches: list[m.Batch] = []
+
+        def news() -> list[m.Batch]:
+            batches[:] = self._store.outbox.read(request.client, after)
+            return batches
+
+        await self._committer.committed.until(news, request.patience)
+        return m.NoticeBatches(self._store.stream, batches)
+
+    async def _job_submit(self, request: m.JobSubmit) -> str:
+        uri = f"https://{os.uname().nodename}:9000/{request.unique}"
+        turn, came = request.turn if isinstance(request, JobSubmitOnce) else None, now().wall
+        try:
+            folder = Path(request.input_dir)
+            job = await asyncio.to_thread(job_submit.read_job, request.jdl, folder, uri)
+            uri = job.job_id or uri
+            if turn and self._has_had(uri, turn.serial):
+                return uri
+            inputs = await asyncio.to_thread(job_submit.import_inputs, job, folder, self._sandboxes, self._download)
+            self._sites.refresh()
+            await self._sites.first_answers(_DISCOVERY_PATIENCE)
+            sites = job_submit.choose_sites(
+                job, self._service.pool.sites, self._sites.ads(), self._sites.settings.sites
+            )
+            queued = self._service.queue.by_uri.get(uri)
+            if queued and queued.order.work.description != job:
+                raise InvalidJob("another job with that dg-jobId is in the queue")
+            if turn and turn.serial <= self._denied.get(uri, 0):
+                raise InvalidJob("its client has given this submission up")
+            # A job that brings its own id may come again once it has ended. Any other repeat is an echo.
+            serial = self._store.last_serial(uri) + 1 if job.job_id else 1
+            turn = turn or Turn(serial, uri, serial)
+            if not queued and not self._has_had(uri, turn.serial):
+                orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=came), sites, now().wall)
+                self._store.copies.brief_all(orders)
+                with self._committer.changing():
+                    for order in orders:
+                        self._service.obey(request.client, order, now(), request.output_dir)
+        except (jdl.JDLError, InvalidJob, ConfigError) as error:
+            self._service.refuse(uri, str(error), now())
+            raise Refused(f"the JSS refused {uri}: {error}") from None
+        finally:
+            await self._committer.commit()
+        return uri
+
+    def _has_had(self, uri: str, serial: int) -> bool:
+        queued = self._service.queue.by_uri.get(uri)
+        return (queued.order.serial if queued else self._store.last_serial(uri)) >= serial
+
+    async def _confirm_turn(self, request: ConfirmTurn) -> bool:
+        await self._committer.settled()
+        if not (had := self._has_had(request.uri, request.serial)):
+            self._denied[request.uri] = request.serial
+        await self._committer.settled()
+        return had
+
+    async def _withdraw_turn(self, request: WithdrawTurn) -> None:
+        with self._committer.changing():
+            self._service.obey("", m.Withdraw(request.uri, request.serial), now())
+        await self._committer.commit()
+
+    async def _job_cancel(self, request: m.JobCancel) -> list[str]:
+        with self._committer.changing():
+            for uri in self._service.queue.by_uri.keys() & request.uris:
+                self._service.obey("", m.Cancel(uri), now())
+        await self._committer.commit()
+        return [uri for uri in request.uris if not self._store.last_serial(uri)]
+
+    async def _fetch_sites(self, request: m.FetchSites) -> m.Sites:
+        self._sites.refresh()
+        await self._sites.first_answers(_DISCOVERY_PATIENCE)
+        if request.discover and (inquiries := self._sites.discover(older_than=_FRESH)):
+            await asyncio.wait(inquiries, timeout=_DISCOVERY_PATIENCE / 3)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + request.patience
+        while self._sites.edition() == request.known and clock() < deadline:
+            await self._committer.committed.wait(deadline - clock())
+            await asyncio.sleep(_LOAD_SETTLES)
+        return self._sites.report()
+
+    async def _inspect_site(self, request: m.InspectSite) -> list[m.Finding]:
+        self._sites.refresh()
+        if not (entry := self._sites.entries.get(request.name)):
+            raise Refused(f"there is no site {request.name}; the sites are {', '.join(self._sites.entries)}")
+        entry.adaptor.try_again_now()
+        if not entry.discovery:
+            entry.asked_at = -math.inf
+        self._sites.discover(older_than=math.inf)
+        if entry.discovery and (await asyncio.wait([entry.discovery], timeout=50))[1]:
+            return [m.Finding("connect", False, "the site has not answered in 50 s")]
+        site = self._service.pool.sites[request.name]
+        findings = site_check.findings(entry, site)
+        if request.forgive and all(finding.ok for finding in findings):
+            with self._committer.changing():
+                self._service.pool.forgive(site)
+        return findings
+
+    def _download(self, url: str, public_only: bool = False) -> m.InputFile:
+        try:
+            file = self._sandboxes.import_input(
+                jdl.file_name(url),
+                lambda path: urls.download(url, path, self._sites.ssh_options, public_only=public_only),
+            )
+        except NotAllowed:
+            raise
+        except MusterError as error:
+            raise InvalidJob(str(error)) from None
+        return msgspec.structs.replace(file, fetched=True)
+
+    async def _fetch(self, request: m.Fetch) -> m.InputFile | None:
+        if not jdl.is_url(request.url):
+            raise InvalidJob(f"{request.url} is not an http, https, ftp or sftp URL")
+        if request.transfer not in self._fetches:
+            self._fetches[request.transfer] = in_background(self._download, request.url, request.public_only)
+        if (await asyncio.wait([self._fetches[request.transfer]], timeout=10))[1]:
+            return None
+        return self._fetches.pop(request.transfer).result()
+
+    async def _list_pilots(self, request: m.ListPilots) -> list[m.PilotStatus]:
+        await self._committer.settled()
+        listed = []
+        for pilot in self._service.pool.pilots.values():
+            record = pilot.record
+            if record.state is not PilotState.GONE:
+                state = "silent" if record.state is PilotState.RUNNING and not pilot.connected else record.state.value
+                claimed = min(pilot.used + pilot.held, pilot.cpus)
+                listed.append(
+                    m.PilotStatus(
+                        pilot.id,
+                        record.site,
+                        state,
+                        record.host,
+                        record.pid,
+                        pilot.cpus,
+                        claimed,
+                        record.native_id,
+                        pilot.note,
+                    )
+                )
+        return listed
+
+    async def _history(self, request: m.History) -> list[Event]:
+        await self._committer.settled()
+        return self._store.history(request.uri)
+
+    async def _list_outputs(self, request: m.ListOutputs) -> list[m.OutputFile]:
+        await self._committer.settled()
+        _, outputs = self._store.ended(request.uri, request.serial) or (0, [])
+        return [output for output in outputs if output.name]
+
+    async def _find_replaceable(self, request: m.FindReplaceable) -> dict[str, str]:
+        await self._committer.settled()
+        known = self._store.copies.at(request.paths)
+        return {each.place: each.identity for each in known if each.held or each.uri == request.uri}
+
+    async def _note_copies(self, request: m.NoteCopies) -> None:
+        if self._store.last_serial(request.uri):  # It may have been purged meanwhile.
+            with self._store.sql.atomic():
+                self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
+
+    async def _share_outputs(self, request: m.ShareOutputs) -> list[m.InputFile]:
+        await self._committer.settled()
+        if not (ended := self._store.ended(request.uri, request.serial)):
+            raise Refused(f"{request.uri} has no ended attempt with the serial {request.serial}")
+        outputs = {output.name: output for output in ended[1] if output.name}
+        if unknown := [name for name in request.names if name not in outputs]:
+            known = ", ".join(list(outputs)[:_NAMES_SHOWN]) + ", ..." * (len(outputs) > _NAMES_SHOWN)
+            raise Refused(f'{request.uri} has no output "{unknown[0]}"; it has {known or "none"}')
+        return await in_background(self._sandboxes.share, [outputs[name] for name in request.names])
+
+    async def _measure_streams(self, request: MeasureStreams) -> tuple[int, int]:
+        number, outputs = await self._attempt_of(request.uri, request.serial)
+        sizes = {output.key: output.size for output in outputs}
+        keys = (f"{number}/0.{index}" for index in (STDOUT, STDERR))
+        out, err = (sizes.get(key) or self._sandboxes.size_of_output(key) for key in keys)
+        return out, err
+
+    async def _attempt_of(self, uri: str, serial: int) -> tuple[int, list[m.OutputFile]]:
+        """Its number, and its outputs if it has ended."""
+        attempt = self._service.queue.by_uri.get(uri)
+        if attempt and attempt.order.serial == serial:
+            return attempt.id, attempt.outputs
+        await self._committer.settled()
+        return self._store.ended(uri, serial) or (0, [])
+
+    async def _read_streams(self, request: m.ReadStreams) -> tuple[bytes, bytes]:
+        attempt = self._service.queue.by_uri.get(request.uri)
+        number, outputs = await self._attempt_of(request.uri, request.serial)
+        small = {output.key: output.content for output in outputs if output.content is not None}
+        wanted = [(f"{number}/0.{index}", request.offsets[index]) for index in (STDOUT, STDERR)]
+
+        def has_more(key: str, offset: int | None) -> bool:
+            return offset is not None and self._sandboxes.size_of_output(key) > offset
+
+        async def read(key: str, offset: int | None) -> bytes:
+            if offset is not None and key in small:
+                return small[key][offset:]
+            return (
+                await asyncio.to_thread(self._sandboxes.read_output, key, offset or 0) if has_more(key, offset) else b""
+            )
+
+        if attempt and not outputs:
+            await self._gateway.streamed.until(lambda: any(has_more(*each) for each in wanted), request.patience)
+        return await read(*wanted[STDOUT]), await read(*wanted[STDERR])

@@ -1,0 +1,77 @@
+"""Removing what is kept of jobs that have ended."""
+
+import asyncio
+import time
+
+from jss.pilot.messages import STDERR, STDOUT
+from jss.scheduling.scheduler import Service
+from jss.staging import copies
+from jss.staging.sandboxes import Sandboxes
+from jss.store import Store
+from muster import retention
+from muster.commits import Committer
+from muster.errors import Refused
+from muster.messages import jss as m
+from muster.messages.retention import ListResults, Results
+from muster.rpc.server import Handlers
+
+_STEP = 500
+_INPUT_GRACE = 86400.0
+"""A client that was told that an input is here may take this long to submit the job that needs it."""
+
+
+class Purge:
+    def __init__(self, service: Service, store: Store, committer: Committer, sandboxes: Sandboxes) -> None:
+        self._service = service
+        self._store = store
+        self._committer = committer
+        self._sandboxes = sandboxes
+
+    def handlers(self) -> Handlers:
+        return {
+            ListResults: self._list_results,
+            m.PurgeJobs: self._purge,
+            m.DropInputs: self._drop_inputs,
+            m.ListInputs: self._list_inputs,
+        }
+
+    async def _list_results(self, request: ListResults) -> list[Results]:
+        await self._committer.settled()
+        ended = [self._store.ended(uri, serial) or (0, []) for uri, serial in request.attempts]
+        return await asyncio.to_thread(lambda: [self._results(*each) for each in ended])
+
+    def _results(self, attempt: int, outputs: list[m.OutputFile]) -> Results:
+        by_key, digests = {each.key: each for each in outputs}, {each.sha256 for each in outputs if each.name}
+
+        def stream(index: int) -> tuple[int, bool]:
+            if output := by_key.get(key := f"{attempt}/0.{index}"):
+                return output.size, output.sha256 in digests
+            return self._sandboxes.size_of_output(key), False  # What came before its pilot was lost.
+
+        out, err = stream(STDOUT), stream(STDERR)
+        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]), self._sandboxes.keeps_replaced(attempt))
+
+    async def _purge(self, request: m.PurgeJobs) -> bool:
+        await self._committer.settled()
+        # First, as nothing may be replaced for having a copy that is about to go.
+        if not all(self._store.forget_rows(table, request.uris, 10 * _STEP) for table in copies.TABLES):
+            return False
+        if attempts := self._store.attempts_of(request.uris, _STEP):
+            if queued := [uri for number, uri in attempts.items() if number in self._service.queue.attempts]:
+                raise Refused(f"{queued[0]} cannot be purged before it has left the JSS's queue")
+            # The files go first: after a crash, only the rows could lead to them.
+            await asyncio.to_thread(self._sandboxes.remove_outputs, list(attempts))
+            self._store.forget_attempts(list(attempts))
+            return False
+        if done := self._store.forget_rows("events", request.uris, 10 * _STEP):
+            await retention.shrink(self._store.sql)
+        return done
+
+    async def _list_inputs(self, request: m.ListInputs) -> list[str]:
+        return await asyncio.to_thread(self._sandboxes.unwanted_inputs, request.shelf, time.time() - _INPUT_GRACE)
+
+    async def _drop_inputs(self, request: m.DropInputs) -> list[str]:
+        attempts = self._service.queue.attempts.values()
+        used = {file.sha256 for each in attempts for file in each.order.work.inputs}.intersection(request.digests)
+        free = [digest for digest in request.digests if digest not in used]
+        return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

@@ -1,0 +1,1 @@
+"""Jobs' proxies and tokens."""

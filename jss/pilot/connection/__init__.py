@@ -1,0 +1,1 @@
+"""The pilot's connections to the JSS."""

@@ -1,0 +1,206 @@
+"""The pilot's connections to the JSS: opened outward, pinned to its certificate, reopened when cut."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import itertools
+import logging
+import math
+import os
+import random
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any
+
+from jss.pilot import messages
+from jss.pilot.connection.relay import addresses_in
+from jss.pilot.deadline import within
+from jss.pilot.messages import Hello, Ping, Rejected, Ticket
+from jss.pilot.mpi import network
+
+log = logging.getLogger("pilot")
+
+BROKEN = (OSError, EOFError, ValueError)
+_CONNECT_TIMEOUT = 10.0
+_HEAD_START = 1.0
+_BEATS_IN_A_LEASE = 5
+_NEAR_ENOUGH = 0.001
+
+
+class Unwanted(Exception):
+    """The JSS turned this pilot away for good."""
+
+
+class Connection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    def send(self, batch: list[Any], payload: bytes = b"") -> None:
+        if not self._writer.is_closing():
+            self._writer.write(messages.frame(batch, payload) if payload else messages.frames(batch))
+
+    async def receive(self, kinds: dict[str, type] = messages.FROM_JSS) -> tuple[list[Any], bytes]:
+        items, payload = await messages.read_frame(self._reader)
+        return [messages.build(kinds[name], fields) for name, fields in items if name in kinds], payload
+
+    async def beat(self) -> None:
+        """Keep the JSS from taking this line for dead."""
+        while True:
+            await asyncio.sleep(messages.HEARTBEAT)
+            self.send([Ping()])
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+
+async def connect(ticket: Ticket, role: str, **news: Any) -> Connection:
+    """Reach the JSS at the first address that works. `news` goes into the `Hello`."""
+    address, connection = await _race(_addresses(ticket), ticket.fingerprint)
+    ticket.addresses = list(dict.fromkeys([address, *ticket.addresses]))  # It is the first to try next time.
+    hello = Hello(
+        messages.PROTOCOL, ticket.pilot, ticket.token, role, os.uname().nodename, os.getpid(), time.time(), **news
+    )
+    try:
+        connection.send([hello])
+        (answer,), _ = await within(messages.SILENCE, connection.receive())
+        if isinstance(answer, Rejected):
+            raise Unwanted(answer.reason)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+async def _race(addresses: list[str], fingerprint: str) -> tuple[str, Connection]:
+    """Each address gets a head start on the next, so one behind a silent firewall costs little."""
+    waiting, failures = list(addresses), []
+    calls: dict[asyncio.Future[Connection], str] = {}
+    try:
+        while waiting or calls:
+            if waiting:
+                address = waiting.pop(0)
+                calls[asyncio.ensure_future(within(_CONNECT_TIMEOUT, _open(address, fingerprint)))] = address
+            done, _ = await asyncio.wait(calls, timeout=_HEAD_START, return_when=asyncio.FIRST_COMPLETED)
+            for call in done:
+                address = calls.pop(call)
+                if not (error := call.exception()):
+                    return address, call.result()
+                cause = "Connection refused" if isinstance(error, ConnectionRefusedError) else str(error) or "no answer"
+                failures.append(f"{address} ({cause})")
+    finally:
+        for call in calls:
+            if not call.cancel() and not call.exception():
+                call.result().close()
+    raise ConnectionError(f"cannot reach the JSS at {', '.join(failures)}")
+
+
+def _addresses(ticket: Ticket) -> list[str]:
+    known = dict.fromkeys(
+        ticket.addresses + (addresses_in(os.path.expanduser(ticket.relay_note)) if ticket.relay_note else [])
+    )
+    # If loopback is on the list, it has answered for all of this host's own addresses.
+    ports = [address.rpartition(":")[2] for address in known if address.startswith(f"{network.LOOPBACK}:")]
+    own = {f"{host}:{port}" for host in network.outward_addresses() for port in ports}
+    return [address for address in known if address not in own]
+
+
+async def _open(address: str, fingerprint: str) -> Connection:
+    # The fingerprint stands in for a chain of trust, and unlike one it does not depend on the node's clock.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    host, _, port = address.rpartition(":")
+    reader, writer = await asyncio.open_connection(host, int(port), ssl=context, limit=messages.CHUNK)
+    connection = Connection(reader, writer)
+    if hashlib.sha256(writer.get_extra_info("ssl_object").getpeercert(binary_form=True)).hexdigest() != fingerprint:
+        connection.close()
+        raise ConnectionError("another service answers there")
+    return connection
+
+
+def pause(failures: int) -> float:
+    """How long to wait before the next try: quick after a restart, and no stampede after an outage."""
+    return min(0.05 * 1.5 ** min(failures, 20), 2.0) * random.uniform(0.5, 1)
+
+
+class ControlLink:
+    """Orders in, reports out. What is sent while it is down is dropped: `on_connect` repeats it."""
+
+    def __init__(
+        self,
+        ticket: Ticket,
+        greeting: Callable[[], dict[str, Any]],
+        on_connect: Callable[[list[int]], None],
+        on_message: Callable[[Any], None],
+    ) -> None:
+        self.down_since: float | None = time.monotonic()
+        self.last_error = ""
+        self.linger = 0.0
+        self._ticket = ticket
+        self._greeting = greeting
+        self._on_connect = on_connect
+        self._on_message = on_message
+        self._connection: Connection | None = None
+        self._batch: list[Any] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._heard = 0.0
+
+    def send(self, message: object, patience: float = 0) -> None:
+        """It travels with those of this turn of the loop, and may wait `patience` or `linger` seconds for more."""
+        self._batch.append(message)
+        due = time.monotonic() + max(patience, self.linger)
+        if not self._timer or due < self._timer.when() - _NEAR_ENOUGH:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_at(due, self._flush)
+
+    def withdraw(self, message: object) -> None:
+        """Take a message back, unless it has left."""
+        if message in self._batch:
+            self._batch.remove(message)
+
+    async def run(self) -> None:
+        """Stay connected until the JSS turns the pilot away."""
+        failures = 0
+        for call in itertools.count(1):
+            try:
+                news = self._greeting()
+                connection = await connect(self._ticket, "control", call=call, **news)
+                failures = 0
+                await self._serve(connection, news["attempts"])
+            except BROKEN as error:
+                self.last_error = str(error) or "the connection was closed"
+                if not failures:
+                    log.info("out of touch with the JSS: %s", self.last_error)
+            await asyncio.sleep(pause(failures))
+            failures += 1
+
+    async def _serve(self, connection: Connection, listed: list[int]) -> None:
+        self._connection, self.down_since, self._heard = connection, None, time.monotonic()
+        self._batch.clear()  # It is older than the greeting, and may be about an attempt that the JSS now sends again.
+        heartbeat = asyncio.ensure_future(self._beat(connection))
+        try:
+            self._on_connect(listed)
+            while True:
+                batch, _ = await connection.receive()
+                self._heard = time.monotonic()
+                for message in batch:
+                    self._on_message(message)
+        finally:
+            heartbeat.cancel()
+            connection.close()
+            self._connection, self.down_since = None, time.monotonic()
+
+    async def _beat(self, connection: Connection) -> None:
+        while time.monotonic() - self._heard < messages.SILENCE:
+            self.send(Ping(time.monotonic()))
+            await asyncio.sleep(min(messages.HEARTBEAT, (self._ticket.lease or math.inf) / _BEATS_IN_A_LEASE))
+        connection.close()
+
+    def _flush(self) -> None:
+        batch, self._batch, self._timer = self._batch, [], None
+        if self._connection:
+            self._connection.send(batch)

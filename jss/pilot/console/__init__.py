@@ -1,0 +1,1 @@
+"""A running job's input, terminal and folder, for its user."""

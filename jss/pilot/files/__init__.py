@@ -1,0 +1,1 @@
+"""Staging a job's files in and out."""

@@ -1,0 +1,278 @@
+"""What a job has left in its folder: the outputs that it declared, and the files that are new."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePath
+from typing import NamedTuple
+
+from jss.pilot.files.renames import is_cache
+from jss.pilot.job.workspace import BROKER_INFO, Workspace
+from jss.pilot.messages import Cause, Finished, Run
+from muster import manifest
+from muster.landing import DRAFT, Replaceable, last_change
+from muster.manifest import MOST_FILES, Attributes, decode, encode, shown
+
+_TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
+_IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch
+_TICK = 0.012
+"""Two changes of a file within this time may be given one date."""
+
+
+class Found(NamedTuple):
+    path: str
+    status: os.stat_result
+
+    @property
+    def stamp(self) -> tuple[int, ...]:
+        status = self.status
+        return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.status.st_mode)
+
+
+Files = dict[str, Found]
+"""By the names of their manifest entries."""
+
+
+class Harvest:
+    """Its methods block on the disk."""
+
+    def __init__(self, order: Run, workspace: Workspace) -> None:
+        self._order = order
+        self._workspace = workspace
+        self._began = time.time() - _TICK
+        self.before: dict[str, tuple[int, ...]] = {}
+        """The stamps of what was there when the job started."""
+        self._old_links: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def must_look_before(self) -> bool:
+        order = self._order
+        return bool(order.outputs if order.folder else order.collects and (order.inputs or order.data))
+
+    def look_before(self) -> None:
+        order, report = self._order, Finished(self._order.attempt, Cause.EXIT)
+        if order.folder:
+            links = filter(os.path.islink, map(self._path, order.outputs))
+            self._old_links = {path: Found(path, os.lstat(path)).stamp for path in links}
+            files = {name: each for entry in order.outputs for name, each in self._matches(entry, report).items()}
+            self._add_targets(files, report)
+            latest = max((last_change(each.status) for each in files.values()), default=0)
+        else:  # Inputs have their own times, so a write shows unless one of those is of this very moment.
+            files = self._everything(report)
+            latest = max(
+                (each.status.st_mtime for each in files.values() if each.status.st_mtime <= time.time()), default=0
+            )
+        self.before = {name: each.stamp for name, each in files.items()}
+        if 0 < (pause := latest + _TICK - time.time()) < 2:
+            time.sleep(pause)
+
+    def gather(self, report: Finished) -> Files:
+        """The outputs, by the names that the job knows. Those that cannot be had go into the report."""
+        files: Files = {}
+        for entry in self._order.outputs:
+            _add(files, self._declared(entry, report), shown(decode(entry)), report)
+        if self._order.outputs_on_success and report.exit_code != 0:
+            return {name: each for name, each in files.items() if name in self._workspace.named_streams}
+        if self._order.collects:
+            _add(files, self._new_files(report), "its new files", report)
+        if self._order.collects != "all":
+            targets = dict(files)
+            self._add_targets(targets, report)
+            _add(files, self._written(targets), "the targets of its links", report)
+        if self._order.broker_info and BROKER_INFO not in self._order.outputs:
+            files.pop(BROKER_INFO, None)
+        links = {f"{name}/" for name, each in files.items() if each.is_link}
+        return {
+            name: each for name, each in files.items() if not links or links.isdisjoint([name, *manifest.parents(name)])
+        }
+
+    def attributes(self, found: Found) -> Attributes:
+        """A link into the scratch folder is made relative, since that folder will be gone."""
+        attributes = manifest.attributes_at(found.path, found.status)
+        if found.is_link and not self._order.folder and os.path.isabs(target := os.readlink(found.path)):
+            top = self._workspace.folder
+            if os.path.commonpath([top, target]) == top:
+                attributes["link"] = encode(os.path.relpath(target, os.path.dirname(found.path)))
+        return attributes
+
+    def size(self) -> int:
+        """The bytes of the streams and of all that would be gathered now."""
+        statuses = [each.status for each in self.gather(Finished(self._order.attempt, Cause.EXIT, 0)).values()]
+        for path in filter(None, self._workspace.streams):
+            with suppress(OSError):
+                statuses.append(os.stat(path))
+        return sum(
+            {(each.st_dev, each.st_ino): each.st_size for each in statuses if stat.S_ISREG(each.st_mode)}.values()
+        )
+
+    # Declared outputs.
+
+    def _declared(self, entry: str, report: Finished) -> Files:
+        if os.path.isfile(stream := self._workspace.named_streams.get(os.path.normpath(entry), "")):
+            return {os.path.normpath(entry): Found(stream, os.stat(stream))}
+        complaints = len(report.unreadable)
+        found = self._matches(entry, report)
+        for name in [name for name, each in found.items() if not _can_travel(each)]:
+            report.unreadable.append(f"{shown(decode(name))} (it is neither a file, a folder nor a link)")
+            del found[name]
+        written = self._written(found) or (found if [name[-1] for name in found] == ["/"] else {})
+        is_pattern = re.search(r"[*?[]", entry) and not os.path.lexists(self._path(entry))
+        if not (written or is_pattern or report.unreadable[complaints:]):
+            report.missing.append(entry)
+            report.stale += [entry] if found else []
+        return written
+
+    def _matches(self, entry: str, report: Finished) -> Files:
+        path, folder = self._path(entry), self._workspace.folder
+        if os.path.lexists(path):
+            return dict(self._walk(os.path.normpath(entry), path, report, self._is_followed(path)))
+        pattern = os.path.join(glob.escape(folder), decode(entry))
+        tops = sorted(map(os.path.normpath, glob.glob(pattern, recursive=True)))
+        return {name: each for top in tops for name, each in self._walk(self._name(top), top, report)}
+
+    def _is_followed(self, path: str) -> bool:
+        """A link that the job names stands for its target if that is out of the folder, or the link is the user's."""
+        if not (os.path.islink(path) and os.path.exists(path)):
+            return False
+        return self._leads_outside(path) or self._old_links.get(path) == Found(path, os.lstat(path)).stamp
+
+    def _written(self, files: Files) -> Files:
+        """In a folder that is not the job's own: those that one of its attempts wrote, and its inputs."""
+        if not self._order.folder:
+            return files
+        rule = self._order.replaceable or Replaceable()
+        inputs = {each.name for each in self._order.inputs if each.source is None or not self._order.in_place}
+        inputs |= {each.name for each in self._order.data}
+        names = {
+            name
+            for name, each in files.items()
+            if self.before.get(name) != each.stamp or name in inputs or _is_an_attempts(each, rule)
+        }
+        names |= {parent for name in names for parent in manifest.parents(name)}
+        return {name: each for name, each in files.items() if name in names}
+
+    # Files that were not declared.
+
+    def _new_files(self, report: Finished) -> Files:
+        """A pipe or a socket holds nothing to bring back."""
+        ours = {*self._workspace.named_streams, *self._order.scratch_files}
+        new = {
+            name: each
+            for name, each in self._everything(report).items()
+            if self.before.get(name) != each.stamp and name not in ours and _can_travel(each) and not is_cache(name)
+        }
+        filled = {parent for name in new for parent in manifest.parents(name)}
+        return {
+            name: each for name, each in new.items() if name in filled or not (name[-1] == "/" and name in self.before)
+        }
+
+    def _everything(self, report: Finished) -> Files:
+        """As in HTCondor, folders are left out unless the job collects them too."""
+        folder = self._workspace.folder
+        files: Files = {}
+        for name in self._listing(".", folder, report):
+            if self._order.collects == "all" or not os.path.isdir(os.path.join(folder, name)):
+                files.update(self._walk(encode(name), os.path.join(folder, name), report))
+        return files
+
+    # Links.
+
+    def _add_targets(self, files: Files, report: Finished) -> None:
+        """What a link leads to within the folder comes along, or the link would be all that is left of it."""
+        links = [each.path for each in files.values() if each.is_link]
+        for link in links:
+            if os.path.exists(link) and not self._leads_outside(link):
+                for path in self._way_to_target(link):
+                    if not {name := self._name(path), f"{name}/"} & files.keys():
+                        more = {key: each for key, each in self._walk(name, path, report) if _can_travel(each)}
+                        links += [each.path for key, each in more.items() if each.is_link and key not in files]
+                        files.update(more)
+
+    def _way_to_target(self, link: str) -> list[str]:
+        """The other links that it passes, and its target unless that is a folder above it."""
+        top, start = os.path.realpath(self._workspace.folder), os.path.realpath(os.path.dirname(link))
+        path, way = start, []
+        for step in PurePath(os.readlink(link)).parts:
+            way += [os.path.join(path, step)] if os.path.islink(os.path.join(path, step)) else []
+            path = os.path.realpath(os.path.join(path, step))
+        way += [] if f"{start}/".startswith(f"{path}/") else [path]
+        inside = (each for each in way if each.startswith(f"{top}/"))
+        return [os.path.join(self._workspace.folder, os.path.relpath(each, top)) for each in inside]
+
+    def _leads_outside(self, path: str) -> bool:
+        top = os.path.realpath(self._workspace.folder)
+        return os.path.commonpath([top, os.path.realpath(path)]) != top
+
+    def _is_result_elsewhere(self, link: str) -> bool:
+        """Whether it leads to a file that the job wrote outside its scratch folder, as on a node's own disk."""
+        if self._order.folder or not os.path.isfile(link) or not self._leads_outside(link):
+            return False
+        return last_change(os.stat(link)) >= self._began
+
+    # The disk.
+
+    def _walk(self, name: str, path: str, report: Finished, follow: bool = False) -> Iterator[tuple[str, Found]]:
+        pending = [(name, path, follow)]
+        while pending:
+            name, path, follow = pending.pop()
+            try:
+                status = os.lstat(path)
+                if stat.S_ISLNK(status.st_mode) and (follow or self._is_result_elsewhere(path)):
+                    path, status = os.path.realpath(path), os.stat(path)
+            except OSError as error:
+                if not isinstance(error, FileNotFoundError):
+                    report.unreadable.append(f"{shown(decode(name))} ({error.strerror})")
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                yield f"{name}/", Found(path, status)
+                inner = reversed(self._listing(name, path, report))
+                pending += [(os.path.normpath(f"{name}/{encode(each)}"), f"{path}/{each}", False) for each in inner]
+            else:
+                yield name, Found(path, status)
+
+    def _listing(self, name: str, path: str, report: Finished) -> list[str]:
+        try:
+            return sorted(each for each in os.listdir(path) if not _IS_DRAFT(each))
+        except OSError as error:
+            report.unreadable.append(f"{shown(decode(name))} ({error.strerror})")
+            return []
+
+    def _path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self._workspace.folder, decode(name)))
+
+    def _name(self, path: str) -> str:
+        return encode(os.path.relpath(path, self._workspace.folder))
+
+
+def _can_travel(found: Found) -> bool:
+    return stat.S_IFMT(found.status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+
+def _is_an_attempts(found: Found, rule: Replaceable) -> bool:
+    """An earlier one wrote it here, or had it delivered."""
+    if rule.is_an_attempts(found.status):
+        return True
+    with suppress(OSError):
+        return (path := encode(found.path)) in rule.own and manifest.identity_at(found.path, found.status) == rule.own[
+            path
+        ]
+    return False
+
+
+def _add(files: Files, more: Files, what: str, report: Finished) -> None:
+    names = files.keys() | more.keys()
+    folders = sum(name.endswith("/") for name in names) if len(names) > MOST_FILES else 0
+    if max(folders, len(names) - folders) > MOST_FILES:
+        report.unreadable.append(f"{what} ({_TOO_MANY})")
+    else:
+        files.update(more)

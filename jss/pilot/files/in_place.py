@@ -1,0 +1,103 @@
+"""Whether a job can run in the folder of its submission, and whether its inputs there stay as they were."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+from collections import defaultdict
+
+from jss.pilot.files.renames import is_cache
+from jss.pilot.messages import Input, Run
+from muster import manifest
+from muster.landing import Replaceable
+from muster.manifest import decode, shown
+
+_LONGEST_SHEBANG = 256
+
+Stamp = tuple[int, int, int]
+
+
+def prepare(order: Run, folder: str) -> str:
+    """Make it ready to run in place, or say why it must run in a scratch folder. It blocks on the disk."""
+    children = defaultdict(set)
+    for each in order.inputs:
+        if not each.fetched and each.name != "./":
+            parent, name = posixpath.split(each.name.rstrip("/"))
+            children[f"{parent or '.'}/"].add(decode(name))
+    rule = order.replaceable or Replaceable()
+    for each in order.inputs:
+        path = _path_of(each, folder)
+        if each.fetched and _is_taken(path, each.name, manifest.identity(each)):
+            return f"its input {shown(decode(each.name))} would have replaced a file"
+        # The manifests of earlier releases say too little to tell.
+        is_due = not each.fetched and each.source != "" and each.mtime is not None and not is_cache(each.name)
+        if is_due and not _is_as_submitted(each, path, children[each.name], rule):
+            return f"its folder did not have {shown(decode(each.name))} as it was submitted"
+    for file in order.data:
+        if _is_taken(
+            os.path.join(folder, decode(file.name)), file.name, file.sources[0].sha256 if file.sources else ""
+        ):
+            return f"its input {shown(decode(file.name))} would have replaced a file"
+    return _make_runnable(order, folder)
+
+
+def _path_of(wanted: Input, folder: str) -> str:
+    return os.path.join(folder, decode(wanted.source or wanted.name))
+
+
+def _is_taken(path: str, name: str, identity: str) -> bool:
+    try:
+        if name.endswith("/"):
+            return os.path.lexists(path.rstrip("/")) and not os.path.isdir(path)
+        return (
+            not identity or manifest.identity_at(path, os.lstat(path)) != identity if os.path.lexists(path) else False
+        )
+    except OSError:
+        return True
+
+
+def _is_as_submitted(wanted: Input, path: str, children: set[str], rule: Replaceable) -> bool:
+    try:
+        if wanted.link:
+            return os.readlink(path) == decode(wanted.link)
+        if manifest.is_folder(wanted):
+            return all(map(is_cache, children.symmetric_difference(os.listdir(path))))
+        status = os.stat(path)
+        if (status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode)) != (
+            wanted.size,
+            wanted.mtime,
+            wanted.mode,
+        ):
+            return False
+        return rule.is_unchanged(status) or manifest.identity_at(path, status) == wanted.sha256
+    except OSError:
+        return False
+
+
+def _make_runnable(order: Run, folder: str) -> str:
+    """A program that is sent is made executable, but the user's own file is left alone: its interpreter is called."""
+    for each in order.inputs:
+        path = _path_of(each, folder)
+        if each.executable and not (each.fetched or each.source == "" or os.access(path, os.X_OK)):
+            with open(path, "rb") as file:
+                line = file.readline(_LONGEST_SHEBANG)
+            is_program = os.path.normpath(os.path.join(folder, order.argv[0])) == os.path.normpath(path)
+            if not is_program or line.startswith(b"\x7fELF"):
+                return f"{shown(decode(each.name))} is not executable"
+            words = line[2:].strip(b" \t\n").split(None, 1) if line.startswith(b"#!") else []
+            order.argv = [*(map(os.fsdecode, words) if words else ["/bin/sh"]), *order.argv]
+    return ""
+
+
+def stamps(order: Run, folder: str) -> dict[str, Stamp]:
+    """Of the inputs that are files, by name. One that has gone has none."""
+    found = {}
+    for each in order.inputs:
+        if manifest.is_file(each) and not (order.in_place and each.source == ""):
+            try:
+                status = os.stat(_path_of(each, folder) if order.in_place else os.path.join(folder, decode(each.name)))
+            except OSError:
+                continue
+            found[each.name] = status.st_ino, status.st_size, status.st_mtime_ns
+    return found

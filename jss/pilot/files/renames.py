@@ -1,0 +1,123 @@
+"""The names under which files travel, when a job gives them others than their own."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import shutil
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+
+from jss.pilot.job.workspace import Workspace
+from jss.pilot.messages import Input, Run
+from jss.pilot.spool import Result
+from muster import manifest
+from muster.landing import Landed, Lander, Replaceable, beside_note, draft_beside
+from muster.manifest import decode, encode, shown
+
+
+def belongs(name: str, entry: str) -> bool:
+    """Whether a file is one of those that an entry of a sandbox stands for: a name, a folder or a pattern."""
+    entry, name = posixpath.normpath(entry), name.rstrip("/")
+    literally = entry in (".", name) or name.startswith(f"{entry}/")
+    return literally or fnmatchcase(name, entry) or fnmatchcase(name, f"{entry}/*")
+
+
+class Renaming:
+    """New names for files, folders and patterns. What a folder holds goes along with it.
+
+    A pattern's new name is a folder, in which its files keep their own names; so is one that ends in a slash.
+    A file has several names if a sandbox's `entries` spell it in several ways, such as `a` and `./a`.
+    """
+
+    def __init__(self, names: Mapping[str, str], entries: Iterable[str] = ()) -> None:
+        self._names: dict[str, list[str]] = {}
+        for old, new in names.items():
+            self._names.setdefault(posixpath.normpath(old), []).append(new)
+        self._patterns = [old for old in self._names if set(old) & set("*?[")]
+        self._kept = {posixpath.normpath(entry) for entry in entries if entry not in names}
+
+    def __call__(self, name: str) -> str:
+        return self.every(name)[0]
+
+    def every(self, name: str) -> list[str]:
+        """Like its answers, `name` ends in a slash if it is a folder."""
+        slash = "/" * name.endswith("/")
+        steps = posixpath.normpath(name).split("/")
+        for depth in range(len(steps), -1, -1):
+            top, rest = "/".join(steps[:depth]) or ".", steps[depth:]
+            if top not in self._names:
+                fitting = (each for each in self._patterns if "**" in each or each.count("/") == depth - 1)
+                top, rest = next((each for each in fitting if depth and fnmatchcase(top, each)), ""), steps[depth - 1 :]
+            if top:
+                finals = [name] if top in self._kept else []
+                for new in self._names[top]:
+                    into = not (rest or slash) and posixpath.basename(new) in ("", ".")
+                    finals.append(posixpath.normpath(posixpath.join(new, *(steps[-1:] if into else rest))) + slash)
+                return list(dict.fromkeys(finals))
+        return [name]
+
+
+def is_cache(name: str) -> bool:
+    """Python writes these by itself, and checks them against their sources."""
+    return "__pycache__" in name.split("/")
+
+
+def rename_outputs(order: Run, workspace: Workspace, result: Result, older: Container[str]) -> None:
+    """All are set aside first, as one may want another's name. `older` are the names that were there before the job."""
+    renaming, report = Renaming(order.renames, order.outputs), result.report
+    streams = {name: path for name, path in workspace.named_streams.items() if name in result.files}
+    moves: dict[str, str] = {}
+    drafts: dict[str, str] = {}
+    for name in result.files:
+        finals = renaming.every(name)
+        # A stream has been written under its first final name.
+        for final in finals[1:] if name in streams else finals:
+            if final != name:
+                moves.setdefault(os.path.normpath(os.path.join(workspace.folder, decode(final))), name)
+        # No name is taken from its user, nor from the other parts of the job, which are reading it.
+        stays = name in finals or name in streams or name in older or len(order.world) > 1
+        if not stays and not name.endswith("/") and name in moves.values():
+            with suppress(OSError):
+                path = os.path.join(workspace.folder, decode(name))
+                os.rename(path, draft := draft_beside(path))
+                drafts[name] = draft
+                result.files[name] = result.files[name] and draft
+    placed: dict[str, str] = {}
+    besides = []
+    for target, name in moves.items():
+        if landed := _land(order, target, name, result, name in drafts and name not in placed):
+            placed[name] = landed.path
+            besides += [landed] if landed.is_beside else []
+    for name, draft in drafts.items():
+        if name in placed:
+            os.unlink(draft)
+            result.files[name] = result.files[name] and placed[name]
+        elif landed := _land(order, os.path.join(workspace.folder, decode(name)), name, result, True):
+            os.unlink(draft)
+            result.files[name] = result.files[name] and landed.path
+    report.beside = report.beside or (beside_note(besides) if besides else "")
+
+
+def _land(order: Run, target: str, name: str, result: Result, is_spare: bool) -> Landed | None:
+    """A file that `is_spare` has no other name to keep."""
+    folder, last = (target, "./") if name.endswith("/") else os.path.split(target)
+    entry = Input(encode(last), "", 0, **result.attributes[name])
+    lander = Lander(folder, order.label, order.replaceable or Replaceable(), umask=order.umask, durable=False)
+    try:
+        landed = lander.land(entry, partial(_link_or_copy if is_spare else shutil.copyfile, result.files[name]))
+        lander.finish()
+    except OSError as error:
+        result.report.unreadable.append(f"{shown(decode(name))} ({error.strerror})")
+        return None
+    return landed if not manifest.is_folder(entry) else None
+
+
+def _link_or_copy(source: str, draft: str) -> None:
+    try:
+        os.unlink(draft)
+        os.link(source, draft)
+    except OSError:  # It is bound for another filesystem.
+        shutil.copy2(source, draft)

@@ -1,0 +1,1 @@
+"""Running one job's part on this pilot."""

@@ -1,0 +1,115 @@
+"""Holding an attempt to its wall time, its memory and its output size."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from jss.pilot.files.find_outputs import Harvest
+from jss.pilot.job import streams
+from jss.pilot.messages import Cause, Finished, Run, too_much_output
+from jss.pilot.process.job_processes import Crew
+
+_OUTPUT_INTERVAL = 0.1
+_OUTPUT_SHARE = 0.02
+"""Of the time, at most, that goes on sizing a job's files."""
+
+
+class Limits:
+    """`on_breach` is called once, for the first limit that is passed."""
+
+    def __init__(self, order: Run, crew: Crew, harvest: Harvest | None, on_breach: Callable[[], None]) -> None:
+        self._order = order
+        self._crew = crew
+        self._harvest = harvest
+        self._on_breach = on_breach
+        self._began: float | None = None
+        self._over = False
+        self._breach: tuple[str, str] | None = None
+        self._watches: dict[str, asyncio.Future[None]] = {}
+        self._cutter: asyncio.Future[None] | None = None
+        self._cut: set[str] = set()
+
+    def begin(self) -> None:
+        self._began = self._crew.clock()
+        self.extend(self._order.wall_time)
+        if self._order.output_limit:
+            self._watches[Cause.OUTPUT_SIZE] = asyncio.ensure_future(self._watch_output())
+
+    def end(self) -> None:
+        self._over = True
+        for watch in self._watches.values():
+            watch.cancel()
+
+    def extend(self, wall_time: float | None) -> None:
+        self._order.wall_time = wall_time
+        if watch := self._watches.pop(Cause.WALL_TIME, None):
+            watch.cancel()
+        if wall_time and self._began is not None and not self._over:
+            self._watches[Cause.WALL_TIME] = asyncio.ensure_future(self._watch_time(wall_time))
+
+    def memory_exceeded(self, megabytes: float, rank: str) -> None:
+        order = self._order
+        who = f"rank {rank}" if rank else "a rank" if order.world and order.flavour != "plain" else "it"
+        self._note(Cause.MEMORY, f"{who} used {math.ceil(megabytes)} MB, over its Memory of {order.memory} MB")
+
+    async def conclude(self, report: Finished) -> None:
+        """Add what the attempt used, and the limit that it passed: how it took the warning is not its result."""
+        if self._began is None:
+            return
+        report.wall_time = self._elapsed()
+        report.cpu_time, report.peak_memory = self._crew.usage()
+        if report.cause not in (Cause.FAULT, Cause.STOPPED) and self._order.output_limit:
+            await self._check_output()
+        if self._cutter:
+            self._cutter.cancel()
+        self._cut_streams()
+        if self._breach and report.cause != Cause.FAULT:
+            (report.cause, report.detail), report.exit_code = self._breach, None
+        elif report.cause != Cause.FAULT and (error := self._crew.write_error()):
+            report.unreadable.append(f"the end of what it printed ({error.filename}: {error.strerror})")
+        if self._cut:
+            note = f"the rest of its {' and '.join(sorted(self._cut, reverse=True))} was cut off"
+            report.detail = "; ".join(filter(None, (report.detail, note)))
+
+    def _cut_streams(self) -> None:
+        if self._order.output_limit:
+            self._cut |= streams.cut(self._crew.workspace.streams, self._order.output_limit)
+
+    async def _keep_cutting(self) -> None:
+        """A job that ignores its warning would fill the disk in the time that it has left."""
+        while True:
+            self._cut_streams()
+            await asyncio.sleep(_OUTPUT_INTERVAL)
+
+    def _elapsed(self) -> float:
+        return self._crew.clock() - (self._began or 0)
+
+    def _note(self, cause: str, detail: str) -> None:
+        if not self._breach:
+            self._breach = cause, detail
+            if not self._over:
+                if self._order.output_limit:
+                    self._cutter = asyncio.ensure_future(self._keep_cutting())
+                self._on_breach()
+
+    async def _watch_time(self, limit: float) -> None:
+        await self._crew.sleep(limit - self._elapsed())
+        self._note(
+            Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._elapsed():.1f} s"
+        )
+
+    async def _watch_output(self) -> None:
+        pause = _OUTPUT_INTERVAL
+        while not self._breach:
+            await self._crew.sleep(pause)
+            began = time.monotonic()
+            await self._check_output()
+            pause = max(_OUTPUT_INTERVAL, (time.monotonic() - began) / _OUTPUT_SHARE)
+
+    async def _check_output(self) -> None:
+        assert self._harvest and self._order.output_limit
+        if (size := await asyncio.to_thread(self._harvest.size)) > self._order.output_limit:
+            self._note(Cause.OUTPUT_SIZE, too_much_output(size, self._order.output_limit))

@@ -1,0 +1,1 @@
+"""One MPI world across pilots."""

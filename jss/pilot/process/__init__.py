@@ -1,0 +1,1 @@
+"""Starting, measuring and ending jobs' processes."""

@@ -1,0 +1,113 @@
+"""The processes of one attempt as a whole: suspending and signalling them, and what they have used."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from jss.pilot.job.workspace import Workspace
+from jss.pilot.messages import Run
+from jss.pilot.process.keeper_pool import Keepers, Process
+from jss.pilot.process.spawning import set_by_site
+from jss.pilot.process.tree import Profile
+
+
+class Crew:
+    """Its clock stands still while it is frozen. `on_excess` is given megabytes, and a rank if one is known."""
+
+    def __init__(
+        self, order: Run, keepers: Keepers, workspace: Workspace, on_excess: Callable[[float, str], None]
+    ) -> None:
+        self._umask, self._limits = (
+            order.umask,
+            tuple(each for each in order.limits.items() if each[0] not in set_by_site()),
+        )
+        self._keepers = keepers
+        self.workspace = workspace
+        self._on_excess = on_excess
+        self._processes: list[Process] = []
+        self._program: Process | None = None
+        self._frozen = False
+        self._clock_stopped_at: float | None = None
+        self._time_frozen = 0.0
+        self._released = False
+        self._thawed = asyncio.Event()
+        self._thawed.set()
+
+    def start(
+        self, argv: list[str], streams: list[int], profile: Profile, environment: dict[str, str] | None = None
+    ) -> Process:
+        workspace = self.workspace
+        shells = (*profile.wrappers, *workspace.bash.texts) if profile.wrappers else ()
+        profile = profile._replace(wrappers=shells, umask=self._umask, limits=self._limits)
+        process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
+        process.on_excess = self._on_excess
+        self._processes.append(process)
+        if profile.program:
+            self._program = process
+        return process
+
+    def signal(self, number: int) -> None:
+        if self._program:
+            self._program.signal(number)
+            if number == signal.SIGKILL:
+                self.release()
+
+    def freeze(self, frozen: bool) -> list[asyncio.Future[None]]:
+        """The futures are done when it is so."""
+        self._frozen = frozen and not self._released
+        (self._thawed.clear if self._frozen else self._thawed.set)()
+        if self._frozen:
+            self.stop_clock()
+        elif self._clock_stopped_at is not None:
+            self._time_frozen += time.monotonic() - self._clock_stopped_at
+            self._clock_stopped_at = None
+        return [process.freeze(self._frozen) for process in self._processes]
+
+    def stop_clock(self) -> None:
+        """Until it is next thawed."""
+        self._clock_stopped_at = self._clock_stopped_at or time.monotonic()
+
+    def release(self) -> None:
+        """It is being ended, which it must be awake for."""
+        self._released = True
+        if self._clock_stopped_at is not None:
+            self.freeze(False)
+
+    async def thawed(self) -> None:
+        while self._frozen:
+            await self._thawed.wait()
+
+    def clock(self) -> float:
+        return (self._clock_stopped_at or time.monotonic()) - self._time_frozen
+
+    async def sleep(self, seconds: float) -> None:
+        deadline = self.clock() + seconds
+        while (left := deadline - self.clock()) > 0:
+            await asyncio.sleep(left if self._clock_stopped_at is None else 1)
+            await self.thawed()
+
+    @property
+    def refusal(self) -> str:
+        """Why the node could not start what was last to be started, if it could not."""
+        ending = self._processes[-1].ending if self._processes else None
+        return ending.complaint if ending and ending.code is None and not ending.started else ""
+
+    def write_error(self) -> OSError | None:
+        """Why some of what the job printed could not be stored, if so."""
+        for each in self._processes:
+            if each.ending and each.ending.write_failure:
+                number, stream = each.ending.write_failure
+                paths = self.workspace.streams
+                return OSError(number, os.strerror(number), paths[stream] or paths[0])
+        return self.workspace.write_error
+
+    def usage(self) -> tuple[float | None, float | None]:
+        """CPU seconds and peak megabytes, if any keeper lived to tell."""
+        endings = [each.ending for each in self._processes if each.ending and each.ending.peak_memory]
+        if not endings:
+            return None, None
+        return sum(each.cpu_time for each in endings), max(each.peak_memory for each in endings)

@@ -1,0 +1,253 @@
+"""A keeper: a small process that runs one program at a time and answers for its whole tree.
+
+As the subreaper of a single job it knows that every descendant is that job's, whatever the job
+does to hide. It reports only when none is left. If the pilot dies it ends the tree and exits.
+
+Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
+with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)` and `("stop", grace)`.
+Its first word is `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
+and may say `("excess", megabytes, rank)`. Its last word on each start is `("ended", ...)`, with an `Ending`'s fields.
+"""
+
+from __future__ import annotations
+
+import errno
+import marshal
+import math
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from jss.pilot.job.streams import Copier
+from jss.pilot.process import tree
+from jss.pilot.process import tree as family
+from jss.pilot.process.meter import Meter
+from jss.pilot.process.orphans import Tally
+from jss.pilot.process.spawning import explain, redirections, spawn
+from jss.pilot.process.tree import Profile
+
+LAPSED = "it was stopped, as its pilot was out of touch for longer than the site's `lease`"
+STRAY_GRACE = 1.0
+_SIGNAL_RETRY = 0.05
+_FILTER_PATIENCE = 5.0
+_SETTLE, _SETTLE_STEP = 0.5, 0.005
+
+
+def pack(message: tuple[Any, ...]) -> bytes:
+    body = marshal.dumps(message)
+    return len(body).to_bytes(4, "big") + body
+
+
+def receive(peer: socket.socket) -> tuple[Any, list[int]]:
+    """The next message and its descriptors; None once the other side has gone."""
+    try:
+        length, descriptors, _, _ = socket.recv_fds(peer, 4, 3)
+        body, size = b"", int.from_bytes(length, "big")
+        # A signal cuts a long message short.
+        while len(body) < size and (more := peer.recv(size - len(body), socket.MSG_WAITALL)):
+            body += more
+        return marshal.loads(body), descriptors
+    except (OSError, EOFError):
+        return None, []
+
+
+def main(spool: str, lock: int) -> None:
+    # Holding the spool's lock tells a collector that a job may still be alive here.
+    os.set_inheritable(lock, False)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Jobs inherit it.
+    family.adopt_orphans()
+    Keeper(socket.socket(fileno=0), Tally(spool)).serve()
+
+
+class Keeper:
+    def __init__(self, pilot: socket.socket, tally: Tally) -> None:
+        self._pilot = pilot
+        self._tally = tally
+        self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._note_eviction)
+        self._fault = ""
+        """Why the program's end is no result of the job."""
+        self._lease_ends = math.inf
+        self._program = 0
+        self._code: int | None = None
+        self._profile = Profile()
+        self._meter = Meter(self._profile)
+        self._copier = Copier([])
+        self._excess_told = False
+        self._frozen: list[int] | None = None
+        self._signals: list[int] = []
+
+    def _note_eviction(self, *_: object) -> None:
+        """A batch system signals all of a pilot's processes at once. How the job takes that is not its result."""
+        self._fault = "the site ended it"
+
+    def serve(self) -> None:
+        self._tell("ready")
+        while True:
+            request, descriptors = receive(self._pilot)
+            if request is None:
+                return
+            if request[0] == "start":  # Any other request crossed our answer, and has no program left to act on.
+                self._profile, self._lease_ends = Profile(*request[4]), request[5]
+                meter = self._meter = Meter(self._profile)
+                self._excess_told, self._frozen, self._signals = False, None, []
+                copier = self._copier = Copier(descriptors)
+                refusal = self._start(request[1], request[2], request[3], descriptors)
+                answer = refusal or self._run(descriptors[0])
+                copier.close()
+                meter.close()
+                self._tell_excess()
+                self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure)
+
+    def _tell(self, *message: object) -> None:
+        with suppress(OSError):  # That the pilot has gone shows when we next listen.
+            self._pilot.sendall(pack(message))
+
+    def _tell_excess(self) -> None:
+        if self._meter.exceeded and not self._excess_told:
+            self._excess_told = True
+            self._tell("excess", *self._meter.greediest)
+
+    def _start(
+        self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int]
+    ) -> tuple[int | None, str] | None:
+        """Start the program, or return the exit code and the complaint of one that cannot be started."""
+        self._fault, self._code, profile = "", None, self._profile
+        if time.monotonic() >= self._lease_ends:
+            return None, LAPSED
+        if len(streams) < 3:  # The kernel drops those that we have no room for.
+            return explain(argv[0], OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
+        try:
+            for descriptor in streams:
+                os.set_inheritable(descriptor, False)
+            actions = redirections(self._copier.open(), os.isatty(streams[0]))
+            os.chdir(folder)
+        except OSError as error:
+            return None, f"cannot run {argv[0]} in {folder}: {error.strerror}"
+        except ValueError as error:
+            return explain(argv[0], error)
+        try:
+            self._program = spawn(argv, environment, actions, profile.umask, profile.limits)
+        except (OSError, ValueError) as error:
+            return explain(argv[0], error) if os.path.isdir(folder) else (None, f"its folder, {folder}, has gone")
+        return None
+
+    def _run(self, stdin: int) -> tuple[int | None, str]:
+        self._tally.note(self._program)
+        grace = self._watch()
+        if self._reap():
+            ended_by_itself = self._code is not None and not self._fault
+            warned = self._await_filters(stdin) if ended_by_itself and not self._profile.rank_variable else []
+            self._end_tree(min(grace, self._lease_ends - time.monotonic() + STRAY_GRACE), os.isatty(stdin), warned)
+        self._tally.note(0)
+        assert self._code is not None
+        return (None, self._fault) if self._fault else (self._code, "")
+
+    def _watch(self) -> float:
+        """Wait for the program to end or be stopped; returns the grace for whatever still runs."""
+        while self._code is None:
+            ready = self._wait(self._patience(), self._pilot.fileno())
+            if self._pilot.fileno() in ready:
+                request, _ = receive(self._pilot)
+                if not request or request[0] == "stop":
+                    return float(request[1]) if request else STRAY_GRACE
+                self._obey(*request)
+            if self._wakeup in ready:
+                self._reap()
+            # A renewal may be waiting to be read, if the keeper itself was held up.
+            if self._code is None and self._pilot.fileno() not in ready and time.monotonic() >= self._lease_ends:
+                self._fault = LAPSED
+                break
+            if self._frozen is None and self._code is None:
+                self._look_after()
+        return STRAY_GRACE
+
+    def _wait(self, timeout: float | None, *others: int) -> list[int]:
+        """Wait for a signal, for output, which is copied, or for one of the `others`. Returns those that are ready."""
+        ready = select.select([self._wakeup, *self._copier.pipes, *others], [], [], timeout)[0]
+        for descriptor in ready:
+            if descriptor == self._wakeup:
+                os.read(self._wakeup, 4096)
+            elif descriptor in self._copier.pipes:
+                self._copier.copy(descriptor)
+        return ready
+
+    def _patience(self) -> float | None:
+        due = self._lease_ends
+        if self._frozen is None:
+            due = min(due, time.monotonic() + _SIGNAL_RETRY if self._signals else self._meter.due)
+        return None if due == math.inf else max(due - time.monotonic(), 0)
+
+    def _obey(self, verb: str, value: int) -> None:
+        if verb == "freeze":
+            self._freeze(bool(value))
+            self._tell("frozen")
+        elif verb == "lease":
+            self._lease_ends = value
+        else:
+            self._signals.append(value)
+            if value == signal.SIGKILL:  # Any other waits until the job is resumed.
+                self._freeze(False)
+
+    def _freeze(self, frozen: bool) -> None:
+        if frozen:
+            self._frozen = (self._frozen or []) + tree.freeze()
+        elif self._frozen is not None:
+            tree.thaw(self._frozen)
+            self._frozen = None
+
+    def _look_after(self) -> None:
+        if self._signals and (programs := tree.programs(self._program, self._profile)):
+            while self._signals:
+                family.signal_all(programs, self._signals.pop(0))
+        if time.monotonic() >= self._meter.due:
+            self._meter.sample()
+            self._tell_excess()
+
+    def _await_filters(self, stdin: int) -> list[int]:
+        """Let what still reads a pipe, as after `exec > >(tee log)`, finish. Returns the others, which were warned."""
+        settled = time.monotonic() + _SETTLE
+        # One that was only just forked has yet to take up its input.
+        while any(each.state in "RD" for each in family.tree()) and time.monotonic() < settled:
+            self._wait(_SETTLE_STEP)
+        filters = tree.filters(stdin)
+        if not filters:
+            return []
+        others = [pid for pid in family.descendants() if pid not in filters]
+        family.signal_all(others, signal.SIGTERM)
+        deadline = min(time.monotonic() + _FILTER_PATIENCE, self._lease_ends)
+        while self._reap() and (left := deadline - time.monotonic()) > 0:
+            if self._wakeup in self._wait(left) and not tree.filters(stdin):
+                break
+        return others
+
+    def _end_tree(self, grace: float, has_terminal: bool, warned: list[int]) -> None:
+        everyone = family.descendants()
+        family.signal_all([pid for pid in everyone if pid not in warned], signal.SIGTERM)
+        if has_terminal:  # A shell at its prompt heeds nothing else.
+            family.signal_all(everyone, signal.SIGHUP)
+        family.signal_all(everyone, signal.SIGCONT)
+        deadline = time.monotonic() + grace
+        while self._reap():
+            if time.monotonic() >= deadline:
+                family.signal_all(family.descendants(), signal.SIGKILL)
+            self._wait(max(deadline - time.monotonic(), 0.05))
+
+    def _reap(self) -> bool:
+        """Collect the dead, and tell whether any child lives."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            self._meter.count(usage)
+            if pid == self._program:
+                self._code = os.waitstatus_to_exitcode(status)

@@ -1,0 +1,86 @@
+"""A keeper's measure of the CPU time and the memory of its program's tree."""
+
+from __future__ import annotations
+
+import resource
+import time
+
+from jss.pilot.process import tree
+from jss.pilot.process.tree import Profile
+
+_FIRST_SAMPLE = 0.1
+_INTERVAL_WITH_LIMIT, _INTERVAL = 0.25, 5.0
+_SHARE_OF_A_CPU = 0.01
+"""Samples of a large tree, or on a crowded node, are spaced so as to cost no more than this."""
+_NOBODY = ""
+
+
+class Meter:
+    """Memory is in megabytes of resident pages. A shared page is divided among the processes that have it."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.cpu_time = 0.0
+        self.peak = 0.0
+        self.greediest = (0.0, _NOBODY)
+        """The most that was used of what the limit applies to, and by which rank if that is known."""
+        self.due = time.monotonic() + _FIRST_SAMPLE
+        self._profile = profile
+        self._interval = _FIRST_SAMPLE
+        self._shared = 0.0
+        self._largest_dead = 0.0
+
+    @property
+    def exceeded(self) -> bool:
+        return 0 < self._profile.memory < self.greediest[0]
+
+    def sample(self) -> None:
+        began = time.process_time()
+        variable, ranks = self._profile.rank_variable, dict[int, str]()
+        totals: dict[str, float] = {}
+        for each in tree.tree():
+            rank = ranks[each.pid] = variable and (ranks.get(each.parent) or _rank_of(each.pid, variable))
+            if rank or not variable:
+                totals[rank] = totals.get(rank, 0) + self._measure(each.pid, rank)
+        for rank, total in totals.items():
+            self._note(total, rank)
+        self.peak = max(self.peak, sum(totals.values()))
+        self._interval = min(2 * self._interval, _INTERVAL_WITH_LIMIT if self._profile.memory else _INTERVAL)
+        self.due = time.monotonic() + max(self._interval, (time.process_time() - began) / _SHARE_OF_A_CPU)
+
+    def count(self, usage: resource.struct_rusage) -> None:
+        """A child has been reaped. Its figures take in the descendants that it reaped itself."""
+        self.cpu_time += usage.ru_utime + usage.ru_stime
+        self._largest_dead = max(self._largest_dead, usage.ru_maxrss / 1024)
+
+    def close(self) -> None:
+        # The kernel starts a child's high-water mark at its parent's. Up to ours, it is only an upper bound.
+        if (self._profile.memory or self.peak) and self._largest_dead > _figures("self", "status").get("VmHWM", 0) + 1:
+            self._note(self._largest_dead - self._shared, _NOBODY)
+        self.peak = self.peak or self._largest_dead
+
+    def _measure(self, pid: int, rank: str) -> float:
+        status, pages = _figures(pid, "status"), _figures(pid, "smaps_rollup")
+        share = pages.get("Pss", status.get("VmRSS", 0))
+        if rank:  # Pages that ranks share are in the high-water mark of each.
+            self._shared = max(self._shared, pages.get("Rss", 0) - share)
+        self._note(status.get("VmHWM", 0) - self._shared, rank)
+        return share
+
+    def _note(self, megabytes: float, rank: str) -> None:
+        self.greediest = max(self.greediest, (megabytes, rank))
+        self.peak = max(self.peak, megabytes)
+
+
+def _rank_of(pid: int, variable: str) -> str:
+    pairs = (entry.partition("=") for entry in tree.strings(pid, "environ"))
+    return next((value for name, _, value in pairs if name == variable), _NOBODY)
+
+
+def _figures(pid: int | str, name: str) -> dict[str, float]:
+    """The sizes in one of a process's files, in megabytes. There are none once it has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            lines = [line.split() for line in file.read().splitlines() if line.endswith(b" kB") and line[:4] != b"Name"]
+    except OSError:
+        return {}
+    return {words[0][:-1].decode(): int(words[1]) / 1024 for words in lines}

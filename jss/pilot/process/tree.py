@@ -1,0 +1,168 @@
+"""What a keeper does to the running tree of its program: stopping it, and finding the job's own processes in it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import stat
+import time
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+_STOP_PATIENCE = 1.0
+_STILL = ("T", "t", "Z", "X", "D")
+"""One in uninterruptible sleep, such as the parent of a vfork, stops before it runs again."""
+
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Entry(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    started: float
+    """Seconds after the machine's start."""
+    state: str
+
+    @property
+    def zombie(self) -> bool:
+        return self.state == "Z"
+
+
+def adopt_orphans() -> None:
+    """Have descendants whose parents die become our children, and not those of init."""
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def shed_memory() -> None:
+    """Give back what compiling the zipapp's sources has left free. Only glibc can."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def processes() -> Iterator[Entry]:
+    ticks = os.sysconf("SC_CLK_TCK")
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                fields = stat.read().rpartition(b")")[2].split()
+            yield Entry(int(name), int(fields[1]), int(fields[3]), int(fields[19]) / ticks, fields[0].decode())
+        except (OSError, IndexError):
+            continue
+
+
+def tree(spare: Container[int] = (), of: list[int] | None = None) -> list[Entry]:
+    """Our descendants, or those of other processes, parents first; less those in `spare` and theirs."""
+    children: dict[int, list[Entry]] = {}
+    for entry in processes():
+        if entry.pid not in spare:
+            children.setdefault(entry.parent, []).append(entry)
+    found = [child for root in of or [os.getpid()] for child in children.pop(root, ())]
+    for entry in found:
+        found.extend(children.pop(entry.pid, ()))
+    return found
+
+
+def descendants(spare: Container[int] = (), of: list[int] | None = None) -> list[int]:
+    return [entry.pid for entry in tree(spare, of)]
+
+
+def strings(pid: int, name: str) -> list[str]:
+    """A process's `cmdline` or `environ`; nothing once it has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read()).split("\0")
+    except OSError:
+        return []
+
+
+def signal_all(pids: list[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except (ProcessLookupError, PermissionError):
+            continue
+
+
+class Profile(NamedTuple):
+    """What a keeper is told about the program that it runs."""
+
+    memory: float = 0
+    """The limit in megabytes, for each rank or else for the whole tree; 0 for none."""
+    rank_variable: str = ""
+    """If it is an MPI proxy, the variable in which it gives each rank its number."""
+    wrappers: tuple[str, ...] = ()
+    """A process with one of these among its arguments is a shell of ours."""
+    program: str = ""
+    umask: int | None = None
+    limits: tuple[tuple[str, int], ...] = ()
+    """Soft limits, by names such as "RLIMIT_NOFILE"."""
+
+
+def freeze() -> list[int]:
+    """Stop every descendant. Returns those to continue later, which leaves out any that the job itself had stopped.
+
+    A process may fork until it has really stopped, so this ends only with a look at the tree that
+    finds nobody new, after one that found everybody still.
+    """
+    tree = tree()
+    seen = {each.pid for each in tree if each.state == "T"}
+    stopped: list[int] = []
+    deadline, settled = time.monotonic() + _STOP_PATIENCE, False
+    while (new := [each.pid for each in tree if each.pid not in seen]) or not settled:
+        signal_all(new, signal.SIGSTOP)
+        seen.update(new)
+        stopped += new
+        if time.monotonic() > deadline:  # One that belongs to another user cannot be stopped.
+            break
+        settled = not new and all(each.state in _STILL for each in tree)
+        if not new and not settled:
+            time.sleep(0.001)
+        tree = tree()
+    return stopped
+
+
+def thaw(stopped: list[int]) -> None:
+    """Children go first, so that no shell sees a child of its own stopped."""
+    ours = set(stopped)
+    signal_all([pid for pid in reversed(descendants()) if pid in ours], signal.SIGCONT)
+
+
+def filters(stdin: int) -> set[int]:
+    """The descendants whose standard input is a pipe, other than the job's own input."""
+    found = set()
+    for pid in descendants():
+        with suppress(OSError):
+            status = os.stat(f"/proc/{pid}/fd/0")
+            if stat.S_ISFIFO(status.st_mode) and not os.path.samestat(status, os.fstat(stdin)):
+                found.add(pid)
+    return found
+
+
+def programs(root: int, profile: Profile) -> list[int]:
+    """The job's program, or each rank's: what our shells have started, or have turned into."""
+    tree = tree()
+    arguments = {each.pid: strings(each.pid, "cmdline") for each in tree}
+    shells = {pid for pid, words in arguments.items() if any(word in profile.wrappers for word in words)}
+    if root not in shells and not profile.rank_variable:
+        return [root] if any(arguments.get(root, ())) else []  # It has no arguments while it is being loaded.
+    started: dict[int, list[int]] = {}
+    for each in tree:
+        if each.parent in shells and each.pid not in shells:
+            started.setdefault(each.parent, []).append(each.pid)
+    # A shell may also run what the job's setup left behind, and the rest of a pipeline.
+    name = os.path.basename(profile.program)
+    named = {pid for pid, words in arguments.items() if name in map(os.path.basename, words)}
+    return [pid for pids in started.values() for pid in [pid for pid in pids if pid in named] or pids]

@@ -1,0 +1,1 @@
+"""Starting and watching pilots at sites."""

@@ -1,0 +1,202 @@
+"""The configured sites, and what has been found out about each."""
+
+import asyncio
+import hashlib
+import logging
+import math
+import sqlite3
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+import jdl
+from jss.model import SitePlan
+from jss.provisioning import ads
+from jss.scheduling.scheduler import Service
+from jss.sites import adaptor_for
+from jss.sites.adaptor import Adaptor, Facts, NotSent, SiteError
+from jss.store import Store
+from muster import config, ssh
+from muster.broker_config import Link
+from muster.clock import now
+from muster.commits import Committer
+from muster.errors import ConfigError
+from muster.home import Home
+from muster.messages.jss import SiteReport, Sites
+
+log = logging.getLogger("sites")
+
+_RETRY_AGE = 10.0
+
+
+@dataclass
+class Entry:
+    config: config.SiteConfig
+    adaptor: Adaptor
+    given: dict[str, Any]
+    facts: Facts | None
+    """None until the site has answered once under these settings."""
+    asked_at: float = -math.inf
+    problem: str = ""
+    reached: bool = False
+    """The problem came after logging in."""
+    discovery: asyncio.Task[None] | None = None
+
+
+class SiteBook:
+    def __init__(self, home: Home, service: Service, store: Store, committer: Committer) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.settings = config.interpret({}, home.config_file)
+        self._home = home
+        self._service = service
+        self._store = store
+        self._committer = committer
+        self._watch = config.Watch(home.config_file)
+        self._error: ConfigError | None = None
+        self._digest = ""
+
+    def refresh(self) -> None:
+        """Take up a changed configuration. While it is wrong, the last good one stays in force."""
+        if self._watch.changed():
+            try:
+                self._load()
+                self._error = None
+            except ConfigError as error:
+                self._error = error
+        if self._error:
+            raise ConfigError(str(self._error))
+
+    def _load(self) -> None:
+        settings, entries = config.load(self._home.config_file), {}
+        for name, site in settings.sites.items():
+            given = ads.given_attributes(site, f"{self._home.config_file}: [sites.{name}] attributes")
+            entry = self.entries.get(name)
+            if not entry or entry.config != site:
+                entry = Entry(site, adaptor_for(name, site, self._home), given, self._remembered(name, site))
+            if not (site.relay or settings.jss.addresses):
+                raise ConfigError(f"{self._home.config_file}: [sites.{name}] has no relay, so [jss] needs `addresses`")
+            entries[name] = entry
+        self.settings, self.entries = settings, entries
+        self._apply()
+
+    def _remembered(self, name: str, site: config.SiteConfig) -> Facts | None:
+        stored = self._store.fact(f"site:{name}")
+        settings, facts = msgspec.json.decode(stored, type=tuple[str, Facts]) if stored else ("", None)
+        return facts if settings == _digest(site.for_pilots()) else None
+
+    def _apply(self) -> None:
+        plans = {}
+        for name, entry in self.entries.items():
+            facts = entry.facts or Facts()
+            site = entry.adaptor.complete(facts)
+            veto = ads.mismatch(site, facts, entry.adaptor.traits) if entry.facts else "it has not answered yet"
+            plans[name] = SitePlan(site, entry.adaptor.traits, facts.builds, veto)
+        lasting = [
+            msgspec.structs.replace(e.facts, free_cpus=None, waiting_jobs=0) for e in self.entries.values() if e.facts
+        ]
+        self._digest = _digest([self.settings.sites, lasting])
+        with self._committer.changing():
+            self._service.configure(plans, now())
+            for name, ad in self.ads().items():
+                self._service.pool.sites[name].ad = ad
+
+    def ssh_options(self, login: str) -> list[str]:
+        """For sftp to a host: the options of a site on it, and its shared connection if one is open."""
+        for site in self.settings.sites.values():
+            if site.login and site.login.rpartition("@")[2] == login.rpartition("@")[2]:
+                sockets = (ssh.socket_folder(self._home) / ssh.socket_name(site, each) for each in (True, False))
+                usable = [path for path in sockets if path.exists() and len(bytes(path)) < 100]
+                shared = (
+                    ["-o", f'ControlPath="{usable[0]}"']
+                    if usable and login in (site.login, site.login.rpartition("@")[2])
+                    else []
+                )
+                return [*shared, *ssh.user_options(site)]
+        return []
+
+    # Discovery.
+
+    def discover(self, older_than: float) -> list[asyncio.Task[None]]:
+        """Ask the sites whose facts are that old. Returns the inquiries that are under way."""
+        for name, entry in self.entries.items():
+            age = time.monotonic() - entry.asked_at
+            if not entry.discovery and age >= (
+                min(older_than, _RETRY_AGE) if entry.problem and older_than < math.inf else older_than
+            ):
+                entry.discovery = asyncio.create_task(self._discover(name, entry))
+        return [entry.discovery for entry in self.entries.values() if entry.discovery]
+
+    async def first_answers(self, patience: float) -> None:
+        """Wait for the sites that have never been asked, and for the local ones, which answer at once."""
+        self.discover(older_than=math.inf)
+        entries = [entry for entry in self.entries.values() if entry.asked_at == -math.inf]
+        inquiries = [e.discovery for e in entries if e.discovery and (not e.facts or e.adaptor.traits.runs_in_place)]
+        if inquiries:
+            await asyncio.wait(inquiries, timeout=patience)
+
+    async def _discover(self, name: str, entry: Entry) -> None:
+        try:
+            facts = await entry.adaptor.discover()
+            if facts.partial and entry.facts and not entry.facts.partial:
+                facts = msgspec.structs.replace(
+                    facts, builds=entry.facts.builds, python=entry.facts.python, partial=False
+                )
+            if facts != entry.facts and self.entries.get(name) is entry:
+                remembered = msgspec.json.encode([_digest(entry.config.for_pilots()), facts]).decode()
+                with suppress(sqlite3.Error):  # They can be asked for again.
+                    self._store.set_fact(f"site:{name}", remembered)
+            entry.facts, entry.problem = facts, ""
+        except SiteError as error:
+            if str(error) != entry.problem:
+                log.warning("%s: %s", name, error)
+            entry.problem, entry.reached = str(error), not isinstance(error, NotSent)
+        finally:
+            entry.asked_at, entry.discovery = time.monotonic(), None
+        self._apply()
+
+    # Reports.
+
+    def _conditions(self) -> dict[str, ads.Condition]:
+        pool, moment = self._service.pool, now()
+        return {
+            name: ads.condition(pool, pool.sites[name], e.facts or Facts(), e.problem, moment)
+            for name, e in self.entries.items()
+        }
+
+    def _measured(self) -> tuple[Link, ...]:
+        return self._service.queue.bandwidths.links(now().wall)
+
+    def edition(self) -> str:
+        """Changes whenever an ad, a site's problem or a measurement does."""
+        return _digest([self._digest, self._conditions(), self._measured()])
+
+    def ads(self) -> dict[str, jdl.ClassAd]:
+        sites, conditions = self._service.pool.sites, self._conditions()
+        return {
+            name: ads.ad(sites[name], e.facts or Facts(), conditions[name], e.given) for name, e in self.entries.items()
+        }
+
+    def report(self) -> Sites:
+        sites, conditions = self._service.pool.sites, self._conditions()
+        reports = (
+            SiteReport(
+                name,
+                str(ad),
+                conditions[name].total,
+                sites[name].traits.submission_timeout,
+                conditions[name].problem,
+                sites[name].coallocation_timeout,
+                sites[name].config.ce,
+                sites[name].cpus,
+                sites[name].traits.delegates,
+            )
+            for name, ad in self.ads().items()
+        )
+        return Sites(self.edition(), self._digest, tuple(reports), self._measured())
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The JSS's decisions. Nothing here does I/O."""

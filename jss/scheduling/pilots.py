@@ -1,0 +1,239 @@
+"""The pilots at each site: asking for them, keeping them warm, and letting them go."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import msgspec
+
+from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord
+from jss.pilot.messages import REVISION, Cause, Exit, Finished, Hello
+from jss.scheduling.changes import Ledger
+
+_SURPLUS_GRACE = 1.0
+_FAULTS_IN_A_ROW = 3
+_RATE_PERIOD = 60.0
+_NODE_BAN = 3600.0
+_PLACE_KEPT = 2400.0
+"""Longer than any pause between two trials by default."""
+_PAUSES = (1, 2, 30, 60, 120, 300, 600, 1800)
+"""After the first, the second and the later pilots in a row that fail."""
+
+
+class Pool:
+    def __init__(
+        self, ledger: Ledger, pilots: Iterable[PilotRecord], sites: Mapping[str, SiteRecord], new_tag: Callable[[], str]
+    ) -> None:
+        self.sites: dict[str, Site] = {}
+        now = ledger.now.steady
+        self.pilots = {record.id: Pilot(record, now, lost_at=now, heard_at=now) for record in pilots}
+        self._records = dict(sites)
+        self._ledger = ledger
+        self._new_tag = new_tag
+
+    # Sites.
+
+    def configure(self, plans: Mapping[str, SitePlan]) -> None:
+        """A site whose pilots' settings changed is forgiven its failures: its user may have mended it."""
+        old, self.sites = self.sites, {}
+        for name, plan in plans.items():
+            launch = plan.config.for_pilots()
+            settings = hashlib.sha256(msgspec.json.encode(launch)).hexdigest()[:16]
+            record = self._records.setdefault(name, SiteRecord(settings))
+            site = self.sites[name] = Site(name, plan, launch, record)
+            if record.settings != settings:
+                record.settings = settings
+                self.forgive(site)
+            elif name in old:
+                site.trouble = old[name].trouble
+
+    def forgive(self, site: Site) -> None:
+        record = site.record
+        record.failures, record.paused_until, record.problem, record.bad_nodes = 0, 0, "", {}
+        record.links = {}
+        self._save_site(site)
+
+    def bring_forward(self, seconds: float) -> None:
+        """The wall clock has been set back."""
+        for site in self.sites.values():
+            record = site.record
+            record.paused_until = max(record.paused_until - seconds, 0)
+            record.requests = [time - seconds for time in record.requests]
+            record.bad_nodes = {node: until - seconds for node, until in record.bad_nodes.items()}
+            self._save_site(site)
+        for pilot in self.pilots.values():
+            pilot.skew -= seconds
+            pilot.record.expires = pilot.record.expires and pilot.record.expires - seconds
+            self._save(pilot.record)
+
+    def may_request(self, site: Site) -> bool:
+        """Whether its pause and its rate allow another allocation now."""
+        record, rate = site.record, site.config.rate or site.traits.rate
+        limited = rate and len(record.requests) >= rate
+        soonest = max(record.paused_until, record.requests[-rate] + _RATE_PERIOD if rate and limited else 0)
+        return not site.plan.veto and self._ledger.passed(soonest)
+
+    def nodes_to_avoid(self, name: str) -> list[str]:
+        banned = self.sites[name].record.bad_nodes if name in self.sites else {}
+        return [node for node, until in banned.items() if until > self._ledger.now.wall]
+
+    def complain(self, pilot: Pilot, problem: str) -> None:
+        if self.current(pilot):
+            site = self.sites[pilot.record.site]
+            site.record.problem = problem
+            self._save_site(site)
+
+    def penalise(self, pilot: Pilot) -> None:
+        """Pause the site of a pilot that has failed. Many that fail together count as three."""
+        if self.current(pilot):
+            site, now = self.sites[pilot.record.site], self._ledger.now.wall
+            if site.record.failures < 3 or site.record.paused_until <= now:
+                site.record.failures += 1
+                site.record.paused_until = now + _PAUSES[min(site.record.failures, len(_PAUSES)) - 1]
+                self._save_site(site)
+
+    # Pilots.
+
+    def current(self, pilot: Pilot) -> bool:
+        """Whether the pilot is sound, understands today's orders, and was started under its site's present settings."""
+        site, record = self.sites.get(pilot.record.site), pilot.record
+        if site is None or record.faulty or record.revision != REVISION:
+            return False
+        return site.launch is record.config or site.launch == record.config
+
+    def request(self, site: Site, reservation: str = "") -> list[Pilot]:
+        """Ask for one allocation. It is on disk before the site hears of it, so a crash cannot orphan it."""
+        tag, now = self._new_tag(), self._ledger.now
+        tags = [f"{tag}.{node}" if node else tag for node in range(site.config.nodes_per_job)]
+        for record in (
+            PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION) for each in tags
+        ):
+            self.pilots[record.id] = Pilot(record, now.steady)
+            self._save(record)
+        site.record.requests = [*(time for time in site.record.requests if time > now.wall - _RATE_PERIOD), now.wall]
+        self._save_site(site)
+        return [self.pilots[each] for each in tags]
+
+    def keep_places(self, uri: str, sites: Collection[str]) -> None:
+        """Pilots that wait in these sites' batch queues stay there for this job's next trial."""
+        for pilot in self.pilots.values():
+            site = self.sites.get(pilot.record.site)
+            if site and site.name in sites and site.traits.queues and pilot.record.state is PilotState.QUEUED:
+                pilot.kept_for[uri] = self._ledger.now.steady + _PLACE_KEPT
+
+    def mark_sent(self, pilots: list[Pilot], sent: bool) -> None:
+        for pilot in pilots:
+            pilot.record.sent = sent
+            self._save(pilot.record)
+
+    def submitted(self, pilot: Pilot, native_id: str | None, complaint: str) -> None:
+        pilot.record.native_id, pilot.complaint = native_id, complaint
+        self._save(pilot.record)
+        if complaint:
+            self.complain(pilot, complaint)
+
+    def connected(self, pilot: Pilot, hello: Hello) -> None:
+        record, now = pilot.record, self._ledger.now
+        pilot.connected, pilot.since, pilot.skew = True, now.steady, now.wall - hello.clock
+        pilot.note, pilot.unlisted = "", 0
+        if record.state is PilotState.LEAVING:
+            self._ledger.send(pilot.id, Exit())
+        elif record.state is PilotState.QUEUED:
+            record.state, record.host, record.pid = PilotState.RUNNING, hello.host, hello.pid
+            record.node, record.incarnation = hello.node or hello.host, hello.incarnation
+            record.expires = None if hello.remaining is None else now.wall + hello.remaining
+            pilot.fresh = True
+            self._save(record)
+            self.complain(pilot, "")
+
+    def disconnected(self, pilot: Pilot) -> None:
+        pilot.connected, pilot.lost_at = False, self._ledger.now.steady
+
+    def record_outcome(self, pilot: Pilot, job: str, report: Finished) -> None:
+        """Set aside a pilot that would fail every job it is given. One bad job is not enough to show that."""
+        if not self.current(pilot):
+            return
+        site = self.sites[pilot.record.site]
+        if report.cause == Cause.FAULT and not report.started:
+            pilot.faulted.add(job)
+            if report.node_at_fault or len(pilot.faulted) >= _FAULTS_IN_A_ROW:
+                site.record.bad_nodes[pilot.record.node] = self._ledger.now.wall + _NODE_BAN
+                self.set_aside(pilot, f"the pilot on {pilot.record.host} could start no job: {report.detail}")
+        elif report.started:
+            pilot.faulted.clear()
+            if site.record.failures:
+                site.record.failures, site.record.paused_until = 0, 0
+                self._save_site(site)
+
+    def set_aside(self, pilot: Pilot, problem: str) -> None:
+        self.complain(pilot, problem)
+        self.penalise(pilot)
+        self.drain(pilot)
+
+    def drain(self, pilot: Pilot) -> None:
+        """Give it no more work, and let it go when it has none."""
+        pilot.record.faulty = True
+        self._save(pilot.record)
+
+    def replace(self, pilot: Pilot) -> None:
+        """Make room for a pilot with more time left than this one."""
+        if pilot.fresh and self._ledger.now.steady - pilot.since < 1:
+            self.set_aside(pilot, "a new pilot had too little time left for the waiting job; raise its `walltime`")
+        self.drain(pilot)
+
+    def gone(self, pilot: Pilot) -> None:
+        pilot.record.stillborn = pilot.record.state is PilotState.QUEUED
+        pilot.record.state = PilotState.GONE
+        pilot.connected, pilot.held = False, 0
+        self._save(pilot.record)
+        if pilot.record.stillborn:
+            self.penalise(pilot)
+
+    def forget(self, pilot: Pilot) -> None:
+        del self.pilots[pilot.id]
+        self._ledger.changes.pilots[pilot.id] = None
+
+    def dismiss(self, pilot: Pilot) -> None:
+        pilot.record.state, pilot.since = PilotState.LEAVING, self._ledger.now.steady
+        self._save(pilot.record)
+        self._ledger.send(pilot.id, Exit())
+
+    def allocations(self) -> list[list[Pilot]]:
+        """The pilots that have not been sent away, by the batch job that holds them. Those go together."""
+        groups = defaultdict(list)
+        for pilot in self.pilots.values():
+            if pilot.record.state in (PilotState.QUEUED, PilotState.RUNNING):
+                groups[pilot.record.allocation].append(pilot)
+        return list(groups.values())
+
+    def trim(self, surplus: Mapping[str, int]) -> None:
+        """Dismiss pilots that have idled long enough, and up to `surplus` queued ones at each site."""
+        spare = dict(surplus)
+        for group in reversed(self.allocations()):  # The youngest have the least to lose.
+            running = [pilot for pilot in group if pilot.record.state is PilotState.RUNNING]
+            if all([self._idled(pilot) for pilot in running]) if running else self._unwanted(group, spare):  # noqa: C419
+                for pilot in group:
+                    self.dismiss(pilot)
+
+    def _idled(self, pilot: Pilot) -> bool:
+        if pilot.attempts or pilot.held or pilot.kept:
+            pilot.since, pilot.fresh = self._ledger.now.steady, False
+            return False
+        return not self.current(pilot) or self._ledger.reached(pilot.since + self.sites[pilot.record.site].config.idle)
+
+    def _unwanted(self, group: list[Pilot], spare: dict[str, int]) -> bool:
+        first = group[0]
+        if not self.current(first):
+            return True
+        if first.kept or spare.get(first.record.site, 0) < len(group):
+            first.surplus_since = None
+            return False
+        spare[first.record.site] -= len(group)
+        first.surplus_since = first.surplus_since or self._ledger.now.steady
+        return self._ledger.reached(max(first.surplus_since + _SURPLUS_GRACE, *first.kept_for.values(), 0))
+
+    def _save(self, record: PilotRecord) -> None:
+        self._ledger.changes.pilots[record.id] = record
+
+    def _save_site(self, site: Site) -> None:
+        self._ledger.changes.sites[site.name] = site.record

@@ -1,0 +1,1 @@
+"""Moving jobs' files in and out."""

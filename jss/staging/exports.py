@@ -1,0 +1,214 @@
+"""Sending an ended job's outputs on: to its client's folder, and to the URLs that it named."""
+
+import hashlib
+import os
+import posixpath
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from msgspec.structs import replace
+
+from jdl.urls import scheme
+from jss.model import Attempt, Copy, Delivery
+from jss.pilot.files.renames import belongs
+from jss.staging import outputs, urls
+from jss.staging.sandboxes import Sandboxes
+from muster import manifest
+from muster.errors import MusterError, describe
+from muster.landing import Landed, Lander, Replaceable, beside, beside_note
+from muster.manifest import decode, encode
+from muster.messages.jss import InputFile, OutputFile
+from muster.outputs import land_outputs, write_output
+
+SshOptions = Callable[[str], list[str]]
+
+
+@dataclass
+class Routes:
+    """Where an attempt's outputs are to go."""
+
+    folders: dict[str, list[OutputFile]] = field(default_factory=lambda: defaultdict(list))
+    """Those of this machine, each with files under their names there."""
+    remote: list[tuple[str, OutputFile]] = field(default_factory=list)
+    """Files, each with its URL."""
+    faults: list[str] = field(default_factory=list)
+
+    def paths(self, label: str) -> Iterator[str]:
+        """Those of this machine that may be written."""
+        for folder, files in self.folders.items():
+            for path in (os.path.normpath(os.path.join(folder, decode(each.name))) for each in files):
+                yield from (encode(path), encode(beside(path, label)))
+
+
+def routes(attempt: Attempt) -> Routes:
+    work, found = attempt.order.work, Routes()
+    bound: set[tuple[str, str]] = set()
+    files = [each for each in outputs.versions(attempt) if each.name] if work.description.output_destinations else []
+    for entry, url in work.description.output_destinations.items():
+        chosen = [(name, file) for file in files if (name := _name_at(file.name, entry, url))]
+        bound.update((file.key, file.name) for _, file in chosen)
+        _route(attempt, url, chosen, files, found)
+    named = [each for each in attempt.outputs if each.name]
+    if attempt.output_dir:
+        found.folders[attempt.output_dir] += named
+    # As in HTCondor, a file that is bound for a URL is not left in the submitter's folder as well.
+    if due := [each for each in _due(attempt, named) if (each.key, each.name) not in bound] if work.deliver_to else []:
+        found.folders[decode(work.deliver_to)] += due
+    return found
+
+
+def _due(attempt: Attempt, files: list[OutputFile]) -> list[OutputFile]:
+    """The folder of the submission is not given what was written in it, nor the inputs that came from it unchanged."""
+    work = attempt.order.work
+    if not work.origin or posixpath.normpath(work.origin.folder) != posixpath.normpath(work.deliver_to):
+        return files
+    own = {_state(each) for each in work.inputs if each.source is None and not each.fetched}
+    own |= {
+        (*state[:3], state[3] | 0o100) for state in own if state[0] == posixpath.normpath(work.description.executable)
+    }
+    return [each for each in files if not outputs.part_of(attempt, each).ran_in_place and _state(each) not in own]
+
+
+def _state(file: InputFile | OutputFile) -> tuple[str, str, int | None, int]:
+    return file.name, manifest.identity(file), file.mtime, file.mode or 0
+
+
+def _name_at(name: str, entry: str, url: str) -> str:
+    """A file's name under a destination, if it is one of that entry's. One that is no folder stands as `_`."""
+    entry = posixpath.normpath(entry)
+    if url.endswith("/"):
+        return name if belongs(name, entry) else ""
+    return "_" + name[len(entry) :] if name == entry or name.startswith(f"{entry}/") else ""
+
+
+def _route(
+    attempt: Attempt, url: str, chosen: list[tuple[str, OutputFile]], files: list[OutputFile], found: Routes
+) -> None:
+    if scheme(url) == "file":
+        folder, last = posixpath.split(unquote(urlsplit(url).path, errors="surrogateescape"))
+        if any(name == "_" for name, _ in chosen) and os.path.exists(path := os.path.join(folder, last)):
+            found.faults += [] if os.path.isfile(path) else [f"cannot send to {url}: it is not a regular file"]
+            chosen = chosen if os.path.isfile(path) else []
+        chosen = [(encode(last) + name[1:] if last else name, file) for name, file in chosen]
+        if chosen:
+            found.folders[folder] += outputs.distinct(attempt, outputs.moved(files, chosen))
+        return
+    tree = manifest.Tree(files)
+    copies = [copy for name, file in chosen for copy in tree.contents(file, name) or [(name, file)]]
+    for file in manifest.leaves(outputs.distinct(attempt, (replace(each, name=name) for name, each in copies))):
+        name = file.name if url.endswith("/") else file.name[1:]
+        if manifest.is_file(file) and manifest.stays_inside(file.name):
+            found.remote.append((_extended(url, name), file))
+        else:
+            what = "a link to no file of the job's" if file.link else "an empty folder"
+            what = what if manifest.stays_inside(file.name) else "outside its folder"
+            found.faults.append(f"cannot send to {urls.redacted(_extended(url, name))}: it is {what}")
+
+
+def _extended(url: str, more: str) -> str:
+    path, mark, query = url.partition("?")
+    return path + quote(os.fsencode(decode(more))) + mark + query
+
+
+def url_key(url: str) -> str:
+    """Stands for it in the record of copies, which is to hold no secret."""
+    return hashlib.sha256(url.encode()).hexdigest()
+
+
+def beside_url(url: str, label: str, number: int) -> str:
+    return _extended(url, beside("", label, number))
+
+
+class Export:
+    """`run` blocks until all have arrived. It may be repeated after a crash.
+
+    `held` are the files of which the JSS has another copy, and `taken` the URLs that hold other members' results.
+    """
+
+    def __init__(
+        self, attempt: Attempt, sandboxes: Sandboxes, ssh_options: SshOptions, delivery: Delivery, linked: list[str]
+    ) -> None:
+        self._linked = linked
+        self._delivery = delivery
+        self._attempt = attempt
+        self._sandboxes = sandboxes
+        self._ssh_options = ssh_options
+        self._beside: list[Landed] = []
+        self._replaced: dict[str, Path] = {}
+
+    def run(self, routes: Routes, replaceable: Replaceable, held: dict[str, str], taken: set[str]) -> None:
+        delivery = self._delivery
+        delivery.errors += routes.faults
+        for folder, files in routes.folders.items():
+            self._land(folder, files, replaceable, held)
+        sent = dict.fromkeys(taken, "")
+        for wanted, file in routes.remote:
+            choices = chain([wanted], (beside_url(wanted, self._attempt.order.label, number) for number in count(1)))
+            url = next(each for each in choices if sent.setdefault(each, file.sha256) == file.sha256)
+            try:
+                send(file, url, self._sandboxes, self._ssh_options, self._attempt.order.work.public_only)
+            except MusterError as error:
+                delivery.errors.append(str(error))
+                break  # The others would each take as long to fail.
+            delivery.copies.append(Copy(url_key(url), file.sha256, held=False))
+            if url != wanted:
+                self._beside.append(Landed(urls.redacted(url), urls.redacted(wanted), file.sha256))
+        delivery.beside = beside_note(self._beside) if self._beside else ""
+        if self._replaced:
+            (path, kept), others = next(iter(self._replaced.items())), len(self._replaced) - 1
+            delivery.note = f"it replaced {manifest.shown(path)}, whose old content is in {kept}"
+            delivery.note += f" (likewise {others:,} more)" if others else ""
+
+    def _land(self, folder: str, files: list[OutputFile], replaceable: Replaceable, held: dict[str, str]) -> None:
+        order, delivery = self._attempt.order, self._delivery
+        work, is_submitters = order.work, folder == decode(order.work.deliver_to)
+        keep = partial(self._keep, held)
+        journal = str(self._sandboxes.journal(self._attempt.id))
+        lander = Lander(
+            folder, order.label, replaceable, umask=work.umask, linked=self._linked, on_replace=keep, journal=journal
+        )
+        try:
+            landed, errors = land_outputs(files, lander, self._sandboxes.read_output)
+        except MusterError as error:
+            delivery.errors.append(str(error))
+            return
+        delivery.errors += map(describe, errors[:1])
+        delivery.copies += [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
+        self._beside += [each for each in landed if each.is_beside]
+        if is_submitters and (store := self._sandboxes.replaced(self._attempt.id)).exists():
+            # Those that were replaced before a crash.
+            copies = ((each.wanted, store / os.path.relpath(each.wanted, folder)) for each in landed if each.identity)
+            self._replaced = dict(each for each in copies if os.path.lexists(each[1])) | self._replaced
+
+    def _keep(self, held: dict[str, str], path: str, name: str) -> None:
+        """It only looks old: the job may have meant to add to it, and a clock may have been set back."""
+        if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
+            self._replaced[path] = self._sandboxes.keep_replaced(self._attempt.id, name, path)
+
+
+def send(
+    output: OutputFile, url: str, sandboxes: Sandboxes, ssh_options: SshOptions, public_only: bool = False
+) -> None:
+    """For a URL that is the job's to replace."""
+    if not manifest.is_file(output):
+        raise MusterError(f"cannot send to {urls.redacted(url)}: {output.name} is a link to no file of the job's")
+    if scheme(url) == "file":
+        folder, name = posixpath.split(unquote(urlsplit(url).path, errors="surrogateescape"))
+        lander = Lander(folder, "copy", Replaceable(everything=True))
+        lander.land(
+            replace(output, name=encode(name)), lambda draft: write_output(output, draft, sandboxes.read_output)
+        )
+        lander.finish()
+    elif output.content is None:
+        urls.upload(sandboxes.output_path(output.key), url, ssh_options, public_only)
+    else:
+        with tempfile.NamedTemporaryFile() as small:
+            small.write(output.content)
+            small.flush()
+            urls.upload(Path(small.name), url, ssh_options, public_only)

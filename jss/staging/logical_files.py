@@ -1,0 +1,150 @@
+"""What a job's data plan means at one site: where to fetch from, what to tell the job, and where its results go."""
+
+import hashlib
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, urlsplit
+
+from jdl import literal, urls
+from jdl.description import OutputData, arrival
+from jss.model import Attempt, Site
+from jss.pilot.files.renames import belongs
+from jss.pilot.messages import LogicalFile, Source
+from jss.staging import outputs
+from muster import manifest
+from muster.config import SiteConfig
+from muster.messages.data import DataPlan, Replica
+from muster.messages.jss import Outcome, OutputFile, Submit
+
+Sites = Mapping[str, SiteConfig]
+
+
+def close_storage(name: str, site: SiteConfig) -> tuple[str, ...]:
+    """A site is a storage element too, under either of its names."""
+    return tuple(filter(None, (*site.storage, name, site.ce)))
+
+
+def from_home(url: str, storage: str, sites: Sites) -> str:
+    """The URL by which the JSS reaches a file. A path at another site is reached through the login there."""
+    logins = [site.login for name, site in sites.items() if storage in close_storage(name, site)]
+    return f"sftp://{logins[0]}{urlsplit(url).path}" if urls.scheme(url) == "file" and logins and all(logins) else url
+
+
+# Input.
+
+
+def _ranked(order: Submit, site: Site) -> dict[str, list[tuple[int, Replica]]]:
+    """Each logical file's replicas with their places in the plan, the best first."""
+    plan, close = order.data or DataPlan(), close_storage(site.name, site.config)
+    # A job that was sent on to another site after it was matched has no order for that site.
+    ranks = {place: rank for rank, place in enumerate(plan.order.get(site.name, ()))}
+    ranked: dict[str, list[tuple[int, Replica]]] = {name: [] for name in order.work.description.input_data}
+    for place, replica in sorted(
+        enumerate(plan.replicas), key=lambda pair: (ranks.get(pair[0], len(ranks)), pair[1].storage not in close)
+    ):
+        ranked.get(replica.lfn, []).append((place, replica))
+    return ranked
+
+
+def lends_access(attempt: Attempt) -> bool:
+    """Whether the JSS may read replicas for a job. One that came by `job_submit` may be another person's."""
+    return not attempt.output_dir
+
+
+def logical_files(attempt: Attempt, site: Site) -> list[LogicalFile]:
+    """The JSS fetches what takes its user's credentials, and as a last resort what the pilot has failed to."""
+    renames, files = attempt.order.work.description.input_names, []
+    for lfn, replicas in _ranked(attempt.order, site).items():
+        routes = [(place, each, _is_for_jss(each)) for place, each in replicas]
+        routes += [(place, each, True) for place, each, by_jss in routes if not by_jss]
+        sources = [
+            Source(place, urls.redacted(each.url), each.size, each.sha256, by_jss) for place, each, by_jss in routes
+        ]
+        files.append(LogicalFile(lfn, arrival(lfn, renames), sources))
+    return files
+
+
+def _is_for_jss(replica: Replica) -> bool:
+    """No pilot is told a URL's secrets, or opens a URL whose address must be checked."""
+    return replica.public_only or urls.scheme(replica.url) == "sftp" or urls.redacted(replica.url) != replica.url
+
+
+def broker_info(order: Submit, site: Site) -> str:
+    """The text of `.BrokerInfo`, under gLite's names. Only a job with data has one."""
+    job = order.work.description
+    if not (job.input_data or job.output_data):
+        return ""
+    files = {lfn: [each for _, each in replicas] for lfn, replicas in _ranked(order, site).items()}
+    protocols: dict[str, set[str]] = {}
+    for replica in (each for replicas in files.values() for each in replicas if each.storage):
+        protocols.setdefault(replica.storage, set()).add(urls.scheme(replica.url))
+
+    def named(names: Iterable[str]) -> list[dict[str, str]]:
+        return [{"name": name} for name in names]
+
+    sections = {
+        "ComputingElement": {"name": site.config.ce or site.name, "CloseStorageElements": named(site.config.storage)},
+        "InputFNs": [
+            {
+                "name": f"lfn:{lfn}",
+                "SFNs": [urls.redacted(each.url) for each in replicas],
+                "SEs": list(dict.fromkeys(each.storage for each in replicas if each.storage)),
+            }
+            for lfn, replicas in files.items()
+        ],
+        "StorageElements": [{"name": name, "protocols": named(sorted(each))} for name, each in protocols.items()],
+        "DataAccessProtocol": job.data_protocols,
+        "VirtualOrganisation": job.vo,
+    }
+    return "[\n" + "".join(f"  {name} = {literal(value)};\n" for name, value in sections.items()) + "]\n"
+
+
+# Output.
+
+
+def has_results(attempt: Attempt) -> bool:
+    """Whether it has `OutputData` to store. What a job that failed has left stays among its outputs."""
+    return bool(
+        attempt.order.work.description.output_data and attempt.ending and attempt.ending.outcome is Outcome.DONE
+    )
+
+
+def results(attempt: Attempt) -> Iterator[tuple[OutputFile, OutputData]]:
+    """The files of a job's `OutputData`, each with its own logical name and the storage element it asks for."""
+    files = [each for each in outputs.as_written(attempt) if not each.name.endswith("/")]
+    for entry in attempt.order.work.description.output_data:
+        for file in (each for each in files if belongs(each.name, entry.file)):
+            if not entry.lfn:
+                lfn = f"/jobs/{posixpath.basename(attempt.order.uri)}/{file.name}"
+            elif entry.lfn.endswith("/"):
+                lfn = entry.lfn + file.name
+            else:  # It names one file, or a folder.
+                top = posixpath.normpath(entry.file)
+                lfn = entry.lfn + (f"/{file.name}" if top == "." else file.name.removeprefix(top))
+            yield file, OutputData(file.name, lfn, entry.storage)
+
+
+def choose_store(attempt: Attempt, wanted: str, sites: Sites) -> tuple[str, str] | None:
+    """A storage element and its folder's URL: the one that is wanted, else one close to the job, else any."""
+    stores = attempt.order.data.stores if attempt.order.data else {}
+    close = (each for name in attempt.sites if name in sites for each in close_storage(name, sites[name]))
+    return next(((name, stores[name]) for name in (wanted, *close, *stores) if name in stores), None)
+
+
+def stored_name(order: Submit, name: str) -> str:
+    """A file's path within a store, quoted. No other job or attempt has it, and a repeat of this one does."""
+    path = quote(os.fsencode(manifest.decode(name)))
+    return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.serial}/{path}"
+
+
+def without_results(attempt: Attempt) -> list[OutputFile]:
+    """Its outputs, less those that came home only to be stored."""
+    job = attempt.order.work.description
+    stored = {file.key for file, _ in results(attempt) if not any(belongs(file.name, e) for e in job.output_sandbox)}
+    kept = [each for each in attempt.outputs if not each.name or each.key not in stored]
+    needed = {parent for each in kept for parent in manifest.parents(each.name) if not manifest.is_folder(each)}
+    spare = {
+        parent for each in attempt.outputs if each.key in stored for parent in manifest.parents(each.name)
+    } - needed
+    return [each for each in kept if each.name not in spare]

@@ -1,0 +1,108 @@
+"""Moving whole files to and from URLs. The calls block, and try again after faults that may pass."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from jdl.urls import HIDDEN, fault, file_name, redacted
+from jss.staging.urls import faults
+from jss.staging.urls.ftp import FtpFile
+from jss.staging.urls.local import LocalFile
+from jss.staging.urls.remote import Remote, draft_name
+from jss.staging.urls.sftp import SftpFile, SshOptions
+from jss.staging.urls.web import WebFile
+from muster.errors import MusterError, NotAllowed
+from muster.files import sync
+from muster.public_addresses import NotPublic
+
+__all__ = ["download", "redacted", "upload"]
+
+PAUSES: tuple[float, ...] = (0.5, 2, 8)
+"""Seconds before each further attempt."""
+
+_HEADWAY = 1 << 16
+_SHORTEST_SECRET = 6
+_WHY_NOT = ", which is closed to a URL from an untrusted portal or from another member"
+
+
+def download(url: str, target: Path, ssh_options: SshOptions, persist: bool = True, public_only: bool = False) -> None:
+    """`target` appears whole, or is left as it was.
+
+    `public_only` is for a URL that somebody else chose: it gets no disk, key, proxy or private address of the user's.
+    """
+    with _reporting("fetch", url):
+        remote = _remote(url, ssh_options, public_only)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(draft_name())
+        draft.touch(exist_ok=False)
+        try:
+            _persist(partial(remote.fetch, draft), lambda: draft.stat().st_size, PAUSES if persist else ())
+            sync(draft)
+            os.replace(draft, target)
+            sync(target.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def upload(source: Path, url: str, ssh_options: SshOptions, public_only: bool = False) -> None:
+    with _reporting("send to", url):
+        remote = _remote(url, ssh_options, public_only)
+        if not source.is_file():
+            raise faults.Lasting(f"{source} is not a file")
+        _persist(partial(remote.store, source), lambda: 0, PAUSES)
+
+
+def _remote(url: str, ssh_options: SshOptions, public_only: bool) -> Remote:
+    if reason := fault(url):
+        raise faults.Lasting(reason)
+    parts = urlsplit(url)
+    if not file_name(url):
+        raise faults.Lasting("it does not end in a file name")
+    if public_only and parts.scheme in ("file", "sftp"):
+        raise NotPublic("it needs your own access")
+    match parts.scheme:
+        case "file":
+            return LocalFile(parts)
+        case "ftp":
+            return FtpFile(parts, public_only)
+        case "sftp":
+            return SftpFile(parts, ssh_options)
+    return WebFile(parts, public_only)
+
+
+def _persist(attempt: Callable[[], None], progress: Callable[[], int], schedule: tuple[float, ...]) -> None:
+    """An attempt that gets well beyond all before it starts the count afresh: a long transfer may be cut often."""
+    pauses, furthest = iter(schedule), 0
+    while True:
+        try:
+            return attempt()
+        except faults.ALL as error:
+            if (reached := progress()) >= furthest + _HEADWAY:
+                pauses, furthest = iter(schedule), reached
+            if not faults.may_pass(error) or (pause := next(pauses, None)) is None:
+                raise
+        time.sleep(pause)
+
+
+@contextmanager
+def _reporting(verb: str, url: str) -> Iterator[None]:
+    try:
+        yield
+    except faults.ALL as error:
+        kind = NotAllowed if isinstance(getattr(error, "reason", error), NotPublic) else MusterError
+        cause = faults.cause(error) if fault(url) else _without_secrets(faults.cause(error), url)
+        raise kind(f"cannot {verb} {redacted(url)}: {cause}{_WHY_NOT if kind is NotAllowed else ''}") from None
+
+
+def _without_secrets(text: str, url: str) -> str:
+    """A server may repeat the request in its complaint."""
+    parts = urlsplit(url)
+    values = (pair.rpartition("=")[2] for pair in parts.query.split("&"))
+    for secret in (parts.query, parts.password or "", *values):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, HIDDEN).replace(unquote(secret), HIDDEN)
+    return text

@@ -1,0 +1,240 @@
+"""The wrapper: what one pilot must stage in, run and stage out for its part of an attempt."""
+
+import dataclasses
+import glob
+import posixpath
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from msgspec import json
+from msgspec.structs import replace
+
+from jdl import JobDescription
+from jss.model import Attempt, Pilot, Site
+from jss.pilot.files.renames import Renaming
+from jss.pilot.messages import Input, Run
+from jss.staging import logical_files
+from jss.wrapper import htcondor
+from muster import manifest
+from muster.landing import Replaceable
+from muster.messages.delegation import Delegation, in_folder
+from muster.messages.jss import InputFile, Origin, Submit, Work
+
+LOG_IN = (
+    "{ before=$PATH; . /etc/profile; for each in ~/.bash_profile ~/.profile; do [ -e $each ] && . $each && break; done;"
+    " PATH=$before:$PATH; }"
+)
+"""Bash that reads what a login shell would, and keeps the `PATH` so far in front."""
+
+
+def usable_builds(attempt: Attempt, site: Site, sites: Mapping[str, Site]) -> dict[str, str]:
+    """With their folders: the one that was matched, and then the others that all its sites have.
+
+    A job that starts no MPI world has only the site's default, whose compilers it is to find.
+    """
+    builds = site.plan.builds
+    if not attempt.build:
+        return dict(islice(builds.items(), 1))
+    flavour = attempt.order.work.description.flavour
+    shared = (each for each in builds if all(each in sites[name].plan.builds for name in attempt.sites))
+    return {each: builds.get(each, "") for each in (attempt.build, *shared) if each.startswith(flavour)}
+
+
+def with_modules(setup: str) -> str:
+    """Setup lines, made to work where only a login shell knows `module`."""
+    return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
+
+
+def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, ahead: bool = False) -> Run:
+    order, part = attempt.order, attempt.parts[index]
+    site, work = sites[part.site], order.work
+    job, ad_files = htcondor.matched(attempt, part, site, pilot.record.host or part.site)
+    origin = work.origin if part.in_place else None
+    logical = logical_files.logical_files(attempt, site) if job.input_data else []
+    names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
+    if work.is_command and work.origin and names and posixpath.isabs(job.executable):
+        sent = _arrivals(work, work.origin.folder).get(job.executable)
+        job = replace(job, executable=sent) if sent in names else job
+    programs = {_in_sandbox(path, names) for path in (job.executable, job.prologue, job.epilogue) if path}
+    for each in logical:
+        each.executable = each.name in programs
+    stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
+    placed = _in_scratch(job, work, names)
+    if origin:
+        placed = _in_place(job, work, origin, [file.name for file in logical]) | {
+            "fallback": placed if names or work.inputs else {},
+            "not_before": attempt.not_before,
+        }
+    shares = bool(origin or work.leaves_scratch)
+    identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
+    run = Run(
+        attempt=attempt.id,
+        cpus=part.cpus,
+        script=f'{with_modules(job.setup)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
+        credentials=[credential.variable for credential in attempt.credentials],
+        environment={name: text.replace("$", "$$") for name, text in identity.items()} | job.environment,
+        path=origin.path if origin else "",
+        stdout=job.stdout,
+        stderr=stderr,
+        inputs=[_input(file, file.name in programs) for file in work.inputs],
+        data=logical,
+        scratch_files=ad_files,
+        broker_info=logical_files.broker_info(order, site),
+        outputs=outputs + [each.file for each in job.output_data if each.file not in outputs],
+        outputs_on_success=job.outputs_on_success,
+        replaceable=_replaceable(order, 0 if site.traits.runs_in_place else pilot.skew) if shares else None,
+        label=order.label if shares else "",
+        **placed,
+        wall_time=job.wall_time,
+        memory=_memory(attempt),
+        output_limit=job.output_limit,
+        gpus=part.gpus,
+        gpu_pool=site.config.gpus * (1 if site.traits.queues else site.nodes),
+        gpu_sharers="" if site.traits.queues else site.name,
+        interactive=job.interactive,
+        terminal="" if job.mpi or job.stdin else job.terminal,
+        ahead=ahead,
+        world=attempt.world if job.mpi else [],
+        part=index,
+        spans_sites=len(attempt.sites) > 1,
+        flavour=(attempt.build.partition(" ")[0] or "plain") if job.mpi else "",
+        mpi_folder=site.plan.builds.get(attempt.build, ""),
+        mpis=usable_builds(attempt, site, sites),
+        umask=order.work.umask,
+        limits=order.work.limits if site.traits.runs_in_place else {},
+        home=order.work.home if site.traits.runs_in_place else "",
+    )
+    return _by_proxy(run, job, site) if site.traits.delegates else run
+
+
+def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:
+    """The fields of a `Run` that depend on its folder: here a scratch folder, or its `WorkingDirectory`."""
+    is_unbounded = (work.is_command and not job.output_sandbox) or (job.in_place and job.collects_new_files)
+    collects = "all" if is_unbounded else "top" * job.collects_new_files
+    placed = _programs(job, lambda path: _in_sandbox(path, names))
+    if work.is_command and work.origin:
+        arrivals = _arrivals(work, work.origin.folder)
+        placed["argv"][1:] = [_respelt(word, arrivals) for word in job.argv]
+    folder = job.working_directory or ""
+    return placed | {"folder": folder, "in_place": False, "renames": {}, "collects": "" if folder else collects}
+
+
+def _in_place(job: JobDescription, work: Work, origin: Origin, logical: list[str]) -> dict[str, Any]:
+    staged = {file.name for file in work.inputs if file.fetched}.union(logical)
+    own = {file.name: file.source or file.name for file in work.inputs if not file.fetched}
+    placed = _programs(job, lambda path: _in_sandbox(path, staged) or own.get(path))
+    return placed | {"folder": origin.folder.replace("$", "$$"), "in_place": True, "renames": _final_paths(job)}
+
+
+def _programs(job: JobDescription, find: Callable[[str], str | None]) -> dict[str, Any]:
+    """`find` gives the path in the job's folder of a file that it was sent with."""
+
+    def program(path: str) -> str:
+        return posixpath.join(".", found) if (found := find(path)) else path
+
+    def step(path: str, arguments: str) -> str:
+        return path and f"{with_modules(job.setup)}\n{shlex.quote(program(path))} {arguments}"
+
+    return {
+        "argv": [program(job.executable), *job.argv],
+        "prologue": step(job.prologue, job.prologue_arguments),
+        "epilogue": step(job.epilogue, job.epilogue_arguments),
+        "stdin": job.stdin and (find(job.stdin) or job.stdin),
+    }
+
+
+def _arrivals(work: Work, folder: str) -> dict[str, str]:
+    """The names in a scratch folder of those files of a command that it may call by another path."""
+    names = (*(each.name.rstrip("/") for each in work.inputs), *work.description.output_sandbox)
+    whole_paths = {posixpath.normpath(posixpath.join(folder, name)): name for name in names}
+    return whole_paths | {each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source}
+
+
+def _respelt(word: str, arrivals: dict[str, str]) -> str:
+    """For a path, or an option with one after `=`."""
+    option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
+    name = arrivals.get(path.rstrip("/"))
+    return option + equals + name + "/" * path.endswith("/") if name else word
+
+
+def _input(file: InputFile, is_program: bool) -> Input:
+    wanted = Input(
+        file.name, file.sha256, file.size, fetched=file.fetched, source=file.source, **manifest.attributes(file)
+    )
+    wanted.executable |= is_program and not file.link
+    return wanted
+
+
+def _replaceable(order: Submit, skew: float) -> Replaceable:
+    """On the pilot's clock, which is `skew` behind ours.
+
+    A pilot keeps no copy of what it replaces, so a file that changed while an ancestor ran is not taken for that one's.
+    """
+    rule = order.replaceable or Replaceable(order.work.submitted)
+    during = [[start - skew, end - skew] for start, end in rule.during]
+    return dataclasses.replace(rule, before=(order.work.submitted or rule.before) - skew, during=during)
+
+
+def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
+    """The pilot stages in and out as ever. All that lies between, limits included, is the endpoint's."""
+    sent = replace(
+        job,
+        executable=run.argv[0],
+        stdin=run.stdin,
+        stderr=run.stderr,
+        environment=run.environment,
+        output_sandbox=tuple(run.outputs),
+        collects_new_files=bool(run.collects),
+    )
+    stdout, stderr = (name if name and in_folder(name) else None for name in (run.stdout, run.stderr))
+    inputs = [each.name for each in manifest.leaves(run.inputs)] + [each.name for each in run.data]
+    return Run(
+        run.attempt,
+        run.cpus,
+        [sys.executable, "-P", "-m", "muster.bes.proxy"],
+        delegation=json.encode(Delegation(site.config, sent, inputs)).decode(),
+        stdout=stdout,
+        stderr=stderr,
+        inputs=run.inputs,
+        data=run.data,
+        scratch_files=run.scratch_files,  # The endpoint returns them, and they are no outputs.
+        # Where ranks there wrote different versions of a file, the endpoint gives them all.
+        outputs=run.outputs + [f"{glob.escape(entry)}.muster-*.rank*" for entry in run.outputs if job.mpi],
+        collects=run.collects,
+        outputs_on_success=run.outputs_on_success,
+        output_limit=run.output_limit,
+        ahead=run.ahead,
+        umask=run.umask,
+    )
+
+
+def _memory(attempt: Attempt) -> int | None:
+    """A plain parallel job starts its own processes, which cannot be told apart. They share what all may have."""
+    job = attempt.order.work.description
+    return job.memory and job.memory * (sum(attempt.world) if job.mpi and not attempt.build else 1)
+
+
+def _final_paths(job: JobDescription) -> dict[str, str]:
+    """Where a job that runs in place leaves its outputs. If it counts on a shared filesystem, that may be anywhere."""
+    urls = job.output_destinations.items() if job.in_place else ()
+    paths = {entry: unquote(urlsplit(url).path) for entry, url in urls if url.startswith("file:///") and url[-1] != "/"}
+    return paths | job.output_names
+
+
+def _streams_joined(job: JobDescription) -> tuple[str | None, list[str]]:
+    """Its standard error and its outputs, given that two streams with one final name are one file."""
+    final = Renaming(job.output_names, job.output_sandbox)
+    if job.stdout and job.stderr and final(job.stdout) == final(job.stderr):
+        return job.stdout, [job.stdout if entry == job.stderr else entry for entry in job.output_sandbox]
+    return job.stderr, list(job.output_sandbox)
+
+
+def _in_sandbox(path: str, names: set[str]) -> str | None:
+    """The sandbox's name for a file. One listed as `bin/run.sh` arrives as `run.sh`."""
+    if not names or posixpath.isabs(path):
+        return None
+    return next((name for name in (posixpath.normpath(path), posixpath.basename(path)) if name in names), None)
