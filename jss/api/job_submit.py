@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import jdl
-from jdl.sweeps import OWN_ID, filled
+from jdl.templates import OWN_ID, filled
 from jss.model import Site
 from jss.pilot.files.renames import Renaming
 from jss.staging.sandboxes import Sandboxes

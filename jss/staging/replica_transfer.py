@@ -6,7 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 from urllib.parse import unquote
 
-from jdl.data import name_fault
+from jdl.glite.data import name_fault
 from jss.model import Attempt
 from jss.pilot.messages import Receipt
 from jss.provisioning.site_registry import SiteBook

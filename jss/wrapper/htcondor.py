@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 import jdl
 from jdl import ClassAd, JobDescription
-from jdl.values import Special
+from jdl.classad.values import Special
 from jss.model import Attempt, Part, Site
 
 _SCRATCH_VARIABLES = ("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP", "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")

@@ -117,20 +117,20 @@ def freeze() -> list[int]:
     A process may fork until it has really stopped, so this ends only with a look at the tree that
     finds nobody new, after one that found everybody still.
     """
-    tree = tree()
-    seen = {each.pid for each in tree if each.state == "T"}
+    entries = tree()
+    seen = {each.pid for each in entries if each.state == "T"}
     stopped: list[int] = []
     deadline, settled = time.monotonic() + _STOP_PATIENCE, False
-    while (new := [each.pid for each in tree if each.pid not in seen]) or not settled:
+    while (new := [each.pid for each in entries if each.pid not in seen]) or not settled:
         signal_all(new, signal.SIGSTOP)
         seen.update(new)
         stopped += new
         if time.monotonic() > deadline:  # One that belongs to another user cannot be stopped.
             break
-        settled = not new and all(each.state in _STILL for each in tree)
+        settled = not new and all(each.state in _STILL for each in entries)
         if not new and not settled:
             time.sleep(0.001)
-        tree = tree()
+        entries = tree()
     return stopped
 
 
@@ -153,13 +153,13 @@ def filters(stdin: int) -> set[int]:
 
 def programs(root: int, profile: Profile) -> list[int]:
     """The job's program, or each rank's: what our shells have started, or have turned into."""
-    tree = tree()
-    arguments = {each.pid: strings(each.pid, "cmdline") for each in tree}
+    entries = tree()
+    arguments = {each.pid: strings(each.pid, "cmdline") for each in entries}
     shells = {pid for pid, words in arguments.items() if any(word in profile.wrappers for word in words)}
     if root not in shells and not profile.rank_variable:
         return [root] if any(arguments.get(root, ())) else []  # It has no arguments while it is being loaded.
     started: dict[int, list[int]] = {}
-    for each in tree:
+    for each in entries:
         if each.parent in shells and each.pid not in shells:
             started.setdefault(each.parent, []).append(each.pid)
     # A shell may also run what the job's setup left behind, and the rest of a pipeline.
