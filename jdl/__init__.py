@@ -4,23 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jdl.classad import ClassAd
+    from jdl.classad.evaluator import ClassAd
+    from jdl.classad.parser import evaluate, parse, parse_expression
+    from jdl.classad.syntax import Expression, literal
+    from jdl.classad.times import AbsoluteTime, RelativeTime
+    from jdl.classad.values import ERROR, UNDEFINED, Value
     from jdl.description import JobDescription
-    from jdl.document import Document, Setting
+    from jdl.document import Document, Reading, Setting
     from jdl.errors import JDLError
+    from jdl.glite.reader import read_job
     from jdl.languages import read, read_file
-    from jdl.parser import evaluate, parse, parse_expression
-    from jdl.reader import read_job
-    from jdl.reading import Reading
-    from jdl.syntax import Expression, literal
-    from jdl.times import AbsoluteTime, RelativeTime
-    from jdl.values import ERROR, UNDEFINED, Value
 
     # isort: split
     # Shorthands for Muster's own code. They are not public.
-    from jdl.syntax import EVERY_ATTRIBUTE as EVERY_ATTRIBUTE
-    from jdl.syntax import clauses as clauses
-    from jdl.syntax import references as references
+    from jdl.classad.syntax import EVERY_ATTRIBUTE as EVERY_ATTRIBUTE
+    from jdl.classad.syntax import clauses as clauses
+    from jdl.classad.syntax import references as references
     from jdl.urls import file_name as file_name
     from jdl.urls import is_url as is_url
 
@@ -48,18 +47,17 @@ __all__ = [
 
 # Loaded on first use: a command that only names a job needs no parser.
 _MODULES = {
-    "classad": "ClassAd",
+    "classad.evaluator": "ClassAd",
     "description": "JobDescription",
-    "document": "Document Setting",
+    "document": "Document Reading Setting",
     "errors": "JDLError",
     "languages": "read read_file",
-    "parser": "evaluate parse parse_expression",
-    "reader": "read_job",
-    "reading": "Reading",
-    "syntax": "EVERY_ATTRIBUTE Expression clauses literal references",
-    "times": "AbsoluteTime RelativeTime",
+    "classad.parser": "evaluate parse parse_expression",
+    "glite.reader": "read_job",
+    "classad.syntax": "EVERY_ATTRIBUTE Expression clauses literal references",
+    "classad.times": "AbsoluteTime RelativeTime",
     "urls": "file_name is_url",
-    "values": "ERROR UNDEFINED Value",
+    "classad.values": "ERROR UNDEFINED Value",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

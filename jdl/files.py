@@ -5,8 +5,8 @@ import os
 import re
 
 from jdl import disk
+from jdl.classad.parser import MAX_CHARACTERS
 from jdl.errors import JDLError, Source
-from jdl.parser import MAX_CHARACTERS
 
 _MAX_BYTES = 4 * MAX_CHARACTERS
 

@@ -9,7 +9,7 @@ from typing import cast
 from msgspec.structs import replace
 
 import jdl
-from jdl import disk, sweeps
+from jdl import disk, templates
 from jdl.groups import MAX_MEMBERS, Graph, Import, Node, Run, Sweep, stated_jobs
 from muster import handover
 from muster.errors import InvalidJob
@@ -54,10 +54,10 @@ class Composer:
     def _runs(self, run: Run[jdl.Reading], promised: Promised) -> Iterator[Run[Work]]:
         job = run.template.description
         names = [*job.input_sandbox, job.stdin, job.prologue, job.epilogue, job.proxy, job.token_file]
-        if not any(name and sweeps.wild(name) != name for name in (*names, job.ships_executable and job.executable)):
+        if not any(name and templates.wild(name) != name for name in (*names, job.ships_executable and job.executable)):
             yield Run(self._work(run.template, promised), run.count, run.columns)
         elif run.count <= MAX_MEMBERS:
-            yield from (Run(self._work(sweeps.member(run, index), promised)) for index in range(run.count))
+            yield from (Run(self._work(templates.member(run, index), promised)) for index in range(run.count))
         else:
             raise InvalidJob(
                 f"{run.template.locate('input_sandbox')}: a sweep whose jobs each have input files of their own may "
@@ -65,7 +65,7 @@ class Composer:
             )
 
     def _node(self, node: Node[jdl.Reading], offers: Callable[[str], list[Import]], outer: Promised) -> Node[Work]:
-        entries = {sweeps.wild(entry) for job in _jobs(node) for entry in handover.entries(job.description)}
+        entries = {templates.wild(entry) for job in _jobs(node) for entry in handover.entries(job.description)}
         imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in offers(entry))))
 
         def promised(entry: str) -> bool:

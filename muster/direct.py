@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 import jdl
-from jdl.attributes import canonical
+from jdl.glite.attributes import canonical
 from muster import config, files
 from muster.direct_rules import objections
 from muster.errors import InvalidJob, Refused, Timeout, Unreachable

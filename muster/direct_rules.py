@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from jdl import JobDescription
-from jdl.attributes import BY_NAME, Support
+from jdl.glite.attributes import BY_NAME, Support
 
 _OF_THE_MEMBER = frozenset(
     (

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 import jdl
-from jdl import sweeps
+from jdl import templates
 from jdl.groups import Edges, Import
 
 
@@ -47,7 +47,7 @@ class Promises:
         for node, each in enumerate(jobs):
             for job in each:
                 for output in (PurePosixPath(job.output_names.get(name, name)) for name in job.output_sandbox):
-                    self._declared[sweeps.wild(output.name)][node] = sweeps.wild(str(output.parent))
+                    self._declared[templates.wild(output.name)][node] = templates.wild(str(output.parent))
         self._globs = [name for name in self._declared if is_glob(name)]
         self._parents: list[list[frozenset[int]]] = [[] for _ in jobs]
         for edge in edges:
@@ -59,7 +59,7 @@ class Promises:
 
     def imports(self, node: int, entry: str) -> list[Import]:
         """From the nearest ancestors that declare what `entry` names."""
-        name = sweeps.wild(PurePosixPath(entry).name)
+        name = templates.wild(PurePosixPath(entry).name)
         if name not in self._givers:
             rivals = self._declared if is_glob(name) else self._globs
             alike = [name, *(each for each in rivals if _fits(name, each) or _fits(each, name))]

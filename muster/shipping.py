@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import jdl
 from jdl.groups import Sweep, with_jobs
-from jdl.sweeps import first_jobs
+from jdl.templates import first_jobs
 from muster import files, manifest
 from muster.errors import InvalidJob, Refused, describe
 from muster.messages import jss

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from jdl import JobDescription, sweeps
+from jdl import JobDescription, templates
 from jdl.groups import Sweep, kind_of, with_jobs
 from muster import setbacks
 from muster.clock import iso
@@ -125,7 +125,7 @@ class QueueHandler:
         return receipt
 
     def _numbered(self, work: Work) -> Work:
-        return sweeps.filled(work, {sweeps.OWN_ID: str(self._last_id)}) if work.description.numbered else work
+        return templates.filled(work, {templates.OWN_ID: str(self._last_id)}) if work.description.numbered else work
 
     def _add_group(self, job: Job, plan: Plan, hold: bool) -> None:
         job.name, job.tally = plan.name or kind_of(plan), Tally(kind_of(plan), plan.size, held=hold)

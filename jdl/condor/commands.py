@@ -10,8 +10,8 @@ from jdl.condor.job_attributes import FROM_A_SCRIPT, IN_A_CONTAINER, RUN_TO_THE_
 from jdl.condor.lines import CURLY_QUOTES, Line, refusal
 from jdl.condor.macros import Macros
 from jdl.condor.words import unquoted
-from jdl.conversions import Unfit
 from jdl.errors import JDLError, quoted, suggestion
+from jdl.glite.converters import Unfit
 
 T = TypeVar("T")
 

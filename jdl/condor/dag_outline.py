@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from jdl import disk
 from jdl.condor import words as syntax
+from jdl.condor.dag_files import FILE_STEPS, Shelf
 from jdl.condor.dag_nodes import CHANGES, Change, Draft
-from jdl.condor.dag_shelf import FILE_STEPS, Shelf
 from jdl.condor.dag_syntax import USAGE, Command, Words, commands, keyword
 from jdl.condor.lines import Block, Line, Lines, load, refusal
-from jdl.conversions import Unfit
 from jdl.errors import quoted, suggestion
+from jdl.glite.converters import Unfit
 from jdl.groups import MAX_MEMBERS, Edges
 from jdl.member_ids import MAX_WORDS
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from jdl import conversions
 from jdl import description as types
-from jdl.classad import ClassAd
+from jdl.classad.evaluator import ClassAd
+from jdl.classad.parser import parse_expression
+from jdl.classad.syntax import Expression, references
+from jdl.classad.values import Value
 from jdl.condor.commands import Commands
 from jdl.condor.functions import value_of
 from jdl.condor.lines import refusal
-from jdl.parser import parse_expression
-from jdl.syntax import Expression, references
-from jdl.values import Value
+from jdl.glite import converters
 
 _USUAL_RETRIES = 2
 """HTCondor's, for a job that has `retry_until` and no `max_retries`."""
@@ -21,7 +21,7 @@ _FAILURES = (*range(1, 256), *(-number for number in range(1, signal.NSIG)))
 _OF_AN_END = {"exitcode", "exitbysignal", "exitsignal", "exitstatus"}
 _AFTER_SUCCESS = {"on_exit_remove": True, "on_exit_hold": False}
 
-_retries = conversions.number(types.Retries)
+_retries = converters.number(types.Retries)
 
 
 def exit_policy(commands: Commands, attributes: Mapping[str, str]) -> dict[str, Any]:

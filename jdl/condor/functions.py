@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from jdl.classad import ClassAd
+from jdl.classad.evaluator import ClassAd
+from jdl.classad.parser import evaluate, parse_expression
+from jdl.classad.syntax import OTHER_SCOPES, Expression, Reference, literal, references, walk
+from jdl.classad.values import Special, Value
 from jdl.condor.lines import Line
-from jdl.conversions import Unfit
 from jdl.errors import JDLError, quoted
+from jdl.glite.converters import Unfit
 from jdl.groups import Column
-from jdl.parser import evaluate, parse_expression
-from jdl.sweeps import MARK, OWN_ID
-from jdl.syntax import OTHER_SCOPES, Expression, Reference, literal, references, walk
-from jdl.values import Special, Value
+from jdl.templates import MARK, OWN_ID
 
 UNSET: Final = "UNDEFINED"
 """What `$ENV()` gives for a variable that is not set."""

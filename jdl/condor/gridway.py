@@ -4,16 +4,15 @@ import posixpath
 import re
 from typing import Any
 
-from jdl import conversions
 from jdl import description as types
 from jdl.condor import words
 from jdl.condor.lines import Block, Line, Lines, refusal
-from jdl.conversions import Unfit
 from jdl.description import JobDescription
-from jdl.document import Document, Setting
+from jdl.document import Document, Reading, Setting
 from jdl.errors import quoted
-from jdl.reading import Reading
-from jdl.sweeps import OWN_ID
+from jdl.glite import converters
+from jdl.glite.converters import Unfit
+from jdl.templates import OWN_ID
 
 _IGNORED = (
     *("RANK", "RESTART_FILES", "CHECKPOINT_INTERVAL", "CHECKPOINT_URL", "RESCHEDULING_INTERVAL", "DEADLINE", "MONITOR"),
@@ -25,7 +24,7 @@ _OPTIONS = {"NAME", "EXECUTABLE", "ARGUMENTS", "ENVIRONMENT", "TYPE", "NP", "INP
 _OPTIONS |= {"STDIN_FILE", "STDOUT_FILE", "STDERR_FILE", *_IGNORED, *_REFUSED}
 _ALSO_HTCONDORS = {"EXECUTABLE", "ARGUMENTS", "ENVIRONMENT", "REQUIREMENTS", "RANK"}
 
-_count = conversions.number(types.Count)
+_count = converters.number(types.Count)
 
 
 def template_options(block: Block) -> dict[str, Line] | None:
@@ -68,10 +67,10 @@ def _fill(fields: dict[str, Any], name: str, value: str) -> None:
         case "NAME" | "ARGUMENTS":
             fields[name.lower()] = value
         case "EXECUTABLE":
-            fields["executable"] = conversions.nonempty_text(conversions.program(value))
+            fields["executable"] = converters.nonempty_text(converters.program(value))
             fields["ships_executable"] = not fields["executable"].startswith("/")
         case "ENVIRONMENT":
-            fields["environment"] = conversions.environment([each.strip() for each in value.split(",")])
+            fields["environment"] = converters.environment([each.strip() for each in value.split(",")])
         case "NP":
             fields["cpu_number"] = _count(value)
         case "TYPE" if value.lower() != "single":
@@ -79,14 +78,14 @@ def _fill(fields: dict[str, Any], name: str, value: str) -> None:
                 raise Unfit(f"cannot be {quoted(value)}; use one of: single, multiple, mpi")
             fields["mpi"] = fields["same_site"] = True
         case "STDIN_FILE":
-            fields["input_sandbox"] += conversions.input_files(value)
+            fields["input_sandbox"] += converters.input_files(value)
             fields["stdin"] = posixpath.basename(value)
         case "STDOUT_FILE" | "STDERR_FILE":
-            fields["output_sandbox"] += conversions.output_files(value)
+            fields["output_sandbox"] += converters.output_files(value)
             fields[name[:6].lower()] = value
         case "INPUT_FILES" | "OUTPUT_FILES":
-            side, check = ("input", conversions.input_files) if name[0] == "I" else ("output", conversions.output_files)
+            side, check = ("input", converters.input_files) if name[0] == "I" else ("output", converters.output_files)
             for source, *target in filter(None, map(str.split, value.split(","))):
                 fields[f"{side}_sandbox"] += (entry := check(source))
                 if target:
-                    fields[f"{side}_names"][entry[0]] = conversions.output_files(" ".join(target))[0]
+                    fields[f"{side}_names"][entry[0]] = converters.output_files(" ".join(target))[0]

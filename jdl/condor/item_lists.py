@@ -4,8 +4,8 @@ import csv
 import re
 from collections.abc import Sequence
 
-from jdl.conversions import Unfit
 from jdl.errors import quoted
+from jdl.glite.converters import Unfit
 
 _SEPARATOR = re.compile(r"\s*+,\s*+|\s++")
 _NO_ROW = re.compile(r"#\s|```|sep=.$")

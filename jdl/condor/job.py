@@ -8,8 +8,9 @@ from typing import Any, Final
 
 import msgspec
 
-from jdl import conversions, targets
 from jdl import description as types
+from jdl import notify_targets
+from jdl.classad.syntax import literal
 from jdl.condor import site_values, words
 from jdl.condor.commands import IGNORED, Commands, truth
 from jdl.condor.exit_policy import exit_policy
@@ -19,10 +20,10 @@ from jdl.condor.lines import refusal
 from jdl.condor.resources import resources
 from jdl.condor.transfer import Transfer
 from jdl.description import JobDescription
+from jdl.document import Reading
 from jdl.errors import Source
-from jdl.reading import Reading
-from jdl.sweeps import OWN_ID
-from jdl.syntax import literal
+from jdl.glite import converters
+from jdl.templates import OWN_ID
 
 RANK: Final = "mstr0node"
 """Stands for `$(Node)`, which differs among the processes of a parallel job."""
@@ -51,7 +52,7 @@ _ORIGINS = {
     "token_file": "scitokens_file",
 }
 
-_priority = conversions.number(types.Priority)
+_priority = converters.number(types.Priority)
 
 
 def read_job(commands: Commands, job_ad: dict[str, str], folder: Path, source: Source) -> Reading:
@@ -159,10 +160,12 @@ def _mail(commands: Commands) -> tuple[str, ...]:
         commands.warn("notification", "has no effect without an address; add notify_user")
     elif when == "start":
         commands.warn("notification", "= start is read as complete: no mail is sent when a job starts")
-    ending = targets.ON_FAILURE if when == "error" else ""
+    ending = notify_targets.ON_FAILURE if when == "error" else ""
 
     def addresses(text: str) -> tuple[str, ...]:
-        return targets.targets([f"mailto:{each}{ending}" for each in re.findall(r"[^\s,]+", words.unquoted(text))])
+        return notify_targets.targets(
+            [f"mailto:{each}{ending}" for each in re.findall(r"[^\s,]+", words.unquoted(text))]
+        )
 
     return commands.get("notify_user", addresses) or ()
 

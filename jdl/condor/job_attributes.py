@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
+from jdl.classad.values import UNDEFINED
 from jdl.condor.functions import value_of
-from jdl.conversions import Unfit
-from jdl.values import UNDEFINED
+from jdl.glite.converters import Unfit
 
 _TEXTS = {
     "arguments": "arguments",

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from jdl import disk
+from jdl.classad.parser import MAX_CHARACTERS
 from jdl.errors import JDLError, Source, quoted
 from jdl.files import read_text
 from jdl.groups import MAX_NESTING
-from jdl.parser import MAX_CHARACTERS
 
 CURLY_QUOTES: Final = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 NOT_TEXT: Final = re.compile("[\0\ud800-\udfff]")

@@ -6,8 +6,8 @@ from typing import Final, NamedTuple
 
 from jdl.condor import functions, site_values, templates
 from jdl.condor.lines import NOT_TEXT, Line
-from jdl.conversions import Unfit
 from jdl.errors import JDLError, quoted, suggestion
+from jdl.glite.converters import Unfit
 
 MAX_DEPTH: Final = 50
 MAX_EXPANSION: Final = 2**22

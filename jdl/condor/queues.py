@@ -9,8 +9,8 @@ from jdl import disk
 from jdl.condor import item_lists
 from jdl.condor.functions import number
 from jdl.condor.lines import Block, Line, load, refusal
-from jdl.conversions import Unfit
 from jdl.errors import quoted
+from jdl.glite.converters import Unfit
 from jdl.groups import MAX_SWEEP, Column
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)

@@ -7,21 +7,21 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from jdl import conversions, scheduling
 from jdl import description as types
-from jdl.attributes import BY_NAME
-from jdl.classad import ClassAd
+from jdl.classad.evaluator import ClassAd
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.parser import parse_expression
+from jdl.classad.scoping import scoped
+from jdl.classad.syntax import IDENTIFIER, OTHER_SCOPES, OWN_SCOPES, Call, Reference, walk
+from jdl.classad.values import Value
 from jdl.condor import site_values
 from jdl.condor.commands import Commands, Given
 from jdl.condor.functions import value_of
 from jdl.condor.words import unquoted
 from jdl.errors import JDLError, quoted, suggestion
-from jdl.functions import FUNCTIONS
-from jdl.parser import parse_expression
-from jdl.reader import RANK_PATIENCE
-from jdl.scoping import scoped
-from jdl.syntax import IDENTIFIER, OTHER_SCOPES, OWN_SCOPES, Call, Reference, walk
-from jdl.values import Value
+from jdl.glite import converters, scheduling
+from jdl.glite.attributes import BY_NAME
+from jdl.glite.reader import RANK_PATIENCE
 
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*(?:([KMGT])(?:i?B)?|(B))?", re.IGNORECASE)
 _NOW = re.compile(r"\b(?:MY\.)?(?:CurrentTime|QDate)\b", re.IGNORECASE)
@@ -44,10 +44,10 @@ _FLAVOUR_MINUTES = {
     "nextweek": 10080,
 }
 
-_count = conversions.number(types.Count)
-_gpus = conversions.number(types.GPUs)
-_megabytes = conversions.number(types.Megabytes)
-_seconds = conversions.number(types.TimeLimit)
+_count = converters.number(types.Count)
+_gpus = converters.number(types.GPUs)
+_megabytes = converters.number(types.Megabytes)
+_seconds = converters.number(types.TimeLimit)
 
 
 def resources(
@@ -79,7 +79,7 @@ def resources(
         "deferral_time", lambda text: scheduling.start_time(value(_NOW.sub("time()", text)))
     )
     output_limit = commands.get("max_transfer_output_mb", lambda text: scheduling.output_megabytes(value(text)))
-    fields["output_limit"] = None if output_limit is conversions.UNSTATED else output_limit
+    fields["output_limit"] = None if output_limit is converters.UNSTATED else output_limit
     limits = ("allowed_execute_duration", "allowed_job_duration")
     times = [commands.get(name, lambda text: _seconds(value(text))) for name in limits]
     fields["wall_time"] = min(filter(None, [*times, _pool_time(commands, value)]), default=None)
@@ -136,7 +136,7 @@ def _pool_time(commands: Commands, value: Callable[[str], Value]) -> float | Non
     for key in (*_POOL_TIMES, "jobflavour"):
         if not (given := commands.attributes.get(key)) or not given.value:
             continue
-        with suppress(conversions.Unfit, KeyError):
+        with suppress(converters.Unfit, KeyError):
             if key == "jobflavour":
                 return _seconds(60 * _FLAVOUR_MINUTES[unquoted(given.value).lower()])
             return _seconds(_POOL_TIMES[key] * _seconds(value(given.value)))

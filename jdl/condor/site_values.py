@@ -4,12 +4,12 @@ import re
 from collections.abc import Container, Iterator, Mapping
 from typing import Final
 
+from jdl.classad.parser import parse_expression
+from jdl.classad.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, walk
 from jdl.condor.lines import Line, refusal
 from jdl.errors import JDLError, quoted
-from jdl.parser import parse_expression
-from jdl.rewriting import rewrite
-from jdl.sweeps import MARK, OWN_ID
-from jdl.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, walk
+from jdl.glite.substitution import rewrite
+from jdl.templates import MARK, OWN_ID
 
 PLACEHOLDER: Final = re.compile(r"mstr[0-9]+site")
 WHERE: Final = "use it in the executable, the arguments, the environment or transfer_input_files"

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Final
 
 from jdl import disk
+from jdl.classad.parser import MAX_CHARACTERS
 from jdl.condor.commands import command_of
 from jdl.condor.functions import value_of
 from jdl.condor.lines import Block, Line, Lines, descend, load, refusal
 from jdl.condor.macros import Definition, Macros, key_of
 from jdl.condor.queues import Queue, read_queue
-from jdl.conversions import Unfit
 from jdl.errors import quoted, suggestion
-from jdl.parser import MAX_CHARACTERS
+from jdl.glite.converters import Unfit
 
 MAX_INCLUDES: Final = 1000
 VERSION: Final = (25, 0, 0)

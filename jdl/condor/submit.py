@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from jdl.classad.syntax import literal
 from jdl.condor.commands import NAMES, Commands, command_of
 from jdl.condor.functions import Scope
 from jdl.condor.gridway import read_template, template_options
@@ -14,12 +15,10 @@ from jdl.condor.lines import Block, Line
 from jdl.condor.macros import Definition, Macros
 from jdl.condor.queues import Queue
 from jdl.condor.statements import Statements
-from jdl.document import Document, Setting
+from jdl.document import Document, Reading, Setting
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Run, Sweep
-from jdl.reading import Reading
-from jdl.sweeps import MARK, OWN_ID, mark, read_runs
-from jdl.syntax import literal
+from jdl.templates import MARK, OWN_ID, mark, read_runs
 
 _MOST_SUGGESTIONS = 50
 _LATER_CLUSTERS = 9000

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import cache
 
 from jdl.condor.functions import Call, Varies
-from jdl.conversions import Unfit
+from jdl.glite.converters import Unfit
 from jdl.groups import MAX_MEMBERS, Column
-from jdl.sweeps import mark
+from jdl.templates import mark
 
 _MAX_COLUMNS = 120
 _MAX_CHARACTERS = 2**24

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from jdl import conversions, disk, urls
+from jdl import disk, urls
 from jdl.condor.commands import Commands, file_list
 from jdl.condor.site_values import PLACEHOLDER
 from jdl.condor.words import unquoted
-from jdl.conversions import Unfit
 from jdl.errors import quoted
+from jdl.glite import converters
+from jdl.glite.converters import Unfit
 
 _INPUT_COMMANDS = ("transfer_input_files", "public_input_files", "transfer_common_input")
 _TRANSFER_COMMANDS = (
@@ -98,7 +99,7 @@ class Transfer:
                 names[entry] = entry.removeprefix("./").rstrip("/") or "."
             elif entry.endswith("/"):  # What the folder holds, and not the folder.
                 names[entry] = "."
-        stdin = commands.get("input", lambda text: conversions.input_entry(unquoted(text)))
+        stdin = commands.get("input", lambda text: converters.input_entry(unquoted(text)))
         if not stdin or stdin == os.devnull:
             stdin = ""
         elif urls.is_url(stdin):
@@ -135,7 +136,7 @@ class Transfer:
         }
 
     def _list_outputs(self, text: str) -> None:
-        for written in conversions.output_files([*file_list(text)]):
+        for written in converters.output_files([*file_list(text)]):
             entry = posixpath.normpath(written)
             flattened = "." if written.endswith("/") else posixpath.basename(entry)
             self._outputs[entry] = entry if self._keeps_paths else flattened
@@ -167,7 +168,7 @@ class Transfer:
             if entry not in self._outputs and self._commands.text("transfer_output_files"):
                 self._commands.warn("transfer_output_remaps", "names a file that is not in transfer_output_files")
                 continue
-            conversions.output_files(entry)
+            converters.output_files(entry)
             self._outputs[entry] = _target(target + posixpath.basename(entry) * target.endswith("/"))
 
     def _send_all(self, text: str) -> None:
@@ -178,17 +179,17 @@ class Transfer:
         for entry, target in self._outputs.items():
             if not urls.is_url(target):
                 name = target if _is_inside(target) else posixpath.basename(target)
-                self._outputs[entry] = conversions.url(f"{folder.rstrip('/')}/{quote(name) * (name != '.')}")
+                self._outputs[entry] = converters.url(f"{folder.rstrip('/')}/{quote(name) * (name != '.')}")
 
 
 def _input_entries(text: str) -> list[str]:
-    return [conversions.input_entry(name) for name in file_list(text)]
+    return [converters.input_entry(name) for name in file_list(text)]
 
 
 def _target(text: str) -> str:
     text = unquoted(text)
     if urls.is_url(text):
-        return conversions.url(text)
+        return converters.url(text)
     return text if not text or text.endswith("/") else posixpath.normpath(text)
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
+from jdl.classad.syntax import IDENTIFIER
 from jdl.condor.lines import NOT_TEXT
-from jdl.conversions import Unfit
 from jdl.errors import quoted
-from jdl.syntax import IDENTIFIER
+from jdl.glite.converters import Unfit
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _SINGLY_QUOTED = re.compile(r"'((?:[^']|'')*+)'")

@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import msgspec
 
+from jdl.classad.syntax import literal
 from jdl.description import JobDescription
+from jdl.document import Reading
 from jdl.errors import Source
 from jdl.jsdl.names import all_of
 from jdl.jsdl.tree import Node
-from jdl.reading import Reading
-from jdl.syntax import literal
 
 FIELD_TYPES: Final = {field.name: field.type for field in msgspec.structs.fields(JobDescription)}
 

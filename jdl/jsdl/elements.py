@@ -9,17 +9,17 @@ from urllib.parse import quote
 import msgspec
 from lxml import etree
 
-from jdl.attributes import BY_NAME, Support
+from jdl.classad.parser import parse_expression
+from jdl.classad.scoping import scoped
+from jdl.classad.syntax import IDENTIFIER, Expression, List, Literal, clauses, references, walk
 from jdl.description import JobDescription
 from jdl.errors import Source
+from jdl.glite.attributes import BY_NAME, Support
 from jdl.jsdl import names
 from jdl.jsdl.draft import IN_THE_AD
 from jdl.jsdl.job import read_description
 from jdl.jsdl.portable import arrival, is_remote
 from jdl.jsdl.tree import parse
-from jdl.parser import parse_expression
-from jdl.scoping import scoped
-from jdl.syntax import IDENTIFIER, Expression, List, Literal, clauses, references, walk
 
 Element = etree._Element
 

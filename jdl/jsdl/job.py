@@ -2,18 +2,19 @@
 
 import msgspec
 
-from jdl import conversions, disk
-from jdl.conversions import Unfit
+from jdl import disk
+from jdl.classad.parser import parse_expression
+from jdl.classad.syntax import IDENTIFIER, literal
+from jdl.document import Reading
 from jdl.errors import JDLError, quoted, suggestion
+from jdl.glite import converters
+from jdl.glite.converters import Unfit
 from jdl.jsdl.draft import FIELD_TYPES, Draft
 from jdl.jsdl.names import NAMESPACES, STREAMS
 from jdl.jsdl.resources import read_resources
 from jdl.jsdl.staging import Places, Staging
 from jdl.jsdl.tree import Node
-from jdl.parser import parse_expression
-from jdl.reading import Reading
-from jdl.syntax import IDENTIFIER, literal
-from jdl.targets import targets
+from jdl.notify_targets import targets
 
 _APPLICATIONS = ("POSIXApplication", "HPCProfileApplication", "SPMDApplication", "MPIApplication")
 
@@ -114,7 +115,7 @@ def _read_extension(draft: Draft, description: Node) -> None:
 def _read_field(draft: Draft, node: Node, name: str) -> None:
     if name == "folder":
         try:
-            draft.folder = conversions.text(msgspec.json.decode(node.text, type=str))
+            draft.folder = converters.text(msgspec.json.decode(node.text, type=str))
         except (Unfit, msgspec.DecodeError):
             raise node.error(f"the field folder cannot be {quoted(node.text)}: give a path in double quotes") from None
         return

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from jdl.syntax import literal
+from jdl.classad.syntax import literal
 
 NAMESPACES: Final = {
     "jsdl": "http://schemas.ggf.org/jsdl/2005/11/jsdl",

@@ -94,7 +94,7 @@ def _expression(ctx: click.Context, parameter: click.Parameter, text: str | None
 
 
 def _holds(expression: "jdl.Expression", job: JobStatus) -> bool:
-    from jdl.values import truth
+    from jdl.classad.values import truth
 
     return truth(_ad(job).evaluate_expression(expression)) is True
 

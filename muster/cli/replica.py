@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from jdl.data import bare
+from jdl.glite.data import bare
 from jdl.urls import redacted
 from muster.cli.arguments import connect
 from muster.cli.printing import json_option, plain, print_json, print_table, say, tell, warn

@@ -79,8 +79,8 @@ def convert(file: Path, language: str, as_json: bool) -> None:
 
     What that language cannot say is a warning, or an error if the job would not be the same without it.
     """
+    from jdl.glite.writer import write_jdl
     from jdl.jsdl import write_jsdl
-    from jdl.writer import write_jdl
 
     document = Preparation().read(file)
     try:

@@ -6,7 +6,7 @@ import pytest
 
 import jdl
 from jdl.groups import Column, Edges, Graph, Node, Run, Sweep
-from jdl.sweeps import OWN_ID, mark
+from jdl.templates import OWN_ID, mark
 from muster.messages.agent import ListMembers, Which
 from muster.messages.jss import Work
 from muster_agent.api.queries import list_members

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 
 import jdl
-from jdl.functions import FUNCTIONS
-from jdl.operators import BINARY, UNARY
-from jdl.syntax import Reference
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.operators import BINARY, UNARY
+from jdl.classad.syntax import Reference
 from muster.messages.broker import Demand, Layout
 from muster.messages.data import Replica
 from muster_broker.information.announcements import Resource

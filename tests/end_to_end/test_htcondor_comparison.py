@@ -10,7 +10,7 @@ import pytest
 
 import jdl
 from jdl.condor import read_submit, words
-from jdl.sweeps import OWN_ID, member
+from jdl.templates import OWN_ID, member
 from muster_testbed.cluster import htcondor
 from muster_testbed.cluster.host import LOGIN, Host
 from muster_testbed.cluster.tools import PATH, call

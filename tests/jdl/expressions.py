@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 
 import jdl
-from jdl.functions import FUNCTIONS
-from jdl.operators import BINARY, UNARY
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.operators import BINARY, UNARY
 
 JOB = """[
     Memory = 512; Owner = "ada"; Tags = {"mpi", "ROOT", 3}; Cards = {[Cores = 8], [Cores = 64]}; 'odd name' = 7;

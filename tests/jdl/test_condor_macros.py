@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from jdl import JDLError, Reading, Setting
 from jdl.condor import read_submit, words
-from jdl.sweeps import member
+from jdl.templates import member
 from tests.harness import require
 
 DEFINITIONS = """

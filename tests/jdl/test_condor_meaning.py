@@ -5,9 +5,9 @@ import pytest
 import jdl
 from jdl import JDLError, Setting
 from jdl.condor import read_submit
+from jdl.glite.writer import write_jdl
 from jdl.jsdl import write_jsdl
-from jdl.sweeps import OWN_ID, member
-from jdl.writer import write_jdl
+from jdl.templates import OWN_ID, member
 
 
 def jobs(text, **setting):

@@ -9,7 +9,7 @@ import pytest
 import jdl
 from jdl import JDLError, Reading, Setting
 from jdl.condor import read_submit, recognise
-from jdl.sweeps import OWN_ID, member
+from jdl.templates import OWN_ID, member
 
 
 def read(text, folder=Path(), **setting):

@@ -7,10 +7,10 @@ import re
 import msgspec
 
 import jdl
-from jdl.attributes import SPELLINGS
+from jdl.glite.attributes import SPELLINGS
+from jdl.glite.groups.nodes import NODE_ATTRIBUTES
+from jdl.glite.writer import write_jdl
 from jdl.groups import stated_jobs
-from jdl.nodes import NODE_ATTRIBUTES
-from jdl.writer import write_jdl
 from tests.corpora import SHARED
 from tests.harness import ROOT
 

@@ -4,8 +4,8 @@ import pytest
 
 import jdl
 from jdl.description import OutputData
+from jdl.glite.writer import write_jdl
 from jdl.jsdl.writer import write_jsdl
-from jdl.writer import write_jdl
 
 MEANINGS = {
     "InputData = {LFN:/vo/a, guid:12-ab, b}": {"input_data": ("/vo/a", "12-ab", "b"), "rank_patience": 60},

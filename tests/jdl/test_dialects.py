@@ -5,7 +5,7 @@ from string import Template
 import pytest
 
 import jdl
-from jdl.attributes import ATTRIBUTES, Support
+from jdl.glite.attributes import ATTRIBUTES, Support
 
 PLAIN = {"mpi": True, "flavour": "plain", "same_site": True}
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 
 import jdl
 from jdl import ERROR, UNDEFINED, ClassAd
-from jdl.functions import FUNCTIONS
-from jdl.times import AbsoluteTime, RelativeTime
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.times import AbsoluteTime, RelativeTime
 from tests.jdl.expressions import JOB, SITE, expressions
 
 STORAGE = jdl.parse("""

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 import jdl
 from jdl import ERROR, UNDEFINED, ClassAd
-from jdl.functions import FUNCTIONS
-from jdl.syntax import Binary, Call, List, Literal, Record, Reference, Select, Subscript, Unary, walk
-from jdl.times import DAY, AbsoluteTime, RelativeTime
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.syntax import Binary, Call, List, Literal, Record, Reference, Select, Subscript, Unary, walk
+from jdl.classad.times import DAY, AbsoluteTime, RelativeTime
 from tests.harness import require
 from tests.jdl.expressions import JOB, SCALARS, SITE, calls, expressions, listed, operations
 

@@ -4,7 +4,7 @@ import pytest
 
 import jdl
 from jdl.jsdl import read_jsdl
-from jdl.sweeps import member
+from jdl.templates import member
 from tests.harness import ROOT
 from tests.jdl.jsdl_samples import arguments, assign, exact, jobs, loop, read, staging, sweep, tags, values
 

@@ -13,7 +13,7 @@ from jdl.errors import Source
 from jdl.groups import Column, Graph, Node, Run, Sweep
 from jdl.jsdl import read_jsdl, write_jsdl, write_jsdl_element
 from jdl.jsdl.names import NAMESPACES
-from jdl.sweeps import mark
+from jdl.templates import mark
 from tests.corpora import shared
 from tests.harness import ROOT
 from tests.jdl.jsdl_samples import arguments, assign, exact, jobs, loop, read, sweep, values

@@ -3,7 +3,7 @@
 import pytest
 
 import jdl
-from jdl.sweeps import OWN_ID, member
+from jdl.templates import OWN_ID, member
 
 
 def read(text):

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jdl
-from jdl import grammar
+from jdl.classad import grammar
+from jdl.classad.functions import FUNCTIONS
+from jdl.classad.operators import BINARY, UNARY
+from jdl.classad.parser import MAX_CHARACTERS, MAX_TOKENS, parse_bindings
+from jdl.classad.syntax import EVERY_ATTRIBUTE, walk
+from jdl.classad.times import AbsoluteTime, RelativeTime
 from jdl.errors import Source
-from jdl.functions import FUNCTIONS
-from jdl.operators import BINARY, UNARY
-from jdl.parser import MAX_CHARACTERS, MAX_TOKENS, parse_bindings
-from jdl.syntax import EVERY_ATTRIBUTE, walk
-from jdl.times import AbsoluteTime, RelativeTime
 from tests.corpora import shared
 from tests.jdl.expressions import expressions
 

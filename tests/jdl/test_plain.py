@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jdl import plain
+from jdl.classad.parser import parse_bindings
 from jdl.errors import Source
-from jdl.parser import parse_bindings
+from jdl.glite import plain
 
 WORDS = {"arguments"}
 blanks = st.sampled_from(["", " ", " ", "  ", "\t", "\r\n"])

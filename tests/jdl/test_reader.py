@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 import jdl
-from jdl.attributes import SPELLINGS
-from jdl.nodes import NODE_ATTRIBUTES
+from jdl.glite.attributes import SPELLINGS
+from jdl.glite.groups.nodes import NODE_ATTRIBUTES
 from tests.corpora import specification
 from tests.harness import ROOT
 

@@ -6,8 +6,8 @@ import pytest
 
 import jdl
 from jdl import JDLError
+from jdl.glite.writer import write_jdl
 from jdl.jsdl.writer import write_jsdl
-from jdl.writer import write_jdl
 from jss.api.job_submit import read_job
 from muster import InvalidJob
 from muster.direct_rules import objections

@@ -9,10 +9,10 @@ from msgspec import structs
 
 import jdl
 from jdl.errors import Source
+from jdl.glite.writer import write_jdl
 from jdl.groups import Column, Deferred, Edges, Graph, Import, Node, Run, Script, Sweep
 from jdl.jsdl import write_jsdl
-from jdl.sweeps import OWN_ID, mark, member
-from jdl.writer import write_jdl
+from jdl.templates import OWN_ID, mark, member
 from tests.corpora import corpus
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=80)

@@ -12,7 +12,15 @@ from muster.home import Home
 from muster.supervisor import next_pause
 
 HEAVY = {"lxml", "tomlkit", "sqlite_utils", "cryptography", "starlette", "importlib.metadata", "ply"}
-NOT_FOR_CLIENTS = HEAVY | {"asyncio", "ssl", "sqlite3", "logging", "subprocess", "jdl.parser", "jdl.classad"}
+NOT_FOR_CLIENTS = HEAVY | {
+    "asyncio",
+    "ssl",
+    "sqlite3",
+    "logging",
+    "subprocess",
+    "jdl.classad.parser",
+    "jdl.classad.evaluator",
+}
 STATUS = "import muster.cli.status; muster.Client(sys.argv[1])._connection.has_profile()"
 
 

@@ -8,7 +8,7 @@ import msgspec
 import jdl
 from jdl.cycles import describe_cycle, find_cycle
 from jdl.groups import MAX_NESTING, MAX_SWEEP, Graph, Sweep
-from jdl.sweeps import first_jobs
+from jdl.templates import first_jobs
 from muster.errors import BrokerAway, ConfigError, InvalidJob, NoRoom, NotAuthorized, Refused, Unreachable
 from muster.messages.agent import Admission, Plan
 from muster.messages.broker import LONGEST_AD, Demand

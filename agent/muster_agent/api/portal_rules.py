@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jdl import JobDescription, urls
 from jdl.groups import Sweep, with_jobs
-from jdl.targets import Channel, channel
+from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
 from muster.messages.agent import Admit, Plan, Single, SubmitJobs
 from muster.public_addresses import is_plainly_private

@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 import jdl
-from jdl.attributes import BY_NAME, SPELLINGS, TEXTUAL
+from jdl.classad.parser import parse_bindings
 from jdl.errors import Source, quoted, suggestion
-from jdl.parser import parse_bindings
-from jdl.reader import is_choosy
-from jdl.words import is_null
+from jdl.glite.attributes import BY_NAME, SPELLINGS, TEXTUAL
+from jdl.glite.bare_words import is_null
+from jdl.glite.reader import is_choosy
 from muster.errors import InvalidJob
 
 Settings = dict[str, str]

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from jdl.sweeps import first_jobs
+from jdl.templates import first_jobs
 from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.messages import jss as m

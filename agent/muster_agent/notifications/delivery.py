@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from jdl.targets import shown
+from jdl.notify_targets import shown
 from jss.client import JSS
 from muster import config
 from muster.clock import iso

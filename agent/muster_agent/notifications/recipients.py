@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from jdl import sweeps
+from jdl import templates
 from jdl.groups import Sweep, stated_jobs
-from jdl.targets import MOST_TARGETS, ON_FAILURE, Channel, channel
+from jdl.notify_targets import MOST_TARGETS, ON_FAILURE, Channel, channel
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
 from muster.states import Code, State
@@ -48,7 +48,7 @@ def of_group(plan: Plan) -> tuple[str, ...]:
 def _members(plan: Plan) -> Iterator[tuple[str, ...]]:
     if isinstance(plan, Sweep):
         for run in plan.runs:
-            marks = [sweeps.mark(number) for number in range(len(run.columns))]
+            marks = [templates.mark(number) for number in range(len(run.columns))]
             targets = run.template.description.notify
             yield tuple(target for target in targets if not any(mark in target for mark in marks))
         return

@@ -21,8 +21,8 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from jdl import targets, urls
-from jdl.targets import Channel
+from jdl import notify_targets, urls
+from jdl.notify_targets import Channel
 from muster.config import NotifyConfig
 from muster.messages.agent import JobStatus
 from muster.messages.watch import Dilemma
@@ -61,16 +61,16 @@ class Report:
 
 def send(target: str, report: Report, settings: NotifyConfig) -> None:
     """Raises `Undelivered`."""
-    if fault := targets.fault(target):  # A sweep's parameters may have made it so.
+    if fault := notify_targets.fault(target):  # A sweep's parameters may have made it so.
         raise Undelivered(fault)
     try:
-        match targets.channel(target):
+        match notify_targets.channel(target):
             case Channel.COMMAND:
                 _command(target, report, settings)
             case Channel.WEBHOOK:
                 _post(target, report, settings)
             case Channel.MAIL:
-                _mail(targets.address(target), report, settings)
+                _mail(notify_targets.address(target), report, settings)
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise Undelivered(str(getattr(error, "reason", None) or error) or type(error).__name__) from None
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from jdl import sweeps
+from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from muster.messages.jss import Work
@@ -66,7 +66,7 @@ class Group:
 
     def work(self, place: int) -> Work:
         run, index = self._run(place)
-        return sweeps.filled(run.template, sweeps.values_at(run.columns, index))
+        return templates.filled(run.template, templates.values_at(run.columns, index))
 
     def _run(self, place: int) -> tuple[Run[Work], int]:
         assert isinstance(self.plan, Sweep)
@@ -116,16 +116,16 @@ class Group:
         """The jobs of a member, as far as the plan has them."""
         node = self.node(place)
         if isinstance(self.plan, Sweep):
-            yield from sweeps.first_jobs(Sweep((self._run(place)[0],)))
+            yield from templates.first_jobs(Sweep((self._run(place)[0],)))
         elif node.job:
             yield node.job
         elif node.group:
-            yield from sweeps.first_jobs(node.group)
+            yield from templates.first_jobs(node.group)
 
     def _name(self, place: int) -> str:
         if not self._nodes:
             run, index = self._run(place)
-            return sweeps.filled(name_of(run.template.description), sweeps.values_at(run.columns, index))
+            return templates.filled(name_of(run.template.description), templates.values_at(run.columns, index))
         node = self._nodes[place]
         return name_of(node.job.description) if node.job and node.key == str(place) else node.key
 

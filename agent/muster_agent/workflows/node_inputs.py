@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 import jdl
-from jdl import sweeps
+from jdl import templates
 from jdl.groups import Deferred, Graph, stated_jobs, with_jobs
 from jss.client import JSS
 from muster import handover, manifest, shipping
@@ -187,7 +187,7 @@ def _due(body: m.Work | Plan, document: jdl.Document, offer: Offer) -> tuple[lis
     """Those of its parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not offer.gifts or not (jobs := _jobs(body)):
         return [], False
-    entries = {sweeps.wild(entry) for job in jobs for entry in handover.entries(job.description)}
+    entries = {templates.wild(entry) for job in jobs for entry in handover.entries(job.description)}
     if named := [gift for entry in sorted(entries) for gift in offer.named(entry)]:
         found = set.intersection(*({file.name for file in job.inputs} for job in jobs))
         return [gift for gift in named if gift.name not in found], True

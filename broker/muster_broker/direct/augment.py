@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 import jdl
 from jdl.errors import Source
-from jdl.restating import job_record
-from jdl.sweeps import OWN_ID, filled
+from jdl.glite.job_writer import job_record
+from jdl.templates import OWN_ID, filled
 from muster.config import SiteConfig
 from muster.direct_rules import objections
 from muster.errors import InvalidJob

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Hashable
 
 import jdl
-from jdl.syntax import Call, List, Literal, Reference, reads_any_attribute, walk
-from jdl.values import Scalar
+from jdl.classad.syntax import Call, List, Literal, Reference, reads_any_attribute, walk
+from jdl.classad.values import Scalar
 
 LARGEST_RANK = 1e200
 """Leaves room to weigh ranks by CPUs and add them up."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 import jdl
-from jdl.values import truth
+from jdl.classad.values import truth
 from muster.layouts import Nodes, Spread
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource

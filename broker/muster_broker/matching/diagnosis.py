@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import jdl
 from jdl import errors
-from jdl.syntax import AD_NAMES, OTHER_SCOPES, Binary, Call, Expression, Group, Reference, walk
+from jdl.classad.syntax import AD_NAMES, OTHER_SCOPES, Binary, Call, Expression, Group, Reference, walk
 from muster.messages.broker import Clause, Demand
 from muster_broker.matching.conditions import Variant, spread_of
 from muster_broker.matching.sets import packing

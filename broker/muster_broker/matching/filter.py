@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from jdl.syntax import Literal
+from jdl.classad.syntax import Literal
 from muster.messages.broker import Demand, ResourceSet, Verdict
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import conditions

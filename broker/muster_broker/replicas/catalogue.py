@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
-from jdl.data import bare
+from jdl.glite.data import bare
 from jdl.urls import redacted
 from muster.commits import Bell
 from muster.errors import MusterError, NotAuthorized, Refused

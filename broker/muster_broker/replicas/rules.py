@@ -7,8 +7,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from jdl import data, urls
+from jdl import urls
 from jdl.errors import quoted
+from jdl.glite import data
 from muster.errors import Refused
 from muster.messages.data import CatalogueEntry, NameOwner, Replica
 from muster.messages.federation import Identity

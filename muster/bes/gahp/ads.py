@@ -12,7 +12,7 @@ from lxml import etree
 
 import jdl
 from jdl.condor import words
-from jdl.conversions import Unfit
+from jdl.glite.converters import Unfit
 from muster.bes import soap
 from muster.bes.activities import ActivityState, ActivityStatus
 from muster.errors import InvalidJob

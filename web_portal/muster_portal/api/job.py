@@ -8,9 +8,9 @@ from msgspec.structs import replace
 import jdl
 from jdl import urls
 from jdl.errors import Source
+from jdl.glite.writer import write_jdl
 from jdl.groups import Graph as Plan
 from jdl.groups import with_jobs
-from jdl.writer import write_jdl
 from muster import Client
 from muster.clock import iso
 from muster.errors import Refused

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Final
 
 import jdl
+from jdl.classad.parser import MAX_AD_CHARACTERS
 from jdl.errors import quoted
 from jdl.files import decode
-from jdl.parser import MAX_AD_CHARACTERS
 from muster.messages.sources import BadRecord
 from muster_broker.information import member_view
 from muster_broker.information.announcements import Resource

@@ -6,10 +6,10 @@ from typing import Final
 import numpy as np
 
 from jdl import ClassAd
-from jdl.budget import CHARACTERS_PER_STEP
-from jdl.operators import UNARY
-from jdl.syntax import Expression, List, Literal, Unary
-from jdl.values import UNDEFINED, Value
+from jdl.classad.budget import CHARACTERS_PER_STEP
+from jdl.classad.operators import UNARY
+from jdl.classad.syntax import Expression, List, Literal, Unary
+from jdl.classad.values import UNDEFINED, Value
 from muster_broker.matching.columns.text_index import Lexicon
 from muster_broker.matching.columns.values import DTYPES, Numbers, Rows, Values
 

@@ -11,12 +11,13 @@ from typing import Final
 
 import numpy as np
 
-from jdl import ClassAd, syntax
-from jdl.budget import CHARACTERS_PER_STEP, STEPS, Budget, Exhausted
-from jdl.classad import MAX_DEPTH
-from jdl.functions import FUNCTIONS, Function
-from jdl.syntax import Expression
-from jdl.values import ERROR, UNDEFINED, Value
+from jdl import ClassAd
+from jdl.classad import syntax
+from jdl.classad.budget import CHARACTERS_PER_STEP, STEPS, Budget, Exhausted
+from jdl.classad.evaluator import MAX_DEPTH
+from jdl.classad.functions import FUNCTIONS, Function
+from jdl.classad.syntax import Expression
+from jdl.classad.values import ERROR, UNDEFINED, Value
 from muster_broker.matching.columns import operators
 from muster_broker.matching.columns.column import MISSING, weight
 from muster_broker.matching.columns.table import Table

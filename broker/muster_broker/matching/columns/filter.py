@@ -8,7 +8,7 @@ from itertools import repeat
 import numpy as np
 
 import jdl
-from jdl.syntax import Reference
+from jdl.classad.syntax import Reference
 from muster.layouts import Nodes
 from muster.messages.broker import Demand, Member, ResourceSet, Verdict
 from muster_broker.matching import conditions

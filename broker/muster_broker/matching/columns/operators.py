@@ -1,4 +1,4 @@
-"""The ClassAd operators on many rows. Only numbers have rules here: all else goes to those of `jdl.operators`."""
+"""The ClassAd operators on many rows. Only numbers have rules here: the rest go to `jdl.classad.operators`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,9 @@ from typing import Any, Final
 
 import numpy as np
 
-from jdl.operators import BINARY, UNARY
-from jdl.times import RelativeTime
-from jdl.values import ERROR, UNDEFINED, truth
+from jdl.classad.operators import BINARY, UNARY
+from jdl.classad.times import RelativeTime
+from jdl.classad.values import ERROR, UNDEFINED, truth
 from muster_broker.matching.columns.text_index import Lexicon
 from muster_broker.matching.columns.values import (
     Flags,

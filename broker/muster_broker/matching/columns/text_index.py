@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jdl.operators import fold_case
+from jdl.classad.operators import fold_case
 from muster_broker.matching.columns.values import Rows, Values, merged
 
 _NOWHERE = np.zeros(0, np.intp)

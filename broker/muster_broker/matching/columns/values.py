@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jdl.values import Special, Value
+from jdl.classad.values import Special, Value
 
 Rows = NDArray[np.intp]
 Flags = NDArray[np.bool_]

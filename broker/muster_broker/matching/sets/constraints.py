@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jdl
+from jdl.classad.syntax import OTHER_SCOPES, Call, Expression, Reference, Select, Subscript
+from jdl.classad.values import truth
 from jdl.errors import suggestion
-from jdl.rewriting import rewrite
-from jdl.syntax import OTHER_SCOPES, Call, Expression, Reference, Select, Subscript
-from jdl.values import truth
+from jdl.glite.substitution import rewrite
 from muster.errors import InvalidJob
 from muster.messages.broker import Demand
 from muster_broker.matching.ad_values import as_rank, within

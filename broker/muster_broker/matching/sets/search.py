@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jdl.syntax import Binding, Literal, Record, record_from_values
+from jdl.classad.syntax import Binding, Literal, Record, record_from_values
 from muster.layouts import Nodes
 from muster.messages.broker import Member, ResourceSet
 from muster_broker.matching.ad_values import rounded

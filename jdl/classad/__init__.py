@@ -1,0 +1,1 @@
+"""The ClassAd expression language."""

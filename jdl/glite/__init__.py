@@ -1,0 +1,1 @@
+"""JDL proper, with its CREAM, DIRAC and CrossGrid dialects."""

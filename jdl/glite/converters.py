@@ -1,0 +1,245 @@
+"""From an attribute's value to a field's. Each function takes one kind of value, or says why it cannot."""
+
+import re
+from collections.abc import Callable
+from typing import Any, Final, get_args
+from urllib.parse import unquote
+
+from jdl import urls
+from jdl.classad.evaluator import ClassAd
+from jdl.classad.syntax import IDENTIFIER, List, Reference, literal
+from jdl.classad.values import Special, Value
+from jdl.description import Count
+from jdl.errors import quoted
+
+_LOCAL_URL = re.compile(r"file:(?://(?:localhost(?=/))?)?", re.IGNORECASE)
+_SERVER = re.compile(r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?")
+_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
+_DOLLAR = re.compile(rf"(?<!\\)(\\*+)\$({IDENTIFIER.pattern}|\{{{IDENTIFIER.pattern}\}})?")
+
+MOST_CPUS: Final[int] = get_args(Count)[1].le
+NOTHING: Final[tuple[Value, ...]] = ("", [], 0, "0", "false")
+"""The values that ask for nothing."""
+UNSTATED: Final = object()
+"""What a conversion gives when the value says nothing about its field."""
+
+
+class Unfit(Exception):
+    """A value does not suit its attribute. The message is a sentence that lacks only the attribute's name."""
+
+
+def unsupported(what: str = "") -> Unfit:
+    return Unfit(f"{what} is not supported by this version of Muster".lstrip())
+
+
+def _must_be(wanted: str, value: Value) -> Unfit:
+    if isinstance(value, Special):
+        return Unfit(f'must be {wanted}, but evaluates to {value}; check its names, and quote text with "')
+    if isinstance(value, list | ClassAd):
+        return Unfit(f"must be {wanted}, not a {'list' if isinstance(value, list) else 'record'}")
+    return Unfit(f"must be {wanted}, not {quoted(value) if isinstance(value, str) else literal(value)}")
+
+
+def items(value: Value) -> list[Value]:
+    return value if isinstance(value, list) else [value]
+
+
+def text(value: Value) -> str:
+    if not isinstance(value, str):
+        raise _must_be("text", value)
+    if "\0" in value:
+        raise Unfit("holds a NUL character, which no program can be given; remove it")
+    return value
+
+
+def optional_text(value: Value) -> str | None:
+    return text(value) or None
+
+
+def nonempty_text(value: Value) -> str:
+    if not text(value).strip():
+        raise Unfit("has an empty name; fill it in")
+    return text(value)
+
+
+def texts(value: Value) -> tuple[str, ...]:
+    """A list within the list stands for its items."""
+    return tuple(each for item in value for each in texts(item)) if isinstance(value, list) else (text(value),)
+
+
+def names(value: Value) -> tuple[str, ...]:
+    """A list of names, or one alone. Empty ones are left out: gLite's users write `{""}` for none."""
+    return tuple(name for name in texts(value) if name.strip())
+
+
+def boolean(value: Value) -> bool:
+    if isinstance(value, str) and value.strip().lower() in ("true", "false", "yes", "no"):
+        return value.strip().lower() in ("true", "yes")
+    if not isinstance(value, bool):
+        raise _must_be("true or false", value)
+    return value
+
+
+def score(value: Value) -> float:
+    if isinstance(value, int | float) or (isinstance(value, str) and _NUMBER.fullmatch(value)):
+        return float(value)
+    raise _must_be("a number", value)
+
+
+def number(field_type: Any, unit: str = "seconds") -> Callable[[Value], int | float]:
+    """The conversion for a numeric type of `jdl.description`, with the limits that the type carries."""
+    base, limits = get_args(field_type)
+    lowest = f"from {limits.ge:,} to" if limits.gt is None else f"above {limits.gt:,}, at most"
+    wanted = f"{'a whole number' if base is int else f'a number of {unit}'} {lowest} {limits.le:,}"
+
+    def convert(value: Value) -> int | float:
+        amount = float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
+        if isinstance(amount, int | float) and not isinstance(amount, bool):
+            high_enough = amount >= limits.ge if limits.gt is None else amount > limits.gt
+            if high_enough and amount <= limits.le and base(amount) == amount:
+                return int(amount) if base is int else float(amount)
+        raise _must_be(wanted, value)
+
+    return convert
+
+
+def word(value: Value) -> str:
+    """Text, or a number where text belongs."""
+    return literal(value) if type(value) in (int, float) else text(value)
+
+
+def shell_text(value: Value) -> str:
+    return "" if isinstance(value, list) else word(value)
+
+
+def argument_vector(value: Value) -> tuple[str, ...]:
+    return tuple(map(word, value)) if isinstance(value, list) else ()
+
+
+def shell_lines(value: Value) -> str:
+    return "\n".join(texts(value))
+
+
+def unfit_url(name: str, fault: str) -> Unfit:
+    return Unfit(f"names {quoted(urls.redacted(name))}, but {fault}")
+
+
+def url(name: str) -> str:
+    if fault := urls.fault(name):
+        raise unfit_url(name, fault)
+    return name
+
+
+def local_path(name: str) -> str:
+    if not urls.is_url(name):
+        return name
+    if urls.scheme(name) != "file":
+        raise unfit_url(name, "it must be a file, not a URL")
+    return nonempty_text(_LOCAL_URL.sub("", name, count=1))
+
+
+def local_file(value: Value) -> str | None:
+    return local_path(text(value)) or None
+
+
+def program(value: Value) -> str:
+    return local_path(text(value).strip())
+
+
+def input_entry(name: str) -> str:
+    if urls.is_on_grid(name):
+        try:
+            urls.file_name(name)
+        except ValueError:
+            raise unfit_url(name, "its host is malformed") from None
+        return name
+    if not urls.is_url(name) or urls.is_local(name):
+        return local_path(name)
+    last = urls.file_name(url(name))
+    if last in ("", ".", "..") or "/" in last:
+        raise unfit_url(name, "a URL must end in a file name")
+    return name
+
+
+def input_files(value: Value) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(input_entry, names(value))))
+
+
+def server(value: Value) -> str:
+    address = text(value).strip()
+    match = _SERVER.fullmatch(address)
+    if address and not (match and 0 < int(match[1] or 1) < 65536):
+        raise _must_be("host or host:port", value)
+    return address
+
+
+def output_files(value: Value) -> tuple[str, ...]:
+    files = tuple(dict.fromkeys(names(value)))
+    for name in files:
+        if name.startswith("/") or ".." in name.split("/"):
+            advice = 'give a relative path without ".."'
+            raise Unfit(f"names {quoted(name)}, which is outside the job's folder; {advice}")
+        if urls.is_url(name):
+            raise unfit_url(name, "it takes file names; put the URL in OutputSandboxDestURI")
+    return files
+
+
+def renames(value: Value) -> dict[str, str]:
+    """Pairs of a sandbox entry and the relative path that its file is to have."""
+    pairs = [texts(pair) for pair in items(value)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise Unfit('must be a list of pairs: {{"entry", "new name"}}')
+    output_files([nonempty_text(name) for _, name in pairs])
+    return {local_path(old) if urls.is_local(old) else old: new for old, new in pairs}
+
+
+def expressions(value: Value) -> dict[str, str]:
+    """A record whose values are expressions, each written as a string."""
+    if not isinstance(value, ClassAd):
+        raise _must_be('a record: [name = "expression"]', value)
+    return {name: nonempty_text(value.evaluate(name)) for name in value}
+
+
+def site_names(value: Value) -> tuple[str, ...]:
+    """DIRAC also takes one string with commas, and `ANY`."""
+    listed = (name.strip() for item in texts(value) for name in item.split(","))
+    return tuple(name for name in listed if name and name.lower() != "any")
+
+
+def encoded_environment(value: Value) -> dict[str, str]:
+    """DIRAC's form, whose values are percent-encoded and not expanded."""
+    variables = {}
+    for entry in (entry for item in names(value) for entry in item.split(";") if entry.strip()):
+        (name,) = environment(entry)
+        variables[name] = text(unquote(entry.partition("=")[2])).replace("$", "$$")
+    return variables
+
+
+def environment(value: Value) -> dict[str, str]:
+    """Variables, with their values as `string.Template` text."""
+    if isinstance(value, ClassAd):
+        values = items(value.evaluate_expression(List([Reference(name) for name in value])))
+        variables = {name: word(item).replace("$", "$$") for name, item in zip(value, values, strict=False)}
+    else:
+        variables = dict(map(_variable, names(value)))
+    for name in variables:
+        if not IDENTIFIER.fullmatch(name):
+            advice = "use letters, digits and _, and no digit first"
+            raise Unfit(f"sets {quoted(name)}, which cannot name a variable; {advice}")
+    return variables
+
+
+def _variable(entry: str) -> tuple[str, str]:
+    name, equals, value = entry.partition("=")
+    if not equals:
+        raise Unfit(f"has {quoted(entry)} with no value; write NAME=value")
+    mark = value[0] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else ""
+    if mark:
+        value = value[1:-1]
+    return name.strip(), value.replace("$", "$$") if mark == "'" else _DOLLAR.sub(_dollar, value)
+
+
+def _dollar(found: re.Match[str]) -> str:
+    """As in a shell, a backslash before a dollar sign makes it plain, as does the lack of a name after it."""
+    kept, escaped = divmod(len(found[1]), 2)
+    return "\\" * kept + ("$" if found[2] and not escaped else "$$") + (found[2] or "")

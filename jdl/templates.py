@@ -1,0 +1,102 @@
+"""Templates: how a million jobs that differ only in some words are read once, and written out one by one."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Final, TypeVar
+
+import msgspec
+
+from jdl.document import Reading
+from jdl.errors import JDLError, Source
+from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, Graph, Run, Sweep
+
+T = TypeVar("T")
+
+OWN_ID: Final = "mstr0own0id"
+"""Stands for the number of the submission, which only the agent knows, in a description that is `numbered`."""
+
+MARK: Final = re.compile(r"mstr[0-9]+prm")
+_PLAIN = re.compile(r"(?:-(?=[0-9]))?[A-Za-z0-9_][A-Za-z0-9_.+/-]*")
+
+
+def mark(column: int) -> str:
+    """What stands for a column in a template: a word that every reader passes through unchanged."""
+    return f"mstr{column}prm"
+
+
+def wild(text: str) -> str:
+    """A template's file name as the glob that fits it in every job."""
+    return MARK.sub("*", text)
+
+
+def filled(template: T, values: Mapping[str, str]) -> T:
+    """A copy of a struct, with each of these marks replaced wherever it stands in its text."""
+    if not values:
+        return template
+    escaped = {name.encode(): msgspec.json.encode(value)[1:-1] for name, value in values.items()}
+    content = re.sub(b"|".join(escaped), lambda found: escaped[found[0]], msgspec.json.encode(template))
+    return msgspec.json.decode(content, type=type(template))
+
+
+def values_at(columns: Sequence[Column], index: int) -> dict[str, str]:
+    return {mark(number): column.at(index) for number, column in enumerate(columns)}
+
+
+def member(run: Run[Reading], index: int) -> Reading:
+    return replace(run.template, description=filled(run.template.description, values_at(run.columns, index)))
+
+
+def first_jobs(group: Sweep[T] | Graph[T]) -> Iterator[T]:
+    """Every job that is written out in a group, and for each template the first that it makes."""
+    if isinstance(group, Sweep):
+        for run in group.runs:
+            template, values = run.template, values_at(run.columns, 0)
+            if isinstance(template, Reading):
+                yield replace(template, description=filled(template.description, values))
+            else:
+                yield filled(template, values)
+        return
+    for node in group.nodes:
+        if node.job is not None:
+            yield node.job
+        elif node.group:
+            yield from first_jobs(node.group)
+
+
+def read_runs(
+    count: int, columns: Sequence[Column], read: Callable[[Sequence[str]], Reading], source: Source, offset: int
+) -> list[Run[Reading]]:
+    """The runs of a sweep, given how to `read` one job from a value for each column.
+
+    That is one template if reading the marks and then filling them in gives what reading the values gives.
+    Where it does not, as when a parameter is a number of CPUs, each job is read by itself.
+    """
+    if not 0 < count <= MAX_SWEEP:
+        raise source.error(offset, f"this makes {count:,} jobs; a sweep may have from 1 to {MAX_SWEEP:,}")
+
+    def read_at(index: int) -> Reading:
+        return read([column.at(index) for column in columns])
+
+    first = read_at(0)
+    if count == 1:
+        return [Run(first)]
+    try:
+        template = read([mark(number) for number in range(len(columns))])
+        run = Run(replace(template, warnings=first.warnings), count, tuple(columns))
+        if all(member(run, index) == replace(read_at(index), warnings=first.warnings) for index in _telling(run)):
+            return [run]
+    except (JDLError, msgspec.ValidationError):
+        pass
+    if count > MAX_MEMBERS:
+        message = f"a sweep whose parameters change more than words may have {MAX_MEMBERS:,} jobs, not {count:,}"
+        raise source.error(offset, f"{message}; split it, or use its parameters only in arguments and file names")
+    return [Run(first), *(Run(read_at(index)) for index in range(1, count))]
+
+
+def _telling(run: Run[Reading]) -> Iterator[int]:
+    """The jobs that a template could get wrong: those at the ends, and any with a value that is no plain word."""
+    yield from (0, 1, run.count - 1)
+    for column in run.columns:
+        odd = {value: place for place, value in enumerate(column.values) if not _PLAIN.fullmatch(value)}
+        yield from (index for place in odd.values() if (index := place * column.stride) < run.count)
