@@ -2,8 +2,8 @@
 
 from jss.daemon import Daemon
 from jss.scheduling import quarantine
-from muster import daemon, pinned_code
 from muster.home import JSS
+from muster.runtime import daemon, pinned_code
 
 pinned_code.pin("jss", "muster", "jdl")
 daemon.run(

@@ -9,10 +9,8 @@ from typing import Self
 import msgspec
 
 from muster import home as homes
-from muster import lock
 from muster.errors import ConfigError, MusterError, NotAuthorized, Unreachable, describe
 from muster.events import Event
-from muster.keys import key_pair
 from muster.messages import jss as m
 from muster.messages.direct import JobSubmitOnce, Turn
 from muster.messages.jss import Ended, Granted, Outcome, Resumed, Running, Stalled, Suspended
@@ -20,6 +18,8 @@ from muster.rpc.blocking import BlockingChannel
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
+from muster.runtime import lock
+from muster.security.keys import key_pair
 
 __all__ = [
     "JSS",

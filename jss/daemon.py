@@ -21,14 +21,15 @@ from jss.staging.deliveries import Deliveries
 from jss.staging.replica_transfer import Depot
 from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
-from muster import config, holdings
 from muster.clock import now
-from muster.commits import Committer
-from muster.daemon import Life
+from muster.config.settings import load_config
 from muster.errors import ConfigError
 from muster.home import JSS
-from muster.keys import key_pair
 from muster.rpc.server import Server
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Committer
+from muster.security.keys import key_pair
+from muster.storage import inventory
 
 _CONFIG_INTERVAL = 2.0
 _AD_AGE = 120.0
@@ -40,9 +41,9 @@ class Daemon:
         self._life = life
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # A pilot behind a relay takes four descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-        holdings.refuse_if_lost(path := life.folder / "jss.db")
+        inventory.refuse_if_lost(path := life.folder / "jss.db")
         self._store = Store(path)
-        holdings.keep_track_of(path)
+        inventory.keep_track_of(path)
         # A tag starts with a letter and has ten characters, which every batch system takes and lists whole.
         self._service = Service(self._store.load(), lambda: f"m{secrets.token_hex(5)[:9]}", now())
         self._committer = Committer(self._turn, life.fail)
@@ -66,7 +67,7 @@ class Daemon:
         self._server = Server({**desk.handlers(), **feed.handlers(), **purge.handlers()})
 
     async def run(self) -> None:
-        direct = config.load(self._life.home.config_file).jss.addresses
+        direct = load_config(self._life.home.config_file).jss.addresses
         await self._gateway.listen(int(self._store.fact("pilot_port") or 0), direct)
         self._store.set_fact("pilot_port", str(self._gateway.port))
         try:
@@ -104,7 +105,7 @@ class Daemon:
     def _listen_for_clients(self) -> None:
         home = self._life.home
         self._server.listen_locally(home.socket(JSS))
-        if port := config.load(home.config_file).jss.port or port_from_environment():
+        if port := load_config(home.config_file).jss.port or port_from_environment():
             identity = key_pair(home.key_file)
             self._server.listen(f"tcp://127.0.0.1:{port}", identity, lambda key: key == identity.public)
 

@@ -10,7 +10,7 @@ from msgspec import Struct, json
 
 from jdl import ClassAd
 from jss.pilot.messages import Finished
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.broker import ResourceSet
 

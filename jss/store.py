@@ -13,11 +13,12 @@ from jss.scheduling import quarantine
 from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
 from jss.staging import copies
-from muster import faults, outbox
-from muster.database import Database, Schema, decode, open_database, opened
 from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
+from muster.runtime import faults
 from muster.states import Code
+from muster.storage import outbox
+from muster.storage.database import Database, Schema, decode, open_database, opened
 
 _ATTEMPTS_SKIPPED = 1_000_000
 _encode = msgspec.json.Encoder().encode

@@ -20,11 +20,10 @@ from muster.errors import (
 from muster.states import State
 
 if TYPE_CHECKING:
-    from muster.client import Client
+    from muster.client.client import Client
     from muster.client.console import Console
     from muster.client.replicas import ReplicaCatalogue
     from muster.client.reservations import ReservationCalendar
-    from muster.command import Command
     from muster.events import Event
     from muster.messages.agent import ActionResult, Explanation, JobStatus, Progress
     from muster.messages.broker import Matches
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from muster.messages.data import ListedReplica, Replica
     from muster.messages.jss import Finding, PilotStatus
     from muster.messages.watch import Change
+    from muster.submission.command import Command
 
 __all__ = [
     "ActionResult",
@@ -67,7 +67,7 @@ __all__ = [
 
 # Loaded on first use, so that `muster --help` and the daemons do not pay for the client.
 _MODULES = {
-    "client": "Client",
+    "client.client": "Client",
     "client.console": "Console",
     "client.replicas": "ReplicaCatalogue",
     "client.reservations": "ReservationCalendar",
@@ -78,7 +78,7 @@ _MODULES = {
     "messages.data": "ListedReplica Replica",
     "messages.jss": "Finding PilotStatus",
     "messages.watch": "Change",
-    "command": "Command",
+    "submission.command": "Command",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 
 _LONG_FORMS = {"-J": "ProxyJump", "-p": "Port", "-l": "User"}

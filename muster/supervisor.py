@@ -13,11 +13,11 @@ import time
 from contextlib import suppress
 from queue import SimpleQueue
 
-from muster import inheritance, launcher, lock
 from muster.errors import MusterError, describe
 from muster.home import Home
-from muster.journal import Journal
-from muster.ward import Ward
+from muster.runtime import inheritance, launcher, lock
+from muster.runtime.log import Journal
+from muster.runtime.restart_marker import Ward
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _STEADY = 10.0

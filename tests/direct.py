@@ -2,8 +2,8 @@
 
 import shlex
 
-from muster import config
-from muster.peers import broker_peer
+from muster.config.peers import broker_peer
+from muster.config.settings import load_config
 from tests.harness import free_port
 
 
@@ -13,4 +13,4 @@ def broker_with_a_login(admin, member):
     admin.cli("broker", "member", "add", "ann", member.json(*join)["key"])
     closed = {"kind": "ssh", "login": "broker@127.0.0.1", "cpus": 2, "ssh_options": ["-o", f"Port={free_port()}"]}
     admin.configure({"a": closed}, broker={"logins": {"ann": {"a": "ann@127.0.0.1"}}})
-    return broker_peer(member.home, config.load(member.home.config_file).broker)
+    return broker_peer(member.home, load_config(member.home.config_file).broker)

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from muster import launcher
-from muster.ward import Ward
+from muster.runtime import launcher
+from muster.runtime.restart_marker import Ward
 from muster_testbed.cluster import Cluster, missing
 from muster_testbed.grid import Grid, until
 

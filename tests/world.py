@@ -12,7 +12,7 @@ from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
 from jss.scheduling.scheduler import Service
 from muster.clock import Now
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster_agent.control.modifiable import read_settings

@@ -1,7 +1,7 @@
 """`python -m muster_agent`: the Scheduling Agent of one home."""
 
-from muster import daemon, pinned_code
 from muster.home import AGENT
+from muster.runtime import daemon, pinned_code
 from muster_agent.daemon import Daemon
 from muster_agent.storage import quarantine
 

@@ -3,13 +3,13 @@
 import random
 
 from jss.client import JSS
-from muster import holdings
 from muster.clock import Steps, now
-from muster.commits import Committer
-from muster.daemon import Life
 from muster.home import AGENT
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Committer
+from muster.storage import inventory
 from muster_agent.api import admission
 from muster_agent.api.consoles import Consoles
 from muster_agent.api.queries import Queries
@@ -28,9 +28,9 @@ from muster_agent.workflows.node_tasks import Chores
 class Daemon:
     def __init__(self, life: Life) -> None:
         self._life = life
-        holdings.refuse_if_lost(path := life.folder / "agent.db")
+        inventory.refuse_if_lost(path := life.folder / "agent.db")
         self._store = store = Store(path)
-        holdings.keep_track_of(path)
+        inventory.keep_track_of(path)
         store.abort_faulty(life.folder)
         self._scheduler = scheduler = Scheduler(store, random.Random())
         self._steps = Steps(now())

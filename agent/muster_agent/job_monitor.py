@@ -3,10 +3,10 @@
 import logging
 import random
 
-from muster import retries
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
+from muster.policy import retries
 from muster.states import Code, State
 from muster_agent.control.modify import Amendments
 from muster_agent.job_commander import JobCommander

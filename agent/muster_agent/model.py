@@ -12,9 +12,9 @@ from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import Held
 from muster.messages.data import Replica
 from muster.messages.jss import Cursor, Order, Place, Usage, Work
-from muster.retention import StreamsRead
 from muster.states import State
-from muster.submitter import Submitter
+from muster.storage.retention import StreamsRead
+from muster.submission.submitter import Submitter
 
 FIRST_MEMBER = 1 << 40
 """Members of groups are numbered from here, so that the ids that users type stay short."""

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from jdl import JobDescription, templates
 from jdl.groups import Sweep, kind_of, with_jobs
-from muster import setbacks
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
-from muster.line import Line
-from muster.lineage import Lineage
+from muster.files.lineage import Lineage
 from muster.messages.agent import Plan
 from muster.messages.jss import Log, Order, Work
+from muster.priority_queue import Line
+from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
 from muster_agent.model import Changes, Errand, Job, Notification, Receipt, Result, Stage, Tally, folder_of
 from muster_agent.notifications import recipients
@@ -254,7 +254,7 @@ class QueueHandler:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""
         uri = self.uri(job)
         self.order(Log(Event(uri, now, "agent", kind.value, details)))
-        setbacks.note(job.known_as, uri, kind, details)
+        log_handler.note(job.known_as, uri, kind, details)
 
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:
         if state is not job.state and state not in TRANSITIONS[job.state] and self._selection.has(job):

@@ -11,10 +11,10 @@ import msgspec
 
 import jdl
 from jdl.urls import scrubbed
-from muster.line import Line
 from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Want
 from muster.messages.jss import SiteReport, Sites
+from muster.priority_queue import Line
 from muster.states import State
 from muster_agent.model import Job, Question
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from jss.client import JSS
-from muster.commits import Committer
 from muster.errors import MusterError, Refused
 from muster.events import Event
-from muster.landing import Replaceable
+from muster.files.landing import Replaceable
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
+from muster.runtime.group_commit import Committer
 from muster_agent.api import admission
 from muster_agent.api.queries import list_members
 from muster_agent.api.why import explain, explain_group

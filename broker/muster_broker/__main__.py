@@ -1,7 +1,7 @@
 """`python -m muster_broker`: a home's private Resource Broker, or with `--shared` the one it serves to others."""
 
-from muster import daemon, pinned_code
 from muster.home import BROKER, SHARED_BROKER
+from muster.runtime import daemon, pinned_code
 from muster_broker.daemon import Daemon
 from muster_broker.direct import blame
 

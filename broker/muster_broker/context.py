@@ -3,11 +3,11 @@
 import logging
 import secrets
 
-from muster import config
-from muster.commits import Bell
-from muster.daemon import Life
+from muster.config.settings import ConfigWatch, load_config
+from muster.config.vo import SharedBroker
 from muster.errors import ConfigError
-from muster.vo import SharedBroker
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Bell
 
 log = logging.getLogger("broker")
 
@@ -19,15 +19,15 @@ class Office:
         self.edition = secrets.token_hex(8)
         """Changes whenever a match may have another answer, other than by its caller's own ads or by load."""
         self.news = Bell()
-        self._watch = config.Watch(life.home.config_file)
+        self._watch = ConfigWatch(life.home.config_file)
         self._watch.changed()
-        self.settings = config.load(life.home.config_file)
+        self.settings = load_config(life.home.config_file)
 
     def refresh(self) -> None:
         """Take up an edit of `muster.toml`. While the file is wrong, the last good settings hold."""
         if self._watch.changed():
             try:
-                self.settings = config.load(self.life.home.config_file)
+                self.settings = load_config(self.life.home.config_file)
             except ConfigError as error:
                 log.warning("%s", error)
             else:

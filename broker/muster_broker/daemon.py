@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from muster.addresses import bindable
-from muster.daemon import Life
 from muster.home import BROKER
 from muster.messages import broker as m
+from muster.rpc.addresses import bindable
 from muster.rpc.server import Handlers, Server
 from muster.rpc.wire import MAX_MESSAGE
+from muster.runtime.daemon import Life
 from muster_broker.calendar import CalendarDesk, Directory
 from muster_broker.context import Office
 from muster_broker.direct import DirectDesk

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from muster.errors import NotAuthorized
-from muster.key_folder import Admitted
 from muster.messages.federation import Identity
 from muster.rpc.server import caller
+from muster.security.authorized_keys import Admitted
 from muster_broker.context import Office
 
 log = logging.getLogger("broker")

@@ -10,10 +10,10 @@ from typing import Any
 from jss.pilot import messages
 from jss.pilot.console import messages as talk
 from jss.scheduling.scheduler import Service
-from muster.commits import Bell
 from muster.errors import Refused
 from muster.messages import console as m
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Bell
 
 _LINE_PATIENCE = 1.0
 _ANSWER_PATIENCE = 40.0

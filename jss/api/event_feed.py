@@ -3,10 +3,10 @@
 import asyncio
 
 from jss.store import Store
-from muster.commits import Committer
 from muster.errors import Refused
 from muster.messages.watch import FeedPage, ReadFeed
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
 
 _MOST_EVENTS = 500
 _MOST_SCANNED = 20_000

@@ -20,13 +20,13 @@ from jss.staging.sandboxes import Sandboxes
 from jss.staging.threads import in_background
 from jss.store import Store
 from muster.clock import now
-from muster.commits import Committer
 from muster.errors import ConfigError, InvalidJob, MusterError, NotAllowed, Refused
 from muster.events import Event
 from muster.messages import jss as m
 from muster.messages.console import MeasureStreams
 from muster.messages.direct import ConfirmTurn, JobSubmitOnce, Turn, WithdrawTurn
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
 
 _DISCOVERY_PATIENCE = 30.0
 _FRESH = 30.0

@@ -14,15 +14,15 @@ from jdl.templates import OWN_ID, filled
 from jss.model import Site
 from jss.pilot.files.renames import Renaming
 from jss.staging.sandboxes import Sandboxes
-from muster import manifest
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, describe
-from muster.inputs import Digests, Sandbox
-from muster.layouts import Nodes, Spread
-from muster.manifest import stays_inside
+from muster.files import manifest
+from muster.files.manifest import stays_inside
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import DEFAULT_DISK, Turn
+from muster.rank_layout import Nodes, Spread
+from muster.submission.inputs import Digests, Sandbox
 
 
 def read_job(text: str, folder: Path, uri: str) -> jdl.JobDescription:

@@ -8,12 +8,12 @@ from jss.scheduling.scheduler import Service
 from jss.staging import copies
 from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
-from muster import retention
-from muster.commits import Committer
 from muster.errors import Refused
 from muster.messages import jss as m
 from muster.messages.retention import ListResults, Results
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
+from muster.storage import retention
 
 _STEP = 500
 _INPUT_GRACE = 86400.0

@@ -15,7 +15,7 @@ from typing import Literal
 
 from jss.pilot.deadline import within
 from muster.errors import MusterError, describe
-from muster.files import replacing
+from muster.files.atomic import replacing
 
 TIME_LIMIT = 120.0
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from jss.credentials import renewal
 from jss.model import Credential
 from jss.scheduling.scheduler import Service
-from muster import config
 from muster.clock import iso, now
-from muster.commits import Committer
+from muster.config.settings import CredentialsConfig
 from muster.errors import MusterError, Refused
+from muster.runtime.group_commit import Committer
 
 log = logging.getLogger("credentials")
 
@@ -37,9 +37,7 @@ class _Watched:
 
 
 class CredentialWatch:
-    def __init__(
-        self, settings: Callable[[], config.CredentialsConfig], service: Service, committer: Committer
-    ) -> None:
+    def __init__(self, settings: Callable[[], CredentialsConfig], service: Service, committer: Committer) -> None:
         self._settings = settings
         self._service = service
         self._committer = committer
@@ -96,9 +94,7 @@ class CredentialWatch:
                 self._service.credential_renewed(credential, now())
         return watched.validity
 
-    async def _renew(
-        self, credential: Credential, watched: _Watched, settings: config.CredentialsConfig, ends: float
-    ) -> None:
+    async def _renew(self, credential: Credential, watched: _Watched, settings: CredentialsConfig, ends: float) -> None:
         path = Path(credential.path)
         try:
             if credential.myproxy_server:

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 from pathlib import Path
 
-from muster.self_signed import SelfSigned
+from muster.security.self_signed import SelfSigned
 
 
 class PilotIdentity:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from jss.pilot.messages import CHUNK, SILENCE
 from muster.errors import describe
-from muster.quotas import Complaints, Lobby, Rate
+from muster.security.quotas import Complaints, Lobby, Rate
 
 log = logging.getLogger("gateway")
 

@@ -22,10 +22,10 @@ from jss.scheduling.scheduler import Service
 from jss.staging.replica_transfer import Depot
 from jss.staging.sandboxes import Sandboxes
 from muster.clock import now
-from muster.commits import Bell, Committer
 from muster.errors import MusterError, Refused, describe
-from muster.quotas import Complaints, Lobby, Rate
 from muster.rpc.wire import RELEASE
+from muster.runtime.group_commit import Bell, Committer
+from muster.security.quotas import Complaints, Lobby, Rate
 
 log = logging.getLogger("gateway")
 

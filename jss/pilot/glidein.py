@@ -25,7 +25,7 @@ from jss.pilot.process import tree
 from jss.pilot.process.keeper_pool import Keepers
 from jss.pilot.spool import LEFT, Result, Spool
 from jss.pilot.threads import Threads
-from muster.landing import remove_tree
+from muster.files.landing import remove_tree
 
 log = logging.getLogger("pilot")
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar, Union
 
-from muster.landing import Replaceable
+from muster.files.landing import Replaceable
 
 PROTOCOL = 1
 REVISION = 1

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 
 from jss.pilot.messages import Cause, Finished, Ticket, build, to_json
 from jss.pilot.process.tree import boot_id
-from muster.manifest import Attributes
+from muster.files.manifest import Attributes
 
 TICKET = "ticket"
 LEFT = "left"

@@ -8,7 +8,7 @@ from jss.model import PilotState, Site, SiteTraits, lifetime
 from jss.scheduling.pilots import Pool
 from jss.sites.adaptor import Facts
 from muster.clock import Now
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import ConfigError
 from muster.messages.broker import GLUE_NAMES
 

@@ -20,9 +20,9 @@ from jss.scheduling.scheduler import Service
 from jss.sites import adaptor_for
 from jss.sites.adaptor import NotSent, Presence, Sighting, SiteError
 from muster.clock import now
-from muster.commits import Committer
-from muster.daemon import Life
 from muster.errors import ConfigError
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Committer
 
 log = logging.getLogger("sites")
 

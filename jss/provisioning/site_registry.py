@@ -19,13 +19,14 @@ from jss.scheduling.scheduler import Service
 from jss.sites import adaptor_for
 from jss.sites.adaptor import Adaptor, Facts, NotSent, SiteError
 from jss.store import Store
-from muster import config, ssh
-from muster.broker_config import Link
+from muster import ssh
 from muster.clock import now
-from muster.commits import Committer
+from muster.config.broker import Link
+from muster.config.settings import ConfigWatch, SiteConfig, load_config, parse_config
 from muster.errors import ConfigError
 from muster.home import Home
 from muster.messages.jss import SiteReport, Sites
+from muster.runtime.group_commit import Committer
 
 log = logging.getLogger("sites")
 
@@ -34,7 +35,7 @@ _RETRY_AGE = 10.0
 
 @dataclass
 class Entry:
-    config: config.SiteConfig
+    config: SiteConfig
     adaptor: Adaptor
     given: dict[str, Any]
     facts: Facts | None
@@ -49,12 +50,12 @@ class Entry:
 class SiteBook:
     def __init__(self, home: Home, service: Service, store: Store, committer: Committer) -> None:
         self.entries: dict[str, Entry] = {}
-        self.settings = config.interpret({}, home.config_file)
+        self.settings = parse_config({}, home.config_file)
         self._home = home
         self._service = service
         self._store = store
         self._committer = committer
-        self._watch = config.Watch(home.config_file)
+        self._watch = ConfigWatch(home.config_file)
         self._error: ConfigError | None = None
         self._digest = ""
 
@@ -70,7 +71,7 @@ class SiteBook:
             raise ConfigError(str(self._error))
 
     def _load(self) -> None:
-        settings, entries = config.load(self._home.config_file), {}
+        settings, entries = load_config(self._home.config_file), {}
         for name, site in settings.sites.items():
             given = ads.given_attributes(site, f"{self._home.config_file}: [sites.{name}] attributes")
             entry = self.entries.get(name)
@@ -82,7 +83,7 @@ class SiteBook:
         self.settings, self.entries = settings, entries
         self._apply()
 
-    def _remembered(self, name: str, site: config.SiteConfig) -> Facts | None:
+    def _remembered(self, name: str, site: SiteConfig) -> Facts | None:
         stored = self._store.fact(f"site:{name}")
         settings, facts = msgspec.json.decode(stored, type=tuple[str, Facts]) if stored else ("", None)
         return facts if settings == _digest(site.for_pilots()) else None

@@ -11,7 +11,7 @@ from typing import Final
 from jss.model import Figure
 from jss.scheduling.changes import Ledger
 from jss.scheduling.pilots import Pool
-from muster.broker_config import Link
+from muster.config.broker import Link
 
 RECENT: Final = 3600.0
 """A younger figure is not measured again."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jss.model import Attempt, Shape
-from muster.line import Line
+from muster.priority_queue import Line
 
 
 @dataclass(slots=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from jss.model import Pilot, Shape
 from jss.scheduling.slots import Slots
-from muster.layouts import Spread
 from muster.messages import jss as m
 from muster.messages.broker import Member
+from muster.rank_layout import Spread
 
 
 class Hold(NamedTuple):

@@ -3,7 +3,7 @@
 from jss.model import Attempt, Delivery, Intent
 from jss.pilot.messages import Cause, Finished, too_much_output
 from jss.staging import outputs
-from muster import manifest
+from muster.files import manifest
 from muster.messages.jss import Ended, Outcome, Usage
 from muster.states import Code
 

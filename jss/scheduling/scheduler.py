@@ -16,11 +16,11 @@ from jss.scheduling.changes import Changes, Ledger
 from jss.scheduling.claims import Claims
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.pilots import Pool
-from muster import setbacks
 from muster.clock import Now, Steps
 from muster.events import Kind
-from muster.manifest import stays_inside
+from muster.files.manifest import stays_inside
 from muster.messages import jss as m
+from muster.runtime import log_handler
 from muster.states import Code
 
 
@@ -149,7 +149,7 @@ class Service:
     def refuse(self, uri: str, reason: str, now: Now, label: str | None = None) -> None:
         self._ledger.now = now
         self._ledger.log(uri, Kind.REFUSED, reason=reason)
-        setbacks.note(label, uri, Kind.REFUSED, {"reason": reason})
+        log_handler.note(label, uri, Kind.REFUSED, {"reason": reason})
 
     def _attempt(self, uri: str, serial: int) -> Attempt | None:
         attempt = self.queue.by_uri.get(uri)

@@ -7,7 +7,7 @@ from jss.sites.htcondor import HTCondorSite
 from jss.sites.local import LocalSite
 from jss.sites.slurm import SlurmSite
 from jss.sites.ssh import SshSite
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import ConfigError
 from muster.home import Home
 

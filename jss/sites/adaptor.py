@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import MusterError
 from muster.home import Home
 

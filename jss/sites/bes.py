@@ -13,7 +13,7 @@ from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
 from jss.sites.adaptor import Facts, NotSent, SiteError
 from jss.sites.local import LocalSite
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, MusterError, Unreachable, describe
 from muster.messages.delegation import desk_of
 
@@ -114,7 +114,7 @@ class BESSite(LocalSite):
             raise SiteError(f"{self._given.url} has yet to end {left} job(s) that it was told to")
 
     async def _end_orphans(self) -> int:
-        from muster.bes.errands import end_orphans
+        from muster.bes.activity_records import end_orphans
 
         return await self._ask(lambda client: end_orphans(desk_of(self._given, self.home), client))
 

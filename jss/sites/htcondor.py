@@ -10,7 +10,7 @@ from jss.sites import scripts
 from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 
 _MEMORY_PER_CPU = 1024
 _STATES = dict(

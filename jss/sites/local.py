@@ -15,7 +15,7 @@ from jss.sites import scripts
 from jss.sites.adaptor import Facts
 from jss.sites.shell import values
 from jss.sites.ssh import SshSite
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 
 

@@ -7,10 +7,10 @@ from tempfile import TemporaryFile
 
 from jss.pilot.deadline import within
 from jss.sites.backoff import Backoff
-from jss.sites.environment import without_locale
+from jss.sites.inheritance import without_locale
 from jss.sites.runner import Runner, end, last_words, spawn
 from muster import ssh
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 
 _DENIED = ("Permission denied", "Host key verification failed", "Too many authentication failures")

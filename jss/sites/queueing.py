@@ -11,7 +11,7 @@ from jss.pilot.spool import LEFT
 from jss.sites import scripts
 from jss.sites.adaptor import Facts, Presence, Sighting
 from jss.sites.shell import ShellSite, values
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 
 __all__ = ["QueueingSite"]
 

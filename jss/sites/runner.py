@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jss.pilot.deadline import within
-from jss.sites import environment as inheritance
+from jss.sites import inheritance
 from jss.sites.adaptor import NotSent, SiteError
 from muster.errors import describe
 

@@ -10,7 +10,7 @@ from jss.pilot.messages import Ticket, to_json
 from jss.pilot.spool import LEFT, TICKET
 from jss.provisioning.zipapp import pilot_zipapp, proxy_archive
 from jss.wrapper.run import LOG_IN, with_modules
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)), "python", "/usr/bin/python3")
 _SETUP_PATIENCE = 15

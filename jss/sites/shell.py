@@ -17,13 +17,13 @@ from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
 from jss.sites import scripts
 from jss.sites.adaptor import Adaptor, Facts
-from jss.sites.environment import PILOT_PATH
+from jss.sites.inheritance import PILOT_PATH
 from jss.sites.login import Login, login_for
 from jss.sites.relay_link import RelayLink
 from jss.sites.runner import Runner, last_words
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
-from muster.keys import key_pair
+from muster.security.keys import key_pair
 
 _DESK = "~/.muster-site"
 

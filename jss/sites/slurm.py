@@ -12,7 +12,7 @@ from jss.sites import slurm_variables
 from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 
 _ENDED = {
     "BOOT_FAIL",

@@ -8,7 +8,7 @@ from jss.pilot.spool import LEFT
 from jss.sites import scripts
 from jss.sites.adaptor import Facts, Presence, Sighting
 from jss.sites.shell import ShellSite, values
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 
 _WHERE = '"$HOSTNAME" "$(< /proc/sys/kernel/random/boot_id)" "$(cat /etc/machine-id 2>/dev/null)"'
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jss.model import Attempt, Copy
-from muster import lineage, manifest
-from muster.database import Database
-from muster.landing import Replaceable, beside
+from muster.files import lineage, manifest
+from muster.files.landing import Replaceable, beside
 from muster.messages import jss as m
+from muster.storage.database import Database
 
 SCHEMA = (
     # `place` is a path, or a URL's digest. Only the last file that came to each is known.

@@ -12,8 +12,8 @@ from jss.staging.replica_transfer import Depot
 from jss.staging.sandboxes import Sandboxes
 from jss.staging.threads import in_background
 from muster.clock import now
-from muster.commits import Committer
 from muster.errors import MusterError, describe
+from muster.runtime.group_commit import Committer
 
 _AT_ONCE = 4
 

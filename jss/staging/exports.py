@@ -19,12 +19,12 @@ from jss.model import Attempt, Copy, Delivery
 from jss.pilot.files.renames import belongs
 from jss.staging import outputs, urls
 from jss.staging.sandboxes import Sandboxes
-from muster import manifest
 from muster.errors import MusterError, describe
-from muster.landing import Landed, Lander, Replaceable, beside, beside_note
-from muster.manifest import decode, encode
+from muster.files import manifest
+from muster.files.fetch import land_outputs, write_output
+from muster.files.landing import Landed, Lander, Replaceable, beside, beside_note
+from muster.files.manifest import decode, encode
 from muster.messages.jss import InputFile, OutputFile
-from muster.outputs import land_outputs, write_output
 
 SshOptions = Callable[[str], list[str]]
 

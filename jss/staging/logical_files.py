@@ -12,8 +12,8 @@ from jss.model import Attempt, Site
 from jss.pilot.files.renames import belongs
 from jss.pilot.messages import LogicalFile, Source
 from jss.staging import outputs
-from muster import manifest
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
+from muster.files import manifest
 from muster.messages.data import DataPlan, Replica
 from muster.messages.jss import Outcome, OutputFile, Submit
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from jss.model import Attempt, Copy, Part
 from jss.pilot.files.renames import Renaming
-from muster import manifest
-from muster.landing import beside
+from muster.files import manifest
+from muster.files.landing import beside
 from muster.messages.jss import OutputFile
 
 

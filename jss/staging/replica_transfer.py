@@ -14,9 +14,9 @@ from jss.staging import logical_files, urls
 from jss.staging.exports import send
 from jss.staging.sandboxes import Sandboxes
 from jss.staging.threads import in_background
-from muster import files
 from muster.errors import MusterError, NotAllowed, describe
-from muster.manifest import stays_inside
+from muster.files import atomic
+from muster.files.manifest import stays_inside
 from muster.messages.data import Replica
 from muster.messages.jss import OutputFile
 
@@ -56,7 +56,7 @@ class Depot:
             # One try is enough: there may be other replicas, and the job has retries of its own.
             urls.download(url, path, self._sites.ssh_options, persist=False, public_only=replica.public_only)
             # Checked here too: any other file must not enter the store, nor a pilot learn its size or its digest.
-            if replica.sha256 and files.sha256(path) != replica.sha256:
+            if replica.sha256 and atomic.sha256(path) != replica.sha256:
                 raise MusterError("its SHA-256 is not the catalogue's")
 
         try:

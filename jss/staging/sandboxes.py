@@ -12,9 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from muster import files, manifest
 from muster.errors import NoRoom, Refused, describe
-from muster.landing import Lander, Replaceable
+from muster.files import atomic, manifest
+from muster.files.landing import Lander, Replaceable
 from muster.messages.jss import InputFile, OutputFile, Upload
 
 _RESERVE = 32 << 20
@@ -65,7 +65,7 @@ class Sandboxes:
         for number in attempts:
             with suppress(FileNotFoundError):
                 shutil.rmtree(self._outputs / str(number))
-        files.sync(self._outputs)
+        atomic.sync(self._outputs)
 
     def receive_input(self, chunk: Upload) -> None:
         if not self.missing([chunk.sha256]):
@@ -75,7 +75,7 @@ class Sandboxes:
             if _write(draft, chunk.offset, chunk.data) < chunk.offset:
                 raise Refused("the JSS restarted during an upload; submit again")
             if chunk.offset + len(chunk.data) >= chunk.size:
-                if files.sha256(draft) != chunk.sha256:
+                if atomic.sha256(draft) != chunk.sha256:
                     raise Refused("an input file changed while it was being sent; submit again")
                 self._keep(draft, chunk.sha256)
         except (OSError, Refused) as error:
@@ -88,7 +88,7 @@ class Sandboxes:
         draft = self._incoming / os.urandom(16).hex()
         try:
             copy_to(draft)
-            file = InputFile(name, files.sha256(draft), draft.stat().st_size)
+            file = InputFile(name, atomic.sha256(draft), draft.stat().st_size)
             self._keep(draft, file.sha256)
         finally:
             draft.unlink(missing_ok=True)
@@ -99,7 +99,7 @@ class Sandboxes:
         for output in outputs:
             if manifest.is_file(output) and self.missing([output.sha256]):
                 self._duplicate(output, self._inputs / output.sha256)
-        files.sync(self._inputs)
+        atomic.sync(self._inputs)
         return [
             InputFile(each.name, each.sha256, each.size, fetched=True, **manifest.attributes(each)) for each in outputs
         ]
@@ -109,7 +109,7 @@ class Sandboxes:
         target.parent.mkdir(parents=True, exist_ok=True)
         self._duplicate(output, target)
         for folder in (each for each in target.parents if each.is_relative_to(self._inputs.parent)):
-            files.sync(folder)
+            atomic.sync(folder)
 
     def journal(self, attempt: int) -> Path:
         """For the `Lander` that delivers its outputs."""
@@ -137,9 +137,9 @@ class Sandboxes:
                 _link_or_copy(self._outputs / output.key, draft)
             else:
                 _write(draft, 0, output.content)
-            if files.sha256(draft) != output.sha256:
+            if atomic.sha256(draft) != output.sha256:
                 raise Refused(f"the stored copy of {output.name} is damaged; run the job again")
-            files.sync(draft)
+            atomic.sync(draft)
             draft.replace(target)
         except OSError as error:
             refusal = NoRoom if error.errno in _FULL else Refused
@@ -148,9 +148,9 @@ class Sandboxes:
             draft.unlink(missing_ok=True)
 
     def _keep(self, draft: Path, digest: str) -> None:
-        files.sync(draft)
+        atomic.sync(draft)
         draft.replace(self._inputs / digest)
-        files.sync(self._inputs)
+        atomic.sync(self._inputs)
 
     def read_input(self, digest: str, offset: int) -> bytes:
         return _read(self._inputs / digest, offset)
@@ -168,11 +168,11 @@ class Sandboxes:
         if held < size:
             return held
         os.truncate(path, size)
-        if files.sha256(path) != digest:  # The job rewrote what had been sent while it ran.
+        if atomic.sha256(path) != digest:  # The job rewrote what had been sent while it ran.
             os.truncate(path, 0)
             return 0
         for each in (path, path.parent, self._outputs):
-            files.sync(each)
+            atomic.sync(each)
         return size
 
     def read_output(self, key: str, offset: int) -> bytes:
@@ -198,7 +198,7 @@ def _link_or_copy(source: Path, target: Path) -> None:
 def _read(path: Path, offset: int) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
-        return file.read(files.CHUNK)
+        return file.read(atomic.CHUNK)
 
 
 def _write(path: Path, offset: int, data: bytes) -> int:

@@ -19,8 +19,8 @@ from jss.pilot.files.renames import Renaming
 from jss.pilot.messages import Input, Run
 from jss.staging import logical_files
 from jss.wrapper import htcondor
-from muster import manifest
-from muster.landing import Replaceable
+from muster.files import manifest
+from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, in_folder
 from muster.messages.jss import InputFile, Origin, Submit, Work
 

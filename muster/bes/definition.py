@@ -8,7 +8,7 @@ from jdl.jsdl import write_jsdl_element
 from jdl.jsdl.names import NAMESPACES
 from muster.bes.soap import Element, add, child
 from muster.errors import InvalidJob
-from muster.manifest import decode, shown
+from muster.files.manifest import decode, shown
 
 _FOR_THE_ENDPOINT = (
     *("executable", "name", "arguments", "argv", "stdin", "stdout", "stderr", "environment", "working_directory"),

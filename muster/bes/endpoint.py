@@ -5,7 +5,7 @@ from pathlib import Path
 from muster.bes.activities import FactoryAttributes
 from muster.bes.client import BESClient
 from muster.bes.staging import StagingServer, require_trust
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, describe
 from muster.home import Home
 

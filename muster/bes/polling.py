@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from muster.bes.activities import ActivityStatus
+from muster.bes.activity_records import Errand, errands_in, locked
 from muster.bes.client import BESClient
-from muster.bes.errands import Errand, errands_in, locked
 from muster.bes.soap import NotAdmitted, UnknownActivity
 from muster.errors import MusterError
 

@@ -19,25 +19,25 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from muster import manifest
 from muster.bes import polling
 from muster.bes.activities import Activity, ActivityState, ActivityStatus
+from muster.bes.activity_records import Errand, locked
 from muster.bes.definition import define, for_the_endpoint
 from muster.bes.endpoint import check_staging, client_for, staging_for
-from muster.bes.errands import Errand, locked
 from muster.bes.soap import Fault, Malformed, NotAdmitted, PassingFault
 from muster.bes.staging import Share
 from muster.bes.transfer import PATTERN, Transfer, streams_of
-from muster.deliveries import Outputs
 from muster.errors import ConfigError, MusterError, Unreachable, describe
+from muster.files import manifest
+from muster.files.delivery import Outputs
+from muster.files.fetch import land_outputs
+from muster.files.landing import Lander, Replaceable
+from muster.files.manifest import decode, encode
 from muster.home import Home
-from muster.inputs import Sandbox
-from muster.keys import scheduler_id
-from muster.landing import Lander, Replaceable
-from muster.manifest import decode, encode
 from muster.messages.delegation import Delegation, desk_of
-from muster.outputs import land_outputs
-from muster.submitter import Submitter
+from muster.security.keys import scheduler_id
+from muster.submission.inputs import Sandbox
+from muster.submission.submitter import Submitter
 
 _STOPS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT}
 _POLL_INTERVAL = 10.0

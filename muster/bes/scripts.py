@@ -10,8 +10,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from muster import manifest
-from muster.manifest import decode
+from muster.files import manifest
+from muster.files.manifest import decode
 from muster.messages.jss import InputFile
 
 _WORDS_IN_A_LINE = 100

@@ -21,9 +21,9 @@ from jdl.urls import PIN_FOLDER
 from muster.bes.activities import FactoryAttributes
 from muster.bes.client import is_loopback
 from muster.errors import ConfigError
-from muster.files import CHUNK, replacing
-from muster.quotas import Lobby
-from muster.self_signed import SelfSigned
+from muster.files.atomic import CHUNK, replacing
+from muster.security.quotas import Lobby
+from muster.security.self_signed import SelfSigned
 
 MOST_STRANGERS = 128
 """Connections that have not yet asked for a job's URL."""

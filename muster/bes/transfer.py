@@ -21,17 +21,17 @@ from msgspec.structs import replace
 from jdl import JobDescription, Reading
 from jdl.errors import Source
 from jdl.jsdl.portable import portable
-from muster import manifest
 from muster.bes import scripts
 from muster.bes.activities import Activity, ActivityState, ActivityStatus, FactoryAttributes
 from muster.bes.client import BESClient
-from muster.bes.returns import Received, kept_at
+from muster.bes.outputs import Received, kept_at
 from muster.bes.staging import Share
-from muster.deliveries import Outputs
 from muster.errors import InvalidJob
-from muster.inputs import Sandbox
-from muster.manifest import decode, encode, shown
+from muster.files import manifest
+from muster.files.delivery import Outputs
+from muster.files.manifest import decode, encode, shown
 from muster.messages.jss import InputFile
+from muster.submission.inputs import Sandbox
 
 PATTERN = re.compile(r"[*?[]")
 _CODES = re.compile(rb"^([0-9]{1,3}) ([0-9]{1,3})$", re.MULTILINE)

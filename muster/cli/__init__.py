@@ -16,19 +16,34 @@ import click
 
 from muster.errors import InvalidJob, MusterError, Timeout, describe
 
+# For each section of `--help`: its commands, and the module that defines each.
 _SECTIONS = {
-    "Run jobs": {"run": "run", "submit": "submit", "check": "submit", "match": "why", "convert": "submit"},
-    "Follow them": {"status": "status", "wait": "status", "why": "why"}
-    | dict.fromkeys(("logs", "output", "events"), "results")
-    | {"attach": "attach"},
+    "Run jobs": {
+        "run": "run.run",
+        "submit": "run.submit",
+        "check": "run.submit",
+        "match": "follow.why",
+        "convert": "run.submit",
+    },
+    "Follow them": {
+        **dict.fromkeys(("status", "wait"), "follow.status"),
+        "why": "follow.why",
+        **dict.fromkeys(("logs", "output", "events"), "follow.results"),
+        "attach": "follow.attach",
+    },
     "Control them": dict.fromkeys(
         ("cancel", "hold", "release", "suspend", "resume", "signal", "modify", "resubmit", "purge"), "control"
     ),
-    "See the grid": {"site": "site"} | dict.fromkeys(("resources", "sources", "pilots"), "grid"),
-    "Share it": {"reserve": "reserve", "replica": "replica"},
-    "Administer": dict.fromkeys(("up", "down", "ps"), "daemons")
-    | dict.fromkeys(("backup", "restore"), "storage")
-    | {name: name for name in ("doctor", "agent", "broker", "portal", "gahp", "testbed", "completion")},
+    "See the grid": {"site": "grid.site", **dict.fromkeys(("resources", "sources", "pilots"), "grid.resources")},
+    "Share it": {"reserve": "share.reserve", "replica": "share.replica"},
+    "Administer": {
+        **dict.fromkeys(("up", "down", "ps"), "admin.daemons"),
+        **dict.fromkeys(("backup", "restore"), "admin.backup"),
+        "doctor": "admin.doctor",
+        "agent": "admin.agent",
+        "broker": "admin.broker.broker",
+        **{name: f"admin.{name}" for name in ("portal", "gahp", "testbed", "completion")},
+    },
 }
 _MODULES = {name: module for commands in _SECTIONS.values() for name, module in commands.items()}
 _RUN_FAILED = 125

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from muster import launcher
 from muster.cli.printing import warn
-from muster.client import Client
+from muster.client.client import Client
 from muster.errors import MusterError
 from muster.home import AGENT, Home
+from muster.runtime import launcher
 
 
 def connect() -> Client:

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from muster import units
-from muster.cli import times
+from muster.cli import option_types
 from muster.cli.arguments import connect, ids_argument
 from muster.cli.filters import Filter, filter_options
 from muster.cli.printing import json_option, print_json, say, tell
-from muster.client import Client
+from muster.client.client import Client
 from muster.errors import Refused
 from muster.messages.agent import ActionResult, JobStatus
 from muster.signals import is_signal_name, signal_number
@@ -168,7 +168,7 @@ def _setting(word: str) -> tuple[str, str]:
     if name.lower() in _SIZES and (megabytes := units.megabytes(value)) is not None:
         return name, str(megabytes)
     if name.lower() == "starttime" and re.fullmatch(r"now|(now)?\+\S+|[0-9]+[-:][-+:.0-9TZ ]+", value):
-        return name, f"{times.Moment().convert(value, None, None):.0f}"
+        return name, f"{option_types.Moment().convert(value, None, None):.0f}"
     return name, value
 
 

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 import jdl
-from muster.client import Client
+from muster.client.client import Client
 from muster.messages.agent import JobStatus, Which
 from muster.states import State
 

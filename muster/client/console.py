@@ -9,8 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from muster import files
-from muster.client import SLICE, Client
+from muster.client.client import SLICE, Client
 from muster.client.outputs import Fetcher
 from muster.errors import Refused, Timeout
 from muster.messages import console as m

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from muster import manifest
 from muster.errors import MusterError
-from muster.landing import Landed, Lander, Replaceable, beside
+from muster.files import manifest
+from muster.files.fetch import Fetch
+from muster.files.landing import Landed, Lander, Replaceable, beside
 from muster.messages import agent as m
 from muster.messages.console import FileChunk
 from muster.messages.jss import OutputFile, ReadFile
-from muster.outputs import Fetch
 
 if TYPE_CHECKING:
-    from muster.client import Client
+    from muster.client.client import Client
 
 _TRIES = 4
 

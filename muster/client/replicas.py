@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jdl import urls
-from muster import files
-from muster.client import Client
+from muster.client.client import Client
 from muster.errors import Refused, describe
+from muster.files import atomic
 from muster.messages import data as m
 
 Place = str | os.PathLike[str]
@@ -57,7 +57,7 @@ class ReplicaCatalogue:
 
 def _digest(path: str) -> str:
     try:
-        return files.sha256(Path(path))
+        return atomic.sha256(Path(path))
     except OSError as error:
         raise Refused(f"cannot read {describe(error)}; make it readable, or give its SHA-256") from None
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from muster.messages import calendar as m
 
 if TYPE_CHECKING:
-    from muster.shipping import Call
+    from muster.submission.upload import Call
 
 Moment = datetime | float
 """A number is seconds since the epoch."""

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
-from muster.client import SLICE, Client, Ids, names_of
+from muster.client.client import SLICE, Client, Ids, names_of
 from muster.errors import MusterError, Timeout
 from muster.messages.agent import PAGE
 from muster.messages.watch import Change, Watched, WatchJobs

@@ -10,7 +10,7 @@ from jdl.description import JobDescription
 from jdl.groups import Graph, Sweep
 from jdl.urls import scrubbed
 from muster.events import Event
-from muster.landing import Replaceable
+from muster.files.landing import Replaceable
 from muster.messages.broker import Clause, Matches
 from muster.messages.jss import Offset, OutputFile, Patience, Place, Usage, Work
 from muster.rpc.wire import Request

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from msgspec import Meta, Struct
 
 from jdl.description import JobDescription
-from muster.broker_config import Link, OtherBroker
+from muster.config.broker import Link, OtherBroker
 from muster.messages.calendar import Place
 from muster.messages.data import DataPlan
 from muster.rpc.wire import Request

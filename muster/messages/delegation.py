@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from jdl import JobDescription
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from muster.config.parsing import NAME
 from muster.rpc.wire import Request
-from muster.tables import NAME
 
 MOST_HOPS = 32
 Name = Annotated[str, Meta(pattern=rf"\A{NAME.pattern}\Z")]

@@ -12,11 +12,11 @@ from msgspec import Meta, Struct
 
 from jdl.description import JobDescription
 from jdl.groups import Limits, Umask
-from muster import manifest
-from muster.broker_config import Link
+from muster.config.broker import Link
 from muster.events import Event
-from muster.landing import Replaceable
-from muster.lineage import Lineage
+from muster.files import manifest
+from muster.files.landing import Replaceable
+from muster.files.lineage import Lineage
 from muster.messages.broker import Layout, ResourceSet
 from muster.messages.calendar import SiteReservation
 from muster.messages.data import DataPlan, Replica
@@ -41,7 +41,7 @@ def precedence(interactive: bool, priority: int, since: float) -> Precedence:
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What inputs and outputs have in common as manifest entries. `muster.manifest` describes those."""
+    """What inputs and outputs have in common as manifest entries. `muster.files.manifest` describes those."""
 
     mode: Annotated[int, Meta(ge=0, le=0o7777)] | None = None
     mtime: Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)] | None = None

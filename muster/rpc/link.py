@@ -16,7 +16,7 @@ from muster.errors import MusterError, NotAuthorized, Unreachable
 from muster.rpc.wire import CURVE_OVERHEAD, MAX_MESSAGE, Header, decode_header
 
 if TYPE_CHECKING:
-    from muster.keys import KeyPair
+    from muster.security.keys import KeyPair
 
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _FAILURES = zmq.EVENT_HANDSHAKE_FAILED_AUTH | _HANDSHAKE_FAILED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED

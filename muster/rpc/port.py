@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import zmq
 
-from muster.keys import KeyPair
-from muster.quotas import Accounts, Complaints, Quota
 from muster.rpc.link import send_now
 from muster.rpc.pump import Pump
 from muster.rpc.wire import CURVE_OVERHEAD, Header, decode_header
+from muster.security.keys import KeyPair
+from muster.security.quotas import Accounts, Complaints, Quota
 
 _FRAMES = 3
 """The route that ZeroMQ puts in front, a header and a body."""

@@ -15,15 +15,15 @@ from typing import Any
 import msgspec
 import zmq
 
-from muster import faults
-from muster.database import explain
 from muster.errors import Busy, MusterError, NotAuthorized, Refused, Unreachable, describe
-from muster.keys import KeyPair
-from muster.quotas import Account, Complaints, Quota
 from muster.rpc.link import local_endpoint
 from muster.rpc.port import Call, Port
 from muster.rpc.pump import Pump
 from muster.rpc.wire import MAX_MESSAGE, PROTOCOL, Header, Request, encode, skew
+from muster.runtime import faults
+from muster.security.keys import KeyPair
+from muster.security.quotas import Account, Complaints, Quota
+from muster.storage.database import explain
 
 log = logging.getLogger("rpc")
 

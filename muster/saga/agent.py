@@ -7,8 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 from urllib.parse import parse_qsl, unquote
 
-from muster.client import Client
-from muster.deliveries import Outputs
+from muster.client.client import Client
+from muster.files.delivery import Outputs
 from muster.home import Home
 from muster.messages.agent import JobOutputs, JobStatus
 from muster.messages.jss import ReadFile
@@ -16,7 +16,7 @@ from muster.messages.retention import Fetched
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
-from muster.saga.owed import Owed, announce
+from muster.saga.pending_deliveries import Owed, announce
 from muster.saga.translation import Order, Target
 from muster.saga.url import Url
 from muster.states import State

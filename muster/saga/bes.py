@@ -22,26 +22,26 @@ from msgspec import structs
 
 import jdl
 from jdl.jsdl import write_jsdl_element
-from muster import inputs
 from muster.bes import Activity, ActivityState, ActivityStatus, BESClient, Fault, UnknownActivity
 from muster.bes.client import is_loopback
 from muster.bes.definition import add_umask
-from muster.bes.returns import kept_at
+from muster.bes.outputs import kept_at
 from muster.bes.soap import Element, Malformed
 from muster.bes.staging import Share, StagingServer, require_trust
 from muster.bes.transfer import Transfer
-from muster.deliveries import Delivered, Delivery
 from muster.errors import ConfigError, NotAuthorized
+from muster.files.delivery import Delivered, Delivery
+from muster.files.manifest import decode
 from muster.home import Home
-from muster.manifest import decode
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
-from muster.saga.owed import Owed, announce
+from muster.saga.pending_deliveries import Owed, announce
 from muster.saga.session import Context, Session
 from muster.saga.translation import Order, Target
 from muster.saga.url import Url
-from muster.submitter import Submitter
+from muster.submission import inputs
+from muster.submission.submitter import Submitter
 
 _STATES = {
     ActivityState.PENDING: c.PENDING,

@@ -7,8 +7,8 @@ import shlex
 from urllib.parse import unquote
 
 import jdl
-from muster.deliveries import Delivery
-from muster.manifest import encode
+from muster.files.delivery import Delivery
+from muster.files.manifest import encode
 from muster.saga.exceptions import BadParameter
 
 _DIRECTIVE = re.compile(r"([^<>]+)(>>?|<<?)([^<>]+)")

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 import jdl
 from jdl.errors import suggestion
 from jdl.jsdl import names
-from muster.deliveries import Delivery
-from muster.manifest import shown
+from muster.files.delivery import Delivery
+from muster.files.manifest import shown
 from muster.saga import constants as c
 from muster.saga.exceptions import BadParameter
 from muster.saga.job.description import Description

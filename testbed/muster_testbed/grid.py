@@ -14,10 +14,12 @@ from typing import Any, TypeVar
 import tomlkit
 
 from jss import client as jss
-from muster import Client, launcher, logins
-from muster.files import replacing
+from muster import Client
+from muster.config import logins
+from muster.files.atomic import replacing
 from muster.home import JSS, SHARED_BROKER, SHARED_SUPERVISOR, SUPERVISOR, Home
 from muster.messages.jss import Ended
+from muster.runtime import launcher
 from muster_broker.direct.store import Store
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ import pytest
 
 from jdl.groups import Deferred, Node
 from jss.staging.sandboxes import Sandboxes
-from muster.database import explain
 from muster.errors import NoRoom
 from muster.messages import jss as m
-from muster.submitter import Submitter
+from muster.storage.database import explain
+from muster.submission.submitter import Submitter
 from muster_agent.model import Giver, Prepare
 from muster_agent.workflows.node_inputs import Preparer
 

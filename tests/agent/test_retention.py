@@ -13,14 +13,14 @@ from jss.api import purge
 from jss.model import Delivery
 from jss.pilot import messages as p
 from jss.staging.sandboxes import Sandboxes
-from muster import database, retention
-from muster.commits import Committer
-from muster.config import RetentionConfig
+from muster.config.settings import RetentionConfig
 from muster.messages import jss as m
 from muster.messages.agent import Follow, Progress
 from muster.messages.federation import Identity
 from muster.messages.retention import Fetched, ListResults, Results
-from muster.retention import DAY
+from muster.runtime.group_commit import Committer
+from muster.storage import database, retention
+from muster.storage.retention import DAY
 from muster_agent.storage import store as agent_store
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.retention import Retirement as AgentRetirement

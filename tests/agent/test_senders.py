@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from muster import config
-from muster.config import NotifyConfig
+from muster.config.settings import NotifyConfig, parse_config
 from muster.errors import ConfigError
 from muster.messages.agent import JobStatus
 from muster.states import State
@@ -86,4 +85,4 @@ def test_mail_by_sendmail(report):
 )
 def test_settings_that_make_no_sense(settings, message, tmp_path):
     with pytest.raises(ConfigError, match=message):
-        config.interpret({"notify": settings}, tmp_path)
+        parse_config({"notify": settings}, tmp_path)

@@ -15,12 +15,12 @@ from jss.sites import adaptor_for
 from jss.sites.adaptor import SiteError
 from jss.staging import urls
 from muster.bes import Activity, ActivityState, BESClient, Fault, UnknownActivity, polling, soap
+from muster.bes.activity_records import Errand, end_orphans, locked
 from muster.bes.client import NotConnected
 from muster.bes.definition import define
 from muster.bes.endpoint import staging_for
-from muster.bes.errands import Errand, end_orphans, locked
 from muster.bes.staging import StagingServer, staging_address
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, InvalidJob, MusterError, Unreachable
 from muster.home import Home
 from muster_testbed.grid import until

@@ -9,7 +9,7 @@ from lxml import etree
 
 from muster.bes.gahp import protocol
 from muster.bes.gahp.ads import read_ad
-from muster.config_editor import editing
+from muster.config.editor import editing
 from muster.errors import InvalidJob
 from muster_testbed.grid import until
 from tests.bes.other_endpoint import other_endpoint

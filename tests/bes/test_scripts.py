@@ -3,7 +3,7 @@
 import subprocess
 
 from muster.bes import scripts
-from muster.bes.returns import Received
+from muster.bes.outputs import Received
 from muster.messages.jss import InputFile
 
 

@@ -1,7 +1,7 @@
 """Small made-up grids to match against."""
 
 import jdl
-from muster.broker_config import Link
+from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.matchmaker import Matchmaker, Surroundings

@@ -7,14 +7,14 @@ from contextlib import closing
 import pytest
 from msgspec import inspect as types
 
-from muster.daemon import Life
+from muster.config.vo import SharedBroker
 from muster.errors import MusterError
 from muster.home import SHARED_BROKER, Home
-from muster.keys import key_pair
 from muster.messages.broker import Hello
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
-from muster.vo import SharedBroker
+from muster.runtime.daemon import Life
+from muster.security.keys import key_pair
 from muster_broker.daemon import Daemon
 from tests.absurd import absurd
 from tests.harness import free_port

@@ -12,13 +12,16 @@ from types import SimpleNamespace
 import pytest
 
 import jdl
-from muster import config, direct, logins, ssh
-from muster.commits import Committer
+from muster import ssh
+from muster.client import direct
+from muster.config import logins
+from muster.config.settings import parse_config
 from muster.errors import InvalidJob, Refused
 from muster.messages.direct import DirectSubmit, DirectUpload
 from muster.messages.federation import Identity
 from muster.messages.jss import InputFile
-from muster.submission import Preparation
+from muster.runtime.group_commit import Committer
+from muster.submission.prepare import Preparation
 from muster_broker.direct import admission, augment, sandboxes
 from muster_broker.direct.model import Job
 from muster_broker.direct.queue import DirectQueue
@@ -31,7 +34,7 @@ PLAIN = jdl.JobDescription(executable="x")
 
 def settings(accounts, **site):
     sites = {"hpc": {"kind": "slurm", "login": "rb@hpc.invalid", **site}, "here": {}}
-    return config.interpret({"sites": sites, "broker": {"logins": accounts}}, Path("muster.toml"))
+    return parse_config({"sites": sites, "broker": {"logins": accounts}}, Path("muster.toml"))
 
 
 def prepared(tmp_path, text):

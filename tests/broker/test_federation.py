@@ -8,19 +8,19 @@ import pytest
 import tomlkit
 
 from muster import errors
-from muster.broker_config import BrokerConfig, OtherBroker
-from muster.daemon import Life
+from muster.config.broker import BrokerConfig, OtherBroker
+from muster.config.peers import broker_peer, own_broker_peer
+from muster.config.vo import SharedBroker
 from muster.errors import BrokerAway, NotAuthorized, Refused, UnknownJob
 from muster.home import AGENT, SHARED_BROKER, Home
-from muster.keys import key_pair
 from muster.messages.broker import Hello
 from muster.messages.federation import AwaitBulletins, FetchAds, Identity, ListBrokers
-from muster.peers import broker_peer, own_broker_peer
 from muster.rpc import watched
 from muster.rpc.channel import Channel
 from muster.rpc.server import Server
 from muster.rpc.wire import Request
-from muster.vo import SharedBroker
+from muster.runtime.daemon import Life
+from muster.security.keys import key_pair
 from muster_agent.links import failover
 from muster_broker.context import Office
 from muster_broker.federation import Federation

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from jdl import JDLError
-from muster.broker_config import Source
+from muster.config.broker import Source
 from muster.home import Home
 from muster.messages.sources import ListSources
 from muster_broker.context import Office

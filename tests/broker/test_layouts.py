@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster.layouts import Spread
 from muster.messages.broker import Announce, Demand, Layout
+from muster.rank_layout import Spread
 from muster_broker.information.announcements import Information
 from muster_broker.matching.matchmaker import Matchmaker
 

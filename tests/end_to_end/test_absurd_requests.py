@@ -9,11 +9,12 @@ import pytest
 from msgspec import inspect as types
 
 from jdl.groups import Deferred, Script
-from muster import MusterError, launcher
+from muster import MusterError
 from muster.home import AGENT, JSS, SHARED_BROKER
 from muster.messages import agent, console, direct, jss, queries, retention, watch
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
+from muster.runtime import launcher
 from tests.absurd import absurd
 from tests.direct import broker_with_a_login
 

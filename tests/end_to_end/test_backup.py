@@ -8,9 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from muster import MusterError, backup, launcher
+from muster import MusterError
 from muster.home import SHARED_BROKER, Home
 from muster.messages.retention import Expiring
+from muster.runtime import launcher
+from muster.storage import backup
 from muster_agent.storage.store import Store
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, free_port

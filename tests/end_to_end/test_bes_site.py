@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from muster.config_editor import editing
+from muster.config.editor import editing
 from muster.home import AGENT, JSS
-from muster.keys import scheduler_id
+from muster.security.keys import scheduler_id
 from muster_testbed.grid import until
 from tests import awkward
 from tests.bes.other_endpoint import other_endpoint

@@ -13,8 +13,9 @@ from contextlib import closing
 import pytest
 
 import muster
-from muster import connection, launcher
+from muster.client import connection
 from muster.messages.agent import Status
+from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, alive
 

@@ -7,12 +7,14 @@ from contextlib import closing
 
 import pytest
 
-from muster import launcher, logins, snapshot
-from muster.direct import DirectClient
+from muster.client.direct import DirectClient
+from muster.config import logins
 from muster.errors import UnknownJob
 from muster.home import JSS, SHARED_BROKER
 from muster.messages import direct as m
 from muster.messages.calendar import CancelReservation, Reserve
+from muster.runtime import launcher
+from muster.storage import snapshot
 from muster_broker.direct.store import Store
 from muster_testbed.grid import until
 from tests.harness import free_port

@@ -9,7 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from muster import Command, MusterError, launcher
+from muster import Command, MusterError
+from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, require_mpi
 

@@ -11,7 +11,7 @@ import pytest
 
 import jdl
 from jss.sites import adaptor_for
-from muster import config
+from muster.config.settings import SiteConfig, load_config
 from muster.home import Home
 from muster_testbed.grid import until
 from tests.harness import require, require_mpi
@@ -110,7 +110,7 @@ def test_the_python_page(reader):
 def test_the_sites_page(tmp_path):
     home = Home(tmp_path)
     home.config_file.write_text("".join(blocks("docs/sites.md", "toml")))
-    sites = config.load(home.config_file).sites
+    sites = load_config(home.config_file).sites
     kinds = [type(adaptor_for(name, site, home)).__name__ for name, site in sites.items()]
     assert kinds == ["SlurmSite", "BatchSite", "BatchSite", "BatchSite"]
     assert jdl.read_job(blocks("docs/sites.md", "jdl")[0]).warnings == ()
@@ -118,7 +118,7 @@ def test_the_sites_page(tmp_path):
 
 def test_the_configuration_page(tmp_path):
     (tmp_path / "muster.toml").write_text("".join(blocks("docs/configuration.md", "toml")))
-    settings = config.load(tmp_path / "muster.toml")
+    settings = load_config(tmp_path / "muster.toml")
     assert (settings.sites["lab"].cpus, settings.jss.port) == (4, 8881)
     page = text("docs/configuration.md")
-    assert [name for name in config.SiteConfig.__struct_fields__ if f"| `{name}` |" not in page] == []
+    assert [name for name in SiteConfig.__struct_fields__ if f"| `{name}` |" not in page] == []

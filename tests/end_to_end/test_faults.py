@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from muster import MusterError, launcher
+from muster import MusterError
 from muster.home import AGENT, SHARED_BROKER
+from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.direct import broker_with_a_login
 from tests.harness import AWAIT_GATE, COUNT_START

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from muster import config
-from muster.broker_config import BrokerConfig, Link, Shared, Source, Unique
+from muster.config.broker import BrokerConfig, Link, Shared, Source, Unique
+from muster.config.settings import load_config
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, COUNT_START, ROOT, free_port
 
@@ -117,7 +117,7 @@ def test_adding_a_member_again_changes_their_vos_and_groups(new_user):
 
 def test_the_pages_name_every_setting_and_their_examples_load(tmp_path):
     (tmp_path / "muster.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", page("vo"), re.S)))
-    broker = config.load(tmp_path / "muster.toml").broker
+    broker = load_config(tmp_path / "muster.toml").broker
     assert (broker.peers["chicago"].vo, broker.unique["scanner"].vos, len(broker.fallbacks)) == ("cms", ("cms",), 1)
     names = [name for kind in (BrokerConfig, Source, Shared, Unique, Link) for name in kind.__struct_fields__]
     assert [name for name in names if f"| `{name}` |" not in page("configuration")] == []

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import muster
-from muster.landing import remove_tree
+from muster.files.landing import remove_tree
 from tests import trees
 
 pytestmark = pytest.mark.xdist_group("trees")

@@ -6,7 +6,7 @@ import platform
 import pytest
 
 import jdl
-from muster.config_editor import editing
+from muster.config.editor import editing
 from tests.portal import running_portal
 
 SCRIPT = "#!/bin/sh\n{}\n"

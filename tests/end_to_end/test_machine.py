@@ -11,8 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from muster import MusterError, launcher, lock
+from muster import MusterError
 from muster.home import Home
+from muster.runtime import launcher, lock
 from tests.harness import require
 
 OWN_NAME = ["unshare", "--uts", *["--user", "--map-root-user"] * bool(os.geteuid())]

@@ -4,7 +4,7 @@ import pytest
 
 import jdl
 import muster
-from muster.connection import Connection
+from muster.client.connection import Connection
 from muster.messages.agent import Admission, Single, SubmitJobs
 from muster.messages.jss import Work
 

@@ -9,8 +9,10 @@ import pytest
 from msgspec.structs import replace
 
 import muster
-from muster import Client, Command, connection, launcher
-from muster.submission import Preparation
+from muster import Client, Command
+from muster.client import connection
+from muster.runtime import launcher
+from muster.submission.prepare import Preparation
 from muster_testbed.grid import until
 from tests.harness import AWAIT_GATE, free_port, listens
 

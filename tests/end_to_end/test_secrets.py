@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from muster.keys import key_pair
+from muster.security.keys import key_pair
 from tests.harness import AWAIT_GATE, free_port
 from tests.servers import make_token
 

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from muster.database import open_database
-from muster.keys import key_pair
-from muster.vo import SharedBroker
+from muster.config.vo import SharedBroker
+from muster.security.keys import key_pair
+from muster.storage.database import open_database
 from muster_broker.direct.store import Store
 from muster_portal.access.accounts import Accounts
 from muster_portal.access.passwords import Logins

@@ -10,7 +10,7 @@ from jdl.glite.writer import write_jdl
 from jdl.jsdl.writer import write_jsdl
 from jss.api.job_submit import read_job
 from muster import InvalidJob
-from muster.direct_rules import objections
+from muster.policy.direct import objections
 
 NOON = 1_936_785_600  # 2031-05-17T12:00Z
 EVERYTHING = f"""

@@ -9,7 +9,7 @@ import msgspec
 
 from jdl import JobDescription
 from jss import JSS
-from muster import manifest
+from muster.files import manifest
 from muster.messages import jss as m
 from muster_testbed.grid import until
 

@@ -10,7 +10,7 @@ from jss.pilot.console import folder
 from jss.pilot.console.terminal import InputClosed, open_console
 from muster import MusterError
 from muster.client.outputs import Fetcher
-from muster.landing import Replaceable
+from muster.files.landing import Replaceable
 from muster.messages.agent import Terms
 from muster.messages.console import FileChunk
 

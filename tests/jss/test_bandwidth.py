@@ -8,9 +8,9 @@ from jss.pilot.mpi import network
 from jss.scheduling import bandwidth
 from jss.scheduling.changes import Ledger
 from jss.scheduling.pilots import Pool
-from muster.broker_config import Link
 from muster.clock import Now
-from muster.config import SiteConfig
+from muster.config.broker import Link
+from muster.config.settings import SiteConfig
 
 
 def plans(names, **settings):

@@ -10,7 +10,7 @@ from jss.pilot.messages import Ticket
 from jss.sites import adaptor_for
 from jss.sites.adaptor import NotSent, Presence, SiteError
 from jss.sites.runner import Runner
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 from tests.stand_ins import StandIns
 

@@ -14,7 +14,7 @@ from jss.pilot.messages import Ticket
 from jss.sites import adaptor_for
 from jss.sites.adaptor import Presence, Sighting
 from jss.sites.queueing import QueueingSite
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 from muster_testbed.grid import until
 

@@ -15,8 +15,8 @@ from jss.pilot.connection.file_transfer import DataError
 from jss.pilot.files.replicas import place
 from jss.pilot.messages import LogicalFile, Source
 from jss.staging import logical_files
-from muster.config import SiteConfig
-from muster.landing import Lander, Replaceable
+from muster.config.settings import SiteConfig
+from muster.files.landing import Lander, Replaceable
 from muster.messages import jss as m
 from muster.messages.data import DataPlan, Replica
 from tests.harness import free_port

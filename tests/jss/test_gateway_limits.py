@@ -20,7 +20,7 @@ from jss.pilot import messages as m
 from jss.pilot.connection import link
 from jss.pilot.console import messages
 from jss.staging.sandboxes import Sandboxes
-from muster.commits import Committer
+from muster.runtime.group_commit import Committer
 from tests.world import World
 
 PATIENCE = 120

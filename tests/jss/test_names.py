@@ -10,9 +10,9 @@ from jdl import JobDescription
 from jss.model import Attempt, Part
 from jss.pilot.messages import Finished, Output
 from jss.staging import exports
-from muster.landing import Lander, Replaceable
+from muster.files.fetch import land_outputs
+from muster.files.landing import Lander, Replaceable
 from muster.messages.jss import InputFile, OutputFile, Submit, Work
-from muster.outputs import land_outputs
 
 DIGEST = hashlib.sha256(b"x").hexdigest()
 SPELLED_OUT = ["..", "../x", "a/../../x", "a/..", "{outside}/x", "/{outside}/x", "a\0b", "../new/"]

@@ -1,9 +1,9 @@
 """What a broker's submissions count on, against a real JSS."""
 
 from jss import JSS, JSS_REQUEST_REFUSED
-from muster import launcher
 from muster.messages.direct import ConfirmTurn, Turn
 from muster.messages.jss import Ended
+from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.jss.desk import Desk
 

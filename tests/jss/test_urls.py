@@ -17,8 +17,8 @@ import pytest
 
 from jss.staging import urls
 from jss.staging.urls import remote
-from muster import public_addresses
 from muster.errors import MusterError, NotAllowed
+from muster.security import public_addresses
 from tests import servers
 from tests.harness import free_port
 

@@ -2,21 +2,22 @@
 
 import pytest
 
-from muster import ConfigError, config
-from muster.broker_config import BrokerConfig
+from muster import ConfigError
+from muster.config.broker import BrokerConfig
+from muster.config.settings import RetentionConfig, SiteConfig, load_config
 
 
 def load(tmp_path, content):
     path = tmp_path / "muster.toml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return config.load(path)
+    return load_config(path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_settings_as_editors_save_them(tmp_path, encoding):
     text = '[sites.lab]\r\ncpus = 3\r\nidle = "2m"\r\n[broker]\r\naddress = "rb"\r\nkey = "' + "AB" * 32 + '"'
     settings = load(tmp_path, text.encode(encoding))
-    assert settings.sites == {"lab": config.SiteConfig(cpus=3, idle=120)}
+    assert settings.sites == {"lab": SiteConfig(cpus=3, idle=120)}
     assert settings.broker == BrokerConfig("tcp://rb:7846", "ab" * 32)
 
 
@@ -27,13 +28,13 @@ def test_every_duration_and_size_may_have_a_unit(tmp_path):
         '[retention]\ndays = "2w"\ngrace_days = "36h"\nreservation_days = "3"\n'
         '[[broker.sources]]\nurl = "file:///x"\ninterval = "5m"',
     )
-    assert settings.sites["a"] == config.SiteConfig(lease=600, walltime=5400, memory=4096)
-    assert settings.retention == config.RetentionConfig(14, 1.5, 3)
+    assert settings.sites["a"] == SiteConfig(lease=600, walltime=5400, memory=4096)
+    assert settings.retention == RetentionConfig(14, 1.5, 3)
     assert (settings.notify.timeout, settings.broker.sources[0].interval) == (60, 300)
 
 
 def test_without_sites_there_is_a_local_one(tmp_path):
-    assert config.load(tmp_path / "absent").sites == {"local": config.SiteConfig(kind="local")}
+    assert load_config(tmp_path / "absent").sites == {"local": SiteConfig(kind="local")}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from starlette.routing import Route, Router
 from jss.pilot.messages import Gauge
 from jss.pilot.mpi import network
 from muster.bes import staging
-from muster.quotas import Quota
+from muster.security.quotas import Quota
 from muster_portal import server
 from muster_portal.access import guards
 

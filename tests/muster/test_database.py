@@ -10,8 +10,9 @@ from contextlib import closing
 
 import pytest
 
-from muster import MusterError, database, snapshot
-from muster.database import Schema, decode, explain, open_database
+from muster import MusterError
+from muster.storage import database, snapshot
+from muster.storage.database import Schema, decode, explain, open_database
 from tests.harness import ROOT
 
 PAGE = 4096

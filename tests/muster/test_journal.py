@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from muster import journal, setbacks
 from muster.events import Kind
-from muster.journal import Journal
-from muster.journal_handler import JournalHandler
+from muster.runtime import log, log_handler
+from muster.runtime.log import Journal
+from muster.runtime.log_handler import JournalHandler
 
 RUNS_OUT_OF_ROOM = """
 import resource, sys, pathlib
@@ -58,9 +58,9 @@ def test_the_secrets_of_urls_are_left_out(path):
 
 
 def test_only_a_jobs_setbacks_are_logged(path):
-    setbacks.note("1", "u1", Kind.DONE, {"state": "failed", "reason": "exit code 1"})
-    setbacks.note("2", "u2", Kind.RESUBMISSION, {"reason": "its pilot ended"})
-    setbacks.note("3", "u3", Kind.DONE, {"state": "aborted", "reason": "no site"})
+    log_handler.note("1", "u1", Kind.DONE, {"state": "failed", "reason": "exit code 1"})
+    log_handler.note("2", "u2", Kind.RESUBMISSION, {"reason": "its pilot ended"})
+    log_handler.note("3", "u3", Kind.DONE, {"state": "aborted", "reason": "no site"})
     assert [(each["job"], each["message"]) for each in read(path)] == [
         ("2", "Resubmission: its pilot ended"),
         ("3", "aborted: no site"),
@@ -73,7 +73,7 @@ def test_two_writers_rotate_one_bounded_log(tmp_path):
         writers[number % 2].write("info", "test", "x" * 20_000, number=number)
     files = sorted(tmp_path.iterdir(), reverse=True)
     assert [each.name for each in files] == ["log.3", "log.2", "log.1", "log"]
-    assert all(each.stat().st_size < journal.LARGEST_FILE + 9000 for each in files)
+    assert all(each.stat().st_size < log.LARGEST_FILE + 9000 for each in files)
     numbers = [line["number"] for each in files for line in read(each)]
     assert numbers == list(range(numbers[0], 1500))
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from muster.cli import why
+from muster.cli.follow import why
 from muster.messages.agent import Explanation, SiteNote
 from tests.broker.grids import matchmaker, site
 

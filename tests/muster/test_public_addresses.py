@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 
-from muster.public_addresses import is_plainly_private, is_public
+from muster.security.public_addresses import is_plainly_private, is_public
 
 CLOSED = """
     127.0.0.1 127.8.9.1 0.0.0.0 0.1.2.3 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 100.64.0.1 198.18.0.1 192.0.0.8

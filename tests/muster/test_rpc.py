@@ -11,11 +11,11 @@ import zmq
 import zmq.asyncio
 
 from muster.errors import Busy, MusterError, NotAuthorized, Refused, Unreachable
-from muster.keys import key_pair
-from muster.quotas import Accounts, Lobby, Quota
 from muster.rpc import server, wire
 from muster.rpc.channel import Channel
 from muster.rpc.link import Link, Peer
+from muster.security.keys import key_pair
+from muster.security.quotas import Accounts, Lobby, Quota
 from tests.harness import free_port
 
 PATIENCE = 60

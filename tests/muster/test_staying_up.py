@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from muster import Refused, systemd
+from muster import Refused
 from muster.home import Home
+from muster.runtime import systemd
 from muster.supervisor import next_pause
 
 HEAVY = {"lxml", "tomlkit", "sqlite_utils", "cryptography", "starlette", "importlib.metadata", "ply"}
@@ -21,7 +22,7 @@ NOT_FOR_CLIENTS = HEAVY | {
     "jdl.classad.parser",
     "jdl.classad.evaluator",
 }
-STATUS = "import muster.cli.status; muster.Client(sys.argv[1])._connection.has_profile()"
+STATUS = "import muster.cli.follow.status; muster.Client(sys.argv[1])._connection.has_profile()"
 
 
 def test_the_pause_grows_while_a_daemon_keeps_dying():
@@ -59,9 +60,12 @@ def test_systemd_accepts_the_units(units, tmp_path):
     ("program", "unwanted"),
     [
         ("import muster.supervisor", NOT_FOR_CLIENTS | {"msgspec", "zmq", "click"}),
-        ("import muster.cli.daemons", NOT_FOR_CLIENTS | {"zmq", "muster.config"}),
-        (STATUS, NOT_FOR_CLIENTS | {"muster.config", "muster.submission", "muster.peers", "hashlib"}),
-        ("import muster.cli.run", NOT_FOR_CLIENTS),
+        ("import muster.cli.admin.daemons", NOT_FOR_CLIENTS | {"zmq", "muster.config.settings"}),
+        (
+            STATUS,
+            NOT_FOR_CLIENTS | {"muster.config.settings", "muster.submission.prepare", "muster.config.peers", "hashlib"},
+        ),
+        ("import muster.cli.run.run", NOT_FOR_CLIENTS),
         ("import muster_agent.daemon, muster_broker.daemon, jss.daemon", HEAVY),
     ],
     ids=["supervisor", "down", "status", "run", "daemons"],

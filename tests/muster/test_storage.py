@@ -8,13 +8,13 @@ import msgspec
 import pytest
 
 from muster import MusterError
-from muster.commits import Committer
-from muster.database import open_database
-from muster.faults import InternalError, Restarting
-from muster.landing import Lander, Replaceable
+from muster.files.fetch import Fetch
+from muster.files.landing import Lander, Replaceable
 from muster.messages.jss import Cancel, OutputFile
-from muster.outbox import Outbox
-from muster.outputs import Fetch
+from muster.runtime.faults import InternalError, Restarting
+from muster.runtime.group_commit import Committer
+from muster.storage.database import open_database
+from muster.storage.outbox import Outbox
 from muster_agent.storage.store import SCHEMA
 
 

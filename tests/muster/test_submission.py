@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from muster import Command, InvalidJob, manifest
-from muster import inputs as finding
-from muster.shipping import digest_of
-from muster.submission import Preparation
+from muster import Command, InvalidJob
+from muster.files import manifest
+from muster.submission import inputs as finding
+from muster.submission.prepare import Preparation
+from muster.submission.upload import digest_of
 
 
 @pytest.fixture

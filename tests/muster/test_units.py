@@ -5,7 +5,7 @@ import pytest
 
 from muster import units
 from muster.cli.control import _setting
-from muster.cli.times import Duration, Size, TimeLimit
+from muster.cli.option_types import Duration, Size, TimeLimit
 
 
 @pytest.mark.parametrize(

@@ -20,15 +20,15 @@ BUGS = {
         "while it runs on",
     ),
     "an output replaces a file of any age": (
-        "from muster.landing import Replaceable; Replaceable.is_unchanged = lambda rule, status: True",
+        "from muster.files.landing import Replaceable; Replaceable.is_unchanged = lambda rule, status: True",
         "has lost its user's edit",
     ),
     "a file is not looked at again before it is replaced": (
-        "from muster import landing; landing._is_still = lambda path, before: True",
+        "from muster.files import landing; landing._is_still = lambda path, before: True",
         "has lost its user's edit",
     ),
     "a member replaces the output of any other": (
-        "from muster import lineage; lineage.is_ancestor = lambda known, uri: True",
+        "from muster.files import lineage; lineage.is_ancestor = lambda known, uri: True",
         "its folder lacks its result",
     ),
     "a delivery that a crash cut short is not made again": (
@@ -42,11 +42,11 @@ BUGS = {
         "the old result is gone",
     ),
     "streams do not count as results": (
-        "from muster import retention; retention.all_collected = lambda results, has_files, read: has_files",
+        "from muster.storage import retention; retention.all_collected = lambda results, has_files, read: has_files",
         "never had its streams",
     ),
     "files count as fetched": (
-        "from muster.retention import Expiry; Expiry.was_fetched = lambda *arguments: True",
+        "from muster.storage.retention import Expiry; Expiry.was_fetched = lambda *arguments: True",
         "never had its files",
     ),
     "a request meets a fault that its daemon would live through": (

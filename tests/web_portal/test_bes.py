@@ -13,9 +13,9 @@ from zeep.wsse.username import UsernameToken
 
 from muster.bes import BESClient, Fault, UnknownActivity
 from muster.bes.definition import add_umask
-from muster.bes.returns import kept_at
+from muster.bes.outputs import kept_at
 from muster.bes.soap import NAMESPACES, tag
-from muster.keys import scheduler_id
+from muster.security.keys import scheduler_id
 from muster_testbed.grid import until
 from tests.harness import free_port
 from tests.portal import running_portal

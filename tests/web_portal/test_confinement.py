@@ -131,7 +131,12 @@ def test_the_readers_have_no_other_way_to_the_disk():
     found = {str(path.relative_to(ROOT)) for path in sources if direct.search(path.read_text())}
     # Only the writer of JSDL makes a job portable. Inputs are walked from paths that `disk` has let through, and
     # links are looked at only for a description that is not confined.
-    assert found == {"jdl/disk.py", "jdl/jsdl/portable.py", "muster/inputs.py", "muster/submission.py"}
+    assert found == {
+        "jdl/disk.py",
+        "jdl/jsdl/portable.py",
+        "muster/submission/inputs.py",
+        "muster/submission/prepare.py",
+    }
 
 
 def test_uploads_are_found_in_every_way_that_files_are(folder):

@@ -10,9 +10,9 @@ import httpx
 import pytest
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from muster import launcher
 from muster.errors import ConfigError
-from muster.key_folder import agent_clients
+from muster.runtime import launcher
+from muster.security.authorized_keys import agent_clients
 from muster_portal.server import bind
 from muster_testbed.grid import until
 from tests.portal import running_portal

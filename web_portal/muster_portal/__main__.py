@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 import click
 
-from muster import tables
+from muster.cli.option_types import Size
 from muster.cli.printing import tell
-from muster.cli.times import Size
+from muster.config import parsing
 from muster.errors import MusterError, describe
-from muster.files import replacing
+from muster.files.atomic import replacing
 from muster.home import Home
 from muster_portal.access import certificates
 from muster_portal.access.accounts import Account
@@ -62,7 +62,7 @@ def portal(context: click.Context, port: int, no_browser: bool) -> None:
 
 def _own_name() -> str:
     with suppress(KeyError, OSError):
-        if tables.NAME.fullmatch(name := getpass.getuser()):
+        if parsing.NAME.fullmatch(name := getpass.getuser()):
             return name
     return "me"
 

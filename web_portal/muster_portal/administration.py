@@ -8,8 +8,8 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from muster import tables
 from muster.cli.printing import json_option, local_time, print_json, print_table, tell, warn
+from muster.config import parsing
 from muster.errors import Refused
 from muster.home import Home
 from muster_portal.access import agent_keys, certificates
@@ -97,8 +97,8 @@ def _tie(
     if ours:
         account = replace(account, key=agent_keys.agent_key(ours))
     elif address and key:
-        address = tables.parse_address(address, "--address", tables.AGENT_PORT)
-        account = replace(account, address=address, key=tables.parse_key(key, "--key"))
+        address = parsing.parse_address(address, "--address", parsing.AGENT_PORT)
+        account = replace(account, address=address, key=parsing.parse_key(key, "--key"))
     _check_unshared(accounts, account)
     identity = accounts.identity(account)
     if ours:

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 from jdl import urls
 from muster import Client
-from muster.connection import Connection
+from muster.client.connection import Connection
+from muster.config.peers import AgentAway
 from muster.errors import InvalidJob, MusterError
-from muster.keys import KeyPair
 from muster.messages.agent import Status
 from muster.messages.jss import Fetch
-from muster.peers import AgentAway
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
+from muster.security.keys import KeyPair
 from muster_portal.access.accounts import Account
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from starlette.requests import HTTPConnection
 
 from muster import Client
+from muster.config.peers import AgentAway
 from muster.home import Home
-from muster.peers import AgentAway
 from muster_portal.access.accounts import Account, Accounts
 from muster_portal.access.passwords import Logins
 from muster_portal.access.sessions import Sessions

@@ -15,7 +15,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from muster.errors import ConfigError, MusterError, describe
-from muster.quotas import Lobby
+from muster.security.quotas import Lobby
 from muster_portal.app import create_app
 from muster_portal.portal import Portal
 

@@ -5,10 +5,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from jss.client import JSS
-from muster.commits import Committer
 from muster.errors import Refused
 from muster.messages import console as m
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
 from muster.states import State
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler

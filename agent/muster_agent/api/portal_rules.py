@@ -15,8 +15,8 @@ from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
 from muster.messages.agent import Admit, Plan, Single, SubmitJobs
-from muster.public_addresses import is_plainly_private
 from muster.rpc.wire import Request
+from muster.security.public_addresses import is_plainly_private
 
 
 def reaches(request: Request[Any]) -> Iterator[str]:

@@ -3,11 +3,11 @@
 import time
 
 from jdl.groups import Edges, Graph, Sweep
-from muster.commits import Committer
 from muster.errors import Refused
 from muster.messages import queries as m
 from muster.messages.agent import ListMembers, Plan, Single, Which
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
 from muster.states import State
 from muster_agent.model import Job, Spell
 from muster_agent.scheduler import Scheduler

@@ -10,18 +10,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from jdl.groups import with_jobs
-from muster import addresses, config, launcher
+from muster.config.settings import ConfigWatch, load_config
 from muster.errors import ConfigError, MusterError, NotAllowed, Refused, describe
+from muster.files.manifest import decode
 from muster.home import BROKER, JSS, Home
-from muster.key_folder import Admitted, agent_clients
-from muster.keys import key_pair
-from muster.manifest import decode
 from muster.messages.agent import Single, SubmitJobs
 from muster.messages.jss import Work
 from muster.messages.remote import Listen
+from muster.rpc import addresses
 from muster.rpc.server import Handlers, Server, caller
 from muster.rpc.wire import Request
-from muster.submission import inode_of
+from muster.runtime import launcher
+from muster.security.authorized_keys import Admitted, agent_clients
+from muster.security.keys import key_pair
+from muster.submission.prepare import inode_of
 from muster_agent.api import portal_rules
 
 log = logging.getLogger("agent")
@@ -36,7 +38,7 @@ class RemoteAccess:
     def __init__(self, home: Home, handlers: Handlers) -> None:
         self._home = home
         self._clients = Admitted(agent_clients(home))
-        self._watch = config.Watch(home.config_file)
+        self._watch = ConfigWatch(home.config_file)
         self._own_key = ""
         self._wanted = ""
         self._served = ""
@@ -56,7 +58,7 @@ class RemoteAccess:
         async with self._refreshing:
             if self._watch.changed():
                 with suppress(ConfigError):  # Submissions are refused with the cause.
-                    self._wanted = config.load(self._home.config_file).agent.listen
+                    self._wanted = load_config(self._home.config_file).agent.listen
             problem = ""
             try:
                 if self._wanted != self._served:

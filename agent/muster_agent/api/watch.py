@@ -4,9 +4,9 @@ from functools import cache
 
 from jss.client import JSS
 from muster.clock import iso
-from muster.commits import Committer
 from muster.events import Event, Kind
 from muster.messages.watch import Change, Dilemma, ReadFeed, Watched, WatchJobs
+from muster.runtime.group_commit import Committer
 from muster.states import Code, State
 from muster_agent.links.jss import JSSLink
 from muster_agent.scheduler import Scheduler

@@ -3,10 +3,10 @@
 import time
 from functools import partial
 
-from muster.commits import Committer
 from muster.errors import InvalidJob, Refused
 from muster.messages.agent import Action, ActionResult, Admission, Control
 from muster.messages.broker import Demand
+from muster.runtime.group_commit import Committer
 from muster.signals import signal_name, signal_number
 from muster.states import Code, State
 from muster_agent.api import admission

@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 
 from jss.client import JSS
-from muster import config
 from muster.backoff import Retry
-from muster.broker_config import Link
-from muster.commits import Committer
+from muster.config.broker import Link
+from muster.config.settings import ConfigWatch, load_config
 from muster.errors import AdsUnknown, InvalidJob, MusterError
 from muster.home import Home
-from muster.keys import scheduler_id
 from muster.messages import broker as m
 from muster.messages.jss import FetchSites, Sites
 from muster.rpc.wire import R, Request
+from muster.runtime.group_commit import Committer
+from muster.security.keys import scheduler_id
 from muster_agent.links.failover import Brokers
 from muster_agent.model import Question
 from muster_agent.scheduler import Scheduler
@@ -33,13 +33,13 @@ class BrokerLink:
         self._jss = jss
         self._scheduler = scheduler
         self._committer = committer
-        self._watch = config.Watch(home.config_file)
+        self._watch = ConfigWatch(home.config_file)
         self._unread_change = False
         self._refreshing = asyncio.Lock()
         self._sites = Sites("", "", ())
         self._announced = ""
         self._links: tuple[Link, ...] = ()
-        self._brokers = Brokers(home, config.load(home.config_file).broker)
+        self._brokers = Brokers(home, load_config(home.config_file).broker)
         self._turns = asyncio.Semaphore(8)
 
     @property
@@ -51,7 +51,7 @@ class BrokerLink:
         async with self._refreshing:
             self._unread_change |= self._watch.changed()
             if self._unread_change:
-                settings = config.load(self._home.config_file)
+                settings = load_config(self._home.config_file)
                 self._brokers.configure(settings.broker)
                 # A private broker reads the same file, so any edit may change its answers.
                 self._links, self._announced = settings.links, ""

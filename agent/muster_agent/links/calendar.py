@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from jss.client import JSS
 from muster.backoff import Retry
-from muster.commits import Bell, Committer
-from muster.daemon import Life
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages.calendar import Standing, Sync
 from muster.messages.data import AddReplicas
 from muster.messages.jss import ListPilots
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Bell, Committer
 from muster_agent.leases import Statement
 from muster_agent.links.broker import BrokerLink
 from muster_agent.model import NewReplicas, Unheard

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import msgspec
 
-from muster import tables
-from muster.broker_config import BrokerConfig, OtherBroker
+from muster.config import parsing
+from muster.config.broker import BrokerConfig, OtherBroker
+from muster.config.peers import broker_peer
 from muster.errors import BrokerAway, ConfigError, MusterError
-from muster.files import replacing
+from muster.files.atomic import replacing
 from muster.home import AGENT, Home
 from muster.messages.broker import Hello
-from muster.peers import broker_peer
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
 from muster.rpc.watched import Silent, WatchedChannel
@@ -132,7 +132,7 @@ async def _refusal(peer: Peer) -> MusterError | None:
 
 def _well_formed(broker: OtherBroker) -> bool:
     try:
-        return (tables.parse_address(broker.address, ""), tables.parse_key(broker.key, "")) == (
+        return (parsing.parse_address(broker.address, ""), parsing.parse_key(broker.key, "")) == (
             broker.address,
             broker.key,
         )

@@ -5,9 +5,9 @@ import time
 
 from jss.client import JSS
 from muster.backoff import Retry
-from muster.commits import Bell, Committer
 from muster.errors import MusterError, Unreachable
 from muster.messages.jss import Log, Order
+from muster.runtime.group_commit import Bell, Committer
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.store import Store

@@ -19,15 +19,15 @@ from msgspec.structs import replace
 
 from jdl.notify_targets import shown
 from jss.client import JSS
-from muster import config
 from muster.clock import iso
-from muster.commits import Committer
-from muster.daemon import Life
+from muster.config.settings import ConfigWatch, NotifyConfig, load_config
 from muster.errors import ConfigError
 from muster.events import Kind
 from muster.messages.agent import JobStatus
 from muster.messages.watch import WatchJobs
 from muster.rpc.server import Handlers
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Committer
 from muster_agent.api.watch import Watching
 from muster_agent.links.jss import JSSLink
 from muster_agent.model import Job, Notification, Stage
@@ -56,8 +56,8 @@ class Notifier:
         self._overflowing: set[str] = set()
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._shares: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
-        self._config = config.Watch(life.home.config_file)
-        self._last_settings = config.NotifyConfig()
+        self._config = ConfigWatch(life.home.config_file)
+        self._last_settings = NotifyConfig()
 
     def handlers(self) -> Handlers:
         return {WatchJobs: self._watching.watch}
@@ -168,10 +168,10 @@ class Notifier:
         counts = dict(+final_counts(job.tally)) if job.state.ended else None
         return replace(status, type=job.tally.kind, counts=counts)
 
-    def _settings(self) -> config.NotifyConfig:
+    def _settings(self) -> NotifyConfig:
         with suppress(ConfigError):  # While the file is wrong, the last good settings hold.
             if self._config.changed():
-                self._last_settings = config.load(self._life.home.config_file).notify
+                self._last_settings = load_config(self._life.home.config_file).notify
         return self._last_settings
 
 

@@ -23,7 +23,7 @@ import msgspec
 
 from jdl import notify_targets, urls
 from jdl.notify_targets import Channel
-from muster.config import NotifyConfig
+from muster.config.settings import NotifyConfig
 from muster.messages.agent import JobStatus
 from muster.messages.watch import Dilemma
 from muster.states import count_text

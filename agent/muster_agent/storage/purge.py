@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from jss.client import JSS
-from muster import retention
 from muster.backoff import Retry
-from muster.commits import Bell
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
+from muster.runtime.group_commit import Bell
+from muster.storage import retention
 from muster_agent.storage.store import Store
 
 _STEP = 500

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from muster.database import Database
+from muster.storage.database import Database
 
 _NOBODY = -1
 """The holder of an input whose job was purged."""

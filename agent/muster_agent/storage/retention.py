@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 
 from jss.client import JSS
-from muster import config, retention
-from muster.commits import Committer
-from muster.config import RetentionConfig
+from muster.config.settings import RetentionConfig, load_config
 from muster.errors import ConfigError, MusterError
 from muster.messages import retention as m
 from muster.messages.agent import Follow, Progress
-from muster.retention import DAY, STEP, StreamsRead
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
 from muster.states import State
+from muster.storage import retention
+from muster.storage.retention import DAY, STEP, StreamsRead
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
@@ -165,7 +165,7 @@ class Retirement:
             return None
         await self.store_notes()
         with suppress(ConfigError):
-            return self._expiry.doomed(_USER, time.time(), config.load(self._config_file).retention)
+            return self._expiry.doomed(_USER, time.time(), load_config(self._config_file).retention)
         return None
 
     async def _warned(self, request: m.Warned) -> None:

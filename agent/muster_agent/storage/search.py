@@ -8,9 +8,9 @@ from itertools import islice
 
 import msgspec
 
-from muster.database import decode
 from muster.messages.queries import SearchJobs
 from muster.states import State
+from muster.storage.database import decode
 from muster_agent.model import FIRST_MEMBER
 
 _MOST_READ = 5000

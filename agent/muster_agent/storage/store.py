@@ -10,13 +10,14 @@ from pathlib import Path
 import msgspec
 
 from jdl.groups import stated_jobs
-from muster import faults, outbox, retention
-from muster.database import Database, Schema, decode, inspect, open_database, reading
 from muster.errors import MusterError
 from muster.events import Event, Kind
 from muster.messages.agent import Action, Plan
 from muster.messages.jss import Batch, Cursor, Log, Order, Work
+from muster.runtime import faults
 from muster.states import Code, State
+from muster.storage import outbox, retention
+from muster.storage.database import Database, Schema, decode, inspect, open_database, reading
 from muster_agent.model import FIRST_MEMBER, Changes, Errand, Job, Receipt, Stage
 from muster_agent.storage import load_history, purge_tables, quarantine, search
 

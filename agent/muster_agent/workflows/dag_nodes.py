@@ -12,7 +12,7 @@ from muster.events import Kind
 from muster.messages.agent import Action, Plan
 from muster.messages.jss import Work
 from muster.states import Code, State
-from muster.submitter import Submitter
+from muster.submission.submitter import Submitter
 from muster_agent.control.modifiable import amended
 from muster_agent.job_commander import CANCELLED
 from muster_agent.model import FIRST_MEMBER, Giver, Job, Prepare, Result, RunScript, Stage, StopScript, folder_of

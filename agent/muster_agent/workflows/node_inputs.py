@@ -14,16 +14,17 @@ import jdl
 from jdl import templates
 from jdl.groups import Deferred, Graph, stated_jobs, with_jobs
 from jss.client import JSS
-from muster import handover, manifest, shipping
 from muster.backoff import Retry
 from muster.errors import InvalidJob, NoRoom, Refused, Unreachable
-from muster.inputs import Sandbox
-from muster.manifest import MOST_FILES, decode, encode
+from muster.files import manifest
+from muster.files.manifest import MOST_FILES, decode, encode
 from muster.messages import jss as m
 from muster.messages.agent import Plan
 from muster.messages.jss import OutputFile
 from muster.rpc.wire import R, Request
-from muster.submission import Preparation
+from muster.submission import node_imports, upload
+from muster.submission.inputs import Sandbox
+from muster.submission.prepare import Preparation
 from muster_agent.model import Giver, Prepare
 
 _AT_ONCE = 4
@@ -49,16 +50,16 @@ class Offer:
 
     def _near(self, text: str) -> list[Gift]:
         last = text.rstrip("/").rpartition("/")[2]
-        alike = [part for part in self._by_part if fnmatchcase(part, last)] if handover.is_glob(last) else []
+        alike = [part for part in self._by_part if fnmatchcase(part, last)] if node_imports.is_glob(last) else []
         return list(dict.fromkeys(gift for part in (last, *alike) for gift in self._by_part.get(part, ())))
 
     def matching(self, pattern: str) -> list[Gift]:
         """By a path in the giver's own folder."""
-        return [g._replace(name=name) for g in self._near(pattern) if (name := handover.arrival(g.name, pattern))]
+        return [g._replace(name=name) for g in self._near(pattern) if (name := node_imports.arrival(g.name, pattern))]
 
     def named(self, entry: str) -> list[Gift]:
         """By an entry of an input sandbox."""
-        return [g._replace(name=name) for g in self._near(entry) if (name := handover.arrival_for(g.name, entry))]
+        return [g._replace(name=name) for g in self._near(entry) if (name := node_imports.arrival_for(g.name, entry))]
 
 
 class Preparer:
@@ -107,7 +108,7 @@ class Preparer:
             kept.close()
             body = _with_inputs(body, [replace(file, source="") for file in preparation.describe(kept)])
             gifts = [gift for gift in gifts if asked or gift.giver.folder != here]
-            return shipping.ship([body], preparation.sources, call)[0], gifts, asked
+            return upload.ship([body], preparation.sources, call)[0], gifts, asked
 
         body, gifts, asked = await asyncio.to_thread(read)
         if isinstance(body, Graph):
@@ -187,7 +188,7 @@ def _due(body: m.Work | Plan, document: jdl.Document, offer: Offer) -> tuple[lis
     """Those of its parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not offer.gifts or not (jobs := _jobs(body)):
         return [], False
-    entries = {templates.wild(entry) for job in jobs for entry in handover.entries(job.description)}
+    entries = {templates.wild(entry) for job in jobs for entry in node_imports.entries(job.description)}
     if named := [gift for entry in sorted(entries) for gift in offer.named(entry)]:
         found = set.intersection(*({file.name for file in job.inputs} for job in jobs))
         return [gift for gift in named if gift.name not in found], True
@@ -224,5 +225,5 @@ def _with_inputs(body: m.Work | Plan, files: list[m.InputFile], replacing: bool 
 def _check_promises(body: m.Work | Plan, patterns: Iterable[str]) -> None:
     parts = {part for job in _jobs(body) for file in job.inputs for part in file.name.split("/")}
     for pattern in patterns:
-        if Path(pattern).name not in parts and not handover.is_glob(pattern):
+        if Path(pattern).name not in parts and not node_imports.is_glob(pattern):
             raise InvalidJob(f'it needs the input "{pattern}", which no node before it wrote')

@@ -6,12 +6,12 @@ import time
 from collections.abc import Awaitable, Callable
 
 from jss.client import JSS
-from muster import inheritance
-from muster.commits import Committer
-from muster.daemon import Life
 from muster.errors import MusterError
 from muster.messages.agent import Plan
 from muster.messages.jss import Work
+from muster.runtime import inheritance
+from muster.runtime.daemon import Life
+from muster.runtime.group_commit import Committer
 from muster_agent.model import Chore, Prepare, RunScript, StopScript
 from muster_agent.workflows.dag_nodes import Nodes
 from muster_agent.workflows.node_inputs import Preparer

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from jdl.groups import Graph, kind_of
-from muster import lineage
 from muster.errors import UnknownJob
 from muster.events import Kind
+from muster.files import lineage
 from muster.messages.agent import Plan
 from muster.states import State
 from muster_agent.model import Job, Stage, Tally

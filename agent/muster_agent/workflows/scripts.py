@@ -14,9 +14,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from muster import inheritance
 from muster.backoff import Retry
 from muster.errors import MusterError, describe
+from muster.runtime import inheritance
 from muster_agent.model import RunScript
 
 _AT_ONCE = 20

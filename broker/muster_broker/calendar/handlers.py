@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from muster import clock, retention
-from muster.commits import Committer
+from muster import clock
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages import calendar as m
 from muster.messages.federation import Identity
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
+from muster.storage import retention
 from muster_broker.calendar.leases import Leases
 from muster_broker.calendar.model import Booking, Changes, Stored
 from muster_broker.calendar.pacing import Pacing

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from muster.commits import Bell
+from muster.runtime.group_commit import Bell
 
 _NEGLIGIBLE = 0.002
 _REST = 15

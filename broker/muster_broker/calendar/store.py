@@ -4,8 +4,8 @@ from pathlib import Path
 
 import msgspec
 
-from muster import retention
-from muster.database import Database, Schema, decode, open_database
+from muster.storage import retention
+from muster.storage.database import Database, Schema, decode, open_database
 from muster_broker.calendar.model import Booking, Changes, Grant, Stored, Usage
 
 _IDS_SKIPPED = 100_000

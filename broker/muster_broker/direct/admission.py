@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from muster import logins, manifest
+from muster.config import logins
 from muster.errors import InvalidJob, Refused
-from muster.manifest import MOST_FILES
+from muster.files import manifest
+from muster.files.manifest import MOST_FILES
 from muster.messages import direct as m
 from muster.messages.federation import Identity
 from muster_broker.direct import augment

@@ -8,12 +8,12 @@ import jdl
 from jdl.errors import Source
 from jdl.glite.job_writer import job_record
 from jdl.templates import OWN_ID, filled
-from muster.config import SiteConfig
-from muster.direct_rules import objections
+from muster.config.logins import paired_name
+from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob
-from muster.logins import paired_name
 from muster.messages.broker import LONGEST_AD, Demand
 from muster.messages.direct import DEFAULT_DISK
+from muster.policy.direct import objections
 from muster_broker.direct.model import Job
 
 _ADDED = {"job_id": None, "resources": (), "queue_name": "", "local_disk": ""}

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster import logins
-from muster.commits import Committer
-from muster.config import SiteConfig
+from muster.config import logins
+from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, MusterError
 from muster.messages.broker import Announce, Demand, Matches, ResourceSet
 from muster.messages.calendar import Standing, Sync, Want
 from muster.messages.direct import ConfirmTurn, Turn, WithdrawTurn
 from muster.messages.federation import Identity
 from muster.messages.jss import FetchSites
+from muster.runtime.group_commit import Committer
 from muster.states import Code, State
 from muster_broker.context import Office
 from muster_broker.direct import augment

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from muster import logins
+from muster.config import logins
 from muster.errors import Refused
 from muster.messages import direct as m
 from muster.messages import retention

@@ -10,8 +10,8 @@ from muster.events import Event
 from muster.messages.agent import JobStatus
 from muster.messages.calendar import Held
 from muster.messages.federation import Identity
-from muster.retention import StreamsRead
 from muster.states import State
+from muster.storage.retention import StreamsRead
 
 
 class Holding(Struct, omit_defaults=True):

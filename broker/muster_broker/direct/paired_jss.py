@@ -13,14 +13,15 @@ import tomlkit
 
 from jss.client import JSS, JSS_CONNECTION_ERROR
 from muster import home as homes
-from muster import launcher, logins
-from muster.config import Config
+from muster.config import logins
+from muster.config.settings import Config
 from muster.errors import MusterError, Unreachable, describe
 from muster.events import Event
-from muster.files import replacing
+from muster.files.atomic import replacing
 from muster.messages import jss as m
 from muster.messages.direct import Turn
 from muster.rpc.wire import R, Request
+from muster.runtime import launcher
 
 T = TypeVar("T")
 _CLIENT = "broker"

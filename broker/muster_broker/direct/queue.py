@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 
 from jdl import JobDescription
-from muster import retries, setbacks
+from muster.config.logins import paired_name
 from muster.events import Detail, Event, Kind
-from muster.logins import paired_name
 from muster.messages import jss as m
 from muster.messages.calendar import Held
 from muster.messages.federation import Identity
-from muster.retention import StreamsRead
+from muster.policy import retries
+from muster.runtime import log_handler
 from muster.states import Code, State
+from muster.storage.retention import StreamsRead
 from muster_broker.direct.model import Account, Changes, Ending, Holding, Job
 
 CANCELLED = Ending(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
@@ -200,7 +201,7 @@ class DirectQueue:
 
     def _log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
         self._changes.events.append(Event(job.uri, now, "broker", kind.value, details))
-        setbacks.note(str(job.number), job.uri, kind, details)
+        log_handler.note(str(job.number), job.uri, kind, details)
         self._save(job)
 
     def _save(self, job: Job) -> None:

@@ -3,12 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from muster import retention
-from muster.config import RetentionConfig
+from muster.config.settings import RetentionConfig
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
 from muster.messages.retention import ListResults, Results
-from muster.retention import DAY, STEP
+from muster.storage import retention
+from muster.storage.retention import DAY, STEP
 from muster_broker.direct.model import Job
 from muster_broker.direct.paired_jss import PairedJSS
 from muster_broker.direct.sandboxes import Sandboxes

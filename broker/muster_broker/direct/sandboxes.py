@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from muster import files, inputs, manifest
 from muster.errors import InvalidJob, Refused
-from muster.landing import Lander, Replaceable, remove_tree
+from muster.files import atomic, manifest
+from muster.files.landing import Lander, Replaceable, remove_tree
 from muster.messages.jss import InputFile, OutputFile
+from muster.submission import inputs
 
 _RESERVE = 64 << 20
 """Left free for the databases: while they can commit, jobs can be cancelled."""
@@ -50,7 +51,7 @@ class Sandboxes:
         """Turn what was uploaded into the job's input folder, on disk."""
         uploads, folder = self._uploads / _name(owner, request), self.inputs(owner, request)
         self._require_room(sum(file.size for file in listed))
-        if any(files.sha256(path) != path.name for path in uploads.glob("*")):
+        if any(atomic.sha256(path) != path.name for path in uploads.glob("*")):
             raise Refused("an input file changed while it was being sent; submit again")
         tree = manifest.Tree(listed)
         for file in listed:
@@ -64,7 +65,7 @@ class Sandboxes:
             raise InvalidJob(
                 f'cannot store the input "{os.path.relpath(errors[0].filename, folder)}": {errors[0].strerror}'
             )
-        files.sync(self._jobs)
+        atomic.sync(self._jobs)
 
     def drop_uploads(self, owner: str, request: str) -> None:
         shutil.rmtree(self._uploads / _name(owner, request), ignore_errors=True)
@@ -100,7 +101,7 @@ def read_output(folder: Path, name: str, offset: int) -> bytes:
         raise Refused(f'the job has no output "{name}"')
     with path.open("rb") as file:
         file.seek(min(offset, path.stat().st_size))
-        return file.read(files.CHUNK)
+        return file.read(atomic.CHUNK)
 
 
 def _place(uploads: Path, file: InputFile, path: str) -> None:

@@ -9,17 +9,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from muster import faults, retention
-from muster.commits import Committer
+from muster.config.logins import paired_home
 from muster.errors import MusterError, Refused, UnknownJob
 from muster.events import Event
-from muster.logins import paired_home
 from muster.messages import direct as m
 from muster.messages.agent import ActionResult, JobStatus
 from muster.messages.calendar import Standing, Sync
 from muster.messages.federation import Identity
 from muster.messages.jss import OutputFile, ReadStreams
 from muster.messages.retention import Doomed, Expiring, Fetched, Warned
+from muster.runtime import faults
+from muster.runtime.group_commit import Committer
+from muster.storage import retention
 from muster_broker.context import Office
 from muster_broker.direct import sandboxes
 from muster_broker.direct.admission import Intake

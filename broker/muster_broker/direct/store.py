@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from muster import retention
-from muster.database import Database, Schema, decode, open_database
 from muster.events import Event
 from muster.messages.agent import JobStatus
+from muster.storage import retention
+from muster.storage.database import Database, Schema, decode, open_database
 from muster_broker.direct.model import Account, Changes, Job
 from muster_broker.direct.queue import DirectQueue
 

@@ -7,10 +7,10 @@ import secrets
 from collections.abc import Callable, Mapping
 
 import jdl
-from muster.commits import Bell
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages import federation as m
 from muster.rpc.server import caller
+from muster.runtime.group_commit import Bell
 from muster_broker.context import Office
 from muster_broker.federation.exchange import Ads, Exchange
 from muster_broker.federation.peer import Neighbour

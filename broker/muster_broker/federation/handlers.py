@@ -5,13 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 
-from muster.broker_config import OtherBroker
-from muster.commits import Bell
+from muster.config.broker import OtherBroker
+from muster.config.vo import SharedBroker, acquaintances
 from muster.errors import NotAuthorized
 from muster.messages import federation as m
 from muster.rpc.server import Handlers
 from muster.rpc.wire import R, Request
-from muster.vo import SharedBroker, acquaintances
+from muster.runtime.group_commit import Bell
 from muster_broker.context import Office
 from muster_broker.federation.exchange import Ads, Exchange
 from muster_broker.federation.gossip import Gossip

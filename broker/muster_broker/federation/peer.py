@@ -3,15 +3,15 @@
 import asyncio
 import logging
 
-from muster.broker_config import OtherBroker
-from muster.commits import Bell
+from muster.config.broker import OtherBroker
 from muster.errors import MusterError, Refused
-from muster.keys import KeyPair
 from muster.messages.broker import Hello
 from muster.messages.federation import FetchAds
 from muster.rpc.link import Peer
 from muster.rpc.watched import Silent, WatchedChannel
 from muster.rpc.wire import R, Request
+from muster.runtime.group_commit import Bell
+from muster.security.keys import KeyPair
 from muster_broker.federation.exchange import Ads
 
 log = logging.getLogger("federation")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import jdl
-from muster.broker_config import Link
+from muster.config.broker import Link
 from muster.errors import AdsUnknown, Refused
 from muster.messages.broker import GLUE_NAMES, Announce
 

@@ -10,10 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jdl import JDLError
-from muster.broker_config import Source
-from muster.commits import Bell
+from muster.config.broker import Source
 from muster.messages.sources import ListSources, Sources
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Bell
 from muster_broker.context import Office
 from muster_broker.information.announcements import Resource
 from muster_broker.information.glue.feed import Feed

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 import jdl
 from jdl.classad.values import truth
-from muster.layouts import Nodes, Spread
 from muster.messages.broker import Demand
+from muster.rank_layout import Nodes, Spread
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import diagnosis
 from muster_broker.matching.ad_values import Question, count, strings_in, value

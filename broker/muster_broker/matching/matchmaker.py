@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import jdl
-from muster.broker_config import Link
+from muster.config.broker import Link
 from muster.errors import InvalidJob
 from muster.messages.broker import LONGEST_AD, Analysis, Clause, Demand, Matches, ResourceSet
 from muster.messages.data import DataPlan, Replica

@@ -15,12 +15,12 @@ from msgspec.structs import asdict, replace
 
 from jdl.glite.data import bare
 from jdl.urls import redacted
-from muster.commits import Bell
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages import data as m
 from muster.messages.broker import Demand
 from muster.messages.federation import Identity
 from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Bell
 from muster_broker.context import Office
 from muster_broker.federation import Federation
 from muster_broker.membership import Membership

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from muster.database import Database, Schema, decode, explain, open_database
 from muster.messages.data import PAGE, CatalogueChanges, CatalogueEntry, Replica
+from muster.storage.database import Database, Schema, decode, explain, open_database
 
 
 def version_1(db: Database) -> None:

@@ -14,7 +14,7 @@ from jss.pilot.connection import link
 from jss.pilot.deadline import within
 from jss.pilot.errors import Fault
 from jss.pilot.messages import CHUNK, SILENCE, Get, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
-from muster import manifest
+from muster.files import manifest
 
 log = logging.getLogger("pilot")
 

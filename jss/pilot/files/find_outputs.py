@@ -15,9 +15,9 @@ from typing import NamedTuple
 from jss.pilot.files.renames import is_cache
 from jss.pilot.job.workspace import BROKER_INFO, Workspace
 from jss.pilot.messages import Cause, Finished, Run
-from muster import manifest
-from muster.landing import DRAFT, Replaceable, last_change
-from muster.manifest import MOST_FILES, Attributes, decode, encode, shown
+from muster.files import manifest
+from muster.files.landing import DRAFT, Replaceable, last_change
+from muster.files.manifest import MOST_FILES, Attributes, decode, encode, shown
 
 _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
 _IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch

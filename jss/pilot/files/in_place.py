@@ -9,9 +9,9 @@ from collections import defaultdict
 
 from jss.pilot.files.renames import is_cache
 from jss.pilot.messages import Input, Run
-from muster import manifest
-from muster.landing import Replaceable
-from muster.manifest import decode, shown
+from muster.files import manifest
+from muster.files.landing import Replaceable
+from muster.files.manifest import decode, shown
 
 _LONGEST_SHEBANG = 256
 

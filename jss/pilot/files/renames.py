@@ -13,9 +13,9 @@ from functools import partial
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Input, Run
 from jss.pilot.spool import Result
-from muster import manifest
-from muster.landing import Landed, Lander, Replaceable, beside_note, draft_beside
-from muster.manifest import decode, encode, shown
+from muster.files import manifest
+from muster.files.landing import Landed, Lander, Replaceable, beside_note, draft_beside
+from muster.files.manifest import decode, encode, shown
 
 
 def belongs(name: str, entry: str) -> bool:

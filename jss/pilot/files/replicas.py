@@ -20,7 +20,7 @@ from urllib.request import HTTPCookieProcessor, build_opener
 from jss.pilot.connection.file_transfer import Courier, DataError, TransferError
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.messages import CHUNK, Input, LogicalFile, Source
-from muster.landing import Lander
+from muster.files.landing import Lander
 
 _PATIENCE = 30.0
 

@@ -9,8 +9,8 @@ import os
 from jss.pilot.files.in_place import Stamp, stamps
 from jss.pilot.files.renames import belongs, is_cache
 from jss.pilot.messages import Finished, Run
-from muster import manifest
-from muster.manifest import decode, shown
+from muster.files import manifest
+from muster.files.manifest import decode, shown
 
 
 class Occupancy:

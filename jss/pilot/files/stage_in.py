@@ -10,8 +10,8 @@ from functools import partial
 
 from jss.pilot.connection.file_transfer import Courier
 from jss.pilot.messages import Input
-from muster import manifest
-from muster.landing import Lander
+from muster.files import manifest
+from muster.files.landing import Lander
 
 _CACHE_BYTES = 2 << 30
 _SMALL = 1 << 16

@@ -10,7 +10,7 @@ import os
 from jss.pilot.connection.file_transfer import Courier, TransferError
 from jss.pilot.messages import Finished, Output
 from jss.pilot.spool import Result
-from muster import manifest
+from muster.files import manifest
 
 _INLINE_FILE = 2048
 _INLINE_TOTAL = 16384

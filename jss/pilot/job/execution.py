@@ -29,8 +29,8 @@ from jss.pilot.process.job_processes import Crew
 from jss.pilot.process.keeper_pool import GRACE, Keepers, Process, signal_name
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
-from muster.landing import Landed, beside_note, in_order
-from muster.manifest import shown
+from muster.files.landing import Landed, beside_note, in_order
+from muster.files.manifest import shown
 
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
     from jss.pilot.console.terminal import Console

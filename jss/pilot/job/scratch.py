@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 
-from muster.landing import remove_tree
+from muster.files.landing import remove_tree
 
 STREAMS = ("out", "err")
 

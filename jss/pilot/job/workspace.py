@@ -18,8 +18,8 @@ from jss.pilot.job.scratch import STREAMS, Scratch
 from jss.pilot.job.shell import Shell
 from jss.pilot.messages import Run
 from jss.pilot.mpi.installations import job_path
-from muster.landing import Landed, Lander, Replaceable
-from muster.manifest import decode, encode
+from muster.files.landing import Landed, Lander, Replaceable
+from muster.files.manifest import decode, encode
 
 BROKER_INFO = ".BrokerInfo"
 _SMALL_INPUTS = 1 << 20

@@ -16,8 +16,8 @@ from jss.staging.urls.remote import Remote, draft_name
 from jss.staging.urls.sftp import SftpFile, SshOptions
 from jss.staging.urls.web import WebFile
 from muster.errors import MusterError, NotAllowed
-from muster.files import sync
-from muster.public_addresses import NotPublic
+from muster.files.atomic import sync
+from muster.security.public_addresses import NotPublic
 
 __all__ = ["download", "redacted", "upload"]
 

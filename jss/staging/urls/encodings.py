@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jss.staging.urls.faults import Lasting
 from jss.staging.urls.remote import draft_name
-from muster.files import CHUNK
+from muster.files.atomic import CHUNK
 
 _SUFFIXES = {
     "gzip": (".gz", ".tgz", ".bgz", ".svgz"),

@@ -5,8 +5,8 @@ from pathlib import Path
 from urllib.parse import SplitResult, unquote
 
 from jss.staging.urls.faults import Lasting
-from muster.landing import Lander, Replaceable
-from muster.manifest import attributes_at, encode
+from muster.files.landing import Lander, Replaceable
+from muster.files.manifest import attributes_at, encode
 from muster.messages.jss import InputFile
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from jss.staging.urls.faults import Passing
-from muster import public_addresses
-from muster.files import CHUNK
+from muster.files.atomic import CHUNK
+from muster.security import public_addresses
 
 T = TypeVar("T")
 

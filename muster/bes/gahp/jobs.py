@@ -14,24 +14,24 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from muster import config
 from muster.bes.activities import Activity, ActivityState, ActivityStatus, FactoryAttributes
+from muster.bes.activity_records import Errand, Record
 from muster.bes.client import BESClient
 from muster.bes.definition import define
 from muster.bes.endpoint import check_staging, client_for, staging_for
-from muster.bes.errands import Errand, Record
 from muster.bes.gahp.ads import GridJob, read_ad, status_ad
 from muster.bes.gahp.protocol import Command
 from muster.bes.soap import Fault
 from muster.bes.staging import Share, StagingServer
 from muster.bes.transfer import Transfer
-from muster.deliveries import Delivery
+from muster.config.settings import SiteConfig, load_config
 from muster.errors import InvalidJob, Refused, UnknownJob
+from muster.files.delivery import Delivery
+from muster.files.manifest import encode
 from muster.home import Home
-from muster.inputs import Sandbox
-from muster.keys import scheduler_id
-from muster.manifest import encode
-from muster.submitter import Submitter
+from muster.security.keys import scheduler_id
+from muster.submission.inputs import Sandbox
+from muster.submission.submitter import Submitter
 
 _ENDED, _CALLED_OFF = "ended", "called-off"
 _KEPT = 30 * 86400
@@ -122,10 +122,10 @@ class GridJobs:
         job = read_ad(errand.record.ad)
         return job, client_for(self._site(job.url), self._home), activity
 
-    def _site(self, url: str) -> config.SiteConfig:
+    def _site(self, url: str) -> SiteConfig:
         """Credentials go only to the URL that they were configured for."""
-        sites = config.load(self._home.config_file).sites.values()
-        return next((site for site in sites if site.url == url), config.SiteConfig(url=url))
+        sites = load_config(self._home.config_file).sites.values()
+        return next((site for site in sites if site.url == url), SiteConfig(url=url))
 
     def _send(self, errand: Errand) -> None:
         if (errand.folder / _ENDED).exists():

@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jdl
-from muster import launcher
+from muster.config.vo import SharedBroker
 from muster.errors import MusterError
 from muster.home import SHARED_BROKER
-from muster.keys import key_pair
 from muster.messages.broker import GLUE_NAMES, Announce, AwaitNews, Demand, Hello, Match
 from muster.messages.calendar import Held, Sync, Want
 from muster.rpc.link import Peer
 from muster.rpc.watched import WatchedChannel
 from muster.rpc.wire import R, Request
-from muster.vo import SharedBroker
+from muster.runtime import launcher
+from muster.security.keys import key_pair
 from muster_testbed.bench.harness import usage
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.grid import temporary_grid

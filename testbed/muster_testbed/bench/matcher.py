@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 
 import click
 
-from muster import launcher
 from muster.home import BROKER
 from muster.messages.broker import Announce, Demand, Match, Matches
 from muster.messages.sources import ListSources
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
+from muster.runtime import launcher
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until
 

@@ -6,9 +6,9 @@ import shutil
 import time
 from collections.abc import Iterator
 
-from muster import launcher
 from muster.errors import MusterError
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
+from muster.runtime import launcher
 from muster_testbed.bench.harness import usage, work
 from muster_testbed.bench.harness.figures import Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jss.pilot.messages import HEARTBEAT, SILENCE
-from muster import launcher
 from muster.errors import MusterError
 from muster.home import JSS
+from muster.runtime import launcher
 from muster_testbed.bench.harness import emulated_pilots, emulated_site, usage, work
 from muster_testbed.bench.harness.figures import Figure, Setting
 from muster_testbed.bench.harness.subprocess_proxy import apart

@@ -9,7 +9,7 @@ from functools import partial
 import click
 
 import jdl
-from muster.broker_config import Link
+from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.column_cache import Tables

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 
-from muster import State, launcher
+from muster import State
 from muster.errors import MusterError
 from muster.home import AGENT
+from muster.runtime import launcher
 from muster_testbed.bench.harness import usage
 from muster_testbed.bench.harness.figures import Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until

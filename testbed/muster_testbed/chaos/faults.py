@@ -14,9 +14,9 @@ from functools import partial
 from pathlib import Path
 
 from jss.pilot.process import tree
-from muster import lock
+from muster.files.landing import DRAFT
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
-from muster.landing import DRAFT
+from muster.runtime import lock
 from muster_testbed.chaos.processes import Process
 from muster_testbed.chaos.tree_job import MADE
 from muster_testbed.chaos.workspace import Arena

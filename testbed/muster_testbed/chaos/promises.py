@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from muster import State
 from muster.events import Kind
-from muster.landing import DRAFT
+from muster.files.landing import DRAFT
 from muster.states import Code
 from muster_testbed import trees
 from muster_testbed.chaos.evidence import Case, Record

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from muster import launcher
+from muster.runtime import launcher
 from muster_testbed.chaos import evidence, promises
 from muster_testbed.chaos.fault_schedule import Storm
 from muster_testbed.chaos.faults import repertoire

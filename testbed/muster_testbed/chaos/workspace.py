@@ -13,13 +13,14 @@ from threading import Event
 from typing import Any, Self
 
 from jss.pilot.process.tree import adopt_orphans
-from muster import Client, launcher
+from muster import Client
+from muster.files.landing import remove_tree
 from muster.home import AGENT, BROKER
-from muster.landing import remove_tree
 from muster.messages.calendar import ListLeases
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
+from muster.runtime import launcher
 from muster_testbed import trees
 from muster_testbed.chaos import tree_job
 from muster_testbed.chaos.processes import Process, detached

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from muster import faults
-from muster.database import explain
 from muster.errors import MusterError, describe
 from muster.rpc.link import Peer
 from muster.rpc.server import Handlers
 from muster.rpc.wire import PROTOCOL, Header, R, Request, encode, read_reply
+from muster.runtime import faults
+from muster.storage.database import explain
 from muster_testbed.simulation.loop import Loop, Process, current
 from muster_testbed.simulation.network_faults import Weather
 

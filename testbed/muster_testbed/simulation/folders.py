@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from muster.landing import DRAFT
+from muster.files.landing import DRAFT
 from muster.messages.agent import JobStatus
 from muster_testbed import trees
 from muster_testbed.simulation.disk import Disk

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, cast
 import jss.daemon
 import muster_agent.daemon
 import muster_broker.daemon
-from muster import faults
-from muster.daemon import Life
-from muster.database import Behind, Database
 from muster.errors import MusterError
 from muster.home import AGENT, BROKER, JSS, Home
+from muster.runtime import faults
+from muster.runtime.daemon import Life
+from muster.storage.database import Behind, Database
 from muster_testbed.simulation.loop import Host, Killed, Loop, Process, current
 
 _MAINS: dict[str, Callable[[Life], Coroutine[Any, Any, None]]] = {

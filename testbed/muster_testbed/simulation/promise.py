@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from muster.command import Command
 from muster.home import BROKER
 from muster.messages import agent as m
 from muster.messages import calendar, jss
 from muster.states import Code, State
+from muster.submission.command import Command
 from muster_testbed.simulation.programs import RESULT, Run
 from muster_testbed.simulation.sites import BatchSystem
 from muster_testbed.simulation.user import Expected, Submission, User

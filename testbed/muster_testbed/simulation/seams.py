@@ -11,7 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 from jss import sites
-from muster import self_signed
+from muster.security import self_signed
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.home import Machine
@@ -72,13 +72,13 @@ def installed(
         "muster.rpc.channel.Channel.call": lambda channel, *call: calls.call(channel.peer, *call),
         "jss.gateway.server.Listener": streams.listen,
         "ssl.SSLContext": Certificate,
-        "muster.self_signed._new_certificate": _certificate,
+        "muster.security.self_signed._new_certificate": _certificate,
         "jss.pilot.mpi.network.outward_addresses": lambda *_: [],
         "jss.pilot.mpi.network.Beacon": beacon,
         "jss.pilot.mpi.network.measure": measure,
         # Disks and processes.
-        "muster.database.Database.execute": lambda *statement: machine.execute(*statement),
-        "muster.database.opened": set(),  # Its messages would name those of an earlier trial.
+        "muster.storage.database.Database.execute": lambda *statement: machine.execute(*statement),
+        "muster.storage.database.opened": set(),  # Its messages would name those of an earlier trial.
         **disk.replacements(),
         "os.fsync": lambda descriptor: None,
         "signal.alarm": lambda seconds: None,

@@ -16,7 +16,7 @@ from jss.pilot.connection import link
 from jss.pilot.messages import Ticket, to_json
 from jss.pilot.spool import TICKET, Spool
 from jss.sites.adaptor import Adaptor, Facts, NotSent, Presence, Sighting, SiteError
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster_testbed.simulation.loop import Host, Loop, Process, current
 from muster_testbed.simulation.network_faults import Weather
 from muster_testbed.simulation.programs import Keepers

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from muster.command import Command
 from muster.errors import MusterError, Unreachable
-from muster.files import sha256
+from muster.files.atomic import sha256
 from muster.home import AGENT, Home
 from muster.messages import agent as m
 from muster.messages import jss
@@ -17,8 +16,9 @@ from muster.messages.retention import Fetched
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
 from muster.states import Code, State
-from muster.submission import Preparation
-from muster.submitter import Submitter
+from muster.submission.command import Command
+from muster.submission.prepare import Preparation
+from muster.submission.submitter import Submitter
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.folders import INPUT, Folder

@@ -4,8 +4,8 @@ import pytest
 from lxml import etree
 
 import jdl
-from muster.publishing import ldif, xml
-from muster.publishing.sites import Published
+from muster.glue_export import ldif, xml
+from muster.glue_export.sites import Published
 from muster_broker.information.glue import ldap
 from muster_broker.information.glue.reading import read
 from tests.corpora import shared

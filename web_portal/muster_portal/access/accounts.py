@@ -15,10 +15,10 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from muster import tables
+from muster.config import parsing
 from muster.errors import ConfigError, Refused
-from muster.files import replacing
-from muster.keys import KeyPair, key_pair
+from muster.files.atomic import replacing
+from muster.security.keys import KeyPair, key_pair
 
 S = TypeVar("S", bound=Struct)
 
@@ -139,7 +139,7 @@ class Accounts:
 
 
 def _is_name(name: str) -> bool:
-    return len(name) <= _LONGEST_NAME and bool(tables.NAME.fullmatch(name)) and not name.startswith(".")
+    return len(name) <= _LONGEST_NAME and bool(parsing.NAME.fullmatch(name)) and not name.startswith(".")
 
 
 def _read(path: Path, kind: type[S]) -> S | None:

@@ -4,14 +4,16 @@ import os
 import socket
 from contextlib import closing
 
-from muster import addresses, config, launcher
-from muster.config_editor import editing, table
-from muster.connection import Connection
+from muster.client.connection import Connection
+from muster.config.editor import editing, table
+from muster.config.settings import load_config
 from muster.errors import Refused
 from muster.home import AGENT, Home
-from muster.key_folder import agent_clients
-from muster.keys import KeyPair, key_pair
 from muster.messages.remote import Listen
+from muster.rpc import addresses
+from muster.runtime import launcher
+from muster.security.authorized_keys import agent_clients
+from muster.security.keys import KeyPair, key_pair
 from muster_portal.agents import client_name
 
 _PATIENCE = 30.0
@@ -33,7 +35,7 @@ def agent_key(home: Home) -> str:
 
 def admit(home: Home, identity: KeyPair, trusted: bool) -> str:
     """Have a home's agent run, listen, and accept the portal's key. Returns its address."""
-    address = config.load(home.config_file).agent.listen
+    address = load_config(home.config_file).agent.listen
     if not address:
         with socket.create_server(("127.0.0.1", 0)) as probe, editing(home) as document:
             address = table(document, "agent")["listen"] = f"tcp://127.0.0.1:{probe.getsockname()[1]}"

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from muster.errors import Busy, MusterError
-from muster.quotas import Accounts, Quota
+from muster.security.quotas import Accounts, Quota
 from muster_portal.access.auth import SAFE_METHODS, bearer_of, portal_of, session_of
 from muster_portal.errors import Forbidden, TooLarge, status_of
 

@@ -14,8 +14,8 @@ from fastapi import HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from muster import files, manifest
 from muster.errors import MusterError, Refused
+from muster.files import manifest
 from muster.messages import jss
 from muster.messages.agent import Follow, JobOutputs, Progress
 from muster.messages.console import DescribeConsole

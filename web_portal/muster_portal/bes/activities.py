@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from muster import retention
-from muster.database import explain
 from muster.errors import MusterError
 from muster.home import Home
+from muster.storage import retention
+from muster.storage.database import explain
 from muster_portal.access.accounts import Account
 from muster_portal.bes.histories import histories
 from muster_portal.bes.states import Standing

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from muster.errors import ConfigError, Refused, Unreachable, describe
-from muster.public_addresses import Address, is_barred, is_public, unmapped
+from muster.security.public_addresses import Address, is_barred, is_public, unmapped
 
 _PATIENCE = 10.0
 

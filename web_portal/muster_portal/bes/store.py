@@ -10,8 +10,8 @@ from typing import Final, NamedTuple
 
 import msgspec
 
-from muster import retention
-from muster.database import Database, Schema, decode, open_database
+from muster.storage import retention
+from muster.storage.database import Database, Schema, decode, open_database
 from muster_portal.bes.histories import Histories
 from muster_portal.bes.states import Standing, advance
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jdl.urls import redacted, scrubbed
-from muster.broker_config import Source
+from muster.config.broker import Source
 from muster.messages.sources import SourceState, SourceStatus
 
 if TYPE_CHECKING:

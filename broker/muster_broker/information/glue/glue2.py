@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from muster.publishing.names import HOST, MANAGER, MINUTES, SHARE
+from muster.glue_export.names import HOST, MANAGER, MINUTES, SHARE
 from muster_broker.information.glue.elements import RULES, SOFTWARE, UNLIMITED, Element, is_unlimited
 from muster_broker.information.glue.entities import Entity, Graph, ldap_name
 from muster_broker.information.glue.records import Flaws, Record, Values, lowered

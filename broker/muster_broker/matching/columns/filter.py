@@ -9,8 +9,8 @@ import numpy as np
 
 import jdl
 from jdl.classad.syntax import Reference
-from muster.layouts import Nodes
 from muster.messages.broker import Demand, Member, ResourceSet, Verdict
+from muster.rank_layout import Nodes
 from muster_broker.matching import conditions
 from muster_broker.matching.ad_values import Question, value
 from muster_broker.matching.columns import evaluation

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from muster.broker_config import Link
-from muster.layouts import Nodes
+from muster.config.broker import Link
+from muster.rank_layout import Nodes
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.sets.covers import Allowance, Covers, group_of
 from muster_broker.matching.sets.packing import Candidate, Packing

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 import jdl
-from muster.layouts import Nodes, Spread
 from muster.messages.broker import Demand, Member
+from muster.rank_layout import Nodes, Spread
 
 
 def obstacle(offers: list[Nodes], demand: Demand, spread: Spread, which: str) -> str:

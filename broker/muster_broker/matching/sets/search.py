@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jdl.classad.syntax import Binding, Literal, Record, record_from_values
-from muster.layouts import Nodes
 from muster.messages.broker import Member, ResourceSet
+from muster.rank_layout import Nodes
 from muster_broker.matching.ad_values import rounded
 from muster_broker.matching.sets.candidates import Network, Pool
 from muster_broker.matching.sets.constraints import Terms

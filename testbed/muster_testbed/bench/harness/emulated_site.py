@@ -6,7 +6,7 @@ from pathlib import Path
 from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket, to_json
 from jss.sites.adaptor import Adaptor, Facts, Presence, Sighting
-from muster.config import SiteConfig
+from muster.config.settings import SiteConfig
 from muster.home import Home
 
 KIND = "emulated"

@@ -1,0 +1,1 @@
+"""`muster broker` and its subcommands."""

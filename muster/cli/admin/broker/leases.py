@@ -1,0 +1,117 @@
+"""`muster broker lease`, `reservation` and `usage`: the calendar, for its administrator."""
+
+from contextlib import closing
+
+import click
+from msgspec.structs import asdict
+
+from muster.cli.printing import duration, json_option, local_time, print_json, print_table, tell, warn
+from muster.cli.share.reserve import print_reservations
+from muster.clock import iso
+from muster.config.peers import own_broker_peer
+from muster.errors import Refused
+from muster.home import BROKER, SHARED_BROKER, Home
+from muster.messages import calendar as m
+from muster.rpc.blocking import BlockingChannel
+from muster.rpc.link import Peer
+from muster.rpc.wire import R, Request
+from muster.runtime import launcher
+
+
+def ask(request: Request[R]) -> R:
+    """Of the broker that this home runs, as its administrator."""
+    home = Home()
+    running = launcher.running(home, [SHARED_BROKER, BROKER])
+    if SHARED_BROKER in running:
+        peer = own_broker_peer(home)
+    elif running:
+        peer = Peer("the private broker", home.socket(BROKER))
+    else:
+        raise Refused(f"no broker runs in {home.path}; run this in the broker's own home, while it is up")
+    with closing(BlockingChannel(peer)) as channel:
+        return channel.call(request, timeout=20)
+
+
+@click.group()
+def lease() -> None:
+    """See who holds the shared resources, and free them."""
+
+
+@lease.command("list")
+@json_option
+def list_leases(as_json: bool) -> None:
+    """List the leases that this home's broker has granted."""
+    leases = ask(m.ListLeases())
+    if as_json:
+        print_json(
+            [
+                {**asdict(each), "since": iso(each.since), "runs_out": each.runs_out and iso(each.runs_out)}
+                for each in leases
+            ]
+        )
+    elif leases:
+        print_table(
+            ("ID", "MEMBER", "JOB", "RESOURCES", "SINCE", "STARTED", "RUNS OUT", "RESERVATION"), map(_row, leases)
+        )
+    else:
+        tell("no leases")
+
+
+def _row(each: m.LeaseStatus) -> tuple[object, ...]:
+    what = ", ".join(f"{m.spoken(name)}:{amount}" for name, amount in each.resources.items())
+    since, runs_out = (local_time((time and iso(time)) or None) for time in (each.since, each.runs_out))
+    return each.id, each.member, each.job, what, since, "yes" if each.started else "no", runs_out, each.reservation
+
+
+@lease.command()
+@click.argument("number", metavar="ID", type=click.IntRange(1, 1 << 62))
+def free(number: int) -> None:
+    """Take a lease away, as when its holder's machine is gone for good.
+
+    Others can have its resources at once. Its job is ended when its agent is next in touch, so make
+    sure first that it no longer uses them.
+    """
+    ask(m.FreeLease(number))
+    tell(f"lease {number} is free")
+
+
+@click.command()
+@json_option
+def usage(as_json: bool) -> None:
+    """Show the members' decayed usage. The least is served first."""
+    amounts = sorted(ask(m.ListUsage()).items(), key=lambda item: item[1])
+    if as_json:
+        print_json([{"member": name, "usage": amount} for name, amount in amounts])
+    else:
+        print_table(("MEMBER", "USAGE"), ((name, duration(amount)) for name, amount in amounts))
+
+
+@click.group()
+def reservation() -> None:
+    """See and cancel anyone's reservations."""
+
+
+@reservation.command("list")
+@json_option
+def list_reservations(as_json: bool) -> None:
+    """List the reservations that this home's broker keeps."""
+    print_reservations(ask(m.ListReservations()).reservations, False, as_json)
+
+
+@reservation.command()
+@click.argument("reservation_id", metavar="ID")
+def cancel(reservation_id: str) -> None:
+    """Cancel a member's reservation, which ends its jobs."""
+    tell(f"{ask(m.CancelReservation(reservation_id)).id} is cancelled")
+
+
+def wind_up(member: str) -> None:
+    """Of one who has been removed, and so can give nothing back."""
+    for each in ask(m.ListReservations()).reservations:
+        if each.member == member and each.state in ("pending", "active"):
+            tell(f"their reservation {ask(m.CancelReservation(each.id)).id} is cancelled")
+    if held := [str(each.id) for each in ask(m.ListLeases()) if each.member == member]:
+        warn(f"their jobs hold the leases {', '.join(held)}; when those have ended, run `muster broker lease free ID`")
+
+
+COMMANDS = [lease, reservation, usage]

@@ -1,0 +1,169 @@
+"""`muster attach`, and the part of `muster run` that stays with one job: its output here, and our input there."""
+
+import os
+import re
+import signal
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import click
+
+from muster.cli.arguments import connect, id_argument
+from muster.cli.follow import terminal
+from muster.cli.follow.keyboard import DETACH, Keyboard
+from muster.cli.follow.transcript import Transcript, mixed_warning
+from muster.cli.printing import json_option, plain, print_json, tell, write
+from muster.cli.printing.progress import JobProgress, headline
+from muster.client.console import Console
+from muster.files import atomic
+from muster.messages.agent import JobStatus, Progress
+from muster.states import State
+
+_ESCAPE = b"\x1d"
+
+
+class Detached(BaseException):
+    """The escape key was pressed."""
+
+
+def _escape_key(ctx: click.Context, parameter: click.Parameter, text: str) -> bytes:
+    if not re.fullmatch(r"none|\^[@-_a-z]", text):
+        raise click.BadParameter(f"{text!r}: write a control key, such as ^] or ^X, or none")
+    return b"" if text == "none" else bytes([ord(text[1]) & 0x1F])
+
+
+@click.command()
+@id_argument
+@click.option("--no-eof", is_flag=True, help="At the end of your input, leave the job's open.")
+@click.option("--tail", type=click.IntRange(min=0), metavar="BYTES", help="Show only this much of its earlier output.")
+@click.option(
+    "--escape", default="^]", callback=_escape_key, metavar="KEY", help="The key that detaches.  [default: ^]]"
+)
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@json_option
+def attach(job_id: str, no_eof: bool, tail: int | None, escape: bytes, quiet: bool, as_json: bool) -> None:
+    """Show a job's output live, and send it your input.
+
+    \b
+      muster attach 42
+      printf 'stop\\n' | muster attach 42 --no-eof
+
+    Only an interactive job takes input. Ctrl-C detaches, or Ctrl-] if the job has a terminal; the
+    job goes on, and can be attached to again. If it ends, the exit code is as that of `muster run`.
+    With --json the job's output goes to stderr, and its final status to stdout.
+    """
+    client = connect()
+    console = Console(client, job_id, tail=tail)
+    status = client.status(console.id)
+    if console.takes_input is False and not status.state.ended:
+        tell(f"job {console.id} takes no input, as it is not interactive or has a StdInput; showing its output")
+    if status.settled and not status.state.ended:
+        tell(f"{headline(status)}; waiting for `muster release {console.id}`")
+    attachment = Attachment(console, quiet, as_json, not no_eof, escape)
+    try:
+        status = attachment.stay(through_hold=True)
+    except KeyboardInterrupt:
+        tell(_farewell(console.id))
+        raise
+    if as_json:
+        print_json(status)
+    if status.state is not State.DONE or not quiet:
+        tell(headline(status))
+    click.get_current_context().exit(exit_code(status) or attachment.exit_code)
+
+
+def exit_code(status: JobStatus) -> int:
+    return {State.DONE: 0, State.FAILED: status.exit_code or 1}.get(status.state, 125)
+
+
+def _farewell(job_id: str) -> str:
+    return f"detached from job {job_id}, which goes on; `muster attach {job_id}` returns to it"
+
+
+@dataclass
+class Attachment:
+    console: Console
+    quiet: bool
+    stdout_is_taken: bool
+    eof: bool = True
+    escape: bytes = _ESCAPE
+
+    def __post_init__(self) -> None:
+        self._progress = JobProgress(self.quiet)
+        self._keyboard: Keyboard | None = None
+        self._raw = False
+        self._stdout = Transcript(err=self.stdout_is_taken)
+        self._run = 0
+        self._headline = ""
+
+    def stay(self, through_hold: bool = False) -> JobStatus:
+        """Until the job has ended, or has come to be held for its user. The escape key ends the command."""
+        try:
+            with ExitStack() as cleanup:
+                cleanup.callback(self._progress.clear)
+                for news in self.console.follow():
+                    self._show(news, cleanup)
+                    through_hold = through_hold and news.status.settled
+                    if (
+                        news.status.settled
+                        and not through_hold
+                        and max(map(len, (news.stdout, news.stderr))) < atomic.CHUNK
+                    ):
+                        break
+        except Detached:
+            write(b"\n", err=True)
+            tell(_farewell(self.console.id))
+            click.get_current_context().exit(0)
+        self._stdout.finish()
+        if self._stdout.is_mixed:
+            tell(mixed_warning(self.console.id))
+        return news.status
+
+    @property
+    def exit_code(self) -> int:
+        """For a job that is done, when what was printed is not its output."""
+        return 125 * self._stdout.is_mixed
+
+    def _show(self, news: Progress, cleanup: ExitStack) -> None:
+        status = news.status
+        if not self._raw:
+            self._progress.show(status)
+        elif headline(status) != self._headline and not status.settled:
+            self._say(headline(status))
+        self._headline = headline(status)
+        if self._keyboard and news.run != self._run:
+            self._say("warning: the job has been started again, without the input that it was sent so far")
+            self._keyboard.start_over()
+        elif news.run != self._run and self._stdout.start_over():
+            self._progress.clear()
+            self._say(
+                "warning: the job has been started again, and its output begins again after what it printed so far"
+            )
+        self._run = news.run
+        # Until the job runs, the terminal stays the user's, and Ctrl-C is for Muster.
+        if not self._keyboard and self.console.takes_input and status.state in (State.RUNNING, State.SUSPENDED):
+            self._hand_over(cleanup)
+        if news.stdout or news.stderr:
+            self._progress.clear()
+            self._stdout.write(news.stdout)
+            write(news.stderr, err=True)
+
+    def _hand_over(self, cleanup: ExitStack) -> None:
+        def detach(*_: object) -> None:
+            raise Detached
+
+        self._progress.clear()
+        self._raw = self.console.has_terminal and os.isatty(terminal.STDIN)
+        keyboard = self._keyboard = Keyboard(self.console, self._raw, self.eof, self.escape, self._say)
+        if self._raw:
+            if self.escape and not self.quiet:
+                tell(f"Ctrl-{chr(self.escape[0] | 0x40)} detaches")
+            signal.signal(DETACH, detach)
+            cleanup.enter_context(terminal.raw(keyboard.resized))
+            cleanup.callback(signal.signal, DETACH, signal.SIG_IGN)
+        cleanup.callback(keyboard.stop)
+        keyboard.start()
+
+    def _say(self, text: str) -> None:
+        line = f"muster: {plain(text)}"
+        os.write(2, (f"\r\n{line}\r\n" if self._raw else f"{line}\n").encode())

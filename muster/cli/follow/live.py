@@ -1,0 +1,109 @@
+"""`muster status --watch`: a table that keeps itself up to date on a terminal, and a line for each change elsewhere."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from muster.cli.filters import Filter
+from muster.cli.printing import local_time, plain, print_json, say, table_lines
+from muster.cli.printing.places import place_lines
+from muster.cli.printing.tree import HEADER, row_of, tree_rows
+from muster.client.client import Client
+from muster.client.watch import watch_pages
+from muster.messages.agent import JobStatus, Status
+from muster.messages.watch import Change
+from muster.states import count_text
+
+_FRAME = 0.5
+_RESTING = 4
+"""So many times as long as a frame took to gather, lest a long queue keep the agent busy with it."""
+
+
+@dataclass(frozen=True)
+class View:
+    client: Client
+    ids: Sequence[str]
+    only: Filter
+    active: bool
+    tree: bool
+    most: int
+
+    def jobs(self) -> list[JobStatus]:
+        if self.only:
+            return [job for job in self.only.select(self.client, self.ids) if not (self.active and job.state.ended)]
+        return self.client.statuses(self.ids) if self.ids else self.client.jobs(active_only=self.active)
+
+    def lines(self, jobs: Sequence[JobStatus], height: int) -> list[str]:
+        """What does not fit is left out: first the jobs that have ended, then those that have not started."""
+        room = max(height - 2, 1)
+        by_interest = sorted(jobs, key=lambda job: (not job.state.ended, job.state.started or job.settled))
+        kept = {job.id for job in by_interest[-room:]}
+        shown, most = [job for job in jobs if job.id in kept], min(self.most, max(room - len(kept), 1))
+        if self.tree:
+            lines = list(place_lines(self.client, shown, most))
+        else:
+            lines = table_lines(HEADER, tree_rows(self.client, shown, most) if self.ids else map(row_of, shown))
+        if len(shown) < len(jobs) or len(lines) > height:
+            return [*lines[: height - 1], f"… in all: {count_text(Counter(job.state for job in jobs))}"]
+        return lines
+
+
+def watch_jobs(view: View, as_json: bool) -> None:
+    if sys.stdout.isatty() and not as_json and _is_smart_terminal():
+        _draw(view)
+        return
+    for page in watch_pages(view.client, view.ids or None):
+        for change in _passing(view, page):
+            print_json(change, one_line=True) if as_json else say(_line(change))
+
+
+def _is_smart_terminal() -> bool:
+    from rich.console import Console
+
+    return not Console().is_dumb_terminal
+
+
+def _passing(view: View, changes: list[Change]) -> list[Change]:
+    """A filter sees the job's status as it is now, but for what the change itself tells."""
+    changes = [change for change in changes if not (view.active and change.state.ended)]
+    if not view.only:
+        return changes
+    told = ("state", "reason", "reason_code", "exit_code", "retry_at")
+    return [
+        change
+        for change, job in zip(changes, view.client.find([change.id for change in changes]), strict=True)
+        if job and view.only.admits(replace(job, **{name: getattr(change, name) for name in told}))
+    ]
+
+
+def _line(change: Change) -> str:
+    retry = change.retry_at and f"next try at {local_time(change.retry_at)}"
+    note = "; ".join(str(part) for part in (change.reason, retry, change.question) if part)
+    return plain(f"{local_time(change.time)}  job {change.id}: {change.state}" + f": {note}" * bool(note))
+
+
+def _draw(view: View) -> None:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    client, console, drawn = view.client, Console(), None
+    client.statuses(view.ids)
+    with Live(console=console, auto_refresh=False) as live:
+        while True:
+            began = time.monotonic()
+            settled = bool(view.ids) and all(job.settled for job in client.statuses(view.ids))
+            frame = view.lines(view.jobs(), max(console.height - 1, 3)), console.size
+            if frame != drawn:
+                text = Text("\n".join(frame[0]), no_wrap=True, overflow="ellipsis")
+                text.stylize("bold", 0, 0 if view.tree else len(frame[0][0]))
+                live.update(text, refresh=True)
+                drawn = frame
+            if settled:
+                return
+            time.sleep(max(_FRAME, _RESTING * (time.monotonic() - began)))
+            client.ask(Status([]), continued=True)  # Raises after `muster down`, which the next frame would undo.

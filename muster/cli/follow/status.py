@@ -1,0 +1,101 @@
+"""`muster status` and `wait`: what has become of jobs."""
+
+from collections import Counter
+
+import click
+
+from muster.cli.arguments import connect, ids_argument, require_ids_or_all
+from muster.cli.filters import Filter, filter_options
+from muster.cli.option_types import TimeLimit
+from muster.cli.printing import json_option, print_json, say, tell
+from muster.cli.printing.expiry import warn_of_expiry
+from muster.cli.printing.progress import progress_bar
+from muster.cli.printing.tree import print_jobs, print_trees, size_of, with_members
+from muster.states import State
+
+_MOST_LISTED = 20
+_MEMBERS_IN_TABLE, _MEMBERS_IN_JSON = 100, 100_000
+
+
+@click.command()
+@ids_argument
+@click.option("--active", is_flag=True, help="List only the jobs that have not ended.")
+@click.option(
+    "--members",
+    "most",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Show up to N members of a group.  [default: {_MEMBERS_IN_TABLE}; with --json, {_MEMBERS_IN_JSON:,}]",
+)
+@filter_options
+@click.option("--tree", is_flag=True, help="Show where each job runs, by site and host, and what its attempts took.")
+@click.option("--watch", is_flag=True, help="Go on showing changes; with ids, until those jobs have ended.")
+@json_option
+def status(
+    ids: tuple[str, ...], active: bool, most: int | None, only: Filter, tree: bool, watch: bool, as_json: bool
+) -> None:
+    """Show these jobs, or all of them.
+
+    The id of a sweep, a collection or a DAG also shows its members; with a filter, only those that pass it.
+    """
+    client = connect()
+    if watch:
+        from muster.cli.follow.live import View, watch_jobs
+
+        watch_jobs(View(client, ids, only, active, tree, most or _MEMBERS_IN_TABLE), as_json)
+        return
+    found = client.find(ids) if ids else [] if only else client.jobs(active_only=active)
+    jobs = [job for job in found if job]
+    if only and (jobs or not ids):
+        jobs = [job for job in only.select(client, [job.id for job in jobs]) if not (active and job.state.ended)]
+    if only and not jobs and not as_json:
+        tell("no job passes that filter")
+    elif tree and jobs and not as_json:
+        from muster.cli.printing.places import place_lines
+
+        say("\n".join(place_lines(client, jobs, most or _MEMBERS_IN_TABLE)))
+    elif as_json and ids:
+        limit = most or _MEMBERS_IN_JSON
+        print_json(shown := [each for job in jobs for each in with_members(client, job, limit)])
+        for job in (job for job in shown if size_of(job) > limit and not most):
+            tell(f"job {job.id} has {size_of(job):,} members, of which {limit:,} are listed; --members N lists more")
+    elif as_json:
+        print_json(jobs)
+    elif jobs and ids:
+        print_trees(client, jobs, most or _MEMBERS_IN_TABLE)
+    elif jobs:
+        print_jobs(jobs)
+    elif not ids:
+        tell("no jobs; try `muster run -- hostname`" if not active else "no active jobs")
+    warn_of_expiry(client)
+    if unknown := [name for name, job in zip(ids, found, strict=False) if not job]:
+        tell(f"there is no job {', '.join(unknown)}; `muster status` lists yours")
+        click.get_current_context().exit(1)
+
+
+@click.command()
+@ids_argument
+@click.option("--all", "every", is_flag=True, help="Every job, those that have already ended too.")
+@click.option("--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124.")
+@filter_options
+@json_option
+def wait(ids: tuple[str, ...], every: bool, timeout: float | None, only: Filter, as_json: bool) -> None:
+    """Wait until jobs have ended, or are held until you act.
+
+    The exit code is 0 if all of them are done, and 1 if not. A filter chooses among the jobs as they are at the start.
+    """
+    require_ids_or_all(ids, every or (bool(only) and not ids))
+    client = connect()
+    names = [job.id for job in only.select(client, ids)] if only or every else list(ids)
+    if only and not names:
+        tell("no job passes that filter")
+    with progress_bar(client, names) as on_progress:
+        jobs = client.wait(names, timeout, on_progress=on_progress)
+    troubled = [job for job in jobs if job.state is not State.DONE]
+    if as_json:
+        print_json(jobs)
+    elif listed := (jobs if len(jobs) <= _MOST_LISTED else troubled[:_MOST_LISTED]):
+        print_trees(client, listed, _MOST_LISTED)
+    if len(jobs) > _MOST_LISTED:
+        tell(", ".join(f"{count} {state}" for state, count in Counter(job.state for job in jobs).items()))
+    click.get_current_context().exit(1 if troubled else 0)

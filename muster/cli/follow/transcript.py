@@ -1,0 +1,82 @@
+"""A job's standard output as we print it, which should hold only that of its last attempt."""
+
+import fcntl
+import hashlib
+import os
+import stat
+import sys
+from io import BufferedRandom
+
+from muster.cli.printing import write
+from muster.files.atomic import CHUNK
+
+
+class Transcript:
+    """What an earlier attempt printed is removed from a file. To a pipe, a new one prints only what comes after it."""
+
+    def __init__(self, err: bool = False) -> None:
+        self.is_mixed = False
+        """Whoever reads it has been given lines of an earlier attempt that are not those of the last."""
+        self._err = err
+        self._written, self._digest = 0, hashlib.sha256()
+        self._start: int | None = None
+        self._repeated: BufferedRandom | None = None
+        """What the new attempt has printed, while that is less than was written."""
+
+    def write(self, data: bytes) -> None:
+        if self._repeated:
+            due = self._written - self._repeated.tell()
+            self._repeated.write(data[:due])
+            if len(data) < due:
+                return
+            self.finish()
+            data = data[due:]
+        if data and not self._written:
+            self._start = self._end_of_file()
+        self._written += len(data)
+        self._digest.update(data)
+        write(data, self._err)
+
+    def start_over(self) -> bool:
+        """Tells whether the new attempt's output will be seen after the old, as it is on a terminal."""
+        if not self._written:
+            return False
+        is_seen = self._err or sys.stdout.isatty()
+        if not is_seen and self._start is not None and self._end_of_file() == self._start + self._written:
+            sys.stdout.buffer.seek(self._start)
+            sys.stdout.buffer.truncate()
+        elif not is_seen:
+            from tempfile import TemporaryFile
+
+            self._repeated = TemporaryFile()  # noqa: SIM115
+            return False
+        self._written, self._digest = 0, hashlib.sha256()
+        return is_seen
+
+    def finish(self) -> None:
+        """Print what was held back, unless it is what was printed already."""
+        repeated, self._repeated = self._repeated, None
+        if not repeated:
+            return
+        with repeated:
+            repeated.seek(0)
+            if hashlib.file_digest(repeated, "sha256").digest() != self._digest.digest():
+                self.is_mixed, self._written, self._digest = True, 0, hashlib.sha256()
+                repeated.seek(0)
+                while chunk := repeated.read(CHUNK):
+                    self.write(chunk)
+
+    def _end_of_file(self) -> int | None:
+        """Its size, if we write at the end of a file. One that was opened with `>>` may be other writers' too."""
+        if self._err:
+            return None
+        status, appends = os.fstat(1), fcntl.fcntl(1, fcntl.F_GETFL) & os.O_APPEND
+        at_end = stat.S_ISREG(status.st_mode) and not appends and os.lseek(1, 0, os.SEEK_CUR) == status.st_size
+        return status.st_size if at_end else None
+
+
+def mixed_warning(job_id: str) -> str:
+    return (
+        f"job {job_id} was started again, so what was printed begins with an earlier attempt's output; "
+        f"`muster logs {job_id}` has that of the last alone"
+    )

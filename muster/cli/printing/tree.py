@@ -1,0 +1,68 @@
+"""Jobs as a table, with the members of groups drawn beneath them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from muster.cli.printing import duration, local_time, print_table
+from muster.client.client import Client
+from muster.messages.agent import JobStatus, Which
+from muster.messages.watch import Dilemma
+from muster.states import count_text
+
+Row = tuple[object, ...]
+HEADER = ("ID", "NAME", "STATE", "EXIT", "SITES", "SUBMITTED", "RAN", "REASON")
+
+
+def size_of(job: JobStatus) -> int:
+    return sum(job.counts.values()) if job.counts else 0
+
+
+def print_jobs(jobs: Iterable[JobStatus]) -> None:
+    print_table(HEADER, map(row_of, jobs))
+
+
+def print_trees(client: Client, jobs: Sequence[JobStatus], most: int) -> None:
+    print_table(HEADER, tree_rows(client, jobs, most))
+
+
+def tree_rows(client: Client, jobs: Iterable[JobStatus], most: int) -> Iterator[Row]:
+    """A group with over `most` members shows those that call for a look, or else its first few."""
+    return (row for job in jobs for row in (row_of(job), *_branches(client, job, most, "")))
+
+
+def with_members(client: Client, job: JobStatus, most: int) -> Iterator[JobStatus]:
+    yield job
+    for member in client.members(job.id, limit=most) if job.counts else ():
+        yield from with_members(client, member, most)
+
+
+def shown_members(client: Client, job: JobStatus, most: int) -> list[JobStatus]:
+    if not job.counts:
+        return []
+    notable = list(client.members(job.id, Which.NOTABLE, most)) if size_of(job) > most else []
+    return notable or list(client.members(job.id, limit=most if size_of(job) <= most else min(most, 10)))
+
+
+def _branches(client: Client, job: JobStatus, most: int, indent: str) -> Iterator[Row]:
+    members = shown_members(client, job, most)
+    hidden = size_of(job) - len(members)
+    for member in members:
+        last = member is members[-1] and not hidden
+        yield row_of(member, indent + ("└─ " if last else "├─ "))
+        yield from _branches(client, member, max(most // 4, 10), indent + ("   " if last else "│  "))
+    if hidden:
+        yield f"{indent}└─ …", f"{hidden:,} more", *[""] * 6
+
+
+def row_of(job: JobStatus, branch: str = "") -> Row:
+    question = Dilemma.of(job.id, job.state, job.reason_code, job.retry_at)
+    note = "; ".join(filter(None, (count_text(job.counts or {}), job.reason, question.text if question else "")))
+    when = local_time(job.submitted_at) * (not branch)
+    return branch + job.id, job.name, job.state, job.exit_code, ",".join(job.sites), when, _ran_for(job), note
+
+
+def _ran_for(job: JobStatus) -> str:
+    if not job.started_at or not (job.ended_at or job.state.started):
+        return ""
+    end = datetime.fromisoformat(job.ended_at) if job.ended_at else datetime.now(UTC)
+    return duration(max((end - datetime.fromisoformat(job.started_at)).total_seconds(), 0))

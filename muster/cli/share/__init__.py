@@ -1,0 +1,1 @@
+"""The commands for what the members of a VO share."""

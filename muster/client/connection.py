@@ -1,0 +1,120 @@
+"""A client's connection to its agent, which finds it or starts it, and outlasts its restarts."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+
+from muster.errors import BrokerAway, ConfigError, MusterError, Timeout, Unreachable, describe
+from muster.home import AGENT, Home
+from muster.rpc.blocking import BlockingChannel
+from muster.rpc.link import Peer
+from muster.rpc.wire import R, Request
+from muster.runtime import launcher
+
+if TYPE_CHECKING:
+    from muster.config.settings import AgentConfig
+
+_TIMEOUT = 120.0
+_RETRY_FOR = 20.0
+_REMOTE_RETRY_FOR = 1.0
+"""Nothing here can start a remote agent, so a new command hardly waits for one."""
+_REMOTE_OUTAGE = 120.0
+"""A command that is under way has more to lose."""
+
+
+class Caller(Protocol):
+    """What a client needs of its connection."""
+
+    def call(self, request: Request[R], continued: bool = False, timeout: float | None = None) -> R: ...
+    def has_profile(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+class Connection:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._local = Peer("the agent", home.socket(AGENT))
+        self._channels: dict[Peer, BlockingChannel] = {}
+        self._settings_seen = b""
+        self._last_profile: AgentConfig | None = None
+        self._reading = threading.Lock()
+
+    def call(self, request: Request[R], continued: bool = False, timeout: float | None = None) -> R:
+        """`continued` marks the later calls of one long command, which must not undo a `muster down`.
+
+        `timeout` is for the whole call, with its retries, and ends it with `Timeout`.
+        """
+        began, first_failure = time.monotonic(), None
+        deadline = math.inf if timeout is None else began + timeout
+        while True:
+            peer = self._find_agent(continued or first_failure is not None)
+            channel = self._channels.get(peer) or self._channels.setdefault(peer, BlockingChannel(peer))
+            try:
+                return channel.call(request, min(max(deadline - time.monotonic(), 0), _TIMEOUT))
+            except BrokerAway:
+                raise
+            except Unreachable as error:
+                now = time.monotonic()
+                if now >= deadline:
+                    raise Timeout(f"the agent at {peer.address} does not answer; gave up after {timeout:g} s") from None
+                first_failure = first_failure or now
+                if peer is self._local or not isinstance(error, peer.away):
+                    give_up, pause = first_failure + _RETRY_FOR, 0.02
+                elif continued:
+                    give_up, pause = first_failure + _REMOTE_OUTAGE, 0.5
+                else:
+                    give_up, pause = began + _REMOTE_RETRY_FOR, 0.25
+                if now > give_up:
+                    raise
+            time.sleep(min(pause, deadline - now))
+
+    def has_profile(self) -> bool:
+        """Whether the agent is another home's, with other files than this one."""
+        return self._profile() is not None
+
+    def close(self) -> None:
+        for channel in list(self._channels.values()):
+            channel.close()
+
+    def _find_agent(self, continued: bool) -> Peer:
+        """Looked for at each try: the profile may change, and a shared home's daemons may move."""
+        try:
+            if profile := self._profile():
+                from muster.config import peers
+
+                return peers.profile_peer(self._home, profile)
+            try:
+                self._start_daemons(continued)
+            except launcher.Elsewhere as elsewhere:
+                from muster.config import peers
+
+                return peers.other_host_peer(self._home, elsewhere.host)
+            return self._local
+        except OSError as error:
+            raise MusterError(f"cannot use {describe(error)}; set MUSTER_HOME to a folder you can write") from None
+
+    def _profile(self) -> "AgentConfig | None":
+        """While the file is wrong the last good settings hold, as they do in the daemons."""
+        with self._reading, suppress(ConfigError):
+            try:
+                with open(self._home.config_file, "rb", buffering=0) as file:
+                    text = file.read().replace(b"\0", b"")  # It may be UTF-16.
+            except OSError:
+                text = b""
+            changed, self._settings_seen = text != self._settings_seen, text
+            # Most files cannot name an agent, even with escapes, and loading their reader is slow.
+            if changed and (self._last_profile or b"agent" in text or b"\\" in text):
+                from muster.config.settings import load_config
+
+                settings = load_config(self._home.config_file).agent
+                self._last_profile = settings if settings.address else None
+        return self._last_profile
+
+    def _start_daemons(self, continued: bool) -> None:
+        if not continued:
+            self._home.down_marker.unlink(missing_ok=True)
+        elif self._home.down_marker.exists():
+            raise Unreachable("the daemons were stopped with `muster down`; running jobs go on")
+        launcher.ensure(self._home)

@@ -1,0 +1,1 @@
+"""`muster.toml`, and a shared broker's folder."""

@@ -1,0 +1,1 @@
+"""Describing files, and writing them safely in users' folders."""

@@ -1,0 +1,1 @@
+"""A daemon's process: starting it, locking, logging, committing and restarting."""

@@ -1,0 +1,142 @@
+"""Group commit: all that happens in one turn of the event loop shares one transaction."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from muster.errors import MusterError, NoRoom
+from muster.runtime import faults
+from muster.storage.database import Behind, explain
+
+
+class Bell:
+    """Wakes everyone who waits for the next change, in the order in which they came."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[asyncio.Future[None], Callable[[], object] | None] = {}
+
+    def ring(self) -> None:
+        # Most rings concern few of those who wait, and a look at a condition costs far less than waking its task.
+        for waiter, condition in self._waiting.items():
+            if not waiter.done() and (condition is None or _may_hold(condition)):
+                waiter.set_result(None)
+
+    async def wait(self, timeout: float, condition: Callable[[], object] | None = None) -> None:
+        """Return at the next ring at which `condition` holds, or after `timeout` seconds."""
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        timer = loop.call_later(timeout, _wake, waiter)
+        self._waiting[waiter] = condition
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            del self._waiting[waiter]
+
+    async def until(self, condition: Callable[[], object], timeout: float) -> bool:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + timeout
+        while not condition():
+            if clock() >= deadline:
+                return False
+            await self.wait(deadline - clock(), condition)
+        return True
+
+
+def _may_hold(condition: Callable[[], object]) -> bool:
+    try:
+        return bool(condition())
+    except Exception:  # Its own task will meet this again, and is the one to fail.
+        return True
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+class Committer:
+    """Runs `turn` soon after any change. A turn decides, commits, and only then acts.
+
+    It returns the time on the steady clock at which it wants to run again, if any.
+    """
+
+    def __init__(self, turn: Callable[[], float | None], fail: Callable[[BaseException], None]) -> None:
+        self.committed = Bell()
+        self._turn = turn
+        self._fail = fail
+        self._loop = asyncio.get_running_loop()
+        self._due = False
+        self._failure: MusterError | None = None
+        self._fault: Exception | None = None
+        self._changers: set[object] = set()
+        """The tasks whose changes wait for the next turn."""
+        self._timer: asyncio.TimerHandle | None = None
+
+    def touch(self) -> None:
+        if not self._due:
+            self._due = True
+            self._loop.call_soon(self._run)
+
+    async def commit(self) -> None:
+        """Return once every change made so far is on disk."""
+        self.touch()
+        await self.settled()
+
+    async def settled(self) -> None:
+        """As `commit`, for a caller that changed nothing and is about to read."""
+        if self._due and not self._failure:
+            await self.committed.wait(3600)
+        if self._fault and self._changers == {asyncio.current_task()}:
+            raise faults.InternalError(faults.describe(self._fault)) from self._fault
+        if self._failure:
+            raise self._failure
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Wrap calls into the logic. If one fails half-way, what it did is never committed."""
+        try:
+            yield
+        except Exception as error:
+            failure = self._halt(error)
+            self._changers.clear()
+            raise (faults.InternalError(faults.describe(error)) if error is self._fault else failure) from error
+        if not self._failure:  # Else it came too late to be the cause.
+            self._changers.add(asyncio.current_task())
+        self.touch()
+
+    def _run(self) -> None:
+        self._due = False
+        if not self._failure:
+            try:
+                self._wake_at(self._turn())
+                self._changers.clear()
+            except Exception as error:
+                self._halt(error)
+        self.committed.ring()
+
+    def _halt(self, error: Exception) -> MusterError:
+        if self._failure:
+            return self._failure
+        if isinstance(error, sqlite3.Error) and faults.is_of_the_disk(error):
+            error = self._failure = explain(error)
+        elif isinstance(error, Behind | NoRoom):
+            self._failure = error
+        else:
+            self._fault, self._failure = error, faults.Restarting("the daemon is starting again after an error")
+            self._failure.__cause__ = error
+            error = error if faults.behind(error) else self._failure
+        self._loop.call_later(0.1, self._fail, error)  # Time enough to tell the callers that wait for a commit.
+        return self._failure
+
+    def _wake_at(self, when: float | None) -> None:
+        # A timer that is too early does no harm, so it is left alone: resetting one costs more.
+        if when is not None and (self._timer is None or when < self._timer.when()):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(when, self._ring_alarm)
+
+    def _ring_alarm(self) -> None:
+        self._timer = None
+        self.touch()

@@ -1,0 +1,70 @@
+"""A daemon as its supervisor sees it: whether it should be running, and why it is not.
+
+Both are in the file `wanted` in its folder. A daemon makes it when it goes into the background,
+and whoever stops the daemon on purpose removes it first.
+"""
+
+import os
+from contextlib import suppress
+
+from muster.errors import MusterError
+from muster.home import Home
+from muster.runtime import lock
+
+_SIZE = 1024
+"""The file is padded and rewritten in place, so that a full disk can be named in it."""
+
+
+class Ward:
+    def __init__(self, home: Home, name: str) -> None:
+        self._path = home.path / name / "wanted"
+
+    @property
+    def wanted(self) -> bool:
+        """On this host. If another that mounts the home has started the daemon since, it is that one's."""
+        try:
+            host, _, system = self._read()[0].partition("\t")
+            return host in ("", os.uname().nodename) or (bool(system) and system == lock.this_system())  # If renamed.
+        except OSError:
+            return os.path.exists(self._path)
+
+    @property
+    def cause(self) -> str:
+        """Why it ended or did not start, if it has not served since."""
+        try:
+            return self._read()[1]
+        except OSError:
+            return ""
+
+    def refuse_if_unseen(self) -> None:
+        """Where a lock does not show on other hosts, only this file keeps two of them off one database."""
+        with suppress(OSError):
+            host = self._read()[0].partition("\t")[0]
+            if not self.wanted and lock.is_unseen_elsewhere(self._path):
+                raise MusterError(
+                    f"the {self._path.parent.name} was started on {host} and not stopped, and the locks of its folder "
+                    f"do not show between hosts; use it there, or if it has gone, remove {self._path}"
+                )
+
+    def enrol(self) -> None:
+        self._write("", os.O_CREAT)
+
+    def dismiss(self) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self._path.unlink()
+
+    def note(self, cause: str) -> None:
+        with suppress(OSError):
+            self._write(cause)
+
+    def _read(self) -> tuple[str, str]:
+        host, _, cause = self._path.read_text(errors="replace").partition("\n")
+        return host, cause.strip()
+
+    def _write(self, cause: str, flags: int = 0) -> None:
+        text = f"{os.uname().nodename}\t{lock.this_system()}\n{cause}"
+        descriptor = os.open(self._path, os.O_WRONLY | flags, 0o600)
+        try:
+            os.write(descriptor, text.encode(errors="replace")[:_SIZE].ljust(_SIZE))
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Keys, certificates, and the limits that listeners put on their callers."""

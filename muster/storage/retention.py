@@ -1,0 +1,146 @@
+"""What all that keep a history share in forgetting it: when to look, how late it is, and whose output may go."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from muster.config.settings import RetentionConfig, load_config
+from muster.errors import ConfigError
+from muster.messages.retention import Doomed, Results
+from muster.storage.database import Database
+
+DAY = 86400.0
+STEP = 200
+"""The most records that are looked at in one turn of the event loop."""
+_FIRST_ROUND, _ROUND = 300.0, 3600.0
+_LONGEST_TICK = 6 * _ROUND
+_IDS_SHOWN = 5
+
+SCHEMA = (
+    # Both are of one end of a job. It may be run again, and then has other output.
+    "create table fetched (job integer primary key, ended real not null)",
+    "create table expiring (mark integer primary key autoincrement, job integer not null unique,"
+    " ended real not null, owner text not null, warned real)",
+    "create index expiring_owner on expiring (owner, warned)",
+)
+
+
+async def rounds(config_file: Path) -> AsyncIterator[RetentionConfig]:
+    """The settings, whenever it is time to look. While they are wrong nothing is removed."""
+    await asyncio.sleep(_FIRST_ROUND)
+    while True:
+        settings = None
+        with suppress(ConfigError):
+            settings = load_config(config_file).retention
+        if settings:
+            yield settings
+        await asyncio.sleep(_ROUND)
+
+
+def tick(sql: Database, wall: float) -> float:
+    """The time by which age is judged. It follows the wall clock, but by no more than a few hours in a round.
+
+    So a clock that is years ahead for a while ages nothing much, and a long absence is caught up with by degrees.
+    """
+    row = sql.execute("select value from facts where name = 'aged_to'").fetchone()
+    before = float(row[0]) if row else wall
+    now = min(wall, before + _LONGEST_TICK)
+    sql.execute("replace into facts values ('aged_to', ?)", (max(now, before),))
+    return now
+
+
+def start_clock(sql: Database) -> None:
+    """As the database is made. The first round may come after a jump."""
+    sql.execute("insert into facts values ('aged_to', ?)", (time.time(),))
+
+
+async def shrink(sql: Database) -> None:
+    while not sql.shrink():
+        await asyncio.sleep(0)
+
+
+class StreamsRead(Struct, frozen=True, array_like=True):
+    """How much of one attempt's streams has been sent to its user, from the top and without a gap."""
+
+    serial: int = 0
+    sizes: tuple[int, int] = (0, 0)
+
+    def of(self, serial: int) -> tuple[int, int]:
+        return self.sizes if serial == self.serial else (0, 0)
+
+    def after(self, serial: int, offsets: tuple[int | None, int | None], lengths: tuple[int, int]) -> "StreamsRead":
+        """With one more read. A look at the end of a stream adds nothing."""
+        out, err = (
+            max(size, offset + length) if offset is not None and offset <= size else size
+            for size, offset, length in zip(self.of(serial), offsets, lengths, strict=True)
+        )
+        return self if (out, err) == self.of(serial) else StreamsRead(serial, (out, err))
+
+
+def all_collected(results: Results, has_files: bool, read: tuple[int, int]) -> bool:
+    """Whether an attempt's user has all that it gave. `has_files` says that its files were fetched or delivered."""
+    streams = zip(results.streams, results.among_files, read, strict=True)
+    return (has_files or not results.has_files) and all(filed or size <= seen for size, filed, seen in streams)
+
+
+class Expiry:
+    """Which jobs' files were fetched, and which old jobs stay because a result of theirs was not.
+
+    With `grace_days`, those go too, once their owner was warned and has had time to act.
+    """
+
+    def __init__(self, sql: Database) -> None:
+        self._sql = sql
+
+    def fetched(self, job: int, ended: float) -> None:
+        self._sql.execute("replace into fetched values (?, ?)", (job, ended))
+
+    def was_fetched(self, job: int, ended: float | None) -> bool:
+        return bool(self._sql.execute("select 1 from fetched where job = ? and ended = ?", (job, ended)).fetchone())
+
+    def begin_round(self, cutoff: float, settings: RetentionConfig) -> None:
+        """The settings may have changed, so that some jobs are no longer old, or their warnings no longer true."""
+        self._sql.execute("delete from expiring where ended >= ?", (cutoff,))
+        if not settings.removes_unfetched:
+            self._sql.execute("update expiring set warned = null where warned is not null")
+
+    def keep(self, job: int, ended: float, owner: str) -> None:
+        """It is old, and has a result that was not fetched. It is not judged again until it is reprieved."""
+        self._sql.execute("replace into expiring values (null, ?, ?, ?, null)", (job, ended, owner))
+
+    def is_kept(self, job: int, ended: float) -> bool:
+        return bool(self._sql.execute("select 1 from expiring where job = ? and ended = ?", (job, ended)).fetchone())
+
+    def grace_is_over(self, job: int, now: float, settings: RetentionConfig) -> bool:
+        """Of one that is kept."""
+        (warned,) = self._sql.execute("select warned from expiring where job = ?", (job,)).fetchone()
+        return warned is not None and warned + settings.grace_days * DAY < now
+
+    def reprieve(self, job: int) -> None:
+        self._sql.execute("delete from expiring where job = ?", (job,))
+
+    def forget(self, jobs: Iterable[int]) -> None:
+        rows = [(job,) for job in jobs]
+        for table in ("fetched", "expiring"):
+            self._sql.executemany(f"delete from {table} where job = ?", rows)
+
+    def keeps_any(self) -> bool:
+        return bool(self._sql.execute("select 1 from expiring limit 1").fetchone())
+
+    def doomed(self, owner: str, now: float, settings: RetentionConfig) -> Doomed | None:
+        if not settings.removes_unfetched:
+            return None
+        query = "select count(*), min(coalesce(warned, ?)), max(mark) from expiring where owner = ?"
+        count, warned, mark = self._sql.execute(query, (now, owner)).fetchone()
+        if not count:
+            return None
+        first = self._sql.execute("select job from expiring where owner = ? order by job limit ?", (owner, _IDS_SHOWN))
+        return Doomed(count, [str(job) for (job,) in first], warned + settings.grace_days * DAY, mark)
+
+    def warned(self, owner: str, mark: int, now: float) -> None:
+        query = "update expiring set warned = ? where owner = ? and warned is null and mark <= ?"
+        self._sql.execute(query, (now, owner, min(mark, 1 << 62)))

@@ -1,0 +1,125 @@
+"""A job with no file: a program, its arguments, and the options of `muster run`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+from msgspec.structs import replace
+
+import jdl
+from muster import units
+from muster.errors import InvalidJob
+from muster.files.manifest import encode
+
+OUTSIDE = "muster-inputs"
+
+
+@dataclass(frozen=True)
+class Command:
+    """A job with no file. On a `local` site it runs in the current folder, with the current `PATH`."""
+
+    argv: Sequence[str]
+    """The program and its arguments. No shell reads them."""
+    cpus: int = 1
+    mpi: bool = False
+    sites: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    interactive: bool = False
+    """It goes before batch work and takes input. Input cannot be given twice, so it is started at most once."""
+    terminal: str = ""
+    """The `TERM` of a terminal for it, which makes it interactive. `LINES` and `COLUMNS` are then the first size."""
+    priority: int = 0
+    gpus: int = 0
+    memory: int | str | None = None
+    """In MB, or as "4G". Like `gpus`, for each process."""
+    wall_time: float | str | timedelta | None = None
+    """In seconds, or as "2h"."""
+    dir: str | os.PathLike[str] | None = None
+    """Where its outputs are delivered, if not to the folder of the submission."""
+    stdin: str | os.PathLike[str] | None = None
+    """A file for it to read, which is sent with its inputs."""
+
+    def __post_init__(self) -> None:
+        """One name stands for a list of one, a `Path` or a number for its text, and "4G" or "2h" for its number."""
+        plain: dict[str, object] = {name: _texts(getattr(self, name)) for name in ("sites", "inputs", "outputs")}
+        plain["environment"] = {name: _text(value) for name, value in self.environment.items()}
+        if not isinstance(self.argv, str):
+            plain["argv"] = _texts(self.argv)
+        if isinstance(self.wall_time, timedelta):
+            plain["wall_time"] = self.wall_time.total_seconds()
+        for name, read, forms in (
+            ("memory", units.megabytes, units.MEGABYTES_FORMS),
+            ("wall_time", units.seconds, units.DURATION_FORMS),
+        ):
+            if isinstance(text := getattr(self, name), str):
+                plain[name] = read(text)
+                if plain[name] is None:
+                    raise InvalidJob(f"{name}={text!r}: {forms}")
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+
+
+def _texts(given: str | os.PathLike[str] | Iterable[object]) -> list[str]:
+    return [_text(given)] if isinstance(given, str | bytes | os.PathLike) else list(map(_text, given))
+
+
+def _text(given: object) -> str:
+    if isinstance(given, str | bytes | os.PathLike):
+        return os.fsdecode(given)
+    if isinstance(given, int | float):
+        return str(given)
+    raise InvalidJob(f"a command takes text, paths and numbers, not {given!r:.80}")
+
+
+def description_of(command: Command, base: Path) -> jdl.JobDescription:
+    if not command.argv or isinstance(command.argv, str):
+        raise InvalidJob("a command is a list of words: the program, then its arguments")
+    program = encode(command.argv[0])
+    ad: dict[str, object] = {
+        "Executable": program,
+        "Arguments": [],  # A list, so that the program's name is not split into words.
+        "JobName": Path(program).name,
+        "CPUNumber": command.cpus,
+    }
+    ad["OutputSandbox"] = [encode(inside(name, base) or name) for name in command.outputs]
+    ad["InputSandbox"] = [entry for entry in command.inputs if jdl.is_url(entry)]
+    needs = {"Priority": command.priority, "GPUs": command.gpus, "Memory": command.memory}
+    ad |= {name: value for name, value in (*needs.items(), ("WallTime", command.wall_time)) if value is not None}
+    if command.interactive or command.terminal:
+        ad |= {"Interactive": True, "RetryCount": 0}
+    if command.mpi and command.terminal:
+        raise InvalidJob("an MPI job cannot have a terminal; without one, its rank 0 still gets your input")
+    if command.mpi:
+        ad["JobType"] = "MPI"
+    if command.sites:
+        ad["Requirements"] = jdl.parse_expression(" || ".join(f"other.Name == {jdl.literal(s)}" for s in command.sites))
+    try:
+        job = jdl.read_job(str(jdl.ClassAd.from_values(ad))).description
+    except jdl.JDLError as error:
+        raise InvalidJob(error.message) from None
+    environment = {name: encode(value).replace("$", "$$") for name, value in command.environment.items()}
+    return replace(job, argv=tuple(map(encode, command.argv[1:])), environment=environment, terminal=command.terminal)
+
+
+def inside(path: str | Path, base: Path) -> str:
+    """`path` as seen from `base`, if it lies in it."""
+    relative = os.path.relpath(base / path, base)
+    return "" if relative.split("/")[0] == ".." else relative
+
+
+def name_from_outside(command: Command, path: Path, source: str, base: Path) -> str:
+    """In a scratch folder. One that the command calls by its path makes way for another file with its last name."""
+    last = Path(os.path.abspath(path)).name
+    others = {os.path.normpath(word.rpartition("=")[2]).split("/")[0] for word in (*command.argv, *command.outputs)}
+    is_argument = any(word.rpartition("=")[2].rstrip("/") == source for word in command.argv[1:])
+    return f"{OUTSIDE}/{last}" if source and is_argument and (last in others or os.path.lexists(base / last)) else last
+
+
+def spelling(command: Command, entry: str, path: Path, base: Path) -> str:
+    """How the command's own words name an input, if they do."""
+    typed = str(path.relative_to(base)) if not entry.startswith(("/", "~")) else str(path)
+    return typed if any(typed in word or entry in word for word in command.argv) else ""

@@ -1,0 +1,107 @@
+"""Turning a sweep, a collection or a DAG, as it was read, into what the agent runs."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from msgspec.structs import replace
+
+import jdl
+from jdl import disk, templates
+from jdl.groups import MAX_MEMBERS, Graph, Import, Node, Run, Sweep, stated_jobs
+from muster.errors import InvalidJob
+from muster.messages.agent import Plan
+from muster.messages.jss import Work
+from muster.submission import node_imports
+from muster.submission.submitter import Submitter, Variables
+
+Promised = Callable[[str], bool]
+"""Whether an earlier node may give what an entry of an input sandbox names."""
+
+
+class Composer:
+    def __init__(
+        self,
+        base: Path,
+        submitter: Submitter,
+        variables: Variables,
+        work: Callable[[jdl.Reading, Promised], Work],
+        warn: Callable[[str], None],
+    ) -> None:
+        self.works_here = False
+        """Some node has a script, or a file that is read only when its turn comes."""
+        self._base = base
+        self._submitter = submitter
+        self._variables = variables
+        self._work = work
+        self._warn = warn
+
+    def plan(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], promised: Promised) -> Plan:
+        if isinstance(group, Sweep):
+            return Sweep(tuple(each for run in group.runs for each in self._runs(run, promised)), group.name)
+        promises = node_imports.Promises(
+            [[job.description for job in _jobs(node)] for node in group.nodes], group.edges
+        )
+        nodes = tuple(
+            self._node(node, partial(promises.imports, place), promised) for place, node in enumerate(group.nodes)
+        )
+        environment = self._variables.inherited() if self.works_here else {}
+        group = replace(
+            group, umask=self._submitter.umask, soft_limits=self._submitter.limits, submitted=self._submitter.time
+        )
+        return cast(Graph[Work], replace(group, nodes=nodes, environment=environment | group.environment))
+
+    def _runs(self, run: Run[jdl.Reading], promised: Promised) -> Iterator[Run[Work]]:
+        job = run.template.description
+        names = [*job.input_sandbox, job.stdin, job.prologue, job.epilogue, job.proxy, job.token_file]
+        if not any(name and templates.wild(name) != name for name in (*names, job.ships_executable and job.executable)):
+            yield Run(self._work(run.template, promised), run.count, run.columns)
+        elif run.count <= MAX_MEMBERS:
+            yield from (Run(self._work(templates.member(run, index), promised)) for index in range(run.count))
+        else:
+            raise InvalidJob(
+                f"{run.template.locate('input_sandbox')}: a sweep whose jobs each have input files of their own may "
+                f"have {MAX_MEMBERS:,} jobs, not {run.count:,}; split it"
+            )
+
+    def _node(self, node: Node[jdl.Reading], offers: Callable[[str], list[Import]], outer: Promised) -> Node[Work]:
+        entries = {templates.wild(entry) for job in _jobs(node) for entry in node_imports.entries(job.description)}
+        imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in offers(entry))))
+
+        def promised(entry: str) -> bool:
+            named = any(node_imports.arrival_for(Path(entry).name, each.pattern) for each in node.imports)
+            return named or bool(offers(entry)) or outer(entry)
+
+        folder = ""
+        if node.pre or node.post or node.deferred:
+            self.works_here = True
+            folder = self._agents_folder(node) if disk.is_confined() else self._own_folder(node)
+        job, group = node.job and self._work(node.job, promised), node.group and self.plan(node.group, promised)
+        return cast(Node[Work], replace(node, job=job, group=group, imports=tuple(imports), folder=folder))
+
+    def _agents_folder(self, node: Node[jdl.Reading]) -> str:
+        """Left as it was written. The files that came with the description are gone by the node's turn."""
+        names = [script.argv[0] for script in (node.pre, node.post) if script]
+        names += [node.deferred.file] if node.deferred and node.deferred.text is None else []
+        if sent := [name for name in names if disk.is_file(self._base / node.folder / name)]:
+            raise InvalidJob(
+                f'the node {node.key} uses "{sent[0]}" on your agent\'s machine while the DAG runs, and uploads are '
+                "not kept there; write the DAG in JDL without scripts, or submit it on that machine"
+            )
+        return node.folder or "."
+
+    def _own_folder(self, node: Node[jdl.Reading]) -> str:
+        folder = Path(os.path.abspath(self._base / node.folder))
+        for program in (script.argv[0] for script in (node.pre, node.post) if script):
+            if disk.is_file(folder / program):
+                if not os.access(folder / program, os.X_OK):
+                    self._warn(f"the script {folder / program} cannot be run; make it executable, with chmod +x")
+            elif not disk.is_command(program, self._submitter.path):
+                self._warn(f"the script {program} is neither in {folder} nor on your PATH")
+        return str(folder)
+
+
+def _jobs(node: Node[jdl.Reading]) -> list[jdl.Reading]:
+    return [node.job] if node.job else list(stated_jobs(node.group)) if node.group else []

@@ -1,0 +1,160 @@
+"""Finding a job's input files on the submitter's machine, and describing them in a manifest."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from jdl import disk
+from muster.errors import InvalidJob
+from muster.files import manifest
+from muster.files.manifest import MOST_FILES, decode, encode
+from muster.messages.jss import InputFile
+from muster.submission.node_imports import is_glob
+
+Where = Callable[[], str]
+
+
+def expand(entry: str, base: Path) -> list[Path]:
+    entry = disk.with_home(entry)
+    names = [entry] if disk.exists(base / entry) else disk.glob(entry, base) if is_glob(entry) else []
+    return [path for name in names if (path := disk.reach(base / name))]
+
+
+class _Link(NamedTuple):
+    name: str
+    path: Path
+    where: Where
+    entered: tuple[str, ...]
+    """The real paths of the folders through which it was reached."""
+
+
+class Sandbox:
+    """The inputs of one job.
+
+    A link arrives as a link if its target is sent too, or does not exist. Any other would lead nowhere at the site,
+    so its target is sent in its place, unless `follow` is off.
+    """
+
+    def __init__(self, follow: bool = True) -> None:
+        self.paths: dict[str, Path] = {}
+        """By the encoded names under which they arrive."""
+        self.links: set[str] = set()
+        self.sources: dict[str, str] = {}
+        """Where a job that runs in place has those that it does not have under their names."""
+        self.followed: dict[str, str] = {}
+        """The links in whose place a folder is sent, each with the real path of that."""
+        self._tops: list[tuple[str, str]] = []
+        self._follow = follow and not disk.is_confined()
+        self._undecided: list[_Link] = []
+        self._files = self._folders = 0
+
+    def add(self, name: str, path: Path, where: Where, source: str = "") -> None:
+        """Note a file, or a folder with all that it holds. Call `close` after the last."""
+        name = posixpath.normpath(encode(name))
+        self._add(name, path, where, (), os.lstat(path))
+        if source and encode(source) != name:
+            self._tops.append((name, encode(source)))
+
+    def close(self) -> None:
+        while self._undecided:
+            links, self._undecided = self._undecided, []
+            for link in [each for each in links if self._must_follow(each)]:
+                if link.name in self.links:
+                    self.links.remove(link.name)
+                    del self.paths[link.name]
+                    self._files -= 1
+                    if link.path.is_dir():
+                        self.followed[encode(os.path.abspath(link.path))] = encode(os.path.realpath(link.path))
+                    self._add(link.name, link.path, link.where, link.entered, os.stat(link.path))
+        tops = dict(self._tops)
+        for name in self.paths if tops else ():
+            above = (each.rstrip("/") for each in (name, *reversed(list(manifest.parents(name))), "."))
+            if top := next((each for each in above if each in tops), ""):
+                self.sources[name] = posixpath.normpath(posixpath.join(tops[top], posixpath.relpath(name, top)))
+
+    def _add(self, name: str, path: Path, where: Where, entered: tuple[str, ...], status: os.stat_result) -> None:
+        is_folder, is_link = stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)
+        if not (is_folder or is_link or stat.S_ISREG(status.st_mode)):
+            raise InvalidJob(f"{where()}: {path} is not a regular file, so it cannot be sent")
+        self._note(f"{name}/" if is_folder else name, path, where)
+        if is_link:
+            self.links.add(name)
+            self._undecided.append(_Link(name, path, where, entered))
+        elif is_folder:
+            entered = (*entered, os.path.realpath(path))
+            with os.scandir(path) as listing:
+                children = sorted(listing, key=lambda each: each.name)
+            for child in children:
+                inner = posixpath.normpath(f"{name}/{encode(child.name)}")
+                self._add(inner, Path(child.path), where, entered, child.stat(follow_symlinks=False))
+
+    def _note(self, name: str, path: Path, where: Where) -> None:
+        is_folder = name.endswith("/")
+        rival = self.paths.get(name) or self.paths.get(name[:-1] if is_folder else f"{name}/")
+        if rival and rival != path and not _are_one(rival, path):
+            raise InvalidJob(f'{where()}: {rival} and {path} would both arrive as "{decode(name)}"; rename one')
+        if name not in self.paths:
+            self.paths[name] = path
+            self._files, self._folders = self._files + (not is_folder), self._folders + is_folder
+        if max(self._files, self._folders) > MOST_FILES:
+            raise InvalidJob(f"{where()}: a job may have {MOST_FILES} input files; pack them in an archive")
+
+    def _must_follow(self, link: _Link) -> bool:
+        if not (self._follow and link.path.exists()):
+            return False
+        if link.path.is_dir() and any(name.startswith(f"{link.name}/") for name in self.paths):
+            return True  # Another input is named through it.
+        real = os.path.realpath(link.path)
+        if any(os.path.commonpath([real, folder]) == real for folder in link.entered):
+            return False  # It would have no end.
+        target = posixpath.normpath(posixpath.join(link.name, "..", encode(os.readlink(link.path))))
+        for top in (target, *(each[:-1] for each in manifest.parents(target) if each[:-1] in self.links)):
+            if sent := self.paths.get(top) or self.paths.get(f"{top}/"):
+                there = f"{sent}{decode(target[len(top) :])}"
+                return not (os.path.exists(there) and os.path.samefile(there, link.path))
+        return True
+
+
+def own_streams(sandbox: Sandbox) -> list[str]:
+    """The names of the inputs to which this process prints."""
+    streams = []
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            streams += [status] if stat.S_ISREG((status := os.fstat(descriptor)).st_mode) else []
+    return [name for name, path in sandbox.paths.items() if any(os.path.samestat(s, path.lstat()) for s in streams)]
+
+
+def _are_one(first: Path, second: Path) -> bool:
+    """Two folders of one name are merged."""
+    return (first.is_dir() and second.is_dir()) or (first.exists() and second.exists() and first.samefile(second))
+
+
+class Digests:
+    """Reads each file only once."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, tuple[Path, int]] = {}
+        """Where each content lies, and its size, by digest."""
+        self._described: dict[tuple[Path, bool], InputFile] = {}
+
+    def describe(self, sandbox: Sandbox) -> tuple[InputFile, ...]:
+        return tuple(
+            replace(self._describe(path, name in sandbox.links), name=name, source=sandbox.sources.get(name))
+            for name, path in sandbox.paths.items()
+        )
+
+    def _describe(self, path: Path, as_link: bool) -> InputFile:
+        if not (file := self._described.get((path, as_link))):
+            status = os.stat(path, follow_symlinks=not as_link)
+            file = InputFile("", manifest.EMPTY, 0, **manifest.attributes_at(str(path), status))
+            if stat.S_ISREG(status.st_mode):
+                file = replace(file, sha256=manifest.sha256(str(path), status.st_size), size=status.st_size)
+                self.sources[file.sha256] = path, file.size
+            self._described[path, as_link] = file
+        return file

@@ -1,0 +1,271 @@
+"""Reading a job on the submitter's side: its description, and the files that go with it."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+import jdl
+from jdl import disk, urls
+from jdl.description import arrival
+from muster.errors import InvalidJob, describe
+from muster.files import manifest
+from muster.files.manifest import decode, encode
+from muster.messages.agent import Plan
+from muster.messages.jss import InputFile, Origin, Work
+from muster.submission import inputs
+from muster.submission.command import OUTSIDE, Command, description_of, inside, name_from_outside, spelling
+from muster.submission.groups import Composer, Promised
+from muster.submission.mpi_library import with_linked_mpi
+from muster.submission.submitter import Submitter, Variables
+
+_MOST_WARNINGS = 100
+
+
+JobSource = str | os.PathLike[str] | Command
+"""A description in any language that Muster reads, the path of a file with one, or a command."""
+
+
+class Preparation:
+    """Turns the jobs of one submission into `Work`, and its groups into plans, reading each input file only once.
+
+    With `lenient`, an input that is missing is a warning and not an error. Within `jdl.disk.confined`,
+    the paths of credentials, scripts and node files are left for the agent, which alone may allow them.
+    """
+
+    def __init__(
+        self,
+        base_dir: str | os.PathLike[str] | None = None,
+        lenient: bool = False,
+        agent_is_here: bool = True,
+        submitter: Submitter | None = None,
+        replaces_copies: bool = False,
+    ) -> None:
+        self._agent_is_here = agent_is_here
+        self._digests = inputs.Digests()
+        self.sources = self._digests.sources
+        self.warnings: dict[str, None] = {}
+        self.previews: list[jdl.JobDescription] = []
+        """The jobs of nodes that will be read only when their turn comes, as their files read now."""
+        self._base = Path(base_dir) if base_dir is not None else None
+        self._lenient = lenient
+        self.submitter = submitter or Submitter.current()
+        self._variables = Variables(self.submitter.environment)
+        self._replaces_copies = replaces_copies
+        self._prepared: dict[str, Work | Plan] = {}
+
+    def work(self, source: JobSource) -> Work | Plan:
+        if isinstance(source, Command):
+            with _reading_inputs():
+                return self._command(source)
+        if not isinstance(source, str):
+            body = self.body(self.read(source), self._folder(source))
+            return body if isinstance(body, Work) or body.name else replace(body, name=Path(source).name)
+        if source not in self._prepared:
+            self._prepared[source] = self.body(self.read(source), self._folder(source))
+        return self._prepared[source]
+
+    def _folder(self, source: str | os.PathLike[str]) -> Path:
+        return self._base or (Path() if isinstance(source, str) else Path(source).parent)
+
+    def read(self, source: str | os.PathLike[str]) -> "jdl.Document":
+        if isinstance(source, str) and "=" not in source and disk.is_file(source):
+            raise InvalidJob(f'a str is read as a description; for the file, pass Path("{source}")')
+        setting = jdl.Setting(self._folder(source), environment=self._variables)
+        try:
+            document = jdl.read(source, setting=setting) if isinstance(source, str) else jdl.read_file(source, setting)
+        except jdl.JDLError as error:
+            raise InvalidJob(str(error)) from error
+        self.warnings.update(dict.fromkeys(document.warnings))
+        self.previews += [reading.description for reading in document.previews]
+        return document
+
+    def body(
+        self, document: "jdl.Document", base: Path, promised: Promised = lambda entry: False, deliver: bool = False
+    ) -> Work | Plan:
+        """With `deliver`, outputs go to the job's folder by themselves, as those of a submit file always do."""
+        deliver = deliver or document.language == "submit"
+        work = partial(self._job, base, deliver)
+        with _reading_inputs():
+            if isinstance(document.body, jdl.Reading):
+                return work(document.body, promised)
+            composer = Composer(
+                base, self.submitter, self._variables, work, lambda text: self.warnings.update({text: None})
+            )
+            plan = composer.plan(document.body, promised)
+        if composer.works_here and not self._agent_is_here and not disk.is_confined():
+            raise InvalidJob(
+                "this DAG has scripts or node files, which are used while it runs, and your agent is on another "
+                "machine; copy its folder there and submit it there"
+            )
+        return plan
+
+    def _job(self, top: Path, deliver: bool, reading: jdl.Reading, promised: Promised) -> Work:
+        job, base = reading.description, top / reading.folder
+        self._check_urls(reading)
+        found = self._find_inputs(reading, base, promised)
+        fetched = self._check_arrivals(job, found, partial(reading.locate, "input_sandbox"))
+        if job.stdin and not (job.stdin.startswith("/") or job.working_directory or promised(job.stdin)):
+            known = {*found.paths, *fetched, *map(jdl.file_name, job.input_sandbox)}
+            if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
+                where = reading.locate("stdin")
+                self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
+        work = self._work(self._locate_credentials(reading, base), found, base)
+        deliver = (deliver or bool(job.htcondor_ad)) and self._agent_is_here  # A converted submit file has that ad.
+        if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
+            return work
+        folder = os.path.abspath(base)
+        if not disk.is_folder(folder):
+            self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
+        origin = Origin(encode(folder), encode(self.submitter.path)) if job.in_place else None
+        return replace(work, origin=origin, deliver_to=encode(folder) * self._agent_is_here, inode=inode_of(folder))
+
+    @staticmethod
+    def _check_arrivals(job: jdl.JobDescription, found: inputs.Sandbox, where: Callable[[], str]) -> list[str]:
+        """Returns the names of the inputs that come from elsewhere."""
+        fetched = [job.input_names.get(url) or jdl.file_name(url) for url in job.input_sandbox if jdl.is_url(url)]
+        fetched += [arrival(name, job.input_names) for name in job.input_data]
+        if twice := [name for name, count in Counter([*found.paths, *fetched]).items() if count > 1]:
+            raise InvalidJob(f'{where()}: two inputs would both arrive as "{twice[0]}"')
+        return fetched
+
+    def _check_urls(self, reading: jdl.Reading) -> None:
+        """Readers only warn of the URLs of other grids, since such a file is well written. But it cannot run."""
+        job = reading.description
+        sources = [(url, "input_sandbox") for url in job.input_sandbox if jdl.is_url(url)]
+        for url, field_name in (*sources, *((url, "output_destinations") for url in job.output_destinations.values())):
+            if not self._lenient and (fault := urls.fault(url)):
+                raise InvalidJob(f"{reading.locate(field_name)}: cannot use {urls.redacted(url)}: {fault}")
+
+    def _find_inputs(self, reading: jdl.Reading, base: Path, promised: Promised) -> inputs.Sandbox:
+        job = reading.description
+        entries = [(entry, "input_sandbox") for entry in job.input_sandbox if not jdl.is_url(entry)]
+        listed = {PurePosixPath(job.input_names.get(each) or jdl.file_name(each)).name for each in job.input_sandbox}
+        listed |= {arrival(name, job.input_names) for name in job.input_data}
+        for attribute, script in (("prologue", job.prologue), ("epilogue", job.epilogue)):
+            unlisted = script and PurePosixPath(script).name not in listed and not script.startswith("/")
+            if unlisted and disk.is_file(base / script):
+                entries.append((script, attribute))
+        unlisted = PurePosixPath(job.executable).name not in listed and not job.executable.startswith("/")
+        if unlisted and not job.working_directory and self._ships(job, base):
+            entries.append((job.executable, "executable"))
+        found = inputs.Sandbox()
+        for entry, attribute in entries:
+            where = partial(reading.locate, attribute)
+            # As in gLite, a file arrives under its own name, wherever it came from.
+            for path in inputs.expand(entry, base) if promised(entry) else self._expand(entry, base, where):
+                name = job.input_names.get(entry) or Path(os.path.abspath(path)).name
+                found.add(name, path, where, os.path.relpath(path, base) if job.in_place else "")
+        found.close()
+        return found
+
+    def _locate_credentials(self, reading: jdl.Reading, base: Path) -> jdl.JobDescription:
+        """The JSS reads them where they lie, for as long as the job lasts."""
+        job, paths = reading.description, {}
+        for attribute, given in (("proxy", job.proxy), ("token_file", job.token_file)):
+            if given and disk.is_confined():
+                if not given.startswith("/"):
+                    raise InvalidJob(f"{reading.locate(attribute)}: give its full path on your agent's machine")
+            elif given:
+                paths[attribute] = os.path.abspath(base / os.path.expanduser(os.path.expandvars(given)))
+                if self._agent_is_here and not disk.is_file(paths[attribute]):
+                    self._missing(f"{reading.locate(attribute)}: the credential {paths[attribute]} does not exist")
+        return replace(job, **paths) if paths else job
+
+    @staticmethod
+    def _ships(job: jdl.JobDescription, base: Path) -> bool:
+        """The specification's spellings send the executable too, unless it is a command such as `ls`."""
+        if not job.ships_executable:
+            return False
+        return disk.is_file(base / job.executable) or "/" in job.executable or not disk.is_command(job.executable)
+
+    def _command(self, command: Command) -> Work:
+        base = Path(os.path.abspath(self._base or Path.cwd()))
+        job, found = description_of(command, base), inputs.Sandbox()
+        program, entries = command.argv[0], [entry for entry in command.inputs if not jdl.is_url(entry)]
+        for entry in entries + [program] * ("/" in program and not program.startswith("/")):
+            for path in self._expand(entry, base, lambda: "the command"):
+                # A command names its files as they lie in the caller's folder, so they keep those places.
+                name = inside(path, base)
+                source = "" if name else spelling(command, entry, path, base)
+                found.add(name or name_from_outside(command, path, source, base), path, lambda: "the command", source)
+        if command.stdin:
+            if not (path := base / command.stdin).is_file():
+                raise InvalidJob(f"the command's standard input, {path}, is not a file")
+            name = inside(path, base)
+            name, source = (name, "") if name else (f"{OUTSIDE}/{path.name}", os.path.abspath(path))
+            found.add(name, path, lambda: "the command", source)
+            job = replace(job, stdin=encode(name))
+        found.close()
+        found.sources |= dict.fromkeys(inputs.own_streams(found), "")  # A log of ours keeps no job from its folder.
+        self._check_arrivals(job, found, lambda: "the command")
+        origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
+        deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
+        work = self._work(job, found, base)
+        return replace(
+            work, origin=origin, deliver_to=deliver_to * self._agent_is_here, is_command=True, inode=inode_of(base)
+        )
+
+    def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
+        who = self.submitter
+        job = with_linked_mpi(job, found.paths)
+        home = encode(who.environment.get("HOME", ""))
+        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=home, submitted=who.time)
+        if disk.is_confined():
+            return work
+        linked = found.followed | _linked_folders(job, base)
+        return replace(work, linked=linked, replaces_copies=self._replaces_copies)
+
+    def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
+        if not (paths := inputs.expand(entry, base)):
+            if disk.is_confined():
+                self._missing(f'{where()}: the input file "{entry}" is not among the files that were sent; upload it')
+                return []
+            sought = (base / os.path.expanduser(entry)).absolute()
+            self._missing(f'{where()}: the input file "{entry}" does not exist (looked for {sought})')
+        return paths
+
+    def _missing(self, message: str) -> None:
+        if not self._lenient:
+            raise InvalidJob(message)
+        self.warnings[message] = None
+
+    def describe(self, found: inputs.Sandbox) -> tuple[InputFile, ...]:
+        """Their contents join `sources`."""
+        if self._lenient or not found.paths:
+            return ()
+        with _reading_inputs():
+            return self._digests.describe(found)
+
+
+def inode_of(folder: str | Path) -> int:
+    try:
+        return os.stat(folder).st_ino
+    except OSError:
+        return 0
+
+
+def abridged(warnings: list[str]) -> list[str]:
+    """A large group can have one for every member."""
+    spare = len(warnings) - _MOST_WARNINGS
+    return [*warnings[:_MOST_WARNINGS], f"and {spare:,} more warnings"] if spare > 1 else warnings
+
+
+@contextmanager
+def _reading_inputs() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        subject = "the input" if error.filename else "the current folder:"
+        raise InvalidJob(f"cannot read {subject} {describe(error)}") from None
+
+
+def _linked_folders(job: jdl.JobDescription, base: Path) -> dict[str, str]:
+    names = (job.output_names.get(entry, entry) for entry in job.output_sandbox)
+    paths = {os.path.abspath(base / decode(each)) for name in names for each in (name, *manifest.parents(name))}
+    links = (path for path in sorted(paths) if os.path.islink(path) and os.path.isdir(path))
+    return {encode(path): encode(os.path.realpath(path)) for path in links}

@@ -1,0 +1,104 @@
+"""Getting the inputs of jobs to the JSS: files are sent, and URLs are downloaded there."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+import msgspec
+from msgspec.structs import replace
+
+import jdl
+from jdl.groups import Sweep, with_jobs
+from jdl.templates import first_jobs
+from muster.errors import InvalidJob, Refused, describe
+from muster.files import atomic, manifest
+from muster.messages import jss
+from muster.messages.agent import Plan
+from muster.rpc.wire import R, Request
+
+
+class Call(Protocol):
+    def __call__(self, request: Request[R], continued: bool = False) -> R: ...
+
+
+def ship(
+    bodies: Sequence[jss.Work | Plan], sources: Mapping[str, tuple[Path, int]], call: Call
+) -> list[jss.Work | Plan]:
+    """The jobs, with what was downloaded among their inputs. Nothing is sent or downloaded twice."""
+    for digest in call(jss.MissingInputs(list(sources))) if sources else ():
+        try:
+            _upload(digest, *sources[digest], call)
+        except Refused:  # The JSS may have restarted half-way.
+            _upload(digest, *sources[digest], call)
+
+    @functools.cache
+    def fetch(url: str) -> jss.InputFile:
+        request = jss.Fetch(os.urandom(16).hex(), url)
+        while not (file := call(request)):
+            pass
+        return file
+
+    def completed(work: jss.Work) -> jss.Work:
+        job = work.description
+        urls = filter(jdl.is_url, job.input_sandbox)
+        fetched = [replace(fetch(url), name=job.input_names.get(url) or fetch(url).name) for url in urls]
+        return replace(work, inputs=(*work.inputs, *fetched)) if fetched else work
+
+    return [completed(body) if isinstance(body, jss.Work) else with_jobs(body, completed) for body in bodies]
+
+
+def _upload(digest: str, path: Path, size: int, call: Call) -> None:
+    transfer = os.urandom(16).hex()
+    try:
+        with path.open("rb") as file:
+            for offset in range(0, size or 1, atomic.CHUNK):
+                call(jss.Upload(transfer, digest, size, offset, file.read(atomic.CHUNK)), offset > 0)
+            changed = file.tell() != size
+    except OSError as error:
+        raise InvalidJob(f"cannot read the input {describe(error)}") from None
+    if changed:
+        raise InvalidJob(f"{path} changed while it was being sent; submit again")
+
+
+def first_descriptions(body: jss.Work | Plan) -> list[jdl.JobDescription]:
+    return [work.description for work in ([body] if isinstance(body, jss.Work) else first_jobs(body))]
+
+
+def _essence(body: jss.Work | Plan) -> jss.Work | Plan:
+    def change(work: jss.Work) -> jss.Work:
+        contents = tuple(
+            {
+                "name": file.name,
+                "sha256": manifest.identity(file),
+                "size": file.size,
+                "executable": file.executable,
+                "fetched": file.fetched,
+            }
+            for file in manifest.leaves(work.inputs)
+        )
+        origin = work.origin and replace(work.origin, path="")
+        is_usual = work.is_command and origin and origin.folder == work.deliver_to
+        return jss.Work(work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to)
+
+    if isinstance(body, jss.Work):
+        return change(body)
+    if isinstance(body, Sweep):
+        return with_jobs(body, change)
+    environment = {name: value for name, value in body.environment.items() if name != "HOME"} | {"PATH": ""}
+    nodes = tuple(
+        replace(node, job=node.job and change(node.job), group=node.group and cast(Plan, _essence(node.group)))
+        for node in body.nodes
+    )
+    return replace(body, nodes=nodes, environment=environment, umask=None, soft_limits={}, submitted=0)
+
+
+def digest_of(work: list[jss.Work | Plan]) -> str:
+    """Of a submission's content, which its time, the caller's `PATH` and limits, and its files' times are not."""
+    try:
+        content = msgspec.json.encode(list(map(_essence, work)))
+    except UnicodeEncodeError as error:
+        raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
+    return hashlib.sha256(content).hexdigest()
