@@ -9,10 +9,10 @@ import pytest
 
 from muster_testbed.grid import until
 
-pytest.register_assert_rewrite("tests.harness", "tests.world")
+pytest.register_assert_rewrite("tests.support.harness", "tests.support.world")
 
-from tests.harness import CALLERS_HOME, User, temporary_cluster  # noqa: E402
-from tests.servers import sftp_server  # noqa: E402
+from tests.support.harness import CALLERS_HOME, User, temporary_cluster  # noqa: E402
+from tests.support.servers import sftp_server  # noqa: E402
 
 # ssh runs a ProxyCommand with $SHELL, and a bash would read its user's .bashrc, which may do anything.
 os.environ["SHELL"] = "/bin/sh"

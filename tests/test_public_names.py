@@ -5,7 +5,7 @@ from importlib import import_module
 
 import pytest
 
-from tests.manual import prose, spans
+from tests.support.manual import prose, spans
 
 SAGA_CONSTANTS = """
     UNKNOWN NEW PENDING RUNNING SUSPENDED DONE FAILED CANCELED FINAL ALL ANY STATE STATE_DETAIL

@@ -120,7 +120,7 @@ class Console:
             facts = self._call(m.DescribeConsole(self.id))
             self.takes_input, self.outputs = facts.takes_input, facts.outputs
         self._run, self.status = progress.run, progress.status
-        self._exhausted = self.status.state.ended and max(len(progress.stdout), len(progress.stderr)) < files.CHUNK
+        self._exhausted = self.status.state.ended and max(len(progress.stdout), len(progress.stderr)) < atomic.CHUNK
         return progress
 
     def read(self, timeout: float | None = None) -> tuple[bytes, bytes]:

@@ -4,7 +4,7 @@ import pytest
 
 from jss.pilot import messages as p
 from muster.clock import Now, Steps
-from tests.world import World
+from tests.support.world import World
 
 pytestmark = pytest.mark.scenario("clock-jumps")
 

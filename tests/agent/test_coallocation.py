@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from jss.pilot.messages import Launch
 from muster.messages.jss import Submit
-from tests.world import World
+from tests.support.world import World
 
 
 def five_sites(silent=""):

@@ -4,8 +4,8 @@ import pytest
 
 from jss.pilot.messages import Cause
 from muster.messages import jss as m
-from tests.vo import VO
-from tests.world import World
+from tests.support.vo import VO
+from tests.support.world import World
 
 
 def test_a_job_that_has_waited_long_goes_before_a_later_one_of_higher_priority():

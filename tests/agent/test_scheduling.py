@@ -7,7 +7,7 @@ import pytest
 import jdl
 from jss.pilot.messages import Cause, Finished
 from muster.messages.jss import Cursor, Sites
-from tests.world import World
+from tests.support.world import World
 
 
 def test_jobs_with_equal_needs_cost_one_question():

@@ -8,7 +8,7 @@ import pytest
 from muster.clock import spoken_time
 from muster.errors import Refused
 from muster.messages.calendar import ChangeReservation
-from tests.vo import VO
+from tests.support.vo import VO
 
 SCANNER = 'UniqueResources = "scanner";'
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.world import World
+from tests.support.world import World
 
 SAMPLE = 20
 

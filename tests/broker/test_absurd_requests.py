@@ -16,8 +16,8 @@ from muster.rpc.link import Peer
 from muster.runtime.daemon import Life
 from muster.security.keys import key_pair
 from muster_broker.daemon import Daemon
-from tests.absurd import absurd
-from tests.harness import free_port
+from tests.support.absurd import absurd
+from tests.support.harness import free_port
 
 AD = '[Name = "a"; TotalCPUs = 4; FreeCPUs = 4; CPUsPerNode = 4; Requirements = true]'
 BY_NAME = {"patience": [0], "home": [""], "ad": [AD], "ads": [{"a": AD}], "lfn": ["/a"], "url": ["file:///a"]}

@@ -10,7 +10,7 @@ import pytest
 from muster.cli import muster
 from muster_portal.__main__ import portal
 from muster_testbed.__main__ import testbed as grid_commands
-from tests.manual import PAGES, blocks, prose, rows, spans
+from tests.support.manual import PAGES, blocks, prose, rows, spans
 
 PROGRAMS = {("portal",): portal, ("testbed",): grid_commands}
 """`muster` hands these their arguments unread."""

@@ -12,7 +12,7 @@ from muster.messages import jss as jss_messages
 from muster.states import TRANSITIONS, State
 from muster_agent.model import Job
 from muster_agent.workflows.group import Group
-from tests.manual import blocks
+from tests.support.manual import blocks
 
 
 def diagram(heading):

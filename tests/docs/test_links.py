@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.harness import ROOT
-from tests.manual import PAGES, prose, spans
+from tests.support.harness import ROOT
+from tests.support.manual import PAGES, prose, spans
 
 SOURCE = re.compile(r"(agent|broker|jdl|jss|muster|testbed|tests|web_portal)/[\w/]+\.(py|sh)")
 

@@ -13,7 +13,7 @@ from muster.states import Code, State
 from muster_portal import errors, metrics
 from muster_portal.app import create_app
 from muster_portal.portal import Portal
-from tests.manual import prose, rows, spans
+from tests.support.manual import prose, rows, spans
 
 INTERNAL = {"ask", "submit_prepared"}
 

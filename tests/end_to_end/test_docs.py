@@ -14,9 +14,9 @@ from jss.sites import adaptor_for
 from muster.config.settings import SiteConfig, load_config
 from muster.home import Home
 from muster_testbed.grid import until
-from tests.harness import require, require_mpi
-from tests.manual import blocks, text
-from tests.portal import running_portal
+from tests.support.harness import require, require_mpi
+from tests.support.manual import blocks, text
+from tests.support.portal import running_portal
 
 PBS = {
     "qsub": """

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.harness import ROOT, require_mpi
+from tests.support.harness import ROOT, require_mpi
 
 EXAMPLES = {
     "sweep/powers.jdl": ("4/power5.txt", ["2 to the power of 5 is 32"]),

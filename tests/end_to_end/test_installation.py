@@ -12,8 +12,8 @@ import httpx
 import pytest
 
 from muster_testbed.grid import Grid, until
-from tests.harness import ROOT, pip_environment, require
-from tests.manual import blocks
+from tests.support.harness import ROOT, pip_environment, require
+from tests.support.manual import blocks
 
 GUIDE = "docs/administration.md"
 NOBODY = 65534

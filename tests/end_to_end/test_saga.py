@@ -11,11 +11,11 @@ import pytest
 
 import muster.saga as rs
 from muster_testbed.grid import until
-from tests.bes.other_endpoint import other_endpoint
-from tests.bes.trees import LATIN, described, make_tree
-from tests.harness import ROOT, require_mpi
-from tests.portal import running_portal
-from tests.servers import PEM, certify
+from tests.support.bes_endpoint import other_endpoint
+from tests.support.bes_trees import LATIN, described, make_tree
+from tests.support.harness import ROOT, require_mpi
+from tests.support.portal import running_portal
+from tests.support.servers import PEM, certify
 
 pytestmark = pytest.mark.xdist_group("saga")
 

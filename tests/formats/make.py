@@ -20,7 +20,7 @@ from muster_broker.direct.store import Store
 from muster_portal.bes.store import Ledger, Subscription
 from muster_testbed.grid import until
 from tests.formats import homes
-from tests.harness import ROOT, User
+from tests.support.harness import ROOT, User
 
 JOBS = {
     "done": """Executable = "/bin/sh"; InputSandbox = "in.txt"; OutputSandbox = {"small", "large"};

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from muster_testbed.grid import until
-from tests.harness import AWAIT_GATE, COUNT_START, ROOT
+from tests.support.harness import AWAIT_GATE, COUNT_START, ROOT
 
 LAST_RELEASE = "c38b371"
 

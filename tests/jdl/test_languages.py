@@ -5,7 +5,7 @@ import codecs
 import pytest
 
 import jdl
-from tests.corpora import corpus
+from tests.support.corpora import corpus
 
 JSDL = """<?xml version="1.0"?>
 <JobDefinition xmlns="http://schemas.ggf.org/jsdl/2005/11/jsdl"><JobDescription><Application>

@@ -5,7 +5,7 @@ import pytest
 from jss import JSS, JSS_CONNECTION_ERROR, JSS_OK, JSS_REQUEST_REFUSED
 from muster.messages.jss import Ended, Running
 from muster_testbed.grid import until
-from tests.harness import free_port, require_mpi
+from tests.support.harness import free_port, require_mpi
 
 COPY = 'Executable = "/bin/cp"; Arguments = "in out"; InputSandbox = "/far/away/in"; OutputSandbox = "out";'
 

@@ -15,7 +15,7 @@ from muster_testbed.bench.harness import chart, report
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.bench.harness.interleave import Turns, Unavailable
 from muster_testbed.bench.peers import hyperqueue, parsl
-from tests.harness import require_mpi
+from tests.support.harness import require_mpi
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from muster_testbed.cluster import ClusterError, missing
 from muster_testbed.cluster.host import ADDRESSES
 from muster_testbed.grid import until
-from tests.harness import alive, require, temporary_cluster
+from tests.support.harness import alive, require, temporary_cluster
 
 pytestmark = pytest.mark.xdist_group("testbed")
 

@@ -2,7 +2,7 @@
 
 import psutil
 
-from tests.harness import ROOT, require_mpi
+from tests.support.harness import ROOT, require_mpi
 
 
 def test_the_demonstration_leaves_its_result_and_no_process(new_user, tmp_path):

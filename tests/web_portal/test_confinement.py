@@ -21,7 +21,7 @@ from muster_agent.control.modifiable import read_settings
 from muster_portal import submission
 from muster_portal.errors import TooLarge
 from muster_portal.portal import Portal
-from tests.harness import ROOT
+from tests.support.harness import ROOT
 
 TRUE = 'Executable = "/bin/true";'
 STAGING = "<DataStaging><FileName>a</FileName><Source><URI>file:///data/in</URI></Source></DataStaging>"

@@ -8,8 +8,8 @@ from urllib.parse import urljoin
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.harness import require, require_mpi
-from tests.portal import running_portal
+from tests.support.harness import require, require_mpi
+from tests.support.portal import running_portal
 
 pytestmark = pytest.mark.xdist_group("pages")
 

@@ -15,8 +15,8 @@ from muster.runtime import launcher
 from muster.security.authorized_keys import agent_clients
 from muster_portal.server import bind
 from muster_testbed.grid import until
-from tests.portal import running_portal
-from tests.servers import certify
+from tests.support.portal import running_portal
+from tests.support.servers import certify
 
 pytestmark = pytest.mark.xdist_group("portal-serving")
 

@@ -99,7 +99,7 @@ async def read_log(
 
 def _decoded(progress: Progress, start: int, may_be_torn: bool) -> Log:
     data, state = progress.stdout or progress.stderr, progress.status.state
-    complete = state.ended and len(data) < files.CHUNK
+    complete = state.ended and len(data) < atomic.CHUNK
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     torn = _TORN.match(data) if may_be_torn else None
     text = decoder.decode(data[torn.end() :] if torn else data, final=complete)
