@@ -51,5 +51,5 @@ def test_a_module_exports_just_its_list(name):
 
 
 def test_the_python_page_names_the_public_modules():
-    promise = prose("docs/python.md", "What is public")
+    promise = prose("docs/reference/python.md", "What is public")
     assert {span for span in spans(promise) if re.fullmatch(r"[a-z.]+", span)} == set(PUBLIC)

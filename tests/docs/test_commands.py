@@ -41,7 +41,7 @@ def options_in(cell):
 def reference():
     """The options of each command. A name in italics stands for the table that it heads."""
     listed, shared, heading = {}, defaultdict(set), None
-    for first, second, *_ in rows("docs/commands.md"):
+    for first, second, *_ in rows("docs/reference/commands.md"):
         if not first.startswith("`"):
             heading = first.partition(",")[0]
         elif heading == "Command":
@@ -56,7 +56,7 @@ def reference():
 
 def test_the_reference_has_every_command_and_option():
     runnable = [path for path, each in COMMANDS.items() if getattr(each, "invoke_without_command", True)]
-    assert reference() == {path: options(path) for path in runnable}, "docs/commands.md is out of date"
+    assert reference() == {path: options(path) for path in runnable}, "docs/reference/commands.md is out of date"
 
 
 def fault(line):

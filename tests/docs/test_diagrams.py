@@ -16,7 +16,7 @@ from tests.support.manual import blocks
 
 
 def diagram(heading):
-    return blocks("docs/design.md", "mermaid", heading)[0]
+    return blocks("docs/dev/design.md", "mermaid", heading)[0]
 
 
 def moves(heading):

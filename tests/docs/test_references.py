@@ -23,19 +23,19 @@ def first_column(page, heading):
 
 
 def test_states_and_reason_codes():
-    assert set(first_column("docs/guide.md", "States")) == {*State, "reason_code", *Code}
+    assert set(first_column("docs/user/jobs.md", "States")) == {*State, "reason_code", *Code}
 
 
 def test_events():
-    assert {span for row in rows("docs/design.md", "L&B events") for span in spans(row[1])} == set(Kind)
+    assert {span for row in rows("docs/dev/design.md", "L&B events") for span in spans(row[1])} == set(Kind)
 
 
 def test_the_fields_of_a_status():
-    assert set(muster.JobStatus.__struct_fields__) <= set(spans(prose("docs/commands.md", "Following them")))
+    assert set(muster.JobStatus.__struct_fields__) <= set(spans(prose("docs/reference/commands.md", "Following them")))
 
 
 def test_the_python_page_has_every_public_name():
-    page = " ".join(spans(prose("docs/python.md")))
+    page = " ".join(spans(prose("docs/reference/python.md")))
     methods = {name for name in vars(muster.Client) if not name.startswith("_")} - INTERNAL
     assert [name for name in (*muster.__all__, *methods) if not re.search(rf"\b{name}\b", page)] == []
     assert f"Command({', '.join(field.name for field in dataclasses.fields(muster.Command))})" in page
@@ -43,7 +43,7 @@ def test_the_python_page_has_every_public_name():
 
 @pytest.mark.parametrize(("kind", "heading"), [(muster.Client, "`muster.Client`"), (JSS, "The JSS's client API")])
 def test_its_calls_exist_with_their_keywords(kind, heading):
-    calls = [re.fullmatch(r"(\w+)\((.*)\)", span) for span in first_column("docs/python.md", heading)]
+    calls = [re.fullmatch(r"(\w+)\((.*)\)", span) for span in first_column("docs/reference/python.md", heading)]
     assert any(calls)
     for name, arguments in (call.groups() for call in calls if call):
         signature = inspect.signature(kind if name == kind.__name__ else getattr(kind, name))
@@ -54,7 +54,7 @@ def test_rest_operations(tmp_path):
     paths = create_app(Portal(tmp_path, "http://127.0.0.1")).openapi()["paths"]
     served = {(method.upper(), path) for path, methods in paths.items() for method in methods}
     listed = {("GET", "/metrics")}
-    for group in (group for row in rows("docs/rest.md", "Operations") for group in row[0].split(";")):
+    for group in (group for row in rows("docs/reference/rest.md", "Operations") for group in row[0].split(";")):
         words = " ".join(spans(group)).split()
         named = [f"/api/v1{word.partition('?')[0]}" for word in words if word.startswith("/")]
         listed |= {(method, path) for method in words if method.isupper() for path in named}
@@ -62,6 +62,6 @@ def test_rest_operations(tmp_path):
 
 
 def test_rest_errors_and_metrics():
-    statuses = {int(code) for row in rows("docs/rest.md", "Errors") for code in re.findall(r"\d+", row[0])}
+    statuses = {int(code) for row in rows("docs/reference/rest.md", "Errors") for code in re.findall(r"\d+", row[0])}
     assert statuses >= set(errors._STATUSES.values())
-    assert set(first_column("docs/rest.md", "Metrics")) == set(metrics._FAMILIES)
+    assert set(first_column("docs/reference/rest.md", "Metrics")) == set(metrics._FAMILIES)

@@ -33,7 +33,7 @@ PBS = {
 @pytest.fixture
 def reader(user):
     """A user with the files that the guide speaks of."""
-    user.write("job.jdl", blocks("docs/guide.md", "jdl")[0])
+    user.write("job.jdl", blocks("docs/user/jobs.md", "jdl")[0])
     user.write("count.sh", '#!/bin/sh\nwc -w < "$1"')
     user.write("words.txt", "one two three")
     user.environment["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
@@ -51,19 +51,19 @@ def test_the_readme(reader):
 
 
 def test_the_user_guide(reader):
-    run(reader, "bash", "-ec", "".join(blocks("docs/guide.md", "sh")))
+    run(reader, "bash", "-ec", "".join(blocks("docs/user/jobs.md", "sh")))
     assert (reader.lines("out.txt"), reader.lines("results/count.txt")) == (["hello"], ["3"])
 
 
 def test_the_daemons_page(reader):
     (reader.folder / ".muster").symlink_to(reader.home.path)
     reader.environment["HOME"] = str(reader.folder)
-    run(reader, "bash", "-ec", "".join(blocks("docs/daemons.md", "sh")))
+    run(reader, "bash", "-ec", "".join(blocks("docs/admin/daemons.md", "sh")))
     assert reader.json("ps") == []
 
 
 def test_the_system_guides_kind_of_site(tmp_path, monkeypatch, new_user):
-    (code,), (project,) = (blocks("docs/design.md", each, "Adding a kind of site") for each in ("python", "toml"))
+    (code,), (project,) = (blocks("docs/dev/design.md", each, "Adding a kind of site") for each in ("python", "toml"))
     ((group, entries),) = tomllib.loads(project)["project"]["entry-points"].items()
     for folder in ("queue", "bin", "plugin/muster_pbs-1.dist-info"):
         (tmp_path / folder).mkdir(parents=True)
@@ -91,7 +91,7 @@ def test_the_rest_page(tmp_path):
         ada = portal.users["ada"]
         ada.write("job.jdl", 'Executable = "/bin/true";')
         ada.environment |= {"PORTAL": portal.url, "TOKEN": ada.token}
-        define, plain, with_files, *rest = filter(None, blocks("docs/rest.md", "sh")[0].splitlines())
+        define, plain, with_files, *rest = filter(None, blocks("docs/reference/rest.md", "sh")[0].splitlines())
         run(ada, "bash", "-ec", f"{define}\n{plain}")
         ada.write("job.jdl", 'Executable = "run.sh"; InputSandbox = {"run.sh", "input.dat"}; OutputSandbox = "*.dat";')
         ada.write("run.sh", "#!/bin/sh\ncp input.dat result.dat")
@@ -103,22 +103,22 @@ def test_the_rest_page(tmp_path):
 
 
 def test_the_python_page(reader):
-    run(reader, sys.executable, "-c", "".join(blocks("docs/python.md", "python")))
+    run(reader, sys.executable, "-c", "".join(blocks("docs/reference/python.md", "python")))
     assert (reader.lines("results/count.txt"), os.listdir(reader.folder / "out")) == (["3"], ["f"])
 
 
 def test_the_sites_page(tmp_path):
     home = Home(tmp_path)
-    home.config_file.write_text("".join(blocks("docs/sites.md", "toml")))
+    home.config_file.write_text("".join(blocks("docs/user/sites.md", "toml")))
     sites = load_config(home.config_file).sites
     kinds = [type(adaptor_for(name, site, home)).__name__ for name, site in sites.items()]
     assert kinds == ["SlurmSite", "BatchSite", "BatchSite", "BatchSite"]
-    assert jdl.read_job(blocks("docs/sites.md", "jdl")[0]).warnings == ()
+    assert jdl.read_job(blocks("docs/user/sites.md", "jdl")[0]).warnings == ()
 
 
 def test_the_configuration_page(tmp_path):
-    (tmp_path / "muster.toml").write_text("".join(blocks("docs/configuration.md", "toml")))
+    (tmp_path / "muster.toml").write_text("".join(blocks("docs/reference/configuration.md", "toml")))
     settings = load_config(tmp_path / "muster.toml")
     assert (settings.sites["lab"].cpus, settings.jss.port) == (4, 8881)
-    page = text("docs/configuration.md")
+    page = text("docs/reference/configuration.md")
     assert [name for name in SiteConfig.__struct_fields__ if f"| `{name}` |" not in page] == []

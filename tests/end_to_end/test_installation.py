@@ -15,7 +15,7 @@ from muster_testbed.grid import Grid, until
 from tests.support.harness import ROOT, pip_environment, require
 from tests.support.manual import blocks
 
-GUIDE = "docs/administration.md"
+GUIDE = "docs/admin/installation.md"
 NOBODY = 65534
 SYSTEM_PYTHON = "/usr/bin/python3"
 

@@ -314,5 +314,5 @@ def test_bes_with_a_client_certificate(ada, tmp_path):
 
 
 def test_the_example_of_the_manual(ada):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/saga.md").read_text(), re.DOTALL)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/saga.md").read_text(), re.DOTALL)
     assert subprocess.check_output([sys.executable, "-c", example]) == b"Pending\nRunning\nDone\n0 hello grid\n\n"

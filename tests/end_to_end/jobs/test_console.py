@@ -68,7 +68,9 @@ def test_attach_and_run_behave_like_pipes(user):
             user.client.attach(batch).send("x")
         user.open_gate()
         assert watcher.wait() == 0
-    subprocess.run([sys.executable, "-c", *blocks("docs/interactive.md", "python")], env=user.environment, check=True)
+    subprocess.run(
+        [sys.executable, "-c", *blocks("docs/user/interactive.md", "python")], env=user.environment, check=True
+    )
 
 
 def test_every_byte_goes_in_and_comes_out_once_while_the_daemons_are_killed(user):

@@ -1,4 +1,4 @@
-"""Expressions have the values that HTCondor gives them, but for the differences in docs/expressions.md."""
+"""Expressions have the values that HTCondor gives them, but for the differences in docs/reference/expressions.md."""
 
 import importlib.util
 import json
@@ -34,7 +34,7 @@ SPELLERS = {"string", "strcat", "join", "tolower", "toupper", "strcmp", "stricmp
 NARROW = {"abstime", "reltime", "splittime", "formattime", "interval", "substr"}
 ROUNDERS = {"int", "floor", "ceil", "ceiling", "round"}
 MARKS = r"<\0>"
-MANUAL = Path(__file__).parents[3] / "docs/expressions.md"
+MANUAL = Path(__file__).parents[3] / "docs/reference/expressions.md"
 ADS = jdl.parse(JOB), jdl.parse(SITE)
 
 
