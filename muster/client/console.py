@@ -12,6 +12,7 @@ from typing import Self, TypeVar
 from muster.client.client import SLICE, Client
 from muster.client.outputs import Fetcher
 from muster.errors import Refused, Timeout
+from muster.files import atomic
 from muster.messages import console as m
 from muster.messages.agent import Follow, JobStatus, Progress
 from muster.states import State

@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from muster.errors import MusterError, Refused
-from muster.files import atomic as files
+from muster.files import atomic
 from muster.home import SHARED_BROKER, Home
 from muster.runtime import launcher, lock
 from muster.storage import database, inventory, snapshot, wal_check
@@ -70,12 +70,12 @@ def take(home: Home, target: Path) -> Manifest:
         for part in PARTS.values():  # Files are stored before the rows that name them, so they are copied after.
             for name in (*part.sandboxes, *_others(home.path, part)):
                 _copy(home.path / name, draft / name, name in part.sandboxes)
-        digests = {str(path.relative_to(draft)): files.sha256(path) for path in _within(draft) if path.is_file()}
+        digests = {str(path.relative_to(draft)): atomic.sha256(path) for path in _within(draft) if path.is_file()}
         manifest = Manifest(_FORMAT, began, parts, digests)
         (draft / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
         _sync_tree(draft)
         draft.rename(target)
-    files.sync(target.parent)
+    atomic.sync(target.parent)
     return manifest
 
 
@@ -117,7 +117,7 @@ def _unpack(source: Path, draft: Path, names: Sequence[str]) -> None:
     if absent := [name for name in names if name not in manifest.parts]:
         raise Refused(f"{source} has no {absent[0]} part; it has: {', '.join(manifest.parts)}")
     for name, digest in manifest.files.items():
-        if not (source / name).is_file() or files.sha256(source / name) != digest:
+        if not (source / name).is_file() or atomic.sha256(source / name) != digest:
             raise Refused(f"{source / name} is missing or has changed since the backup; nothing was restored")
     for part in (PARTS[name] for name in names):
         for name in (*part.databases, *part.sandboxes, *_others(source, part)):
@@ -154,7 +154,7 @@ def _put_in_place(draft: Path, part: Part, home: Path, aside: Path) -> None:
     for name in reversed(part.databases):
         if (draft / name).exists():
             (home / name).parent.mkdir(0o700, parents=True, exist_ok=True)
-            with files.replacing(database.restore_marker(home / name), 0o600) as marker:
+            with atomic.replacing(database.restore_marker(home / name), 0o600) as marker:
                 marker.write(os.fsencode(aside / name))
             _move(draft / name, home / name)
         else:
@@ -200,13 +200,13 @@ def _move(source: Path, target: Path) -> None:
     if source.exists():
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
         shutil.move(source, target)
-        files.sync(source.parent)
-        files.sync(target.parent)
+        atomic.sync(source.parent)
+        atomic.sync(target.parent)
 
 
 def _sync_tree(folder: Path) -> None:
     for path in (*_within(folder), folder):
-        files.sync(path)
+        atomic.sync(path)
 
 
 def _within(folder: Path) -> Iterator[Path]:

@@ -15,7 +15,7 @@ from fastapi.responses import StreamingResponse
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from muster.errors import MusterError, Refused
-from muster.files import manifest
+from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import Follow, JobOutputs, Progress
 from muster.messages.console import DescribeConsole
