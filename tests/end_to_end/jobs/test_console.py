@@ -68,8 +68,7 @@ def test_attach_and_run_behave_like_pipes(user):
             user.client.attach(batch).send("x")
         user.open_gate()
         assert watcher.wait() == 0
-    (example,) = blocks("docs/user/interactive.md", "python")
-    subprocess.run([sys.executable, "-c", example], env=user.environment, check=True)
+    subprocess.run(
         [sys.executable, "-c", *blocks("docs/user/interactive.md", "python")], env=user.environment, check=True
     )
 
