@@ -9,6 +9,6 @@ pinned_code.pin("jss", "muster", "jdl")
 daemon.run(
     JSS,
     daemon.options("Muster's Job Submission Service.").parse_args(),
-    lambda life: Daemon(life).run(),
+    lambda lifecycle: Daemon(lifecycle).run(),
     quarantine.blame,
 )

@@ -26,7 +26,7 @@ from muster.config.settings import load_config
 from muster.errors import ConfigError
 from muster.home import JSS
 from muster.rpc.server import Server
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster.security.keys import key_pair
 from muster.storage import inventory
@@ -37,28 +37,28 @@ _FAREWELL = 10.0
 
 
 class Daemon:
-    def __init__(self, life: Life) -> None:
-        self._life = life
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._life = lifecycle
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # A pilot behind a relay takes four descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-        inventory.refuse_if_lost(path := life.folder / "jss.db")
+        inventory.refuse_if_lost(path := lifecycle.folder / "jss.db")
         self._store = Store(path)
         inventory.keep_track_of(path)
         # A tag starts with a letter and has ten characters, which every batch system takes and lists whole.
         self._service = Service(self._store.load(), lambda: f"m{secrets.token_hex(5)[:9]}", now())
-        self._committer = Committer(self._turn, life.fail)
-        self._sites = SiteBook(life.home, self._service, self._store, self._committer)
-        self._sandboxes = Sandboxes(life.folder)
+        self._committer = Committer(self._turn, lifecycle.fail)
+        self._sites = SiteBook(lifecycle.home, self._service, self._store, self._committer)
+        self._sandboxes = Sandboxes(lifecycle.folder)
         self._credentials = CredentialWatch(lambda: self._sites.settings.credentials, self._service, self._committer)
-        identity = PilotIdentity(life.folder)
-        self._depot = Depot(life.folder / "data", self._sandboxes, self._sites, self._service.queue.attempts)
+        identity = PilotIdentity(lifecycle.folder)
+        self._depot = Depot(lifecycle.folder / "data", self._sandboxes, self._sites, self._service.queue.attempts)
         self._gateway = Gateway(
             self._service, self._committer, identity, self._sandboxes, self._credentials, self._depot
         )
         self._deliveries = Deliveries(
             self._service, self._committer, self._store.copies, self._sandboxes, self._depot, self._sites.ssh_options
         )
-        self._driver = SiteDriver(self._service, self._committer, self._gateway, life)
+        self._driver = SiteDriver(self._service, self._committer, self._gateway, lifecycle)
         desk = FrontDesk(self._service, self._store, self._committer, self._sites, self._sandboxes, self._gateway)
         feed, purge = (
             Feed(self._store, self._committer),

@@ -87,7 +87,7 @@ class Store:
         self.outbox.leap(now)
         for attempt in self.load().attempts:
             order = attempt.order
-            lost = m.Ended(order.uri, order.serial, now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
+            lost = m.Ended(order.uri, order.dispatch_number, now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
             self.outbox.write(attempt.client, [lost])
         self.sql.execute("update attempts set record = null, outputs = ? where record is not null", (_encode([]),))
         self.sql.execute("delete from claims")
@@ -154,10 +154,10 @@ class Store:
             self.sql.execute("select coalesce(max(serial), 0) from attempts where uri = ?", (uri,)).fetchone()[0]
         )
 
-    def ended(self, uri: str, serial: int) -> tuple[int, list[m.OutputFile]] | None:
+    def ended(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]] | None:
         """The jss-jobId and the files of an attempt that has left the queue."""
         query = "select id, outputs from attempts where uri = ? and serial = ? and record is null order by id desc"
-        row = self.sql.execute(query, (uri, serial)).fetchone()
+        row = self.sql.execute(query, (uri, dispatch_number)).fetchone()
         return (row[0], decode(row[1], list[m.OutputFile])) if row else None
 
     def history(self, uri: str) -> list[Event]:
@@ -227,7 +227,7 @@ class Store:
 
 
 def _attempt_row(attempt: Attempt) -> tuple[int, str, int, bytes | None, bytes | None]:
-    key = attempt.id, attempt.order.uri, attempt.order.serial
+    key = attempt.id, attempt.order.uri, attempt.order.dispatch_number
     if attempt.ending and not attempt.exporting:
         return *key, None, _encode(attempt.outputs)
     return *key, _encode(attempt), None

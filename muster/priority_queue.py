@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Line(Generic[T]):
+class PriorityQueue(Generic[T]):
     def __init__(self) -> None:
         self._items: dict[int, tuple[Any, T]] = {}
         self._heap: list[tuple[Any, int]] = []

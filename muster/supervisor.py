@@ -16,8 +16,8 @@ from queue import SimpleQueue
 from muster.errors import MusterError, describe
 from muster.home import Home
 from muster.runtime import inheritance, launcher, lock
-from muster.runtime.log import Journal
-from muster.runtime.restart_marker import Ward
+from muster.runtime.log import LogFile
+from muster.runtime.restart_marker import RestartMarker
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _STEADY = 10.0
@@ -37,8 +37,8 @@ class Minder(threading.Thread):
         self.finished = False
         self._home = home
         self._news = news
-        self._ward = Ward(home, name)
-        self._journal = Journal(home.log(name))
+        self._ward = RestartMarker(home, name)
+        self._journal = LogFile(home.log(name))
 
     def run(self) -> None:
         try:

@@ -7,5 +7,8 @@ from muster_agent.storage import quarantine
 
 pinned_code.pin("muster_agent", "muster", "jdl")
 daemon.run(
-    AGENT, daemon.options("Muster's Scheduling Agent.").parse_args(), lambda life: Daemon(life).run(), quarantine.blame
+    AGENT,
+    daemon.options("Muster's Scheduling Agent.").parse_args(),
+    lambda lifecycle: Daemon(lifecycle).run(),
+    quarantine.blame,
 )

@@ -5,9 +5,9 @@ import random
 from jss.client import JSS
 from muster.clock import Steps, now
 from muster.home import AGENT
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster.storage import inventory
 from muster_agent.api import admission
@@ -26,27 +26,27 @@ from muster_agent.workflows.node_tasks import Chores
 
 
 class Daemon:
-    def __init__(self, life: Life) -> None:
-        self._life = life
-        inventory.refuse_if_lost(path := life.folder / "agent.db")
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._life = lifecycle
+        inventory.refuse_if_lost(path := lifecycle.folder / "agent.db")
         self._store = store = Store(path)
         inventory.keep_track_of(path)
-        store.abort_faulty(life.folder)
+        store.abort_faulty(lifecycle.folder)
         self._scheduler = scheduler = Scheduler(store, random.Random())
         self._steps = Steps(now())
-        committer = Committer(self._turn, life.fail)
-        jss = JSS.of(life.home, name=store.uri_prefix)
+        committer = Committer(self._turn, lifecycle.fail)
+        jss = JSS.of(lifecycle.home, name=store.uri_prefix)
         self._jss = JSSLink(jss, scheduler, store, committer)
-        self._broker = BrokerLink(life.home, jss, scheduler, committer)
-        self._calendar = CalendarLink(life, store, scheduler, committer, self._broker, jss)
-        self._retirement = Retirement(life.home.config_file, scheduler, store, committer, jss, self._jss.purger)
+        self._broker = BrokerLink(lifecycle.home, jss, scheduler, committer)
+        self._calendar = CalendarLink(lifecycle, store, scheduler, committer, self._broker, jss)
+        self._retirement = Retirement(lifecycle.home.config_file, scheduler, store, committer, jss, self._jss.purger)
         self._access = UserAccess(
             scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retirement.note_read
         )
-        self._notifier = Notifier(life, scheduler, committer, jss, self._jss)
+        self._notifier = Notifier(lifecycle, scheduler, committer, jss, self._jss)
         self._consoles = Consoles(scheduler, committer, jss)
         self._queries = Queries(scheduler, store, committer)
-        self._chores = Chores(life, scheduler.workflows.nodes, committer, jss, self._admit)
+        self._chores = Chores(lifecycle, scheduler.workflows.nodes, committer, jss, self._admit)
         self._chores.recover(scheduler.queue.changes.chores)
         committer.touch()
 
@@ -76,7 +76,7 @@ class Daemon:
         finally:
             server.close()
 
-    async def _admit(self, body: Work | Plan) -> None:
+    async def _admit(self, body: Work | GroupSpec) -> None:
         await admission.admit_node(body, self._scheduler.selection, self._broker)
 
     def _turn(self) -> float | None:

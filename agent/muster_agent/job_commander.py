@@ -12,7 +12,7 @@ from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.messages.broker import Matches, ResourceSet
 from muster.messages.calendar import Want
-from muster.policy.lease_needs import Terms
+from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
 from muster_agent.model import Job, Result
 from muster_agent.queue_handler import QueueHandler
@@ -61,27 +61,31 @@ class JobCommander:
 
     # Leases.
 
-    def _terms(self, group: JobClass, answer: Matches) -> Terms:
+    def _terms(self, group: JobClass, answer: Matches) -> LeaseNeeds:
         sites = self._selection.sites
-        return Terms(group.demand, answer, {name: sites[name].node_cpus for name in answer.leased if name in sites})
+        return LeaseNeeds(
+            group.demand, answer, {name: sites[name].node_cpus for name in answer.leased if name in sites}
+        )
 
-    def _ask(self, job: Job, group: JobClass, terms: Terms, sets: list[ResourceSet], load: Counter[str]) -> None:
+    def _ask(self, job: Job, group: JobClass, terms: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]) -> None:
         """The broker cannot see which of the user's sites their own jobs fill, so those that have room go first."""
         demand, known = group.demand, self._selection.sites
         sites = [known[name] for name in {name for each in sets for name in each.resources} if name in known]
         roomy = [each for each in sets if self._selection.has_room(each, load)]
         sets, slotless = [*roomy, *sets], bool(demand.unique) and not roomy
-        for home, options in terms.options(job, sets).items():
+        for owning_broker, options in terms.options(job.leases, sets).items():
             # Slots may be waited for as long as their site's queue takes. What is unique is not held idle so long.
             waits = (site.coallocation_timeout if demand.unique else site.submission_timeout for site in sites)
-            key = f"{self._queue.tail(job)}/{job.serial}/{job.leases_had}"
+            key = f"{self._queue.tail(job)}/{job.dispatch_number}/{job.leases_had}"
             want = Want(key, tuple(options[:_MOST_OPTIONS]), max(waits, default=60), demand.wall_time)
-            how = {"reservation": terms.reservation_at(home), "job": job.known_as[:300]}
-            group.asks.append(Ask(job, home, replace(want, slotless=slotless, urgent=demand.interactive, **how)))
+            how = {"reservation": terms.reservation_at(owning_broker), "job": job.known_as[:300]}
+            group.asks.append(
+                Ask(job, owning_broker, replace(want, slotless=slotless, urgent=demand.interactive, **how))
+            )
 
     def recall(self, job: Job, now: float) -> None:
         """Take a job back from the JSS, unless it has started."""
-        self._queue.order(m.Withdraw(self._queue.uri(job), job.serial))
+        self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch_number))
         if job.state is State.ALLOCATING:
             self._queue.requeue(job, now)
 
@@ -92,7 +96,7 @@ class JobCommander:
 
     # Sequential jobs: sites are chosen here, and the slot by the JSS. A lease adds a site to a job's list.
 
-    def _plan_sequential(self, group: JobClass, sets: list[ResourceSet], terms: Terms, now: float) -> None:
+    def _plan_sequential(self, group: JobClass, sets: list[ResourceSet], terms: LeaseNeeds, now: float) -> None:
         best, every = acceptable_sites(sets)
         by_site = {each.members[0].resource: each for each in sets} if terms.apply else {}
 
@@ -107,7 +111,7 @@ class JobCommander:
             if not terms.apply:
                 return suitable(job)
             return tuple(
-                each.members[0].resource for each in terms.usable(job, map(by_site.__getitem__, suitable(job)))
+                each.members[0].resource for each in terms.usable(job.leases, map(by_site.__getitem__, suitable(job)))
             )
 
         for job in list((group.placed if group.review else group.leased).values()):
@@ -133,7 +137,7 @@ class JobCommander:
 
     def _offer(self, job: Job, group: JobClass, sites: tuple[str, ...], now: float) -> bool:
         if sites:
-            job.serial += 1
+            job.dispatch_number += 1
             job.offered = sites
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
             self._submit(job, group)
@@ -144,7 +148,7 @@ class JobCommander:
         self._queue.save(job)
         if sites:
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
-            self._queue.order(m.Reroute(self._queue.uri(job), job.serial, sites, _start_by(job)))
+            self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch_number, sites, _start_by(job)))
         else:
             self.recall(job, now)
 
@@ -154,7 +158,9 @@ class JobCommander:
 
     def _submit(self, job: Job, group: JobClass) -> None:
         work = self._queue.work(job)
-        order = m.Submit(self._queue.uri(job), job.serial, job.known_as, job.attempts + 1, work, self.precedence(job))
+        order = m.Submit(
+            self._queue.uri(job), job.dispatch_number, job.known_as, job.attempts + 1, work, self.precedence(job)
+        )
         order.sites, order.timeout = job.offered, self._submission_timeout(work.description, job.offered)
         order.start_by = _start_by(job)
         if job.parent and work.shares_a_folder:
@@ -167,11 +173,11 @@ class JobCommander:
 
     # Parallel jobs: a claim first, widened while sites are slow, and the job once it is granted.
 
-    def _plan_parallel(self, group: JobClass, sets: list[ResourceSet], terms: Terms, now: float) -> None:
+    def _plan_parallel(self, group: JobClass, sets: list[ResourceSet], terms: LeaseNeeds, now: float) -> None:
         if group.review:
             group.review = False
             for job in [job for job in group.placed.values() if job.state is State.ALLOCATING]:
-                if job.settings != self._selection.settings or len(terms.usable(job, job.sets)) < len(job.sets):
+                if job.settings != self._selection.settings or len(terms.usable(job.leases, job.sets)) < len(job.sets):
                     self.recall(job, now)
                 elif job.busy or job.reason_code == Code.SITE_SILENT:
                     self.widen(job, sets, now)
@@ -183,17 +189,17 @@ class JobCommander:
             if not (reachable := connected(sets, job.apart)):
                 self._queue.hold(job, now, job.reason, Code.SITES_APART)
             elif chosen := self._choose(job, group, terms, reachable, load):
-                job.serial += 1
+                job.dispatch_number += 1
                 job.settings, job.sets, job.busy = self._selection.settings, (), ()
                 self._claim(job, chosen, now)
                 self._queue.move(job, State.ALLOCATING)
                 load.update({member.resource: member.cpus for member in chosen[0].members})
 
     def _choose(
-        self, job: Job, group: JobClass, terms: Terms, sets: list[ResourceSet], load: Counter[str]
+        self, job: Job, group: JobClass, terms: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]
     ) -> list[ResourceSet]:
         """The sets to claim now. If a lease must come first, that is asked for."""
-        selection, usable = self._selection, terms.usable(job, sets)
+        selection, usable = self._selection, terms.usable(job.leases, sets)
         if job.leases and (paid := [each for each in usable if terms.needs(each)]):
             return selection.first_choice(paid, job.silent, load)
         first = selection.first_choice(sets, job.silent, load)
@@ -213,7 +219,9 @@ class JobCommander:
         job.sets = (*job.sets, *more)[-_MOST_SETS:]
         self._queue.save(job)
         self._queue.log(job, Kind.MATCH, now, sites=" or ".join(map(str, more)))
-        order = m.Claim(self._queue.uri(job), job.serial, job.sets, group.demand.cpus_each, self.precedence(job))
+        order = m.Claim(
+            self._queue.uri(job), job.dispatch_number, job.sets, group.demand.cpus_each, self.precedence(job)
+        )
         order.timeout, order.wall_time = description.coallocation_timeout, description.wall_time
         order.layout, order.start_by = group.demand.layout, _start_by(job)
         order.gpus_each, order.widens = description.gpus, widens
@@ -237,7 +245,7 @@ class JobCommander:
     def widen(self, job: Job, sets: list[ResourceSet], now: float) -> bool:
         tried, group = {each.members for each in job.sets}, self._selection.class_of(job)
         answer = self._selection.answers.get(group.demand)
-        sets = self._terms(group, answer).usable(job, sets) if answer else []
+        sets = self._terms(group, answer).usable(job.leases, sets) if answer else []
         fresh = avoiding((each for each in connected(sets, job.apart) if each.members not in tried), job.silent)
         # A set that is merely busy too is worth having only if every set so far has a silent site.
         choices = avoiding(fresh, job.busy) or ([] if avoiding(job.sets, job.silent) else fresh)
@@ -262,7 +270,7 @@ class JobCommander:
         if job.intent is Action.CANCEL:
             return ""
         self._queue.log(job, Kind.CANCEL, now, **{"reason": job.doom.reason} if job.doom else {})
-        if job.serial:  # Even for a held job, the JSS may be keeping pilots in a queue.
+        if job.dispatch_number:  # Even for a held job, the JSS may be keeping pilots in a queue.
             self._queue.order(m.Cancel(self._queue.uri(job)))
         if job.state is State.SCHEDULED or job.state.started:
             job.intent, job.reason_code = Action.CANCEL, Code.CANCELLING
@@ -276,8 +284,8 @@ class JobCommander:
         if job.state.ended or job.state.started or job.intent is Action.CANCEL:
             state = job.reason if job.intent else job.state
             return f"it is {state}; only a job that has not started can be held"
-        if job.serial:
-            self._queue.order(m.Withdraw(self._queue.uri(job), job.serial))
+        if job.dispatch_number:
+            self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch_number))
         if job.state is State.SCHEDULED:
             job.intent = Action.HOLD
             self._queue.save(job)

@@ -42,13 +42,18 @@ class JobMonitor:
     def probe(self) -> None:
         """Ask after every job that is with the JSS: the backstop behind its notices."""
         jobs = (job for group in self._selection.classes() for job in group.placed.values())
-        if serials := {self._queue.uri(job): job.serial for job in jobs}:
+        if serials := {self._queue.uri(job): job.dispatch_number for job in jobs}:
             self._queue.order(m.Probe(serials))
         self._leases.expect(again=True)
 
     def hear(self, notice: m.AnyNotice, now: float) -> None:
         job = self._queue.addressee(notice.uri)
-        if not job or job.serial != notice.serial or job.state not in WITH_THE_JSS or not job.is_program:
+        if (
+            not job
+            or job.dispatch_number != notice.dispatch_number
+            or job.state not in WITH_THE_JSS
+            or not job.is_program
+        ):
             about = {"job": self._queue.id_in(notice.uri), "uri": notice.uri}
             log.info("dropped a stale %s", type(notice).__name__, extra=about)
         elif isinstance(notice, m.Ended):
@@ -88,8 +93,8 @@ class JobMonitor:
         self._queue.move(job, state, *((job.reason, job.reason_code) if job.intent else (reason, code)))
 
     def _count_attempt(self, job: Job, sites: tuple[str, ...]) -> None:
-        if job.ran != job.serial:
-            job.ran, job.attempts, job.sites = job.serial, job.attempts + 1, sites
+        if job.ran != job.dispatch_number:
+            job.ran, job.attempts, job.sites = job.dispatch_number, job.attempts + 1, sites
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         if notice.sites:
@@ -108,7 +113,7 @@ class JobMonitor:
             job.usage = (*job.usage, notice.usage)[-_MOST_USAGES:]
         if notice.replicas:
             stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
-            self._queue.set_errand(f"{notice.uri} {notice.serial}", stored)
+            self._queue.set_errand(f"{notice.uri} {notice.dispatch_number}", stored)
         if forced and notice.outcome is not m.Outcome.DONE:
             if notice.outcome is m.Outcome.CANCELLED and notice.reason:
                 self._leases.given_up(job)
@@ -170,7 +175,9 @@ class JobMonitor:
         self._queue.log(job, Kind.ALLOCATION, now, result="failed", silent=",".join(job.silent), trial=job.trials)
         reason = f"allocation trial {job.trials} of {description.allocation_trials} failed: {notice.reason}"
         if job.trials >= description.allocation_trials:
-            self._queue.order(m.Withdraw(self._queue.uri(job), job.serial))  # No place in a queue is kept for it.
+            self._queue.order(
+                m.Withdraw(self._queue.uri(job), job.dispatch_number)
+            )  # No place in a queue is kept for it.
             self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
             return
         first = description.hold_retry_interval

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from muster.events import Kind
 from muster.messages import jss
-from muster.messages.calendar import MOST_WANTS, Held, Lease, Reservation, Standing, Want, private_site, spoken
+from muster.messages.calendar import MOST_WANTS, HeldLease, Lease, LeaseReport, Reservation, Want, private_site, spoken
 from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Holding, Job, Result, Unheard
@@ -17,19 +17,19 @@ from muster_agent.resource_selection import WITH_THE_JSS, Ask, ResourceSelection
 
 _ASKING = (State.WAITING, State.SCHEDULED)
 
-Statement = tuple[list[Want], list[Held]]
+Statement = tuple[list[Want], list[HeldLease]]
 
 
 class Leases:
     def __init__(self, queue: QueueHandler, selection: ResourceSelection, commander: JobCommander) -> None:
-        self.homes: set[str] = set()
+        self.owning_brokers: set[str] = set()
         """Where the user may have reservations, or leases that this agent does not know of."""
         self._queue = queue
         self._selection = selection
         self._commander = commander
         self._holders = {job.id: job for job in queue.active.values() if job.leases}
         self._reservations: dict[str, list[Reservation]] = {}
-        self._expected: tuple[jss.Booking, ...] = ()
+        self._expected: tuple[jss.ReservedSlots, ...] = ()
 
     # What it says.
 
@@ -42,63 +42,68 @@ class Leases:
         return sorted(asks, key=lambda ask: self._commander.precedence(ask.job)) if asks else asks
 
     def statements(self) -> dict[str, Statement]:
-        found: dict[str, Statement] = {home: ([], []) for home in self.homes}
-        for _, home, want in self._asks():
-            if len(wants := found.setdefault(home, ([], []))[0]) < MOST_WANTS:
+        found: dict[str, Statement] = {owning_broker: ([], []) for owning_broker in self.owning_brokers}
+        for _, owning_broker, want in self._asks():
+            if len(wants := found.setdefault(owning_broker, ([], []))[0]) < MOST_WANTS:
                 wants.append(want)
         for job in self._holders.values():
             silent = any(self._selection.sites[name].problem for name in job.sites if name in self._selection.sites)
-            for home, each in job.leases.items():
-                held = Held(each.key, each.needs, each.wall_time, job.state.started, silent=silent)
-                found.setdefault(home, ([], []))[1].append(held)
+            for owning_broker, each in job.leases.items():
+                held = HeldLease(each.key, each.needs, each.wall_time, job.state.started, silent=silent)
+                found.setdefault(owning_broker, ([], []))[1].append(held)
         for errand in self._queue.for_brokers.values():
             if isinstance(errand, Unheard):
-                found.setdefault(errand.home, ([], []))[1].append(errand.held)
+                found.setdefault(errand.owning_broker, ([], []))[1].append(errand.held)
         return found
 
     # What it hears.
 
-    def heard(self, home: str, said: Statement, standing: Standing, asked_at: float, now: float) -> None:
+    def heard(self, owning_broker: str, said: Statement, standing: LeaseReport, asked_at: float, now: float) -> None:
         leases = {lease.key: lease for lease in standing.leases}
         for held in (each for each in said[1] if each.unheard and each.key not in leases):
-            self._queue.set_errand(f"{home} {held.key}", None)
+            self._queue.set_errand(f"{owning_broker} {held.key}", None)
         for job in list(self._holders.values()):
-            if home in job.leases and (lease := leases.get(job.leases[home].key)):
-                self._review(job, home, lease, asked_at, now)
-        for job, _, want in (ask for ask in self._asks() if ask.home == home):
-            if (lease := leases.get(want.key)) and home not in job.leases:
-                self._accept(job, home, want, lease, asked_at, now)
+            if owning_broker in job.leases and (lease := leases.get(job.leases[owning_broker].key)):
+                self._review(job, owning_broker, lease, asked_at, now)
+        for job, _, want in (ask for ask in self._asks() if ask.owning_broker == owning_broker):
+            if (lease := leases.get(want.key)) and owning_broker not in job.leases:
+                self._accept(job, owning_broker, want, lease, asked_at, now)
             elif want.key in standing.refused:
                 self._commander.abort(job, Result(State.ABORTED, standing.refused[want.key], Code.LEASE_ENDED), now)
-        self._selection.delayed(home, standing.waiting)
-        self._reservations[home] = standing.reservations
+        self._selection.delayed(owning_broker, standing.waiting)
+        self._reservations[owning_broker] = standing.reservations
         self.expect()
 
-    def unheard(self, home: str, said: Statement, problem: str) -> None:
-        self._selection.delayed(home, {want.key: f"it needs a lease, and {problem}" for want in said[0]})
+    def unheard(self, owning_broker: str, said: Statement, problem: str) -> None:
+        self._selection.delayed(owning_broker, {want.key: f"it needs a lease, and {problem}" for want in said[0]})
 
-    def _accept(self, job: Job, home: str, want: Want, lease: Lease, asked_at: float, now: float) -> None:
+    def _accept(self, job: Job, owning_broker: str, want: Want, lease: Lease, asked_at: float, now: float) -> None:
         group, start_by = self._selection.class_of(job), asked_at + lease.start_within
         group.asks = [ask for ask in group.asks if ask.job is not job]
         job.leases_had += 1  # Its other wants, or this one if it is of no use, are thereby given up.
         if lease.needs in want.options and start_by > now and not (lease.recalled or lease.ended):
-            serial, ends_at = job.serial + (job.state is State.WAITING), _moment(asked_at, lease.ends_within)
+            dispatch_number, ends_at = (
+                job.dispatch_number + (job.state is State.WAITING),
+                _moment(asked_at, lease.ends_within),
+            )
             exclusive = any(name in lease.needs for name, _ in group.demand.unique)
-            job.leases[home] = Holding(lease.key, lease.needs, serial, start_by, ends_at, want.wall_time, exclusive)
+            job.leases[owning_broker] = Holding(
+                lease.key, lease.needs, dispatch_number, start_by, ends_at, want.wall_time, exclusive
+            )
             self._holders[job.id] = job
             what = ",".join(f"{spoken(name)}:{amount}" for name, amount in lease.needs.items())
             self._queue.log(job, Kind.LEASE, now, resources=what, reservation=want.reservation or None)
         self._queue.save(job)
         self._selection.file(job)
 
-    def _review(self, job: Job, home: str, lease: Lease, asked_at: float, now: float) -> None:
-        held = job.leases[home]
+    def _review(self, job: Job, owning_broker: str, lease: Lease, asked_at: float, now: float) -> None:
+        held = job.leases[owning_broker]
         if lease.ended and (job.state.started or held.ends_at):
             self._commander.abort(job, Result(State.ABORTED, lease.ended, Code.LEASE_ENDED), now)
         elif lease.ended or lease.recalled:
             self._give_back(job, now)
         elif held.ends_at and (ends_at := _moment(asked_at, lease.ends_within)) and abs(ends_at - held.ends_at) > 1:
-            job.leases[home] = replace(held, ends_at=ends_at)
+            job.leases[owning_broker] = replace(held, ends_at=ends_at)
             self._queue.save(job)
 
     def _give_back(self, job: Job, now: float) -> None:
@@ -126,7 +131,9 @@ class Leases:
     def _is_spent(self, job: Job) -> bool:
         if not job.is_program or not (job.state is State.WAITING or job.state in WITH_THE_JSS):
             return True
-        if any(each.serial != job.serial + (job.state is State.WAITING) for each in job.leases.values()):
+        if any(
+            each.dispatch_number != job.dispatch_number + (job.state is State.WAITING) for each in job.leases.values()
+        ):
             return True
         if not job.state.started:
             return False
@@ -144,16 +151,18 @@ class Leases:
 
     def given_up(self, job: Job) -> None:
         """It counts as cancelled, but its pilot has not confirmed that."""
-        for home, each in job.leases.items():
+        for owning_broker, each in job.leases.items():
             if each.exclusive:
-                held = Held(each.key, each.needs, each.wall_time, job.state.started, unheard=True)
-                self._queue.set_errand(f"{home} {each.key}", Unheard(home, held, job.sites or job.offered))
+                held = HeldLease(each.key, each.needs, each.wall_time, job.state.started, unheard=True)
+                self._queue.set_errand(
+                    f"{owning_broker} {each.key}", Unheard(owning_broker, held, job.sites or job.offered)
+                )
 
     def expect(self, again: bool = False) -> None:
         """Tell the JSS of the reservations at the user's sites, so that it has pilots ready."""
         logins = {report.ce: report.name for report in reversed(self._selection.sites.values())}
         bookings = tuple(
-            jss.Booking(site, cpus, each.start, each.end, each.site_reservation)
+            jss.ReservedSlots(site, cpus, each.start, each.end, each.site_reservation)
             for reservations in self._reservations.values()
             for each in reservations
             for name, cpus in each.resources.items()

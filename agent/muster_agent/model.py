@@ -4,12 +4,13 @@ import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import msgspec
 from msgspec import Struct
 
 from jdl.groups import Node
-from muster.messages.agent import Action, Plan
+from muster.messages.agent import Action, GroupSpec
 from muster.messages.broker import Demand, ResourceSet
-from muster.messages.calendar import Held
+from muster.messages.calendar import HeldLease
 from muster.messages.data import Replica
 from muster.messages.jss import Cursor, Order, Place, Usage, Work
 from muster.states import State
@@ -74,7 +75,7 @@ class Holding(Struct, frozen=True):
 
     key: str
     needs: dict[str, int]
-    serial: int
+    dispatch_number: int = msgspec.field(name="serial")
     """That of the one visit to the JSS that it is for."""
     start_by: float
     ends_at: float | None
@@ -107,7 +108,7 @@ class Job(Struct, omit_defaults=True):
     """Changes that wait for the JSS to give it back."""
     too_late: bool = False
     """Its user's last `modify` or forced `resubmit` came to nothing."""
-    serial: int = 0
+    dispatch_number: int = msgspec.field(default=0, name="serial")
     """Counts its visits to the JSS."""
     ran: int = 0
     """The serial of its last attempt."""
@@ -209,7 +210,7 @@ class Question(Struct, frozen=True):
     edition: str
     silent: tuple[str, ...] = ()
     job: int = 0
-    serial: int = 0
+    dispatch_number: int = msgspec.field(default=0, name="serial")
     news: str = ""
 
 
@@ -235,7 +236,7 @@ class Giver(Struct, frozen=True):
     key: str
     """Its id within the DAG."""
     uri: str
-    serial: int
+    dispatch_number: int = msgspec.field(name="serial")
     streams: tuple[str, ...]
     folder: str
     """Where its outputs were delivered, if anywhere."""
@@ -258,8 +259,8 @@ class Prepare(Struct, frozen=True):
 class Unheard(Struct, frozen=True, tag=True):
     """The lease of a job that was given up while its pilot was silent. Its broker must not take that for an end."""
 
-    home: str
-    held: Held
+    owning_broker: str = msgspec.field(name="home")
+    held: HeldLease
     sites: tuple[str, ...]
 
 
@@ -308,7 +309,7 @@ class Changes:
     # To commit, together.
     jobs: dict[int, Job] = field(default_factory=dict)
     work: dict[int, Work] = field(default_factory=dict)
-    plans: dict[int, Plan] = field(default_factory=dict)
+    plans: dict[int, GroupSpec] = field(default_factory=dict)
     errands: dict[str, Errand | None] = field(default_factory=dict)
     receipts: dict[str, Receipt] = field(default_factory=dict)
     answers: dict[str, tuple[float, list[str]]] = field(default_factory=dict)

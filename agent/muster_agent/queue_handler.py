@@ -12,9 +12,9 @@ from jdl.groups import Sweep, kind_of, with_jobs
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Log, Order, Work
-from muster.priority_queue import Line
+from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
 from muster_agent.model import Changes, Errand, Job, Notification, Receipt, Result, Stage, Tally, folder_of
@@ -32,13 +32,13 @@ class Archive(Protocol):
     def job(self, number: int) -> Job | None: ...
     def member(self, parent: int, place: int) -> Job | None: ...
     def work(self, number: int) -> Work: ...
-    def plan(self, number: int) -> Plan: ...
+    def plan(self, number: int) -> GroupSpec: ...
     def receipt(self, key: str) -> Receipt | None: ...
     def answer(self, key: str) -> list[str] | None: ...
     def errands(self) -> dict[str, Errand]: ...
 
 
-def starts_held(body: Work | Plan) -> bool:
+def starts_held(body: Work | GroupSpec) -> bool:
     """A sweep is held as a whole if any of its jobs asks for that. A graph's nodes are held as their turns come."""
     if isinstance(body, Sweep):
         return any(run.template.description.starts_held for run in body.runs)
@@ -51,7 +51,7 @@ def name_of(description: JobDescription) -> str:
 
 def usage_details(job: Job) -> dict[str, Detail]:
     """For an event: what its last visit to the JSS took, if it ran then."""
-    if not job.usage or job.ran != job.serial or (usage := job.usage[-1]).attempt != job.attempts:
+    if not job.usage or job.ran != job.dispatch_number or (usage := job.usage[-1]).attempt != job.attempts:
         return {}
     return {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
 
@@ -79,7 +79,7 @@ class QueueHandler:
         self._members = {job.tail: job for job in self.active.values() if job.parent}
         """Those that are active, or whose end is not yet committed."""
         self._notable: list[Job] = []
-        self._retries: Line[Job] = Line()
+        self._retries: PriorityQueue[Job] = PriorityQueue()
         self.reclassify()
         for job in self.active.values():
             if (job.retry_at or job.not_before) and job.is_program:
@@ -104,7 +104,7 @@ class QueueHandler:
 
     # Adding.
 
-    def add(self, key: str, digest: str, jobs: Sequence[Work | Plan], hold: bool, now: float) -> Receipt:
+    def add(self, key: str, digest: str, jobs: Sequence[Work | GroupSpec], hold: bool, now: float) -> Receipt:
         receipt = self.changes.receipts[key] = Receipt(digest, self._last_id + 1, len(jobs))
         for body in jobs:
             self._last_id += 1
@@ -127,7 +127,7 @@ class QueueHandler:
     def _numbered(self, work: Work) -> Work:
         return templates.filled(work, {templates.OWN_ID: str(self._last_id)}) if work.description.numbered else work
 
-    def _add_group(self, job: Job, plan: Plan, hold: bool) -> None:
+    def _add_group(self, job: Job, plan: GroupSpec, hold: bool) -> None:
         job.name, job.tally = plan.name or kind_of(plan), Tally(kind_of(plan), plan.size, held=hold)
         job.audience = recipients.of_group(plan)
         if isinstance(plan, Sweep):
@@ -210,7 +210,7 @@ class QueueHandler:
     def work(self, job: Job) -> Work:
         return self.changes.work.get(job.id) or self._archive.work(job.id)
 
-    def plan(self, job: Job) -> Plan:
+    def plan(self, job: Job) -> GroupSpec:
         return self.changes.plans.get(job.id) or self._archive.plan(job.id)
 
     def receipt(self, key: str) -> Receipt | None:

@@ -14,7 +14,7 @@ from jdl.urls import scrubbed
 from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Want
 from muster.messages.jss import SiteReport, Sites
-from muster.priority_queue import Line
+from muster.priority_queue import PriorityQueue
 from muster.states import State
 from muster_agent.model import Job, Question
 
@@ -35,7 +35,7 @@ class JobClass:
     mark: str
     """A digest of the attributes that sites could read when it was formed, and then one of all the above."""
     size: int = 0
-    waiting: Line[Job] = field(default_factory=Line)
+    waiting: PriorityQueue[Job] = field(default_factory=PriorityQueue)
     placed: dict[int, Job] = field(default_factory=dict)
     review: bool = True
     """The jobs that are with the JSS may have better places now."""
@@ -48,7 +48,7 @@ class JobClass:
 
 class Ask(NamedTuple):
     job: Job
-    home: str
+    owning_broker: str
     want: Want
 
 
@@ -199,7 +199,7 @@ class ResourceSelection:
 
     def phrase(self, demand: Demand, stalled: Job | None = None) -> Question:
         if stalled:
-            return Question(demand, self.settings, self.edition, stalled.silent, stalled.id, stalled.serial)
+            return Question(demand, self.settings, self.edition, stalled.silent, stalled.id, stalled.dispatch_number)
         return Question(demand, self.settings, self.edition, news=self.news)
 
     def still_asks(self, demand: Demand) -> bool:
@@ -220,16 +220,16 @@ class ResourceSelection:
             group.review |= changed
             self.touched[group] = None
 
-    def delayed(self, home: str, reasons: dict[str, str]) -> None:
-        if reasons.keys() - self.delays.get(home, {}).keys():
+    def delayed(self, owning_broker: str, reasons: dict[str, str]) -> None:
+        if reasons.keys() - self.delays.get(owning_broker, {}).keys():
             self.touched.update({group: None for group in self._classes.values() if group.asks and group.demand.mpi})
-        self.delays[home] = reasons
+        self.delays[owning_broker] = reasons
 
     def delay(self, job: Job) -> str:
         """Why it has no lease yet. A job too far back to have asked waits for what those before it do."""
         asks = self.class_of(job).asks
         own = [ask for ask in asks if ask.job is job] or asks[-1:]
-        return next((why for ask in own if (why := self.delays.get(ask.home, {}).get(ask.want.key))), "")
+        return next((why for ask in own if (why := self.delays.get(ask.owning_broker, {}).get(ask.want.key))), "")
 
     def has_unmatched(self) -> bool:
         answers = (self.answers.get(group.demand) for group in self._classes.values() if group.waiting)

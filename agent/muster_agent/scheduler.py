@@ -57,14 +57,14 @@ class Scheduler:
 
     def broker_changed(self, news: News) -> None:
         self.selection.hear(news.edition)
-        self.leases.homes = set(news.homes)
+        self.leases.owning_brokers = set(news.homes)
 
     def broker_answered(self, question: Question, matches: Matches, now: float) -> None:
         if not question.job:
             self.selection.answered(question, matches)
-        elif (job := self.queue.active.get(question.job)) and (job.state, job.serial, job.settings) == (
+        elif (job := self.queue.active.get(question.job)) and (job.state, job.dispatch_number, job.settings) == (
             State.ALLOCATING,
-            question.serial,
+            question.dispatch_number,
             question.settings,
         ):
             self.commander.widen(job, matches.sets, now)

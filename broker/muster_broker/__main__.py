@@ -12,6 +12,6 @@ pinned_code.pin("muster_broker", "muster", "jdl", *(["jss"] if arguments.shared 
 daemon.run(
     SHARED_BROKER if arguments.shared else BROKER,
     arguments,
-    lambda life: Daemon(life, arguments.shared).run(),
+    lambda lifecycle: Daemon(lifecycle, arguments.shared).run(),
     blame,
 )

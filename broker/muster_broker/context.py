@@ -6,28 +6,28 @@ import secrets
 from muster.config.settings import ConfigWatch, load_config
 from muster.config.vo import SharedBroker
 from muster.errors import ConfigError
-from muster.runtime.daemon import Life
-from muster.runtime.group_commit import Bell
+from muster.runtime.daemon import Lifecycle
+from muster.runtime.group_commit import Wakeup
 
 log = logging.getLogger("broker")
 
 
 class Office:
-    def __init__(self, life: Life, shared: bool) -> None:
-        self.life = life
-        self.shared = SharedBroker(life.home) if shared else None
+    def __init__(self, lifecycle: Lifecycle, shared: bool) -> None:
+        self.lifecycle = lifecycle
+        self.shared = SharedBroker(lifecycle.home) if shared else None
         self.edition = secrets.token_hex(8)
         """Changes whenever a match may have another answer, other than by its caller's own ads or by load."""
-        self.news = Bell()
-        self._watch = ConfigWatch(life.home.config_file)
+        self.news = Wakeup()
+        self._watch = ConfigWatch(lifecycle.home.config_file)
         self._watch.changed()
-        self.settings = load_config(life.home.config_file)
+        self.settings = load_config(lifecycle.home.config_file)
 
     def refresh(self) -> None:
         """Take up an edit of `muster.toml`. While the file is wrong, the last good settings hold."""
         if self._watch.changed():
             try:
-                self.settings = load_config(self.life.home.config_file)
+                self.settings = load_config(self.lifecycle.home.config_file)
             except ConfigError as error:
                 log.warning("%s", error)
             else:
@@ -35,4 +35,4 @@ class Office:
 
     def changed(self) -> None:
         self.edition = secrets.token_hex(8)
-        self.news.ring()
+        self.news.notify()

@@ -11,7 +11,7 @@ from muster.messages import broker as m
 from muster.rpc.addresses import bindable
 from muster.rpc.server import Handlers, Server
 from muster.rpc.wire import MAX_MESSAGE
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster_broker.calendar import CalendarDesk, Directory
 from muster_broker.context import Office
 from muster_broker.direct import DirectDesk
@@ -27,9 +27,9 @@ _LARGEST_REQUEST = 4 << 20
 
 
 class Daemon:
-    def __init__(self, life: Life, shared: bool) -> None:
-        self._life = life
-        self._office = office = Office(life, shared)
+    def __init__(self, lifecycle: Lifecycle, shared: bool) -> None:
+        self._life = lifecycle
+        self._office = office = Office(lifecycle, shared)
         self._membership = membership = Membership(office)
         self._information = Information()
         harvest = Harvest(office)
@@ -76,7 +76,7 @@ class Daemon:
     async def _await_news(self, request: m.AwaitNews) -> m.News:
         office, member = self._office, self._membership.current()
         await office.news.until(lambda: office.edition != request.known, request.patience)
-        return m.News(office.edition, tuple(self._federation.fellows().values()), self._calendar.homes(member))
+        return m.News(office.edition, tuple(self._federation.fellows().values()), self._calendar.owning_brokers(member))
 
     async def _tend(self) -> None:
         while True:

@@ -13,7 +13,7 @@ from jss.scheduling.scheduler import Service
 from muster.errors import Refused
 from muster.messages import console as m
 from muster.rpc.server import Handlers
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 
 _LINE_PATIENCE = 1.0
 _ANSWER_PATIENCE = 40.0
@@ -35,7 +35,7 @@ class Switchboard:
         self._service = service
         self._summon = summon
         self._lines: dict[str, _Line] = {}
-        self._opened = Bell()
+        self._opened = Wakeup()
         self._numbers = itertools.count(1)
 
     def handlers(self) -> Handlers:
@@ -52,7 +52,7 @@ class Switchboard:
         if older := self._lines.get(pilot):
             older.writer.transport.abort()
         line = self._lines[pilot] = _Line(writer)
-        self._opened.ring()
+        self._opened.notify()
         try:
             while True:
                 batch, payload = await read()
@@ -90,7 +90,7 @@ class Switchboard:
 
     async def _ask(self, request: m.ToPilot[Any], payload: bytes, kind: type, *fields: object) -> Reply | None:
         attempt = self._service.queue.by_uri.get(request.job)
-        if not attempt or attempt.order.serial != request.serial or not attempt.parts:
+        if not attempt or attempt.order.dispatch_number != request.dispatch_number or not attempt.parts:
             return None
         if request.part >= len(attempt.parts):
             raise Refused(f"job {attempt.order.label} has no part {request.part}; its last is {len(attempt.parts) - 1}")

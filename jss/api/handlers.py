@@ -117,7 +117,7 @@ class FrontDesk:
             folder = Path(request.input_dir)
             job = await asyncio.to_thread(job_submit.read_job, request.jdl, folder, uri)
             uri = job.job_id or uri
-            if turn and self._has_had(uri, turn.serial):
+            if turn and self._has_had(uri, turn.dispatch_number):
                 return uri
             inputs = await asyncio.to_thread(job_submit.import_inputs, job, folder, self._sandboxes, self._download)
             self._sites.refresh()
@@ -128,12 +128,12 @@ class FrontDesk:
             queued = self._service.queue.by_uri.get(uri)
             if queued and queued.order.work.description != job:
                 raise InvalidJob("another job with that dg-jobId is in the queue")
-            if turn and turn.serial <= self._denied.get(uri, 0):
+            if turn and turn.dispatch_number <= self._denied.get(uri, 0):
                 raise InvalidJob("its client has given this submission up")
             # A job that brings its own id may come again once it has ended. Any other repeat is an echo.
-            serial = self._store.last_serial(uri) + 1 if job.job_id else 1
-            turn = turn or Turn(serial, uri, serial)
-            if not queued and not self._has_had(uri, turn.serial):
+            dispatch_number = self._store.last_serial(uri) + 1 if job.job_id else 1
+            turn = turn or Turn(dispatch_number, uri, dispatch_number)
+            if not queued and not self._has_had(uri, turn.dispatch_number):
                 orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=came), sites, now().wall)
                 self._store.copies.brief_all(orders)
                 with self._committer.changing():
@@ -146,20 +146,20 @@ class FrontDesk:
             await self._committer.commit()
         return uri
 
-    def _has_had(self, uri: str, serial: int) -> bool:
+    def _has_had(self, uri: str, dispatch_number: int) -> bool:
         queued = self._service.queue.by_uri.get(uri)
-        return (queued.order.serial if queued else self._store.last_serial(uri)) >= serial
+        return (queued.order.dispatch_number if queued else self._store.last_serial(uri)) >= dispatch_number
 
     async def _confirm_turn(self, request: ConfirmTurn) -> bool:
         await self._committer.settled()
-        if not (had := self._has_had(request.uri, request.serial)):
-            self._denied[request.uri] = request.serial
+        if not (had := self._has_had(request.uri, request.dispatch_number)):
+            self._denied[request.uri] = request.dispatch_number
         await self._committer.settled()
         return had
 
     async def _withdraw_turn(self, request: WithdrawTurn) -> None:
         with self._committer.changing():
-            self._service.obey("", m.Withdraw(request.uri, request.serial), now())
+            self._service.obey("", m.Withdraw(request.uri, request.dispatch_number), now())
         await self._committer.commit()
 
     async def _job_cancel(self, request: m.JobCancel) -> list[str]:
@@ -248,7 +248,7 @@ class FrontDesk:
 
     async def _list_outputs(self, request: m.ListOutputs) -> list[m.OutputFile]:
         await self._committer.settled()
-        _, outputs = self._store.ended(request.uri, request.serial) or (0, [])
+        _, outputs = self._store.ended(request.uri, request.dispatch_number) or (0, [])
         return [output for output in outputs if output.name]
 
     async def _find_replaceable(self, request: m.FindReplaceable) -> dict[str, str]:
@@ -263,8 +263,8 @@ class FrontDesk:
 
     async def _share_outputs(self, request: m.ShareOutputs) -> list[m.InputFile]:
         await self._committer.settled()
-        if not (ended := self._store.ended(request.uri, request.serial)):
-            raise Refused(f"{request.uri} has no ended attempt with the serial {request.serial}")
+        if not (ended := self._store.ended(request.uri, request.dispatch_number)):
+            raise Refused(f"{request.uri} has no ended attempt with the serial {request.dispatch_number}")
         outputs = {output.name: output for output in ended[1] if output.name}
         if unknown := [name for name in request.names if name not in outputs]:
             known = ", ".join(list(outputs)[:_NAMES_SHOWN]) + ", ..." * (len(outputs) > _NAMES_SHOWN)
@@ -272,23 +272,23 @@ class FrontDesk:
         return await in_background(self._sandboxes.share, [outputs[name] for name in request.names])
 
     async def _measure_streams(self, request: MeasureStreams) -> tuple[int, int]:
-        number, outputs = await self._attempt_of(request.uri, request.serial)
+        number, outputs = await self._attempt_of(request.uri, request.dispatch_number)
         sizes = {output.key: output.size for output in outputs}
         keys = (f"{number}/0.{index}" for index in (STDOUT, STDERR))
         out, err = (sizes.get(key) or self._sandboxes.size_of_output(key) for key in keys)
         return out, err
 
-    async def _attempt_of(self, uri: str, serial: int) -> tuple[int, list[m.OutputFile]]:
+    async def _attempt_of(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]]:
         """Its number, and its outputs if it has ended."""
         attempt = self._service.queue.by_uri.get(uri)
-        if attempt and attempt.order.serial == serial:
+        if attempt and attempt.order.dispatch_number == dispatch_number:
             return attempt.id, attempt.outputs
         await self._committer.settled()
-        return self._store.ended(uri, serial) or (0, [])
+        return self._store.ended(uri, dispatch_number) or (0, [])
 
     async def _read_streams(self, request: m.ReadStreams) -> tuple[bytes, bytes]:
         attempt = self._service.queue.by_uri.get(request.uri)
-        number, outputs = await self._attempt_of(request.uri, request.serial)
+        number, outputs = await self._attempt_of(request.uri, request.dispatch_number)
         small = {output.key: output.content for output in outputs if output.content is not None}
         wanted = [(f"{number}/0.{index}", request.offsets[index]) for index in (STDOUT, STDERR)]
 

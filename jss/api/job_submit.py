@@ -127,7 +127,7 @@ def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -
     timeout = job.submission_timeout or max(site.traits.submission_timeout for site in sites)
     names = tuple(site.name for site in sites)
     submit = m.Submit(
-        uri, turn.serial, turn.label, turn.attempt, work, precedence, names, timeout, start_by=turn.start_by
+        uri, turn.dispatch_number, turn.label, turn.attempt, work, precedence, names, timeout, start_by=turn.start_by
     )
     if not job.mpi:
         if all(site.cpus < job.cpus for site in sites):
@@ -135,7 +135,9 @@ def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -
         return [submit]
     sets = (turn.chosen or _first_set(job, sites),)
     limits = job.coallocation_timeout, job.wall_time, timeout
-    claim = m.Claim(uri, turn.serial, sets, job.cpus_per_rank, precedence, *limits, layout, turn.start_by, job.gpus)
+    claim = m.Claim(
+        uri, turn.dispatch_number, sets, job.cpus_per_rank, precedence, *limits, layout, turn.start_by, job.gpus
+    )
     return [claim, submit]
 
 

@@ -37,7 +37,7 @@ class Purge:
 
     async def _list_results(self, request: ListResults) -> list[Results]:
         await self._committer.settled()
-        ended = [self._store.ended(uri, serial) or (0, []) for uri, serial in request.attempts]
+        ended = [self._store.ended(uri, dispatch_number) or (0, []) for uri, dispatch_number in request.attempts]
         return await asyncio.to_thread(lambda: [self._results(*each) for each in ended])
 
     def _results(self, attempt: int, outputs: list[m.OutputFile]) -> Results:

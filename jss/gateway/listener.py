@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from jss.pilot.messages import CHUNK, SILENCE
 from muster.errors import describe
-from muster.security.quotas import Complaints, Lobby, Rate
+from muster.security.quotas import PendingConnections, Rate, RateLimitedLog
 
 log = logging.getLogger("gateway")
 
@@ -31,8 +31,8 @@ class Listener:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Its connections inherit this.
         self._tls = tls
         self._converse = converse
-        self._strangers = Lobby(MOST_STRANGERS)
-        self._complain = Complaints(log)
+        self._strangers = PendingConnections(MOST_STRANGERS)
+        self._complain = RateLimitedLog(log)
         self._tasks: set[asyncio.Task[None]] = set()
         self._accepting = asyncio.create_task(self._accept())
         self._accepting.add_done_callback(lambda _: self._socket.close())

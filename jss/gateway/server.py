@@ -24,8 +24,8 @@ from jss.staging.sandboxes import Sandboxes
 from muster.clock import now
 from muster.errors import MusterError, Refused, describe
 from muster.rpc.wire import RELEASE
-from muster.runtime.group_commit import Bell, Committer
-from muster.security.quotas import Complaints, Lobby, Rate
+from muster.runtime.group_commit import Committer, Wakeup
+from muster.security.quotas import PendingConnections, Rate, RateLimitedLog
 
 log = logging.getLogger("gateway")
 
@@ -57,9 +57,9 @@ class Gateway:
         depot: Depot,
     ) -> None:
         self.port = 0
-        self.streamed = Bell()
+        self.streamed = Wakeup()
         """Rung when a running job's output grows."""
-        self.departures = Bell()
+        self.departures = Wakeup()
         self.switchboard = Switchboard(service, lambda pilot: self.send(pilot, [m.Summon()]))
         self._service = service
         self._committer = committer
@@ -70,8 +70,8 @@ class Gateway:
         self._sandboxes = sandboxes
         self._control: dict[str, asyncio.StreamWriter] = {}
         self._heard: dict[asyncio.StreamWriter, float] = {}
-        self._connections: dict[str, Lobby] = {}
-        self._complain = Complaints(log)
+        self._connections: dict[str, PendingConnections] = {}
+        self._complain = RateLimitedLog(log)
 
     async def listen(self, last_port: int, hosts: tuple[str, ...]) -> None:
         """Take the same port as before if it is free: pilots that outlived us are trying it.
@@ -164,7 +164,7 @@ class Gateway:
 
     async def _welcome(self, pilot: Pilot, hello: m.Hello, connection: _Connection) -> None:
         writer = connection.writer
-        own = self._connections.setdefault(pilot.id, Lobby(MOST_CONNECTIONS_EACH))
+        own = self._connections.setdefault(pilot.id, PendingConnections(MOST_CONNECTIONS_EACH))
         own.enter(writer, writer.transport.abort)
         try:
             writer.write(m.frame([m.Welcome()]))
@@ -220,7 +220,7 @@ class Gateway:
                 del self._control[pilot.id]
                 self._service.pilot_disconnected(pilot, now())
                 self._committer.touch()
-                self.departures.ring()
+                self.departures.notify()
 
     async def _serve_files(self, pilot: Pilot, connection: _Connection) -> None:
         writer = connection.writer
@@ -267,5 +267,5 @@ class Gateway:
         if zlib.crc32(payload) != request.crc32:
             return m.Receipt(error="a chunk was damaged on its way"), b""
         held = await asyncio.to_thread(files.write_output, key, request.offset, payload)
-        self.streamed.ring()
+        self.streamed.notify()
         return m.Receipt(held), b""

@@ -21,7 +21,7 @@ from jss.sites import adaptor_for
 from jss.sites.adaptor import NotSent, Presence, Sighting, SiteError
 from muster.clock import now
 from muster.errors import ConfigError
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 
 log = logging.getLogger("sites")
@@ -33,17 +33,17 @@ _UNLISTED_POLLS = 6
 
 
 class SiteDriver:
-    def __init__(self, service: Service, committer: Committer, gateway: Gateway, life: Life) -> None:
+    def __init__(self, service: Service, committer: Committer, gateway: Gateway, lifecycle: Lifecycle) -> None:
         self.service = service
         self.committer = committer
         self.gateway = gateway
-        self.life = life
+        self.lifecycle = lifecycle
         self.closing = False
         self.tenders: dict[bytes, Tender] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = self.life.spawn(work)
+        task = self.lifecycle.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -70,7 +70,7 @@ class Tender:
     """Looks after the pilots that were started at one site under one set of settings, while there are any."""
 
     def __init__(self, driver: SiteDriver, first: Pilot) -> None:
-        self.adaptor = adaptor_for(first.record.site, first.record.config, driver.life.home)
+        self.adaptor = adaptor_for(first.record.site, first.record.config, driver.lifecycle.home)
         self.nudged = asyncio.Event()
         self._driver = driver
         self._pool = driver.service.pool

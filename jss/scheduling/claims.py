@@ -31,7 +31,7 @@ class Claims:
 
     def place(self, client: str, order: m.Claim) -> None:
         claim = self.open.get(order.uri)
-        if claim and claim.order.serial == order.serial:
+        if claim and claim.order.dispatch_number == order.dispatch_number:
             claim.order, claim.review_at, claim.reported = order, None, None
         elif order.widens:
             return
@@ -83,7 +83,9 @@ class Claims:
         elif self._ledger.reached(claim.review_at) and claim.reported != (silent, busy):
             claim.reported = silent, busy
             order = claim.order
-            self._ledger.notify(claim.client, m.Stalled(order.uri, order.serial, self._ledger.now.wall, silent, busy))
+            self._ledger.notify(
+                claim.client, m.Stalled(order.uri, order.dispatch_number, self._ledger.now.wall, silent, busy)
+            )
 
     def _displace(self, claim: Claim, needs: Needs, preemption: Preemption) -> bool:
         """Nobody is touched unless a whole set can be had, and the job is here to run on it."""
@@ -98,13 +100,13 @@ class Claims:
         return False
 
     def amend(self, order: m.Amend) -> None:
-        if (claim := self.open.get(order.uri)) and claim.order.serial == order.serial:
+        if (claim := self.open.get(order.uri)) and claim.order.dispatch_number == order.dispatch_number:
             claim.order.precedence, claim.order.wall_time = order.precedence, order.wall_time
             self._ledger.changes.claims[order.uri] = claim
 
     def _attempt(self, claim: Claim) -> Attempt | None:
         attempt = self._queue.by_uri.get(claim.order.uri)
-        return attempt if attempt and attempt.order.serial == claim.order.serial else None
+        return attempt if attempt and attempt.order.dispatch_number == claim.order.dispatch_number else None
 
     def _default_timeout(self, claim: Claim) -> float:
         sites = (self._pool.sites.get(name) for each in claim.order.sets for name in each.resources)
@@ -119,7 +121,7 @@ class Claims:
             return
         if claim.granted is None:
             claim.granted, claim.granted_at = chosen, now.steady
-            self._ledger.notify(claim.client, m.Granted(order.uri, order.serial, now.wall, chosen))
+            self._ledger.notify(claim.client, m.Granted(order.uri, order.dispatch_number, now.wall, chosen))
         if self._ledger.reached(claim.granted_at + _UNUSED_GRANT):
             self._give_up(claim, m.Outcome.WITHDRAWN, "its slots were granted, but the job did not follow", ())
             return
@@ -165,7 +167,9 @@ class Claims:
             self._queue.abandon(attempt, outcome, reason=reason, silent=silent)
         else:
             self._ledger.log(order.uri, Kind.ABORT, reason=reason)
-            ended = m.Ended(order.uri, order.serial, self._ledger.now.wall, outcome, reason=reason, silent=silent)
+            ended = m.Ended(
+                order.uri, order.dispatch_number, self._ledger.now.wall, outcome, reason=reason, silent=silent
+            )
             self._ledger.notify(claim.client, ended)
 
 

@@ -47,7 +47,7 @@ class Controls:
         )
         order = attempt.order
         self._ledger.notify(
-            attempt.client, m.Running(order.uri, order.serial, attempt.started_at, attempt.sites, places)
+            attempt.client, m.Running(order.uri, order.dispatch_number, attempt.started_at, attempt.sites, places)
         )
         self._tell(attempt)
 
@@ -58,7 +58,7 @@ class Controls:
             return
         if all(part.frozen == attempt.frozen for part in attempt.open_parts):
             attempt.shown, self._ledger.changes.attempts[attempt.id] = state, attempt
-            what = attempt.order.uri, attempt.order.serial, self._ledger.now.wall
+            what = attempt.order.uri, attempt.order.dispatch_number, self._ledger.now.wall
             self._ledger.notify(attempt.client, m.Resumed(*what) if state is None else m.Suspended(*what, state))
 
 

@@ -146,7 +146,9 @@ class JobQueue:
             if part.result is None:
                 self._vacate(attempt, part)
                 self._ledger.send(part.pilot, Forget(attempt.id))
-        self._end(attempt, m.Ended(attempt.order.uri, attempt.order.serial, self._ledger.now.wall, outcome, **how))
+        self._end(
+            attempt, m.Ended(attempt.order.uri, attempt.order.dispatch_number, self._ledger.now.wall, outcome, **how)
+        )
 
     # Placement.
 

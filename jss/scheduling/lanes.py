@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from jss.model import Attempt, Shape
-from muster.priority_queue import Line
+from muster.priority_queue import PriorityQueue
 
 
 @dataclass(slots=True)
 class Lane:
     sites: tuple[str, ...]
     shape: Shape
-    line: Line[Attempt] = field(default_factory=Line)
+    line: PriorityQueue[Attempt] = field(default_factory=PriorityQueue)
     deserted_since: float | None = None
     """Since when none of its sites has had a pilot."""
 

@@ -38,7 +38,9 @@ def succeeded(report: Finished) -> bool:
 def judge(attempt: Attempt, time: float) -> Ended:
     reports = [(part.result, part.site) for part in attempt.parts if part.result]
     started = _has_started(attempt)
-    ending = Ended(attempt.order.uri, attempt.order.serial, time, Outcome.DONE, started=started, sites=attempt.sites)
+    ending = Ended(
+        attempt.order.uri, attempt.order.dispatch_number, time, Outcome.DONE, started=started, sites=attempt.sites
+    )
     missing = _missing([report for report, _ in reports])
     note = f"its output sandbox lacks {', '.join(missing)}" if missing else ""
     if failures := [(report, site) for report, site in reports if not succeeded(report)]:

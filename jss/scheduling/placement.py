@@ -12,13 +12,15 @@ from jss.scheduling.lanes import Lane
 from jss.scheduling.pilots import Pool
 from jss.scheduling.preemption import Preemption
 from jss.scheduling.slots import Slots
-from muster.messages.jss import INTERACTIVE, Booking, Outcome
+from muster.messages.jss import INTERACTIVE, Outcome, ReservedSlots
 
 _LONG_LANE = 16
 """Work is sent ahead only from a lane this long, so a few jobs keep their order and spread evenly."""
 
 
-def place(ledger: Ledger, pool: Pool, queue: JobQueue, claims: Claims, booked: tuple[Booking, ...] | None) -> None:
+def place(
+    ledger: Ledger, pool: Pool, queue: JobQueue, claims: Claims, booked: tuple[ReservedSlots, ...] | None
+) -> None:
     for pilot in pool.pilots.values():
         if pilot.attempts and not pilot.connected:
             queue.review_silence(pilot)

@@ -13,7 +13,7 @@ _OF_A_DISPATCH = (m.Submit, m.Claim, m.Reroute, m.Withdraw, m.Pause, m.Signal, m
 
 
 def name(order: object) -> str | None:
-    return f"{order.serial} {order.uri}" if isinstance(order, _OF_A_DISPATCH) else None
+    return f"{order.dispatch_number} {order.uri}" if isinstance(order, _OF_A_DISPATCH) else None
 
 
 def blame(arguments: list[Any]) -> str | None:
@@ -29,4 +29,4 @@ def blame(arguments: list[Any]) -> str | None:
 
 
 def ending(order: m.Submit | m.Claim, reason: str, now: float) -> m.Ended:
-    return m.Ended(order.uri, order.serial, now, m.Outcome.ABORTED, Code.REFUSED, reason)
+    return m.Ended(order.uri, order.dispatch_number, now, m.Outcome.ABORTED, Code.REFUSED, reason)

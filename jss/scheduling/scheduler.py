@@ -48,7 +48,7 @@ class Service:
         self.claims = Claims(ledger, self.pool, self.queue, stored.claims)
         self._steps = Steps(now)
         self._closing = False
-        self._booked: tuple[m.Booking, ...] | None = None
+        self._booked: tuple[m.ReservedSlots, ...] | None = None
         ledger.log("", Kind.COMPONENT_STATUS, status="started", jobs=len(stored.attempts))
 
     def plan(self, now: Now) -> Changes:
@@ -116,16 +116,16 @@ class Service:
             case m.Claim():
                 self.claims.place(client, order)
             case m.Reroute():
-                if attempt := self._attempt(order.uri, order.serial):
+                if attempt := self._attempt(order.uri, order.dispatch_number):
                     attempt.order.start_by = order.start_by
                     self.queue.reroute(attempt, order.sites)
             case m.Expect():
-                self._booked = order.bookings
+                self._booked = order.reservations
             case m.Withdraw():
                 self.claims.release_places(order.uri)
-                if (claim := self.claims.open.get(order.uri)) and claim.order.serial == order.serial:
+                if (claim := self.claims.open.get(order.uri)) and claim.order.dispatch_number == order.dispatch_number:
                     self.claims.drop(order.uri)
-                if attempt := self._attempt(order.uri, order.serial):
+                if attempt := self._attempt(order.uri, order.dispatch_number):
                     self.queue.withdraw(attempt)
             case m.Cancel():
                 self.claims.release_places(order.uri)
@@ -133,27 +133,27 @@ class Service:
                 if attempt := self.queue.by_uri.get(order.uri):
                     self.queue.cancel(attempt)
             case m.Pause():
-                if attempt := self._attempt(order.uri, order.serial):
+                if attempt := self._attempt(order.uri, order.dispatch_number):
                     self.queue.controls.pause(attempt, order.paused)
             case m.Signal():
-                if attempt := self._attempt(order.uri, order.serial):
+                if attempt := self._attempt(order.uri, order.dispatch_number):
                     self.queue.controls.signal(attempt, order.number)
             case m.Amend():
                 self.claims.amend(order)
-                if attempt := self._attempt(order.uri, order.serial):
+                if attempt := self._attempt(order.uri, order.dispatch_number):
                     self.queue.amend(attempt, order)
             case m.Probe():
-                for uri, serial in order.jobs.items():
-                    self._probe(client, uri, serial)
+                for uri, dispatch_number in order.jobs.items():
+                    self._probe(client, uri, dispatch_number)
 
     def refuse(self, uri: str, reason: str, now: Now, label: str | None = None) -> None:
         self._ledger.now = now
         self._ledger.log(uri, Kind.REFUSED, reason=reason)
         log_handler.note(label, uri, Kind.REFUSED, {"reason": reason})
 
-    def _attempt(self, uri: str, serial: int) -> Attempt | None:
+    def _attempt(self, uri: str, dispatch_number: int) -> Attempt | None:
         attempt = self.queue.by_uri.get(uri)
-        return attempt if attempt and attempt.order.serial == serial else None
+        return attempt if attempt and attempt.order.dispatch_number == dispatch_number else None
 
     def _submit(self, client: str, order: m.Submit, output_dir: str) -> None:
         if flaw := _flaw(order.work):
@@ -161,7 +161,7 @@ class Service:
         if objection := flaw or self._objection(order):
             outcome = m.Outcome.ABORTED if flaw else m.Outcome.LOST
             self.refuse(order.uri, objection, self._ledger.now, order.label)
-            ended = m.Ended(order.uri, order.serial, self._ledger.now.wall, outcome, Code.REFUSED, objection)
+            ended = m.Ended(order.uri, order.dispatch_number, self._ledger.now.wall, outcome, Code.REFUSED, objection)
             self._ledger.notify(client, ended)
         else:
             self.queue.accept(client, order, output_dir)
@@ -171,21 +171,23 @@ class Service:
             return "an earlier attempt of the job has not ended"
         if order.work.description.mpi:
             claim = self.claims.open.get(order.uri)
-            return "" if claim and claim.order.serial == order.serial else "its slots are no longer held"
+            return (
+                "" if claim and claim.order.dispatch_number == order.dispatch_number else "its slots are no longer held"
+            )
         job, sites = order.work.description, (self.pool.sites.get(name) for name in order.sites)
         if not any(site and site.cpus >= job.cpus and site.config.gpus >= job.gpus for site in sites):
             return f"no node at {', '.join(order.sites)} has {job.cpus} CPUs" + f" and {job.gpus} GPUs" * bool(job.gpus)
         return ""
 
-    def _probe(self, client: str, uri: str, serial: int) -> None:
+    def _probe(self, client: str, uri: str, dispatch_number: int) -> None:
         """If the job has ended, that notice is ahead of this one, which the client will find stale."""
-        attempt, claim, time = self._attempt(uri, serial), self.claims.open.get(uri), self._ledger.now.wall
+        attempt, claim, time = self._attempt(uri, dispatch_number), self.claims.open.get(uri), self._ledger.now.wall
         if attempt and attempt.started:
             self.queue.controls.announce(attempt)
-        elif not attempt and not (claim and claim.order.serial == serial):
+        elif not attempt and not (claim and claim.order.dispatch_number == dispatch_number):
             reason = "the JSS has no record of it"
             self._ledger.notify(
-                client, m.Ended(uri, serial, time, m.Outcome.LOST, Code.SITE_FAULT, reason, started=True)
+                client, m.Ended(uri, dispatch_number, time, m.Outcome.LOST, Code.SITE_FAULT, reason, started=True)
             )
 
     def exported(self, attempt: Attempt, delivery: Delivery, now: Now) -> None:
@@ -268,7 +270,7 @@ def _absurdity(order: m.Order) -> str:
     """What the database could not take, or not give back: JSON has no infinity and no NaN."""
     if isinstance(order, m.Log):
         return "" if math.isfinite(order.event.time) else "its time is no number"
-    if not 0 <= getattr(order, "serial", 0) < 1 << 62:
+    if not 0 <= getattr(order, "dispatch_number", 0) < 1 << 62:
         return "its serial is out of range"
     try:
         if isinstance(order, m.Submit | m.Claim | m.Amend) and b"null" in (record := msgspec.json.encode(order)):

@@ -6,12 +6,12 @@ from jss.model import Pilot, PilotState, Site
 from jss.scheduling.changes import Ledger
 from jss.scheduling.pilots import Pool
 from jss.scheduling.slots import Slots
-from muster.messages.jss import Booking
+from muster.messages.jss import ReservedSlots
 
 _LEAD, _LEAD_IN_A_QUEUE = 60.0, 900.0
 
 
-def prepare(bookings: tuple[Booking, ...] | None, pool: Pool, slots: Slots, ledger: Ledger) -> None:
+def prepare(bookings: tuple[ReservedSlots, ...] | None, pool: Pool, slots: Slots, ledger: Ledger) -> None:
     """`bookings` is None until a client has said what it expects."""
     wanted: Counter[tuple[str, str]] = Counter()
     for booking in bookings or ():

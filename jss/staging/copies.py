@@ -82,7 +82,7 @@ class Copies:
     def _by_time(self, order: m.Submit) -> Replaceable:
         query = "select began, ended from visits where uri = ?"
         before = order.work.submitted or time.time()
-        visits = self._sql.execute(query, (order.uri,)).fetchall() if order.serial > 1 else []
+        visits = self._sql.execute(query, (order.uri,)).fetchall() if order.dispatch_number > 1 else []
         rule = Replaceable(before, [[max(began - _TICK, before), ended] for began, ended in visits])
         if any(order.lineage.values()):  # An ancestor that ran in the folder may have written any file of it.
             rule.before = max([before, *(end for _, end in self._sql.execute(query, (min(order.lineage, key=len),)))])

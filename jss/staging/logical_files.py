@@ -135,7 +135,7 @@ def choose_store(attempt: Attempt, wanted: str, sites: Sites) -> tuple[str, str]
 def stored_name(order: Submit, name: str) -> str:
     """A file's path within a store, quoted. No other job or attempt has it, and a repeat of this one does."""
     path = quote(os.fsencode(manifest.decode(name)))
-    return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.serial}/{path}"
+    return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.dispatch_number}/{path}"
 
 
 def without_results(attempt: Attempt) -> list[OutputFile]:

@@ -22,7 +22,7 @@ from muster.bes.activities import FactoryAttributes
 from muster.bes.client import is_loopback
 from muster.errors import ConfigError
 from muster.files.atomic import CHUNK, replacing
-from muster.security.quotas import Lobby
+from muster.security.quotas import PendingConnections
 from muster.security.self_signed import SelfSigned
 
 MOST_STRANGERS = 128
@@ -179,7 +179,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.shares: dict[str, Share] = {}
         self._tls = tls
-        self._strangers, self._counting = Lobby(MOST_STRANGERS), threading.Lock()
+        self._strangers, self._counting = PendingConnections(MOST_STRANGERS), threading.Lock()
         super().__init__((host if is_loopback(host) else "", port), _Handler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:

@@ -136,7 +136,7 @@ class Client:
 
     def submit_prepared(
         self,
-        work: list[jss.Work | m.Plan],
+        work: list[jss.Work | m.GroupSpec],
         preparation: Preparation,
         warn: Callable[[str], None],
         *,

@@ -13,7 +13,7 @@ from muster.config.broker import BrokerConfig
 from muster.errors import ConfigError, Refused
 from muster.files.atomic import replacing
 from muster.home import SHARED_BROKER, Home
-from muster.messages.federation import Acquaintance, Charter, Identity, Name
+from muster.messages.federation import Charter, Identity, KnownBroker, Name
 from muster.rpc import addresses
 from muster.security.authorized_keys import Entry, KeyFolder
 from muster.security.keys import KeyPair, key_pair
@@ -36,17 +36,17 @@ class Member(Entry, frozen=True):
         return Identity(self.key, name, tuple(dict.fromkeys(filter(None, vos))), self.groups)
 
 
-def acquaintances(settings: BrokerConfig, charters: Iterable[Charter]) -> list[Acquaintance]:
+def known_brokers(settings: BrokerConfig, charters: Iterable[Charter]) -> list[KnownBroker]:
     """A broker's peers, and the brokers that it has heard of through them."""
     known = {
-        each.name: Acquaintance(
+        each.name: KnownBroker(
             each.name, each.vo, each.address, False, offers=tuple(each.holdings), members=len(each.members)
         )
         for each in charters
         if not each.dismissed
     }
     for name, peer in settings.peers.items():
-        each = known.setdefault(name, Acquaintance(name, "", "", True))
+        each = known.setdefault(name, KnownBroker(name, "", "", True))
         each.vo, each.address, each.peer = peer.vo or settings.vo, peer.address, True
     return [known[name] for name in sorted(known)]
 

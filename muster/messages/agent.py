@@ -20,7 +20,7 @@ PAGE = 5000
 """The most jobs that one request may name, or one reply describe."""
 
 Ids = Annotated[list[str], Meta(max_length=PAGE)]
-Plan = Sweep[Work] | Graph[Work]
+GroupSpec = Sweep[Work] | Graph[Work]
 
 
 class Single(Struct, frozen=True, tag="job"):
@@ -94,7 +94,7 @@ class SubmitJobs(Request[Submitted], tag="SubmitJobs 2"):
 
     key: str
     digest: str
-    jobs: Annotated[list[Single | Plan], Meta(max_length=PAGE)]
+    jobs: Annotated[list[Single | GroupSpec], Meta(max_length=PAGE)]
     admission: Admission
     hold: bool = False
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from jdl.description import JobDescription
 from muster.config.broker import Link, OtherBroker
@@ -155,7 +155,7 @@ class Matches(Struct):
     """The sites whose slots need a lease."""
     unique: dict[str, Place] = {}
     """And the job's unique resources."""
-    home: str = ""
+    owning_broker: str = field(default="", name="home")
     """That of its reservation."""
     void: bool = False
     """Its reservation is over, or never was."""

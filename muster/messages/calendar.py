@@ -1,12 +1,12 @@
 """Leases and reservations: taking turns with what the members of a VO share.
 
-A resource is a computing element, counted in CPUs, or a unique resource. `home` names the broker that grants it,
-and is empty for the one that is asked.
+A resource is a computing element, counted in CPUs, or a unique resource. `owning_broker` names the broker that grants
+it, and is empty for the one that is asked.
 """
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from muster.rpc.wire import Request
 
@@ -24,7 +24,7 @@ class Place(Struct, frozen=True):
     """What must be leased, and where."""
 
     resource: str
-    home: str = ""
+    owning_broker: str = field(default="", name="home")
 
 
 class Want(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +45,7 @@ class Want(Struct, frozen=True, omit_defaults=True):
     """It may displace its holder's other jobs, and so needs no CPUs beyond those that they have."""
 
 
-class Held(Struct, frozen=True, omit_defaults=True):
+class HeldLease(Struct, frozen=True, omit_defaults=True):
     key: Key
     needs: Needs
     wall_time: Duration | None = None
@@ -88,7 +88,7 @@ class Reservation(Struct, frozen=True):
     warning: str = ""
 
 
-class Standing(Struct):
+class LeaseReport(Struct):
     edition: str
     leases: list[Lease]
     waiting: dict[str, str]
@@ -99,7 +99,7 @@ class Standing(Struct):
     """The caller's own, that have not ended."""
 
 
-class Sync(Request[Standing]):
+class Sync(Request[LeaseReport]):
     """All that a holder wants and holds, in order of precedence. A lease that is in neither list is given back.
 
     It waits up to `patience` for an edition other than `known`.
@@ -109,10 +109,10 @@ class Sync(Request[Standing]):
     version: tuple[float, int]
     """It grows with each request, so that one that was overtaken has no effect."""
     wants: Annotated[list[Want], Meta(max_length=MOST_WANTS)]
-    held: list[Held]
+    held: list[HeldLease]
     known: str = ""
     patience: Annotated[float, Meta(ge=0, le=60)] = 0
-    home: str = ""
+    owning_broker: str = field(default="", name="home")
 
 
 class Reserve(Request[Reservation]):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Generic
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from muster.messages.jss import Offset, Patience
 from muster.rpc.wire import R, Request
@@ -33,15 +33,15 @@ class DescribeConsole(Request[ConsoleFacts]):
 
 class MeasureStreams(Request[tuple[int, int]]):
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
 
 
 class ToPilot(Request[R], Generic[R], kw_only=True):
     """It goes through the agent and the JSS to the job's pilot. None means that it could not yet: ask again."""
 
     job: str
-    """The agent puts the uri in the place of an id, and adds the `serial`."""
-    serial: int = 0
+    """The agent puts the uri in the place of an id, and adds the `dispatch_number`."""
+    dispatch_number: int = field(default=0, name="serial")
     part: Annotated[int, Meta(ge=0)] = 0
     """Which of a parallel job's pilots. Rank 0 is in the first."""
     patience: Patience = 0

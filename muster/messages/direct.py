@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from jdl.description import JobDescription
 from muster.events import Event
@@ -79,7 +79,7 @@ class DirectLogs(Request[bytes]):
 class Turn(Struct, frozen=True):
     """One of a job's visits to the JSS. However often it is submitted, the JSS takes it once."""
 
-    serial: int
+    dispatch_number: int = field(name="serial")
     label: str
     attempt: int
     start_by: float | None = None
@@ -95,11 +95,11 @@ class ConfirmTurn(Request[bool]):
     """Whether the JSS took a turn whose submission went unanswered. If it did not, it never will."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
 
 
 class WithdrawTurn(Request[None]):
     """Take a job back, unless its program has started."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from muster.config.parsing import NAME
 from muster.rpc.wire import Request
@@ -27,7 +27,7 @@ class Offer(Struct, frozen=True):
     """A resource whose leases and reservations are granted by its one home broker."""
 
     name: str
-    home: str
+    owning_broker: str = field(name="home")
     unique: bool
     rivals: tuple[str, ...] = ()
     """Other brokers that claim to be its home. While there are any, none may grant it."""
@@ -102,9 +102,9 @@ class Relayed(Struct):
 
 
 class Relay(Request[Relayed]):
-    """A request on its way to the broker `home`."""
+    """A request on its way to the broker `owning_broker`."""
 
-    home: str
+    owning_broker: str = field(name="home")
     trail: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=MOST_HOPS)]
     """The brokers that it has been through."""
     vo: str
@@ -114,7 +114,7 @@ class Relay(Request[Relayed]):
     patience: Patience = 0
 
 
-class Acquaintance(Struct):
+class KnownBroker(Struct):
     name: str
     vo: str
     address: str
@@ -129,5 +129,5 @@ class Acquaintance(Struct):
     ads: int = 0
 
 
-class ListBrokers(Request[list[Acquaintance]]):
+class ListBrokers(Request[list[KnownBroker]]):
     """For the administrator: every other broker that this one knows of."""

@@ -1,6 +1,6 @@
 """What clients ask of the Job Submission Service, and the notices it sends back.
 
-A job is named by its `uri` (the dg-jobId). Each time it comes to the JSS it has a new `serial`,
+A job is named by its `uri` (the dg-jobId). Each time it comes to the JSS it has a new `dispatch_number`,
 and an order or a notice with an older one is stale.
 """
 
@@ -8,7 +8,7 @@ import posixpath
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from jdl.description import JobDescription
 from jdl.groups import Limits, Umask
@@ -137,7 +137,7 @@ class Claim(Struct, tag=True):
     """Gather all the slots of any one of `sets`. Repeating it with more sets widens the search."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     sets: tuple[ResourceSet, ...]
     cpus_each: int
     precedence: Precedence
@@ -158,7 +158,7 @@ class Submit(Struct, tag=True, omit_defaults=True):
     """Run a job: on its claim if it is parallel, else in the first free slot of any of `sites`."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     label: str
     """The id that the job's user knows it by."""
     attempt: int
@@ -182,7 +182,7 @@ class Reroute(Struct, tag=True):
     """Change the sites of a job that has no slot yet."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     sites: tuple[str, ...]
     start_by: float | None = None
 
@@ -191,7 +191,7 @@ class Withdraw(Struct, tag=True):
     """Take a claim or a job back, unless its program has started."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
 
 
 class Cancel(Struct, tag=True):
@@ -202,13 +202,13 @@ class Pause(Struct, tag=True):
     """Suspend a job for its user, or let it go on. It keeps its slots."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     paused: bool
 
 
 class Signal(Struct, tag=True):
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     number: Annotated[int, Meta(ge=1, le=64)]
 
 
@@ -216,7 +216,7 @@ class Amend(Struct, tag=True):
     """Change what can be changed of a job or a claim that the JSS has."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     precedence: Precedence
     wall_time: Annotated[float, Meta(gt=0, le=1e9)] | None
 
@@ -227,7 +227,7 @@ class Probe(Struct, tag=True):
     jobs: dict[str, int]
 
 
-class Booking(Struct, frozen=True):
+class ReservedSlots(Struct, frozen=True):
     site: str
     cpus: int
     start: float
@@ -238,7 +238,7 @@ class Booking(Struct, frozen=True):
 class Expect(Struct, tag=True):
     """Have pilots ready for these, and no others. It is repeated now and then, and need not be stored."""
 
-    bookings: tuple[Booking, ...]
+    reservations: tuple[ReservedSlots, ...] = field(name="bookings")
 
 
 Order = Log | Claim | Submit | Reroute | Withdraw | Cancel | Pause | Signal | Amend | Probe | Expect
@@ -249,7 +249,7 @@ Order = Log | Claim | Submit | Reroute | Withdraw | Cancel | Pause | Signal | Am
 
 class Notice(Struct, tag=True, omit_defaults=True):
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     time: float
 
 
@@ -498,7 +498,7 @@ class Fetch(Request[InputFile | None]):
 
 class ListOutputs(Request[list[OutputFile]]):
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
 
 
 class FindReplaceable(Request[dict[str, str]]):
@@ -523,7 +523,7 @@ class ShareOutputs(Request[list[InputFile]]):
     """
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     names: list[str]
 
 
@@ -536,6 +536,6 @@ class ReadStreams(Request[tuple[bytes, bytes]]):
     """Standard output and error from these offsets; a stream whose offset is None is left out."""
 
     uri: str
-    serial: int
+    dispatch_number: int = field(name="serial")
     offsets: tuple[Offset | None, Offset | None]
     patience: Patience = 0

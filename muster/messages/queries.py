@@ -5,7 +5,7 @@ from typing import Annotated, Final
 from msgspec import Meta, Struct
 
 from jdl.groups import Edges
-from muster.messages.agent import JobStatus, Plan, Single
+from muster.messages.agent import GroupSpec, JobStatus, Single
 from muster.rpc.wire import Request
 from muster.states import State
 
@@ -55,7 +55,7 @@ class JobGraph(Request[Shape]):
     most: Annotated[int, Meta(ge=1, le=LARGEST_GRAPH)] = LARGEST_GRAPH
 
 
-class JobBody(Request[Single | Plan]):
+class JobBody(Request[Single | GroupSpec]):
     """What a job or a group is to run."""
 
     id: str

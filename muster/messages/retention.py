@@ -33,7 +33,7 @@ class ListResults(Request[list[Results]]):
     attempts: Annotated[list[tuple[str, int]], Meta(max_length=5000)]
 
 
-class Doomed(Struct, frozen=True):
+class ExpiringJobs(Struct, frozen=True):
     """Old jobs whose output was never fetched."""
 
     count: int
@@ -44,7 +44,7 @@ class Doomed(Struct, frozen=True):
     mark: int
 
 
-class Expiring(Request[Doomed | None]):
+class Expiring(Request[ExpiringJobs | None]):
     pass
 
 

@@ -1,17 +1,22 @@
 """What a job must lease before it may use a set of sites."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Place
-from muster_agent.model import Job
 
 Needs = dict[str, dict[str, int]]
-"""By home broker."""
+"""By owning broker."""
 
 
-class Terms:
+class Granted(Protocol):
+    @property
+    def needs(self) -> dict[str, int]: ...
+
+
+class LeaseNeeds:
     def __init__(self, demand: Demand, answer: Matches, widths: dict[str, int]) -> None:
         """`widths` are the CPUs of each site's nodes, which a job that wants whole nodes pays for."""
         self.apply = bool(answer.leased or demand.unique or demand.reservation)
@@ -25,31 +30,35 @@ class Terms:
             for member in chosen.members:
                 if place := self._answer.leased.get(member.resource):
                     whole = max(member.hosts, 1) * self._widths.get(member.resource, 0)
-                    needs[place.home][place.resource] += max(member.cpus, whole)
+                    needs[place.owning_broker][place.resource] += max(member.cpus, whole)
             for name, count in self._demand.unique:
-                needs[self._answer.unique.get(name, Place(name)).home][name] = count
+                needs[self._answer.unique.get(name, Place(name)).owning_broker][name] = count
             if self._demand.reservation:  # Even with nothing to lease there, it waits for the window.
-                needs.setdefault(self._answer.home, Counter())
-            self._known[chosen] = {home: dict(needs[home]) for home in sorted(needs)}
+                needs.setdefault(self._answer.owning_broker, Counter())
+            self._known[chosen] = {owning_broker: dict(needs[owning_broker]) for owning_broker in sorted(needs)}
         return self._known[chosen]
 
-    def reservation_at(self, home: str) -> str:
-        return self._demand.reservation if home == self._answer.home else ""
+    def reservation_at(self, owning_broker: str) -> str:
+        return self._demand.reservation if owning_broker == self._answer.owning_broker else ""
 
-    def usable(self, job: Job, sets: Iterable[ResourceSet]) -> list[ResourceSet]:
+    def usable(self, leases: Mapping[str, Granted], sets: Iterable[ResourceSet]) -> list[ResourceSet]:
         """Those for which it holds all that it must."""
         if not self.apply:
             return list(sets)
-        held = {home: each.needs for home, each in job.leases.items()}
-        return [each for each in sets if all(held.get(home) == needs for home, needs in self.needs(each).items())]
+        held = {owning_broker: each.needs for owning_broker, each in leases.items()}
+        return [
+            each
+            for each in sets
+            if all(held.get(owning_broker) == needs for owning_broker, needs in self.needs(each).items())
+        ]
 
-    def options(self, job: Job, sets: Iterable[ResourceSet]) -> dict[str, list[dict[str, int]]]:
+    def options(self, leases: Mapping[str, Granted], sets: Iterable[ResourceSet]) -> dict[str, list[dict[str, int]]]:
         """What it could ask for next, by home. A set's homes are asked one by one, in the same order by everyone,
         so that no two jobs can each hold what the other waits for."""
-        held = [(home, job.leases[home].needs) for home in sorted(job.leases)]
+        held = [(owning_broker, leases[owning_broker].needs) for owning_broker in sorted(leases)]
         options: defaultdict[str, list[dict[str, int]]] = defaultdict(list)
         for needs in (list(self.needs(each).items()) for each in sets):
             if len(needs) > len(held) and needs[: len(held)] == held:
-                home, amounts = needs[len(held)]
-                options[home] += [amounts] * (amounts not in options[home])
+                owning_broker, amounts = needs[len(held)]
+                options[owning_broker] += [amounts] * (amounts not in options[owning_broker])
         return options

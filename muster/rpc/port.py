@@ -10,7 +10,7 @@ from muster.rpc.link import send_now
 from muster.rpc.pump import Pump
 from muster.rpc.wire import CURVE_OVERHEAD, Header, decode_header
 from muster.security.keys import KeyPair
-from muster.security.quotas import Accounts, Complaints, Quota
+from muster.security.quotas import Accounts, Quota, RateLimitedLog
 
 _FRAMES = 3
 """The route that ZeroMQ puts in front, a header and a body."""
@@ -39,7 +39,7 @@ class Port:
         largest_frame: int,
         quota: Quota,
         on_call: Callable[["Port", Call], None],
-        complain: Complaints,
+        complain: RateLimitedLog,
     ) -> None:
         self.accounts = Accounts(quota)
         self._curve = identity is not None

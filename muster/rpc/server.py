@@ -22,7 +22,7 @@ from muster.rpc.pump import Pump
 from muster.rpc.wire import MAX_MESSAGE, PROTOCOL, Header, Request, encode, skew
 from muster.runtime import faults
 from muster.security.keys import KeyPair
-from muster.security.quotas import Account, Complaints, Quota
+from muster.security.quotas import Account, Quota, RateLimitedLog
 from muster.storage.database import explain
 
 log = logging.getLogger("rpc")
@@ -52,7 +52,7 @@ class Server:
         self._calls: set[asyncio.Task[None]] = set()
         self._admits: Callable[[str], bool] = lambda key: False
         self._advice = ""
-        self._complain = Complaints(log)
+        self._complain = RateLimitedLog(log)
         self._gate: Pump | None = None
         self._local: Port | None = None
         self._port: Port | None = None

@@ -18,9 +18,9 @@ from typing import Any, NoReturn
 from muster.errors import ConfigError, MusterError, describe
 from muster.home import SHARED_BROKER, Home
 from muster.runtime import faults, inheritance, launcher, lock
-from muster.runtime.log import Journal
-from muster.runtime.log_handler import JournalHandler
-from muster.runtime.restart_marker import Ward
+from muster.runtime.log import LogFile
+from muster.runtime.log_handler import LogHandler
+from muster.runtime.restart_marker import RestartMarker
 from muster.storage import database
 
 log = logging.getLogger("daemon")
@@ -35,12 +35,12 @@ _STEADY, _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 0.25, 4.0
 class Background:
     """What a daemon needs when it has no terminal and no systemd: a place for stderr, and a supervisor."""
 
-    def __init__(self, home: Home, name: str, journal: Journal, again: bool) -> None:
+    def __init__(self, home: Home, name: str, journal: LogFile, again: bool) -> None:
         self._home = home
         self._name = name
         self._journal = journal
         self._again = again
-        self._ward = Ward(home, name)
+        self._ward = RestartMarker(home, name)
         self._summoned: Popen[bytes] | None = None
 
     def enter(self) -> None:
@@ -68,7 +68,7 @@ class Background:
                 self._summoned = launcher.summon_supervisor(self._home, self._name, news)
 
 
-class Life:
+class Lifecycle:
     """A daemon's hold on its own process."""
 
     def __init__(self, home: Home, name: str, background: Background | None = None) -> None:
@@ -139,19 +139,21 @@ def options(description: str) -> argparse.ArgumentParser:
 def run(
     name: str,
     arguments: argparse.Namespace,
-    main: Callable[[Life], Coroutine[Any, Any, None]],
+    main: Callable[[Lifecycle], Coroutine[Any, Any, None]],
     blame: faults.Blame = lambda arguments: None,
 ) -> NoReturn:
     if arguments.detach and not arguments.resume and os.fork():
         os._exit(0)
     home, began = Home(arguments.home), time.monotonic()
-    journal = Journal(home.log(name))
-    life: Life | None = None
+    journal = LogFile(home.log(name))
+    lifecycle: Lifecycle | None = None
 
     async def live() -> None:
-        nonlocal life
-        life = Life(home, name, Background(home, name, journal, arguments.again) if arguments.detach else None)
-        await main(life)
+        nonlocal lifecycle
+        lifecycle = Lifecycle(
+            home, name, Background(home, name, journal, arguments.again) if arguments.detach else None
+        )
+        await main(lifecycle)
 
     try:
         lock.require_linux()
@@ -162,7 +164,7 @@ def run(
     except (MusterError, OSError) as error:
         sys.exit(_cause(error, home, name))
     journal.collect_stderr()
-    handler = JournalHandler(journal, echo=not arguments.detach)
+    handler = LogHandler(journal, echo=not arguments.detach)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     faulthandler.enable()
     gc.disable()  # Until it serves: all that it loads, it keeps.
@@ -173,14 +175,14 @@ def run(
         fault = faults.behind(error)
         blamed = fault and _note_blame(home, name, fault, blame)
         # One that cannot start, and has no job to blame, would only meet the fault again.
-        if blamed or (fault and life and life.has_served):
+        if blamed or (fault and lifecycle and lifecycle.has_served):
             log.error("the %s starts again from its database: %r", name, fault, exc_info=fault)
             recurs = arguments.resume and not blamed and time.monotonic() - began < _STEADY
             pause = min(2 * float(arguments.resume[1]) or _FIRST_PAUSE, _LONGEST_PAUSE) if recurs else 0
             _start_again(home, name, journal, pause)
         cause, handler.echo = _cause(fault or error, home, name), False
         log.error("the %s ends: %s", name, cause, exc_info=fault)
-        Ward(home, name).note(cause)
+        RestartMarker(home, name).note(cause)
         sys.unraisablehook = lambda _: None  # Transports that outlive their loop would bury the cause in the log.
         sys.exit(1 if journal.capturing else cause)
     log.info("the %s has stopped", name)
@@ -199,7 +201,7 @@ def _note_blame(home: Home, name: str, fault: BaseException, blame: faults.Blame
     return False
 
 
-def _start_again(home: Home, name: str, journal: Journal, pause: float) -> NoReturn:
+def _start_again(home: Home, name: str, journal: LogFile, pause: float) -> NoReturn:
     """In the same process and with the lock held, so that neither a supervisor nor a terminal sees an end."""
     database.close_all()
     time.sleep(pause)
@@ -214,14 +216,14 @@ def _start_again(home: Home, name: str, journal: Journal, pause: float) -> NoRet
 
 def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
     """Take the lock, unless this process turns out not to be needed."""
-    ward = Ward(home, name)
-    if arguments.again and not ward.wanted:
+    marker = RestartMarker(home, name)
+    if arguments.again and not marker.wanted:
         return False
-    ward.refuse_if_unseen()
+    marker.refuse_if_unseen()
     if (arguments.again or arguments.replace) and name != SHARED_BROKER:
         with suppress(ConfigError):
             if name not in launcher.called_for(home):
-                ward.dismiss()
+                marker.dismiss()
                 return False
     if arguments.replace and not arguments.resume:
         launcher.stop(home, [name])
@@ -231,7 +233,7 @@ def _take_office(home: Home, name: str, arguments: argparse.Namespace) -> bool:
             raise MusterError(f"a {name} already runs in {home.path}")
         return False  # Two started it at once, and the other was first.
     # Asked again with the lock held: `muster down` either finds the lock taken, or has dismissed it by now.
-    return not arguments.again or ward.wanted
+    return not arguments.again or marker.wanted
 
 
 def _cause(error: BaseException, home: Home, name: str) -> str:

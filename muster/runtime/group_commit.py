@@ -1,4 +1,4 @@
-"""Group commit: all that happens in one turn of the event loop shares one transaction."""
+"""Group commit: all that happens in one iteration of the event loop shares one transaction."""
 
 import asyncio
 import sqlite3
@@ -10,20 +10,20 @@ from muster.runtime import faults
 from muster.storage.database import Behind, explain
 
 
-class Bell:
+class Wakeup:
     """Wakes everyone who waits for the next change, in the order in which they came."""
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Callable[[], object] | None] = {}
 
-    def ring(self) -> None:
-        # Most rings concern few of those who wait, and a look at a condition costs far less than waking its task.
+    def notify(self) -> None:
+        # Few of the waiters are concerned, and testing a condition costs far less than waking its task.
         for waiter, condition in self._waiting.items():
             if not waiter.done() and (condition is None or _may_hold(condition)):
                 waiter.set_result(None)
 
     async def wait(self, timeout: float, condition: Callable[[], object] | None = None) -> None:
-        """Return at the next ring at which `condition` holds, or after `timeout` seconds."""
+        """Return at the next `notify` at which `condition` holds, or after `timeout` seconds."""
         loop = asyncio.get_running_loop()
         waiter = loop.create_future()
         timer = loop.call_later(timeout, _wake, waiter)
@@ -57,21 +57,21 @@ def _wake(waiter: asyncio.Future[None]) -> None:
 
 
 class Committer:
-    """Runs `turn` soon after any change. A turn decides, commits, and only then acts.
+    """Runs `tick` soon after any change. A tick decides, commits, and only then acts.
 
     It returns the time on the steady clock at which it wants to run again, if any.
     """
 
-    def __init__(self, turn: Callable[[], float | None], fail: Callable[[BaseException], None]) -> None:
-        self.committed = Bell()
-        self._turn = turn
+    def __init__(self, tick: Callable[[], float | None], fail: Callable[[BaseException], None]) -> None:
+        self.committed = Wakeup()
+        self._tick = tick
         self._fail = fail
         self._loop = asyncio.get_running_loop()
         self._due = False
         self._failure: MusterError | None = None
         self._fault: Exception | None = None
         self._changers: set[object] = set()
-        """The tasks whose changes wait for the next turn."""
+        """The tasks whose changes wait for the next tick."""
         self._timer: asyncio.TimerHandle | None = None
 
     def touch(self) -> None:
@@ -110,11 +110,11 @@ class Committer:
         self._due = False
         if not self._failure:
             try:
-                self._wake_at(self._turn())
+                self._wake_at(self._tick())
                 self._changers.clear()
             except Exception as error:
                 self._halt(error)
-        self.committed.ring()
+        self.committed.notify()
 
     def _halt(self, error: Exception) -> MusterError:
         if self._failure:
@@ -135,8 +135,8 @@ class Committer:
         if when is not None and (self._timer is None or when < self._timer.when()):
             if self._timer:
                 self._timer.cancel()
-            self._timer = self._loop.call_at(when, self._ring_alarm)
+            self._timer = self._loop.call_at(when, self._on_timer)
 
-    def _ring_alarm(self) -> None:
+    def _on_timer(self) -> None:
         self._timer = None
         self.touch()

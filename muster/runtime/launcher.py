@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from muster.errors import ConfigError, MusterError
 from muster.home import AGENT, BROKER, JSS, SHARED_BROKER, SHARED_SUPERVISOR, SUPERVISOR, Home
 from muster.runtime import lock
-from muster.runtime.restart_marker import Ward
+from muster.runtime.restart_marker import RestartMarker
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -102,12 +102,12 @@ def missing(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
 
 def wanted(home: Home, supervisor: str = SUPERVISOR) -> list[str]:
     """The daemons that a supervisor is to keep up."""
-    return [name for name in _WARDS[supervisor] if Ward(home, name).wanted]
+    return [name for name in _WARDS[supervisor] if RestartMarker(home, name).wanted]
 
 
 def troubles(home: Home) -> dict[str, str]:
     """The daemons that have died and are not back yet, each with the cause."""
-    causes = {name: Ward(home, name).cause for supervisor in _WARDS for name in wanted(home, supervisor)}
+    causes = {name: RestartMarker(home, name).cause for supervisor in _WARDS for name in wanted(home, supervisor)}
     return {name: cause for name, cause in causes.items() if cause and not lock.holder(home.lock(name))}
 
 
@@ -154,13 +154,13 @@ def stop(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
     """Stop daemons in order and for good, and return the names of those that were up."""
     running(home, names)  # Refuses those of another host, before anything is changed.
     for name in names:
-        Ward(home, name).refuse_if_unseen()
+        RestartMarker(home, name).refuse_if_unseen()
     for name in names:
-        Ward(home, name).dismiss()
+        RestartMarker(home, name).dismiss()
     # Each is looked up afresh, because until the agent has gone it may start the others for a remote caller.
     stopped = [name for name in names if _stop(home, name, signal.SIGTERM)]
     for name in names:
-        Ward(home, name).dismiss()  # One that was just starting has enrolled again.
+        RestartMarker(home, name).dismiss()  # One that was just starting has enrolled again.
     for supervisor in {_SUPERVISORS[name] for name in names}:
         with suppress(Elsewhere):  # It finds by itself that it has nothing left to do.
             if not wanted(home, supervisor):

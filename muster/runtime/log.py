@@ -16,7 +16,7 @@ OLD_FILES = 3
 _LONGEST_TEXT = 8000
 
 
-class Journal:
+class LogFile:
     def __init__(self, path: Path) -> None:
         self.capturing = False
         self._path = path

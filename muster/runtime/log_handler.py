@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from muster.events import Detail, Kind
-from muster.runtime.log import Journal, line
+from muster.runtime.log import LogFile, line
 
 _FIELDS = ("job", "uri", "attempt", "pilot", "site")
 
@@ -23,8 +23,8 @@ def note(job: str | None, uri: str, kind: Kind, details: Mapping[str, Detail]) -
         log.info("%s: %s", details.get("state") or kind.value, reason, extra={"job": job, "uri": uri})
 
 
-class JournalHandler(logging.Handler):
-    def __init__(self, journal: Journal, echo: bool) -> None:
+class LogHandler(logging.Handler):
+    def __init__(self, journal: LogFile, echo: bool) -> None:
         """With `echo`, each line goes to stderr too."""
         super().__init__()
         self._journal = journal

@@ -15,7 +15,7 @@ _SIZE = 1024
 """The file is padded and rewritten in place, so that a full disk can be named in it."""
 
 
-class Ward:
+class RestartMarker:
     def __init__(self, home: Home, name: str) -> None:
         self._path = home.path / name / "wanted"
 

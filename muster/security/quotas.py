@@ -82,7 +82,7 @@ class Accounts:
         return account
 
 
-class Lobby:
+class PendingConnections:
     """Connections of which there may be only so many, such as those that have not said whose they are.
 
     The oldest makes way. Were the newest turned away, a crowd that says nothing could lock everyone out.
@@ -104,7 +104,7 @@ class Lobby:
         self._waiting.pop(connection, None)
 
 
-class Complaints:
+class RateLimitedLog:
     """Logs what peers do wrong, but not so often that they could push all else out of the log."""
 
     def __init__(self, log: logging.Logger) -> None:

@@ -10,14 +10,14 @@ from msgspec import Struct
 
 from muster.config.settings import RetentionConfig, load_config
 from muster.errors import ConfigError
-from muster.messages.retention import Doomed, Results
+from muster.messages.retention import ExpiringJobs, Results
 from muster.storage.database import Database
 
 DAY = 86400.0
 STEP = 200
 """The most records that are looked at in one turn of the event loop."""
 _FIRST_ROUND, _ROUND = 300.0, 3600.0
-_LONGEST_TICK = 6 * _ROUND
+_LONGEST_ADVANCE = 6 * _ROUND
 _IDS_SHOWN = 5
 
 SCHEMA = (
@@ -41,14 +41,14 @@ async def rounds(config_file: Path) -> AsyncIterator[RetentionConfig]:
         await asyncio.sleep(_ROUND)
 
 
-def tick(sql: Database, wall: float) -> float:
+def advance_clock(sql: Database, wall: float) -> float:
     """The time by which age is judged. It follows the wall clock, but by no more than a few hours in a round.
 
     So a clock that is years ahead for a while ages nothing much, and a long absence is caught up with by degrees.
     """
     row = sql.execute("select value from facts where name = 'aged_to'").fetchone()
     before = float(row[0]) if row else wall
-    now = min(wall, before + _LONGEST_TICK)
+    now = min(wall, before + _LONGEST_ADVANCE)
     sql.execute("replace into facts values ('aged_to', ?)", (max(now, before),))
     return now
 
@@ -66,19 +66,21 @@ async def shrink(sql: Database) -> None:
 class StreamsRead(Struct, frozen=True, array_like=True):
     """How much of one attempt's streams has been sent to its user, from the top and without a gap."""
 
-    serial: int = 0
+    dispatch_number: int = 0
     sizes: tuple[int, int] = (0, 0)
 
-    def of(self, serial: int) -> tuple[int, int]:
-        return self.sizes if serial == self.serial else (0, 0)
+    def of(self, dispatch_number: int) -> tuple[int, int]:
+        return self.sizes if dispatch_number == self.dispatch_number else (0, 0)
 
-    def after(self, serial: int, offsets: tuple[int | None, int | None], lengths: tuple[int, int]) -> "StreamsRead":
+    def after(
+        self, dispatch_number: int, offsets: tuple[int | None, int | None], lengths: tuple[int, int]
+    ) -> "StreamsRead":
         """With one more read. A look at the end of a stream adds nothing."""
         out, err = (
             max(size, offset + length) if offset is not None and offset <= size else size
-            for size, offset, length in zip(self.of(serial), offsets, lengths, strict=True)
+            for size, offset, length in zip(self.of(dispatch_number), offsets, lengths, strict=True)
         )
-        return self if (out, err) == self.of(serial) else StreamsRead(serial, (out, err))
+        return self if (out, err) == self.of(dispatch_number) else StreamsRead(dispatch_number, (out, err))
 
 
 def all_collected(results: Results, has_files: bool, read: tuple[int, int]) -> bool:
@@ -109,7 +111,7 @@ class Expiry:
             self._sql.execute("update expiring set warned = null where warned is not null")
 
     def keep(self, job: int, ended: float, owner: str) -> None:
-        """It is old, and has a result that was not fetched. It is not judged again until it is reprieved."""
+        """It is old, and has a result that was not fetched. It is not judged again until `reconsider`."""
         self._sql.execute("replace into expiring values (null, ?, ?, ?, null)", (job, ended, owner))
 
     def is_kept(self, job: int, ended: float) -> bool:
@@ -120,7 +122,7 @@ class Expiry:
         (warned,) = self._sql.execute("select warned from expiring where job = ?", (job,)).fetchone()
         return warned is not None and warned + settings.grace_days * DAY < now
 
-    def reprieve(self, job: int) -> None:
+    def reconsider(self, job: int) -> None:
         self._sql.execute("delete from expiring where job = ?", (job,))
 
     def forget(self, jobs: Iterable[int]) -> None:
@@ -131,7 +133,7 @@ class Expiry:
     def keeps_any(self) -> bool:
         return bool(self._sql.execute("select 1 from expiring limit 1").fetchone())
 
-    def doomed(self, owner: str, now: float, settings: RetentionConfig) -> Doomed | None:
+    def expiring(self, owner: str, now: float, settings: RetentionConfig) -> ExpiringJobs | None:
         if not settings.removes_unfetched:
             return None
         query = "select count(*), min(coalesce(warned, ?)), max(mark) from expiring where owner = ?"
@@ -139,7 +141,7 @@ class Expiry:
         if not count:
             return None
         first = self._sql.execute("select job from expiring where owner = ? order by job limit ?", (owner, _IDS_SHOWN))
-        return Doomed(count, [str(job) for (job,) in first], warned + settings.grace_days * DAY, mark)
+        return ExpiringJobs(count, [str(job) for (job,) in first], warned + settings.grace_days * DAY, mark)
 
     def warned(self, owner: str, mark: int, now: float) -> None:
         query = "update expiring set warned = ? where owner = ? and warned is null and mark <= ?"

@@ -12,7 +12,7 @@ import jdl
 from jdl import disk, templates
 from jdl.groups import MAX_MEMBERS, Graph, Import, Node, Run, Sweep, stated_jobs
 from muster.errors import InvalidJob
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.submission import node_imports
 from muster.submission.submitter import Submitter, Variables
@@ -38,7 +38,7 @@ class Composer:
         self._work = work
         self._warn = warn
 
-    def plan(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], promised: Promised) -> Plan:
+    def plan(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], promised: Promised) -> GroupSpec:
         if isinstance(group, Sweep):
             return Sweep(tuple(each for run in group.runs for each in self._runs(run, promised)), group.name)
         promises = node_imports.Promises(

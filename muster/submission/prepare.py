@@ -15,7 +15,7 @@ from jdl.description import arrival
 from muster.errors import InvalidJob, describe
 from muster.files import manifest
 from muster.files.manifest import decode, encode
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Origin, Work
 from muster.submission import inputs
 from muster.submission.command import OUTSIDE, Command, description_of, inside, name_from_outside, spelling
@@ -56,9 +56,9 @@ class Preparation:
         self.submitter = submitter or Submitter.current()
         self._variables = Variables(self.submitter.environment)
         self._replaces_copies = replaces_copies
-        self._prepared: dict[str, Work | Plan] = {}
+        self._prepared: dict[str, Work | GroupSpec] = {}
 
-    def work(self, source: JobSource) -> Work | Plan:
+    def work(self, source: JobSource) -> Work | GroupSpec:
         if isinstance(source, Command):
             with _reading_inputs():
                 return self._command(source)
@@ -86,7 +86,7 @@ class Preparation:
 
     def body(
         self, document: "jdl.Document", base: Path, promised: Promised = lambda entry: False, deliver: bool = False
-    ) -> Work | Plan:
+    ) -> Work | GroupSpec:
         """With `deliver`, outputs go to the job's folder by themselves, as those of a submit file always do."""
         deliver = deliver or document.language == "submit"
         work = partial(self._job, base, deliver)

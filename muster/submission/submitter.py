@@ -15,7 +15,7 @@ _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _CLOCK_REALTIME_COARSE = 5
-_LONGEST_TICK = 0.02
+_LONGEST_ADVANCE = 0.02
 
 
 class Submitter(NamedTuple):
@@ -39,7 +39,7 @@ class Submitter(NamedTuple):
 
     def outwait_tick(self) -> None:
         """Files' times lag the clock by a tick of the kernel. Return when a change would be dated after `time`."""
-        if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_TICK:
+        if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_ADVANCE:
             time.sleep(lag + time.clock_getres(_CLOCK_REALTIME_COARSE))
 
 

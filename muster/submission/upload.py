@@ -16,7 +16,7 @@ from jdl.templates import first_jobs
 from muster.errors import InvalidJob, Refused, describe
 from muster.files import atomic, manifest
 from muster.messages import jss
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.rpc.wire import R, Request
 
 
@@ -25,8 +25,8 @@ class Call(Protocol):
 
 
 def ship(
-    bodies: Sequence[jss.Work | Plan], sources: Mapping[str, tuple[Path, int]], call: Call
-) -> list[jss.Work | Plan]:
+    bodies: Sequence[jss.Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
+) -> list[jss.Work | GroupSpec]:
     """The jobs, with what was downloaded among their inputs. Nothing is sent or downloaded twice."""
     for digest in call(jss.MissingInputs(list(sources))) if sources else ():
         try:
@@ -63,11 +63,11 @@ def _upload(digest: str, path: Path, size: int, call: Call) -> None:
         raise InvalidJob(f"{path} changed while it was being sent; submit again")
 
 
-def first_descriptions(body: jss.Work | Plan) -> list[jdl.JobDescription]:
+def first_descriptions(body: jss.Work | GroupSpec) -> list[jdl.JobDescription]:
     return [work.description for work in ([body] if isinstance(body, jss.Work) else first_jobs(body))]
 
 
-def _essence(body: jss.Work | Plan) -> jss.Work | Plan:
+def _essence(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
     def change(work: jss.Work) -> jss.Work:
         contents = tuple(
             {
@@ -89,13 +89,13 @@ def _essence(body: jss.Work | Plan) -> jss.Work | Plan:
         return with_jobs(body, change)
     environment = {name: value for name, value in body.environment.items() if name != "HOME"} | {"PATH": ""}
     nodes = tuple(
-        replace(node, job=node.job and change(node.job), group=node.group and cast(Plan, _essence(node.group)))
+        replace(node, job=node.job and change(node.job), group=node.group and cast(GroupSpec, _essence(node.group)))
         for node in body.nodes
     )
     return replace(body, nodes=nodes, environment=environment, umask=None, soft_limits={}, submitted=0)
 
 
-def digest_of(work: list[jss.Work | Plan]) -> str:
+def digest_of(work: list[jss.Work | GroupSpec]) -> str:
     """Of a submission's content, which its time, the caller's `PATH` and limits, and its files' times are not."""
     try:
         content = msgspec.json.encode(list(map(_essence, work)))

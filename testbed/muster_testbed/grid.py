@@ -90,7 +90,7 @@ class Grid:
         launcher.stop(self.home, [SHARED_BROKER])
         paired = logins.paired_home(self.home)
         with closing(Store(logins.direct_folder(self.home) / "direct.db")) as store:
-            going = {(job.uri, job.serial): job.confirmed for job in store.load()[0] if job.with_the_jss}
+            going = {(job.uri, job.dispatch_number): job.confirmed for job in store.load()[0] if job.with_the_jss}
         if going:
             launcher.start(paired, [JSS])
             with jss.JSS.of(paired, "broker") as service:
@@ -98,7 +98,9 @@ class Grid:
                 awaited = {turn for turn, confirmed in going.items() if confirmed}
 
                 def all_ended() -> bool:
-                    awaited.difference_update((n.uri, n.serial) for n in service.notices(1) if isinstance(n, Ended))
+                    awaited.difference_update(
+                        (n.uri, n.dispatch_number) for n in service.notices(1) if isinstance(n, Ended)
+                    )
                     return not awaited
 
                 until(all_ended)

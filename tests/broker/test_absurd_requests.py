@@ -13,7 +13,7 @@ from muster.home import SHARED_BROKER, Home
 from muster.messages.broker import Hello
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.security.keys import key_pair
 from muster_broker.daemon import Daemon
 from tests.support.absurd import absurd
@@ -30,9 +30,9 @@ def test_nothing_that_a_member_sends_halts_the_broker(tmp_path, seed):
         (shared := SharedBroker(home)).create(f"127.0.0.1:{free_port()}")
         member = key_pair(tmp_path / "member")
         shared.add_member("ann", member.public)
-        life = Life(home, SHARED_BROKER)
-        life.serve = lambda: life._over  # The signals stay pytest's.
-        daemon = Daemon(life, shared=True)
+        lifecycle = Lifecycle(home, SHARED_BROKER)
+        lifecycle.serve = lambda: lifecycle._over  # The signals stay pytest's.
+        daemon = Daemon(lifecycle, shared=True)
         running = asyncio.create_task(daemon.run())
         await asyncio.sleep(0)
         kinds = [types.type_info(kind) for kind in daemon._handlers]
@@ -47,7 +47,7 @@ def test_nothing_that_a_member_sends_halts_the_broker(tmp_path, seed):
                 except MusterError as error:
                     assert "internal error" not in str(error) and "be stored" not in str(error), request
                     assert "does not answer" not in str(error), request
-                assert not life._over.done(), request
+                assert not lifecycle._over.done(), request
             assert await channel.call(Hello(), 60) and granted > 100
         running.cancel()
 

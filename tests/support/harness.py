@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from muster.runtime import launcher
-from muster.runtime.restart_marker import Ward
+from muster.runtime.restart_marker import RestartMarker
 from muster_testbed.cluster import Cluster, missing
 from muster_testbed.grid import Grid, until
 
@@ -138,7 +138,7 @@ class User(Grid):
 
     def kill_daemon(self, name):
         """It stays dead until a command needs it: without its `wanted` file, the supervisor leaves it alone."""
-        Ward(self.home, name).dismiss()
+        RestartMarker(self.home, name).dismiss()
         os.kill(launcher.running(self.home, [name])[name], signal.SIGKILL)
         until(lambda: not launcher.running(self.home, [name]))
 

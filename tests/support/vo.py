@@ -38,7 +38,7 @@ class Calendar:
         self.turn(now)
         own = [each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now)]
         booked = [self.reservations.describe(each, now) for each in own]
-        return m.Standing(holder.edition, self.leases.standing(holder, now), holder.waiting, holder.refused, booked)
+        return m.LeaseReport(holder.edition, self.leases.standing(holder, now), holder.waiting, holder.refused, booked)
 
 
 class Member(World):
@@ -57,23 +57,23 @@ class Member(World):
         """Returns what it said and heard."""
         self.settle()
         leases, now, heard = self.agent.leases, self.now.wall, []
-        leases.homes = set(self.vo.calendars)
-        for home, said in leases.statements().items():
-            if self.vo.calendars[home].away:
-                leases.unheard(home, said, "its broker is away")
+        leases.owning_brokers = set(self.vo.calendars)
+        for owning_broker, said in leases.statements().items():
+            if self.vo.calendars[owning_broker].away:
+                leases.unheard(owning_broker, said, "its broker is away")
             else:
-                standing = self.vo.calendars[home].sync(
+                standing = self.vo.calendars[owning_broker].sync(
                     self.identity, m.Sync("agent", (0, next(self._versions)), *said), now
                 )
-                leases.heard(home, said, standing, now, now)
+                leases.heard(owning_broker, said, standing, now, now)
                 heard.append((said, standing.edition))
         self.settle()
         return heard
 
 
 class VO:
-    def __init__(self, *homes, **policy):
-        self.calendars = {"h" * number: Calendar(sizes, **policy) for number, sizes in enumerate(homes)}
+    def __init__(self, *owning_brokers, **policy):
+        self.calendars = {"h" * number: Calendar(sizes, **policy) for number, sizes in enumerate(owning_brokers)}
         self.calendar = self.calendars[""]
         self.members, self.dead, self.time = [], set(), 1000.0
 
@@ -82,7 +82,9 @@ class VO:
         return 1e9 + self.time
 
     def place(self, name):
-        return next(m.Place(name, home) for home, calendar in self.calendars.items() if name in calendar.sizes)
+        return next(
+            m.Place(name, owning_broker) for owning_broker, calendar in self.calendars.items() if name in calendar.sizes
+        )
 
     def join(self, **sites):
         self.members.append(Member(self, f"user{len(self.members)}", **sites))

@@ -15,7 +15,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from muster.errors import ConfigError, MusterError, describe
-from muster.security.quotas import Lobby
+from muster.security.quotas import PendingConnections
 from muster_portal.app import create_app
 from muster_portal.portal import Portal
 
@@ -36,7 +36,7 @@ class _Protocol(H11Protocol):
     Nor does it limit the connections that ask nothing.
     """
 
-    def __init__(self, *arguments: Any, lobby: Lobby, **options: Any) -> None:
+    def __init__(self, *arguments: Any, lobby: PendingConnections, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._lobby = lobby
 
@@ -91,7 +91,7 @@ def prepare(portal: Portal, tls: TLS | None = None, behind_proxy: bool = False) 
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
     config = uvicorn.Config(
         create_app(portal),
-        http=cast(type[asyncio.Protocol], partial(_Protocol, lobby=Lobby(MOST_IDLE))),
+        http=cast(type[asyncio.Protocol], partial(_Protocol, lobby=PendingConnections(MOST_IDLE))),
         ws="none",
         log_config=None,
         log_level="warning",

@@ -10,7 +10,7 @@ from jdl.cycles import describe_cycle, find_cycle
 from jdl.groups import MAX_NESTING, MAX_SWEEP, Graph, Sweep
 from jdl.templates import first_jobs
 from muster.errors import BrokerAway, ConfigError, InvalidJob, NoRoom, NotAuthorized, Refused, Unreachable
-from muster.messages.agent import Admission, Plan
+from muster.messages.agent import Admission, GroupSpec
 from muster.messages.broker import LONGEST_AD, Demand
 from muster.messages.jss import Work
 from muster.rpc.wire import encode
@@ -50,7 +50,7 @@ def refuse_cycle(job: jdl.JobDescription, own_id: str) -> None:
         )
 
 
-def validate_plan(plan: Plan, depth: int = 1) -> None:
+def validate_plan(plan: GroupSpec, depth: int = 1) -> None:
     if depth > MAX_NESTING or plan.size > MAX_SWEEP:
         raise InvalidJob(f"a group may have {MAX_SWEEP:,} members, and groups may be nested {MAX_NESTING} deep")
     if isinstance(plan, Sweep):
@@ -83,15 +83,15 @@ def _validate_graph(graph: Graph[Work]) -> None:
         raise InvalidJob(describe_cycle([nodes[place].key for place in cycle[0]]))
 
 
-def _require_storable(body: Work | Plan) -> None:
+def _require_storable(body: Work | GroupSpec) -> None:
     """JSON has no infinity and no NaN. A record that could not be read back would keep the agent from starting."""
     try:
-        msgspec.json.decode(msgspec.json.encode(body), type=Work if isinstance(body, Work) else Plan)
+        msgspec.json.decode(msgspec.json.encode(body), type=Work if isinstance(body, Work) else GroupSpec)
     except msgspec.ValidationError as error:
         raise InvalidJob(f"a description has a value that cannot be stored: {error}") from None
 
 
-async def admit_node(body: Work | Plan, selection: ResourceSelection, broker: BrokerLink) -> None:
+async def admit_node(body: Work | GroupSpec, selection: ResourceSelection, broker: BrokerLink) -> None:
     """Nobody is there to try again, so only a fault of its own keeps a DAG's node out."""
     try:
         encode(body)
@@ -104,7 +104,7 @@ async def admit_node(body: Work | Plan, selection: ResourceSelection, broker: Br
 
 
 async def admit_bodies(
-    bodies: list[Work | Plan], admission: Admission, selection: ResourceSelection, broker: BrokerLink
+    bodies: list[Work | GroupSpec], admission: Admission, selection: ResourceSelection, broker: BrokerLink
 ) -> list[str]:
     """As `admit`, with one warning for each job or group."""
     for plan in (body for body in bodies if not isinstance(body, Work)):

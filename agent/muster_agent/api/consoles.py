@@ -60,7 +60,7 @@ class Consoles:
             raise Refused(f"job {job.known_as} has ended, as {job.state}")
         if job.state not in _AT_A_SITE:
             return None
-        forwarded = replace(request, job=self._scheduler.queue.uri(job), serial=job.ran)
+        forwarded = replace(request, job=self._scheduler.queue.uri(job), dispatch_number=job.ran)
         if (answer := await self._jss.request(forwarded, request.patience)) is None:
             await self._committer.committed.until(lambda: job.state not in _AT_A_SITE, _PAUSE)
         return answer

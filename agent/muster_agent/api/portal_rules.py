@@ -14,7 +14,7 @@ from jdl import JobDescription, urls
 from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
-from muster.messages.agent import Admit, Plan, Single, SubmitJobs
+from muster.messages.agent import Admit, GroupSpec, Single, SubmitJobs
 from muster.rpc.wire import Request
 from muster.security.public_addresses import is_plainly_private
 
@@ -53,7 +53,7 @@ def restricted(request: Request[Any]) -> Request[Any]:
     return request
 
 
-def _of_plan(plan: Plan) -> Iterator[str]:
+def _of_plan(plan: GroupSpec) -> Iterator[str]:
     if isinstance(plan, Sweep):
         for run in plan.runs:
             yield from _of_work(run.template)

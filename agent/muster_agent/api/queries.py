@@ -5,7 +5,7 @@ import time
 from jdl.groups import Edges, Graph, Sweep
 from muster.errors import Refused
 from muster.messages import queries as m
-from muster.messages.agent import ListMembers, Plan, Single, Which
+from muster.messages.agent import GroupSpec, ListMembers, Single, Which
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
@@ -69,7 +69,7 @@ class Queries:
         ]
         return m.Shape(nodes, edges, job.tally.size)
 
-    async def _body(self, request: m.JobBody) -> Single | Plan:
+    async def _body(self, request: m.JobBody) -> Single | GroupSpec:
         job = await self._job(request.id)
         if job.tally:
             return _small(job, self._groups.of(job).plan)
@@ -102,7 +102,7 @@ def _below(limit: int, places: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(place for place in places if place < limit)
 
 
-def _small(job: Job, plan: Plan) -> Plan:
+def _small(job: Job, plan: GroupSpec) -> GroupSpec:
     if len(plan.runs if isinstance(plan, Sweep) else plan.nodes) > _LARGEST_BODY:
         raise Refused(f"job {job.known_as} has over {_LARGEST_BODY:,} members; ask for the description of one of them")
     return plan

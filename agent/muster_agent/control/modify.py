@@ -106,7 +106,7 @@ class Amendments:
             self._rewrite(job, settings, now)
             if job.state in WITH_THE_JSS:
                 precedence, wall_time = self._commander.precedence(job), self._queue.work(job).description.wall_time
-                self._queue.order(m.Amend(self._queue.uri(job), job.serial, precedence, wall_time))
+                self._queue.order(m.Amend(self._queue.uri(job), job.dispatch_number, precedence, wall_time))
 
     def _must_come_back(self, job: Job, settings: Settings) -> bool:
         after = amended(self._queue.work(job).description, settings)
@@ -126,7 +126,7 @@ class Amendments:
         if settings.keys() != {"Priority"}:
             job.leases_had += 1  # What it has asked for is given up,
             if job.leases and job.state is State.WAITING:
-                job.serial += 1  # and what it holds, which is for its next visit to the JSS.
+                job.dispatch_number += 1  # and what it holds, which is for its next visit to the JSS.
         if "StartTime" in settings:
             job.not_before = after.start_time
         self._queue.rewrite(job, replace(work, description=after))

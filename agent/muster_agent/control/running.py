@@ -53,14 +53,14 @@ class Steering:
     def _pause(self, job: Job, paused: bool) -> str:
         job.paused = paused
         self._queue.save(job)
-        self._queue.order(m.Pause(self._queue.uri(job), job.serial, paused))
+        self._queue.order(m.Pause(self._queue.uri(job), job.dispatch_number, paused))
         return ""
 
     def signal(self, job: Job, number: int, now: float) -> str:
         def act(each: Job) -> str:
             if not (objection := _idle(each) or self._out_of_reach(each)):
                 self._queue.log(each, Kind.SIGNAL, now, signal=signal_name(number))
-                self._queue.order(m.Signal(self._queue.uri(each), each.serial, number))
+                self._queue.order(m.Signal(self._queue.uri(each), each.dispatch_number, number))
             return objection
 
         return self._each(job, act, "running")

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from jss.client import JSS
 from muster.backoff import Retry
 from muster.errors import MusterError, NotAuthorized, Refused
-from muster.messages.calendar import Standing, Sync
+from muster.messages.calendar import LeaseReport, Sync
 from muster.messages.data import AddReplicas
 from muster.messages.jss import ListPilots
-from muster.runtime.daemon import Life
-from muster.runtime.group_commit import Bell, Committer
+from muster.runtime.daemon import Lifecycle
+from muster.runtime.group_commit import Committer, Wakeup
 from muster_agent.leases import Statement
 from muster_agent.links.broker import BrokerLink
 from muster_agent.model import NewReplicas, Unheard
@@ -35,9 +35,15 @@ _NOTHING: Statement = [], []
 
 class CalendarLink:
     def __init__(
-        self, life: Life, store: Store, scheduler: Scheduler, committer: Committer, broker: BrokerLink, jss: JSS
+        self,
+        lifecycle: Lifecycle,
+        store: Store,
+        scheduler: Scheduler,
+        committer: Committer,
+        broker: BrokerLink,
+        jss: JSS,
     ) -> None:
-        self._life = life
+        self._life = lifecycle
         self._store = store
         self._leases, self._queue = scheduler.leases, scheduler.queue
         self._committer = committer
@@ -45,7 +51,7 @@ class CalendarLink:
         self._jss = jss
         self._statements: dict[str, Statement] = {}
         """As they stood at the last commit: nothing is given back before its job's end is on disk."""
-        self._changed = Bell()
+        self._changed = Wakeup()
         self._followed: set[str] = set()
         self._requests = itertools.count()
         self._registering = asyncio.Lock()
@@ -57,39 +63,48 @@ class CalendarLink:
     def committed(self) -> None:
         if (statements := self._leases.statements()) != self._statements:
             self._statements = statements
-            self._changed.ring()
-            for home in statements.keys() - self._followed:
-                self._followed.add(home)
-                self._life.spawn(self._follow(home))
+            self._changed.notify()
+            for owning_broker in statements.keys() - self._followed:
+                self._followed.add(owning_broker)
+                self._life.spawn(self._follow(owning_broker))
 
-    async def _follow(self, home: str) -> None:
+    async def _follow(self, owning_broker: str) -> None:
         retry, known = Retry(), ""
         while True:
-            said, last, asked_at = self._statements.get(home, _NOTHING), home not in self._statements, time.time()
+            said, last, asked_at = (
+                self._statements.get(owning_broker, _NOTHING),
+                owning_broker not in self._statements,
+                time.time(),
+            )
             patience = 0 if last else _WHILE_HOLDING if said[1] else _PATIENCE
             request = Sync(
-                f"{self._store.uri_prefix} {home}", (self._epoch, next(self._requests)), *said, known, patience, home
+                f"{self._store.uri_prefix} {owning_broker}",
+                (self._epoch, next(self._requests)),
+                *said,
+                known,
+                patience,
+                owning_broker,
             )
             try:
                 standing = await self._until_outdated(request, said)
             except MusterError as error:
                 with self._committer.changing():
-                    self._leases.unheard(home, said, str(error))
+                    self._leases.unheard(owning_broker, said, str(error))
                 await retry.failed(error)
                 continue
             retry.succeeded()
             if standing:
                 known = standing.edition
                 with self._committer.changing():
-                    self._leases.heard(home, said, standing, asked_at, time.time())
+                    self._leases.heard(owning_broker, said, standing, asked_at, time.time())
                 await self._committer.commit()
-                if last and home not in self._statements:
-                    self._followed.remove(home)
+                if last and owning_broker not in self._statements:
+                    self._followed.remove(owning_broker)
                     return
 
-    async def _until_outdated(self, request: Sync, said: Statement) -> Standing | None:
+    async def _until_outdated(self, request: Sync, said: Statement) -> LeaseReport | None:
         def outdated() -> bool:
-            return self._statements.get(request.home, _NOTHING) != said
+            return self._statements.get(request.owning_broker, _NOTHING) != said
 
         call = asyncio.ensure_future(self._broker.forward(request, request.patience))
         change = asyncio.ensure_future(self._changed.until(outdated, 2 * _PATIENCE))

@@ -7,7 +7,7 @@ from jss.client import JSS
 from muster.backoff import Retry
 from muster.errors import MusterError, Unreachable
 from muster.messages.jss import Log, Order
-from muster.runtime.group_commit import Bell, Committer
+from muster.runtime.group_commit import Committer, Wakeup
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.store import Store
@@ -26,8 +26,8 @@ class JSSLink:
         self._delivered = 0
         self._remembered = self._due = store.outbox.newest
         self._lingering: asyncio.TimerHandle | None = None
-        self._ordered = Bell()
-        self._progress = Bell()
+        self._ordered = Wakeup()
+        self._progress = Wakeup()
         self.purger = Purger(jss, store, self.flush)
 
     def new_orders(self, orders: list[Order]) -> None:
@@ -41,7 +41,7 @@ class JSSLink:
         if self._lingering:
             self._lingering.cancel()
         self._lingering, self._due = None, self._store.outbox.newest
-        self._ordered.ring()
+        self._ordered.notify()
 
     async def flush(self) -> None:
         """Return once the JSS has every order, and so every event, that has been given so far."""
@@ -77,7 +77,7 @@ class JSSLink:
             else:
                 retry.succeeded()
                 self._delivered = batches[-1].number
-                self._progress.ring()
+                self._progress.notify()
 
     async def receive_notices(self) -> None:
         retry = Retry()

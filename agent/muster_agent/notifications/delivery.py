@@ -26,7 +26,7 @@ from muster.events import Kind
 from muster.messages.agent import JobStatus
 from muster.messages.watch import WatchJobs
 from muster.rpc.server import Handlers
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster_agent.api.watch import Watching
 from muster_agent.links.jss import JSSLink
@@ -43,8 +43,10 @@ _GRACE = 5.0
 
 
 class Notifier:
-    def __init__(self, life: Life, scheduler: Scheduler, committer: Committer, jss: JSS, orders: JSSLink) -> None:
-        self._life = life
+    def __init__(
+        self, lifecycle: Lifecycle, scheduler: Scheduler, committer: Committer, jss: JSS, orders: JSSLink
+    ) -> None:
+        self._life = lifecycle
         self._scheduler, self._queue = scheduler, scheduler.queue
         self._committer = committer
         self._watching = Watching(scheduler, committer, jss, orders)
@@ -56,7 +58,7 @@ class Notifier:
         self._overflowing: set[str] = set()
         self._room = asyncio.Semaphore(_AT_ONCE)
         self._shares: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
-        self._config = ConfigWatch(life.home.config_file)
+        self._config = ConfigWatch(lifecycle.home.config_file)
         self._last_settings = NotifyConfig()
 
     def handlers(self) -> Handlers:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from jdl import templates
 from jdl.groups import Sweep, stated_jobs
 from jdl.notify_targets import MOST_TARGETS, ON_FAILURE, Channel, channel
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.states import Code, State
 from muster_agent.model import Job, Notification
@@ -15,7 +15,7 @@ def is_news(state: State) -> bool:
     return state.started or state.ended or state is State.HELD
 
 
-def notification(job: Job, body: Work | Plan, now: float) -> Notification | None:
+def notification(job: Job, body: Work | GroupSpec, now: float) -> Notification | None:
     """Of the state which the job has come into, if anyone is to hear of it."""
     if not (targets := concerned(body.description.notify if isinstance(body, Work) else job.audience, job)):
         return None
@@ -36,7 +36,7 @@ def _is_worth_mail(target: str, job: Job) -> bool:
     return not (job.state is State.DONE and target.endswith(ON_FAILURE))
 
 
-def of_group(plan: Plan) -> tuple[str, ...]:
+def of_group(plan: GroupSpec) -> tuple[str, ...]:
     """The targets that all its members have."""
     members = _members(plan)
     targets = next(members, ())
@@ -45,7 +45,7 @@ def of_group(plan: Plan) -> tuple[str, ...]:
     return targets
 
 
-def _members(plan: Plan) -> Iterator[tuple[str, ...]]:
+def _members(plan: GroupSpec) -> Iterator[tuple[str, ...]]:
     if isinstance(plan, Sweep):
         for run in plan.runs:
             marks = [templates.mark(number) for number in range(len(run.columns))]

@@ -7,7 +7,7 @@ from jss.client import JSS
 from muster.backoff import Retry
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster.storage import retention
 from muster_agent.storage.store import Store
 
@@ -24,10 +24,10 @@ class Purger:
         self._sql = store.sql
         self._remains = store.remains
         self._flush = flush
-        self._wanted, self._progress = Bell(), Bell()
+        self._wanted, self._progress = Wakeup(), Wakeup()
 
     async def catch_up(self, patience: float) -> None:
-        self._wanted.ring()
+        self._wanted.notify()
         await self._progress.until(lambda: not self._remains.uris(1), patience)
 
     async def find_strays(self) -> None:
@@ -61,7 +61,7 @@ class Purger:
                 pass
             while not self._remains.erase(list(uris), _STEP):
                 await asyncio.sleep(0)
-            self._progress.ring()
+            self._progress.notify()
 
     async def _clear_inputs(self) -> None:
         after = ""

@@ -52,7 +52,7 @@ def abort(blamed: Mapping[str, str], archive: Archive, now: float) -> Changes:
         job.intent = job.doom = job.retry_at = job.result = None
         job.offered, job.sets, job.leases, job.settings_due, job.paused = (), (), {}, {}, False
         changes.jobs[job.id] = job
-        if job.serial:
+        if job.dispatch_number:
             changes.orders.append(Cancel(uri))
         details: dict[str, Detail] = {"state": job.state.value, "reason": job.reason, "code": Code.REFUSED.value}
         changes.orders.append(Log(Event(uri, now, "agent", Kind.DONE.value, details)))

@@ -50,7 +50,7 @@ class Retirement:
     # Purging.
 
     async def round(self, settings: RetentionConfig, wall: float) -> None:
-        store, now = self._store, retention.tick(self._store.sql, wall)
+        store, now = self._store, retention.advance_clock(self._store.sql, wall)
         cutoff = now - settings.days * DAY
         await self.store_notes()
         self._expiry.begin_round(cutoff, settings)
@@ -77,7 +77,7 @@ class Retirement:
                 for number in (each.id for each in page):
                     job = self._queue.job(number)  # It may have changed meanwhile.
                     if not job or not job.state.ended or number not in old or job.ended_at != old[number]:
-                        self._expiry.reprieve(number)
+                        self._expiry.reconsider(number)
                     elif self._expiry.is_kept(number, old[number]):
                         if self._expiry.grace_is_over(number, now, settings):
                             self._scheduler.controls.purge(job)
@@ -151,7 +151,7 @@ class Retirement:
         with suppress(MusterError), self._committer.changing(), self._store.sql.atomic():
             for job in filter(None, map(self._queue.job, {**fetched, **read})):
                 if top := self._queue.find(job.known_as.partition(".")[0]):  # Else its group was purged.
-                    self._expiry.reprieve(top.id)
+                    self._expiry.reconsider(top.id)
                     if job.id in fetched:
                         self._expiry.fetched(job.id, fetched[job.id])
                     if job.id in read:
@@ -160,12 +160,12 @@ class Retirement:
 
     # Warnings.
 
-    async def _expiring(self, request: m.Expiring) -> m.Doomed | None:
+    async def _expiring(self, request: m.Expiring) -> m.ExpiringJobs | None:
         if not self._expiry.keeps_any():
             return None
         await self.store_notes()
         with suppress(ConfigError):
-            return self._expiry.doomed(_USER, time.time(), load_config(self._config_file).retention)
+            return self._expiry.expiring(_USER, time.time(), load_config(self._config_file).retention)
         return None
 
     async def _warned(self, request: m.Warned) -> None:

@@ -12,7 +12,7 @@ import msgspec
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
 from muster.events import Event, Kind
-from muster.messages.agent import Action, Plan
+from muster.messages.agent import Action, GroupSpec
 from muster.messages.jss import Batch, Cursor, Log, Order, Work
 from muster.runtime import faults
 from muster.states import Code, State
@@ -206,8 +206,8 @@ class Store:
     def work(self, number: int) -> Work:
         return decode(self.sql.execute("select record from work where id = ?", (number,)).fetchone()[0], Work)
 
-    def plan(self, number: int) -> Plan:
-        return decode(self.sql.execute("select record from plans where id = ?", (number,)).fetchone()[0], Plan)
+    def plan(self, number: int) -> GroupSpec:
+        return decode(self.sql.execute("select record from plans where id = ?", (number,)).fetchone()[0], GroupSpec)
 
     def errands(self) -> dict[str, Errand]:
         return {key: decode(record, Errand) for key, record in self.sql.execute("select key, record from errands")}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jdl.groups import MAX_NESTING, Graph, Script, Sweep
 from muster.errors import InvalidJob
 from muster.events import Kind
-from muster.messages.agent import Action, Plan
+from muster.messages.agent import Action, GroupSpec
 from muster.messages.jss import Work
 from muster.states import Code, State
 from muster.submission.submitter import Submitter
@@ -181,7 +181,7 @@ class Nodes:
                 found.append(Giver(key, self._queue.uri(job), job.ran, streams, job.folder))
         return tuple(found)
 
-    def prepared(self, job: Job, body: Work | Plan, now: float) -> None:
+    def prepared(self, job: Job, body: Work | GroupSpec, now: float) -> None:
         group = self._groups.above(job)
         if not isinstance(body, Work) and (clash := group.siblings.clash(group.node(job.place).key, body)):
             self.refused(job, clash, now)
@@ -194,7 +194,7 @@ class Nodes:
         self._queue.log(job, Kind.REFUSED, now, reason=reason)
         self._body_ended(job, Result(State.ABORTED, reason, Code.REFUSED), now)
 
-    def _begin(self, job: Job, body: Work | Plan | None, now: float) -> None:
+    def _begin(self, job: Job, body: Work | GroupSpec | None, now: float) -> None:
         self._note(job)
         is_node = isinstance(self._groups.above(job).plan, Graph)
         if body and is_node and starts_held(body) and job.state is not State.HELD:

@@ -19,7 +19,7 @@ from muster.errors import InvalidJob, NoRoom, Refused, Unreachable
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, encode
 from muster.messages import jss as m
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import OutputFile
 from muster.rpc.wire import R, Request
 from muster.submission import node_imports, upload
@@ -71,7 +71,7 @@ class Preparer:
         self._outputs: dict[Giver, list[m.OutputFile]] = {}
         self._last: tuple[tuple[Giver, ...], Offer] = (), Offer(())
 
-    async def prepare(self, chore: Prepare, wanted: Callable[[], bool]) -> m.Work | Plan:
+    async def prepare(self, chore: Prepare, wanted: Callable[[], bool]) -> m.Work | GroupSpec:
         async with self._room:
             if not wanted():
                 raise Refused("it ended while it waited to be prepared")
@@ -88,13 +88,13 @@ class Preparer:
                 return body
             return _with_inputs(body, await self._share(_unasked(body, await self._offer(chore.parents))))
 
-    async def _deferred(self, chore: Prepare, deferred: Deferred) -> m.Work | Plan:
+    async def _deferred(self, chore: Prepare, deferred: Deferred) -> m.Work | GroupSpec:
         loop, folder, offer = asyncio.get_running_loop(), Path(chore.node.folder), await self._offer(chore.parents)
 
         def call(request: Request[R], continued: bool = False) -> R:
             return asyncio.run_coroutine_threadsafe(self._ask(request), loop).result()
 
-        def read() -> tuple[m.Work | Plan, list[Gift], bool]:
+        def read() -> tuple[m.Work | GroupSpec, list[Gift], bool]:
             environment = {**self._environment, **chore.submitter.environment}
             preparation = Preparation(submitter=chore.submitter._replace(environment=environment))
             document = _read(deferred, folder, chore.macros, environment)
@@ -125,7 +125,7 @@ class Preparer:
 
     async def _list(self, giver: Giver) -> list[m.OutputFile]:
         if (outputs := self._outputs.get(giver)) is None:
-            listed = await self._ask(m.ListOutputs(giver.uri, giver.serial))
+            listed = await self._ask(m.ListOutputs(giver.uri, giver.dispatch_number))
             if len(self._outputs) >= _REMEMBERED:
                 self._outputs.clear()
             outputs = self._outputs[giver] = [replace(file, content=None) for file in listed]
@@ -145,7 +145,7 @@ class Preparer:
             raise InvalidJob(f"its parents give it over {MOST_FILES} files; list those that it needs as its inputs")
         files = []
         for giver, names in by_giver.items():
-            request = m.ShareOutputs(giver.uri, giver.serial, [file.name for file in names.values()])
+            request = m.ShareOutputs(giver.uri, giver.dispatch_number, [file.name for file in names.values()])
             shared = await self._ask(
                 request, sum(file.size for file in names.values()) / _SLOWEST_DISK + len(names) / 10
             )
@@ -184,7 +184,7 @@ def _read(deferred: Deferred, folder: Path, macros: dict[str, str], environment:
         raise InvalidJob(str(error)) from None
 
 
-def _due(body: m.Work | Plan, document: jdl.Document, offer: Offer) -> tuple[list[Gift], bool]:
+def _due(body: m.Work | GroupSpec, document: jdl.Document, offer: Offer) -> tuple[list[Gift], bool]:
     """Those of its parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not offer.gifts or not (jobs := _jobs(body)):
         return [], False
@@ -200,21 +200,21 @@ def _due(body: m.Work | Plan, document: jdl.Document, offer: Offer) -> tuple[lis
     ].description.in_place else [], False
 
 
-def _unasked(body: m.Work | Plan, offer: Offer) -> list[Gift]:
+def _unasked(body: m.Work | GroupSpec, offer: Offer) -> list[Gift]:
     """What a node gets if it names none of its parents' outputs: all but those that its own streams would replace."""
     streams = {name for job in _jobs(body) for name in (job.description.stdout, job.description.stderr)}
     return [gift for gift in offer.gifts if gift.name not in streams]
 
 
-def _jobs(body: m.Work | Plan) -> list[m.Work]:
+def _jobs(body: m.Work | GroupSpec) -> list[m.Work]:
     return [body] if isinstance(body, m.Work) else list(stated_jobs(body))
 
 
-def _changed(body: m.Work | Plan, change: Callable[[m.Work], m.Work]) -> m.Work | Plan:
+def _changed(body: m.Work | GroupSpec, change: Callable[[m.Work], m.Work]) -> m.Work | GroupSpec:
     return change(body) if isinstance(body, m.Work) else with_jobs(body, change)
 
 
-def _with_inputs(body: m.Work | Plan, files: list[m.InputFile], replacing: bool = False) -> m.Work | Plan:
+def _with_inputs(body: m.Work | GroupSpec, files: list[m.InputFile], replacing: bool = False) -> m.Work | GroupSpec:
     def add(work: m.Work) -> m.Work:
         merged = {file.name: file for file in ((*work.inputs, *files) if replacing else (*files, *work.inputs))}
         return replace(work, inputs=tuple(merged.values()))
@@ -222,7 +222,7 @@ def _with_inputs(body: m.Work | Plan, files: list[m.InputFile], replacing: bool 
     return _changed(body, add) if files else body
 
 
-def _check_promises(body: m.Work | Plan, patterns: Iterable[str]) -> None:
+def _check_promises(body: m.Work | GroupSpec, patterns: Iterable[str]) -> None:
     parts = {part for job in _jobs(body) for file in job.inputs for part in file.name.split("/")}
     for pattern in patterns:
         if Path(pattern).name not in parts and not node_imports.is_glob(pattern):

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 
 from jss.client import JSS
 from muster.errors import MusterError
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.runtime import inheritance
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster_agent.model import Chore, Prepare, RunScript, StopScript
 from muster_agent.workflows.dag_nodes import Nodes
@@ -23,18 +23,18 @@ log = logging.getLogger("chores")
 class Chores:
     def __init__(
         self,
-        life: Life,
+        lifecycle: Lifecycle,
         nodes: Nodes,
         committer: Committer,
         jss: JSS,
-        admit: Callable[[Work | Plan], Awaitable[object]],
+        admit: Callable[[Work | GroupSpec], Awaitable[object]],
     ) -> None:
-        self._life = life
+        self._life = lifecycle
         self._nodes = nodes
         self._committer = committer
         self._admit = admit
-        environment = inheritance.environment(life.home.path)
-        self._scripts = Scripts(life.folder / "scripts", environment)
+        environment = inheritance.environment(lifecycle.home.path)
+        self._scripts = Scripts(lifecycle.folder / "scripts", environment)
         self._preparer = Preparer(jss, environment)
         self._running: dict[tuple[int, int], asyncio.Task[None]] = {}
 
@@ -64,7 +64,7 @@ class Chores:
         self._scripts.discard(chore.job, chore.step)
 
     async def _prepare(self, chore: Prepare) -> None:
-        body: Work | Plan | MusterError
+        body: Work | GroupSpec | MusterError
         try:
             body = await self._preparer.prepare(chore, lambda: bool(self._nodes.awaiting(chore.job, chore.step)))
             await self._admit(body)

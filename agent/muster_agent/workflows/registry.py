@@ -7,7 +7,7 @@ from jdl.groups import Graph, kind_of
 from muster.errors import UnknownJob
 from muster.events import Kind
 from muster.files import lineage
-from muster.messages.agent import Plan
+from muster.messages.agent import GroupSpec
 from muster.states import State
 from muster_agent.model import Job, Stage, Tally
 from muster_agent.queue_handler import QueueHandler
@@ -110,7 +110,12 @@ class Groups:
         member = group.blank(place)
         member.waiting_since = now
         if old := self._queue.member(group.job, place):
-            member.id, member.serial, member.step, member.attempts = old.id, old.serial, old.step, old.attempts
+            member.id, member.dispatch_number, member.step, member.attempts = (
+                old.id,
+                old.dispatch_number,
+                old.step,
+                old.attempts,
+            )
             member.tally = old.tally if old.round >= group.tally.fresh else None
             member.usage, member.amended_at = old.usage, old.amended_at
             newer = old.amended_at > group.job.amended_at
@@ -121,7 +126,7 @@ class Groups:
             self._queue.log(member, Kind.REGISTERED, now, id=member.label, parent=group.job.known_as)
         return member
 
-    def open(self, job: Job, plan: Plan, afresh: bool) -> Tally:
+    def open(self, job: Job, plan: GroupSpec, afresh: bool) -> Tally:
         """Make a plan the body of a node. If the node ran the like before, the members that were done stay so."""
         old, job.stage = job.tally, Stage.BODY
         alike = old and old.ended.get(State.DONE) != old.size and _keys(self._queue.plan(job)) == _keys(plan)
@@ -154,5 +159,5 @@ class Groups:
         self._queue.save(group.job)
 
 
-def _keys(plan: Plan) -> int | list[str]:
+def _keys(plan: GroupSpec) -> int | list[str]:
     return [node.key for node in plan.nodes] if isinstance(plan, Graph) else plan.size

@@ -37,13 +37,13 @@ class CalendarDesk:
         self._office = office
         self._membership = membership
         self._federation = federation
-        self._path = office.life.folder / "calendar.db"
+        self._path = office.lifecycle.folder / "calendar.db"
         self.book = Book(self._store.load() if self._path.exists() else Stored(), self._policy())
         self._leases = Leases(self.book)
         self._reservations = Reservations(self.book, self._leases)
         self._steps = clock.Steps(clock.now())
         self._pacing = Pacing()
-        self._committer = Committer(self._turn, office.life.fail)
+        self._committer = Committer(self._turn, office.lifecycle.fail)
         self._open: list[tuple[str, dict[str, int]]] = []
         self._committer.touch()
 
@@ -73,10 +73,10 @@ class CalendarDesk:
         return wake_at and wake_at - now + time.monotonic()
 
     async def forget_the_past(self) -> None:
-        async for settings in retention.rounds(self._office.life.home.config_file):
+        async for settings in retention.rounds(self._office.lifecycle.home.config_file):
             if self._path.exists():
                 with self._committer.changing():
-                    now = retention.tick(self._store.sql, time.time())
+                    now = retention.advance_clock(self._store.sql, time.time())
                     self._reservations.forget_old(now - settings.reservation_days * retention.DAY)
 
     def handlers(self) -> Handlers:
@@ -92,11 +92,11 @@ class CalendarDesk:
             m.ListUsage: self._list_usage,
         }
 
-    def homes(self, member: Identity) -> tuple[str, ...]:
+    def owning_brokers(self, member: Identity) -> tuple[str, ...]:
         book, now = self.book, time.time()
         owners = {each.member for each in book.bookings.values() if each.is_open(now)}
         here = member.key in owners or bool(book.of_member(member.key))
-        return *[self.directory.here] * here, *self._federation.homes()
+        return *[self.directory.here] * here, *self._federation.owning_brokers()
 
     async def _decide(self, decision: Callable[[float], T]) -> T:
         """A decision that is refused has changed nothing."""
@@ -106,9 +106,9 @@ class CalendarDesk:
 
     # Leases.
 
-    async def sync(self, member: Identity, request: m.Sync) -> m.Standing:
-        if not self.directory.is_here(request.home):
-            return await self._federation.call(request.home, member, request, request.patience)
+    async def sync(self, member: Identity, request: m.Sync) -> m.LeaseReport:
+        if not self.directory.is_here(request.owning_broker):
+            return await self._federation.call(request.owning_broker, member, request, request.patience)
         arrived = time.time()
         await self._pacing.rested()
         with self._committer.changing():
@@ -123,7 +123,7 @@ class CalendarDesk:
         now = time.time()
         own = (each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now))
         booked = [self._reservations.describe(each, now) for each in own]
-        return m.Standing(
+        return m.LeaseReport(
             holder.edition, self._leases.standing(holder, arrived), holder.waiting, holder.refused, booked
         )
 
@@ -160,26 +160,26 @@ class CalendarDesk:
     def _resolve(self, member: Identity, asked: dict[str, int]) -> tuple[str, dict[str, int]]:
         """Their home, and the resources under the names that it knows. Those it takes as they are."""
         places = {name: self.directory.resolve(member, name) for name in asked}
-        if len(homes := {place.home for place in places.values()}) != 1:
-            said = ", ".join(f"{name} is at {place.home}" for name, place in places.items())
+        if len(owning_brokers := {place.owning_broker for place in places.values()}) != 1:
+            said = ", ".join(f"{name} is at {place.owning_broker}" for name, place in places.items())
             raise Refused(
                 f"one reservation is of one broker's resources, and {said}; reserve those of one"
-                if homes
+                if owning_brokers
                 else "name a resource"
             )
         needs = {place.resource: asked[name] for name, place in places.items()}
-        home = homes.pop()
-        for name in needs if self.directory.is_here(home) else ():
+        owning_broker = owning_brokers.pop()
+        for name in needs if self.directory.is_here(owning_broker) else ():
             if denial := self.directory.denial(member, name):
                 raise Refused(denial)
-        return home, needs
+        return owning_broker, needs
 
     async def _reserve(self, request: m.Reserve) -> m.Reservation:
         member, here = self._membership.current(), self.directory.here
-        home, needs = self._resolve(member, request.resources)
+        owning_broker, needs = self._resolve(member, request.resources)
         request = replace(request, resources=needs)
-        if not self.directory.is_here(home):
-            return await self._federation.call(home, member, request)
+        if not self.directory.is_here(owning_broker):
+            return await self._federation.call(owning_broker, member, request)
         suffix = f"@{here}" * self._federation.has_peers
         made = await self._decide(partial(self._reservations.create, member, request, suffix))
         soon = made.start < time.time() + self.book.policy.assumed_wall_time
@@ -188,19 +188,21 @@ class CalendarDesk:
         return made
 
     async def _change(self, request: m.ChangeReservation) -> m.Reservation:
-        member, home = self._membership.current(), home_of(request.id)
+        member, owning_broker = self._membership.current(), home_of(request.id)
         if request.resources:
             their_home, needs = self._resolve(member, request.resources)
-            if their_home != home and not (self.directory.is_here(home) and self.directory.is_here(their_home)):
+            if their_home != owning_broker and not (
+                self.directory.is_here(owning_broker) and self.directory.is_here(their_home)
+            ):
                 raise Refused(f"{request.id} is of another broker's resources; make a second reservation")
             request = replace(request, resources=needs)
-        if not self.directory.is_here(home):
-            return await self._federation.call(home, member, request)
+        if not self.directory.is_here(owning_broker):
+            return await self._federation.call(owning_broker, member, request)
         return await self._decide(partial(self._reservations.change, self._own(request.id), request))
 
     async def _cancel(self, request: m.CancelReservation) -> m.Reservation:
-        if not self.directory.is_here(home := home_of(request.id)):
-            return await self._federation.call(home, self._membership.current(), request)
+        if not self.directory.is_here(owning_broker := home_of(request.id)):
+            return await self._federation.call(owning_broker, self._membership.current(), request)
         return await self._decide(partial(self._reservations.cancel, self._own(request.id)))
 
     def _own(self, name: str) -> Booking:
@@ -218,8 +220,8 @@ class CalendarDesk:
 
     async def reservations(self, member: Identity, request: m.ListReservations) -> m.Reservations:
         """One that is asked for by its id is shown only to its owner."""
-        if request.id and not self.directory.is_here(home := home_of(request.id)):
-            return await self._federation.call(home, member, request)
+        if request.id and not self.directory.is_here(owning_broker := home_of(request.id)):
+            return await self._federation.call(owning_broker, member, request)
         await self._committer.settled()
         now, denial = time.time(), cache(partial(self.directory.denial, member))
 
@@ -230,13 +232,18 @@ class CalendarDesk:
         found = m.Reservations(
             [self._reservations.describe(each, now) for each in self.book.bookings.values() if shown(each)]
         )
-        homes = list(self._federation.homes()) if request.everywhere and not request.id else []
-        calls = (self._federation.call(home, member, m.ListReservations(everywhere=False)) for home in homes)
-        for home, answer in zip(homes, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+        owning_brokers = list(self._federation.owning_brokers()) if request.everywhere and not request.id else []
+        calls = (
+            self._federation.call(owning_broker, member, m.ListReservations(everywhere=False))
+            for owning_broker in owning_brokers
+        )
+        for owning_broker, answer in zip(
+            owning_brokers, await asyncio.gather(*calls, return_exceptions=True), strict=True
+        ):
             if isinstance(answer, m.Reservations):
                 found.reservations += answer.reservations
             elif isinstance(answer, MusterError):
-                found.unanswered.append(home)
+                found.unanswered.append(owning_broker)
             else:
                 raise answer
         return found

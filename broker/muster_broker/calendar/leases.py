@@ -72,7 +72,7 @@ class Leases:
         self._inform(holder, holder.waiting, refused)
         return holder
 
-    def _renew(self, grant: Grant, held: m.Held, now: float) -> None:
+    def _renew(self, grant: Grant, held: m.HeldLease, now: float) -> None:
         if held.over or (grant.freed and held.unheard):
             self._book.free(grant, now)
         if held.over or grant.freed:

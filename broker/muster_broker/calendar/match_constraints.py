@@ -45,7 +45,7 @@ class Terms:
             self.refusal = Matches([], place, hopeless=True, oversized=True)
         elif (size := directory.capacity(name)) and count > size:
             self.refusal = Matches([], f"it needs {count} of {name}, which has {size}", hopeless=True, oversized=True)
-        elif directory.is_here(place.home) and (denial := directory.denial(self._member, name)):
+        elif directory.is_here(place.owning_broker) and (denial := directory.denial(self._member, name)):
             self.refusal = Matches([], denial, hopeless=True)
         else:
             self._unique[name] = place
@@ -97,5 +97,5 @@ class Terms:
         return site.with_values({"TotalCPUs": min(site.count("TotalCPUs"), size), **dict.fromkeys(_FREE, free)})
 
     def complete(self, matches: Matches) -> Matches:
-        matches.leased, matches.unique, matches.home = self._leased, self._unique, self._home
+        matches.leased, matches.unique, matches.owning_broker = self._leased, self._unique, self._home
         return matches

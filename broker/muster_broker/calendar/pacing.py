@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 
 _NEGLIGIBLE = 0.002
 _REST = 15
@@ -17,7 +17,7 @@ _LONGEST_REST = 1.0
 class Pacing:
     def __init__(self) -> None:
         self._resting_until = 0.0
-        self._rested = Bell()
+        self._rested = Wakeup()
         self._alarm: asyncio.TimerHandle | None = None
 
     @contextmanager
@@ -36,4 +36,4 @@ class Pacing:
 
     def _wake(self) -> None:
         self._alarm = None
-        self._rested.ring()
+        self._rested.notify()

@@ -28,8 +28,8 @@ class Directory:
         """The name of this home. A private broker has none."""
         return self._federation.name if self._office.shared else ""
 
-    def is_here(self, home: str) -> bool:
-        return home in ("", self._federation.name)
+    def is_here(self, owning_broker: str) -> bool:
+        return owning_broker in ("", self._federation.name)
 
     def is_unique(self, name: str) -> bool:
         return name in self._office.settings.broker.unique
@@ -37,7 +37,7 @@ class Directory:
     def place(self, name: str) -> Place | None:
         """Of a resource that a broker's settings declare."""
         offer = self._federation.offers().get(name)
-        return Place(name, self.here if self.is_here(offer.home) else offer.home) if offer else None
+        return Place(name, self.here if self.is_here(offer.owning_broker) else offer.owning_broker) if offer else None
 
     def place_of_site(self, member: Identity, site: Resource) -> Place:
         """A broker with no peers is the home of every computing element, declared or not."""
@@ -86,7 +86,7 @@ class Directory:
 
     def capacity(self, name: str) -> int | None:
         settings = self._office.settings.broker
-        if (offer := self._federation.offers().get(name)) and (offer.rivals or not self.is_here(offer.home)):
+        if (offer := self._federation.offers().get(name)) and (offer.rivals or not self.is_here(offer.owning_broker)):
             return None
         if name in settings.unique:
             return settings.unique[name].count

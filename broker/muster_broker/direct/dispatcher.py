@@ -16,7 +16,7 @@ from muster.config import logins
 from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, MusterError
 from muster.messages.broker import Announce, Demand, Matches, ResourceSet
-from muster.messages.calendar import Standing, Sync, Want
+from muster.messages.calendar import LeaseReport, Sync, Want
 from muster.messages.direct import ConfirmTurn, Turn, WithdrawTurn
 from muster.messages.federation import Identity
 from muster.messages.jss import FetchSites
@@ -46,7 +46,7 @@ class Parts:
     office: Office
     membership: Membership
     matching: Matching
-    sync: Callable[[Identity, Sync], Awaitable[Standing]]
+    sync: Callable[[Identity, Sync], Awaitable[LeaseReport]]
     queue: DirectQueue
     committer: Committer
     sandboxes: Sandboxes
@@ -114,19 +114,21 @@ class Courier:
 
     async def _settle(self, job: Job) -> None:
         """Find out what became of a call that went unanswered, and stop a job that must not go on."""
-        jss, serial = self._parts.jss, job.serial
+        jss, dispatch_number = self._parts.jss, job.dispatch_number
         if not job.confirmed:
-            self._queue.answered(job, serial, await jss.request(ConfirmTurn(job.uri, serial)), "", time.time())
+            self._queue.answered(
+                job, dispatch_number, await jss.request(ConfirmTurn(job.uri, dispatch_number)), "", time.time()
+            )
         if job.lease and time.time() >= (job.lease.ends_at or math.inf):
             self._queue.stop(job, Ending(State.ABORTED, "its reservation has ended", Code.REFUSED), time.time())
-        if not job.with_the_jss or (told := (serial, bool(job.doom))) == self._told.get(job.number):
+        if not job.with_the_jss or (told := (dispatch_number, bool(job.doom))) == self._told.get(job.number):
             return
         recalled = job.lease and job.lease.key in self._chooser.recalled
         if job.doom:
             await self._parts.committer.commit()
             await jss.job_cancel([job.uri])
         elif job.state is State.SCHEDULED and (recalled or not self._sites(job).keys() >= set(job.sites)):
-            await jss.request(WithdrawTurn(job.uri, serial))
+            await jss.request(WithdrawTurn(job.uri, dispatch_number))
         else:
             return
         self._told[job.number] = told
@@ -189,39 +191,53 @@ class Courier:
 
     async def _lease(self, wants: dict[str, list[Want]]) -> None:
         queue, owner = self._queue, self._member() or self._owner
-        for home in wants:
-            queue.open_account(owner, home)
+        for owning_broker in wants:
+            queue.open_account(owner, owning_broker)
         # A lease is given back by being left out, which is safe only once its job's end is on disk.
-        homes = queue.accounts[owner.key].homes if owner.key in queue.accounts else {}
-        held = {home: [*self._chooser.held(home), *unheard] for home, unheard in homes.items()}
+        owning_brokers = queue.accounts[owner.key].owning_brokers if owner.key in queue.accounts else {}
+        held = {
+            owning_broker: [*self._chooser.held(owning_broker), *unheard]
+            for owning_broker, unheard in owning_brokers.items()
+        }
         await self._parts.committer.commit()
-        for home, holding in held.items():
+        for owning_broker, holding in held.items():
             asked_at = time.time()
             self._sync_time = max(self._sync_time, asked_at)
-            holder = f"{queue.stem}/{home}"  # A home may have had two names, and each list must stand alone.
-            request = Sync(holder, (self._sync_time, next(_versions)), wants.get(home, []), holding, home=home)
+            holder = f"{queue.stem}/{owning_broker}"  # A home may have had two names, and each list must stand alone.
+            request = Sync(
+                holder,
+                (self._sync_time, next(_versions)),
+                wants.get(owning_broker, []),
+                holding,
+                owning_broker=owning_broker,
+            )
             try:
                 standing = await self._parts.sync(owner, request)
             except MusterError as error:
-                self._chooser.unanswered(home, str(error))
+                self._chooser.unanswered(owning_broker, str(error))
                 continue
-            self._chooser.hear(home, standing, asked_at)
+            self._chooser.hear(owning_broker, standing, asked_at)
             for each in (each for each in holding if each.unheard):
-                queue.forget_unheard(owner, home, each.key)
+                queue.forget_unheard(owner, owning_broker, each.key)
             if not (request.wants or holding):
-                queue.close_account(owner, home)
+                queue.close_account(owner, owning_broker)
 
     # Submitting.
 
     async def _hand_over(self, job: Job, chosen: ResourceSet) -> None:
-        parts, serial, key = self._parts, job.serial, job.owner.key
+        parts, dispatch_number, key = self._parts, job.dispatch_number, job.owner.key
         await parts.committer.commit()
         sites, taken, refusal = self._sites(job), False, ""
         if sites.keys() >= set(job.sites) and not job.doom:
             members = (replace(m, resource=logins.paired_name(job.owner.name, m.resource)) for m in chosen.members)
             start_by = job.lease.start_by if job.lease else None
-            turn = Turn(serial, str(job.number), job.attempts + 1, start_by, replace(chosen, members=tuple(members)))
-            folders = parts.sandboxes.inputs(key, job.request), parts.sandboxes.outputs(key, job.request, serial)
+            turn = Turn(
+                dispatch_number, str(job.number), job.attempts + 1, start_by, replace(chosen, members=tuple(members))
+            )
+            folders = (
+                parts.sandboxes.inputs(key, job.request),
+                parts.sandboxes.outputs(key, job.request, dispatch_number),
+            )
             try:
                 text = await asyncio.to_thread(augment.augmented, job, {name: sites[name] for name in job.sites})
             except InvalidJob as error:
@@ -229,7 +245,7 @@ class Courier:
             else:
                 refusal = await parts.jss.job_submit(text, *folders, turn)
                 # An error may come after the JSS has taken the job, as when its disk is full.
-                taken = not refusal or await parts.jss.request(ConfirmTurn(job.uri, serial))
-        self._queue.answered(job, serial, taken, refusal.replace(f" {job.uri}", " it"), time.time())
+                taken = not refusal or await parts.jss.request(ConfirmTurn(job.uri, dispatch_number))
+        self._queue.answered(job, dispatch_number, taken, refusal.replace(f" {job.uri}", " it"), time.time())
         if refusal:
             self.news.set()

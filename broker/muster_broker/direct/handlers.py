@@ -8,7 +8,7 @@ from muster.config import logins
 from muster.errors import Refused
 from muster.messages import direct as m
 from muster.messages import retention
-from muster.messages.calendar import Standing, Sync
+from muster.messages.calendar import LeaseReport, Sync
 from muster.messages.federation import Identity
 from muster.messages.jss import Notice
 from muster.rpc.server import Handlers
@@ -41,7 +41,7 @@ class DirectDesk:
         office: Office,
         membership: Membership,
         matching: Matching,
-        sync: Callable[[Identity, Sync], Awaitable[Standing]],
+        sync: Callable[[Identity, Sync], Awaitable[LeaseReport]],
     ) -> None:
         self._office = office
         self._membership = membership
@@ -59,14 +59,14 @@ class DirectDesk:
     def _open(self) -> "DirectService | None":
         """Once it has been on, it stays so: there may be jobs to finish, and outputs to fetch."""
         office, settings = self._office, self._office.settings
-        folder = logins.direct_folder(office.life.home)
+        folder = logins.direct_folder(office.lifecycle.home)
         if not self._service and (
             folder.exists() or any(logins.sites_of(settings, name) for name in settings.broker.logins)
         ):
             from muster_broker.direct.service import DirectService
 
             self._service = DirectService(folder, office, self._membership, self._matching, self._sync)
-            office.life.spawn(self._service.run())
+            office.lifecycle.spawn(self._service.run())
         return self._service
 
     async def _answer(self, method: str, request: object) -> object:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec import Struct
 
 from jdl import JobDescription
 from muster.clock import iso
 from muster.events import Event
 from muster.messages.agent import JobStatus
-from muster.messages.calendar import Held
+from muster.messages.calendar import HeldLease
 from muster.messages.federation import Identity
 from muster.states import State
 from muster.storage.retention import StreamsRead
@@ -17,7 +18,7 @@ from muster.storage.retention import StreamsRead
 class Holding(Struct, omit_defaults=True):
     """A job's lease."""
 
-    home: str
+    owning_broker: str = msgspec.field(name="home")
     key: str
     needs: dict[str, int]
     start_by: float
@@ -48,7 +49,7 @@ class Job(Struct, omit_defaults=True):
     started_at: float | None = None
     ended_at: float | None = None
 
-    serial: int = 0
+    dispatch_number: int = msgspec.field(default=0, name="serial")
     """Of its latest turn at the JSS. None is used twice."""
     confirmed: bool = False
     """The JSS is known to have taken that turn."""
@@ -84,7 +85,7 @@ class Account(Struct, omit_defaults=True):
     """A member's dealings with calendars. It is kept until they have heard that nothing more is wanted or held."""
 
     owner: Identity
-    homes: dict[str, list[Held]] = {}
+    owning_brokers: dict[str, list[HeldLease]] = msgspec.field(default_factory=dict, name="homes")
     """For each, the leases of jobs that were given up with no word of their end."""
 
 

@@ -6,7 +6,7 @@ from jdl import JobDescription
 from muster.config.logins import paired_name
 from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
-from muster.messages.calendar import Held
+from muster.messages.calendar import HeldLease
 from muster.messages.federation import Identity
 from muster.policy import retries
 from muster.runtime import log_handler
@@ -103,32 +103,34 @@ class DirectQueue:
 
     def assign(self, job: Job, sites: tuple[str, ...], lease: Holding | None, now: float) -> None:
         """This must be on disk before the JSS is called, so that a restart knows to ask it."""
-        job.serial, job.confirmed, job.sites, job.lease = job.serial + 1, False, sites, lease
+        job.dispatch_number, job.confirmed, job.sites, job.lease = job.dispatch_number + 1, False, sites, lease
         job.state, job.reason, job.code, job.retry_at = State.SCHEDULED, "", "", None
         self._log(job, Kind.MATCH, now, sites=",".join(sites))
 
-    def open_account(self, owner: Identity, home: str) -> None:
+    def open_account(self, owner: Identity, owning_broker: str) -> None:
         """Likewise before a calendar is asked for anything."""
         account = self.accounts.setdefault(owner.key, Account(owner))
-        if home not in account.homes:
-            account.homes[home] = []
+        if owning_broker not in account.owning_brokers:
+            account.owning_brokers[owning_broker] = []
             self._changes.accounts[owner.key] = account
 
-    def close_account(self, owner: Identity, home: str) -> None:
+    def close_account(self, owner: Identity, owning_broker: str) -> None:
         account = self._changes.accounts[owner.key] = self.accounts[owner.key]
-        del account.homes[home]
-        if not account.homes:
+        del account.owning_brokers[owning_broker]
+        if not account.owning_brokers:
             del self.accounts[owner.key]
 
-    def forget_unheard(self, owner: Identity, home: str, key: str) -> None:
+    def forget_unheard(self, owner: Identity, owning_broker: str, key: str) -> None:
         account = self._changes.accounts[owner.key] = self.accounts[owner.key]
-        account.homes[home] = [each for each in account.homes[home] if each.key != key]
+        account.owning_brokers[owning_broker] = [
+            each for each in account.owning_brokers[owning_broker] if each.key != key
+        ]
 
     # From the JSS.
 
-    def answered(self, job: Job, serial: int, taken: bool, refusal: str, now: float) -> None:
+    def answered(self, job: Job, dispatch_number: int, taken: bool, refusal: str, now: float) -> None:
         """The JSS has taken a turn, or never will: because it refused, or else because the call was lost."""
-        if job.serial != serial or job.confirmed or not job.with_the_jss:
+        if job.dispatch_number != dispatch_number or job.confirmed or not job.with_the_jss:
             return
         if taken:
             job.confirmed = True
@@ -143,7 +145,7 @@ class DirectQueue:
     def hear(self, notice: m.AnyNotice, now: float) -> None:
         """Notices come again after a restart, and one that has been acted on changes nothing."""
         job = self.by_uri.get(notice.uri)
-        if not job or job.serial != notice.serial or not job.with_the_jss:
+        if not job or job.dispatch_number != notice.dispatch_number or not job.with_the_jss:
             return
         job.confirmed = True
         self._save(job)
@@ -168,8 +170,8 @@ class DirectQueue:
             doom, doubt = job.doom or CANCELLED, reason if outcome is m.Outcome.CANCELLED else ""
             if doubt and (lease := job.lease):  # It may still run, so what it holds must go to nobody else.
                 account = self._changes.accounts[job.owner.key] = self.accounts[job.owner.key]
-                held = Held(lease.key, lease.needs, job.description.wall_time, started=True, unheard=True)
-                account.homes[lease.home].append(held)
+                held = HeldLease(lease.key, lease.needs, job.description.wall_time, started=True, unheard=True)
+                account.owning_brokers[lease.owning_broker].append(held)
             self._end(job, Ending(doom.state, "; ".join(filter(None, (doom.reason, doubt))), doom.code), now)
         elif outcome is m.Outcome.WITHDRAWN:
             self._requeue(job)

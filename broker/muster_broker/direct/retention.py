@@ -22,7 +22,7 @@ class Retirement:
         self._jss = jss
 
     async def round(self, settings: RetentionConfig, wall: float) -> None:
-        now = retention.tick(self._store.sql, wall)
+        now = retention.advance_clock(self._store.sql, wall)
         with suppress(MusterError):  # The JSS is away; the next round finds the same work.
             await self._remove_jobs(settings, now)
             for shelf in INPUT_SHELVES:  # It is given a job's inputs anew for each attempt.
@@ -35,16 +35,18 @@ class Retirement:
         while (jobs := store.page(after, STEP)) and any(job.submitted_at < cutoff for job in jobs):
             old = [job for job in jobs if job.ended_at is not None and job.ended_at < cutoff]
             ran = [job for job in old if job.attempts]
-            asked = ListResults([(job.uri, job.serial) for job in ran])
+            asked = ListResults([(job.uri, job.dispatch_number) for job in ran])
             results = await self._jss.request(asked) if ran else []
             gone = [job for job in old if not job.attempts]
             with store.sql.atomic():
                 gone += [job for job, its in zip(ran, results, strict=True) if self._may_go(job, its, now, settings)]
             # The rows go last: after a crash, only they could lead to the rest.
-            while (uris := [job.uri for job in gone if job.serial]) and not await self._jss.request(PurgeJobs(uris)):
+            while (uris := [job.uri for job in gone if job.dispatch_number]) and not await self._jss.request(
+                PurgeJobs(uris)
+            ):
                 pass
             for job in gone:
-                await asyncio.to_thread(self._sandboxes.drop_outputs, job.owner.key, job.request, job.serial)
+                await asyncio.to_thread(self._sandboxes.drop_outputs, job.owner.key, job.request, job.dispatch_number)
             store.forget(gone)
             after = jobs[-1].number
             await asyncio.sleep(0)
@@ -52,7 +54,9 @@ class Retirement:
     def _may_go(self, job: Job, results: Results, now: float, settings: RetentionConfig) -> bool:
         assert job.ended_at is not None
         expiry = self._store.expiry
-        if retention.all_collected(results, expiry.was_fetched(job.number, job.ended_at), job.read.of(job.serial)):
+        if retention.all_collected(
+            results, expiry.was_fetched(job.number, job.ended_at), job.read.of(job.dispatch_number)
+        ):
             return True
         if expiry.is_kept(job.number, job.ended_at):
             return expiry.grace_is_over(job.number, now, settings)

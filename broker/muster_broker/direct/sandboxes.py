@@ -30,8 +30,8 @@ class Sandboxes:
     def inputs(self, owner: str, request: str) -> Path:
         return self._jobs / f"{_name(owner, request)}.in"
 
-    def outputs(self, owner: str, request: str, serial: int) -> Path:
-        return self._jobs / f"{_name(owner, request)}.out.{serial}"
+    def outputs(self, owner: str, request: str, dispatch_number: int) -> Path:
+        return self._jobs / f"{_name(owner, request)}.out.{dispatch_number}"
 
     def receive(self, owner: str, request: str, digest: str, offset: int, data: bytes) -> None:
         folder = self._uploads / _name(owner, request)
@@ -74,8 +74,8 @@ class Sandboxes:
         remove_tree(self.inputs(owner, request))
 
     def drop_outputs(self, owner: str, request: str, last_serial: int) -> None:
-        for serial in range(last_serial + 1):
-            remove_tree(self.outputs(owner, request, serial))
+        for dispatch_number in range(last_serial + 1):
+            remove_tree(self.outputs(owner, request, dispatch_number))
 
     def keep_only_inputs_of(self, submissions: Iterable[tuple[str, str]]) -> None:
         """After a crash, there may be those of a job that was never committed, or has ended."""

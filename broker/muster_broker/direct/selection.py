@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from muster.messages.broker import Matches, ResourceSet
-from muster.messages.calendar import MOST_WANTS, Held, Lease, Standing, Want
+from muster.messages.calendar import MOST_WANTS, HeldLease, Lease, LeaseReport, Want
 from muster.states import Code, State
 from muster_broker.direct.model import Ending, Holding, Job
 from muster_broker.direct.queue import DirectQueue
@@ -27,7 +27,7 @@ class Site(NamedTuple):
 
 class Option(NamedTuple):
     sites: ResourceSet
-    home: str | None
+    owning_broker: str | None
     """Of the lease that it needs, if it needs one."""
     needs: dict[str, int]
 
@@ -54,32 +54,35 @@ class Chooser:
         wants: dict[str, list[Want]] = {}
         for job, matches in waiting:
             options = self._options(job, matches, now)
-            if not options or (home := options[0].home) is None or len(self._wanted) >= MOST_WANTS:
+            if not options or (owning_broker := options[0].owning_broker) is None or len(self._wanted) >= MOST_WANTS:
                 continue
-            options = [each for each in options if each.home == home][:_MOST_OPTIONS]
+            options = [each for each in options if each.owning_broker == owning_broker][:_MOST_OPTIONS]
             old_home, key = before.get(job.number, (None, ""))
-            _, key = self._wanted[job.number] = home, key if old_home == home else f"{job.number}@{now!r}"
+            _, key = self._wanted[job.number] = (
+                owning_broker,
+                key if old_home == owning_broker else f"{job.number}@{now!r}",
+            )
             timeouts = (self.sites[name].submission_timeout for each in options for name in each.sites.resources)
             asked, needs = job.description, tuple(each.needs for each in options)
             patience = min((asked.submission_timeout or max(timeouts)) + _GRACE, 1e9)
             want = Want(key, needs, patience, asked.wall_time, asked.reservation, f"{job.number} (direct)")
-            wants.setdefault(home, []).append(want)
+            wants.setdefault(owning_broker, []).append(want)
         return wants
 
-    def held(self, home: str) -> list[Held]:
+    def held(self, owning_broker: str) -> list[HeldLease]:
         return [
-            Held(job.lease.key, job.lease.needs, job.description.wall_time, job.state is State.RUNNING)
+            HeldLease(job.lease.key, job.lease.needs, job.description.wall_time, job.state is State.RUNNING)
             for job in self._queue.of(self._owner)
-            if job.lease and job.lease.home == home
+            if job.lease and job.lease.owning_broker == owning_broker
         ]
 
-    def hear(self, home: str, standing: Standing, asked_at: float) -> None:
+    def hear(self, owning_broker: str, standing: LeaseReport, asked_at: float) -> None:
         leases = {lease.key: lease for lease in standing.leases}
         for job in self._queue.of(self._owner):
             wanted_at, key = self._wanted.get(job.number, (None, ""))
-            if job.lease and job.lease.home == home and job.lease.key in leases:
+            if job.lease and job.lease.owning_broker == owning_broker and job.lease.key in leases:
                 self._review(job, leases[job.lease.key], asked_at)
-            elif wanted_at != home:
+            elif wanted_at != owning_broker:
                 continue
             elif key in standing.refused:
                 self._queue.stop(job, Ending(State.ABORTED, standing.refused[key], Code.REFUSED), asked_at)
@@ -89,10 +92,10 @@ class Chooser:
                 del self._wanted[job.number]
             else:
                 ends_at = None if lease.ends_within is None else asked_at + lease.ends_within
-                self._granted[key] = Holding(home, key, lease.needs, asked_at + lease.start_within, ends_at)
+                self._granted[key] = Holding(owning_broker, key, lease.needs, asked_at + lease.start_within, ends_at)
 
-    def unanswered(self, home: str, why: str) -> None:
-        self._delays |= {key: f"no lease can be had: {why}" for at, key in self._wanted.values() if at == home}
+    def unanswered(self, owning_broker: str, why: str) -> None:
+        self._delays |= {key: f"no lease can be had: {why}" for at, key in self._wanted.values() if at == owning_broker}
 
     def _review(self, job: Job, lease: Lease, now: float) -> None:
         assert job.lease
@@ -108,8 +111,10 @@ class Chooser:
         lease, delay = self._granted.pop(key, None), self._delays.pop(key, "")
         if lease:
             del self._wanted[job.number]
-        covered = [each for each in options if lease and (each.home, each.needs) == (lease.home, lease.needs)]
-        if not (usable := covered or [each for each in options if each.home is None]):
+        covered = [
+            each for each in options if lease and (each.owning_broker, each.needs) == (lease.owning_broker, lease.needs)
+        ]
+        if not (usable := covered or [each for each in options if each.owning_broker is None]):
             if options and not lease:
                 self._queue.explain(job, delay or "waiting for a lease", Code.SLOTS_BUSY)
             return None
@@ -159,5 +164,7 @@ def _option(job: Job, sites: ResourceSet, matches: Matches) -> Option | None:
     needs: Counter[str] = Counter()
     for place, amount in places:
         needs[place.resource] += amount
-    homes = {place.home for place, _ in places} | ({matches.home} if asked.reservation else set())
-    return Option(sites, next(iter(homes), None), dict(needs)) if len(homes) <= 1 else None
+    owning_brokers = {place.owning_broker for place, _ in places} | (
+        {matches.owning_broker} if asked.reservation else set()
+    )
+    return Option(sites, next(iter(owning_brokers), None), dict(needs)) if len(owning_brokers) <= 1 else None

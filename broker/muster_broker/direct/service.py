@@ -14,10 +14,10 @@ from muster.errors import MusterError, Refused, UnknownJob
 from muster.events import Event
 from muster.messages import direct as m
 from muster.messages.agent import ActionResult, JobStatus
-from muster.messages.calendar import Standing, Sync
+from muster.messages.calendar import LeaseReport, Sync
 from muster.messages.federation import Identity
 from muster.messages.jss import OutputFile, ReadStreams
-from muster.messages.retention import Doomed, Expiring, Fetched, Warned
+from muster.messages.retention import Expiring, ExpiringJobs, Fetched, Warned
 from muster.runtime import faults
 from muster.runtime.group_commit import Committer
 from muster.storage import retention
@@ -46,21 +46,21 @@ class DirectService:
         office: Office,
         membership: Membership,
         matching: Matching,
-        sync: Callable[[Identity, Sync], Awaitable[Standing]],
+        sync: Callable[[Identity, Sync], Awaitable[LeaseReport]],
     ) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._office = office
         self._store = store = Store(folder / "direct.db")
         self._queue = queue = DirectQueue(f"https://{store.host}:9000/{store.stem}", *store.load())
-        for uri, reason in faults.noted(office.life.folder).items():
+        for uri, reason in faults.noted(office.lifecycle.folder).items():
             if job := queue.by_uri.get(uri):
                 queue.abort_faulty(job, reason, time.time())
                 store.commit(queue.take())
-        faults.forget(office.life.folder)
-        self._committer = Committer(self._turn, office.life.fail)
+        faults.forget(office.lifecycle.folder)
+        self._committer = Committer(self._turn, office.lifecycle.fail)
         self._sandboxes = sandboxes.Sandboxes(folder)
         self._sandboxes.keep_only_inputs_of((job.owner.key, job.request) for job in queue.by_uri.values())
-        self._jss = PairedJSS(paired_home(office.life.home))
+        self._jss = PairedJSS(paired_home(office.lifecycle.home))
         self._parts = Parts(office, membership, matching, sync, queue, self._committer, self._sandboxes, self._jss)
         self._intake = Intake(self._parts, store)
         self._couriers: dict[str, Courier] = {}
@@ -69,18 +69,18 @@ class DirectService:
         if changes := self._queue.take():
             self._store.commit(changes)
         for job in (job for job in changes.jobs.values() if job.state.ended):
-            self._office.life.spawn(asyncio.to_thread(self._sandboxes.drop_inputs, job.owner.key, job.request))
+            self._office.lifecycle.spawn(asyncio.to_thread(self._sandboxes.drop_inputs, job.owner.key, job.request))
 
     async def run(self) -> None:
         """Until it is cancelled, as the broker stops. The JSS goes with it."""
-        life, complaint = self._office.life, ""
+        lifecycle, complaint = self._office.lifecycle, ""
         for job in self._queue.by_uri.values():
             self._wake(job.owner)
         for account in self._queue.accounts.values():
             self._wake(account.owner)
-        life.spawn(self._take_notices())
-        life.spawn(self._take_news())
-        life.spawn(self._forget_the_past())
+        lifecycle.spawn(self._take_notices())
+        lifecycle.spawn(self._take_news())
+        lifecycle.spawn(self._forget_the_past())
         try:
             while True:
                 try:
@@ -101,12 +101,12 @@ class DirectService:
 
         if owner.key not in self._couriers:
             self._couriers[owner.key] = Courier(self._parts, owner)
-            self._office.life.spawn(serve(self._couriers[owner.key]))
+            self._office.lifecycle.spawn(serve(self._couriers[owner.key]))
         self._couriers[owner.key].news.set()
 
     async def _forget_the_past(self) -> None:
         retirement = Retirement(self._store, self._sandboxes, self._jss)
-        async for settings in retention.rounds(self._office.life.home.config_file):
+        async for settings in retention.rounds(self._office.lifecycle.home.config_file):
             await retirement.round(settings, time.time())
 
     async def _take_news(self) -> None:
@@ -178,7 +178,7 @@ class DirectService:
     async def events(self, member: Identity, request: m.DirectEvents) -> list[Event]:
         """The broker's and the JSS's share one clock. Each side's own order holds even if that steps back."""
         job = await self._job(member, request.id)
-        ours, theirs = self._store.history(job.uri), await self._jss.events(job.uri) if job.serial else []
+        ours, theirs = self._store.history(job.uri), await self._jss.events(job.uri) if job.dispatch_number else []
         sites = {site for each in ours for site in str(each.details.get("sites") or "").split(",") if site}
         for each in theirs:
             each.details.pop("jobs", None)  # That counts other members' too.
@@ -189,7 +189,7 @@ class DirectService:
     async def _output_folder(self, member: Identity, name: str) -> Path:
         if not (job := await self._job(member, name)).state.ended:
             raise Refused(f"job {name} is {job.state}, so it has no output yet; see `muster broker wait {name}`")
-        return self._sandboxes.outputs(member.key, job.request, job.serial)
+        return self._sandboxes.outputs(member.key, job.request, job.dispatch_number)
 
     async def outputs(self, member: Identity, request: m.DirectOutputs) -> list[OutputFile]:
         return await asyncio.to_thread(sandboxes.list_outputs, await self._output_folder(member, request.id))
@@ -201,13 +201,16 @@ class DirectService:
     async def logs(self, member: Identity, request: m.DirectLogs) -> bytes:
         job = await self._job(member, request.id)
         offsets = (None, request.offset) if request.stderr else (request.offset, None)
-        if not (serial := job.serial):
+        if not (dispatch_number := job.dispatch_number):
             return b""
-        out, err = await self._jss.request(ReadStreams(job.uri, serial, offsets))
+        out, err = await self._jss.request(ReadStreams(job.uri, dispatch_number, offsets))
         job = await self._job(member, request.id)  # Its record may have changed meanwhile.
-        if serial == job.serial and (read := job.read.after(serial, offsets, (len(out), len(err)))) != job.read:
+        if (
+            dispatch_number == job.dispatch_number
+            and (read := job.read.after(dispatch_number, offsets, (len(out), len(err)))) != job.read
+        ):
             with self._committer.changing():
-                self._store.expiry.reprieve(job.number)
+                self._store.expiry.reconsider(job.number)
                 self._queue.note_read(job, read)
         return out + err
 
@@ -215,10 +218,10 @@ class DirectService:
         if (job := await self._job(member, request.id)).ended_at is not None:
             with self._store.sql.atomic():
                 self._store.expiry.fetched(job.number, job.ended_at)
-                self._store.expiry.reprieve(job.number)
+                self._store.expiry.reconsider(job.number)
 
-    async def expiring(self, member: Identity, request: Expiring) -> Doomed | None:
-        return self._store.expiry.doomed(member.key, time.time(), self._office.settings.retention)
+    async def expiring(self, member: Identity, request: Expiring) -> ExpiringJobs | None:
+        return self._store.expiry.expiring(member.key, time.time(), self._office.settings.retention)
 
     async def warned(self, member: Identity, request: Warned) -> None:
         self._store.expiry.warned(member.key, request.mark, time.time())

@@ -106,8 +106,8 @@ class Exchange:
         held = {origin: ads.edition for origin, ads in self.ads.items()}
         return [origin for origin, edition in offered.items() if edition not in (None, held.get(origin))]
 
-    def next_hop(self, home: str, avoiding: Collection[str] = ()) -> str | None:
-        routes = self._routes_to(self.charters[home]) if home in self.routes else []
+    def next_hop(self, owning_broker: str, avoiding: Collection[str] = ()) -> str | None:
+        routes = self._routes_to(self.charters[owning_broker]) if owning_broker in self.routes else []
         return next((route[0] for route in routes if not any(hop in avoiding for hop in route)), None)
 
     def offers(self) -> dict[str, Offer]:
@@ -116,8 +116,10 @@ class Exchange:
             for name in charter.holdings:
                 claims.setdefault(name, []).append(charter)
         return {
-            name: Offer(name, home.name, home.holdings[name].unique, tuple(each.name for each in rivals))
-            for name, (home, *rivals) in claims.items()
+            name: Offer(
+                name, owning_broker.name, owning_broker.holdings[name].unique, tuple(each.name for each in rivals)
+            )
+            for name, (owning_broker, *rivals) in claims.items()
         }
 
     def fellows(self) -> dict[str, Charter]:

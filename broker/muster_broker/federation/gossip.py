@@ -10,7 +10,7 @@ import jdl
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages import federation as m
 from muster.rpc.server import caller
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster_broker.context import Office
 from muster_broker.federation.exchange import Ads, Exchange
 from muster_broker.federation.peer import Neighbour
@@ -34,7 +34,7 @@ class Gossip:
         """The ads of other brokers, by origin. Each origin's are replaced, never changed."""
         self._office = office
         self._on_change = on_change
-        self._stirred = Bell()
+        self._stirred = Wakeup()
         self._told: dict[str, m.Bulletins] = {}
         self._outdated: set[str] = set()
 
@@ -46,18 +46,20 @@ class Gossip:
         for name in peers.keys() - self.neighbours.keys():
             if shared:
                 neighbour = self.neighbours[name] = Neighbour(name, peers[name], shared.identity())
-                neighbour.tasks = [self._office.life.spawn(loop(neighbour)) for loop in (self._follow, self._collect)]
+                neighbour.tasks = [
+                    self._office.lifecycle.spawn(loop(neighbour)) for loop in (self._follow, self._collect)
+                ]
 
     def close(self) -> None:
         for name in list(self.neighbours):
             self._drop(name)
-        self._stirred.ring()
+        self._stirred.notify()
 
     def spread(self) -> None:
         """Pass on a change in the exchange."""
         self.parsed = {origin: each for origin, each in self.parsed.items() if origin in self.exchange.ads}
         self._outdated = set(self._told)
-        self._stirred.ring()
+        self._stirred.notify()
 
     def vo_of(self, neighbour: Neighbour) -> str:
         return neighbour.settings.vo or self.exchange.own.vo
@@ -76,7 +78,7 @@ class Gossip:
             if truth != belief:
                 raise Refused(f"the broker {_title(*truth)} was added as {_title(*belief)}; add that peer again")
         if not request.known:
-            neighbour.stirred.ring()
+            neighbour.stirred.notify()
 
         def removed() -> bool:
             return self.neighbours.get(neighbour.name) is not neighbour

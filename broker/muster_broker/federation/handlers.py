@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Mapping
 
 from muster.config.broker import OtherBroker
-from muster.config.vo import SharedBroker, acquaintances
+from muster.config.vo import SharedBroker, known_brokers
 from muster.errors import NotAuthorized
 from muster.messages import federation as m
 from muster.rpc.server import Handlers
 from muster.rpc.wire import R, Request
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster_broker.context import Office
 from muster_broker.federation.exchange import Ads, Exchange
 from muster_broker.federation.gossip import Gossip
@@ -37,7 +37,7 @@ class Federation:
         self._settings: object = None
         self._shown: object = None
         self._offers: Mapping[str, m.Offer] = {}
-        self._learnt = Bell()
+        self._learnt = Wakeup()
         self._gossip = Gossip(office, Exchange(self._charter(), self._saved), self._changed)
         self._changed()
 
@@ -90,7 +90,7 @@ class Federation:
         self._now()
         return self._offers
 
-    def homes(self) -> tuple[str, ...]:
+    def owning_brokers(self) -> tuple[str, ...]:
         """The other brokers that are the home of something that this VO may use."""
         return tuple(sorted(name for name, each in self._now().exchange.charters.items() if each.holdings))
 
@@ -98,9 +98,9 @@ class Federation:
         """The other brokers of this VO, by name, however far away."""
         return {name: OtherBroker(each.address, each.key) for name, each in self._now().exchange.fellows().items()}
 
-    async def call(self, home: str, member: m.Identity | None, request: Request[R], patience: float = 0) -> R:
+    async def call(self, owning_broker: str, member: m.Identity | None, request: Request[R], patience: float = 0) -> R:
         """Put a request to another broker, for a member or with None for this broker. Raises `BrokerAway`."""
-        return await self._relays.send(self._now(), home, member, request, patience)
+        return await self._relays.send(self._now(), owning_broker, member, request, patience)
 
     def _now(self) -> Gossip:
         """With the settings as they are now."""
@@ -126,7 +126,7 @@ class Federation:
     def _changed(self) -> None:
         gossip, exchange = self._gossip, self._gossip.exchange
         gossip.spread()
-        self._learnt.ring()
+        self._learnt.notify()
         self._offers, fellows = exchange.offers(), exchange.fellows()
         self._membership.learn({name: each.members for name, each in fellows.items()})
         editions = {origin: exchange.ads[origin].edition for origin in gossip.parsed}
@@ -157,11 +157,11 @@ class Federation:
             exchange.ads[exchange.own.name] = await asyncio.to_thread(Ads.of, texts)
             gossip.spread()
 
-    async def _list(self, request: m.ListBrokers) -> list[m.Acquaintance]:
+    async def _list(self, request: m.ListBrokers) -> list[m.KnownBroker]:
         if not self._membership.is_admin():
             raise NotAuthorized("only the broker's administrator may ask that")
         gossip = self._now()
-        known = acquaintances(self._office.settings.broker, gossip.exchange.charters.values())
+        known = known_brokers(self._office.settings.broker, gossip.exchange.charters.values())
         for each in known:
             each.route, each.ads = gossip.exchange.routes.get(each.name, ()), len(gossip.parsed.get(each.name, ()))
             each.problem = gossip.neighbours[each.name].problem if each.peer else ""

@@ -10,7 +10,7 @@ from muster.messages.federation import FetchAds
 from muster.rpc.link import Peer
 from muster.rpc.watched import Silent, WatchedChannel
 from muster.rpc.wire import R, Request
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster.security.keys import KeyPair
 from muster_broker.federation.exchange import Ads
 
@@ -25,7 +25,7 @@ class Neighbour:
         self.name = name
         self.settings = settings
         self.problem = "it has not answered yet"
-        self.stirred = Bell()
+        self.stirred = Wakeup()
         """Rings when the peer calls us: there is then no point in pausing before we call it."""
         self.tasks: list[asyncio.Task[None]] = []
         advice = "its administrator must add this broker with `muster broker peer add`"

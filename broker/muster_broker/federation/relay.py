@@ -24,11 +24,13 @@ class Relays:
         self._served = served
         self._decoder = msgspec.msgpack.Decoder(reduce(operator.or_, served)) if served else None
 
-    async def send(self, gossip: Gossip, home: str, member: Identity | None, request: Request[R], patience: float) -> R:
+    async def send(
+        self, gossip: Gossip, owning_broker: str, member: Identity | None, request: Request[R], patience: float
+    ) -> R:
         own, body = gossip.exchange.own, encode(request)
         if len(body) > _LARGEST_BODY:
-            raise Refused(f"the request is too large to pass to the broker {home}; send less at a time")
-        answer = await self._pass(gossip, Relay(home or own.name, (own.name,), own.vo, member, body, patience))
+            raise Refused(f"the request is too large to pass to the broker {owning_broker}; send less at a time")
+        answer = await self._pass(gossip, Relay(owning_broker or own.name, (own.name,), own.vo, member, body, patience))
         return read_reply(request, Header(PROTOCOL, 0, answer.error), answer.body)
 
     async def receive(self, gossip: Gossip, relay: Relay) -> Relayed:
@@ -36,9 +38,9 @@ class Relays:
         own = exchange.own
         try:
             if vo != own.vo:
-                home = own if relay.home == own.name else exchange.fellows().get(relay.home)
-                if not home or not any(vo in each.vos for each in home.holdings.values()):
-                    raise Refused(f"the broker {relay.home} shares nothing with the VO {vo}")
+                owning_broker = own if relay.owning_broker == own.name else exchange.fellows().get(relay.owning_broker)
+                if not owning_broker or not any(vo in each.vos for each in owning_broker.holdings.values()):
+                    raise Refused(f"the broker {relay.owning_broker} shares nothing with the VO {vo}")
                 relay = replace(relay, vo=vo, member=relay.member and visitor(relay.member, vo))
             return await self._pass(gossip, replace(relay, trail=(*relay.trail, own.name)))
         except MusterError as error:
@@ -46,22 +48,24 @@ class Relays:
 
     async def _pass(self, gossip: Gossip, relay: Relay) -> Relayed:
         own = gossip.exchange.own
-        if relay.home == own.name:
+        if relay.owning_broker == own.name:
             return await self._serve(relay, relay.trail[0] if relay.vo == own.vo and not relay.member else "")
-        hop = gossip.exchange.next_hop(relay.home, relay.trail)
+        hop = gossip.exchange.next_hop(relay.owning_broker, relay.trail)
         if hop is None or len(relay.trail) > MOST_HOPS:
-            raise BrokerAway(f"the broker {relay.home} cannot be reached from {own.name}")
+            raise BrokerAway(f"the broker {relay.owning_broker} cannot be reached from {own.name}")
         try:
             return await gossip.neighbours[hop].call(relay, relay.patience)
         except (Unreachable, NotAuthorized) as error:
-            raise BrokerAway(f"the broker {relay.home} cannot be reached from {own.name}: {error}") from None
+            raise BrokerAway(f"the broker {relay.owning_broker} cannot be reached from {own.name}: {error}") from None
 
     async def _serve(self, relay: Relay, fellow: str) -> Relayed:
         try:
             request = self._decoder.decode(relay.body) if self._decoder else None
         except (ValueError, RecursionError) as error:
-            raise Refused(f"the broker {relay.home} does not take that request from another: {error}") from None
+            raise Refused(
+                f"the broker {relay.owning_broker} does not take that request from another: {error}"
+            ) from None
         if request is None:
-            raise Refused(f"the broker {relay.home} takes no requests from another")
+            raise Refused(f"the broker {relay.owning_broker} takes no requests from another")
         with self._membership.acting_for(relay.member, fellow):
             return Relayed(encode(await self._served[type(request)](request)))

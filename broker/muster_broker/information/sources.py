@@ -13,7 +13,7 @@ from jdl import JDLError
 from muster.config.broker import Source
 from muster.messages.sources import ListSources, Sources
 from muster.rpc.server import Handlers
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster_broker.context import Office
 from muster_broker.information.announcements import Resource
 from muster_broker.information.glue.feed import Feed
@@ -44,7 +44,7 @@ class Harvest:
         self._merging = False
         self._awaited_until = 0.0
         """Until when a question may wait for the merge."""
-        self._progress = Bell()
+        self._progress = Wakeup()
 
     def handlers(self) -> Handlers:
         return {ListSources: self._list}
@@ -101,7 +101,9 @@ class Harvest:
         from muster_broker.information.glue.fetching import fetch
 
         try:
-            outcome: Answer | str = fetch(source.url, self._office.life.home.config_file.parent, source.timeout, last)
+            outcome: Answer | str = fetch(
+                source.url, self._office.lifecycle.home.config_file.parent, source.timeout, last
+            )
         except JDLError as error:
             outcome = f"line {error.line}: {error.message}" if error.line else error.message
         except Exception as error:
@@ -119,7 +121,7 @@ class Harvest:
                 log.warning("%s: %d bad records, which `muster sources` lists", feed.source.url, len(flaws))
             feed.succeed(outcome, time.monotonic())
         self._merge()
-        self._progress.ring()
+        self._progress.notify()
 
     def _merge(self) -> None:
         now = time.monotonic()
@@ -132,9 +134,9 @@ class Harvest:
         self._plan, self._merging, self._awaited_until = plan, True, now + _SERVER_GRACE
 
         def work() -> Callable[[], None]:
-            from muster_broker.information.glue.merging import Held, merge
+            from muster_broker.information.glue.merging import SourceAds, merge
 
-            return partial(self._adopt, merge([Held(*each) for each in readings], listed, self._resources))
+            return partial(self._adopt, merge([SourceAds(*each) for each in readings], listed, self._resources))
 
         _in_thread(work)
 
@@ -145,7 +147,7 @@ class Harvest:
         if changed:
             self._office.changed()
         self._merge()
-        self._progress.ring()
+        self._progress.notify()
 
 
 def _in_thread(work: Callable[[], Callable[[], None]]) -> None:

@@ -20,7 +20,7 @@ from muster.messages import data as m
 from muster.messages.broker import Demand
 from muster.messages.federation import Identity
 from muster.rpc.server import Handlers
-from muster.runtime.group_commit import Bell
+from muster.runtime.group_commit import Wakeup
 from muster_broker.context import Office
 from muster_broker.federation import Federation
 from muster_broker.membership import Membership
@@ -40,14 +40,14 @@ class Catalogue:
         self._office = office
         self._membership = membership
         self._federation = federation
-        self._written = Bell()
+        self._written = Wakeup()
 
     @cached_property
     def _store(self) -> "Store":
         """Opened at its first use, which most private brokers never come to."""
         from muster_broker.replicas.store import Store
 
-        return Store(self._office.life.folder / "catalogue.db")
+        return Store(self._office.lifecycle.folder / "catalogue.db")
 
     def handlers(self) -> Handlers:
         return {
@@ -86,7 +86,7 @@ class Catalogue:
         if entries or cursor:
             self._store.write(vo, entries, cursor)
         if entries:
-            self._written.ring()
+            self._written.notify()
             self._office.changed()
 
     # For members.
@@ -152,7 +152,7 @@ class Catalogue:
             for name in followed.keys() - fellows.keys():
                 followed.pop(name).cancel()
             for name in fellows.keys() - followed.keys():
-                followed[name] = self._office.life.spawn(self._follow(name))
+                followed[name] = self._office.lifecycle.spawn(self._follow(name))
             await self._office.news.wait(_PAUSE)
 
     async def _follow(self, fellow: str) -> None:

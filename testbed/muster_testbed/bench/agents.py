@@ -15,7 +15,7 @@ from muster.config.vo import SharedBroker
 from muster.errors import MusterError
 from muster.home import SHARED_BROKER
 from muster.messages.broker import GLUE_NAMES, Announce, AwaitNews, Demand, Hello, Match
-from muster.messages.calendar import Held, Sync, Want
+from muster.messages.calendar import HeldLease, Sync, Want
 from muster.rpc.link import Peer
 from muster.rpc.watched import WatchedChannel
 from muster.rpc.wire import R, Request
@@ -57,7 +57,7 @@ class _Agent:
     def __init__(self, peer: Peer, number: int, shared_cpus: int, tally: _Tally) -> None:
         self.jobs = 0
         """How many it keeps in its queue, running or not."""
-        self.running: dict[str, tuple[Held, float]] = {}
+        self.running: dict[str, tuple[HeldLease, float]] = {}
         self.queue_changed = asyncio.Event()
         self._channel = WatchedChannel(peer, Hello())
         self._chance, self._shared_cpus, self._tally = random.Random(number), shared_cpus, tally
@@ -131,7 +131,7 @@ class _Agent:
                 self._tally.faults += [f"Sync: {why}" for why in standing.refused.values()]
                 for key in leases.keys() & wants.keys():
                     end = time.monotonic() + self._chance.expovariate(1 / _JOB_SECONDS)
-                    self.running[key] = Held(wants.pop(key).key, leases[key].needs, _WALL_TIME, started=True), end
+                    self.running[key] = HeldLease(wants.pop(key).key, leases[key].needs, _WALL_TIME, started=True), end
                     self._tally.leases += 1
                     self._load_changed.set()
             for key in [key for key, (_, end) in self.running.items() if end <= time.monotonic()]:

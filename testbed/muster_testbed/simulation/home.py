@@ -13,14 +13,14 @@ import muster_broker.daemon
 from muster.errors import MusterError
 from muster.home import AGENT, BROKER, JSS, Home
 from muster.runtime import faults
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.storage.database import Behind, Database
 from muster_testbed.simulation.loop import Host, Killed, Loop, Process, current
 
-_MAINS: dict[str, Callable[[Life], Coroutine[Any, Any, None]]] = {
-    AGENT: lambda life: muster_agent.daemon.Daemon(life).run(),
-    JSS: lambda life: jss.daemon.Daemon(life).run(),
-    BROKER: lambda life: muster_broker.daemon.Daemon(life, shared=False).run(),
+_MAINS: dict[str, Callable[[Lifecycle], Coroutine[Any, Any, None]]] = {
+    AGENT: lambda lifecycle: muster_agent.daemon.Daemon(lifecycle).run(),
+    JSS: lambda lifecycle: jss.daemon.Daemon(lifecycle).run(),
+    BROKER: lambda lifecycle: muster_broker.daemon.Daemon(lifecycle, shared=False).run(),
 }
 _WRITES = ("commit", "insert", "replace", "update", "delete")
 
@@ -33,7 +33,7 @@ class Crash(NamedTuple):
 
 
 class Tenure:
-    """As `Life`, for a process that is only simulated."""
+    """As `Lifecycle`, for a process that is only simulated."""
 
     def __init__(self, home: Home, name: str) -> None:
         self.home = home
@@ -93,7 +93,7 @@ class Machine:
         async def main() -> None:
             tenure = self.tenures[name] = Tenure(self._home, name)
             try:
-                await _MAINS[name](cast(Life, tenure))
+                await _MAINS[name](cast(Lifecycle, tenure))
             except (MusterError, sqlite3.Error) as error:
                 if isinstance(error, Behind) or faults.behind(error) or process not in self._met_full_disk:
                     raise

@@ -136,7 +136,7 @@ class User:
         content, digest = (folder / INPUT).read_bytes(), sha256(folder / INPUT)
         while await self.call(jss.MissingInputs([digest])):
             await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
-        jobs: list[m.Single | m.Plan] = [m.Single(body) if isinstance(body, jss.Work) else body]
+        jobs: list[m.Single | m.GroupSpec] = [m.Single(body) if isinstance(body, jss.Work) else body]
         (submission.id,) = (await self.call(m.SubmitJobs(key, key, jobs, m.Admission.ANY))).ids
         self.note(f"job {submission.id} is acknowledged{f', to deliver to {folder}' * submission.delivers}: {source}")
 

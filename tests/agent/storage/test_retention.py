@@ -123,17 +123,17 @@ def test_output_goes_only_once_it_was_fetched_or_its_user_has_been_warned_for_lo
     home.leaves(rerun, file="x")
 
     assert home.left_after(29) == [fetched, unfetched, rerun, never_ran, held]
-    assert not expiry.doomed("", start, SETTINGS)
+    assert not expiry.expiring("", start, SETTINGS)
     assert home.left_after(31) == home.left_after(1000) == [unfetched, rerun, held]
     late = home.add([sweep(1)])
     home.leaves(f"{late}.0", file="x")
-    shown = expiry.doomed("", start + 1000 * DAY, SETTINGS)
+    shown = expiry.expiring("", start + 1000 * DAY, SETTINGS)
     assert (shown.ids, shown.earliest) == ([str(unfetched), str(rerun)], start + 1007 * DAY)
     home.left_after(1000)
     expiry.warned("", shown.mark, start + 1000 * DAY)
     assert home.left_after(1006) == [unfetched, rerun, held, late]
     assert home.left_after(1008) == [held, late]
-    assert expiry.doomed("", start, SETTINGS).ids == [str(late)]
+    assert expiry.expiring("", start, SETTINGS).ids == [str(late)]
     assert not home.jss_store.history(f"{home.agent_store.uri_prefix}{unfetched:010}")
 
 
@@ -154,7 +154,7 @@ def test_by_default_a_job_stays_until_its_files_and_both_streams_have_been_had(h
     home.read(side_file, 3, b"ult")
     home.agent_store.expiry.warned("", 100, 0)  # As under an earlier default.
     assert home.left_after(10_000, BY_DEFAULT) == home.left_after(10_000) == [side_file, printed]
-    assert not home.agent_store.expiry.doomed("", 0, BY_DEFAULT)
+    assert not home.agent_store.expiry.expiring("", 0, BY_DEFAULT)
 
     home.reopen()
     home.read(side_file, 2, b"sult")
@@ -185,10 +185,12 @@ def test_a_group_stays_for_any_one_member(home):
 
 def test_a_clock_that_jumps_ages_little_and_an_absence_is_caught_up_with():
     sql = agent_store.Store(":memory:").sql
-    start = retention.tick(sql, float(sql.execute("select value from facts where name = 'aged_to'").fetchone()[0]))
-    assert retention.tick(sql, start + 3650 * DAY) == start + DAY / 4
-    assert retention.tick(sql, 0) == 0
-    assert [retention.tick(sql, start + DAY) - start for _ in range(4)] == [DAY / 2, DAY * 3 / 4, DAY, DAY]
+    start = retention.advance_clock(
+        sql, float(sql.execute("select value from facts where name = 'aged_to'").fetchone()[0])
+    )
+    assert retention.advance_clock(sql, start + 3650 * DAY) == start + DAY / 4
+    assert retention.advance_clock(sql, 0) == 0
+    assert [retention.advance_clock(sql, start + DAY) - start for _ in range(4)] == [DAY / 2, DAY * 3 / 4, DAY, DAY]
 
 
 def test_receipts_and_inputs_go_when_no_job_has_them(home, monkeypatch):

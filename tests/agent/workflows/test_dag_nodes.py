@@ -77,7 +77,9 @@ def test_a_job_whose_launcher_was_killed_before_it_started_is_tried_again():
     world = World(a=1)
     world.away.add("jss")
     job = world.job(world.submit("RetryCount = 0;"))
-    killed = Ended(world.status(1).uri, job.serial, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137)
+    killed = Ended(
+        world.status(1).uri, job.dispatch_number, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137
+    )
     world.agent.monitor.hear(killed, world.now.wall)
     assert (job.state, job.shallow_retries) == ("waiting", 1)
 

@@ -4,7 +4,7 @@ import pytest
 
 from jdl import JobDescription
 from muster.messages.broker import Matches, Member, ResourceSet
-from muster.messages.calendar import Lease, Place, Standing
+from muster.messages.calendar import Lease, LeaseReport, Place
 from muster.messages.federation import Identity
 from muster.messages.jss import Ended, Outcome, Running
 from muster_broker.direct.queue import CANCELLED, DirectQueue
@@ -45,13 +45,13 @@ class Broker:
         for home, wanted in wants.items():
             self.queue.open_account(ALICE, home)
             leases = list(filter(None, map(grant, wanted)))
-            self.chooser.hear(home, Standing("", leases, {w.key: "taken" for w in wanted}, {}, []), self.now)
+            self.chooser.hear(home, LeaseReport("", leases, {w.key: "taken" for w in wanted}, {}, []), self.now)
         for job, _ in waiting:
             self.chooser.choose(job, matches, self.now)
         return wants
 
     def ends(self, job, outcome, **how):
-        self.queue.hear(Ended(job.uri, job.serial, self.now, outcome, **how), self.now)
+        self.queue.hear(Ended(job.uri, job.dispatch_number, self.now, outcome, **how), self.now)
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_lesser_rank_will_do_only_once_patience_runs_out(broker):
 def test_refusals_and_silence_lead_elsewhere_until_the_count_is_used_up(broker):
     job, matches = broker.submit(shallow_retry_count=2), offer("a", "b")
     broker.round(matches)
-    broker.queue.answered(job, job.serial, False, "no node of alice.a.5 will do", broker.now)
+    broker.queue.answered(job, job.dispatch_number, False, "no node of alice.a.5 will do", broker.now)
     assert job.reason == "to be matched again: no node of a will do"
     broker.round(matches)
     assert job.sites == ("b",)
@@ -120,7 +120,7 @@ def test_a_job_that_ended_while_its_submission_was_in_doubt_is_not_sent_again(br
     broker.round(offer("a"))
     (job,) = broker.restart()
     broker.round(offer("a", "b"))
-    assert (job.state, job.serial, job.confirmed) == ("scheduled", 1, False)
+    assert (job.state, job.dispatch_number, job.confirmed) == ("scheduled", 1, False)
     broker.ends(job, Outcome.DONE, started=True, exit_code=0)
     broker.queue.answered(job, 1, True, "", broker.now)
     assert broker.restart() == []
@@ -135,7 +135,7 @@ def test_a_lost_call_costs_no_retry_and_word_of_an_earlier_turn_is_stale(broker)
     broker.round(offer("a"))
     for notice in (Ended(job.uri, 1, 0, Outcome.LOST), Running(job.uri, 2, 0, ()), Running(job.uri, 2, 0, ())):
         broker.queue.hear(notice, broker.now)
-    assert (job.state, job.serial, job.attempts) == ("running", 2, 1)
+    assert (job.state, job.dispatch_number, job.attempts) == ("running", 2, 1)
 
 
 def test_a_cancellation_outlasts_a_restart_and_is_no_cause_for_a_retry(broker):
@@ -172,7 +172,7 @@ def test_a_void_lease_ends_its_job_and_is_not_given_back_on_silence(broker):
     job = broker.submit()
     broker.round(offer("a", leased={"a": Place("ce")}), granted)
     void = Lease(job.lease.key, job.lease.needs, 0, ended="its reservation was cancelled")
-    broker.chooser.hear("", Standing("", [void], {}, {}, []), broker.now)
+    broker.chooser.hear("", LeaseReport("", [void], {}, {}, []), broker.now)
     broker.ends(job, Outcome.CANCELLED, reason="its pilot is out of touch")
     assert (job.state, job.reason) == ("aborted", "its reservation was cancelled; its pilot is out of touch")
     broker.restart()

@@ -19,7 +19,7 @@ from muster.rpc import watched
 from muster.rpc.channel import Channel
 from muster.rpc.server import Server
 from muster.rpc.wire import Request
-from muster.runtime.daemon import Life
+from muster.runtime.daemon import Lifecycle
 from muster.security.keys import key_pair
 from muster_agent.links import failover
 from muster_broker.context import Office
@@ -61,7 +61,7 @@ class Broker:
         self.configure(peers={**self.settings["peers"], other.name: entry})
 
     def start(self):
-        self.office = Office(Life(self.home, SHARED_BROKER), shared=True)
+        self.office = Office(Lifecycle(self.home, SHARED_BROKER), shared=True)
         self.membership = Membership(self.office)
         self.federation = Federation(self.office, self.membership, lambda: self.harvested)
         handlers = {Who: self.who, Hello: self.hello, **self.federation.handlers({Who: self.who})}

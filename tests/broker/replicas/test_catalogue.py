@@ -26,7 +26,7 @@ class Broker:
         self.name, self.changes, self._member, self._peer = name, 0, None, ""
         self._others = {} if others is None else others
         self._others[name] = self
-        self.life, self.shared = SimpleNamespace(folder=folder / name), True
+        self.lifecycle, self.shared = SimpleNamespace(folder=folder / name), True
         self.settings = SimpleNamespace(broker=SimpleNamespace(vo="bio"))
         self.catalogue = Catalogue(self, self, self)
 
@@ -67,7 +67,7 @@ def broker(tmp_path):
 
 def test_a_job_without_data_opens_no_database(broker):
     assert broker.catalogue.locate(ANN, Demand("[]")) == {}
-    assert not list(broker.life.folder.iterdir())
+    assert not list(broker.lifecycle.folder.iterdir())
 
 
 def test_defaults_and_repeats(broker, tmp_path):
@@ -250,15 +250,15 @@ def test_only_fellows_copy_it_and_only_their_vos_part(tmp_path):
 )
 def test_a_ring_agrees_on_the_last_word(tmp_path_factory, steps):
     folder, brokers, expected = tmp_path_factory.mktemp("ring"), {}, {}
-    ring = [Broker(folder, str(number), brokers) for number in range(3)]
+    notify = [Broker(folder, str(number), brokers) for number in range(3)]
     for size, (place, action, file) in enumerate(steps):
         if action == "add":
-            ring[place].of(ANN).add(f"/{file}", "http://h/f", size=size)
+            notify[place].of(ANN).add(f"/{file}", "http://h/f", size=size)
             expected[f"/{file}"] = size
         elif action == "pull":
-            ring[place].pull(ring[place - 1].name)
-        elif ring[place].of(ANN).remove(f"/{file}"):
+            notify[place].pull(notify[place - 1].name)
+        elif notify[place].of(ANN).remove(f"/{file}"):
             expected.pop(f"/{file}", None)
     for place in [0, 1, 2] * 2:
-        ring[place].pull(ring[place - 1].name)
-    assert [{each.lfn: each.size for each in broker.of(ANN).list()} for broker in ring] == [expected] * 3
+        notify[place].pull(notify[place - 1].name)
+    assert [{each.lfn: each.size for each in broker.of(ANN).list()} for broker in notify] == [expected] * 3

@@ -101,7 +101,11 @@ def test_the_agent(user, seed):
 @every_seed
 def test_the_jss(user, seed):
     chance, orders = random.Random(seed), types.type_info(list[jss.Order])
-    by_name = choices(user.folder) | {"client": ["other"], "uri": list("abcd"), "serial": [1, 1, 2, -1, (1 << 64) - 1]}
+    by_name = choices(user.folder) | {
+        "client": ["other"],
+        "uri": list("abcd"),
+        "dispatch_number": [1, 1, 2, -1, (1 << 64) - 1],
+    }
     by_name |= {"sites": [["local"], ["local"], ["x"], []], "resource": ["local", "x"], "site": ["local", "x"]}
 
     def requests():

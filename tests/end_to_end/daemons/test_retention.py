@@ -3,7 +3,7 @@
 from muster import Command
 from muster_testbed.grid import until
 
-SOON = "import muster.storage.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_TICK = 1e6"
+SOON = "import muster.storage.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_ADVANCE = 1e6"
 
 
 def test_an_old_job_goes_only_once_every_result_has_reached_its_user(user, tmp_path):

@@ -91,7 +91,7 @@ def test_a_job_runs_as_its_member_returns_its_sandbox_and_can_be_cancelled(clust
     snapshot.take(admin.home.path / "shared-broker/direct/direct.db", admin.folder / "copy.db")
     with closing(Store(admin.folder / "copy.db")) as store:
         (job,) = store.page(0, 1)
-        assert job.read.of(job.serial) == (26, 0) and store.expiry.was_fetched(1, job.ended_at)
+        assert job.read.of(job.dispatch_number) == (26, 0) and store.expiry.was_fetched(1, job.ended_at)
     history = [(each["source"], each["event"]) for each in alice.json("broker", "events", "1")]
     assert history == [
         *(("broker", "RegJob"), ("broker", "Match"), ("jss", "Accepted"), ("jss", "Transfer")),

@@ -16,9 +16,9 @@ def test_a_turn_is_taken_once_or_never_and_only_at_the_queue_and_disk_that_it_na
     desk = Desk(user)
     with JSS.of(user.home, "broker") as service:
 
-        def submit(serial, more=""):
+        def submit(dispatch_number, more=""):
             text = f'Executable = "/bin/true"; dg_jobId = "{URI}"; GlobusResourceContactString = "local"; {more}'
-            return service.job_submit(text, user.folder, user.folder, Turn(serial, "1", 1))
+            return service.job_submit(text, user.folder, user.folder, Turn(dispatch_number, "1", 1))
 
         for name in ("QueueName", "LocalDiskPathname"):
             assert submit(1, f'{name} = "/other";') == ""

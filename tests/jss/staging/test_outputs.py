@@ -207,11 +207,11 @@ def test_what_cannot_be_shared_is_refused_by_name(desk):
     uri = desk.run("echo said; seq 6000 >a", output_sandbox=("a",)).uri
     (stored,) = desk.ask(m.ListOutputs(uri, 1))
     (desk.user.home.path / "jss" / "outputs" / stored.key).write_text("rot")
-    for serial, name, cause in [
+    for dispatch_number, name, cause in [
         (1, "b", 'no output "b"; it has a'),
         (1, "", "no output"),
         (2, "a", "no ended attempt"),
         (1, "a", "a is damaged"),
     ]:
         with pytest.raises(Refused, match=cause):
-            desk.ask(m.ShareOutputs(uri, serial, [name]))
+            desk.ask(m.ShareOutputs(uri, dispatch_number, [name]))

@@ -15,7 +15,7 @@ from muster.rpc import server, wire
 from muster.rpc.channel import Channel
 from muster.rpc.link import Link, Peer
 from muster.security.keys import key_pair
-from muster.security.quotas import Accounts, Lobby, Quota
+from muster.security.quotas import Accounts, PendingConnections, Quota
 from tests.support.harness import free_port
 
 PATIENCE = 60
@@ -261,7 +261,7 @@ def test_the_rate_and_the_bytes_are_counted_for_each_caller():
 
 
 def test_in_a_full_lobby_the_oldest_makes_way():
-    lobby, gone = Lobby(2), []
+    lobby, gone = PendingConnections(2), []
     for name in "abcd":
         lobby.enter(name, functools.partial(gone.append, name))
         lobby.leave("b")

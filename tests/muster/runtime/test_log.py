@@ -9,8 +9,8 @@ import pytest
 
 from muster.events import Kind
 from muster.runtime import log, log_handler
-from muster.runtime.log import Journal
-from muster.runtime.log_handler import JournalHandler
+from muster.runtime.log import LogFile
+from muster.runtime.log_handler import LogHandler
 
 RUNS_OUT_OF_ROOM = """
 import resource, sys, pathlib
@@ -34,7 +34,7 @@ def read(path):
 def path(tmp_path, caplog):
     """A log that gets all that is logged."""
     caplog.set_level(logging.INFO)
-    handler = JournalHandler(Journal(tmp_path / "log"), echo=False)
+    handler = LogHandler(LogFile(tmp_path / "log"), echo=False)
     logging.root.addHandler(handler)
     yield tmp_path / "log"
     logging.root.removeHandler(handler)
@@ -43,7 +43,7 @@ def path(tmp_path, caplog):
 def test_a_line_has_its_job_and_traceback_and_no_raw_control_character(tmp_path):
     text, path = "a\nb\x1b[2J\x7f\x9b\u2028\udcff", tmp_path / "log"
     logger = logging.Logger("test")  # Apart from the root, whose records pytest could not pass between its processes.
-    logger.addHandler(JournalHandler(Journal(path), echo=False))
+    logger.addHandler(LogHandler(LogFile(path), echo=False))
     logger.error("%s", text, exc_info=ValueError(text), extra={"job": "4.B"})
     (line,) = read(path)
     assert (line["level"], line["source"], line["message"], line["job"]) == ("error", "test", text, "4.B")
@@ -68,7 +68,7 @@ def test_only_a_jobs_setbacks_are_logged(path):
 
 
 def test_two_writers_rotate_one_bounded_log(tmp_path):
-    writers = [Journal(tmp_path / "log") for _ in range(2)]
+    writers = [LogFile(tmp_path / "log") for _ in range(2)]
     for number in range(1500):
         writers[number % 2].write("info", "test", "x" * 20_000, number=number)
     files = sorted(tmp_path.iterdir(), reverse=True)

@@ -9,7 +9,7 @@ from muster.states import State
 from muster_portal.bes.eventing import LONGEST, expiry
 from muster_portal.bes.messages import Fault
 from muster_portal.bes.sinks import permitted
-from muster_portal.bes.states import Sighting, Standing, advance
+from muster_portal.bes.states import ReportedState, Sighting, advance
 
 ALLOWED = {("Pending", "Running"), ("Pending", "Cancelled")} | {
     ("Running", end) for end in ("Finished", "Failed", "Cancelled")
@@ -19,14 +19,14 @@ ALLOWED = {("Pending", "Running"), ("Pending", "Cancelled")} | {
 def test_no_history_makes_a_forbidden_transition():
     for states in product(State, repeat=4):
         history = [Sighting(state) for state in states]
-        steps, standing = advance(Standing(), history)
+        steps, standing = advance(ReportedState(), history)
         assert set(pairwise(["Pending", *(step.state for step in steps)])) <= ALLOWED
         assert advance(standing, history) == ([], standing)
 
 
 @pytest.mark.parametrize("later", [State.WAITING, State.HELD, State.SUSPENDED])
 def test_a_job_that_has_begun_stays_running(later):
-    _, standing = advance(Standing(), [Sighting(State.RUNNING), Sighting(later)])
+    _, standing = advance(ReportedState(), [Sighting(State.RUNNING), Sighting(later)])
     assert (standing.state, standing.sub_state) == ("Running", later)
 
 

@@ -9,7 +9,7 @@ import jdl
 from jdl import urls
 from jdl.errors import Source
 from jdl.glite.writer import write_jdl
-from jdl.groups import Graph as Plan
+from jdl.groups import Graph as GroupSpec
 from jdl.groups import with_jobs
 from muster import Client
 from muster.clock import iso
@@ -131,7 +131,7 @@ def _restate(client: Client, job: str) -> Restated:
         return jdl.Reading(shown, (), Source("", f"job {job}"), {})
 
     body = client.ask(JobBody(job))
-    read = reading(body.work) if isinstance(body, m.Single) else with_jobs(cast(Plan[Any], body), reading)
+    read = reading(body.work) if isinstance(body, m.Single) else with_jobs(cast(GroupSpec[Any], body), reading)
     try:
         text, warnings = write_jdl(jdl.Document("jdl", read))
     except jdl.JDLError as error:

@@ -15,7 +15,7 @@ from muster.storage import retention
 from muster.storage.database import explain
 from muster_portal.access.accounts import Account
 from muster_portal.bes.histories import histories
-from muster_portal.bes.states import Standing
+from muster_portal.bes.states import ReportedState
 from muster_portal.bes.store import Ledger
 from muster_portal.portal import Portal
 
@@ -47,7 +47,7 @@ class Activities:
 
         return await asyncio.wrap_future(self._thread.submit(run))
 
-    async def standings(self, account: Account, uris: list[str]) -> dict[str, Standing]:
+    async def standings(self, account: Account, uris: list[str]) -> dict[str, ReportedState]:
         """Of those that the account has. An activity that has ended is answered without its agent."""
         known = await self.ledger(lambda ledger: ledger.standings(account.id, uris))
         ended = {uri: standing for uri, standing in known.items() if standing.state.ended}

@@ -15,7 +15,7 @@ from muster_portal.bes import eventing
 from muster_portal.bes.calls import Call
 from muster_portal.bes.definitions import Definition, prepare
 from muster_portal.bes.messages import Fault, add_activity, invalid, printable, unsupported
-from muster_portal.bes.states import Standing
+from muster_portal.bes.states import ReportedState
 from muster_portal.bes.store import Ledger
 
 _KNOWN = {"ActivityDocument", "JobDefinition", "IdempotentActivityID", "Subscribe", "Via"}
@@ -54,7 +54,7 @@ async def create_activity(call: Call) -> None:
         if subscription:
             ledger.subscribe(subscription)
         if job and ledger.add(owner, uri, job, request, definition.document):
-            ledger.announce(owner, uri, Standing())
+            ledger.announce(owner, uri, ReportedState())
 
     await call.activities.ledger(enter)
     call.courier.follow(call.account)

@@ -16,7 +16,7 @@ from muster_portal.bes.messages import (
     not_authorized,
     unknown_activity,
 )
-from muster_portal.bes.states import Standing
+from muster_portal.bes.states import ReportedState
 from muster_portal.bes.store import EVERYONE, Ledger
 
 MOST_IN_A_CALL: Final = 1000
@@ -47,7 +47,7 @@ async def terminate_activities(call: Call) -> None:
             fault.add_to(answer, "bes:Fault")
 
 
-def _objection(standing: Standing | None) -> Fault | None:
+def _objection(standing: ReportedState | None) -> Fault | None:
     if not standing:
         return unknown_activity()
     if standing.state is ActivityState.CANCELLED:

@@ -10,7 +10,7 @@ from lxml import etree
 
 from muster.bes import soap
 from muster.bes.soap import Element, add, child, local_name, text_of
-from muster_portal.bes.states import Standing
+from muster_portal.bes.states import ReportedState
 
 NAMESPACES: Final = {
     **{prefix: soap.NAMESPACES[prefix] for prefix in ("soap", "wsa", "bes", "wse", "management", "jsdl", "m")},
@@ -35,7 +35,7 @@ class Fault(Exception):
         *,
         code: str = "soap:Client",
         naming: tuple[str, ...] = (),
-        standing: Standing | None = None,
+        standing: ReportedState | None = None,
     ) -> None:
         super().__init__(message)
         self.kind, self.code, self.naming, self.standing = kind, code, naming, standing
@@ -151,7 +151,7 @@ def activity_of(identifier: Element) -> str:
     return text_of(child(parameters, "Activity")) or text_of(parameters)
 
 
-def add_status(parent: Element, standing: Standing) -> None:
+def add_status(parent: Element, standing: ReportedState) -> None:
     status = add(parent, "bes:ActivityStatus", state=standing.state)
     if standing.sub_state:
         add(status, "m:State", standing.sub_state)

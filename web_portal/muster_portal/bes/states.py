@@ -25,7 +25,7 @@ class Sighting(Struct, frozen=True):
     exit_code: int | None = None
 
 
-class Standing(Struct, frozen=True):
+class ReportedState(Struct, frozen=True):
     """An activity's state, with its job's as the sub-state."""
 
     state: ActivityState = ActivityState.PENDING
@@ -34,7 +34,7 @@ class Standing(Struct, frozen=True):
     exit_code: int | None = None
 
 
-def advance(standing: Standing, history: Iterable[Sighting]) -> tuple[list[Standing], Standing]:
+def advance(standing: ReportedState, history: Iterable[Sighting]) -> tuple[list[ReportedState], ReportedState]:
     """The changes of base state that a job's history adds to `standing`, and where the activity stands then.
 
     What has been seen before changes nothing, so the history may be given from its beginning each time.
@@ -45,8 +45,10 @@ def advance(standing: Standing, history: Iterable[Sighting]) -> tuple[list[Stand
             break
         before, state = standing.state, _BASE.get(seen.state, standing.state)
         if before is ActivityState.PENDING and state in (ActivityState.FINISHED, ActivityState.FAILED):
-            steps.append(Standing(ActivityState.RUNNING))  # The only way there, though the job may never be seen on it.
-        standing = Standing(state, seen.state, seen.reason, seen.exit_code)
+            steps.append(
+                ReportedState(ActivityState.RUNNING)
+            )  # The only way there, though the job may never be seen on it.
+        standing = ReportedState(state, seen.state, seen.reason, seen.exit_code)
         if state is not before:
             steps.append(standing)
     return steps, standing

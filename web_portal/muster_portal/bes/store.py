@@ -13,7 +13,7 @@ import msgspec
 from muster.storage import retention
 from muster.storage.database import Database, Schema, decode, open_database
 from muster_portal.bes.histories import Histories
-from muster_portal.bes.states import Standing, advance
+from muster_portal.bes.states import ReportedState, advance
 
 EVERYONE: Final = ""
 
@@ -56,7 +56,7 @@ class Subscription(NamedTuple):
 class Notice(NamedTuple):
     number: int
     uri: str
-    standing: Standing
+    standing: ReportedState
 
 
 _encode = msgspec.json.encode
@@ -87,7 +87,7 @@ class Ledger:
 
     def add(self, account: str, uri: str, job: str, request: str | None, document: bytes) -> bool:
         """Whether it is new."""
-        row = account, uri, job, request, _encode(Standing()), document
+        row = account, uri, job, request, _encode(ReportedState()), document
         query = "insert or ignore into activities values (?,?,?,?,?,0,?,strftime('%s', 'now'))"
         return bool(self._database.execute(query, row).rowcount)
 
@@ -105,11 +105,13 @@ class Ledger:
     def latest(self, account: str, most: int) -> list[str]:
         return self._column("select uri from activities where account = ? order by rowid desc limit ?", account, most)
 
-    def standings(self, account: str, uris: Iterable[str]) -> dict[str, Standing]:
+    def standings(self, account: str, uris: Iterable[str]) -> dict[str, ReportedState]:
         query = "select standing from activities where account = ? and uri = ?"
-        return {uri: decode(row[0], Standing) for uri in uris for row in self._database.execute(query, [account, uri])}
+        return {
+            uri: decode(row[0], ReportedState) for uri in uris for row in self._database.execute(query, [account, uri])
+        }
 
-    def record(self, account: str, asked: list[str], histories: Histories) -> dict[str, Standing]:
+    def record(self, account: str, asked: list[str], histories: Histories) -> dict[str, ReportedState]:
         """Move activities on, with notices for those who subscribe. One whose job went unseen is forgotten."""
         found = {}
         for uri, before in self.standings(account, asked).items():
@@ -125,7 +127,7 @@ class Ledger:
         return found
 
     def cutoff(self, wall: float, days: float) -> float:
-        return retention.tick(self._database, wall) - days * retention.DAY
+        return retention.advance_clock(self._database, wall) - days * retention.DAY
 
     def forget_old(self, cutoff: float, accounts: Iterable[str]) -> bool:
         """A few that ended long ago, or whose accounts are gone. Returns whether there may be more."""
@@ -172,7 +174,7 @@ class Ledger:
 
     # Notices.
 
-    def announce(self, account: str, uri: str, standing: Standing) -> None:
+    def announce(self, account: str, uri: str, standing: ReportedState) -> None:
         query = """insert into notices (subscription, uri, standing)
         select id, :uri, :standing from subscriptions where account = :account and uri in ('', :uri)"""
         self._database.execute(query, {"account": account, "uri": uri, "standing": _encode(standing)})
@@ -184,7 +186,7 @@ class Ledger:
     def next_notice(self, subscription: str) -> Notice | None:
         query = "select number, uri, standing from notices where subscription = ? order by number limit 1"
         rows = self._database.execute(query, [subscription])
-        return next((Notice(number, uri, decode(standing, Standing)) for number, uri, standing in rows), None)
+        return next((Notice(number, uri, decode(standing, ReportedState)) for number, uri, standing in rows), None)
 
     def delivered(self, notice: Notice) -> None:
         self._database.execute("delete from notices where number = ?", [notice.number])

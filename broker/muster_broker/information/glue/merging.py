@@ -10,7 +10,7 @@ from muster_broker.information.announcements import Resource
 from muster_broker.information.glue.reading import Reading
 
 
-class Held(NamedTuple):
+class SourceAds(NamedTuple):
     """A source's last good answer."""
 
     reading: Reading
@@ -23,7 +23,7 @@ class Merged(NamedTuple):
     unpublished: list[str]
 
 
-def merge(answers: Sequence[Held], listed: Sequence[str], before: Mapping[str, Resource]) -> Merged:
+def merge(answers: Sequence[SourceAds], listed: Sequence[str], before: Mapping[str, Resource]) -> Merged:
     """The first answer that has an element wins. What is as `before` stays the same object, or the same mapping."""
     best: dict[str, tuple[Resource, bool]] = {}
     for reading, stale in reversed(answers):

@@ -145,7 +145,7 @@ class ColumnSieve(Sieve):
         ranks, owners = self._ranks(rows), table.owners.take(rows)
         means = rounded(ranks * float(demand.cpus_each) / float(demand.cpus_each))
         later, unusable = self._count("FreeCPUs", rows) < demand.cpus_each, ~table.usable.take(owners)
-        # The order of `sets.Standing`, whose last key is the place by exact rank. Reals are slow to sort.
+        # The order of `sets.LeaseReport`, whose last key is the place by exact rank. Reals are slow to sort.
         exact = () if np.array_equal(ranks, means) else (-ranks,)
         order = np.lexsort((*exact, unusable, -means, later))
         if len(table.rows) > len(table.resources):

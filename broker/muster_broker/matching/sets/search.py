@@ -28,7 +28,7 @@ _SIZES = 4
 """A tier has the steps for this many sizes."""
 
 
-class Standing(NamedTuple):
+class LeaseReport(NamedTuple):
     """A set's place in the order: the least is the best."""
 
     doubtful: bool
@@ -45,7 +45,7 @@ class Standing(NamedTuple):
 
 
 class Found(NamedTuple):
-    standing: Standing
+    standing: LeaseReport
     chosen: ResourceSet
     candidates: Sequence[Candidate]
 
@@ -184,7 +184,7 @@ class Search:
                 return False
             if terms.rank:  # A link that is not known gets the benefit of the doubt, but earns no rank.
                 rank = terms.rank_of(facts | {"MinBandwidth": narrowest or 0.0})
-        standing = Standing(
+        standing = LeaseReport(
             narrowest is None and terms.needs_bandwidth,
             (transfer, -rank) if terms.rank else (),
             not now,

@@ -11,11 +11,11 @@ from muster.config import parsing
 from muster.config.editor import editing, table
 from muster.config.peers import own_broker_peer
 from muster.config.settings import load_config
-from muster.config.vo import SharedBroker, acquaintances, check_name
+from muster.config.vo import SharedBroker, check_name, known_brokers
 from muster.errors import Refused
 from muster.home import SHARED_BROKER, Home
 from muster.messages.calendar import ListUndeclared
-from muster.messages.federation import Acquaintance, ListBrokers
+from muster.messages.federation import KnownBroker, ListBrokers
 from muster.rpc.blocking import BlockingChannel
 from muster.runtime import launcher
 
@@ -106,12 +106,12 @@ def remove(name: str) -> None:
     tell(f"{name} is not a peer, and is forgotten unless another broker still reaches it")
 
 
-def _remembered(home: Home) -> list[Acquaintance]:
+def _remembered(home: Home) -> list[KnownBroker]:
     shared, settings = SharedBroker(home), load_config(home.config_file).broker
     key = shared.identity().public
-    return acquaintances(settings, (each for each in shared.charters() if each.key != key))
+    return known_brokers(settings, (each for each in shared.charters() if each.key != key))
 
 
-def _state(broker: Acquaintance) -> str:
+def _state(broker: KnownBroker) -> str:
     state = f"through {broker.route[0]}" if broker.route[1:] else "connected" if broker.route else "away"
     return state + (broker.problem and f": {broker.problem}")

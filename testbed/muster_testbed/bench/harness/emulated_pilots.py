@@ -30,7 +30,7 @@ class _Pilot:
         self._queue: dict[int, m.Run] = {}
         self._running: dict[int, asyncio.TimerHandle] = {}
         self.link = ControlLink(ticket, self._greeting, self._on_connect, self._on_message)
-        self.life = asyncio.create_task(self._live())
+        self.lifecycle = asyncio.create_task(self._live())
 
     async def _live(self) -> None:
         try:
@@ -61,7 +61,7 @@ class _Pilot:
         elif isinstance(message, m.Forget):
             self._news.pop(message.attempt, None)
         elif isinstance(message, m.Exit | m.Closing):
-            self.life.cancel()
+            self.lifecycle.cancel()
 
     def _fill_slots(self) -> None:
         while self._queue and len(self._running) < self._ticket.cpus:
@@ -107,11 +107,11 @@ class _Fleet:
     def census(self) -> dict[str, int]:
         pilots = list(self._pilots)
         for pilot in pilots:
-            if pilot.life.done() and not pilot.life.cancelled():
-                pilot.life.result()  # A fault of the emulation must not pass for one of the JSS.
+            if pilot.lifecycle.done() and not pilot.lifecycle.cancelled():
+                pilot.lifecycle.result()  # A fault of the emulation must not pass for one of the JSS.
         return {
             "connected": sum(pilot.link.down_since is None for pilot in pilots),
-            "dropped": sum(pilot.connections > 1 or pilot.life.done() for pilot in pilots),
+            "dropped": sum(pilot.connections > 1 or pilot.lifecycle.done() for pilot in pilots),
             "used": sum(pilot.finished > 0 for pilot in pilots),
             "finished": sum(pilot.finished for pilot in pilots),
         }
