@@ -68,8 +68,8 @@ class Daemon:
 
     async def run(self) -> None:
         direct = load_config(self._life.home.config_file).jss.addresses
-        await self._gateway.listen(int(self._store.fact("pilot_port") or 0), direct)
-        self._store.set_fact("pilot_port", str(self._gateway.port))
+        await self._gateway.listen(int(self._store.sql.facts.get("pilot_port", 0)), direct)
+        self._store.sql.facts["pilot_port"] = str(self._gateway.port)
         try:
             self._sites.refresh()
             self._listen_for_clients()

@@ -1,6 +1,5 @@
 """The JSS's database: its persistent queue, its pilots, its outbox of notices, and the L&B log."""
 
-import secrets
 import time
 from contextlib import closing
 from itertools import islice
@@ -12,45 +11,17 @@ from jss.model import Attempt, PilotRecord, SiteRecord
 from jss.scheduling import quarantine
 from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
+from jss.schema import SCHEMA
 from jss.staging import copies
 from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
 from muster.runtime import faults
 from muster.states import Code
 from muster.storage import outbox
-from muster.storage.database import Database, Schema, decode, open_database, opened
+from muster.storage.database import decode, open_database, opened
 
 _ATTEMPTS_SKIPPED = 1_000_000
 _encode = msgspec.json.Encoder().encode
-
-
-def version_1(db: Database) -> None:
-    for statement in (
-        "create table facts (name text primary key, value text not null)",
-        # `record` is the attempt while it is in the queue; afterwards only `outputs` is kept.
-        "create table attempts (id integer primary key, uri text not null, serial integer not null,"
-        " record blob, outputs blob)",
-        "create index attempts_uri on attempts (uri, serial)",
-        "create index attempts_queued on attempts (id) where record is not null",
-        "create table claims (uri text primary key, client text not null, record blob not null)",
-        "create table pilots (id text primary key, record blob not null)",
-        "create table sites (name text primary key, record blob not null)",
-        "create table cursors (client text primary key, number integer not null)",
-        "create table events (id integer primary key autoincrement, uri text not null, time real not null,"
-        " source text not null, event text not null, details blob not null)",
-        "create index events_uri on events (uri)",
-        *outbox.SCHEMA,
-    ):
-        db.execute(statement)
-    db.execute("insert into facts values ('stream', ?)", [secrets.token_hex(8)])
-
-
-def version_2(db: Database) -> None:
-    for statement in copies.SCHEMA:
-        db.execute(statement)
-
-
-SCHEMA = Schema(b"MuJS", [version_1, version_2])
 
 
 class Store:
@@ -58,9 +29,9 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
         self.copies = copies.Copies(self.sql)
-        self.stream = self.fact("stream") or ""
+        self.stream = self.sql.facts["stream"]
         self._faulty = faults.noted(self.sql.path.parent) if self.sql in opened else {}
-        self.sql.after_restore(self._make_amends)
+        self.sql.after_restore(self._recover_after_restore)
         for name, reason in self._faulty.items():
             with self.sql.atomic():
                 self._abort_faulty(name, reason)
@@ -81,7 +52,7 @@ class Store:
                 self.sql.execute("delete from claims where uri = ?", (uri,))
                 self.outbox.write(client, [quarantine.ending(claim, reason, now)])
 
-    def _make_amends(self, replaced: Path) -> None:
+    def _recover_after_restore(self, replaced: Path) -> None:
         """What was in the queue may have run since, and its pilots gone on to other things: all are given up."""
         now, reason = time.time(), "the JSS was restored from a backup, since which it may have run"
         self.outbox.leap(now)
@@ -92,14 +63,7 @@ class Store:
         self.sql.execute("update attempts set record = null, outputs = ? where record is not null", (_encode([]),))
         self.sql.execute("delete from claims")
         self.sql.execute("delete from pilots")
-        self.set_fact("last_attempt", str(self._last_attempt() + _ATTEMPTS_SKIPPED))
-
-    def fact(self, name: str) -> str | None:
-        row = self.sql.execute("select value from facts where name = ?", (name,)).fetchone()
-        return row[0] if row else None
-
-    def set_fact(self, name: str, value: str) -> None:
-        self.sql.execute("insert or replace into facts values (?, ?)", (name, value))
+        self.sql.facts["last_attempt"] = str(self._last_attempt() + _ATTEMPTS_SKIPPED)
 
     def load(self) -> Stored:
         rows = self.sql.execute
@@ -116,7 +80,7 @@ class Store:
     def _last_attempt(self) -> int:
         """It may have been purged, and a pilot still know of it."""
         kept = self.sql.execute("select coalesce(max(id), 0) from attempts").fetchone()[0]
-        return max(int(kept), int(self.fact("last_attempt") or 0))
+        return max(int(kept), int(self.sql.facts.get("last_attempt", 0)))
 
     def commit(self, changes: Changes) -> None:
         many, one = self.sql.executemany, self.sql.execute
@@ -215,7 +179,7 @@ class Store:
 
     def forget_attempts(self, numbers: list[int]) -> None:
         with self.sql.atomic():
-            self.set_fact("last_attempt", str(self._last_attempt()))
+            self.sql.facts["last_attempt"] = str(self._last_attempt())
             self.sql.executemany("delete from attempts where id = ?", [(number,) for number in numbers])
 
     def forget_rows(self, table: str, uris: list[str], most: int) -> bool:

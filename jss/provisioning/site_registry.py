@@ -84,7 +84,7 @@ class SiteBook:
         self._apply()
 
     def _remembered(self, name: str, site: SiteConfig) -> Facts | None:
-        stored = self._store.fact(f"site:{name}")
+        stored = self._store.sql.facts.get(f"site:{name}", None)
         settings, facts = msgspec.json.decode(stored, type=tuple[str, Facts]) if stored else ("", None)
         return facts if settings == _digest(site.for_pilots()) else None
 
@@ -148,7 +148,7 @@ class SiteBook:
             if facts != entry.facts and self.entries.get(name) is entry:
                 remembered = msgspec.json.encode([_digest(entry.config.for_pilots()), facts]).decode()
                 with suppress(sqlite3.Error):  # They can be asked for again.
-                    self._store.set_fact(f"site:{name}", remembered)
+                    self._store.sql.facts[f"site:{name}"] = remembered
             entry.facts, entry.problem = facts, ""
         except SiteError as error:
             if str(error) != entry.problem:

@@ -11,15 +11,6 @@ from muster.files.landing import Replaceable, beside
 from muster.messages import jss as m
 from muster.storage.database import Database
 
-SCHEMA = (
-    # `place` is a path, or a URL's digest. Only the last file that came to each is known.
-    "create table copies (id integer primary key, place text not null unique, identity text not null,"
-    " uri text not null, held integer not null)",
-    "create index copies_uri on copies (uri)",
-    # When attempts ran in a folder that was not their own. A group has one row for all its members.
-    "create table visits (id integer primary key, uri text not null, began real not null, ended real not null)",
-    "create index visits_uri on visits (uri)",
-)
 TABLES = ("copies", "visits")
 _TICK = 0.02
 """A file's times lag the clock by no more than this."""

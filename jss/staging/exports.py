@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from jdl.urls import scheme
 from jss.model import Attempt, Copy, Delivery
-from jss.pilot.files.renames import belongs
+from jss.pilot.files.names import belongs
 from jss.staging import outputs, urls
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import MusterError, describe

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 from jdl import literal, urls
 from jdl.description import OutputData, arrival
 from jss.model import Attempt, Site
-from jss.pilot.files.renames import belongs
+from jss.pilot.files.names import belongs
 from jss.pilot.messages import LogicalFile, Source
 from jss.staging import outputs
 from muster.config.settings import SiteConfig

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from jss.model import Attempt, Copy, Part
-from jss.pilot.files.renames import Renaming
+from jss.pilot.files.names import Renaming
 from muster.files import manifest
 from muster.files.landing import beside
 from muster.messages.jss import OutputFile

@@ -1,7 +1,7 @@
 """Backups of a home: taken while its daemons run, and restored without destroying what is there.
 
 A backup's databases are of slightly different moments, and the world has moved on since. So each is marked when it
-is restored, and its owner makes amends as it next opens it: see `Database.after_restore`.
+is restored, and its owner recovers as it next opens it: see `Database.after_restore`.
 """
 
 import os

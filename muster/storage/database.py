@@ -6,12 +6,12 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 from weakref import WeakSet
 
 import msgspec
@@ -19,6 +19,7 @@ import msgspec
 from muster.errors import MusterError, NoRoom
 from muster.files.atomic import replacing, sync
 from muster.storage import inventory, wal_check
+from muster.storage.schema import Schema, editor
 
 T = TypeVar("T")
 
@@ -41,12 +42,35 @@ class Behind(MusterError):
     """A database has lost changes that a peer knows of."""
 
 
+class Facts:
+    """Single values by name, in the table `facts`."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def get(self, name: str, default: T) -> str | T:
+        row = self._connection.execute("select value from facts where name = ?", (name,)).fetchone()
+        return row[0] if row else default
+
+    def __getitem__(self, name: str) -> str:
+        if (value := self.get(name, None)) is None:
+            raise Damaged(f"its {name} is missing")
+        return value
+
+    def __setitem__(self, name: str, value: str) -> None:
+        self._connection.execute("replace into facts values (?, ?)", (name, value))
+
+
 class Database(sqlite3.Connection):
     path: Path
     failures = 0
     """How many transactions have failed. After one, what is remembered of the file may be untrue."""
     _next_look = 0.0
     _being_copied = False
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self)
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
@@ -84,11 +108,11 @@ class Database(sqlite3.Connection):
             self.execute(f"pragma wal_autocheckpoint = {0 if copied else _LOG_PAGES}")
         return self._being_copied
 
-    def after_restore(self, amend: Callable[[Path], None]) -> None:
-        """If the file has come from the past, have its owner make amends. It is told where the present one went."""
+    def after_restore(self, recover: Callable[[Path], None]) -> None:
+        """If the file has come from the past, have its owner recover. It is told where the present one went."""
         if self in opened and (marker := restore_marker(self.path)).exists():
             with self.atomic():
-                amend(Path(os.fsdecode(marker.read_bytes())))
+                recover(Path(os.fsdecode(marker.read_bytes())))
             marker.unlink()
             sync(marker.parent)
 
@@ -107,17 +131,6 @@ class Database(sqlite3.Connection):
     def close(self) -> None:
         opened.discard(self)
         super().close()
-
-
-class Schema(NamedTuple):
-    mark: bytes
-    """Four letters, which tell this kind of file from any other: SQLite's `application_id`."""
-    migrations: Sequence[Callable[[Database], None]]
-    """The nth turns version n - 1 into version n, which is SQLite's `user_version`."""
-
-    @property
-    def application_id(self) -> int:
-        return int.from_bytes(self.mark)
 
 
 opened: WeakSet[Database] = WeakSet()
@@ -268,7 +281,7 @@ def _migrate(database: Database, schema: Schema) -> None:
     if pending := schema.migrations[database.pragma("user_version") :]:
         with database.atomic():
             for migration in pending:
-                migration(database)
+                migration(editor(database))
             database.execute(f"pragma user_version = {len(schema.migrations)}")
 
 

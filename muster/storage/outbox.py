@@ -12,10 +12,6 @@ import msgspec
 from muster.messages.jss import Batch
 from muster.storage.database import Database
 
-SCHEMA = (
-    "create table outbox (number integer primary key autoincrement, reader text not null, items blob not null)",
-    "create index outbox_reader on outbox (reader, number)",
-)
 _BATCH_BYTES = 1 << 20
 _MOST_AT_HAND = 64
 

@@ -1,7 +1,6 @@
 """What all that keep a history share in forgetting it: when to look, how late it is, and whose output may go."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -19,14 +18,6 @@ STEP = 200
 _FIRST_ROUND, _ROUND = 300.0, 3600.0
 _LONGEST_ADVANCE = 6 * _ROUND
 _IDS_SHOWN = 5
-
-SCHEMA = (
-    # Both are of one end of a job. It may be run again, and then has other output.
-    "create table fetched (job integer primary key, ended real not null)",
-    "create table expiring (mark integer primary key autoincrement, job integer not null unique,"
-    " ended real not null, owner text not null, warned real)",
-    "create index expiring_owner on expiring (owner, warned)",
-)
 
 
 async def rounds(config_file: Path) -> AsyncIterator[RetentionConfig]:
@@ -46,16 +37,10 @@ def advance_clock(sql: Database, wall: float) -> float:
 
     So a clock that is years ahead for a while ages nothing much, and a long absence is caught up with by degrees.
     """
-    row = sql.execute("select value from facts where name = 'aged_to'").fetchone()
-    before = float(row[0]) if row else wall
+    before = float(sql.facts.get("aged_to", wall))
     now = min(wall, before + _LONGEST_ADVANCE)
-    sql.execute("replace into facts values ('aged_to', ?)", (max(now, before),))
+    sql.facts["aged_to"] = str(max(now, before))
     return now
-
-
-def start_clock(sql: Database) -> None:
-    """As the database is made. The first round may come after a jump."""
-    sql.execute("insert into facts values ('aged_to', ?)", (time.time(),))
 
 
 async def shrink(sql: Database) -> None:

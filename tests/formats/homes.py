@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import jss.store
-import muster_agent.storage.store
+import jss.schema
+import muster_agent.storage.schema
 import muster_broker.calendar.store
 import muster_broker.direct.store
 import muster_broker.replicas.store
@@ -14,8 +14,8 @@ import muster_portal.bes.store
 
 HERE = Path(__file__).parent
 SCHEMAS = {
-    "agent/agent.db": muster_agent.storage.store.SCHEMA,
-    "jss/jss.db": jss.store.SCHEMA,
+    "agent/agent.db": muster_agent.storage.schema.SCHEMA,
+    "jss/jss.db": jss.schema.SCHEMA,
     "broker/calendar.db": muster_broker.calendar.store.SCHEMA,
     "broker/catalogue.db": muster_broker.replicas.store.SCHEMA,
     "shared-broker/direct/direct.db": muster_broker.direct.store.SCHEMA,

@@ -20,7 +20,8 @@ every_home = pytest.mark.parametrize("folder", homes.stored(), ids=lambda folder
 
 def shape(path, schema):
     with closing(open_database(path, schema)) as database:
-        return {re.sub(r"\s+", " ", sql) for (sql,) in database.execute("select sql from sqlite_master where sql > ''")}
+        statements = [sql for (sql,) in database.execute("select sql from sqlite_master where sql > ''")]
+    return {re.sub(r'[\s"]', "", sql).lower() for sql in statements}
 
 
 @every_home

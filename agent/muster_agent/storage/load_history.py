@@ -16,11 +16,6 @@ _MINUTE, _HOUR = 60, 3600
 _KEPT = {_MINUTE: 26 * _HOUR, _HOUR: (LONGEST_HISTORY + 72) * _HOUR}
 _MOST_PERIODS = 180
 
-SCHEMA = (
-    # `cpus` is by how much the curve rose in that grain of time; `moment` is the sum of each rise times its time.
-    "create table load (grain integer, start integer, site text, cpus integer not null, moment real not null,"
-    " primary key (grain, start, site)) without rowid",
-)
 
 _Step = tuple[int, str, int, float]
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from jss.client import JSS
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
 from muster.runtime.group_commit import Wakeup
@@ -38,14 +38,14 @@ class Purger:
                 await asyncio.sleep(0)
 
     async def run(self) -> None:
-        retry = Retry()
+        backoff = Backoff()
         while True:
             try:
                 await self.clear()
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
                 continue
-            retry.succeeded()
+            backoff.reset()
             if not self._remains.uris(1):
                 await self._wanted.wait(_NEXT_ROUND)
 

@@ -7,14 +7,6 @@ from muster.storage.database import Database
 _NOBODY = -1
 """The holder of an input whose job was purged."""
 
-SCHEMA = (
-    # A group within a purged one has no uri here, and its `root` is the job that was purged.
-    "create table purges (id integer primary key, root integer not null, uri text)",
-    "create index purges_root on purges (root)",
-    "create table inputs (digest text not null, job integer not null, primary key (digest, job)) without rowid",
-    "create index inputs_job on inputs (job)",
-)
-
 
 class Remains:
     def __init__(self, sql: Database) -> None:

@@ -16,17 +16,6 @@ from muster_agent.model import FIRST_MEMBER
 _MOST_READ = 5000
 """Names and sites have no index, so a search for them reads only so many jobs before it answers."""
 
-_ADD = "insert into state_counts values (new.state, 1) on conflict (state) do update set jobs = jobs + 1;"
-_TAKE = "update state_counts set jobs = jobs - 1 where state = old.state;"
-SCHEMA = (
-    "create index jobs_state on jobs (state) where parent is null",
-    "create table state_counts (state text primary key, jobs integer not null) without rowid",
-    f"create trigger job_added after insert on jobs when new.parent is null begin {_ADD} end",
-    f"create trigger job_removed after delete on jobs when old.parent is null begin {_TAKE} end",
-    "create trigger job_moved after update of state on jobs when new.parent is null and new.state != old.state"
-    f" begin {_TAKE} {_ADD} end",
-)
-
 
 class _Label(msgspec.Struct):
     """As much of a job's record as a search looks at."""

@@ -1,7 +1,5 @@
 """The agent's database: the permanent queue, and the outbox of orders for the JSS."""
 
-import os
-import secrets
 import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -17,9 +15,10 @@ from muster.messages.jss import Batch, Cursor, Log, Order, Work
 from muster.runtime import faults
 from muster.states import Code, State
 from muster.storage import outbox, retention
-from muster.storage.database import Database, Schema, decode, inspect, open_database, reading
+from muster.storage.database import Database, decode, inspect, open_database, reading
 from muster_agent.model import FIRST_MEMBER, Changes, Errand, Job, Receipt, Stage
 from muster_agent.storage import load_history, purge_tables, quarantine, search
+from muster_agent.storage.schema import SCHEMA
 
 _encode = msgspec.json.Encoder().encode
 _READER = "jss"
@@ -53,37 +52,6 @@ def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
     return changes
 
 
-def version_1(db: Database) -> None:
-    for statement in (
-        "create table facts (name text primary key, value text not null)",
-        "create table jobs (id integer primary key, parent integer, place integer, state text not null,"
-        " active integer not null, record blob not null)",
-        "create index jobs_active on jobs (id) where active",
-        "create unique index jobs_members on jobs (parent, place) where parent is not null",
-        "create index jobs_troubled on jobs (parent, place) where state in ('failed', 'aborted')",
-        "create table plans (id integer primary key, record blob not null)",
-        "create table errands (key text primary key, record blob not null)",
-        "create table work (id integer primary key, record blob not null)",
-        "create table receipts (key text primary key, digest text not null, first integer not null,"
-        " count integer not null, time real not null default (strftime('%s', 'now')))",
-        "create table answers (key text primary key, time real not null, objections blob not null)",
-        "create index answers_time on answers (time)",
-        *purge_tables.SCHEMA,
-        *search.SCHEMA,
-        *load_history.SCHEMA,
-        *outbox.SCHEMA,
-        *retention.SCHEMA,
-    ):
-        db.execute(statement)
-    # With ten digits after it, this makes the 22 characters that end a dg-jobId.
-    prefix = f"https://{os.uname().nodename}:9000/{secrets.token_hex(6)}"
-    db.execute("insert into facts values ('uri_prefix', ?), ('cursor', '{}')", [prefix])
-    retention.start_clock(db)
-
-
-SCHEMA = Schema(b"MuAg", [version_1])
-
-
 class Store:
     def __init__(self, path: Path) -> None:
         self.sql = open_database(path, SCHEMA)
@@ -92,18 +60,17 @@ class Store:
         self.remains = purge_tables.Remains(self.sql)
         self.index = search.JobIndex(self.sql)
         self.load = load_history.LoadHistory(self.sql)
-        facts = dict(self.sql.execute("select name, value from facts"))
-        self.uri_prefix: str = facts["uri_prefix"]
-        self.cursor = decode(facts["cursor"], Cursor)
-        self.sql.after_restore(self._make_amends)
+        self.uri_prefix = self.sql.facts["uri_prefix"]
+        self.cursor = decode(self.sql.facts["cursor"], Cursor)
+        self.sql.after_restore(self._recover_after_restore)
 
-    def _make_amends(self, replaced: Path) -> None:
+    def _recover_after_restore(self, replaced: Path) -> None:
         """No id is given out again, and nothing runs until its user says so."""
         ours = self.last_ids()
         try:
             inspect(replaced, SCHEMA)
             with reading(replaced) as later:
-                same = later.execute("select 1 from facts where value = ?", (self.uri_prefix,)).fetchone()
+                same = later.facts["uri_prefix"] == self.uri_prefix
                 theirs = _last_ids(later) if same else None
         except MusterError:
             theirs = None
@@ -119,7 +86,7 @@ class Store:
             faults.forget(folder)
 
     def _note_last_ids(self, job: int, member: int) -> None:
-        self.sql.execute("replace into facts values ('last_ids', ?)", (_encode((job, member)).decode(),))
+        self.sql.facts["last_ids"] = _encode((job, member)).decode()
 
     def commit(self, changes: Changes) -> None:
         many = self.sql.executemany
@@ -164,9 +131,8 @@ class Store:
     def new_epoch(self, now: float) -> float:
         """A time that is later than any given before, even if the clock has been set back."""
         with self.sql.atomic():
-            row = self.sql.execute("select value from facts where name = 'epoch'").fetchone()
-            epoch = max(now, float(row[0]) + 1 if row else 0)
-            self.sql.execute("replace into facts values ('epoch', ?)", (repr(epoch),))
+            epoch = max(now, float(self.sql.facts.get("epoch", -1)) + 1)
+            self.sql.facts["epoch"] = repr(epoch)
         return epoch
 
     def close(self) -> None:
@@ -228,8 +194,7 @@ def _row(job: Job) -> tuple[object, ...]:
 def _last_ids(sql: Database) -> tuple[int, int]:
     query = "select coalesce(max(id), 0) from jobs where id < ?"
     job, member = (sql.execute(query, (end,)).fetchone()[0] for end in (FIRST_MEMBER, 1 << 62))
-    row = sql.execute("select value from facts where name = 'last_ids'").fetchone()
-    before = decode(row[0], tuple[int, int]) if row else (0, FIRST_MEMBER)
+    before = decode(sql.facts.get("last_ids", f"[0, {FIRST_MEMBER}]"), tuple[int, int])
     return max(job, before[0]), max(member, before[1])
 
 

@@ -1,24 +1,29 @@
 """The calendar's database. It is made only when there is something to keep."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from muster.storage import retention
-from muster.storage.database import Database, Schema, decode, open_database
+from muster.storage import schema
+from muster.storage.database import decode, open_database
+from muster.storage.schema import Schema, create_table
 from muster_broker.calendar.model import Booking, Changes, Grant, Stored, Usage
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 _IDS_SKIPPED = 100_000
 _encode = msgspec.json.Encoder().encode
 
 
-def version_1(db: Database) -> None:
-    for table, kind in (("grants", "integer"), ("bookings", "text"), ("usage", "text")):
-        db.execute(f"create table {table} (id {kind} primary key, record blob not null)")
-    db.execute("create table counters (grants integer not null, bookings integer not null)")
-    db.execute("insert into counters values (0, 0)")
-    db.execute("create table facts (name text primary key, value text not null)")
-    retention.start_clock(db)
+def version_1(db: "sqlite_utils.Database") -> None:
+    create_table(db, "grants", id=int, record=bytes)  # Leases.
+    create_table(db, "bookings", id=str, record=bytes)  # Reservations.
+    create_table(db, "usage", id=str, record=bytes)
+    db.table("counters").insert({"grants": 0, "bookings": 0}, not_null={"grants", "bookings"})
+    schema.create_facts(db)
+    schema.start_retention_clock(db)
 
 
 SCHEMA = Schema(b"MuCa", [version_1])
@@ -27,9 +32,9 @@ SCHEMA = Schema(b"MuCa", [version_1])
 class Store:
     def __init__(self, path: Path) -> None:
         self.sql = open_database(path, SCHEMA)
-        self.sql.after_restore(self._make_amends)
+        self.sql.after_restore(self._recover_after_restore)
 
-    def _make_amends(self, replaced: Path) -> None:
+    def _recover_after_restore(self, replaced: Path) -> None:
         """Members may still use the ids that were given out since the backup."""
         self.sql.execute("update counters set grants = grants + :n, bookings = bookings + :n", {"n": _IDS_SKIPPED})
 

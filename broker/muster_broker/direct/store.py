@@ -4,36 +4,38 @@ import os
 import secrets
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from muster.events import Event
 from muster.messages.agent import JobStatus
-from muster.storage import retention
-from muster.storage.database import Database, Schema, decode, open_database
+from muster.storage import retention, schema
+from muster.storage.database import decode, open_database
+from muster.storage.schema import Schema, create_table
 from muster_broker.direct.model import Account, Changes, Job
 from muster_broker.direct.queue import DirectQueue
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 _IDS_SKIPPED = 100_000
 _encode = msgspec.json.Encoder().encode
 
 
-def version_1(db: Database) -> None:
-    for statement in (
-        "create table facts (name text primary key, value text not null)",
-        "create table jobs (number integer primary key, uri text not null unique, owner text not null,"
-        " request text not null, ended integer not null, status blob not null, record blob not null)",
-        "create unique index jobs_request on jobs (owner, request)",
-        "create index jobs_owner on jobs (owner, number)",
-        "create index jobs_going on jobs (number) where not ended",
-        "create table accounts (owner text primary key, record blob not null)",
-        "create table events (id integer primary key, uri text not null, record blob not null)",
-        "create index events_uri on events (uri)",
-        *retention.SCHEMA,
-    ):
-        db.execute(statement)
-    db.execute("insert into facts values ('stem', ?)", [secrets.token_hex(8)])
-    retention.start_clock(db)
+def version_1(db: "sqlite_utils.Database") -> None:
+    schema.create_facts(db, stem=secrets.token_hex(8))
+    schema.start_retention_clock(db)
+    schema.create_expiry(db)
+    db.executescript("""
+        create table jobs (number integer primary key, uri text not null unique, owner text not null,
+            request text not null, ended integer not null, status blob not null, record blob not null);
+        create index jobs_going on jobs (number) where not ended;
+    """)
+    db.table("jobs").create_index(["owner", "request"], "jobs_request", unique=True)
+    db.table("jobs").create_index(["owner", "number"], "jobs_owner")
+    create_table(db, "accounts", owner=str, record=bytes)
+    create_table(db, "events", id=int, uri=str, record=bytes).create_index(["uri"], "events_uri")
 
 
 SCHEMA = Schema(b"MuDi", [version_1])
@@ -42,15 +44,16 @@ SCHEMA = Schema(b"MuDi", [version_1])
 class Store:
     def __init__(self, path: Path) -> None:
         self.sql = open_database(path, SCHEMA)
-        self.stem: str = self.sql.execute("select value from facts where name = 'stem'").fetchone()[0]
+        self.stem = self.sql.facts["stem"]
         """Keeps this broker's dg-jobIds apart from any other's."""
-        self.sql.execute("insert or ignore into facts values ('host', ?)", (os.uname().nodename,))
-        self.host: str = self.sql.execute("select value from facts where name = 'host'").fetchone()[0]
+        if not self.sql.facts.get("host", ""):
+            self.sql.facts["host"] = os.uname().nodename
+        self.host = self.sql.facts["host"]
         """The machine's first name. Leases are held under it, so it outlasts a renaming."""
         self.expiry = retention.Expiry(self.sql)
-        self.sql.after_restore(self._make_amends)
+        self.sql.after_restore(self._recover_after_restore)
 
-    def _make_amends(self, replaced: Path) -> None:
+    def _recover_after_restore(self, replaced: Path) -> None:
         queue = DirectQueue("", *self.load())
         queue.give_up_all(time.time())
         self.commit(queue.take())
@@ -58,12 +61,11 @@ class Store:
 
     def _last_number(self) -> int:
         """That job may have been removed."""
-        noted = "select cast(value as integer) from facts where name = 'last_number'"
-        query = f"select max(coalesce(max(number), 0), coalesce(({noted}), 0)) from jobs"
-        return int(self.sql.execute(query).fetchone()[0])
+        (kept,) = self.sql.execute("select coalesce(max(number), 0) from jobs").fetchone()
+        return max(int(kept), int(self.sql.facts.get("last_number", 0)))
 
     def _note_last_number(self, number: int) -> None:
-        self.sql.execute("replace into facts values ('last_number', ?)", (number,))
+        self.sql.facts["last_number"] = str(number)
 
     def load(self) -> tuple[list[Job], list[Account], int]:
         """The jobs that have not ended, the open accounts, and the last job's number."""
@@ -82,7 +84,7 @@ class Store:
             )
             for owner, account in changes.accounts.items():
                 self.sql.execute("delete from accounts where owner = ?", (owner,))
-                if account.homes:
+                if account.owning_brokers:
                     self.sql.execute("insert into accounts values (?, ?)", (owner, _encode(account)))
             self.sql.executemany(
                 "insert into events (uri, record) values (?, ?)", [(e.job, _encode(e)) for e in changes.events]

@@ -4,25 +4,29 @@ import secrets
 import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from muster.messages.data import PAGE, CatalogueChanges, CatalogueEntry, Replica
-from muster.storage.database import Database, Schema, decode, explain, open_database
+from muster.storage.database import decode, explain, open_database
+from muster.storage.schema import Schema, create_table
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 
-def version_1(db: Database) -> None:
-    for statement in (
-        # A removed replica keeps its row, or a broker that has not heard of the removal would bring it back.
-        "create table replicas (number integer primary key autoincrement, vo text not null, lfn text not null,"
-        " url text not null, removed integer not null, record blob not null, unique (vo, lfn, url))",
-        "create index replicas_live on replicas (vo, lfn, url) where not removed",
-        "create index replicas_changes on replicas (vo, number)",
-        # How far each fellow's changes have been taken. The row with no name has our own stream.
-        "create table cursors (broker text primary key, stream text not null, number integer not null)",
-    ):
-        db.execute(statement)
-    db.execute("insert into cursors values ('', ?, 0)", [secrets.token_hex(8)])
+def version_1(db: "sqlite_utils.Database") -> None:
+    # A removed replica keeps its row, or a broker that has not heard of the removal would bring it back.
+    db.executescript("""
+        create table replicas (number integer primary key autoincrement, vo text not null, lfn text not null,
+            url text not null, removed integer not null, record blob not null, unique (vo, lfn, url));
+        create index replicas_live on replicas (vo, lfn, url) where not removed;
+    """)
+    db.table("replicas").create_index(["vo", "number"], "replicas_changes")
+    # How far each other broker's changes have been taken. The row with no name has our own stream.
+    cursors = create_table(db, "cursors", broker=str, stream=str, number=int)
+    cursors.insert({"broker": "", "stream": secrets.token_hex(8), "number": 0})
 
 
 SCHEMA = Schema(b"MuRe", [version_1])
@@ -31,10 +35,10 @@ SCHEMA = Schema(b"MuRe", [version_1])
 class Store:
     def __init__(self, path: Path) -> None:
         self._sql = open_database(path, SCHEMA)
-        self._sql.after_restore(self._make_amends)
+        self._sql.after_restore(self._recover_after_restore)
         self._stream, _ = self.cursor("")
 
-    def _make_amends(self, replaced: Path) -> None:
+    def _recover_after_restore(self, replaced: Path) -> None:
         """Changes' numbers will be used again, so fellows must read all anew; and they have what we have lost."""
         self._sql.execute("delete from cursors")
         self._sql.execute("insert into cursors values ('', ?, 0)", [secrets.token_hex(8)])

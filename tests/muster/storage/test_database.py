@@ -23,7 +23,7 @@ def version_1(db):
 
 
 def version_2(db):
-    db.execute("alter table notes add column length")
+    db.table("notes").add_column("length", int)
     db.execute("update notes set length = length(text)")
 
 
@@ -31,7 +31,7 @@ ONE, TWO = Schema(b"Test", [version_1]), Schema(b"Test", [version_1, version_2])
 
 WRITER = """
 import os, sys
-from muster.database import Schema, open_database
+from muster.storage.database import Schema, open_database
 db = open_database(sys.argv[1], Schema(b"Test", [None]))
 print(flush=True)
 while os.getppid() == int(sys.argv[2]):
@@ -197,3 +197,11 @@ def test_a_copy_taken_under_constant_writing_is_of_one_moment(path):
             assert snapshot.in_use(path)
         finally:
             writer.kill()
+
+
+def test_sqlite_utils_is_loaded_only_to_migrate_and_never_brings_numpy(tmp_path):
+    program = (
+        "import sys, jss.store; jss.store.Store(sys.argv[1]); print(*{'numpy', 'sqlite_utils'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", program, tmp_path / "jss.db"]
+    assert [subprocess.check_output(command, text=True).split() for _ in range(2)] == [["sqlite_utils"], []]

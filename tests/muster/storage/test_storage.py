@@ -15,7 +15,7 @@ from muster.runtime.faults import InternalError, Restarting
 from muster.runtime.group_commit import Committer
 from muster.storage.database import open_database
 from muster.storage.outbox import Outbox
-from muster_agent.storage.store import SCHEMA
+from muster_agent.storage.schema import SCHEMA
 
 
 def test_an_outbox_keeps_what_is_not_acknowledged_and_never_reuses_a_number():

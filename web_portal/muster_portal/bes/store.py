@@ -6,37 +6,40 @@ An account goes by its id, so that a later one of the same name inherits nothing
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import msgspec
 
-from muster.storage import retention
-from muster.storage.database import Database, Schema, decode, open_database
+from muster.storage import retention, schema
+from muster.storage.database import decode, open_database
+from muster.storage.schema import Schema, create_table
 from muster_portal.bes.histories import Histories
 from muster_portal.bes.states import ReportedState, advance
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 EVERYONE: Final = ""
 
 
-def version_1(database: Database) -> None:
-    for statement in (
-        """create table activities (account text not null, uri text not null, job text not null, request text,
-        standing blob not null, ended integer not null, document blob not null,
-        changed real not null default (strftime('%s', 'now')), primary key (account, uri))""",
-        "create index by_age on activities (changed)",
-        "create table facts (name text primary key, value text not null)",
-        "create index by_request on activities (account, request) where request is not null",
-        "create index underway on activities (account, job, uri) where not ended",
-        "create table stopped (account text primary key)",
-        """create table subscriptions (id text primary key, account text not null, uri text not null,
-        sink blob not null, end_to blob, expires real not null)""",
-        "create index by_activity on subscriptions (account, uri)",
-        """create table notices (number integer primary key autoincrement, subscription text not null,
-        uri text not null, standing blob not null)""",
-        "create index by_subscription on notices (subscription)",
-    ):
-        database.execute(statement)
-    retention.start_clock(database)
+def version_1(db: "sqlite_utils.Database") -> None:
+    schema.create_facts(db)
+    schema.start_retention_clock(db)
+    db.executescript("""
+        create table activities (account text not null, uri text not null, job text not null, request text,
+            standing blob not null, ended integer not null, document blob not null,
+            changed real not null default (strftime('%s', 'now')), primary key (account, uri));
+        create index by_request on activities (account, request) where request is not null;
+        create index underway on activities (account, job, uri) where not ended;
+        create table notices (number integer primary key autoincrement, subscription text not null,
+            uri text not null, standing blob not null);
+    """)
+    db.table("activities").create_index(["changed"], "by_age")
+    db.table("notices").create_index(["subscription"], "by_subscription")
+    create_table(db, "stopped", account=str)
+    create_table(
+        db, "subscriptions", id=str, account=str, uri=str, sink=bytes, end_to=bytes, expires=float, nullable={"end_to"}
+    ).create_index(["account", "uri"], "by_activity")
 
 
 SCHEMA = Schema(b"MuBE", [version_1])
