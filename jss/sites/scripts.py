@@ -11,6 +11,7 @@ from jss.pilot.spool import LEFT, TICKET
 from jss.provisioning.zipapp import pilot_zipapp, proxy_archive
 from jss.wrapper.run import LOG_IN, with_modules
 from muster.config.settings import SiteConfig
+from muster.runtime.inheritance import python_path
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)), "python", "/usr/bin/python3")
 _SETUP_PATIENCE = 15
@@ -62,11 +63,12 @@ def unpack(target: str, compiled: bool = False) -> str:
 
 def unpack_proxy(folder: str) -> str:
     """Have a pilot's proxies run the JSS's own code, whatever is installed by the time that one starts."""
+    packages = python_path()
     return f"""\
 mkdir -p {folder} && base64 -d > {folder}/proxy.zip <<'MUSTER_END' || exit
 {base64.encodebytes(proxy_archive()).decode()}MUSTER_END
 {shlex.quote(sys.executable)} -I -S -m zipfile -e {folder}/proxy.zip {folder}/proxy || exit
-export PYTHONPATH={folder}/proxy"""
+export PYTHONPATH={folder}/proxy{shlex.quote(f":{packages}") if packages else ""}"""
 
 
 def setup(site: SiteConfig, output: str = ">&2") -> str:

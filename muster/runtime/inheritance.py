@@ -4,6 +4,7 @@ import os
 import pwd
 import resource
 import signal
+import site
 import sys
 from pathlib import Path
 
@@ -39,3 +40,21 @@ def environment(home: Path) -> dict[str, str]:
         variables = {"HOME": "/"}
     variables |= {name: os.environ[name] for name in _KEPT if name in os.environ}
     return variables | {"PATH": f"{_PATH}:{Path(sys.executable).parent}", "MUSTER_HOME": str(home)}
+
+
+def with_own_python_path() -> dict[str, str]:
+    """Our environment, for another of Muster's programs. No module of the user's can then replace one that it needs."""
+    return os.environ | {"PYTHONPATH": python_path()}
+
+
+def python_path() -> str:
+    """The folders of `PYTHONPATH` that hold Muster or installed packages, as environment modules provide them.
+
+    Unless Muster itself comes from there, they go after the interpreter's own packages, and so only add to those.
+    """
+    given = [Path(each).resolve() for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    kept = [str(each) for each in given if any(each.glob("*.dist-info")) or any(each.glob("muster*/py.typed"))]
+    if kept and Path(__file__).resolve().parents[2] not in given:
+        own = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+        kept = [*own, *site.getsitepackages(), *kept]
+    return os.pathsep.join(kept)

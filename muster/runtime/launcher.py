@@ -41,7 +41,7 @@ class NotStarted(MusterError):
 
 
 def command(home: Home, name: str) -> list[str]:
-    # -P keeps the current folder off the module path, where a user's own agent.py would shadow ours.
+    # -P keeps the current folder off the module path, where a user's own modules could replace ours.
     return [sys.executable, "-P", "-m", *_MODULES[name], "--home", str(home.path)]
 
 
@@ -145,8 +145,16 @@ def summon_supervisor(home: Home, name: str, news: bool = False) -> "Popen[bytes
 def _spawn(words: list[str], heard: bool) -> "Popen[bytes]":
     from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
+    from muster.runtime.inheritance import with_own_python_path
+
     return Popen(
-        words, stdin=DEVNULL, stdout=PIPE if heard else DEVNULL, stderr=STDOUT, cwd="/", start_new_session=True
+        words,
+        stdin=DEVNULL,
+        stdout=PIPE if heard else DEVNULL,
+        stderr=STDOUT,
+        cwd="/",
+        env=with_own_python_path(),
+        start_new_session=True,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from muster.errors import Refused
 from muster.files.atomic import replacing
 from muster.home import Home
-from muster.runtime import launcher
+from muster.runtime import inheritance, launcher
 
 _SERVICE = """\
 [Unit]
@@ -20,7 +20,7 @@ StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}
-Environment={path}
+Environment={path} {python_path}
 # After `muster down` it exits with 0, and stays down.
 Restart=on-failure
 RestartSec=5
@@ -66,6 +66,7 @@ def _service(home: Home, name: str, target: str) -> str:
         home=str(home.path).replace("%", "%%"),
         # Variables are expanded in the arguments alone.
         command=" ".join(map(_quote, [program, *(each.replace("$", "$$") for each in arguments)])),
+        python_path=_quote(f"PYTHONPATH={inheritance.python_path()}"),
         path=_quote(f"PATH={os.environ.get('PATH', os.defpath)}"),
     )
 

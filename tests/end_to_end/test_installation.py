@@ -9,8 +9,10 @@ import tempfile
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
+from muster.runtime import launcher
 from muster_testbed.grid import Grid, until
 from tests.support.harness import ROOT, pip_environment, require
 from tests.support.manual import blocks
@@ -86,6 +88,19 @@ def assert_the_portal_serves(newcomer):
             portal.terminate()
 
 
+def assert_own_packages_are_imported(newcomer):
+    """They have no `__init__.py`, so an installed package of the same name would win."""
+    names = "agent", "broker", "testbed", "web_portal"
+    for name in names:
+        (newcomer.folder / "project" / name).mkdir(parents=True, exist_ok=True)
+        (newcomer.folder / "project" / name / "policy.py").write_text(f"print('my {name}')")
+    imports = "".join(f"import {name}.policy\n" for name in names)
+    (newcomer.folder / "project/main.py").write_text(
+        f"{imports}import muster\nprint(muster.Client().status('1').state)"
+    )
+    assert newcomer.follow("python project/main.py").splitlines() == [*(f"my {name}" for name in names), "done"]
+
+
 @pytest.mark.timeout(600)
 def test_the_installation_guide(newcomer):
     require(shutil.which("git") and (ROOT / ".git").exists(), "git, and a checkout")
@@ -97,11 +112,32 @@ def test_the_installation_guide(newcomer):
     assert f"\n{socket.gethostname()}\n" in printed and "664579 primes below" in printed
     assert all(command.startswith(str(newcomer.venv)) for command in newcomer.processes().values())
     assert_the_portal_serves(newcomer)
+    assert_own_packages_are_imported(newcomer)
 
     (upgrading,) = blocks(GUIDE, "sh", "Upgrading")
     assert from_git.strip() in upgrading
     newcomer.follow(upgrading)
     assert newcomer.follow("muster logs 1") == f"{socket.gethostname()}\n"
+    assert newcomer.follow("muster run -n 2 --mpi -- echo rank") == "rank\nrank\n"
+    assert_own_packages_are_imported(newcomer)
+
+
+@pytest.mark.parametrize("has_packages", [False, True], ids=["a project", "installed packages"])
+def test_the_users_python_path_does_not_stop_daemons_or_pilots(user, has_packages):
+    for name in "agent", "broker", "cryptography", "sqlite_utils", *(() if has_packages else ("asyncio",)):
+        user.write(f"code/{name}.py", "raise SystemExit('the module of a user was imported')")
+    if has_packages:
+        user.write("code/mine-1.dist-info/METADATA", "")
+    user.environment["PYTHONPATH"] = str(user.folder / "code")
+    assert user.cli("run", "--", "echo", "hello").stdout == "hello\n"
+
+
+def test_a_daemon_finds_a_package_that_only_the_python_path_has(user):
+    user.write("module/extra-1.dist-info/METADATA", "")
+    user.environment["PYTHONPATH"] = f"{user.folder}/module:{user.folder}"
+    user.cli("up")
+    for pid in launcher.running(user.home).values():
+        assert psutil.Process(pid).environ()["PYTHONPATH"].endswith(f"site-packages:{user.folder}/module")
 
 
 def test_without_mpi_the_extra_is_named(user, tmp_path):

@@ -4,7 +4,8 @@ import jdl
 from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
-from muster_broker.matching.matchmaker import Matchmaker, Surroundings
+from muster_broker.matching.matchmaker import Matchmaker
+from muster_broker.matching.surroundings import Surroundings
 
 
 def ad(cpus, free=None, **values):

@@ -133,6 +133,13 @@ class User(Grid):
 
         return until(read)[0]
 
+    def patch_processes(self, code):
+        """Have every Muster process that starts from now on run this first. Daemons take only installed packages."""
+        folder = self.folder.with_name("patches")
+        (folder / "patches-0.dist-info").mkdir(parents=True, exist_ok=True)
+        (folder / "sitecustomize.py").write_text(code)
+        self.environment["PYTHONPATH"] = str(folder)
+
     def open_gate(self):
         self.write("gate", "")
 

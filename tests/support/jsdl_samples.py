@@ -1,8 +1,8 @@
 """JSDL documents, put together from parts."""
 
-from jdl.document import Reading
 from jdl.jsdl import read_jsdl
 from jdl.jsdl.names import NAMESPACES
+from jdl.reading import Reading
 from jdl.templates import member
 
 PREFIXES = " ".join(f'xmlns:{prefix}="{namespace}"' for prefix, namespace in NAMESPACES.items())

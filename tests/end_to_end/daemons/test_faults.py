@@ -27,12 +27,11 @@ if {daemon!r} in sys.orig_argv:
 
 
 @pytest.fixture
-def plant(user, tmp_path):
+def plant(user):
     """The method does its work on a job named poison, and then fails."""
 
     def plant(daemon, module, owner, method):
-        (tmp_path / "sitecustomize.py").write_text(PLANT.format(**locals()))
-        user.environment["PYTHONPATH"] = str(tmp_path)
+        user.patch_processes(PLANT.format(**locals()))
 
     yield plant
     for log in user.home.path.glob("*/log"):

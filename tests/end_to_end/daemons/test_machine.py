@@ -19,7 +19,7 @@ from tests.support.harness import require
 OWN_NAME = ["unshare", "--uts", *["--user", "--map-root-user"] * bool(os.geteuid())]
 RENAMED = """
 import os, signal, socket, subprocess, sys
-from muster import launcher
+from muster.runtime import launcher
 from muster.home import Home
 from muster_testbed.grid import until
 
@@ -60,9 +60,8 @@ def test_a_machine_may_be_renamed_under_its_daemons(user):
     [(NO_LOCKS, "cannot lock {home}/agent/lock: Function not implemented. Its file"), (NOT_LINUX, "only on Linux")],
     ids=["no locks", "not Linux"],
 )
-def test_a_machine_that_is_unfit_is_named_as_the_cause(user, tmp_path, machine, words):
-    (tmp_path / "sitecustomize.py").write_text(machine)
-    user.environment["PYTHONPATH"] = str(tmp_path)
+def test_a_machine_that_is_unfit_is_named_as_the_cause(user, machine, words):
+    user.patch_processes(machine)
     for command in (["status"], ["up"], ["submit", "--", "true"]):
         assert words.format(home=user.home.path) in user.cli(*command, code=1).stderr
     assert not user.processes()

@@ -10,8 +10,8 @@ from tests.support.portal import running_portal
 
 @pytest.fixture
 def installed(tmp_path):
-    for package in "agent", "broker", "jdl", "jss", "muster":
-        shutil.copytree(ROOT / package, tmp_path / "installed" / package)
+    for package in "agent/muster_agent", "broker/muster_broker", "jdl", "jss", "muster":
+        shutil.copytree(ROOT / package, tmp_path / "installed" / package.rpartition("/")[2])
     return tmp_path / "installed"
 
 

@@ -21,7 +21,7 @@ from tests.support.harness import AWAIT_GATE, COUNT_START, alive
 
 FILLS_ITS_DATABASE = """
 import sqlite3
-from muster import daemon
+from muster.runtime import daemon
 
 async def main(life):
     database = sqlite3.connect(life.folder / "agent.db")

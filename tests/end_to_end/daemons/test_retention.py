@@ -6,9 +6,8 @@ from muster_testbed.grid import until
 SOON = "import muster.storage.retention as r; r._FIRST_ROUND = r._ROUND = 0.1; r._LONGEST_ADVANCE = 1e6"
 
 
-def test_an_old_job_goes_only_once_every_result_has_reached_its_user(user, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nif 'agent' in sys.orig_argv: {SOON}")
-    user.environment["PYTHONPATH"] = str(tmp_path)
+def test_an_old_job_goes_only_once_every_result_has_reached_its_user(user):
+    user.patch_processes(f"import sys\nif 'muster_agent' in sys.orig_argv: {SOON}")
     user.cli("run", "--", "sh", "-c", "seq 300000; echo warning >&2")
     side_file = user.submit_script("echo result; echo x > side", 'OutputSandbox = "side";')
     filed = user.submit_script("echo result", 'StdOutput = "out"; OutputSandbox = "out";')

@@ -20,7 +20,7 @@ VARIABLES = {"X509UserProxy": "X509_USER_PROXY", "TokenFile": "BEARER_TOKEN_FILE
 def test_a_job_outlives_its_first_credential_and_reads_the_renewed_one(user, attribute):
     make, path, kind = MAKERS[attribute], user.folder / "credential", "token" if attribute == "TokenFile" else "proxy"
     target = "pathlib.Path(os.environ['MUSTER_CREDENTIAL'])"
-    code = f"import os, pathlib, tests.servers; tests.servers.{make.__name__}({target}, 3600)"
+    code = f"import os, pathlib, tests.support.servers; tests.support.servers.{make.__name__}({target}, 3600)"
     renew = f"cd {ROOT}; {sys.executable} -c {shlex.quote(code)}"
     user.configure({"local": {"cpus": 1}}, credentials={"renew": renew, "margin": 2})
     user.cli("run", "--", "true")

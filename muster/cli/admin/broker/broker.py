@@ -18,7 +18,7 @@ from muster.errors import NotAuthorized, Unreachable
 from muster.home import BROKER, JSS, SHARED_BROKER, Home
 from muster.messages.broker import Hello
 from muster.rpc.blocking import BlockingChannel
-from muster.runtime import launcher
+from muster.runtime import inheritance, launcher
 
 
 @click.group(commands=[peer, *direct.COMMANDS, *leases.COMMANDS])
@@ -80,7 +80,7 @@ def serve(detach: bool) -> None:
     address = SharedBroker(home).listen_address()
     if not detach:
         command = launcher.command(home, SHARED_BROKER)
-        os.execv(command[0], command)
+        os.execve(command[0], command, inheritance.with_own_python_path())
     launcher.start(home, [SHARED_BROKER])
     tell(f"the broker listens on {address}, and logs to {home.log(SHARED_BROKER)}")
 
