@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from jdl.classad.times import AbsoluteTime, RelativeTime
     from jdl.classad.values import ERROR, UNDEFINED, Value
     from jdl.description import JobDescription
-    from jdl.document import Document, Reading, Setting
+    from jdl.document import Document, Setting
     from jdl.errors import JDLError
     from jdl.glite.reader import read_job
     from jdl.languages import read, read_file
+    from jdl.reading import Reading
 
     # isort: split
     # Shorthands for Muster's own code. They are not public.
@@ -49,7 +50,8 @@ __all__ = [
 _MODULES = {
     "classad.evaluator": "ClassAd",
     "description": "JobDescription",
-    "document": "Document Reading Setting",
+    "document": "Document Setting",
+    "reading": "Reading",
     "errors": "JDLError",
     "languages": "read read_file",
     "classad.parser": "evaluate parse parse_expression",

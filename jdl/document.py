@@ -6,30 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from jdl import disk, templates
-from jdl.description import JobDescription
-from jdl.errors import Source
 from jdl.groups import Graph, Sweep, count_jobs, kind_of, stated_jobs
+from jdl.reading import Reading
 
 Language = Literal["jdl", "jsdl", "submit", "dagman"]
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """A description, and what its author should be told about it."""
-
-    description: JobDescription
-    warnings: tuple[str, ...]
-    source: Source = field(repr=False, compare=False)
-    offsets: Mapping[str, int] = field(repr=False, compare=False)
-    """Where in `source` each field of the description was stated."""
-    folder: str = ""
-    """Where its relative paths start, as seen from the folder of the submission."""
-    copied_variables: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """Those of its environment whose values are the submitter's, and stand nowhere in its file."""
-
-    def locate(self, field: str) -> str:
-        """Where the attribute that filled a field stands, as `job.jdl:7:1`; just the file if none did."""
-        return self.source.place(self.offsets[field]) if field in self.offsets else self.source.file
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from typing import Final, TypeVar
 
 import msgspec
 
-from jdl.document import Reading
 from jdl.errors import JDLError, Source
 from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, Graph, Run, Sweep
+from jdl.reading import Reading
 
 T = TypeVar("T")
 

@@ -1,24 +1,27 @@
-"""Waiting for a peer that is away."""
+"""Pauses between tries, which grow while they keep failing."""
 
 import asyncio
 import logging
 
-from muster.errors import MusterError
-
-log = logging.getLogger("agent")
+log = logging.getLogger("retry")
 
 
-class Retry:
-    """Pauses between tries, which grow while a peer stays away. Its absence is logged once."""
+class Backoff:
+    """The defaults suit a daemon on the same machine, which is usually back within a second."""
 
-    def __init__(self) -> None:
-        self._failures = 0
+    def __init__(self, first: float = 0.02, longest: float = 1.0, factor: float = 1.25) -> None:
+        self._first, self._longest, self._factor = first, longest, factor
+        self._last = 0.0
 
-    def succeeded(self) -> None:
-        self._failures = 0
+    def reset(self) -> None:
+        self._last = 0.0
 
-    async def failed(self, error: MusterError) -> None:
-        if not self._failures:
+    def next_pause(self) -> float:
+        self._last = min(self._last * self._factor or self._first, self._longest)
+        return self._last
+
+    async def wait(self, error: Exception | None = None) -> None:
+        """Only the first error of a series is logged."""
+        if error and not self._last:
             log.warning("%s", error)
-        self._failures += 1
-        await asyncio.sleep(min(0.02 * self._failures, 1.0))
+        await asyncio.sleep(self.next_pause())

@@ -14,10 +14,11 @@ from jdl.condor.lines import Absent, Block, Lines, descend, load
 from jdl.condor.recognition import recognise
 from jdl.condor.submit import read_block
 from jdl.cycles import describe_cycle, find_cycle
-from jdl.document import Document, Reading, Setting
+from jdl.document import Document, Setting
 from jdl.errors import JDLError, quoted
 from jdl.groups import MAX_SWEEP, Deferred, Graph, Node, Sweep, stated_jobs
 from jdl.member_ids import Siblings
+from jdl.reading import Reading
 
 _STAND_INS = dict.fromkeys(("RETRY", "MAX_RETRIES", "DAG_STATUS", "FAILED_COUNT"), "0")
 _STAND_INS |= dict.fromkeys(("Cluster", "ClusterId", "DAGManJobId"), "1") | {"DAG_PARENT_NAMES": ""}

@@ -8,10 +8,11 @@ from jdl import description as types
 from jdl.condor import words
 from jdl.condor.lines import Block, Line, Lines, refusal
 from jdl.description import JobDescription
-from jdl.document import Document, Reading, Setting
+from jdl.document import Document, Setting
 from jdl.errors import quoted
 from jdl.glite import converters
 from jdl.glite.converters import Unfit
+from jdl.reading import Reading
 from jdl.templates import OWN_ID
 
 _IGNORED = (

@@ -20,9 +20,9 @@ from jdl.condor.lines import refusal
 from jdl.condor.resources import resources
 from jdl.condor.transfer import Transfer
 from jdl.description import JobDescription
-from jdl.document import Reading
 from jdl.errors import Source
 from jdl.glite import converters
+from jdl.reading import Reading
 from jdl.templates import OWN_ID
 
 RANK: Final = "mstr0node"

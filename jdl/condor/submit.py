@@ -15,9 +15,10 @@ from jdl.condor.lines import Block, Line
 from jdl.condor.macros import Definition, Macros
 from jdl.condor.queues import Queue
 from jdl.condor.statements import Statements
-from jdl.document import Document, Reading, Setting
+from jdl.document import Document, Setting
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Run, Sweep
+from jdl.reading import Reading
 from jdl.templates import MARK, OWN_ID, mark, read_runs
 
 _MOST_SUGGESTIONS = 50

@@ -13,7 +13,6 @@ from jdl.classad.parser import MAX_AD_CHARACTERS, parse_bindings, parse_expressi
 from jdl.classad.scoping import scoped, with_references
 from jdl.classad.syntax import Binding, Expression, Group, Literal, Record, Reference, from_value
 from jdl.description import JobDescription, OutputData
-from jdl.document import Reading
 from jdl.errors import JDLError, Source, quoted
 from jdl.glite.attributes import ATTRIBUTES, BY_NAME, TEXTUAL, Support, canonical
 from jdl.glite.parameters import GLITE_PLACEHOLDER
@@ -21,6 +20,7 @@ from jdl.glite.parametric import read_job_or_sweep
 from jdl.glite.reader import RANK_PATIENCE, is_choosy
 from jdl.glite.scheduling import MEGABYTE
 from jdl.groups import Column, Run, Sweep
+from jdl.reading import Reading
 from jdl.templates import OWN_ID, mark, member
 
 _USUAL = JobDescription(executable="-")

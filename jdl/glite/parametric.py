@@ -9,13 +9,13 @@ from msgspec import structs
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.parser import MAX_CHARACTERS
 from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Reference, Word
-from jdl.document import Reading
 from jdl.errors import Source
 from jdl.glite import converters as to
 from jdl.glite.parameters import GLITE_PLACEHOLDER, SEPARATOR, Parameters, find_parameters
 from jdl.glite.reader import convert, read_bindings, value_of
 from jdl.glite.substitution import by_name, rewrite
 from jdl.groups import Sweep
+from jdl.reading import Reading
 from jdl.templates import OWN_ID, read_runs
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")

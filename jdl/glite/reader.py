@@ -10,7 +10,6 @@ from jdl.classad.parser import MAX_AD_CHARACTERS, parse_bindings
 from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Word, from_value
 from jdl.classad.values import Value
 from jdl.description import JobDescription
-from jdl.document import Reading
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.files import check_characters
 from jdl.glite import converters, dialects, staging
@@ -18,6 +17,7 @@ from jdl.glite.attributes import BY_NAME, SPEC_NAMES, SPELLINGS, TEXTUAL, Attrib
 from jdl.glite.bare_words import is_null, resolve_words
 from jdl.glite.job_types import SEVERAL_JOBS
 from jdl.glite.lint import check_expressions
+from jdl.reading import Reading
 
 MAX_ATTRIBUTES: Final = 1000
 RANK_PATIENCE: Final = 60.0

@@ -9,12 +9,13 @@ from msgspec import structs
 
 from jdl import urls
 from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Reference, Select, Subscript
-from jdl.document import Document, Reading
+from jdl.document import Document
 from jdl.errors import JDLError, quoted
 from jdl.glite.groups.graphs import Body
 from jdl.glite.groups.nodes import NODE_ATTRIBUTES
 from jdl.glite.job_writer import job_record, record_of, sweep_record
 from jdl.groups import Graph, Import, Node, Script, with_jobs
+from jdl.reading import Reading
 from jdl.templates import member
 
 _WIDTH = 100

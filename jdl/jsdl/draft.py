@@ -7,10 +7,10 @@ import msgspec
 
 from jdl.classad.syntax import literal
 from jdl.description import JobDescription
-from jdl.document import Reading
 from jdl.errors import Source
 from jdl.jsdl.names import all_of
 from jdl.jsdl.tree import Node
+from jdl.reading import Reading
 
 FIELD_TYPES: Final = {field.name: field.type for field in msgspec.structs.fields(JobDescription)}
 

@@ -5,7 +5,6 @@ import msgspec
 from jdl import disk
 from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import IDENTIFIER, literal
-from jdl.document import Reading
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.glite import converters
 from jdl.glite.converters import Unfit
@@ -15,6 +14,7 @@ from jdl.jsdl.resources import read_resources
 from jdl.jsdl.staging import Places, Staging
 from jdl.jsdl.tree import Node
 from jdl.notify_targets import targets
+from jdl.reading import Reading
 
 _APPLICATIONS = ("POSIXApplication", "HPCProfileApplication", "SPMDApplication", "MPIApplication")
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from jdl import urls
 from jdl.description import JobDescription
-from jdl.document import Reading
 from jdl.jsdl.names import SCHEME
+from jdl.reading import Reading
 
 _ONLY_WORDS = re.compile(r"""(?:[\w@%+=:,./ \t-]|'[^']*'|"[^"$`\\]*")*""")
 

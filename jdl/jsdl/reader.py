@@ -7,7 +7,7 @@ from typing import Final
 
 from lxml import etree
 
-from jdl.document import Document, Reading, Setting
+from jdl.document import Document, Setting
 from jdl.errors import Source, quoted, suggestion
 from jdl.groups import Sweep, stated_jobs
 from jdl.jsdl.draft import Note, located
@@ -15,6 +15,7 @@ from jdl.jsdl.job import read_description
 from jdl.jsdl.names import NAMESPACES
 from jdl.jsdl.sweeps import Sweeper
 from jdl.jsdl.tree import Node, parse
+from jdl.reading import Reading
 
 MAX_WARNINGS: Final = 200
 

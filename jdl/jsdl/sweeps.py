@@ -6,7 +6,6 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from jdl.document import Reading
 from jdl.errors import JDLError
 from jdl.groups import MAX_NESTING, MAX_SWEEP, Column, Run
 from jdl.jsdl.draft import Note
@@ -14,6 +13,7 @@ from jdl.jsdl.job import read_description
 from jdl.jsdl.loops import Piece, column_of, read_function
 from jdl.jsdl.tree import Node
 from jdl.jsdl.xpath import Finder, Span
+from jdl.reading import Reading
 from jdl.templates import mark, read_runs
 
 MAX_BLOCKS: Final = 2000

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from lxml import etree
 from msgspec.structs import replace
 
-from jdl.document import Document, Reading
+from jdl.document import Document
 from jdl.errors import JDLError
 from jdl.groups import Column, Graph, Run
 from jdl.jsdl.elements import Definition, Element, add
@@ -17,6 +17,7 @@ from jdl.jsdl.loops import MAX_LISTED
 from jdl.jsdl.names import NAMESPACES, XML_SPACE
 from jdl.jsdl.portable import is_remote, own_folder, portable
 from jdl.jsdl.tree import MAX_CHARACTERS
+from jdl.reading import Reading
 from jdl.templates import mark, member
 
 MAX_WRITTEN_OUT: Final = 10_000

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import jdl
 from jdl.templates import OWN_ID, filled
 from jss.model import Site
-from jss.pilot.files.renames import Renaming
+from jss.pilot.files.names import Renaming
 from jss.staging.sandboxes import Sandboxes
 from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, describe

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from jdl import JobDescription
 from jss.model import Attempt, Pilot, Site
-from jss.pilot.files.renames import Renaming
+from jss.pilot.files.names import Renaming
 from jss.pilot.messages import Input, Run
 from jss.staging import logical_files
 from jss.wrapper import htcondor

@@ -199,7 +199,7 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
 CUTS_OUTPUTS_SHORT = """
 import os, sys
 if "jss" in sys.orig_argv:
-    from jss.sandboxes import Sandboxes
+    from jss.staging.sandboxes import Sandboxes
     seal = Sandboxes.seal_output
     def seal_and_cut(sandboxes, key, size, digest):
         if (held := seal(sandboxes, key, size, digest)) == size:
@@ -210,7 +210,7 @@ if "jss" in sys.orig_argv:
 OVERWRITES_EDITS = """
 import sys
 if "jss" in sys.orig_argv:
-    from muster.landing import Replaceable
+    from muster.files.landing import Replaceable
     Replaceable.is_unchanged = lambda rule, status: True
 """
 FAILS_ONCE_IN_A_REQUEST = """
@@ -231,9 +231,9 @@ BUGS = {"whole output": CUTS_OUTPUTS_SHORT, "no edit": OVERWRITES_EDITS, "intern
 @pytest.mark.testbed_check
 @pytest.mark.parametrize("symptom", BUGS)
 def test_a_planted_bug_is_caught(new_user, tmp_path, symptom):
-    (tmp_path / "sitecustomize.py").write_text(BUGS[symptom])
     user = new_user()
+    user.patch_processes(BUGS[symptom])
     (tmp_path / "arenas").mkdir()  # Apart from the users' homes, whose logs may hold no traceback.
-    user.environment |= {"TMPDIR": str(tmp_path / "arenas"), "PYTHONPATH": str(tmp_path)}
+    user.environment |= {"TMPDIR": str(tmp_path / "arenas")}
     report = user.json("testbed", "chaos", "--local", "--jobs", 20, "--faults", 0, "--seconds", 1, "--seed", 7, code=1)
     assert any(symptom in promise for promise, breaches in report["promises"].items() if breaches)

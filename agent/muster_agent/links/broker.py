@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from jss.client import JSS
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.config.broker import Link
 from muster.config.settings import ConfigWatch, load_config
 from muster.errors import AdsUnknown, InvalidJob, MusterError
@@ -62,7 +62,7 @@ class BrokerLink:
             self._unread_change = False
 
     async def follow_sites(self) -> None:
-        retry, asked_at = Retry(), time.monotonic()
+        backoff, asked_at = Backoff(), time.monotonic()
         while True:
             try:
                 # The JSS asks its sites only while it has work, and a job that matches none does not reach it.
@@ -75,22 +75,22 @@ class BrokerLink:
             try:
                 self._observe(await self._jss.request(FetchSites(self._sites.edition, _RENEWAL), _RENEWAL))
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
                 continue
-            retry.succeeded()
+            backoff.reset()
             # Every class is matched again after a change, so many classes mean fewer changes.
             await asyncio.sleep(_LOAD_INTERVAL + 0.01 * len(self._scheduler.selection.answers))
 
     async def follow_news(self) -> None:
         """Hear of what changes answers on the broker's side: its sources, its members, replicas, reservations."""
-        retry, selection = Retry(), self._scheduler.selection
+        backoff, selection = Backoff(), self._scheduler.selection
         while True:
             try:
                 self._hear(await self.forward(m.AwaitNews(selection.news, _RENEWAL), _RENEWAL))
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
                 continue
-            retry.succeeded()
+            backoff.reset()
             await asyncio.sleep(0.01 * len(selection.answers))
 
     async def forward(self, request: Request[R], patience: float = 0) -> R:
@@ -149,7 +149,7 @@ class BrokerLink:
 
     async def ask(self, question: Question) -> None:
         """Keep asking until there is an answer. Work that was matched before goes on meanwhile."""
-        retry, selection = Retry(), self._scheduler.selection
+        backoff, selection = Backoff(), self._scheduler.selection
         while selection.still_asks(question.demand):
             try:
                 async with self._turns:
@@ -159,4 +159,4 @@ class BrokerLink:
                 selection.broker_problem = str(error)
                 if question.job:  # Its claim has a deadline, and the next trial will ask anew.
                     return
-                await retry.failed(error)
+                await backoff.wait(error)

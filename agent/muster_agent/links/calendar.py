@@ -10,7 +10,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from jss.client import JSS
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.errors import MusterError, NotAuthorized, Refused
 from muster.messages.calendar import LeaseReport, Sync
 from muster.messages.data import AddReplicas
@@ -69,7 +69,7 @@ class CalendarLink:
                 self._life.spawn(self._follow(owning_broker))
 
     async def _follow(self, owning_broker: str) -> None:
-        retry, known = Retry(), ""
+        backoff, known = Backoff(), ""
         while True:
             said, last, asked_at = (
                 self._statements.get(owning_broker, _NOTHING),
@@ -90,9 +90,9 @@ class CalendarLink:
             except MusterError as error:
                 with self._committer.changing():
                     self._leases.unheard(owning_broker, said, str(error))
-                await retry.failed(error)
+                await backoff.wait(error)
                 continue
-            retry.succeeded()
+            backoff.reset()
             if standing:
                 known = standing.edition
                 with self._committer.changing():
@@ -137,14 +137,14 @@ class CalendarLink:
         return {key: e for key, e in self._queue.for_brokers.items() if isinstance(e, Unheard) and not e.held.over}
 
     async def register_replicas(self) -> None:
-        retry = Retry()
+        backoff = Backoff()
         while True:
             await self._committer.committed.until(self._new_replicas, _PATIENCE)
             try:
                 await self._register()
-                retry.succeeded()
+                backoff.reset()
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
 
     async def catch_up(self) -> None:
         """So that what a job has stored is in the catalogue for the command that follows its end."""

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from jss.client import JSS
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.errors import MusterError, Unreachable
 from muster.messages.jss import Log, Order
 from muster.runtime.group_commit import Committer, Wakeup
@@ -53,19 +53,19 @@ class JSSLink:
 
     async def _require_memory(self) -> None:
         """The JSS would skip orders whose numbers it has had, and jobs that it has run would be run again."""
-        retry = Retry()
+        backoff = Backoff()
         while True:
             try:
                 applied = await self._jss.deliver([])
                 break
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
         if applied > self._remembered:
             raise self._store.sql.fell_behind()
 
     async def send_orders(self) -> None:
         await self._require_memory()
-        retry = Retry()
+        backoff = Backoff()
         while True:
             if self._delivered >= self._due or not (batches := self._store.orders(self._delivered)):
                 await self._ordered.wait(_PATIENCE)
@@ -73,21 +73,21 @@ class JSSLink:
             try:
                 await self._jss.deliver(batches)
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
             else:
-                retry.succeeded()
+                backoff.reset()
                 self._delivered = batches[-1].number
                 self._progress.notify()
 
     async def receive_notices(self) -> None:
-        retry = Retry()
+        backoff = Backoff()
         while True:
             try:
                 cursor, notices = await self._jss.fetch_notices(self._store.cursor, _PATIENCE)
             except MusterError as error:
-                await retry.failed(error)
+                await backoff.wait(error)
                 continue
-            retry.succeeded()
+            backoff.reset()
             if notices:
                 with self._committer.changing():
                     self._scheduler.jss_said(notices, cursor, time.time())

@@ -14,7 +14,7 @@ import jdl
 from jdl import templates
 from jdl.groups import Deferred, Graph, stated_jobs, with_jobs
 from jss.client import JSS
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.errors import InvalidJob, NoRoom, Refused, Unreachable
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, encode
@@ -164,12 +164,12 @@ class Preparer:
         return [gift for own in by_giver.values() for gift in own]
 
     async def _ask(self, request: Request[R], patience: float = 0) -> R:
-        retry = Retry()
+        backoff = Backoff()
         while True:
             try:
                 return await self._jss.request(request, patience)
             except (Unreachable, NoRoom) as error:  # Neither is the node's fault, and nobody is there to try again.
-                await retry.failed(error)
+                await backoff.wait(error)
 
 
 def _read(deferred: Deferred, folder: Path, macros: dict[str, str], environment: dict[str, str]) -> jdl.Document:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from muster.backoff import Retry
+from muster.backoff import Backoff
 from muster.errors import MusterError, describe
 from muster.runtime import inheritance
 from muster_agent.model import RunScript
@@ -36,7 +36,7 @@ class Scripts:
 
     async def run(self, script: RunScript) -> tuple[int, str]:
         """Its exit code, and the last line that it printed. It waits for as long as the machine cannot start it."""
-        record, retry = self._folder / f"{script.job}.{script.step}", Retry()
+        record, backoff = self._folder / f"{script.job}.{script.step}", Backoff()
         await asyncio.sleep(script.delay)
         async with self._room:
             while True:
@@ -45,7 +45,7 @@ class Scripts:
                 except OSError as error:
                     if error.errno not in _PASSING:
                         return _CANNOT_START, f"cannot start it: {describe(error)}"
-                    await retry.failed(MusterError(f"cannot start {script.argv[0]} yet: {describe(error)}"))
+                    await backoff.wait(MusterError(f"cannot start {script.argv[0]} yet: {describe(error)}"))
 
     async def _outcome(self, script: RunScript, record: Path) -> int:
         await _unlocked(record)

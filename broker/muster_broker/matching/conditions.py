@@ -11,9 +11,9 @@ from jdl.classad.values import truth
 from muster.messages.broker import Demand
 from muster.rank_layout import Nodes, Spread
 from muster_broker.information.announcements import Resource
-from muster_broker.matching import diagnosis
 from muster_broker.matching.ad_values import Question, count, strings_in, value
 from muster_broker.matching.data_distance import Nearness
+from muster_broker.matching.diagnosis import suggestions
 
 _TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _UNBOUNDED = 2**63 - 1
@@ -129,7 +129,7 @@ def of_requirements(job: jdl.ClassAd, pace: Callable[[], None]) -> Iterator[Cond
 def _clause(job: jdl.ClassAd, clause: jdl.Expression, pace: Callable[[], None]) -> Condition:
     def suggest(every: Sequence[Variant]) -> str:
         ads = [each.ad for each in every]
-        return diagnosis.nearest_name(clause, job, ads) or diagnosis.nearest_value(
+        return suggestions.nearest_name(clause, job, ads) or suggestions.nearest_value(
             clause, job, lambda expression: map(Question(job, expression, pace), ads)
         )
 

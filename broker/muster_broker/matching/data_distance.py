@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from muster.messages.data import DataPlan, Replica
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.ad_values import strings
-from muster_broker.matching.matchmaker import Surroundings
+from muster_broker.matching.surroundings import Surroundings
 
 ASSUMED_SIZE = 10**9
 ASSUMED_BANDWIDTH = 100.0

@@ -19,7 +19,8 @@ from muster_broker.information.announcements import Announcement, Information, R
 from muster_broker.information.member_view import Outlook
 from muster_broker.information.sources import Harvest
 from muster_broker.matching.column_cache import Tables
-from muster_broker.matching.matchmaker import Matchmaker, Surroundings
+from muster_broker.matching.matchmaker import Matchmaker
+from muster_broker.matching.surroundings import Surroundings
 from muster_broker.membership import Membership
 from muster_broker.replicas.catalogue import Catalogue
 

@@ -1,39 +1,31 @@
 """Matching one job against resources: which suit it, the best sets of those, and why there are none."""
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import jdl
-from muster.config.broker import Link
 from muster.errors import InvalidJob
 from muster.messages.broker import LONGEST_AD, Analysis, Clause, Demand, Matches, ResourceSet
-from muster.messages.data import DataPlan, Replica
+from muster.messages.data import DataPlan
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import conditions
 from muster_broker.matching.data_distance import Nearness
-from muster_broker.matching.diagnosis import Census, size_obstacle
+from muster_broker.matching.diagnosis.set_conditions import Census
+from muster_broker.matching.diagnosis.sizes import size_obstacle
 from muster_broker.matching.filter import Sieve
 from muster_broker.matching.sets import packing
 from muster_broker.matching.sets.candidates import Network
 from muster_broker.matching.sets.constraints import Terms
 from muster_broker.matching.sets.packing import Anywhere, Candidate, Packing
 from muster_broker.matching.sets.search import MOST_SETS, Found, Search
+from muster_broker.matching.surroundings import Surroundings
 
 if TYPE_CHECKING:
     from muster_broker.matching.columns.table import Table
 
 _MOST_NAMED = 6
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    links: Sequence[Link] = ()
-    """Where several join the same two, the last counts."""
-    replicas: Mapping[str, Sequence[Replica]] = field(default_factory=dict)
-    stores: Mapping[str, str] = field(default_factory=dict)
 
 
 class Matchmaker:

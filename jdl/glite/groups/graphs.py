@@ -12,7 +12,6 @@ from msgspec import structs
 from jdl import disk
 from jdl.classad.parser import evaluate
 from jdl.classad.syntax import Binding, Record
-from jdl.document import Reading
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.glite import converters as to
 from jdl.glite.attributes import canonical
@@ -23,6 +22,7 @@ from jdl.glite.lint import check_expressions
 from jdl.glite.substitution import by_name
 from jdl.groups import Graph, Import, Node, Sweep
 from jdl.member_ids import Siblings
+from jdl.reading import Reading
 
 Body = Reading | Sweep[Reading] | Graph[Reading]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from jdl import disk
 from jdl.classad.parser import parse_bindings
 from jdl.classad.syntax import Binding
-from jdl.document import Document, Reading, Setting
+from jdl.document import Document, Setting
 from jdl.errors import Included, JDLError, Source, quoted
 from jdl.files import read_text
 from jdl.glite import converters as to
@@ -19,7 +19,8 @@ from jdl.glite.groups.nodes import Attributes, Entry, named_twice, repeats
 from jdl.glite.parametric import read_job_or_sweep
 from jdl.glite.substitution import with_macros
 from jdl.groups import MAX_MEMBERS, MAX_NESTING, stated_jobs
-from jdl.languages import mistaken_for_jdl
+from jdl.lookalikes import mistaken_for_jdl
+from jdl.reading import Reading
 
 _TAKE_WORDS = TEXTUAL | {"file", "pre", "post", "pre_arguments", "post_arguments"}
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
-from jss.pilot.files.renames import is_cache
+from jss.pilot.files.names import is_cache
 from jss.pilot.job.workspace import BROKER_INFO, Workspace
 from jss.pilot.messages import Cause, Finished, Run
 from muster.files import manifest

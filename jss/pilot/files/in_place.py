@@ -7,7 +7,7 @@ import posixpath
 import stat
 from collections import defaultdict
 
-from jss.pilot.files.renames import is_cache
+from jss.pilot.files.names import is_cache
 from jss.pilot.messages import Input, Run
 from muster.files import manifest
 from muster.files.landing import Replaceable

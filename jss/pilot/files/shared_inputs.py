@@ -7,7 +7,7 @@ import glob
 import os
 
 from jss.pilot.files.in_place import Stamp, stamps
-from jss.pilot.files.renames import belongs, is_cache
+from jss.pilot.files.names import belongs, is_cache
 from jss.pilot.messages import Finished, Run
 from muster.files import manifest
 from muster.files.manifest import decode, shown

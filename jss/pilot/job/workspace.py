@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
 
-from jss.pilot.files.renames import Renaming
+from jss.pilot.files.names import Renaming
 from jss.pilot.job import streams
 from jss.pilot.job.scratch import STREAMS, Scratch
 from jss.pilot.job.shell import Shell

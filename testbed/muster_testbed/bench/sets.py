@@ -13,7 +13,8 @@ from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.column_cache import Tables
-from muster_broker.matching.matchmaker import Matchmaker, Surroundings
+from muster_broker.matching.matchmaker import Matchmaker
+from muster_broker.matching.surroundings import Surroundings
 from muster_testbed.bench.harness.figures import Figure, Setting
 
 _SITES = 1000

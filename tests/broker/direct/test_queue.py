@@ -176,7 +176,9 @@ def test_a_void_lease_ends_its_job_and_is_not_given_back_on_silence(broker):
     broker.ends(job, Outcome.CANCELLED, reason="its pilot is out of touch")
     assert (job.state, job.reason) == ("aborted", "its reservation was cancelled; its pilot is out of touch")
     broker.restart()
-    assert [(each.key, each.unheard) for each in broker.queue.accounts[ALICE.key].homes[""]] == [(void.key, True)]
+    assert [(each.key, each.unheard) for each in broker.queue.accounts[ALICE.key].owning_brokers[""]] == [
+        (void.key, True)
+    ]
 
 
 def test_needs_that_span_two_homes_are_refused(broker):

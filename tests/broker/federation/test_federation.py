@@ -147,7 +147,7 @@ def impatient(monkeypatch):
 async def test_a_request_is_served_far_away_as_its_member(tmp_path):
     async with network(tmp_path, "ab bc cd", a="atlas", b="atlas", c="atlas", d="cms") as (a, _, c, d):
         a.configure(unique={"scanner": {"vos": ["cms"]}})
-        await until(lambda: d.federation.homes() == ("a",) and "c" in a.federation.fellows())
+        await until(lambda: d.federation.owning_brokers() == ("a",) and "c" in a.federation.fellows())
         assert await c.federation.call("a", ANN, Who()) == ("a", ANN, "", False)
         assert await c.federation.call("a", None, Who()) == ("a", None, "c", False)
         visitor = Identity(f"cms:{ANN.key}", "ann@cms", ("cms",), ("/cms/higgs",))
@@ -211,7 +211,7 @@ async def test_members_and_homes_are_remembered_over_a_restart_until_dismissed(t
         await b.stop()
         b.start()
         assert b.membership.identify(ANN.key) == Identity(ANN.key, "ann", ("v",), ("/v/g/Role=r",))
-        assert (b.federation.offers()["scanner"].home, b.federation.fellows()) == ("a", {"a": a.contact})
+        assert (b.federation.offers()["scanner"].owning_broker, b.federation.fellows()) == ("a", {"a": a.contact})
         b.shared.dismiss("a")
         await until(lambda: not b.membership.admits(ANN.key))
         assert (b.federation.offers(), b.federation.fellows()) == ({}, {})

@@ -21,7 +21,8 @@ from muster_broker.matching import ad_values
 from muster_broker.matching.column_cache import LARGE_POOL, Tables
 from muster_broker.matching.columns import evaluation, ranks
 from muster_broker.matching.columns.table import Table
-from muster_broker.matching.matchmaker import Matchmaker, Surroundings
+from muster_broker.matching.matchmaker import Matchmaker
+from muster_broker.matching.surroundings import Surroundings
 from tests.support import expressions
 from tests.support.grids import matchmaker, site
 
@@ -248,11 +249,11 @@ def test_a_sequential_job_is_told_of_busy_sites_however_many_are_free():
 
 def test_a_broker_with_a_small_pool_does_not_load_numpy():
     program = """
-import sys, broker.daemon
-from broker.matchmaking import Matchmaker
-from broker.tables import Tables
+import sys, muster_broker.daemon
+from muster_broker.matching.matchmaker import Matchmaker
+from muster_broker.matching.column_cache import Tables
 from muster.messages.broker import Demand
-from tests.broker.grids import site
+from tests.support.grids import site
 assert Matchmaker(Demand("[]"), tabulate=lambda pool: Tables().of("me", pool)).match([site("a")]).sets
 assert "numpy" not in sys.modules
 """

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jss.pilot.files.renames import Renaming
+from jss.pilot.files.names import Renaming
 from muster.errors import Refused
 from muster.messages import jss as m
 from muster_testbed.grid import until

@@ -14,9 +14,9 @@ from muster.runtime.log_handler import LogHandler
 
 RUNS_OUT_OF_ROOM = """
 import resource, sys, pathlib
-from muster.journal import Journal
+from muster.runtime.log import LogFile
 
-log, (_, most) = Journal(pathlib.Path(sys.argv[1])), resource.getrlimit(resource.RLIMIT_FSIZE)
+log, (_, most) = LogFile(pathlib.Path(sys.argv[1])), resource.getrlimit(resource.RLIMIT_FSIZE)
 log.write("info", "test", "before")
 resource.setrlimit(resource.RLIMIT_FSIZE, (150, most))
 for _ in range(3):

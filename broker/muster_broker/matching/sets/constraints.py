@@ -12,7 +12,7 @@ from jdl.glite.substitution import rewrite
 from muster.errors import InvalidJob
 from muster.messages.broker import Demand
 from muster_broker.matching.ad_values import as_rank, within
-from muster_broker.matching.diagnosis import GANG_MATCHES, MEMBERSHIP
+from muster_broker.matching.diagnosis.suggestions import GANG_MATCHES, MEMBERSHIP
 
 _ATTRIBUTES = ("Sites", "CPUs", "MinBandwidth", "Members", "Names")
 _ALL = frozenset(name.lower() for name in _ATTRIBUTES)

@@ -1,0 +1,1 @@
+"""Saying why no resource suits a job."""

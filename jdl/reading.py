@@ -1,0 +1,26 @@
+"""One job as a reader found it: its description, and where in its file each part of it stands."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jdl.description import JobDescription
+from jdl.errors import Source
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A description, and what its author should be told about it."""
+
+    description: JobDescription
+    warnings: tuple[str, ...]
+    source: Source = field(repr=False, compare=False)
+    offsets: Mapping[str, int] = field(repr=False, compare=False)
+    """Where in `source` each field of the description was stated."""
+    folder: str = ""
+    """Where its relative paths start, as seen from the folder of the submission."""
+    copied_variables: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Those of its environment whose values are the submitter's, and stand nowhere in its file."""
+
+    def locate(self, field: str) -> str:
+        """Where the attribute that filled a field stands, as `job.jdl:7:1`; just the file if none did."""
+        return self.source.place(self.offsets[field]) if field in self.offsets else self.source.file
