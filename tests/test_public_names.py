@@ -52,4 +52,4 @@ def test_a_module_exports_just_its_list(name):
 
 def test_the_python_page_names_the_public_modules():
     promise = prose("docs/reference/python.md", "What is public")
-    assert {span for span in spans(promise) if re.fullmatch(r"[a-z._]+", span)} == set(PUBLIC)
+    assert {span for span in spans(promise) if re.fullmatch(r"[a-z][a-z._]+", span)} == set(PUBLIC)

@@ -14,7 +14,7 @@ from tests.support.harness import AWAIT_GATE, COUNT_START
 
 PLANT = """
 import sys
-if {daemon!r} in sys.orig_argv:
+if {module!r}.partition(".")[0] in sys.orig_argv:
     from {module} import {owner} as owner
     sound = owner.{method}
     def faulty(self, subject, *arguments, **options):
@@ -30,7 +30,7 @@ if {daemon!r} in sys.orig_argv:
 def plant(user):
     """The method does its work on a job named poison, and then fails."""
 
-    def plant(daemon, module, owner, method):
+    def plant(module, owner, method):
         user.patch_processes(PLANT.format(**locals()))
 
     yield plant
@@ -42,10 +42,10 @@ def plant(user):
 @pytest.mark.parametrize(
     ("fault", "is_refused"),
     [
-        (("agent", "muster_agent.queue_handler", "QueueHandler", "enter"), True),
-        (("agent", "muster_agent.job_monitor", "JobMonitor", "_count_attempt"), False),
-        (("jss", "jss.scheduling.job_queue", "JobQueue", "accept"), False),
-        (("jss", "jss.scheduling.job_queue", "JobQueue", "_started"), False),
+        (("muster_agent.queue_handler", "QueueHandler", "enter"), True),
+        (("muster_agent.job_monitor", "JobMonitor", "_count_attempt"), False),
+        (("jss.scheduling.job_queue", "JobQueue", "accept"), False),
+        (("jss.scheduling.job_queue", "JobQueue", "_started"), False),
     ],
     ids=["request", "notice", "order", "report"],
 )
@@ -72,7 +72,7 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
     sweep = 'JobType = "Parametric"; Parameters = 3; Executable = "true"; JobName = "poison";'
     group, other = user.client.submit(sweep, hold=True), user.submit_script("true", hold=True)
     user.cli("down")
-    plant("agent", "muster_agent.queue_handler", "QueueHandler", "plan")
+    plant("muster_agent.queue_handler", "QueueHandler", "plan")
     user.cli("release", other)
     assert user.finish(other).state == "done"
     assert user.client.status(group).counts == {"aborted": 3}
@@ -84,7 +84,7 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
 
 
 def test_one_members_job_does_not_end_the_broker(user, new_user, plant):
-    plant("broker", "muster_broker.direct.selection", "Chooser", "_options")
+    plant("muster_broker.direct.selection", "Chooser", "_options")
     broker_with_a_login(user, member := new_user("ann"))
     user.cli("broker", "serve", "--detach")
     broker = launcher.running(user.home, [SHARED_BROKER])
@@ -98,7 +98,7 @@ def test_one_members_job_does_not_end_the_broker(user, new_user, plant):
 
 
 def test_a_daemon_in_the_foreground_outlasts_repeated_faults(user, plant):
-    plant("agent", "muster_agent.queue_handler", "QueueHandler", "enter")
+    plant("muster_agent.queue_handler", "QueueHandler", "enter")
     with subprocess.Popen(launcher.command(user.home, AGENT), env=user.environment, stderr=subprocess.DEVNULL) as agent:
         until(lambda: launcher.running(user.home, [AGENT]))
         try:

@@ -35,7 +35,7 @@ TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|\s+|.')
 
 
 def samples():
-    found = re.findall(r"```\n(.*?)```", (ROOT / "docs" / "jdl.md").read_text(), re.DOTALL)
+    found = re.findall(r"```\n(.*?)```", (ROOT / "docs/reference/jdl.md").read_text(), re.DOTALL)
     corpus = sorted(SHARED.glob("corpus/jdl/**/*"))
     return found * 5 + [path.read_text() for path in corpus if path.is_file()]
 

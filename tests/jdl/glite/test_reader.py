@@ -294,7 +294,7 @@ def test_files_that_cannot_be_read(tmp_path, content, message):
 
 
 def test_the_reference_names_every_attribute_and_its_examples_are_clean():
-    reference = (ROOT / "docs" / "jdl.md").read_text()
+    reference = (ROOT / "docs/reference/jdl.md").read_text()
     names = [*SPELLINGS, *NODE_ATTRIBUTES]
     assert [name for name in names if f"`{name}`" not in reference] == []
     examples = [jdl.read(text) for text in reference.split("```")[1::2] if text.startswith("\n") and "Exec" in text]
