@@ -68,9 +68,11 @@ class Folder:
         ]
         if not names:
             return "" if run.result in self._overwritten or self.is_backdated else f"its folder lacks its {RESULT}"
-        if names[1:]:
+        # The clock was set back between a delivery that crashed and its repeat, which took the user's file for old.
+        landed_twice = self.is_backdated and (RESULT in names or run.result in self._overwritten)
+        if names[1:] and not landed_twice:
             return f"its folder has its {RESULT} twice: {names}"
-        if names != [RESULT] and names[0] not in status.reason:
+        if names != [RESULT] and names[0] not in status.reason and not landed_twice:
             return f"its reason does not say that its {RESULT} is in {names[0]}: {status.reason!r}"
         if is_only_attempt and (difference := trees.difference(run.made, trees.within(now, MADE))):
             return f"its folder does not have what it made: {difference}"
