@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 PACKAGES := agent broker jdl jss muster testbed web_portal
 
-.PHONY: install demo test test-all lint bench
+.PHONY: install demo test test-slow test-all lint bench
 
 # As pip does for a wheel. Where Python may not write bytecode itself, every process would compile afresh.
 install: .venv/installed
@@ -19,7 +19,10 @@ demo: install
 	@$(BIN)/muster testbed demo examples/primes/primes.jdl --dir demo-output
 
 test: install
-	$(PYTEST) -m 'not testbed_check'
+	$(PYTEST) -m 'not slow and not testbed_check'
+
+test-slow: install
+	$(PYTEST) -m 'slow and not testbed_check'
 
 test-all: install
 	$(PYTEST)

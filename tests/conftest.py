@@ -20,10 +20,11 @@ os.environ["SHELL"] = "/bin/sh"
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker runs all the tests of the cluster, so that only one is built."""
+    """One worker runs all the tests of the cluster, so that only one is built. They need root, and count as slow."""
     for item in items:
         if "running_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

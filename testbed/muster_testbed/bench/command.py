@@ -28,7 +28,6 @@ TABLE = {
     "agents": "Agents on one broker",
 }
 EXTRAS = {
-    "requirements": "/bin/true jobs that each have a Requirements",
     "sweep": "Accepting a million jobs, running some, cancelling the rest",
     "dag": "DAGs of growing size",
     "sets": "Choosing a parallel job's sites from a large grid",

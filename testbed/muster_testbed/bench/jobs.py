@@ -1,4 +1,4 @@
-"""The rate of `/bin/true` jobs, from their submission until all are done."""
+"""The rate of `/bin/true` jobs, from their submission until all are done. Muster's are written as people write them."""
 
 import subprocess
 import time
@@ -12,17 +12,18 @@ from muster_testbed.bench.harness.interleave import MUSTER, Turns
 from muster_testbed.bench.peers import htcondor, hyperqueue
 
 _SWEEP = "Muster, as one sweep"
+_REQUIREMENTS = 'Requirements = other.TotalCPUs >= 1 && other.OpSys == "LINUX";'
 _HTCONDOR_SHARE = 0.03
 """All the jobs would take it over ten minutes."""
 
 
 def _muster(setting: Setting) -> list[float]:
     with work.warm_grid(setting) as grid:
-        return [work.rate(grid.client, setting.jobs)]
+        return [work.rate(grid.client, setting.jobs, attributes=_REQUIREMENTS)]
 
 
 def _sweep(setting: Setting) -> list[float]:
-    description = f'JobType = "Parametric"; Parameters = {setting.jobs}; {work.TRUE} Arguments = {{"_PARAM_"}};'
+    description = f'JobType = "Parametric"; Parameters = {setting.jobs}; {work.TRUE} Arguments = "_PARAM_";'
     with work.warm_grid(setting) as grid:
         began = time.perf_counter()
         (status,) = work.run(grid.client, [description])
@@ -37,7 +38,7 @@ def _hyperqueue(setting: Setting) -> list[float]:
         return [call("rate", setting.jobs)]
 
 
-def xargs_rate(setting: Setting) -> list[float]:
+def _xargs(setting: Setting) -> list[float]:
     began = time.perf_counter()
     subprocess.run(["xargs", f"-P{setting.slots}", "-n1", "/bin/true"], input=b"x\n" * setting.jobs, check=True)
     return [setting.jobs / (time.perf_counter() - began)]
@@ -52,7 +53,7 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
             _SWEEP: lambda: _sweep(setting),
             hyperqueue.NAME: lambda: _hyperqueue(setting),
             htcondor.NAME: lambda: [htcondor.rate(setting, few)],
-            xargs: lambda: xargs_rate(setting),
+            xargs: lambda: _xargs(setting),
         },
         once=(_SWEEP, htcondor.NAME),
     )

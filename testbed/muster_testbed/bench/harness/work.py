@@ -41,8 +41,7 @@ def finish(client: Client, ids: list[str]) -> list[JobStatus]:
 def rate(client: Client, jobs: int, first: int = 0, attributes: str = "") -> float:
     """Jobs a second, from the submission to the last status."""
     # No two descriptions are the same, so that each is read, as those of real jobs are.
-    # The arguments are a list, since a string would be given to a shell, which no peer starts.
-    descriptions = [f'{TRUE} Arguments = {{"{number}"}};{attributes}' for number in range(first, first + jobs)]
+    descriptions = [f'{TRUE} Arguments = "{number}";{attributes}' for number in range(first, first + jobs)]
     began = time.perf_counter()
     run(client, descriptions)
     return jobs / (time.perf_counter() - began)
