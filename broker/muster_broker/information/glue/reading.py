@@ -1,4 +1,4 @@
-"""From a source's answer, in whichever format, to resources."""
+"""Reads a source's answer (LDIF, XML or ClassAds) into resources."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ from typing import Final
 import jdl
 from jdl.classad.parser import MAX_AD_CHARACTERS
 from jdl.errors import quoted
-from jdl.files import decode
+from jdl.text import decode, plain_lines
 from muster.messages.sources import BadRecord
 from muster_broker.information import member_view
 from muster_broker.information.announcements import Resource
@@ -31,7 +31,7 @@ class Reading:
 
 def read(data: bytes, source: str) -> Reading:
     """Raises `JDLError` if the answer as a whole makes no sense."""
-    flaws, text = Flaws(), decode(data).replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
+    flaws, text = Flaws(), plain_lines(decode(data))
     if text.lstrip().startswith("<"):
         from muster_broker.information.glue import xml
 
