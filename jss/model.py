@@ -1,5 +1,6 @@
 """What the JSS keeps track of: attempts, claims, pilots and sites."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -374,6 +375,10 @@ class Site:
 def patience(coallocation_timeout: float) -> float:
     """How long a site may take to send a pilot before others are tried beside it."""
     return min(coallocation_timeout / 4, 15)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.encode(value)).hexdigest()[:16]
 
 
 def lifetime(site: SiteConfig) -> float | None:

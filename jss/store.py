@@ -13,6 +13,7 @@ from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
 from jss.schema import SCHEMA
 from jss.staging import copies
+from muster.config.settings import SiteConfig
 from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
 from muster.runtime import faults
@@ -70,7 +71,7 @@ class Store:
         return Stored(
             attempts=[decode(r, Attempt) for (r,) in rows("select record from attempts where record is not null")],
             claims=[(client, decode(r, m.Claim)) for client, r in rows("select client, record from claims")],
-            pilots=[decode(r, PilotRecord) for (r,) in rows("select record from pilots order by rowid")],
+            pilots=[_read_pilot(r) for (r,) in rows("select record from pilots order by rowid")],
             sites={name: decode(r, SiteRecord) for name, r in rows("select name, record from sites")},
             cursors=dict(rows("select client, number from cursors")),
             last_id=self._last_attempt(),
@@ -104,7 +105,7 @@ class Store:
             for tag, pilot in changes.pilots.items():
                 one("delete from pilots where id = ?", (tag,))
                 if pilot:
-                    one("insert into pilots values (?, ?)", (tag, _encode(pilot)))
+                    one("insert into pilots values (?, ?)", (tag, _pilot_row(pilot)))
             for name, site in changes.sites.items():
                 one("insert or replace into sites values (?, ?)", (name, _encode(site)))
             for client, number in changes.cursors.items():
@@ -188,6 +189,16 @@ class Store:
         with self.sql.atomic():
             self.sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
         return len(numbers) < most
+
+
+def _pilot_row(pilot: PilotRecord) -> bytes:
+    return _encode(msgspec.to_builtins(pilot) | {"config": pilot.config.as_table()})
+
+
+def _read_pilot(record: bytes) -> PilotRecord:
+    pilot = decode(record, PilotRecord)
+    pilot.config = SiteConfig.from_table(msgspec.json.decode(record)["config"], f"pilot {pilot.id}")
+    return pilot
 
 
 def _attempt_row(attempt: Attempt) -> tuple[int, str, int, bytes | None, bytes | None]:

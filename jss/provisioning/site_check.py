@@ -16,7 +16,10 @@ def findings(entry: Entry, site: Site) -> list[Finding]:
     if site.traits.delegates:
         about = ", ".join(filter(None, (facts.system, facts.architecture, f"{facts.cpus} CPUs" * bool(facts.cpus))))
         size = f"jobs with up to {site.cpus} CPU{'s' * (site.cpus > 1)} in all are there at once"
-        return [Finding("connect", True, f"{config.url}: {about or 'it answers'}"), Finding("size", True, size)]
+        return [
+            Finding("connect", True, f"{config.kind_settings.get('url', site.name)}: {about or 'it answers'}"),
+            Finding("size", True, size),
+        ]
     found = [Finding("connect", True, f"{config.login or 'this machine'}: {facts.system} on {facts.architecture}")]
     if not facts.python:
         return [

@@ -1,7 +1,6 @@
 """The configured sites, and what has been found out about each."""
 
 import asyncio
-import hashlib
 import logging
 import math
 import sqlite3
@@ -13,7 +12,7 @@ from typing import Any
 import msgspec
 
 import jdl
-from jss.model import SitePlan
+from jss.model import SitePlan, digest
 from jss.provisioning import ads
 from jss.scheduling.scheduler import Service
 from jss.sites import adaptor_for
@@ -38,13 +37,19 @@ class Entry:
     config: SiteConfig
     adaptor: Adaptor
     given: dict[str, Any]
-    facts: Facts | None
+    facts: Facts | None = None
     """None until the site has answered once under these settings."""
     asked_at: float = -math.inf
     problem: str = ""
     reached: bool = False
     """The problem came after logging in."""
     discovery: asyncio.Task[None] | None = None
+
+    @property
+    def settings_digest(self) -> str:
+        """Stored facts count only under the settings with which they were found."""
+        site = msgspec.structs.replace(self.config, kind_settings=self.adaptor.config.kind_settings)
+        return digest(site.for_pilots().as_table())
 
 
 class SiteBook:
@@ -76,17 +81,18 @@ class SiteBook:
             given = ads.given_attributes(site, f"{self._home.config_file}: [sites.{name}] attributes")
             entry = self.entries.get(name)
             if not entry or entry.config != site:
-                entry = Entry(site, adaptor_for(name, site, self._home), given, self._remembered(name, site))
+                entry = Entry(site, adaptor_for(name, site, self._home), given)
+                entry.facts = self._stored_facts(name, entry)
             if not (site.relay or settings.jss.addresses):
                 raise ConfigError(f"{self._home.config_file}: [sites.{name}] has no relay, so [jss] needs `addresses`")
             entries[name] = entry
         self.settings, self.entries = settings, entries
         self._apply()
 
-    def _remembered(self, name: str, site: SiteConfig) -> Facts | None:
+    def _stored_facts(self, name: str, entry: Entry) -> Facts | None:
         stored = self._store.sql.facts.get(f"site:{name}", None)
         settings, facts = msgspec.json.decode(stored, type=tuple[str, Facts]) if stored else ("", None)
-        return facts if settings == _digest(site.for_pilots()) else None
+        return facts if settings == entry.settings_digest else None
 
     def _apply(self) -> None:
         plans = {}
@@ -98,7 +104,7 @@ class SiteBook:
         lasting = [
             msgspec.structs.replace(e.facts, free_cpus=None, waiting_jobs=0) for e in self.entries.values() if e.facts
         ]
-        self._digest = _digest([self.settings.sites, lasting])
+        self._digest = digest([self.settings.sites, lasting])
         with self._committer.changing():
             self._service.configure(plans, now())
             for name, ad in self.ads().items():
@@ -146,7 +152,7 @@ class SiteBook:
                     facts, builds=entry.facts.builds, python=entry.facts.python, partial=False
                 )
             if facts != entry.facts and self.entries.get(name) is entry:
-                remembered = msgspec.json.encode([_digest(entry.config.for_pilots()), facts]).decode()
+                remembered = msgspec.json.encode([entry.settings_digest, facts]).decode()
                 with suppress(sqlite3.Error):  # They can be asked for again.
                     self._store.sql.facts[f"site:{name}"] = remembered
             entry.facts, entry.problem = facts, ""
@@ -172,7 +178,7 @@ class SiteBook:
 
     def edition(self) -> str:
         """Changes whenever an ad, a site's problem or a measurement does."""
-        return _digest([self._digest, self._conditions(), self._measured()])
+        return digest([self._digest, self._conditions(), self._measured()])
 
     def ads(self) -> dict[str, jdl.ClassAd]:
         sites, conditions = self._service.pool.sites, self._conditions()
@@ -197,7 +203,3 @@ class SiteBook:
             for name, ad in self.ads().items()
         )
         return Sites(self.edition(), self._digest, tuple(reports), self._measured())
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

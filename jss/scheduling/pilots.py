@@ -1,12 +1,9 @@
 """The pilots at each site: asking for them, keeping them warm, and letting them go."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-import msgspec
-
-from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord
+from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest
 from jss.pilot.messages import REVISION, Cause, Exit, Finished, Hello
 from jss.scheduling.changes import Ledger
 
@@ -38,7 +35,7 @@ class Pool:
         old, self.sites = self.sites, {}
         for name, plan in plans.items():
             launch = plan.config.for_pilots()
-            settings = hashlib.sha256(msgspec.json.encode(launch)).hexdigest()[:16]
+            settings = digest(launch.as_table())
             record = self._records.setdefault(name, SiteRecord(settings))
             site = self.sites[name] = Site(name, plan, launch, record)
             if record.settings != settings:

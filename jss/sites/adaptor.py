@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from jss.model import PilotRecord, SiteTraits
@@ -78,12 +78,18 @@ class Facts(Struct, frozen=True):
     """More for its ad."""
 
 
+class _NoSettings(Struct):
+    pass
+
+
 class Adaptor(ABC):
     """Methods report trouble as `SiteError`."""
 
     traits: ClassVar[SiteTraits]
     settings: ClassVar[frozenset[str]] = frozenset()
-    """Those that it honours, beyond the ones that every kind has."""
+    """The fields of `SiteConfig` that this kind honours, beyond those that every kind does."""
+    kind_settings_type: ClassVar[type[Struct]] = _NoSettings
+    """Declares the keys that only this kind has. Their values are in `self.kind_settings`."""
     cancels_by_tag: ClassVar[bool] = False
     """Its `cancel` looks for each pilot's tag itself, and never relies on a `native_id`."""
 
@@ -91,6 +97,7 @@ class Adaptor(ABC):
         self.name = name
         self.config = config
         self.home = home
+        self.kind_settings: Any = convert(config.kind_settings, self.kind_settings_type)
 
     def objection(self) -> str:
         """What is wrong with the settings in themselves."""

@@ -4,12 +4,14 @@ import math
 import re
 import shlex
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
 from jss.sites.adaptor import Facts, Presence, Sighting
 from jss.sites.queueing import QueueingSite
+from muster.config.parsing import Text
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _WORD = re.compile(r"[^\s|,;:<>()\"']+")
@@ -19,29 +21,36 @@ _JOB_IDS = (rf"(?m)^\s*{_NUMBER}\s*$", rf"(?i)\bjob(?:[ _-]?id)?\W{{1,3}}{_NUMBE
 _UNPROVEN = "`status` lists its id without its name, so Muster will not cancel it; have `status` show {name}"
 
 
+class BatchSettings(Struct, frozen=True, omit_defaults=True):
+    submit: Text = ""
+    status: Text = ""
+    cancel: Text = ""
+
+
 class BatchSite(QueueingSite):
-    settings = QueueingSite.settings | {"submit", "status", "cancel"}
+    kind_settings_type = BatchSettings
+    kind_settings: BatchSettings
     cancels_by_tag = True
     _lists_names = False
     """A listing has shown a pilot's name, so one that has only a pilot's id is of another job."""
 
     @property
     def program(self) -> str:
-        return self.config.submit.split()[0]
+        return self.kind_settings.submit.split()[0]
 
     def objection(self) -> str:
-        site = self.config
+        commands = self.kind_settings
         for setting, template, more in (
-            ("submit", site.submit, "script name"),
-            ("status", site.status, ""),
-            ("cancel", site.cancel, "id name"),
+            ("submit", commands.submit, "script name"),
+            ("status", commands.status, ""),
+            ("cancel", commands.cancel, "id name"),
         ):
             known = [*self._values(), *more.split()]
             if not template.strip():
                 return "a batch site needs the commands `submit`, `status` and `cancel`"
             if unknown := set(_PLACEHOLDER.findall(template)) - set(known):
                 return f"`{setting}` has the unknown placeholder {{{min(unknown)}}}; there are {', '.join(known)}"
-        return "" if "{script}" in site.submit else "`submit` must name the {script}"
+        return "" if "{script}" in commands.submit else "`submit` must name the {script}"
 
     def _values(self) -> dict[str, str]:
         site, minutes = self.config, math.ceil((self.config.walltime or 0) / 60)
@@ -61,11 +70,11 @@ class BatchSite(QueueingSite):
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         tag = tickets[0].pilot
         body = f"exec >>{self.paper(tag, 'log')} 2>&1\n{self.pilot_script(tickets)}"
-        command = self._fill(self.config.submit, script=self.paper(tag, "sh"), name=tag)
+        command = self._fill(self.kind_settings.submit, script=self.paper(tag, "sh"), name=tag)
         return _printed_id(await self.run(self.write_script(tag, self.config.directives, body), command))
 
     def query(self, allocations: list[str]) -> str:
-        return self._fill(self.config.status)
+        return self._fill(self.kind_settings.status)
 
     def read(self, listing: list[str], pilot: PilotRecord) -> Sighting:
         """Only its name proves that a line is the pilot's, and only such a line gives a sighting an id."""
@@ -80,11 +89,11 @@ class BatchSite(QueueingSite):
 
     async def cancel(self, pilots: list[PilotRecord]) -> None:
         ids = {pilot.allocation: "" for pilot in pilots}
-        if "id" in _PLACEHOLDER.findall(self.config.cancel):
+        if "id" in _PLACEHOLDER.findall(self.kind_settings.cancel):
             listing = (await self.run(self.query([]))).splitlines()
             ids = {pilot.allocation: found for pilot in pilots if (found := self.read(listing, pilot).native_id)}
         if ids:
-            steps = (self._fill(self.config.cancel, id=shlex.quote(job), name=tag) for tag, job in ids.items())
+            steps = (self._fill(self.kind_settings.cancel, id=shlex.quote(job), name=tag) for tag, job in ids.items())
             await self.run(*steps, "true")
 
 

@@ -15,7 +15,7 @@ from jss.sites.adaptor import Facts, NotSent, SiteError
 from jss.sites.local import LocalSite
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, MusterError, Unreachable, describe
-from muster.messages.delegation import desk_of
+from muster.messages.delegation import BESSettings, desk_of
 
 if TYPE_CHECKING:  # It brings lxml, which a JSS with no such site does without.
     from muster.bes import BESClient, FactoryAttributes
@@ -29,16 +29,15 @@ _MEANINGLESS = ("setup", "python", "interface", "walltime")
 
 class BESSite(LocalSite):
     traits = SiteTraits(coallocation_timeout=10, submission_timeout=600, poll_interval=1, delegates=True)
-    settings = frozenset(
-        {"url", "username", "password", "password_file", "certificate", "key", "ca", "gpus"}
-        | {"staging_address", "staging_certificate", "staging_key"}
-    )
+    settings = frozenset({"gpus"})
+    kind_settings_type = BESSettings
+    kind_settings: BESSettings
 
     def objection(self) -> str:
         from muster.bes import BESClient
         from muster.bes.staging import staging_address
 
-        site = self._given
+        site, common = self.kind_settings, self._given
         if not site.url:
             return 'a bes site needs a `url`, such as "https://host:8443/bes"'
         if site.password and site.password_file:
@@ -49,11 +48,11 @@ class BESSite(LocalSite):
             return "a key needs its certificate; set `certificate` with `key`, and `staging_certificate` with its own"
         if site.staging_certificate and site.staging_address.startswith("http://"):
             return "`staging_certificate` is of no use with a `staging_address` that begins with http://; remove one"
-        if (site.nodes or 1) > 1:
+        if (common.nodes or 1) > 1:
             return "a bes site has one pilot; remove `nodes`, and set `cpus` to the most that are to be used at once"
-        if setting := next((name for name in _MEANINGLESS if getattr(site, name)), None):
+        if setting := next((name for name in _MEANINGLESS if getattr(common, name)), None):
             return f'`{setting}` means nothing to a site of kind "bes"; remove it'
-        if set(site.mpi_folders) - set(_FLAVOURS):
+        if set(common.mpi_folders) - set(_FLAVOURS):
             return 'at a bes site `mpi` lists what the endpoint has, of "mpich" and "openmpi"'
         try:
             BESClient(site.url, password=site.password or site.password_file)
@@ -74,11 +73,11 @@ class BESSite(LocalSite):
         factory = await self._ask(lambda client: client.attributes())
         await self._end_orphans()
         try:
-            check_staging(self._given, factory)
+            check_staging(self.kind_settings, factory)
         except ConfigError as error:
             raise SiteError(str(error)) from None
         if not factory.accepting:
-            raise SiteError(f"{self._given.url} is not accepting new activities")
+            raise SiteError(f"{self.kind_settings.url} is not accepting new activities")
         return self._facts(factory)
 
     def _facts(self, factory: "FactoryAttributes") -> Facts:
@@ -92,7 +91,7 @@ class BESSite(LocalSite):
             node_memory=max((each.memory for each in parts), default=0) >> 20 or whole.memory >> 20,
             cpus=whole.cpus or sum(each.cpus for each in parts),
             attributes={
-                "BESEndpoint": redacted(self._given.url),
+                "BESEndpoint": redacted(self.kind_settings.url),
                 "CommonName": factory.name,
                 "LocalResourceManagerType": factory.manager,
                 "BESExtensions": list(factory.extensions),
@@ -111,18 +110,18 @@ class BESSite(LocalSite):
 
     async def _await_orphans(self) -> None:
         if left := await self._end_orphans():
-            raise SiteError(f"{self._given.url} has yet to end {left} job(s) that it was told to")
+            raise SiteError(f"{self.kind_settings.url} has yet to end {left} job(s) that it was told to")
 
     async def _end_orphans(self) -> int:
         from muster.bes.activity_records import end_orphans
 
-        return await self._ask(lambda client: end_orphans(desk_of(self._given, self.home), client))
+        return await self._ask(lambda client: end_orphans(desk_of(self.kind_settings, self.home), client))
 
     async def _ask(self, question: Callable[["BESClient"], _T]) -> _T:
         from muster.bes.endpoint import client_for
 
         try:
-            return await asyncio.to_thread(lambda: question(client_for(self._given, self.home, timeout=20)))
+            return await asyncio.to_thread(lambda: question(client_for(self.kind_settings, self.home, timeout=20)))
         except MusterError as error:
             raise (NotSent if isinstance(error, Unreachable) else SiteError)(str(error)) from None
         except OSError as error:

@@ -5,7 +5,6 @@ commands run. Each pilot has a folder under the `workdir`, which need not be the
 """
 
 import dataclasses
-import hashlib
 import re
 import shlex
 from collections import defaultdict
@@ -13,7 +12,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from jss.model import PilotRecord
+from jss.model import PilotRecord, digest
 from jss.pilot.messages import Ticket
 from jss.sites import scripts
 from jss.sites.adaptor import Adaptor, Facts
@@ -124,8 +123,9 @@ class ShellSite(Adaptor):
 
     @property
     def _relay_name(self) -> str:
+        """Running pilots find a new relay by this name, so it must stay the same from release to release."""
         owner = key_pair(self.home.key_file).public
-        return "relay-" + hashlib.sha256(msgspec.json.encode([owner, self.name, self.config])).hexdigest()[:12]
+        return "relay-" + digest([owner, self.name, self.config.as_table()])[:12]
 
     def _relay_script(self) -> str:
         site, name = self.config, self._relay_name

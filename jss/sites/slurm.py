@@ -12,6 +12,7 @@ from jss.sites import slurm_variables
 from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
+from muster import units
 from muster.config.settings import SiteConfig
 
 _ENDED = {
@@ -123,5 +124,4 @@ def _sighting(job: str, state: str, reason: str) -> Sighting:
 
 def _seconds(limit: str) -> float:
     """Slurm's `days-hours:minutes:seconds`, of which the first two may be left out; 0 for no limit."""
-    found = re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", limit.strip())
-    return sum(int(n or 0) * unit for n, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True)) if found else 0
+    return units.seconds(f"0:{limit.strip()}" if limit.count(":") == 1 else limit) or 0

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from msgspec import json
+from msgspec import convert, json
 from msgspec.structs import replace
 
 from jdl import JobDescription
@@ -21,7 +21,7 @@ from jss.staging import logical_files
 from jss.wrapper import htcondor
 from muster.files import manifest
 from muster.files.landing import Replaceable
-from muster.messages.delegation import Delegation, in_folder
+from muster.messages.delegation import Delegation, ProxySettings, in_folder
 from muster.messages.jss import InputFile, Origin, Submit, Work
 
 LOG_IN = (
@@ -196,7 +196,7 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
         run.attempt,
         run.cpus,
         [sys.executable, "-P", "-m", "muster.bes.proxy"],
-        delegation=json.encode(Delegation(site.config, sent, inputs)).decode(),
+        delegation=json.encode(Delegation(convert(site.config.as_table(), ProxySettings), sent, inputs)).decode(),
         stdout=stdout,
         stderr=stderr,
         inputs=run.inputs,

@@ -5,12 +5,21 @@ from pathlib import Path
 from muster.bes.activities import FactoryAttributes
 from muster.bes.client import BESClient
 from muster.bes.staging import StagingServer, require_trust
-from muster.config.settings import SiteConfig
+from muster.config.settings import load_config
 from muster.errors import ConfigError, describe
 from muster.home import Home
+from muster.messages.delegation import BESSettings
 
 
-def client_for(site: SiteConfig, home: Home, timeout: float = 60) -> BESClient:
+def settings_for(url: str, home: Home) -> BESSettings:
+    """Those of the site that has this `url`, if any: credentials go only to the URL that they were configured for."""
+    for name, site in load_config(home.config_file).sites.items():
+        if site.kind_settings.get("url") == url:
+            return site.read_kind_settings(BESSettings, f"{home.config_file}: [sites.{name}]")
+    return BESSettings(url=url)
+
+
+def client_for(site: BESSettings, home: Home, timeout: float = 60) -> BESClient:
     password = site.password
     if site.password_file:
         try:
@@ -23,7 +32,7 @@ def client_for(site: SiteConfig, home: Home, timeout: float = 60) -> BESClient:
     )
 
 
-def staging_for(site: SiteConfig, home: Home, address: str = "") -> StagingServer:
+def staging_for(site: BESSettings, home: Home, address: str = "") -> StagingServer:
     """`address` is that of an earlier server, whose URLs an activity still holds."""
     certificate, key = _path(site.staging_certificate, home), _path(site.staging_key, home)
     if address and "://" not in address and not certificate:  # Such a record is of a server that spoke HTTP.
@@ -32,7 +41,7 @@ def staging_for(site: SiteConfig, home: Home, address: str = "") -> StagingServe
     return StagingServer(site.url, address, folder=home.folder("bes"), certificate=certificate, key=key)
 
 
-def check_staging(site: SiteConfig, factory: FactoryAttributes) -> None:
+def check_staging(site: BESSettings, factory: FactoryAttributes) -> None:
     require_trust(factory, site.url, site.staging_address, bool(site.staging_certificate))
 
 

@@ -99,7 +99,8 @@ def section(value: object, kind: type[S], where: str) -> S:
         problem, _, setting = str(error).partition(" - at `$.")
         if "regex" in problem:
             problem = "it holds a space, a leading dash or a control character that it cannot have"
-        raise ConfigError(f"{where} {setting.rstrip('`')}: {problem.replace(' | null', '')}") from None
+        place = f"{where} {setting.rstrip('`')}" if setting else where
+        raise ConfigError(f"{place}: {problem.replace(' | null', '')}") from None
 
 
 def _unit(annotation: object) -> Unit | None:
@@ -130,8 +131,12 @@ def table(value: object, where: str) -> dict[str, Any]:
 def check_names(names: Iterable[str], known: tuple[str, ...], where: str) -> None:
     for name in names:
         if name not in known:
-            import difflib
-
-            close = difflib.get_close_matches(name.lower(), known, n=1)
-            advice = f'did you mean "{close[0]}"?' if close else f"the settings are {', '.join(known)}"
+            close = closest(name, known)
+            advice = f'did you mean "{close}"?' if close else f"the settings are {', '.join(known)}"
             raise ConfigError(f'{where}: unknown setting "{name}"; {advice}')
+
+
+def closest(name: str, known: tuple[str, ...]) -> str:
+    import difflib
+
+    return "".join(difflib.get_close_matches(name.lower(), known, n=1))

@@ -17,12 +17,14 @@ from muster.config.parsing import (
     Line,
     Megabytes,
     Period,
+    S,
     Scalar,
     Seconds,
     Text,
     Unit,
     Word,
     check_names,
+    closest,
     parse_address,
     parse_key,
     read_toml,
@@ -65,21 +67,6 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory: Megabytes | None = None
     nodes_per_job: Count = 1
     directives: tuple[Line, ...] = ()
-    submit: Text = ""
-    status: Text = ""
-    cancel: Text = ""
-
-    # A BES endpoint.
-    url: Word = ""
-    username: Line = ""
-    password: Line = ""
-    password_file: Line = ""
-    certificate: Line = ""
-    key: Line = ""
-    ca: Line = ""
-    staging_address: Word = ""
-    staging_certificate: Line = ""
-    staging_key: Line = ""
 
     # How it is treated.
     idle: Seconds = 60
@@ -89,6 +76,24 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     poll_interval: Period | None = None
     coallocation_timeout: Period | None = None
     reservation_lead: Seconds | None = None
+
+    kind_settings: dict[str, Any] = {}
+    """The other keys of the site's table. Only its kind's adaptor knows them, so the JSS checks them."""
+
+    @classmethod
+    def from_table(cls, settings: dict[str, Any], where: str) -> "SiteConfig":
+        others = {name: value for name, value in settings.items() if name not in cls.__struct_fields__}
+        site = section({name: value for name, value in settings.items() if name not in others}, cls, where)
+        return msgspec.structs.replace(site, kind_settings=site.kind_settings | others)
+
+    def as_table(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, in one flat table. This form is stored and hashed."""
+        common: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, kind_settings={}))
+        return common | self.kind_settings
+
+    def read_kind_settings(self, struct: type[S], where: str) -> S:
+        check_names(self.kind_settings, COMMON_SITE_SETTINGS + struct.__struct_fields__, where)
+        return section(self.kind_settings, struct, where)
 
     @property
     def mpi_folders(self) -> tuple[str, ...]:
@@ -109,6 +114,9 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
             poll_interval=None,
             coallocation_timeout=None,
         )
+
+
+COMMON_SITE_SETTINGS = tuple(name for name in SiteConfig.__struct_fields__ if name != "kind_settings")
 
 
 class JSSConfig(Struct, frozen=True):
@@ -217,7 +225,10 @@ def _site(name: str, value: object, path: Path) -> SiteConfig:
     where = f"{path}: [sites.{name}]"
     if not NAME.fullmatch(name):
         raise ConfigError(f"{where}: a site's name has only letters, digits, dots, dashes and underscores")
-    site = section(value, SiteConfig, where)
+    site = SiteConfig.from_table(table(value, where), where)
+    if site.kind in ("local", "ssh", "slurm", "htcondor"):  # They have no keys of their own, so no JSS need be asked.
+        misspelt = (key for key in site.kind_settings if closest(key, COMMON_SITE_SETTINGS))
+        check_names(misspelt, COMMON_SITE_SETTINGS, where)
     for attribute, value in site.attributes.items():
         values = value if isinstance(value, list) else [value]
         if any(isinstance(each, float) and not math.isfinite(each) for each in values):

@@ -1,4 +1,4 @@
-"""What the JSS tells the proxy that stands in for a job at a `bes` site."""
+"""A `bes` site's own settings, and what the JSS tells the proxy that stands in for a job there."""
 
 import hashlib
 import posixpath
@@ -7,19 +7,36 @@ from pathlib import Path
 from msgspec import Struct
 
 from jdl import JobDescription
-from muster.config.settings import SiteConfig
+from muster.config.parsing import Line, Word
 from muster.home import Home
 
 
+class BESSettings(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    url: Word = ""
+    username: Line = ""
+    password: Line = ""
+    password_file: Line = ""
+    certificate: Line = ""
+    key: Line = ""
+    ca: Line = ""
+    staging_address: Word = ""
+    staging_certificate: Line = ""
+    staging_key: Line = ""
+
+
+class ProxySettings(BESSettings, frozen=True):
+    poll_interval: float | None = None
+
+
 class Delegation(Struct, frozen=True):
-    site: SiteConfig
+    site: ProxySettings
     job: JobDescription
     """Its program, its input and its outputs are named as they are in its folder."""
     inputs: list[str]
 
 
-def desk_of(site: SiteConfig, home: Home) -> Path:
-    """Where the errands of one identity at one endpoint are kept."""
+def desk_of(site: BESSettings, home: Home) -> Path:
+    """Where the activity records of one identity at one endpoint are kept."""
     identity = repr((site.url, site.username, site.certificate))
     return home.path / "bes" / hashlib.sha256(identity.encode()).hexdigest()[:16]
 

@@ -11,8 +11,10 @@ import pytest
 
 import jdl
 from jss.sites import adaptor_for
-from muster.config.settings import SiteConfig, load_config
+from jss.sites.batch import BatchSettings
+from muster.config.settings import COMMON_SITE_SETTINGS, load_config
 from muster.home import Home
+from muster.messages.delegation import BESSettings
 from muster_testbed.grid import until
 from tests.support.harness import require, require_mpi
 from tests.support.manual import blocks, text
@@ -121,4 +123,5 @@ def test_the_configuration_page(tmp_path):
     settings = load_config(tmp_path / "muster.toml")
     assert (settings.sites["lab"].cpus, settings.jss.port) == (4, 8881)
     page = text("docs/reference/configuration.md")
-    assert [name for name in SiteConfig.__struct_fields__ if f"| `{name}` |" not in page] == []
+    names = (*COMMON_SITE_SETTINGS, *BatchSettings.__struct_fields__, *BESSettings.__struct_fields__)
+    assert [name for name in names if f"| `{name}` |" not in page] == []

@@ -18,13 +18,12 @@ from muster.bes.activities import Activity, ActivityState, ActivityStatus, Facto
 from muster.bes.activity_records import Errand, Record
 from muster.bes.client import BESClient
 from muster.bes.definition import define
-from muster.bes.endpoint import check_staging, client_for, staging_for
+from muster.bes.endpoint import check_staging, client_for, settings_for, staging_for
 from muster.bes.gahp.ads import GridJob, read_ad, status_ad
 from muster.bes.gahp.protocol import Command
 from muster.bes.soap import Fault
 from muster.bes.staging import Share, StagingServer
 from muster.bes.transfer import Transfer
-from muster.config.settings import SiteConfig, load_config
 from muster.errors import InvalidJob, Refused, UnknownJob
 from muster.files.delivery import Delivery
 from muster.files.manifest import encode
@@ -120,18 +119,13 @@ class GridJobs:
         if not (activity := errand.activity):
             raise UnknownJob(f"there is no job {errand.folder.name}")
         job = read_ad(errand.record.ad)
-        return job, client_for(self._site(job.url), self._home), activity
-
-    def _site(self, url: str) -> SiteConfig:
-        """Credentials go only to the URL that they were configured for."""
-        sites = load_config(self._home.config_file).sites.values()
-        return next((site for site in sites if site.url == url), SiteConfig(url=url))
+        return job, client_for(settings_for(job.url, self._home), self._home), activity
 
     def _send(self, errand: Errand) -> None:
         if (errand.folder / _ENDED).exists():
             return
         job = read_ad(errand.record.ad)
-        client = client_for(self._site(job.url), self._home)
+        client = client_for(settings_for(job.url, self._home), self._home)
         try:
             if errand.activity:
                 self._expose(errand, job)
@@ -141,7 +135,7 @@ class GridJobs:
             factory = client.attributes(resources=False)
             errand.record.transfer = errand.record.transfer or _plan(errand, job, factory)
             if errand.record.transfer.needs_staging:
-                check_staging(self._site(job.url), factory)
+                check_staging(settings_for(job.url, self._home), factory)
             umask = Submitter.current().umask if factory.keeps_outputs else None
             definition = define(
                 self._expose(errand, job), label=errand.record.id, extended=factory.is_muster, umask=umask
@@ -164,7 +158,7 @@ class GridJobs:
             return transfer.expose(described, None)
         with self._lock:
             if not (server := self._servers.get(wanted := record.address or job.url)):
-                server = staging_for(self._site(job.url), self._home, record.address)
+                server = staging_for(settings_for(job.url, self._home), self._home, record.address)
                 self._servers |= {wanted: server, server.address: server}
                 self._servers.setdefault(job.url, server)
         record.address, share = server.address, server.share(record.secret)

@@ -32,7 +32,7 @@ SLURM_SAYS = {
 def site(tmp_path):
     home = Home(tmp_path / "home")
     home.create()
-    return lambda kind, **settings: adaptor_for("hpc", SiteConfig(kind=kind, **settings), home)
+    return lambda kind, **settings: adaptor_for("hpc", SiteConfig.from_table({"kind": kind, **settings}, "hpc"), home)
 
 
 @pytest.mark.parametrize("presence", SLURM_SAYS)

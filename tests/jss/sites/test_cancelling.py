@@ -35,7 +35,7 @@ def batch(home, tmp_path):
     """A batch site whose commands print the files `printed` and `listing`, and note what is cancelled."""
     (tmp_path / "cancelled").touch()
     commands = {"submit": "cat ~/printed; : {script}", "status": "cat ~/listing", "cancel": "echo {id} >> ~/cancelled"}
-    return lambda **changes: adaptor_for("hpc", SiteConfig(kind="batch", **commands | changes), home)
+    return lambda **changes: adaptor_for("hpc", SiteConfig(kind="batch", kind_settings=commands | changes), home)
 
 
 def pilot(native_id):

@@ -23,6 +23,7 @@ from muster.bes.staging import StagingServer, staging_address
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, InvalidJob, MusterError, Unreachable
 from muster.home import Home
+from muster.messages.delegation import BESSettings
 from muster_testbed.grid import until
 from tests.support.bes_endpoint import fetch, other_endpoint
 from tests.support.grids import chosen, matchmaker, site
@@ -188,7 +189,7 @@ def test_files_leave_loopback_in_the_clear_only_if_asked():
 
 def test_a_certificate_of_our_own_is_known_by_its_fingerprint_across_restarts(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    site, home = SiteConfig(url=HERE, staging_address="https://127.0.0.1"), Home(tmp_path / "home")
+    site, home = BESSettings(url=HERE, staging_address="https://127.0.0.1"), Home(tmp_path / "home")
     (tmp_path / "in").write_text("abc")
     with staging_for(site, home) as first:
         source = first.share("a" * 48).offer(tmp_path / "in")
@@ -204,7 +205,7 @@ def test_a_certificate_of_our_own_is_known_by_its_fingerprint_across_restarts(tm
 
 def test_another_implementation_needs_a_certificate_that_it_trusts(endpoint, tmp_path):
     def discover(address):
-        site = SiteConfig(kind="bes", url=endpoint.url, staging_address=address)
+        site = SiteConfig(kind="bes", kind_settings={"url": endpoint.url, "staging_address": address})
         return asyncio.run(adaptor_for("far", site, Home(tmp_path)).discover())
 
     with pytest.raises(SiteError, match=r"set `staging_certificate` .* with the address http://me\.example\.org:9000"):
@@ -236,7 +237,7 @@ def test_another_implementation_needs_a_certificate_that_it_trusts(endpoint, tmp
 )
 def test_wrong_settings_are_named(tmp_path, settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        adaptor_for("far", SiteConfig(kind="bes", **settings), Home(tmp_path))
+        adaptor_for("far", SiteConfig.from_table({"kind": "bes", **settings}, "far"), Home(tmp_path))
 
 
 @pytest.mark.parametrize(

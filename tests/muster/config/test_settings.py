@@ -42,6 +42,7 @@ def test_without_sites_there_is_a_local_one(tmp_path):
     [
         ("[sites.a", "not valid TOML"),
         ("[site.a]", 'unknown setting "site"; did you mean "sites"?'),
+        ("[sites.a]\ncpu = 2", '[sites.a]: unknown setting "cpu"; did you mean "cpus"?'),
         ("sites = 3", "expected a table"),
         ("[sites]\ncpus = 3", "expected a table"),
         ("[sites.a]\ncpus = 0", "[sites.a] cpus: Expected `int` >= 1"),
