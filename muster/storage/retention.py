@@ -1,9 +1,10 @@
-"""What all that keep a history share in forgetting it: when to look, how late it is, and whose output may go."""
+"""Removing old records: when to look, what counts as old, and which jobs' output may go."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -14,14 +15,14 @@ from muster.storage.database import Database
 
 DAY = 86400.0
 STEP = 200
-"""The most records that are looked at in one turn of the event loop."""
+"""The most records that are looked at before the event loop gets control back."""
 _FIRST_ROUND, _ROUND = 300.0, 3600.0
 _LONGEST_ADVANCE = 6 * _ROUND
 _IDS_SHOWN = 5
 
 
 async def rounds(config_file: Path) -> AsyncIterator[RetentionConfig]:
-    """The settings, whenever it is time to look. While they are wrong nothing is removed."""
+    """Yield the settings whenever a round is due. While they are invalid, nothing is removed."""
     await asyncio.sleep(_FIRST_ROUND)
     while True:
         settings = None
@@ -60,7 +61,7 @@ class StreamsRead(Struct, frozen=True, array_like=True):
     def after(
         self, dispatch_number: int, offsets: tuple[int | None, int | None], lengths: tuple[int, int]
     ) -> "StreamsRead":
-        """With one more read. A look at the end of a stream adds nothing."""
+        """The state after one more read. A read that skips part of a stream adds nothing."""
         out, err = (
             max(size, offset + length) if offset is not None and offset <= size else size
             for size, offset, length in zip(self.of(dispatch_number), offsets, lengths, strict=True)
@@ -69,7 +70,7 @@ class StreamsRead(Struct, frozen=True, array_like=True):
 
 
 def all_collected(results: Results, has_files: bool, read: tuple[int, int]) -> bool:
-    """Whether an attempt's user has all that it gave. `has_files` says that its files were fetched or delivered."""
+    """Whether the user has all of an attempt's output. `has_files`: its files were fetched or delivered."""
     streams = zip(results.streams, results.among_files, read, strict=True)
     return (has_files or not results.has_files) and all(filed or size <= seen for size, filed, seen in streams)
 
@@ -96,14 +97,14 @@ class Expiry:
             self._sql.execute("update expiring set warned = null where warned is not null")
 
     def keep(self, job: int, ended: float, owner: str) -> None:
-        """It is old, and has a result that was not fetched. It is not judged again until `reconsider`."""
+        """Keep an old job that has an unfetched result. The job is not judged again until `reconsider`."""
         self._sql.execute("replace into expiring values (null, ?, ?, ?, null)", (job, ended, owner))
 
     def is_kept(self, job: int, ended: float) -> bool:
         return bool(self._sql.execute("select 1 from expiring where job = ? and ended = ?", (job, ended)).fetchone())
 
     def grace_is_over(self, job: int, now: float, settings: RetentionConfig) -> bool:
-        """Of one that is kept."""
+        """For a job that is kept."""
         (warned,) = self._sql.execute("select warned from expiring where job = ?", (job,)).fetchone()
         return warned is not None and warned + settings.grace_days * DAY < now
 
@@ -131,3 +132,37 @@ class Expiry:
     def warned(self, owner: str, mark: int, now: float) -> None:
         query = "update expiring set warned = ? where owner = ? and warned is null and mark <= ?"
         self._sql.execute(query, (now, owner, min(mark, 1 << 62)))
+
+
+class _Submitted(Protocol):
+    submitted_at: float
+
+
+J = TypeVar("J", bound=_Submitted)
+
+
+class Round:
+    """One pass over the jobs in a database. Those that ended before `cutoff` are old."""
+
+    def __init__(self, sql: Database, settings: RetentionConfig, wall: float) -> None:
+        self._expiry, self._settings = Expiry(sql), settings
+        self._now = advance_clock(sql, wall)
+        self.cutoff = self._now - settings.days * DAY
+        self._expiry.begin_round(self.cutoff, settings)
+
+    async def pages(self, read: Callable[[int, int], list[J]], number: Callable[[J], int]) -> AsyncIterator[list[J]]:
+        """The jobs in order, for as long as any may be old. `read` takes the last number seen, and a page's size."""
+        after = 0
+        while (page := read(after, STEP)) and any(job.submitted_at < self.cutoff for job in page):
+            yield page
+            after = number(page[-1])
+            await asyncio.sleep(0)
+
+    def may_remove(self, job: int, ended: float, owner: str, collected: bool) -> bool:
+        """Judge an old job. Unless its output is `collected`, it is kept until its grace is over."""
+        if collected:
+            return True
+        if self._expiry.is_kept(job, ended):
+            return self._expiry.grace_is_over(job, self._now, self._settings)
+        self._expiry.keep(job, ended, owner)
+        return False

@@ -6,9 +6,8 @@ from contextlib import suppress
 from muster.config.settings import RetentionConfig
 from muster.errors import MusterError
 from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
-from muster.messages.retention import ListResults, Results
+from muster.messages.retention import ListResults
 from muster.storage import retention
-from muster.storage.retention import DAY, STEP
 from muster_broker.direct.model import Job
 from muster_broker.direct.paired_jss import PairedJSS
 from muster_broker.direct.sandboxes import Sandboxes
@@ -22,43 +21,31 @@ class Retirement:
         self._jss = jss
 
     async def round(self, settings: RetentionConfig, wall: float) -> None:
-        now = retention.advance_clock(self._store.sql, wall)
+        this_round = retention.Round(self._store.sql, settings, wall)
         with suppress(MusterError):  # The JSS is away; the next round finds the same work.
-            await self._remove_jobs(settings, now)
-            for shelf in INPUT_SHELVES:  # It is given a job's inputs anew for each attempt.
+            async for jobs in this_round.pages(self._store.page, lambda job: job.number):
+                await self._remove(await self._removable(jobs, this_round))
+            for shelf in INPUT_SHELVES:  # The JSS is given a job's inputs anew for each attempt.
                 await self._jss.request(DropInputs(await self._jss.request(ListInputs(shelf))))
         await retention.shrink(self._store.sql)
 
-    async def _remove_jobs(self, settings: RetentionConfig, now: float) -> None:
-        store, cutoff, after = self._store, now - settings.days * DAY, 0
-        store.expiry.begin_round(cutoff, settings)
-        while (jobs := store.page(after, STEP)) and any(job.submitted_at < cutoff for job in jobs):
-            old = [job for job in jobs if job.ended_at is not None and job.ended_at < cutoff]
-            ran = [job for job in old if job.attempts]
-            asked = ListResults([(job.uri, job.dispatch_number) for job in ran])
-            results = await self._jss.request(asked) if ran else []
-            gone = [job for job in old if not job.attempts]
-            with store.sql.atomic():
-                gone += [job for job, its in zip(ran, results, strict=True) if self._may_go(job, its, now, settings)]
-            # The rows go last: after a crash, only they could lead to the rest.
-            while (uris := [job.uri for job in gone if job.dispatch_number]) and not await self._jss.request(
-                PurgeJobs(uris)
-            ):
-                pass
-            for job in gone:
-                await asyncio.to_thread(self._sandboxes.drop_outputs, job.owner.key, job.request, job.dispatch_number)
-            store.forget(gone)
-            after = jobs[-1].number
-            await asyncio.sleep(0)
+    async def _removable(self, jobs: list[Job], this_round: retention.Round) -> list[Job]:
+        old = [job for job in jobs if job.ended_at is not None and job.ended_at < this_round.cutoff]
+        removable, ran = [job for job in old if not job.attempts], [job for job in old if job.attempts]
+        found = await self._jss.request(ListResults([(job.uri, job.dispatch_number) for job in ran])) if ran else []
+        with self._store.sql.atomic():
+            for job, results in zip(ran, found, strict=True):
+                assert job.ended_at is not None
+                fetched = self._store.expiry.was_fetched(job.number, job.ended_at)
+                collected = retention.all_collected(results, fetched, job.read.of(job.dispatch_number))
+                if this_round.may_remove(job.number, job.ended_at, job.owner.key, collected):
+                    removable.append(job)
+        return removable
 
-    def _may_go(self, job: Job, results: Results, now: float, settings: RetentionConfig) -> bool:
-        assert job.ended_at is not None
-        expiry = self._store.expiry
-        if retention.all_collected(
-            results, expiry.was_fetched(job.number, job.ended_at), job.read.of(job.dispatch_number)
-        ):
-            return True
-        if expiry.is_kept(job.number, job.ended_at):
-            return expiry.grace_is_over(job.number, now, settings)
-        expiry.keep(job.number, job.ended_at, job.owner.key)
-        return False
+    async def _remove(self, jobs: list[Job]) -> None:
+        uris = [job.uri for job in jobs if job.dispatch_number]
+        while uris and not await self._jss.request(PurgeJobs(uris)):
+            pass
+        for job in jobs:
+            await asyncio.to_thread(self._sandboxes.drop_outputs, job.owner.key, job.request, job.dispatch_number)
+        self._store.forget(jobs)  # The rows go last: after a crash, only they could lead to the rest.
