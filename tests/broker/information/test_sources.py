@@ -4,6 +4,7 @@ import asyncio
 import functools
 import http.server
 import os
+import socket
 import threading
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ from muster_broker.information.glue import fetching
 from muster_broker.information.glue.feed import Feed
 from muster_broker.information.glue.reading import Reading
 from muster_broker.information.sources import Harvest
+from tests.support.harness import free_port
 from tests.support.information import FELL, SAMPLES, silent_server
 
 
@@ -147,6 +149,34 @@ def test_a_registry_is_read_over_http(tmp_path, monkeypatch):
                 fetching.fetch(url, tmp_path, 30, None)
         finally:
             server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "why"),
+    [
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n[", "the answer was cut short"),
+        (b"HTTP/1.1 503 Busy\r\n\r\n", "HTTP Error 503: Busy"),
+        (b"SSH-2.0\r\n\r\n", "the answer is not proper HTTP"),
+    ],
+)
+def test_a_bad_http_answer_says_what_is_wrong(tmp_path, answer, why):
+    def serve():
+        with server.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        with pytest.raises(JDLError, match=why):
+            fetching.fetch(f"http://127.0.0.1:{server.getsockname()[1]}/", tmp_path, 30, None)
+
+
+def test_an_http_server_that_is_absent_or_silent_says_so(tmp_path):
+    with silent_server() as silent:
+        for port, timeout, why in ((free_port(), 30, "Connection refused"), (silent, 0.1, "timed out")):
+            with pytest.raises(JDLError) as caught:
+                fetching.fetch(f"http://127.0.0.1:{port}/", tmp_path, timeout, None)
+            assert caught.value.message == why
 
 
 def test_a_slow_server_goes_stale_before_it_expires():

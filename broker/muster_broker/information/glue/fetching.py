@@ -1,7 +1,10 @@
 """Getting a source's answer, within bounds of size and time. All of this blocks, so it is for a thread."""
 
 import hashlib
+import logging
 import os
+import re
+import ssl
 import stat
 import time
 from pathlib import Path
@@ -37,8 +40,7 @@ def fetch(url: str, folder: Path, timeout: float, last: Answer | None) -> Answer
 
             return Answer(ldap.read(url, timeout, MAX_BYTES), time.time())
     except (OSError, ValueError) as error:
-        cause = getattr(error, "reason", None) if getattr(error, "code", None) is None else None
-        raise JDLError(str(getattr(cause or error, "strerror", None) or cause or error), url) from None
+        raise JDLError(str(getattr(error, "strerror", None) or error), url) from None
     raise JDLError("a source is a path, or a file://, http://, https://, ldap:// or ldaps:// URL", url)
 
 
@@ -69,18 +71,26 @@ def _file(url: str, folder: Path, last: Answer | None) -> Answer:
 
 
 def _download(url: str, timeout: float) -> bytes:
-    import http.client
-    import urllib.request
+    import httpx
 
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each URL, which may hold a secret.
     deadline, data = time.monotonic() + timeout, bytearray()
+    trust = ssl.create_default_context()  # The system's authorities, where httpx would use its own list.
+    headers = {"Accept-Encoding": "identity"}  # A compressed answer could outgrow MAX_BYTES in one piece.
     try:
-        with urllib.request.urlopen(url, timeout=timeout) as response:
-            while len(data) <= MAX_BYTES and (piece := response.read1(1 << 20)):
+        with httpx.stream("GET", url, headers=headers, timeout=timeout, verify=trust, follow_redirects=True) as answer:
+            if not answer.is_success:
+                raise JDLError(f"HTTP Error {answer.status_code}: {answer.reason_phrase}", url)
+            for piece in answer.iter_raw():
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"no whole answer within {timeout:g} s")
                 data += piece
-            if getattr(response, "length", 0) and len(data) <= MAX_BYTES:
-                raise JDLError("the answer was cut short", url)
-    except http.client.HTTPException as error:
-        raise JDLError(f"the answer is not proper HTTP ({type(error).__name__})", url) from None
+                if len(data) > MAX_BYTES:
+                    break
+    except httpx.ProtocolError as error:
+        cut_short = "complete message body" in str(error)
+        why = "the answer was cut short" if cut_short else f"the answer is not proper HTTP ({type(error).__name__})"
+        raise JDLError(why, url) from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise JDLError(re.sub(r"^\[Errno -?\d+\] ", "", str(error)), url) from None
     return bytes(data)
