@@ -1,4 +1,4 @@
-"""What a job must lease before it may use a set of sites."""
+"""What a job must lease before it may use a set of sites. For agents' jobs and direct jobs alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -33,32 +33,31 @@ class LeaseNeeds:
                     needs[place.owning_broker][place.resource] += max(member.cpus, whole)
             for name, count in self._demand.unique:
                 needs[self._answer.unique.get(name, Place(name)).owning_broker][name] = count
-            if self._demand.reservation:  # Even with nothing to lease there, it waits for the window.
+            if self._demand.reservation:  # Even with nothing to lease there, the job waits for the window.
                 needs.setdefault(self._answer.owning_broker, Counter())
-            self._known[chosen] = {owning_broker: dict(needs[owning_broker]) for owning_broker in sorted(needs)}
+            self._known[chosen] = {broker: dict(needs[broker]) for broker in sorted(needs)}
         return self._known[chosen]
 
     def reservation_at(self, owning_broker: str) -> str:
         return self._demand.reservation if owning_broker == self._answer.owning_broker else ""
 
     def usable(self, leases: Mapping[str, Granted], sets: Iterable[ResourceSet]) -> list[ResourceSet]:
-        """Those for which it holds all that it must."""
+        """The sets for which the job holds every lease that it needs."""
         if not self.apply:
             return list(sets)
-        held = {owning_broker: each.needs for owning_broker, each in leases.items()}
-        return [
-            each
-            for each in sets
-            if all(held.get(owning_broker) == needs for owning_broker, needs in self.needs(each).items())
-        ]
+        held = {broker: lease.needs for broker, lease in leases.items()}
+        return [each for each in sets if all(held.get(broker) == needs for broker, needs in self.needs(each).items())]
 
     def options(self, leases: Mapping[str, Granted], sets: Iterable[ResourceSet]) -> dict[str, list[dict[str, int]]]:
-        """What it could ask for next, by home. A set's homes are asked one by one, in the same order by everyone,
-        so that no two jobs can each hold what the other waits for."""
-        held = [(owning_broker, leases[owning_broker].needs) for owning_broker in sorted(leases)]
+        """What the job could ask for next, by owning broker.
+
+        Everyone asks a set's brokers one by one in the same order, so no two jobs each hold what the other waits for.
+        """
+        held = [(broker, leases[broker].needs) for broker in sorted(leases)]
         options: defaultdict[str, list[dict[str, int]]] = defaultdict(list)
         for needs in (list(self.needs(each).items()) for each in sets):
             if len(needs) > len(held) and needs[: len(held)] == held:
-                owning_broker, amounts = needs[len(held)]
-                options[owning_broker] += [amounts] * (amounts not in options[owning_broker])
+                broker, amounts = needs[len(held)]
+                if amounts not in options[broker]:
+                    options[broker].append(amounts)
         return options

@@ -182,9 +182,10 @@ class Courier:
         announce = Announce(everyones.edition, {name: each.ad for name, each in reports.items()}, _ANSWER_AGE)
         resources = await asyncio.to_thread(self._information.read, member.key, announce)
         self._information.announce(member.key, announce, resources, time.monotonic())
+        sizes = {each.name: each.count("TotalCPUs") for each in resources}
         self._chooser.sites = {
-            each.name: Site(each.count("TotalCPUs"), reports[each.name].submission_timeout, reports[each.name].problem)
-            for each in resources
+            name: Site(sizes[name], each.submission_timeout, each.problem, each.node_cpus)
+            for name, each in reports.items()
         }
         own = self._information.of(member.key, announce.edition, time.monotonic())
         return own, (edition, everyones.settings, tuple(reports))

@@ -15,7 +15,6 @@ from muster.storage.retention import StreamsRead
 from muster_broker.direct.model import Account, Changes, Ending, Holding, Job
 
 CANCELLED = Ending(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
-_FINAL = {m.Outcome.DONE: State.DONE, m.Outcome.FAILED: State.FAILED, m.Outcome.ABORTED: State.ABORTED}
 
 
 def in_own_words(job: Job, text: str, sites: Iterable[str]) -> str:
@@ -158,14 +157,12 @@ class DirectQueue:
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         outcome, reason = notice.outcome, in_own_words(job, notice.reason, job.sites)
-        is_final = job.doom or job.description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
-        if outcome is m.Outcome.FAILED and not is_final and job.failures < job.description.failure_retries:
-            job.failures += 1
+        if not job.doom and retries.charge_failure(job, job.description, notice):
             self._log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason)
             self._requeue(job, f"to be run again: {reason}")
-        elif outcome in _FINAL:
+        elif outcome in retries.FINAL_STATES:
             job.exit_code = notice.exit_code
-            self._end(job, Ending(_FINAL[outcome], reason, notice.code), now)
+            self._end(job, Ending(retries.FINAL_STATES[outcome], reason, notice.code), now)
         elif job.doom or outcome is m.Outcome.CANCELLED:
             doom, doubt = job.doom or CANCELLED, reason if outcome is m.Outcome.CANCELLED else ""
             if doubt and (lease := job.lease):  # It may still run, so what it holds must go to nobody else.

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from muster.messages.broker import Matches, ResourceSet
+from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import MOST_WANTS, HeldLease, Lease, LeaseReport, Want
+from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
 from muster_broker.direct.model import Ending, Holding, Job
 from muster_broker.direct.queue import DirectQueue
@@ -23,6 +24,7 @@ class Site(NamedTuple):
     cpus: int
     submission_timeout: float
     problem: str = ""
+    node_cpus: int = 1
 
 
 class Option(NamedTuple):
@@ -134,7 +136,7 @@ class Chooser:
             problems = (f"; at site {name}, {site.problem}" for name, site in self.sites.items() if site.problem)
             self._queue.explain(job, matches.obstacle + "".join(problems), Code.NO_MATCH)
             return []
-        if not (options := list(filter(None, (_option(job, each, matches) for each in matches.sets)))):
+        if not (options := self._with_needs(job, matches)):
             why = "it needs leases from several brokers at once, which a direct job cannot have; use `muster submit`"
             self._queue.stop(job, Ending(State.ABORTED, why, Code.REFUSED), now)
             return []
@@ -152,19 +154,16 @@ class Chooser:
             self._queue.explain(job, "your other jobs fill the sites that it could use", Code.SLOTS_BUSY)
         return sorted(roomy, key=lambda each: any(self._free(m.resource) < m.cpus for m in each.sites.members))
 
+    def _with_needs(self, job: Job, matches: Matches) -> list[Option]:
+        """The matching sets for which one broker can grant all that the job needs."""
+        widths = {name: site.node_cpus for name, site in self.sites.items()}
+        lease_needs, options = LeaseNeeds(Demand.of(job.description, ""), matches, widths), []
+        for sites in matches.sets:
+            if not (by_broker := lease_needs.needs(sites)):
+                options.append(Option(sites, None, {}))
+            elif len(by_broker) == 1:
+                options.append(Option(sites, *next(iter(by_broker.items()))))
+        return options
+
     def _free(self, site: str) -> int:
         return self.sites[site].cpus - self._load[site]
-
-
-def _option(job: Job, sites: ResourceSet, matches: Matches) -> Option | None:
-    """None if no one broker could grant all that it needs."""
-    asked = job.description
-    places = [(matches.leased[each.resource], each.cpus) for each in sites.members if each.resource in matches.leased]
-    places += [(matches.unique[name], count) for name, count in asked.unique_resources.items()]
-    needs: Counter[str] = Counter()
-    for place, amount in places:
-        needs[place.resource] += amount
-    owning_brokers = {place.owning_broker for place, _ in places} | (
-        {matches.owning_broker} if asked.reservation else set()
-    )
-    return Option(sites, next(iter(owning_brokers), None), dict(needs)) if len(owning_brokers) <= 1 else None

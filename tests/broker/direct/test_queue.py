@@ -3,6 +3,7 @@
 import pytest
 
 from jdl import JobDescription
+from jss.pilot.messages import Cause
 from muster.messages.broker import Matches, Member, ResourceSet
 from muster.messages.calendar import Lease, LeaseReport, Place
 from muster.messages.federation import Identity
@@ -10,6 +11,7 @@ from muster.messages.jss import Ended, Outcome, Running
 from muster_broker.direct.queue import CANCELLED, DirectQueue
 from muster_broker.direct.selection import Chooser, Site
 from muster_broker.direct.store import Store
+from tests.support.world import World
 
 ALICE = Identity("key", "alice")
 
@@ -113,6 +115,49 @@ def test_a_job_that_may_have_started_runs_again_only_if_it_allows(broker, fields
     broker.round(offer("a"))
     broker.ends(job, outcome, started=True)
     assert (job.state, job.attempts) == (state, 1)
+
+
+ENDS = {
+    "fails": ({"code": 1}, {"outcome": Outcome.FAILED, "exit_code": 1}),
+    "breaks": ({"cause": Cause.FAULT, "code": None}, {"outcome": Outcome.LOST}),
+    "expires": ({"cause": Cause.EXPIRED, "code": None}, {"outcome": Outcome.LOST, "code": "pilot_expired"}),
+}
+"""Each as a pilot reports it, and as the JSS passes it on."""
+
+
+@pytest.mark.parametrize(
+    ("fields", "ends"),
+    [
+        ({"retry_count": 0}, "expires"),
+        ({"retry_count": 1}, "breaks breaks"),
+        ({"retry_count": 1, "shallow_retry_count": 1}, "expires breaks expires"),
+        ({"retry_count": 1, "failure_retries": 2}, "fails breaks fails fails"),
+    ],
+)
+def test_a_direct_job_and_an_agents_job_get_the_same_retries(broker, fields, ends):
+    world = World(a=1)
+    number, direct = world.submit(**fields), broker.submit(**fields)
+    for end in ends.split():
+        broker.round(offer("a", "b"))
+        assert (world.status(number).state, direct.state) == ("running", "scheduled")
+        report, notice = ENDS[end]
+        world.finish(number, **report)
+        broker.ends(direct, started=True, **notice)
+    broker.restart()
+
+    def decisions(events):
+        return [each.details["result"] for each in events if each.event == "Resubmission"]
+
+    assert decisions(broker.store.history(direct.uri)) == decisions(world.events(number)) != []
+    # Only an agent can hold a job for its user to decide.
+    assert (world.status(number).state, direct.state) in (("failed", "failed"), ("held", "aborted"))
+
+
+def test_a_job_that_wants_whole_nodes_leases_all_their_cpus(broker):
+    broker.submit(whole_nodes=True)
+    broker.chooser.sites = {"a": Site(16, 60, node_cpus=8)}
+    (want,) = broker.round(offer("a", leased={"a": Place("ce")}))[""]
+    assert want.options == ({"ce": 8},)
 
 
 def test_a_job_that_ended_while_its_submission_was_in_doubt_is_not_sent_again(broker):
