@@ -14,7 +14,7 @@ from muster.messages.broker import Matches, ResourceSet
 from muster.messages.calendar import Want
 from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
-from muster_agent.model import Job, Result
+from muster_agent.model import Job, Result, Retries
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.resource_selection import Ask, JobClass, ResourceSelection, acceptable_sites, avoiding, connected
 
@@ -57,7 +57,7 @@ class JobCommander:
     def precedence(self, job: Job) -> m.Precedence:
         """A job that holds a lease goes first, as others may be waiting for that."""
         group = self._selection.class_of(job)
-        return m.precedence(group.demand.interactive, group.priority, 0 if job.leases else job.turn)
+        return m.precedence(group.demand.interactive, group.priority, 0 if job.dispatch.leases else job.queue_position)
 
     # Leases.
 
@@ -73,10 +73,10 @@ class JobCommander:
         sites = [known[name] for name in {name for each in sets for name in each.resources} if name in known]
         roomy = [each for each in sets if self._selection.has_room(each, load)]
         sets, slotless = [*roomy, *sets], bool(demand.unique) and not roomy
-        for owning_broker, options in terms.options(job.leases, sets).items():
+        for owning_broker, options in terms.options(job.dispatch.leases, sets).items():
             # Slots may be waited for as long as their site's queue takes. What is unique is not held idle so long.
             waits = (site.coallocation_timeout if demand.unique else site.submission_timeout for site in sites)
-            key = f"{self._queue.tail(job)}/{job.dispatch_number}/{job.leases_had}"
+            key = f"{job.uri_tail}/{job.dispatch.number}/{job.dispatch.lease_round}"
             want = Want(key, tuple(options[:_MOST_OPTIONS]), max(waits, default=60), demand.wall_time)
             how = {"reservation": terms.reservation_at(owning_broker), "job": job.known_as[:300]}
             group.asks.append(
@@ -85,13 +85,13 @@ class JobCommander:
 
     def recall(self, job: Job, now: float) -> None:
         """Take a job back from the JSS, unless it has started."""
-        self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch_number))
+        self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch.number))
         if job.state is State.ALLOCATING:
             self._queue.requeue(job, now)
 
     def abort(self, job: Job, result: Result, now: float) -> None:
-        if job.intent is not Action.CANCEL and not job.state.ended:
-            job.doom = result
+        if job.control.intent is not Action.CANCEL and not job.state.ended:
+            job.control.pending_result = result
             self.cancel(job, now)
 
     # Sequential jobs: sites are chosen here, and the slot by the JSS. A lease adds a site to a job's list.
@@ -102,7 +102,7 @@ class JobCommander:
 
         def suitable(job: Job) -> tuple[str, ...]:
             deadline = job.waiting_since + group.patience
-            if best == every or now >= deadline or job.trials:
+            if best == every or now >= deadline or job.retries.trials:
                 return every
             self._selection.impatient[group] = min(self._selection.impatient.get(group, deadline), deadline)
             return best
@@ -111,11 +111,16 @@ class JobCommander:
             if not terms.apply:
                 return suitable(job)
             return tuple(
-                each.members[0].resource for each in terms.usable(job.leases, map(by_site.__getitem__, suitable(job)))
+                each.members[0].resource
+                for each in terms.usable(job.dispatch.leases, map(by_site.__getitem__, suitable(job)))
             )
 
         for job in list((group.placed if group.review else group.leased).values()):
-            if job.state is State.SCHEDULED and not job.intent and (sites := sites_for(job)) != job.offered:
+            if (
+                job.state is State.SCHEDULED
+                and not job.control.intent
+                and (sites := sites_for(job)) != job.dispatch.offered
+            ):
                 self._reroute(job, sites, now)
         group.review = False
         for job in [job for job in group.leased.values() if job.state is State.WAITING]:
@@ -129,26 +134,28 @@ class JobCommander:
                     break
         if terms.apply:
             count = min(slots + 1, _MOST_ASKING)
-            unstarted = (job for job in group.placed.values() if job.state is State.SCHEDULED and not job.leases)
+            unstarted = (
+                job for job in group.placed.values() if job.state is State.SCHEDULED and not job.dispatch.leases
+            )
             load = self._selection.load(group.demand.interactive)
             for job in [*islice(unstarted, count), *group.waiting.head(count)][:count]:
-                if not job.intent:
+                if not job.control.intent:
                     self._ask(job, group, terms, [by_site[name] for name in suitable(job)], load)
 
     def _offer(self, job: Job, group: JobClass, sites: tuple[str, ...], now: float) -> bool:
         if sites:
-            job.dispatch_number += 1
-            job.offered = sites
+            job.dispatch.number += 1
+            job.dispatch.offered = sites
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
             self._submit(job, group)
         return bool(sites)
 
     def _reroute(self, job: Job, sites: tuple[str, ...], now: float) -> None:
-        job.offered = sites
+        job.dispatch.offered = sites
         self._queue.save(job)
         if sites:
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
-            self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch_number, sites, _start_by(job)))
+            self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch.number, sites, _start_by(job)))
         else:
             self.recall(job, now)
 
@@ -159,13 +166,16 @@ class JobCommander:
     def _submit(self, job: Job, group: JobClass) -> None:
         work = self._queue.work(job)
         order = m.Submit(
-            self._queue.uri(job), job.dispatch_number, job.known_as, job.attempts + 1, work, self.precedence(job)
+            self._queue.uri(job), job.dispatch.number, job.known_as, job.status.attempts + 1, work, self.precedence(job)
         )
-        order.sites, order.timeout = job.offered, self._submission_timeout(work.description, job.offered)
+        order.sites, order.timeout = (
+            job.dispatch.offered,
+            self._submission_timeout(work.description, job.dispatch.offered),
+        )
         order.start_by = _start_by(job)
-        if job.parent and work.shares_a_folder:
+        if job.membership.parent and work.shares_a_folder:
             order.lineage = self._queue.lineage(job)
-        order.repeatable = job.retries < work.description.retry_count
+        order.repeatable = job.retries.retries < work.description.retry_count
         if answer := self._selection.answers.get(group.demand):
             order.data = answer.data
         self._queue.order(order)
@@ -177,20 +187,22 @@ class JobCommander:
         if group.review:
             group.review = False
             for job in [job for job in group.placed.values() if job.state is State.ALLOCATING]:
-                if job.settings != self._selection.settings or len(terms.usable(job.leases, job.sets)) < len(job.sets):
+                if job.dispatch.settings != self._selection.settings or len(
+                    terms.usable(job.dispatch.leases, job.dispatch.sets)
+                ) < len(job.dispatch.sets):
                     self.recall(job, now)
-                elif job.busy or job.reason_code == Code.SITE_SILENT:
+                elif job.dispatch.busy or job.status.reason_code == Code.SITE_SILENT:
                     self.widen(job, sets, now)
         window = self._selection.capacity(sets) // (group.demand.ranks * group.demand.cpus_each) + 2
         load = self._selection.load(group.demand.interactive) if sets and group.waiting else Counter()
         turn = [job for job in group.leased.values() if job.state is State.WAITING]
-        turn += [job for job in group.waiting.head(window - len(group.placed)) if not job.leases]
-        for job in (job for job in turn if sets or job.apart):
-            if not (reachable := connected(sets, job.apart)):
-                self._queue.hold(job, now, job.reason, Code.SITES_APART)
+        turn += [job for job in group.waiting.head(window - len(group.placed)) if not job.dispatch.leases]
+        for job in (job for job in turn if sets or job.dispatch.apart):
+            if not (reachable := connected(sets, job.dispatch.apart)):
+                self._queue.hold(job, now, job.status.reason, Code.SITES_APART)
             elif chosen := self._choose(job, group, terms, reachable, load):
-                job.dispatch_number += 1
-                job.settings, job.sets, job.busy = self._selection.settings, (), ()
+                job.dispatch.number += 1
+                job.dispatch.settings, job.dispatch.sets, job.dispatch.busy = self._selection.settings, (), ()
                 self._claim(job, chosen, now)
                 self._queue.move(job, State.ALLOCATING)
                 load.update({member.resource: member.cpus for member in chosen[0].members})
@@ -199,15 +211,15 @@ class JobCommander:
         self, job: Job, group: JobClass, terms: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]
     ) -> list[ResourceSet]:
         """The sets to claim now. If a lease must come first, that is asked for."""
-        selection, usable = self._selection, terms.usable(job.leases, sets)
-        if job.leases and (paid := [each for each in usable if terms.needs(each)]):
-            return selection.first_choice(paid, job.silent, load)
-        first = selection.first_choice(sets, job.silent, load)
+        selection, usable = self._selection, terms.usable(job.dispatch.leases, sets)
+        if job.dispatch.leases and (paid := [each for each in usable if terms.needs(each)]):
+            return selection.first_choice(paid, job.dispatch.silent, load)
+        first = selection.first_choice(sets, job.dispatch.silent, load)
         if len(usable) == len(sets) or (len(first) == 1 and first[0] in usable):
             return first
         # Its own idle slots are better than a wait for shared ones.
-        idle = [each for each in avoiding(usable, job.silent) if selection.has_room(each, load)]
-        self._ask(job, group, terms, [*first, *(avoiding(sets, job.silent) or sets)], load)
+        idle = [each for each in avoiding(usable, job.dispatch.silent) if selection.has_room(each, load)]
+        self._ask(job, group, terms, [*first, *(avoiding(sets, job.dispatch.silent) or sets)], load)
         if idle and (selection.delay(job) or not any(ask.job is job for ask in group.asks)):
             group.asks = [ask for ask in group.asks if ask.job is not job]
             return idle[:1]
@@ -215,40 +227,52 @@ class JobCommander:
 
     def _claim(self, job: Job, more: list[ResourceSet], now: float) -> None:
         group, description = self._selection.class_of(job), self._queue.work(job).description
-        widens = bool(job.sets)
-        job.sets = (*job.sets, *more)[-_MOST_SETS:]
+        widens = bool(job.dispatch.sets)
+        job.dispatch.sets = (*job.dispatch.sets, *more)[-_MOST_SETS:]
         self._queue.save(job)
         self._queue.log(job, Kind.MATCH, now, sites=" or ".join(map(str, more)))
         order = m.Claim(
-            self._queue.uri(job), job.dispatch_number, job.sets, group.demand.cpus_each, self.precedence(job)
+            self._queue.uri(job), job.dispatch.number, job.dispatch.sets, group.demand.cpus_each, self.precedence(job)
         )
         order.timeout, order.wall_time = description.coallocation_timeout, description.wall_time
         order.layout, order.start_by = group.demand.layout, _start_by(job)
         order.gpus_each, order.widens = description.gpus, widens
-        order.patience = self._submission_timeout(description, (name for each in job.sets for name in each.resources))
+        order.patience = self._submission_timeout(
+            description, (name for each in job.dispatch.sets for name in each.resources)
+        )
         self._queue.order(order)
 
     def stalled(self, job: Job, notice: m.Stalled, now: float) -> None:
         """Try the next set on the list beside the slow sites; if there is none, ask the broker again."""
-        job.silent, job.busy = notice.silent, notice.busy
+        job.dispatch.silent, job.dispatch.busy = notice.silent, notice.busy
         if notice.silent:
-            self._queue.move(job, State.ALLOCATING, f"no pilot has come from {', '.join(job.silent)}", Code.SITE_SILENT)
-            self._queue.log(job, Kind.ALLOCATION, now, result="stalled", silent=",".join(job.silent))
+            self._queue.move(
+                job, State.ALLOCATING, f"no pilot has come from {', '.join(job.dispatch.silent)}", Code.SITE_SILENT
+            )
+            self._queue.log(job, Kind.ALLOCATION, now, result="stalled", silent=",".join(job.dispatch.silent))
         else:
-            self._queue.move(job, State.ALLOCATING, f"waiting for slots at {', '.join(job.busy)}", Code.SLOTS_BUSY)
+            self._queue.move(
+                job, State.ALLOCATING, f"waiting for slots at {', '.join(job.dispatch.busy)}", Code.SLOTS_BUSY
+            )
         demand = self._selection.class_of(job).demand
         answer = self._selection.answers.get(demand)
-        if not self.widen(job, answer.sets if answer else [], now) and not avoiding(job.sets, job.silent):
+        if not self.widen(job, answer.sets if answer else [], now) and not avoiding(
+            job.dispatch.sets, job.dispatch.silent
+        ):
             question = self._selection.phrase(demand, job)
             self._queue.changes.questions.append(question)
 
     def widen(self, job: Job, sets: list[ResourceSet], now: float) -> bool:
-        tried, group = {each.members for each in job.sets}, self._selection.class_of(job)
+        tried, group = {each.members for each in job.dispatch.sets}, self._selection.class_of(job)
         answer = self._selection.answers.get(group.demand)
-        sets = self._terms(group, answer).usable(job.leases, sets) if answer else []
-        fresh = avoiding((each for each in connected(sets, job.apart) if each.members not in tried), job.silent)
+        sets = self._terms(group, answer).usable(job.dispatch.leases, sets) if answer else []
+        fresh = avoiding(
+            (each for each in connected(sets, job.dispatch.apart) if each.members not in tried), job.dispatch.silent
+        )
         # A set that is merely busy too is worth having only if every set so far has a silent site.
-        choices = avoiding(fresh, job.busy) or ([] if avoiding(job.sets, job.silent) else fresh)
+        choices = avoiding(fresh, job.dispatch.busy) or (
+            [] if avoiding(job.dispatch.sets, job.dispatch.silent) else fresh
+        )
         if choices:
             self._claim(job, choices[:1], now)
         return bool(choices)
@@ -258,7 +282,7 @@ class JobCommander:
         if (demand.data or demand.stores_data) and demand not in self._selection.answers:
             self.recall(job, now)  # Where its data is has been forgotten in a restart.
             return
-        job.sets, job.silent, job.busy = (notice.chosen,), (), ()
+        job.dispatch.sets, job.dispatch.silent, job.dispatch.busy = (notice.chosen,), (), ()
         self._queue.log(job, Kind.ALLOCATION, now, result="granted", sites=str(notice.chosen))
         self._submit(job, self._selection.class_of(job))
 
@@ -267,39 +291,40 @@ class JobCommander:
     def cancel(self, job: Job, now: float) -> str:
         if job.state.ended:
             return "" if job.state is State.CANCELLED else f"it has already ended, as {job.state}"
-        if job.intent is Action.CANCEL:
+        if job.control.intent is Action.CANCEL:
             return ""
-        self._queue.log(job, Kind.CANCEL, now, **{"reason": job.doom.reason} if job.doom else {})
-        if job.dispatch_number:  # Even for a held job, the JSS may be keeping pilots in a queue.
+        pending = job.control.pending_result
+        self._queue.log(job, Kind.CANCEL, now, **{"reason": pending.reason} if pending else {})
+        if job.dispatch.number:  # Even for a held job, the JSS may be keeping pilots in a queue.
             self._queue.order(m.Cancel(self._queue.uri(job)))
         if job.state is State.SCHEDULED or job.state.started:
-            job.intent, job.reason_code = Action.CANCEL, Code.CANCELLING
-            job.reason = f"being ended: {job.doom.reason}" if job.doom else "being cancelled"
+            job.control.intent = Action.CANCEL
+            job.set_reason(f"being ended: {pending.reason}" if pending else "being cancelled", Code.CANCELLING)
             self._queue.save(job)
         else:
             self._queue.end(job, CANCELLED, now, now)
         return ""
 
     def hold(self, job: Job, now: float) -> str:
-        if job.state.ended or job.state.started or job.intent is Action.CANCEL:
-            state = job.reason if job.intent else job.state
+        if job.state.ended or job.state.started or job.control.intent is Action.CANCEL:
+            state = job.status.reason if job.control.intent else job.state
             return f"it is {state}; only a job that has not started can be held"
-        if job.dispatch_number:
-            self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch_number))
+        if job.dispatch.number:
+            self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch.number))
         if job.state is State.SCHEDULED:
-            job.intent = Action.HOLD
+            job.control.intent = Action.HOLD
             self._queue.save(job)
-        elif job.state is not State.HELD or job.retry_at is not None:
+        elif job.state is not State.HELD or job.status.retry_at is not None:
             self._queue.hold_for_user(job, now)
         return ""
 
     def release(self, job: Job, now: float) -> str:
-        if job.intent is Action.HOLD:
-            job.intent = None
+        if job.control.intent is Action.HOLD:
+            job.control.intent = None
             self._queue.save(job)
         elif job.state is State.HELD:
-            job.trials = job.retries = job.shallow_retries = 0
-            job.apart = ()
+            job.retries = Retries(failures=job.retries.failures)
+            job.dispatch.apart = ()
             self._queue.log(job, Kind.RELEASE, now)
             self._queue.requeue(job, now)
         else:
@@ -308,4 +333,4 @@ class JobCommander:
 
 
 def _start_by(job: Job) -> float | None:
-    return min(each.start_by for each in job.leases.values()) if job.leases else None
+    return min(each.start_by for each in job.dispatch.leases.values()) if job.dispatch.leases else None

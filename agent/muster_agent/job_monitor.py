@@ -11,7 +11,7 @@ from muster.states import Code, State
 from muster_agent.control.modify import Amendments
 from muster_agent.job_commander import JobCommander
 from muster_agent.leases import Leases
-from muster_agent.model import Job, NewReplicas, Result, Spell
+from muster_agent.model import Job, NewReplicas, Result, Retries, Spell
 from muster_agent.queue_handler import QueueHandler, usage_details
 from muster_agent.resource_selection import WITH_THE_JSS, ResourceSelection
 
@@ -42,7 +42,7 @@ class JobMonitor:
     def probe(self) -> None:
         """Ask after every job that is with the JSS: the backstop behind its notices."""
         jobs = (job for group in self._selection.classes() for job in group.placed.values())
-        if serials := {self._queue.uri(job): job.dispatch_number for job in jobs}:
+        if serials := {self._queue.uri(job): job.dispatch.number for job in jobs}:
             self._queue.order(m.Probe(serials))
         self._leases.expect(again=True)
 
@@ -50,7 +50,7 @@ class JobMonitor:
         job = self._queue.addressee(notice.uri)
         if (
             not job
-            or job.dispatch_number != notice.dispatch_number
+            or job.dispatch.number != notice.dispatch_number
             or job.state not in WITH_THE_JSS
             or not job.is_program
         ):
@@ -72,14 +72,16 @@ class JobMonitor:
 
     def _running(self, job: Job, notice: m.Running, now: float) -> None:
         self._count_attempt(job, notice.sites)
-        job.started_at, job.trials, job.silent = max(notice.time, job.submitted_at), 0, ()
-        job.places = notice.places
-        if job.settings_due:
-            job.settings_due, job.too_late = {}, True
-        if job.intent is Action.HOLD:  # Too late.
-            job.intent = None
-        self._queue.move(job, State.RUNNING, *((job.reason, job.reason_code) if job.intent else ("", "")))
-        self._queue.log(job, Kind.RUNNING, now, sites=",".join(job.sites), attempt=job.attempts)
+        job.status.started_at, job.retries.trials, job.dispatch.silent = max(notice.time, job.submitted_at), 0, ()
+        job.status.places = notice.places
+        if job.control.pending_settings:
+            job.control.pending_settings, job.control.too_late = {}, True
+        if job.control.intent is Action.HOLD:  # Too late.
+            job.control.intent = None
+        self._queue.move(
+            job, State.RUNNING, *((job.status.reason, job.status.reason_code) if job.control.intent else ("", ""))
+        )
+        self._queue.log(job, Kind.RUNNING, now, sites=",".join(job.status.sites), attempt=job.status.attempts)
 
     def _suspension(self, job: Job, notice: m.Suspended | m.Resumed, now: float) -> None:
         if isinstance(notice, m.Resumed):
@@ -90,54 +92,60 @@ class JobMonitor:
             state, reason, code = State.SUSPENDED, "suspended by its user", Code.SUSPENDED_BY_USER
         kind = Kind.RESUME if state is State.RUNNING else Kind.SUSPEND
         self._queue.log(job, kind, now, reason=reason or None, code=code or None)
-        self._queue.move(job, state, *((job.reason, job.reason_code) if job.intent else (reason, code)))
+        self._queue.move(
+            job, state, *((job.status.reason, job.status.reason_code) if job.control.intent else (reason, code))
+        )
 
     def _count_attempt(self, job: Job, sites: tuple[str, ...]) -> None:
-        if job.ran != job.dispatch_number:
-            job.ran, job.attempts, job.sites = job.dispatch_number, job.attempts + 1, sites
+        if job.dispatch.last_started != job.dispatch.number:
+            job.dispatch.last_started, job.status.attempts, job.status.sites = (
+                job.dispatch.number,
+                job.status.attempts + 1,
+                sites,
+            )
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         if notice.sites:
             self._count_attempt(job, notice.sites)
         self._queue.changes.spells += self._spells(job, notice, min(notice.time, now))
-        if job.paused and notice.outcome is m.Outcome.LOST and not job.intent:
-            job.intent = Action.HOLD  # Its user did not want it to run.
-        job.offered, job.sets, job.paused = (), (), False
-        forced = job.intent is Action.RESUBMIT
-        if (job.settings_due and notice.outcome in _FINAL) or (forced and notice.outcome is m.Outcome.DONE):
-            job.settings_due, job.too_late = {}, True
-        elif job.settings_due:
+        if job.control.paused and notice.outcome is m.Outcome.LOST and not job.control.intent:
+            job.control.intent = Action.HOLD  # Its user did not want it to run.
+        job.dispatch.offered, job.dispatch.sets, job.control.paused = (), (), False
+        forced = job.control.intent is Action.RESUBMIT
+        if (job.control.pending_settings and notice.outcome in _FINAL) or (forced and notice.outcome is m.Outcome.DONE):
+            job.control.pending_settings, job.control.too_late = {}, True
+        elif job.control.pending_settings:
             self._amendments.came_back(job, now)
         if notice.usage:
             self._selection.took(job, notice.usage.wall_time)
-            job.usage = (*job.usage, notice.usage)[-_MOST_USAGES:]
+            job.status.usage = (*job.status.usage, notice.usage)[-_MOST_USAGES:]
         if notice.replicas:
             stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
             self._queue.set_errand(f"{notice.uri} {notice.dispatch_number}", stored)
         if forced and notice.outcome is not m.Outcome.DONE:
             if notice.outcome is m.Outcome.CANCELLED and notice.reason:
                 self._leases.given_up(job)
-            job.trials = job.retries = job.shallow_retries = job.failures = 0
+            job.retries = Retries()
             self._run_again(job, "its user ended the attempt", Code.RESUBMITTED, now)
         elif notice.outcome is m.Outcome.FAILED and self._may_fail_again(job, notice):
-            job.failures += 1
+            job.retries.failures += 1
             self._run_again(job, notice.reason, Code.RESUBMITTED, now)
         elif notice.outcome in _FINAL:
             result = Result(_FINAL[notice.outcome], notice.reason, notice.code, notice.exit_code)
             self._queue.end(job, result, now, notice.time)
-        elif job.intent is Action.CANCEL or notice.outcome is m.Outcome.CANCELLED:
+        elif job.control.intent is Action.CANCEL or notice.outcome is m.Outcome.CANCELLED:
             doubt = f"; {notice.reason}" if notice.outcome is m.Outcome.CANCELLED and notice.reason else ""
             if doubt:
                 self._leases.given_up(job)
             self._queue.end(
                 job, Result(State.CANCELLED, f"cancelled by its user{doubt}", Code.CANCELLED), now, notice.time
             )
-        elif job.intent is Action.HOLD and not notice.started:
+        elif job.control.intent is Action.HOLD and not notice.started:
             self._queue.hold_for_user(job, now)
         elif notice.outcome is m.Outcome.UNALLOCATED:
             self._unallocated(job, notice, now)
         elif notice.outcome is m.Outcome.APART:
-            job.apart = (*job.apart, notice.silent)
+            job.dispatch.apart = (*job.dispatch.apart, notice.silent)
             self._queue.log(job, Kind.ALLOCATION, now, result="failed", reason=notice.reason)
             self._queue.requeue(job, now, notice.reason, Code.SITES_APART)
         elif notice.outcome is m.Outcome.HELD:
@@ -150,14 +158,14 @@ class JobMonitor:
             self._queue.requeue(job, now)
 
     def _spells(self, job: Job, notice: m.Ended, end: float) -> list[Spell]:
-        if job.state.started and job.started_at:
-            return [Spell(place.site, place.cpus, min(job.started_at, end), end) for place in job.places]
+        if job.state.started and job.status.started_at:
+            return [Spell(place.site, place.cpus, min(job.status.started_at, end), end) for place in job.status.places]
         if not (notice.usage and notice.sites):
             return []
         # It ended before word of its start arrived.
         start = end - notice.usage.wall_time
-        if job.sets:
-            return [Spell(member.resource, member.cpus, start, end) for member in job.sets[0].members]
+        if job.dispatch.sets:
+            return [Spell(member.resource, member.cpus, start, end) for member in job.dispatch.sets[0].members]
         return [Spell(notice.sites[0], self._selection.class_of(job).demand.cpus_each, start, end)]
 
     def _run_again(self, job: Job, reason: str, code: str, now: float) -> None:
@@ -167,34 +175,36 @@ class JobMonitor:
     def _may_fail_again(self, job: Job, notice: m.Ended) -> bool:
         description = self._queue.work(job).description
         is_final = description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
-        return not (job.intent or is_final) and job.failures < description.failure_retries
+        return not (job.control.intent or is_final) and job.retries.failures < description.failure_retries
 
     def _unallocated(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description
-        job.trials, job.silent = job.trials + 1, notice.silent
-        self._queue.log(job, Kind.ALLOCATION, now, result="failed", silent=",".join(job.silent), trial=job.trials)
-        reason = f"allocation trial {job.trials} of {description.allocation_trials} failed: {notice.reason}"
-        if job.trials >= description.allocation_trials:
+        job.retries.trials, job.dispatch.silent = job.retries.trials + 1, notice.silent
+        self._queue.log(
+            job, Kind.ALLOCATION, now, result="failed", silent=",".join(job.dispatch.silent), trial=job.retries.trials
+        )
+        reason = f"allocation trial {job.retries.trials} of {description.allocation_trials} failed: {notice.reason}"
+        if job.retries.trials >= description.allocation_trials:
             self._queue.order(
-                m.Withdraw(self._queue.uri(job), job.dispatch_number)
+                m.Withdraw(self._queue.uri(job), job.dispatch.number)
             )  # No place in a queue is kept for it.
             self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
             return
         first = description.hold_retry_interval
-        pause = min(first * 2 ** min(job.trials - 1, 32), max(first, _LONGEST_PAUSE))
+        pause = min(first * 2 ** min(job.retries.trials - 1, 32), max(first, _LONGEST_PAUSE))
         # The jitter keeps two agents that blocked each other from meeting again.
         self._queue.hold(job, now, reason, Code.ALLOCATION_FAILED, now + pause * self._chance.uniform(0.8, 1.2))
 
     def _lost(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description
-        result, used_up = retries.charge(job, description, notice.started, notice.code)
+        result, used_up = retries.charge(job.retries, description, notice.started, notice.code)
         self._queue.log(job, Kind.RESUBMISSION, now, result=result, reason=notice.reason, **usage_details(job))
         spent = f"{notice.reason}, and {used_up}"
-        if used_up and (job.gives_up or description.gives_up):
+        if used_up and (job.membership.gives_up or description.gives_up):
             self._queue.end(job, Result(State.ABORTED, spent, Code.RETRIES_EXHAUSTED), now, notice.time)
         elif used_up:
             self._queue.hold(job, now, spent, Code.RETRIES_EXHAUSTED)
-        elif job.intent is Action.HOLD:
+        elif job.control.intent is Action.HOLD:
             self._queue.hold_for_user(job, now)
         else:
             self._queue.requeue(job, now, f"to be run again: {notice.reason}", Code.RESUBMITTED)

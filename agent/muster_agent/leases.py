@@ -11,7 +11,7 @@ from muster.messages import jss
 from muster.messages.calendar import MOST_WANTS, HeldLease, Lease, LeaseReport, Reservation, Want, private_site, spoken
 from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
-from muster_agent.model import Holding, Job, Result, Unheard
+from muster_agent.model import Job, Result, StoredLease, UnconfirmedLease
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.resource_selection import WITH_THE_JSS, Ask, ResourceSelection
 
@@ -27,7 +27,7 @@ class Leases:
         self._queue = queue
         self._selection = selection
         self._commander = commander
-        self._holders = {job.id: job for job in queue.active.values() if job.leases}
+        self._holders = {job.id: job for job in queue.active.values() if job.dispatch.leases}
         self._reservations: dict[str, list[Reservation]] = {}
         self._expected: tuple[jss.ReservedSlots, ...] = ()
 
@@ -47,12 +47,14 @@ class Leases:
             if len(wants := found.setdefault(owning_broker, ([], []))[0]) < MOST_WANTS:
                 wants.append(want)
         for job in self._holders.values():
-            silent = any(self._selection.sites[name].problem for name in job.sites if name in self._selection.sites)
-            for owning_broker, each in job.leases.items():
+            silent = any(
+                self._selection.sites[name].problem for name in job.status.sites if name in self._selection.sites
+            )
+            for owning_broker, each in job.dispatch.leases.items():
                 held = HeldLease(each.key, each.needs, each.wall_time, job.state.started, silent=silent)
                 found.setdefault(owning_broker, ([], []))[1].append(held)
         for errand in self._queue.for_brokers.values():
-            if isinstance(errand, Unheard):
+            if isinstance(errand, UnconfirmedLease):
                 found.setdefault(errand.owning_broker, ([], []))[1].append(errand.held)
         return found
 
@@ -63,10 +65,10 @@ class Leases:
         for held in (each for each in said[1] if each.unheard and each.key not in leases):
             self._queue.set_errand(f"{owning_broker} {held.key}", None)
         for job in list(self._holders.values()):
-            if owning_broker in job.leases and (lease := leases.get(job.leases[owning_broker].key)):
+            if owning_broker in job.dispatch.leases and (lease := leases.get(job.dispatch.leases[owning_broker].key)):
                 self._review(job, owning_broker, lease, asked_at, now)
         for job, _, want in (ask for ask in self._asks() if ask.owning_broker == owning_broker):
-            if (lease := leases.get(want.key)) and owning_broker not in job.leases:
+            if (lease := leases.get(want.key)) and owning_broker not in job.dispatch.leases:
                 self._accept(job, owning_broker, want, lease, asked_at, now)
             elif want.key in standing.refused:
                 self._commander.abort(job, Result(State.ABORTED, standing.refused[want.key], Code.LEASE_ENDED), now)
@@ -80,14 +82,14 @@ class Leases:
     def _accept(self, job: Job, owning_broker: str, want: Want, lease: Lease, asked_at: float, now: float) -> None:
         group, start_by = self._selection.class_of(job), asked_at + lease.start_within
         group.asks = [ask for ask in group.asks if ask.job is not job]
-        job.leases_had += 1  # Its other wants, or this one if it is of no use, are thereby given up.
+        job.dispatch.lease_round += 1  # Its other wants, or this one if it is of no use, are thereby given up.
         if lease.needs in want.options and start_by > now and not (lease.recalled or lease.ended):
             dispatch_number, ends_at = (
-                job.dispatch_number + (job.state is State.WAITING),
+                job.dispatch.number + (job.state is State.WAITING),
                 _moment(asked_at, lease.ends_within),
             )
             exclusive = any(name in lease.needs for name, _ in group.demand.unique)
-            job.leases[owning_broker] = Holding(
+            job.dispatch.leases[owning_broker] = StoredLease(
                 lease.key, lease.needs, dispatch_number, start_by, ends_at, want.wall_time, exclusive
             )
             self._holders[job.id] = job
@@ -97,13 +99,13 @@ class Leases:
         self._selection.file(job)
 
     def _review(self, job: Job, owning_broker: str, lease: Lease, asked_at: float, now: float) -> None:
-        held = job.leases[owning_broker]
+        held = job.dispatch.leases[owning_broker]
         if lease.ended and (job.state.started or held.ends_at):
             self._commander.abort(job, Result(State.ABORTED, lease.ended, Code.LEASE_ENDED), now)
         elif lease.ended or lease.recalled:
             self._give_back(job, now)
         elif held.ends_at and (ends_at := _moment(asked_at, lease.ends_within)) and abs(ends_at - held.ends_at) > 1:
-            job.leases[owning_broker] = replace(held, ends_at=ends_at)
+            job.dispatch.leases[owning_broker] = replace(held, ends_at=ends_at)
             self._queue.save(job)
 
     def _give_back(self, job: Job, now: float) -> None:
@@ -118,8 +120,10 @@ class Leases:
     def plan(self, now: float) -> float | None:
         times: list[float] = []
         for job in list(self._holders.values()):
-            ends_at = min((each.ends_at for each in job.leases.values() if each.ends_at), default=None)
-            start_by = min(each.start_by for each in job.leases.values()) if job.state is State.WAITING else None
+            ends_at = min((each.ends_at for each in job.dispatch.leases.values() if each.ends_at), default=None)
+            start_by = (
+                min(each.start_by for each in job.dispatch.leases.values()) if job.state is State.WAITING else None
+            )
             if self._is_spent(job) or (start_by and start_by <= now):
                 self._drop(job)
             elif ends_at and ends_at <= now:
@@ -132,7 +136,8 @@ class Leases:
         if not job.is_program or not (job.state is State.WAITING or job.state in WITH_THE_JSS):
             return True
         if any(
-            each.dispatch_number != job.dispatch_number + (job.state is State.WAITING) for each in job.leases.values()
+            each.dispatch_number != job.dispatch.number + (job.state is State.WAITING)
+            for each in job.dispatch.leases.values()
         ):
             return True
         if not job.state.started:
@@ -140,22 +145,23 @@ class Leases:
         # A sequential job may have found a slot of the user's own first.
         demand = self._selection.class_of(job).demand
         answer = self._selection.answers.get(demand)
-        elsewhere = answer is not None and not answer.leased.keys() & set(job.sites)
+        elsewhere = answer is not None and not answer.leased.keys() & set(job.status.sites)
         return elsewhere and not (demand.unique or demand.reservation)
 
     def _drop(self, job: Job) -> None:
-        job.leases = {}
+        job.dispatch.leases = {}
         del self._holders[job.id]
         self._queue.save(job)
         self._selection.file(job)
 
     def given_up(self, job: Job) -> None:
         """It counts as cancelled, but its pilot has not confirmed that."""
-        for owning_broker, each in job.leases.items():
+        for owning_broker, each in job.dispatch.leases.items():
             if each.exclusive:
                 held = HeldLease(each.key, each.needs, each.wall_time, job.state.started, unheard=True)
                 self._queue.set_errand(
-                    f"{owning_broker} {each.key}", Unheard(owning_broker, held, job.sites or job.offered)
+                    f"{owning_broker} {each.key}",
+                    UnconfirmedLease(owning_broker, held, job.status.sites or job.dispatch.offered),
                 )
 
     def expect(self, again: bool = False) -> None:

@@ -25,7 +25,7 @@ class Stage(StrEnum):
     """How far a member of a group has come. Any other job is always at its body."""
 
     EARLY = "early"
-    """Its turn has not come."""
+    """The member has not been started: it waits for its parents, or for room under its group's limits."""
     PRE = "pre"
     PREPARE = "prepare"
     """Its description is being read, and its parents' outputs gathered."""
@@ -40,6 +40,111 @@ class Result(Struct, frozen=True, omit_defaults=True):
     exit_code: int | None = None
 
 
+class StoredLease(Struct, frozen=True):
+    """A lease, as the job that holds it records it. It is good for one dispatch."""
+
+    key: str
+    needs: dict[str, int]
+    dispatch_number: int
+    start_by: float
+    ends_at: float | None
+    wall_time: float | None
+    exclusive: bool
+
+
+class _Part(Struct, omit_defaults=True, gc=False):
+    """A part of a `Job`. None refers back to its job, so the garbage collector need not track it."""
+
+
+class Status(_Part):
+    """What the user is shown of a job, beside its state."""
+
+    reason: str = ""
+    reason_code: str = ""
+    exit_code: int | None = None
+    attempts: int = 0
+    sites: tuple[str, ...] = ()
+    places: tuple[Place, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    """One for each attempt."""
+    retry_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    folder: str = ""
+    """Where the job's outputs are delivered without being fetched."""
+
+
+class Dispatch(_Part):
+    """A job's latest hand-over to the JSS, and what bears on the next."""
+
+    number: int = 0
+    last_started: int = 0
+    """The number of the last dispatch whose program started."""
+    offered: tuple[str, ...] = ()
+    """The sites where the JSS may run a sequential job."""
+    sets: tuple[ResourceSet, ...] = ()
+    """The sets that a parallel job's claim tries."""
+    settings: str = ""
+    """The sites' configuration under which those sets were chosen."""
+    silent: tuple[str, ...] = ()
+    busy: tuple[str, ...] = ()
+    apart: tuple[tuple[str, ...], ...] = ()
+    """Pairs of sites that could not reach each other."""
+    leases: dict[str, StoredLease] = {}
+    """By owning broker."""
+    lease_round: int = 0
+    """A part of the key of each request for a lease, so raising it withdraws the earlier requests."""
+
+
+class Retries(_Part):
+    """How much a job has used of `AllocationTrials`, `RetryCount`, `ShallowRetryCount` and `FailureRetryCount`."""
+
+    trials: int = 0
+    retries: int = 0
+    shallow_retries: int = 0
+    failures: int = 0
+
+
+class Control(_Part):
+    """The commands that have been given for a job."""
+
+    intent: Action | None = None
+    """What the user asked for, and the JSS has yet to confirm."""
+    pending_result: Result | None = None
+    """How the job ends once it has stopped, if the agent is ending it and not its user."""
+    paused: bool = False
+    """The user wants this attempt suspended."""
+    pending_settings: dict[str, str] = {}
+    """Modifications that wait for the JSS to give the job back."""
+    too_late: bool = False
+    """The user's last `modify` or forced `resubmit` had no effect."""
+    modifications: dict[str, str] = {}
+    """What the user has modified in a group or a member. It is laid over the jobs that the group specifies."""
+    modified_at: float = 0
+
+
+class Membership(_Part):
+    """A job's place in its group, and its progress there. A job in no group has the parent 0."""
+
+    parent: int = 0
+    place: int = 0
+    label: str = ""
+    """The id that the user knows, as `42.B`."""
+    tail: str = ""
+    """The end of the member's uri."""
+    round: int = 0
+    node_priority: int = 0
+    """The sum over the nodes that hold the member. It is added to the job's own priority."""
+    gives_up: bool = False
+    """When its retries are used up the member is aborted, not held."""
+    stage: Stage = Stage.BODY
+    step: int = 0
+    """Counts the job's node tasks and, for any group, its rounds."""
+    node_retries: int = 0
+    body_result: Result | None = None
+    """Kept while the POST script runs."""
+
+
 class Tally(Struct, omit_defaults=True):
     """What changes in a group's life. A member has a record of its own only once something has happened to it."""
 
@@ -47,154 +152,90 @@ class Tally(Struct, omit_defaults=True):
     size: int
     round: int = 0
     """Changes when the group is run again. Of an earlier round's records, only those that are done count."""
-    fresh: int = 0
-    """And of the rounds before this one, none."""
+    first_round: int = 0
+    """No record of a round before this one counts."""
     cursor: int = 0
-    """The first member of a sweep whose turn has not come."""
+    """The first member of a sweep that has not been started."""
     ended: dict[State, int] = {}
-    culprit: str = ""
-    """The first member that did not succeed."""
-    beside: str = ""
-    """The first that did, but had to put an output beside another file."""
+    first_failure: str = ""
+    """Describes the first member that did not succeed."""
+    first_output_beside: str = ""
+    """Describes the first member that succeeded, but had to put an output beside another file."""
     held: bool = False
     fails_fast: bool = False
     """One member's failure ends the others."""
-    rest: Result | None = None
-    """The group has been stopped, and this is how its unfinished members end."""
-    verdict: Result | None = None
-    """How the group itself then ends."""
+    stop_result: Result | None = None
+    """If the group has been stopped, how its unfinished members end."""
+    group_result: Result | None = None
+    """How the stopped group itself ends."""
 
     def counts(self, record: "Job") -> bool:
-        """Whether a member's record still stands."""
-        done_before = record.state is State.DONE and record.round >= self.fresh
-        return record.place < self.size and (record.round == self.round or done_before)
-
-
-class Holding(Struct, frozen=True):
-    """A lease, as its holder keeps it."""
-
-    key: str
-    needs: dict[str, int]
-    dispatch_number: int = msgspec.field(name="serial")
-    """That of the one visit to the JSS that it is for."""
-    start_by: float
-    ends_at: float | None
-    wall_time: float | None
-    exclusive: bool
+        """Whether a member's record is still valid."""
+        member = record.membership
+        done_before = record.state is State.DONE and member.round >= self.first_round
+        return member.place < self.size and (member.round == self.round or done_before)
 
 
 class Job(Struct, omit_defaults=True):
-    """What changes in a job's life. Its description does not, and is stored apart."""
+    """What changes in a job's life; its description is stored apart. A shallow copy shares the mutable parts."""
 
     id: int
     name: str
     state: State
     submitted_at: float
     waiting_since: float
-    reason: str = ""
-    reason_code: str = ""
-    exit_code: int | None = None
-    attempts: int = 0
-    sites: tuple[str, ...] = ()
-    retry_at: float | None = None
-    started_at: float | None = None
-    ended_at: float | None = None
-
-    intent: Action | None = None
-    """What its user asked for, and the JSS has yet to confirm."""
-    paused: bool = False
-    """Its user wants this attempt suspended."""
-    settings_due: dict[str, str] = {}
-    """Changes that wait for the JSS to give it back."""
-    too_late: bool = False
-    """Its user's last `modify` or forced `resubmit` came to nothing."""
-    dispatch_number: int = msgspec.field(default=0, name="serial")
-    """Counts its visits to the JSS."""
-    ran: int = 0
-    """The serial of its last attempt."""
-    offered: tuple[str, ...] = ()
-    """The sites where the JSS may run it, if it is sequential."""
-    sets: tuple[ResourceSet, ...] = ()
-    """The sets that its claim tries, if it is parallel."""
-    settings: str = ""
-    """The sites' configuration under which those sets were chosen."""
-    silent: tuple[str, ...] = ()
-    busy: tuple[str, ...] = ()
-    apart: tuple[tuple[str, ...], ...] = ()
-    """Pairs of sites that could not reach each other."""
-
-    trials: int = 0
-    retries: int = 0
-    shallow_retries: int = 0
-    failures: int = 0
-
-    leases: dict[str, Holding] = {}
-    """By their home brokers."""
-    leases_had: int = 0
-    doom: Result | None = None
-    """It is being ended, and not by its user."""
-
-    places: tuple[Place, ...] = ()
-    usage: tuple[Usage, ...] = ()
-    """Of each attempt."""
-    notifies: bool = False
-    audience: tuple[str, ...] = ()
-    """Of a topmost group: the targets that hear of it as a whole."""
     not_before: float | None = None
-    """Its `StartTime`, until that has come."""
-    kin: str = ""
-    """Equal for jobs that were of one class, so that a restart need read the description of only one of them."""
-    turn: float = 0
-    """When it joined the queue. No two jobs have the same."""
+    """The job's `StartTime`, until that has come."""
+    queue_position: float = 0
+    """When the job joined the queue. No two jobs have the same."""
+    job_class: str = ""
+    """The `JobClass.digest` of an active job, so that a restart reads only one description of each class."""
 
-    folder: str = ""
-    """Where its outputs are put unasked."""
+    status: Status = msgspec.field(default_factory=Status)
+    dispatch: Dispatch = msgspec.field(default_factory=Dispatch)
+    retries: Retries = msgspec.field(default_factory=Retries)
+    control: Control = msgspec.field(default_factory=Control)
+    membership: Membership = msgspec.field(default_factory=Membership)
+    tally: Tally | None = None
+    """Only a group has one."""
+
+    notifies: bool = False
+    recipients: tuple[str, ...] = ()
+    """The targets that are notified of a top-level group as a whole."""
     read: StreamsRead = StreamsRead()
     waived_end: float | None = None
-    """The `ended_at` of which its user has said that nothing need be kept."""
-    tally: Tally | None = None
-    """If it is a group."""
-    amendments: dict[str, str] = {}
-    """Of a group or a member: what its user has modified, to be laid over the jobs of the plan."""
-    amended_at: float = 0
-
-    # Of a member of a group.
-    parent: int = 0
-    place: int = 0
-    label: str = ""
-    """The id that its user knows, as `42.B`."""
-    tail: str = ""
-    """The end of its uri."""
-    round: int = 0
-    boost: int = 0
-    """Its nodes' priority, which is added to its own."""
-    gives_up: bool = False
-    """When its retries are used up it is aborted, not held."""
-    stage: Stage = Stage.BODY
-    step: int = 0
-    """Counts its chores and its rounds."""
-    tries: int = 0
-    """How often its node has been tried again."""
-    result: Result | None = None
-    """That of its body, while its POST script runs."""
+    """The `ended_at` of a run whose results, its user has said, need not be kept."""
 
     @property
     def known_as(self) -> str:
-        return self.label or str(self.id)
+        return self.membership.label or str(self.id)
+
+    @property
+    def top_id(self) -> str:
+        """The id of the outermost group that holds the job, or else its own."""
+        return self.known_as.partition(".")[0]
+
+    @property
+    def uri_tail(self) -> str:
+        # Numbered in order, so that the JSS's indexes grow at one end, however long the history.
+        return self.membership.tail or f"{self.id:010}"
 
     @property
     def is_program(self) -> bool:
-        """Whether it is now a job for the broker and the JSS."""
-        return self.stage is Stage.BODY and self.tally is None
+        """Whether this is now a job for the broker and the JSS."""
+        return self.membership.stage is Stage.BODY and self.tally is None
 
     @property
     def is_group(self) -> bool:
-        """Whether its members are now its business."""
-        return self.stage is Stage.BODY and self.tally is not None
+        """Whether this is a group at its body, where its members run."""
+        return self.membership.stage is Stage.BODY and self.tally is not None
 
     @property
     def settled(self) -> bool:
-        return self.state.settled(self.retry_at)
+        return self.state.settled(self.status.retry_at)
+
+    def set_reason(self, reason: str, code: str) -> None:
+        self.status.reason, self.status.reason_code = reason, code
 
 
 def folder_of(node: Node[Work]) -> str:
@@ -210,7 +251,7 @@ class Question(Struct, frozen=True):
     edition: str
     silent: tuple[str, ...] = ()
     job: int = 0
-    dispatch_number: int = msgspec.field(default=0, name="serial")
+    dispatch_number: int = 0
     news: str = ""
 
 
@@ -236,7 +277,7 @@ class Giver(Struct, frozen=True):
     key: str
     """Its id within the DAG."""
     uri: str
-    dispatch_number: int = msgspec.field(name="serial")
+    dispatch_number: int
     streams: tuple[str, ...]
     folder: str
     """Where its outputs were delivered, if anywhere."""
@@ -256,10 +297,10 @@ class Prepare(Struct, frozen=True):
     submitter: Submitter
 
 
-class Unheard(Struct, frozen=True, tag=True):
+class UnconfirmedLease(Struct, frozen=True, tag=True):
     """The lease of a job that was given up while its pilot was silent. Its broker must not take that for an end."""
 
-    owning_broker: str = msgspec.field(name="home")
+    owning_broker: str
     held: HeldLease
     sites: tuple[str, ...]
 
@@ -281,7 +322,7 @@ class Notification(Struct, frozen=True, tag=True):
     """Its submitter's, like `umask`, for the targets that are commands."""
 
 
-Errand = Unheard | NewReplicas | Notification
+Errand = UnconfirmedLease | NewReplicas | Notification
 """Word for others that outlives the job that it is about."""
 
 Chore = RunScript | StopScript | Prepare

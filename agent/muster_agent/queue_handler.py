@@ -51,7 +51,11 @@ def name_of(description: JobDescription) -> str:
 
 def usage_details(job: Job) -> dict[str, Detail]:
     """For an event: what its last visit to the JSS took, if it ran then."""
-    if not job.usage or job.ran != job.dispatch_number or (usage := job.usage[-1]).attempt != job.attempts:
+    if (
+        not job.status.usage
+        or job.dispatch.last_started != job.dispatch.number
+        or (usage := job.status.usage[-1]).attempt != job.status.attempts
+    ):
         return {}
     return {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
 
@@ -75,14 +79,14 @@ class QueueHandler:
         self._archive = archive
         self._selection = selection
         self._last_id, self._last_member = archive.last_ids()
-        self._last_turn = max((job.turn for job in self.active.values()), default=0)
-        self._members = {job.tail: job for job in self.active.values() if job.parent}
+        self._last_turn = max((job.queue_position for job in self.active.values()), default=0)
+        self._members = {job.membership.tail: job for job in self.active.values() if job.membership.parent}
         """Those that are active, or whose end is not yet committed."""
         self._notable: list[Job] = []
         self._retries: PriorityQueue[Job] = PriorityQueue()
         self.reclassify()
         for job in self.active.values():
-            if (job.retry_at or job.not_before) and job.is_program:
+            if (job.status.retry_at or job.not_before) and job.is_program:
                 self._file(job)
         for job in self._members.values():
             self._note_suspension(job)
@@ -93,13 +97,13 @@ class QueueHandler:
 
     def take_changes(self, now: float) -> Changes:
         for job in self._notable:
-            if notification := recipients.notification(job, self.plan(job) if job.audience else self.work(job), now):
+            if notification := recipients.notification(job, self.plan(job) if job.recipients else self.work(job), now):
                 self.set_errand(f"notify {self._next_turn(now):.5f} {job.id}", notification)
         self._notable.clear()
         changes, self.changes = self.changes, Changes()
         for job in changes.jobs.values():
-            if job.parent and job.state.ended:
-                del self._members[job.tail]
+            if job.membership.parent and job.state.ended:
+                del self._members[job.membership.tail]
         return changes
 
     # Adding.
@@ -109,7 +113,7 @@ class QueueHandler:
         for body in jobs:
             self._last_id += 1
             job = self.active[self._last_id] = Job(
-                self._last_id, "", State.WAITING, now, now, turn=self._next_turn(now)
+                self._last_id, "", State.WAITING, now, now, queue_position=self._next_turn(now)
             )
             held = hold or starts_held(body)
             if isinstance(body, Work):
@@ -129,11 +133,11 @@ class QueueHandler:
 
     def _add_group(self, job: Job, plan: GroupSpec, hold: bool) -> None:
         job.name, job.tally = plan.name or kind_of(plan), Tally(kind_of(plan), plan.size, held=hold)
-        job.audience = recipients.of_group(plan)
+        job.recipients = recipients.of_group(plan)
         if isinstance(plan, Sweep):
-            job.folder = plan.runs[0].template.deliver_to
+            job.status.folder = plan.runs[0].template.deliver_to
         elif folders := [folder_of(node) for node in plan.nodes if node.deferred]:
-            job.folder = posixpath.commonpath(folders)
+            job.status.folder = posixpath.commonpath(folders)
         self.changes.plans[job.id], self.stirred[job.id] = plan, None
         self.save(job)
 
@@ -145,19 +149,19 @@ class QueueHandler:
         """Take in a member that had no record, or take back a job that had ended."""
         if not job.id:
             job.id = self._last_member = self._last_member + 1
-        job.turn = self._next_turn(now)
+        job.queue_position = self._next_turn(now)
         self.active[job.id] = job
         self.save(job)
 
     def enter(self, job: Job, work: Work) -> None:
         """Give a job its program, and so its place in a line."""
-        job.stage, job.tally, job.folder = Stage.BODY, None, work.deliver_to
+        job.membership.stage, job.tally, job.status.folder = Stage.BODY, None, work.deliver_to
         job.not_before, job.notifies = work.description.start_time, bool(work.description.notify)
-        if job.notifies and job.parent and (top := self.find(job.label.partition(".")[0])):
-            top.audience = recipients.joined(top.audience, work)
+        if job.notifies and job.membership.parent and (top := self.find(job.top_id)):
+            top.recipients = recipients.joined(top.recipients, work)
             self.save(top)
         self.changes.work[job.id] = work
-        job.kin = self._selection.enrol(job, work.description).mark
+        job.job_class = self._selection.enrol(job, work.description).mark
         self.save(job)
         self._file(job)
 
@@ -167,18 +171,14 @@ class QueueHandler:
         before.asks = [ask for ask in before.asks if ask.job is not job]
         self._selection.leave(job)
         self.changes.work[job.id] = work
-        job.kin = self._selection.enrol(job, work.description).mark
+        job.job_class = self._selection.enrol(job, work.description).mark
         self.save(job)
         self._file(job)
 
     # Looking up.
 
-    def tail(self, job: Job) -> str:
-        # Numbered in order, so that the JSS's indexes grow at one end, however long the history.
-        return job.tail or f"{job.id:010}"
-
     def uri(self, job: Job) -> str:
-        return self._archive.uri_prefix + self.tail(job)
+        return self._archive.uri_prefix + job.uri_tail
 
     def local(self, name: str) -> str:
         """An id as it is, and a uri without its prefix."""
@@ -205,7 +205,7 @@ class QueueHandler:
 
     def member(self, parent: Job, place: int) -> Job | None:
         """A member's record, of whichever round."""
-        return self._members.get(f"{self.tail(parent)}.{place}") or self._archive.member(parent.id, place)
+        return self._members.get(f"{parent.uri_tail}.{place}") or self._archive.member(parent.id, place)
 
     def work(self, job: Job) -> Work:
         return self.changes.work.get(job.id) or self._archive.work(job.id)
@@ -231,8 +231,8 @@ class QueueHandler:
 
     def save(self, job: Job) -> None:
         self.changes.jobs[job.id] = job
-        if job.parent:
-            self._members[job.tail] = job
+        if job.membership.parent:
+            self._members[job.membership.tail] = job
 
     def set_errand(self, key: str, errand: Errand | None) -> None:
         self.changes.errands[key] = errand
@@ -259,31 +259,33 @@ class QueueHandler:
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:
         if state is not job.state and state not in TRANSITIONS[job.state] and self._selection.has(job):
             raise AssertionError(f"job {job.known_as} cannot go from {job.state} to {state}")
-        if job.parent and (state.started or state.ended or job.state.started or State.HELD in (state, job.state)):
+        if job.membership.parent and (
+            state.started or state.ended or job.state.started or State.HELD in (state, job.state)
+        ):
             self._tell_group(job)
-        before = job.state, job.settled
-        job.state, job.reason, job.reason_code, job.retry_at = state, reason, code, retry_at
-        if job.parent and State.SUSPENDED in (state, before[0]):
+        before, status = (job.state, job.settled), job.status
+        job.state, status.reason, status.reason_code, status.retry_at = state, reason, code, retry_at
+        if job.membership.parent and State.SUSPENDED in (state, before[0]):
             self._note_suspension(job)
-        if (job.notifies or job.audience) and (state, job.settled) != before and recipients.is_news(state):
+        if (job.notifies or job.recipients) and (state, job.settled) != before and recipients.is_news(state):
             self._notable.append(copy.deepcopy(job))
         if not state.started:
-            job.intent = None
+            job.control.intent = None
         self.save(job)
         self._file(job)
 
     def _note_suspension(self, member: Job) -> None:
-        members = self.suspended.setdefault(member.parent, {})
+        members = self.suspended.setdefault(member.membership.parent, {})
         members.pop(member.id, None)
         if member.state is State.SUSPENDED:
             members[member.id] = member
         elif not members:
-            del self.suspended[member.parent]
+            del self.suspended[member.membership.parent]
 
     def _tell_group(self, member: Job) -> None:
-        group = self.active[member.parent]
-        group.started_at = group.started_at or member.started_at
-        group.sites += tuple(site for site in member.sites if site not in group.sites)
+        group = self.active[member.membership.parent]
+        group.status.started_at = group.status.started_at or member.status.started_at
+        group.status.sites += tuple(site for site in member.status.sites if site not in group.status.sites)
         self.stirred[group.id] = None
         self.save(group)
 
@@ -301,23 +303,24 @@ class QueueHandler:
 
     def end(self, job: Job, result: Result, now: float, ended_at: float) -> None:
         """Its body, a program or a group, has ended."""
-        if job.doom and result.state is State.CANCELLED:
-            result = job.doom
-        job.doom = None
-        job.ended_at = max(ended_at, job.started_at or job.submitted_at)
-        job.offered, job.sets, job.settings = (), (), ""
-        if job.parent:
+        if job.control.pending_result and result.state is State.CANCELLED:
+            result = job.control.pending_result
+        job.control.pending_result = None
+        job.status.ended_at = max(ended_at, job.status.started_at or job.submitted_at)
+        job.dispatch.offered, job.dispatch.sets, job.dispatch.settings = (), (), ""
+        job.job_class = ""
+        if job.membership.parent:
             self._selection.leave(job)
             self.member_ended(job, result, now)
         else:
             self.close(job, result, now)
 
     def close(self, job: Job, result: Result, now: float) -> None:
-        job.exit_code, job.ended_at = result.exit_code, job.ended_at or now
+        job.status.exit_code, job.status.ended_at = result.exit_code, job.status.ended_at or now
         self.move(job, result.state, result.reason, result.code)
-        details = {"exit_code": job.exit_code, "reason": job.reason or None, **usage_details(job)}
-        if job.reason_code:
-            details["code"] = job.reason_code
+        details = {"exit_code": job.status.exit_code, "reason": job.status.reason or None, **usage_details(job)}
+        if job.status.reason_code:
+            details["code"] = job.status.reason_code
         self.log(job, Kind.DONE, now, state=job.state.value, **details)
         del self.active[job.id]
 
@@ -325,28 +328,28 @@ class QueueHandler:
         """Put in line the jobs whose time has come, and return the time of the next."""
         while self._retries:
             job = self._retries.first()
-            if (due := job.retry_at or job.not_before or 0) > now:
+            if (due := job.status.retry_at or job.not_before or 0) > now:
                 return due
-            if job.retry_at:
-                self.log(job, Kind.RESUBMISSION, now, reason=f"allocation trial {job.trials + 1}")
+            if job.status.retry_at:
+                self.log(job, Kind.RESUBMISSION, now, reason=f"allocation trial {job.retries.trials + 1}")
             else:
-                job.not_before, job.waiting_since, job.turn = None, now, self._next_turn(now)
+                job.not_before, job.waiting_since, job.queue_position = None, now, self._next_turn(now)
             self.requeue(job, now)
         return None
 
     def bring_forward(self, seconds: float) -> None:
         for job in self.active.values():
             job.waiting_since -= seconds * (not job.state.started)
-            if job.retry_at or job.leases:
-                job.retry_at = job.retry_at and job.retry_at - seconds
-                job.leases = {
-                    home: replace(each, start_by=each.start_by - seconds) for home, each in job.leases.items()
+            if job.status.retry_at or job.dispatch.leases:
+                job.status.retry_at = job.status.retry_at and job.status.retry_at - seconds
+                job.dispatch.leases = {
+                    home: replace(each, start_by=each.start_by - seconds) for home, each in job.dispatch.leases.items()
                 }
                 self.save(job)
                 self._file(job)
 
     def _file(self, job: Job) -> None:
         self._retries.discard(job.id)
-        if due := job.retry_at or (job.state is State.WAITING and job.is_program and job.not_before):
+        if due := job.status.retry_at or (job.state is State.WAITING and job.is_program and job.not_before):
             self._retries.add(job.id, due, job)
         self._selection.file(job)

@@ -78,7 +78,7 @@ class ResourceSelection:
 
     def endpoint_of(self, job: Job) -> str:
         """The site at which another scheduler has the job, if one has."""
-        return next((name for name in job.sites if name in self.sites and self.sites[name].delegates), "")
+        return next((name for name in job.status.sites if name in self.sites and self.sites[name].delegates), "")
 
     # Classes.
 
@@ -101,7 +101,12 @@ class ResourceSelection:
             demand = self.demand(description)
         except jdl.JDLError:  # In an attribute that no site read when the job was admitted.
             demand = Demand("[ Requirements = false ]")
-        key = demand, description.priority + job.boost, description.rank_patience, description.preemptible
+        key = (
+            demand,
+            description.priority + job.membership.node_priority,
+            description.rank_patience,
+            description.preemptible,
+        )
         if not (group := self._classes.get(key)):
             group = self._classes[key] = JobClass(*key, self._lens + _digest(key))
             self._by_demand.setdefault(demand, []).append(group)
@@ -115,13 +120,13 @@ class ResourceSelection:
             table.clear()
         known: dict[str, JobClass] = {}
         for job in jobs:
-            if group := known.get(job.kin):
+            if group := known.get(job.job_class):
                 self._class_of[job.id] = group
                 group.size += 1
             else:
                 group = self.enrol(job, describe(job))
-                if job.kin and (not self._significant or job.kin.startswith(self._lens)):
-                    known[job.kin] = group
+                if job.job_class and (not self._significant or job.job_class.startswith(self._lens)):
+                    known[job.job_class] = group
             _place(job, group)
         self.touched.update(dict.fromkeys(self._classes.values()))
 
@@ -199,7 +204,9 @@ class ResourceSelection:
 
     def phrase(self, demand: Demand, stalled: Job | None = None) -> Question:
         if stalled:
-            return Question(demand, self.settings, self.edition, stalled.silent, stalled.id, stalled.dispatch_number)
+            return Question(
+                demand, self.settings, self.edition, stalled.dispatch.silent, stalled.id, stalled.dispatch.number
+            )
         return Question(demand, self.settings, self.edition, news=self.news)
 
     def still_asks(self, demand: Demand) -> bool:
@@ -250,12 +257,12 @@ class ResourceSelection:
         load: Counter[str] = Counter()
         for group in self._classes.values():
             for job in () if interactive and group.preemptible else group.placed.values():
-                if job.sets:
-                    load.update({member.resource: member.cpus for member in job.sets[0].members})
+                if job.dispatch.sets:
+                    load.update({member.resource: member.cpus for member in job.dispatch.sets[0].members})
                 elif job.state.started:
-                    load.update(dict.fromkeys(job.sites, group.demand.cpus_each))
-                elif job.leases and len(job.offered) == 1:
-                    load[job.offered[0]] += group.demand.cpus_each
+                    load.update(dict.fromkeys(job.status.sites, group.demand.cpus_each))
+                elif job.dispatch.leases and len(job.dispatch.offered) == 1:
+                    load[job.dispatch.offered[0]] += group.demand.cpus_each
         return load
 
     def first_choice(self, sets: list[ResourceSet], suspects: Collection[str], load: Counter[str]) -> list[ResourceSet]:
@@ -269,10 +276,10 @@ class ResourceSelection:
 
 
 def _place(job: Job, group: JobClass) -> None:
-    if job.leases:
+    if job.dispatch.leases:
         group.leased[job.id] = job
     if job.state is State.WAITING and not job.not_before:
-        group.waiting.add(job.id, job.turn, job)
+        group.waiting.add(job.id, job.queue_position, job)
     elif job.state in WITH_THE_JSS:
         group.placed[job.id] = job
 

@@ -62,7 +62,11 @@ class Scheduler:
     def broker_answered(self, question: Question, matches: Matches, now: float) -> None:
         if not question.job:
             self.selection.answered(question, matches)
-        elif (job := self.queue.active.get(question.job)) and (job.state, job.dispatch_number, job.settings) == (
+        elif (job := self.queue.active.get(question.job)) and (
+            job.state,
+            job.dispatch.number,
+            job.dispatch.settings,
+        ) == (
             State.ALLOCATING,
             question.dispatch_number,
             question.settings,
@@ -75,25 +79,27 @@ class Scheduler:
             self.monitor.hear(notice, now)
 
     def status(self, job: Job) -> JobStatus:
-        retry_at, started_at, ended_at = (time and iso(time) for time in (job.retry_at, job.started_at, job.ended_at))
+        retry_at, started_at, ended_at = (
+            time and iso(time) for time in (job.status.retry_at, job.status.started_at, job.status.ended_at)
+        )
         return JobStatus(
             job.known_as,
             self.queue.uri(job),
             job.name,
             job.state,
             *self._reason(job),
-            job.exit_code,
-            job.attempts,
-            list(job.sites),
+            job.status.exit_code,
+            job.status.attempts,
+            list(job.status.sites),
             retry_at or None,
             iso(job.submitted_at),
             started_at or None,
             ended_at or None,
             job.tally.kind if job.tally else "job",
             self._counts(job),
-            job.folder or None,
-            job.places,
-            job.usage,
+            job.status.folder or None,
+            job.status.places,
+            job.status.usage,
         )
 
     def _counts(self, job: Job) -> dict[State, int] | None:
@@ -120,21 +126,21 @@ class Scheduler:
                 return answer.obstacle + selection.site_problems(), Code.NO_MATCH
             if selection.class_of(job).asks:
                 return selection.delay(job) or "asking for a lease", Code.LEASE
-            return job.reason or "waiting for a slot", job.reason_code or Code.SLOTS_BUSY
-        if job.state in (State.ALLOCATING, State.SCHEDULED, State.RUNNING) and not job.intent:
-            wanted = job.offered or [name for each in job.sets for name in each.resources]
-            for name in job.sites if job.state is State.RUNNING else wanted:
+            return job.status.reason or "waiting for a slot", job.status.reason_code or Code.SLOTS_BUSY
+        if job.state in (State.ALLOCATING, State.SCHEDULED, State.RUNNING) and not job.control.intent:
+            wanted = job.dispatch.offered or [name for each in job.dispatch.sets for name in each.resources]
+            for name in job.status.sites if job.state is State.RUNNING else wanted:
                 if (site := selection.sites.get(name)) and site.problem:
                     return f"at site {name}, {site.problem}", Code.SITE_PROBLEM
-        return job.reason, job.reason_code
+        return job.status.reason, job.status.reason_code
 
     def _wider_reason(self, job: Job) -> tuple[str, str]:
         """That of a group, or of a member that is not at its body."""
-        if job.reason or job.state.settled(job.retry_at):
-            return job.reason, job.reason_code
-        if job.stage is Stage.EARLY:
-            delay = self.workflows.groups.above(job).delay(job.place)
+        if job.status.reason or job.state.settled(job.status.retry_at):
+            return job.status.reason, job.status.reason_code
+        if job.membership.stage is Stage.EARLY:
+            delay = self.workflows.groups.above(job).delay(job.membership.place)
             return delay.reason, delay.code
         member = self.workflows.subject(job)
         reason, code = self._reason(member) if member is not job else ("", "")
-        return (f"{member.label}: {reason}", code) if code in _OBSTACLES else ("", "")
+        return (f"{member.membership.label}: {reason}", code) if code in _OBSTACLES else ("", "")

@@ -150,7 +150,7 @@ class UserAccess:
             if not job.id:  # A member's turn may have come.
                 job = self._find(request.id) or job
             status = self._scheduler.status(job)
-            return (status.state, status.reason) != request.seen or job.ran != request.run
+            return (status.state, status.reason) != request.seen or job.dispatch.last_started != request.run
 
         async def read(run: int, patience: float = 0) -> tuple[bytes, bytes]:
             out, err = (offset if run == request.run else offset and 0 for offset in request.offsets)
@@ -159,7 +159,7 @@ class UserAccess:
         if not has_news():
             news = asyncio.ensure_future(self._committer.committed.until(has_news, request.patience))
             if job.state.started:
-                output = asyncio.ensure_future(read(job.ran, request.patience))
+                output = asyncio.ensure_future(read(job.dispatch.last_started, request.patience))
                 await asyncio.wait((news, output), return_when=asyncio.FIRST_COMPLETED)
                 if not output.cancel() and any(output.result()) and not has_news():
                     news.cancel()
@@ -168,7 +168,7 @@ class UserAccess:
         # The status is taken first: if it says that the job has ended, the streams read after it are whole.
         await self._committer.settled()
         job = self._find(request.id) or job
-        status, run = self._scheduler.status(job), job.ran
+        status, run = self._scheduler.status(job), job.dispatch.last_started
         return m.Progress(status, run, *(await read(run) if run else (b"", b"")))
 
     async def _outputs(self, request: m.JobOutputs) -> list[jss.OutputFile]:
@@ -176,11 +176,11 @@ class UserAccess:
         if not job.state.ended:
             name = job.known_as
             raise Refused(f"job {name} is {job.state}, and has no output yet; `muster wait {name}` waits for it")
-        return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.ran))
+        return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.dispatch.last_started))
 
     async def _fetch_terms(self, request: m.FetchTerms) -> m.Terms:
         job = self._job(request.id)
-        if not job.ran:
+        if not job.dispatch.last_started:
             return m.Terms(Replaceable())
         work = self._queue.work(job)
         rule = Replaceable(work.submitted or job.submitted_at, copies=work.unchanged_inputs(request.folder))

@@ -25,7 +25,9 @@ def test_no_lease_runs_out_no_duration_is_negative_and_events_keep_their_order(s
     world.finish(job)
     ended = world.job(job)
     assert (ended.state, world.starts[job]) == ("done", 1)
-    assert ended.submitted_at <= ended.started_at <= ended.ended_at and ended.usage[0].wall_time >= 0
+    assert (
+        ended.submitted_at <= ended.status.started_at <= ended.status.ended_at and ended.status.usage[0].wall_time >= 0
+    )
     assert [each.event for each in world.events(job)] == ["RegJob", "Match", "Accepted", "Transfer", "Running", "Done"]
 
 
@@ -41,7 +43,7 @@ def test_a_pilots_clock_may_be_an_hour_out(skew):
     world.advance(10)
     world.from_pilot(known.id, p.Finished(attempt, p.Cause.EXIT, 0, time=world.now.wall + skew - 1, runtime=9))
     world.settle()
-    assert world.job(job).ended_at == pytest.approx(world.now.wall - 1)
+    assert world.job(job).status.ended_at == pytest.approx(world.now.wall - 1)
 
 
 def test_a_pause_between_trials_keeps_its_length_when_the_clock_is_set_back():

@@ -20,7 +20,7 @@ def test_a_silent_site_is_replaced_by_the_next_on_the_list_without_asking_again(
     world.advance(2.4)
     assert (world.job(job).state, world.claimed(), world.running()) == ("allocating", 3, [])
     world.advance(0.2)
-    assert (world.job(job).state, world.job(job).sites) == ("running", ("a", "c", "d", "e"))
+    assert (world.job(job).state, world.job(job).status.sites) == ("running", ("a", "c", "d", "e"))
     assert [question.silent for question in world.questions] == [()]
     world.advance(2)
     assert "b" not in [pilot.record.site for pilot in world.jss.pool.pilots.values()]
@@ -33,7 +33,7 @@ def test_when_the_list_runs_out_the_broker_is_asked_again_with_the_silent_sites_
     job = world.submit("Rank = other.Speed;", ranks=2)
     world.advance(3)
     assert world.questions[-1].silent == ("s00",)
-    assert world.job(job).sites == ("s01", "s02")
+    assert world.job(job).status.sites == ("s01", "s02")
 
 
 def test_at_the_deadline_everything_is_released_and_the_pauses_double():
@@ -51,7 +51,7 @@ def test_at_the_deadline_everything_is_released_and_the_pauses_double():
     holds = [event.time for event in world.events(job) if event.event == "Hold"]
     retries = [event.time for event in world.events(job) if event.event == "Resubmission"]
     assert 48 <= retries[0] - holds[0] <= 72 and 96 <= retries[1] - holds[1] <= 144
-    assert (len(holds), world.job(job).retry_at, world.job(job).silent) == (3, None, ("b", "d"))
+    assert (len(holds), world.job(job).status.retry_at, world.job(job).dispatch.silent) == (3, None, ("b", "d"))
     assert not world.starts[job] and not world.jss.pool.pilots
 
 
@@ -74,7 +74,7 @@ def test_a_claim_that_no_site_answers_fails_its_trial_at_the_submission_timeout(
     world.silent = {"a"}
     job = world.submit(ranks=2)
     world.advance(610)
-    assert (world.job(job).state, world.job(job).trials) == ("held", 1)
+    assert (world.job(job).state, world.job(job).retries.trials) == ("held", 1)
 
 
 def test_a_large_job_does_not_starve_behind_small_ones():
@@ -94,15 +94,15 @@ def test_a_timeout_of_the_jobs_own_also_bounds_the_wait_for_busy_slots():
     world.submit()
     job = world.submit("CoallocationTimeout = 5;", ranks=2)
     world.advance(5.1)
-    assert world.job(job).state == "held" and "no slot came free at a" in world.job(job).reason
+    assert world.job(job).state == "held" and "no slot came free at a" in world.job(job).status.reason
 
 
 def test_parallel_jobs_spread_over_sites_and_the_rest_take_the_first_to_come_free():
     world = World(a=2, b=2, c=2)
     first = world.submit(ranks=2, count=4)
-    assert [world.job(first + n).sites for n in range(3)] == [("a",), ("b",), ("c",)]
+    assert [world.job(first + n).status.sites for n in range(3)] == [("a",), ("b",), ("c",)]
     world.finish(first + 1)
-    assert world.job(first + 3).sites == ("b",)
+    assert world.job(first + 3).status.sites == ("b",)
 
 
 def test_one_job_takes_two_hundred_sites_and_starts_only_when_it_has_them_all():
@@ -113,7 +113,7 @@ def test_one_job_takes_two_hundred_sites_and_starts_only_when_it_has_them_all():
     assert (world.job(job).state, world.claimed(), world.running()) == ("allocating", 398, [])
     world.silent = set()
     world.settle()
-    assert (world.job(job).state, sorted(world.job(job).sites)) == ("running", names)
+    assert (world.job(job).state, sorted(world.job(job).status.sites)) == ("running", names)
     assert sorted(pilot.site for pilot in world.pilots.values() if pilot.running()) == names
     world.finish(job)
     assert (world.job(job).state, world.starts[job], world.claimed()) == ("done", 1, 0)
@@ -139,7 +139,7 @@ def test_slots_granted_to_an_agent_that_stays_away_are_freed_at_no_cost():
     assert world.claimed() == 0
     world.away = set()
     world.settle()
-    assert (world.job(job).state, world.job(job).trials, world.job(job).attempts) == ("running", 0, 1)
+    assert (world.job(job).state, world.job(job).retries.trials, world.job(job).status.attempts) == ("running", 0, 1)
 
 
 def test_a_claim_survives_restarts_and_follows_a_change_of_sites():
@@ -151,7 +151,7 @@ def test_a_claim_survives_restarts_and_follows_a_change_of_sites():
     world.settle()
     assert (world.job(job).state, world.claimed()) == ("allocating", 1)
     world.reconfigure("a", cpus=2)
-    assert world.job(job).sites == ("a",)
+    assert world.job(job).status.sites == ("a",)
 
 
 def test_holding_and_cancelling_release_a_claim():

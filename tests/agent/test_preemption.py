@@ -25,7 +25,7 @@ def test_an_interactive_world_takes_busy_slots_at_two_sites_and_gives_them_back(
     world.submit(count=10)
     job = world.submit(ranks=4, interactive=True)
     assert world.running() == [job] and len(world.pilots) == 2
-    assert {(world.job(n).state, world.job(n).reason_code) for n in (1, 2, 3, 4)} == {("suspended", "preempted")}
+    assert {(world.job(n).state, world.job(n).status.reason_code) for n in (1, 2, 3, 4)} == {("suspended", "preempted")}
     world.advance(1000)
     world.finish(job)
     assert world.running() == [1, 2, 3, 4] and set(world.states(1, 2, 3, 4)) == {"running"}
@@ -50,7 +50,7 @@ def test_a_victim_that_asks_to_be_requeued_pays_no_retry():
         job = world.submit(interactive=True)
         assert world.running() == [job] and world.states(batch) == ["scheduled"]
         world.finish(job)
-    assert (world.running(), world.starts[batch], world.job(batch).retries) == ([batch], 4, 0)
+    assert (world.running(), world.starts[batch], world.job(batch).retries.retries) == ([batch], 4, 0)
 
 
 def test_one_that_may_start_only_once_is_suspended_instead():
@@ -143,10 +143,10 @@ def test_a_job_that_its_user_suspended_keeps_its_slot_but_is_the_first_to_lend_i
         world.settle()
 
     pause(True)
-    assert world.running() == [other] and world.job(paused).reason_code == "suspended_by_user"
+    assert world.running() == [other] and world.job(paused).status.reason_code == "suspended_by_user"
     job = world.submit(interactive=True)
     pause(False)
-    assert world.running() == [other, job] and world.job(paused).reason_code == "preempted"
+    assert world.running() == [other, job] and world.job(paused).status.reason_code == "preempted"
     world.finish(job)
     assert world.running() == [paused, other] and world.states(later) == ["scheduled"]
 

@@ -52,7 +52,7 @@ def test_a_job_waits_rank_patience_for_its_best_site():
     world.advance(59)
     assert world.running() == [first]
     world.advance(2)
-    assert world.job(first + 1).sites == ("slow",)
+    assert world.job(first + 1).status.sites == ("slow",)
 
 
 def test_patience_outlives_the_sorting_of_jobs_into_new_classes():
@@ -94,7 +94,7 @@ def test_a_cancellation_that_a_silent_pilot_cannot_confirm_says_so():
     world.control("cancel", job)
     assert world.job(job).state == "running"
     world.advance(6)
-    assert world.job(job).state == "cancelled" and "out of touch" in world.job(job).reason
+    assert world.job(job).state == "cancelled" and "out of touch" in world.job(job).status.reason
     world.away = set()
     world.settle()
     assert world.running() == []
@@ -118,7 +118,7 @@ def test_a_sequential_job_goes_round_a_silent_site():
     world.silent = {"a"}
     job = world.submit()
     world.advance(3)
-    assert world.job(job).sites == ("b",)
+    assert world.job(job).status.sites == ("b",)
 
 
 def test_a_job_whose_only_site_is_silent_is_held_at_the_submission_timeout():
@@ -126,7 +126,7 @@ def test_a_job_whose_only_site_is_silent_is_held_at_the_submission_timeout():
     world.silent = {"a"}
     job = world.submit()
     world.advance(601)
-    assert (world.job(job).state, world.job(job).reason_code) == ("held", "allocation_failed")
+    assert (world.job(job).state, world.job(job).status.reason_code) == ("held", "allocation_failed")
 
 
 def test_matched_work_goes_on_while_the_broker_is_away():
@@ -167,7 +167,7 @@ def test_a_probe_finds_the_jobs_whose_notices_were_lost():
     assert (world.running(), world.job(job).state) == ([job], "scheduled")
     world.agent.monitor.probe()
     world.settle()
-    assert (world.job(job).state, world.job(job).sites) == ("running", ("a",))
+    assert (world.job(job).state, world.job(job).status.sites) == ("running", ("a",))
 
     world.away = {"agent"}
     world.finish(job)
@@ -175,7 +175,7 @@ def test_a_probe_finds_the_jobs_whose_notices_were_lost():
     assert (world.running(), world.job(job).state) == ([], "running")
     world.agent.monitor.probe()
     world.settle()
-    assert world.job(job).state == "held" and "the JSS has no record of it" in world.job(job).reason
+    assert world.job(job).state == "held" and "the JSS has no record of it" in world.job(job).status.reason
 
 
 @pytest.mark.scenario("stale-orders")
@@ -187,7 +187,7 @@ def test_a_late_report_of_an_old_attempt_is_dropped(caplog):
     world.settle()
     world.from_pilot(world.pilot_at("a"), Finished(1, Cause.EXIT, 0))
     world.settle()
-    assert (world.job(job).state, world.job(job).attempts) == ("running", 2)
+    assert (world.job(job).state, world.job(job).status.attempts) == ("running", 2)
     assert [each.attempt for each in caplog.records if each.getMessage() == "dropped a stale Finished"] == [1]
     world.finish(job)
     assert (world.job(job).state, world.starts[job]) == ("done", 2)
@@ -210,7 +210,7 @@ def test_work_sent_ahead_can_be_held_and_cancelled_and_costs_nothing_if_its_pilo
     assert world.states(running + 1, running + 2) == ["held", "cancelled"]
     world.end_pilot(world.pilot_at("a"))
     world.settle()
-    assert [world.job(job).retries for job in (running, running + 3)] == [1, 0]
+    assert [world.job(job).retries.retries for job in (running, running + 3)] == [1, 0]
     assert world.starts[running + 1] == world.starts[running + 2] == 0
 
 
@@ -283,7 +283,7 @@ def test_a_hold_that_crosses_the_start_is_dropped():
     world.control("hold", job)
     world.away = set()
     world.settle()
-    assert (world.job(job).state, world.job(job).intent) == ("running", None)
+    assert (world.job(job).state, world.job(job).control.intent) == ("running", None)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -61,7 +61,7 @@ def test_two_who_ask_at_once_get_different_slots():
     for _ in range(2):
         vo.join(ce1=2, ce2=2).submit(ranks=2)
     vo.settle()
-    assert sorted(member.job(1).sites for member in vo.members) == [("ce1",), ("ce2",)]
+    assert sorted(member.job(1).status.sites for member in vo.members) == [("ce1",), ("ce2",)]
 
 
 def test_a_wide_job_is_not_starved_by_anothers_narrow_ones():
@@ -98,7 +98,7 @@ def test_a_job_takes_whichever_comes_first_its_own_slot_or_a_shared_one():
     assert user.running() == [1]
     other.finish(1)
     vo.settle()
-    assert (user.running(), user.job(2).sites) == ([1, 2], ("ce",))
+    assert (user.running(), user.job(2).status.sites) == ([1, 2], ("ce",))
     serve_all(vo)
 
 
@@ -110,7 +110,7 @@ def test_an_mpi_job_uses_its_own_idle_site_while_the_shared_one_is_busy_or_its_b
     for job in (1, 2):
         user.submit('Rank = other.Name == "ce";', ranks=2)
         vo.settle()
-        assert user.job(job).sites == ("pc",)
+        assert user.job(job).status.sites == ("pc",)
         user.finish(job)
         vo.calendar.away = True
 
@@ -149,7 +149,7 @@ def test_silence_frees_nothing_even_over_restarts_but_the_administrator_does():
     vo.dead.clear()
     holder.restart_agent()
     vo.settle()
-    assert (holder.job(1).state, holder.job(1).reason) == ("aborted", "taken away")
+    assert (holder.job(1).state, holder.job(1).status.reason) == ("aborted", "taken away")
 
 
 def test_a_silent_holders_lease_runs_out_with_its_wall_time_and_a_living_ones_does_not():
@@ -252,7 +252,7 @@ def test_cancelling_a_reservation_ends_its_jobs_before_others_get_their_room():
     other.sync()
     assert (owner.running(), other.running()) == ([1], [])
     vo.settle()
-    assert {(owner.job(n).state, owner.job(n).reason) for n in (1, 2)} == {
+    assert {(owner.job(n).state, owner.job(n).status.reason) for n in (1, 2)} == {
         ("aborted", "its reservation, r1, was cancelled")
     }
     assert other.running() == [1]

@@ -39,9 +39,9 @@ class Consoles:
     async def _describe(self, request: m.DescribeConsole) -> m.ConsoleFacts:
         await self._committer.settled()
         job, queue = self._job(request.id), self._scheduler.queue
-        if not (job.ran or (job.id and job.is_program and not job.state.ended)):
+        if not (job.dispatch.last_started or (job.id and job.is_program and not job.state.ended)):
             return m.ConsoleFacts(job.known_as, None, False, (), 0, (0, 0))
-        described, run, sizes = queue.work(job).description, job.ran, (0, 0)
+        described, run, sizes = queue.work(job).description, job.dispatch.last_started, (0, 0)
         if request.measure and run:
             sizes = await self._jss.request(m.MeasureStreams(queue.uri(job), run))
         outputs = tuple(described.output_sandbox)
@@ -60,7 +60,7 @@ class Consoles:
             raise Refused(f"job {job.known_as} has ended, as {job.state}")
         if job.state not in _AT_A_SITE:
             return None
-        forwarded = replace(request, job=self._scheduler.queue.uri(job), dispatch_number=job.ran)
+        forwarded = replace(request, job=self._scheduler.queue.uri(job), dispatch_number=job.dispatch.last_started)
         if (answer := await self._jss.request(forwarded, request.patience)) is None:
             await self._committer.committed.until(lambda: job.state not in _AT_A_SITE, _PAUSE)
         return answer

@@ -29,10 +29,10 @@ def list_members(group: Group, store: Store, request: ListMembers) -> tuple[list
         return list(map(group.member, range(start, end))), end if end < group.tally.size else None
     records = store.members(group.job.id, start, most, troubled_only=request.which is Which.NOTABLE)
     if request.which is Which.NOTABLE:
-        live = (job for job in group.live.values() if job.place >= start and job.state in _NOTABLE)
-        records = sorted((*records, *live), key=lambda job: job.place)[:most]
-    members = [group.live.get(job.place, job) for job in records if group.tally.counts(job)]
-    return members, records[-1].place + 1 if len(records) == most else None
+        live = (job for job in group.live.values() if job.membership.place >= start and job.state in _NOTABLE)
+        records = sorted((*records, *live), key=lambda job: job.membership.place)[:most]
+    members = [group.live.get(job.membership.place, job) for job in records if group.tally.counts(job)]
+    return members, records[-1].membership.place + 1 if len(records) == most else None
 
 
 class Queries:
@@ -61,7 +61,7 @@ class Queries:
             return m.Shape([], [], 0)
         group, shown = self._groups.of(job), min(job.tally.size, request.most)
         members = map(group.member, range(shown))
-        nodes = [m.Vertex(group.node(member.place).key, member.known_as, member.state) for member in members]
+        nodes = [m.Vertex(group.node(member.membership.place).key, member.known_as, member.state) for member in members]
         edges = [
             Edges(parents, children)
             for each in (group.plan.edges if isinstance(group.plan, Graph) else ())
@@ -73,12 +73,16 @@ class Queries:
         job = await self._job(request.id)
         if job.tally:
             return _small(job, self._groups.of(job).plan)
-        if not job.parent or job.ran or (job.id and job.is_program and not job.state.ended):
+        if (
+            not job.membership.parent
+            or job.dispatch.last_started
+            or (job.id and job.is_program and not job.state.ended)
+        ):
             return Single(self._queue.work(job))
         group = self._groups.above(job)
         if isinstance(group.plan, Sweep):
-            return Single(group.work(job.place))
-        if (node := group.node(job.place)).group:
+            return Single(group.work(job.membership.place))
+        if (node := group.node(job.membership.place)).group:
             return _small(job, node.group)
         if node.job is None:
             why = "its file is read only when its turn comes" if node.deferred else "it has only scripts"
@@ -89,11 +93,11 @@ class Queries:
         await self._committer.settled()
         now = time.time()
         under_way = [
-            Spell(place.site, place.cpus, min(job.started_at, now), now)
+            Spell(place.site, place.cpus, min(job.status.started_at, now), now)
             for group in self._scheduler.selection.classes()
             for job in group.placed.values()
-            if job.state.started and job.started_at
-            for place in job.places
+            if job.state.started and job.status.started_at
+            for place in job.status.places
         ]
         return self._store.load.read(request.hours, under_way, now)
 

@@ -57,7 +57,9 @@ def explain(
     listed = {note.site for note in notes}
     if not job.state.ended:
         notes += [
-            SiteNote(name, True, _note(job, sites.get(name), pilots)) for name in job.silent if name not in listed
+            SiteNote(name, True, _note(job, sites.get(name), pilots))
+            for name in job.dispatch.silent
+            if name not in listed
         ]
     plain = "all its members are done" if job.tally and job.state is State.DONE else _PLAIN.get(job.state, "")
     reason = status.reason or plain
@@ -80,13 +82,13 @@ def _note(job: Job, site: SiteReport | None, pilots: list[PilotStatus]) -> str:
         return site.problem
     here = [pilot for pilot in pilots if pilot.site == site.name]
     said = "".join(f"; {note}" for note in dict.fromkeys(pilot.note for pilot in here) if note)
-    if site.name in job.silent:
+    if site.name in job.dispatch.silent:
         return f"silent: no pilot has come{said}"
     note = f"{sum(pilot.claimed for pilot in here)} of {site.cpus} CPUs in use"
     if queued := sum(pilot.state == "queued" for pilot in here):
         note += f"; waiting for {queued} of its pilots to start{said}"
     if any(pilot.state == "silent" for pilot in here):
         note += "; a pilot is out of touch"
-    if job.offered and site.name not in job.offered:
+    if job.dispatch.offered and site.name not in job.dispatch.offered:
         note += "; it ranks lower, and is tried after RankPatience"
     return note

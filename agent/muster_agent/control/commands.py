@@ -9,7 +9,7 @@ from muster_agent.control.modifiable import Settings
 from muster_agent.control.modify import Amendments
 from muster_agent.control.running import Steering
 from muster_agent.job_commander import CANCELLED, JobCommander
-from muster_agent.model import Job, Stage
+from muster_agent.model import Job, Retries, Stage
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.resource_selection import ResourceSelection
 from muster_agent.workflows.runner import Workflows
@@ -60,7 +60,8 @@ class Controls:
         job = self._groups.recorded(job, now)
         self._queue.log(job, Kind.CANCEL, now)
         if job.is_group:
-            job.intent, job.reason, job.reason_code = Action.CANCEL, "being cancelled", Code.CANCELLING
+            job.control.intent = Action.CANCEL
+            job.set_reason("being cancelled", Code.CANCELLING)
             if job.state is State.HELD:  # Or it would count as settled.
                 job.state = State.WAITING
             self._groups.of(job).stop(CANCELLED, CANCELLED)
@@ -69,19 +70,19 @@ class Controls:
         return ""
 
     def hold(self, job: Job, now: float) -> str:
-        if job.intent is Action.RESUBMIT:
-            return f"it is {job.reason}; hold it then"
-        if job.state.ended or job.is_program or job.intent or job.stage is Stage.POST:
+        if job.control.intent is Action.RESUBMIT:
+            return f"it is {job.status.reason}; hold it then"
+        if job.state.ended or job.is_program or job.control.intent or job.membership.stage is Stage.POST:
             return self._commander.hold(job, now)
         if job.is_group:
             group = self._groups.of(job)
-            if group.tally.rest:
+            if group.tally.stop_result:
                 return "it is being stopped"
             group.tally.held = True
             for member in list(group.underway.values()):
                 if not member.settled:
                     self.hold(member, now)
-        if job.reason_code != Code.HELD_BY_USER:
+        if job.status.reason_code != Code.HELD_BY_USER:
             self._queue.hold_for_user(self._groups.recorded(job, now), now)
         return ""
 
@@ -89,13 +90,13 @@ class Controls:
         """`undoing` a group's hold is no request to run again a member that has had all its retries."""
         if job.is_group and not job.state.ended:
             return self._release_group(job, now, undoing)
-        if undoing and job.reason_code == Code.RETRIES_EXHAUSTED:
-            return job.reason
+        if undoing and job.status.reason_code == Code.RETRIES_EXHAUSTED:
+            return job.status.reason
         if not job.id and job.state is State.HELD:
-            return f"{job.reason}; release that"
+            return f"{job.status.reason}; release that"
         objection = self._commander.release(job, now)
-        if not objection and job.stage is Stage.EARLY:
-            self._groups.above(job).offer(job.place)
+        if not objection and job.membership.stage is Stage.EARLY:
+            self._groups.above(job).offer(job.membership.place)
         return objection
 
     def _release_group(self, job: Job, now: float, undoing: bool) -> str:
@@ -111,8 +112,8 @@ class Controls:
         return ""
 
     def purge(self, job: Job) -> str:
-        if job.parent:
-            return f"a member goes only with its whole group; purge {job.label.partition('.')[0]}"
+        if job.membership.parent:
+            return f"a member goes only with its whole group; purge {job.top_id}"
         if not job.state.ended:
             return f"it is {job.state}, and has not ended; cancel it first"
         self._groups.retire(job)
@@ -134,7 +135,7 @@ class Controls:
             return f"it is {job.state}, and has not ended" + "; --force ends the attempt" * job.state.started
         if job.state is State.DONE and not (job.tally and job.tally.ended.get(State.DONE) != job.tally.size):
             return "it is done; only what did not succeed is run again"
-        if job.parent:
+        if job.membership.parent:
             return self._resubmit_member(job, now)
         self._revive(job, now)
         if job.tally:
@@ -145,7 +146,7 @@ class Controls:
 
     def _resubmit_members(self, job: Job, now: float) -> str:
         group = self._groups.of(job)
-        if group.tally.rest or group.final in group.underway:
+        if group.tally.stop_result or group.final in group.underway:
             return "it is about to end; resubmit it then"
         inner = [self._resubmit_members(member, now) for member in group.underway.values() if member.is_group]
         if not any(count for state, count in group.tally.ended.items() if state is not State.DONE):
@@ -157,28 +158,29 @@ class Controls:
     def _resubmit_member(self, job: Job, now: float) -> str:
         group = self._groups.above(job)
         above = group.job
-        wound_up = above.parent and (above.state.ended or not above.is_group)
-        if wound_up or group.tally.rest or group.final in group.underway:
-            whole = job.label.partition(".")[0]
-            return f"its group has been stopped or wound up, so it cannot run by itself; resubmit {whole}"
-        if (blocker := group.blocker(job.place)) is not None:
+        wound_up = above.membership.parent and (above.state.ended or not above.is_group)
+        if wound_up or group.tally.stop_result or group.final in group.underway:
+            return f"its group has been stopped or wound up, so it cannot run by itself; resubmit {job.top_id}"
+        if (blocker := group.blocker(job.membership.place)) is not None:
             return f"it depends on {group.node(blocker).key}, which did not succeed; resubmit that"
         if above.state.ended:
             self._revive(above, now)
             group = self._groups.of(above)
         group.tally.ended[job.state] -= 1
-        if group.tally.culprit.startswith(f"{job.label} "):
-            group.tally.culprit = ""
-        self._queue.log(self._groups.enlist(group, job.place, now), Kind.RESUBMISSION, now, reason="by its user")
+        if group.tally.first_failure.startswith(f"{job.membership.label} "):
+            group.tally.first_failure = ""
+        self._queue.log(
+            self._groups.enlist(group, job.membership.place, now), Kind.RESUBMISSION, now, reason="by its user"
+        )
         self._groups.renew(group)
         return ""
 
     def _revive(self, job: Job, now: float) -> None:
-        job.state, job.reason, job.reason_code, job.waiting_since = State.WAITING, "", "", now
-        job.exit_code = job.started_at = job.ended_at = None
-        job.trials = job.retries = job.shallow_retries = job.failures = 0
-        job.silent = job.apart = ()
-        job.too_late = False
+        job.state, job.status.reason, job.status.reason_code, job.waiting_since = State.WAITING, "", "", now
+        job.status.exit_code = job.status.started_at = job.status.ended_at = None
+        job.retries = Retries()
+        job.dispatch.silent = job.dispatch.apart = ()
+        job.control.too_late = False
         if job.tally:
             job.tally.held = False
         self._groups.retire(job)

@@ -33,15 +33,19 @@ _PAST = {
 def is_pending(action: Action, job: Job, groups: Groups) -> bool:
     """Whether the command has yet to be confirmed."""
     if action in (Action.CANCEL, Action.HOLD):
-        return job.intent is action
+        return job.control.intent is action
     programs = groups.underway(job)
     if action in (Action.SUSPEND, Action.RESUME):
         wanted = action is Action.SUSPEND
-        steered = (each for each in programs if each.state.started and each.paused is wanted and not each.intent)
-        return any((each.reason_code == Code.SUSPENDED_BY_USER) is not wanted for each in steered)
+        steered = (
+            each
+            for each in programs
+            if each.state.started and each.control.paused is wanted and not each.control.intent
+        )
+        return any((each.status.reason_code == Code.SUSPENDED_BY_USER) is not wanted for each in steered)
     if action is Action.MODIFY:
-        return any(each.settings_due for each in programs)
-    return action is Action.RESUBMIT and any(each.intent is action for each in programs)
+        return any(each.control.pending_settings for each in programs)
+    return action is Action.RESUBMIT and any(each.control.intent is action for each in programs)
 
 
 def result(request: Control, name: str, objection: str, groups: Groups) -> ActionResult:
@@ -63,11 +67,11 @@ def _overtaken(action: Action, job: Job) -> str:
             return f"it ended first, as {job.state}"
         case Action.HOLD if job.state is not State.HELD:
             return f"it is {job.state}: it started before it could be held"
-        case Action.SUSPEND if job.state.ended or (job.is_program and not job.paused):
+        case Action.SUSPEND if job.state.ended or (job.is_program and not job.control.paused):
             return f"it is {job.state}: it ended before it could be suspended"
-        case Action.MODIFY if job.too_late:
+        case Action.MODIFY if job.control.too_late:
             return "it started before it could be changed, and is as it was"
-        case Action.RESUBMIT if job.too_late and job.state.ended:
+        case Action.RESUBMIT if job.control.too_late and job.state.ended:
             return f"it ended first, as {job.state}"
     return ""
 
@@ -78,11 +82,15 @@ def _success(request: Control, job: Job, groups: Groups) -> str:
         return f"sent {signal_name(request.signal)}"
     if action is Action.SUSPEND and job.is_group and not (job.tally and job.tally.held):
         return f"its running members are suspended; `muster hold {job.known_as}` keeps others from starting"
-    if action is Action.RESUME and job.reason_code == Code.PREEMPTED:
-        return f"resumed, but {job.reason}"
-    if action is Action.MODIFY and job.is_group and (left := sum(each.too_late for each in groups.underway(job))):
+    if action is Action.RESUME and job.status.reason_code == Code.PREEMPTED:
+        return f"resumed, but {job.status.reason}"
+    if (
+        action is Action.MODIFY
+        and job.is_group
+        and (left := sum(each.control.too_late for each in groups.underway(job)))
+    ):
         return f"modified, but for {left:,} of its members, which have started or cannot take the change"
-    return _PAST.get(action) or job.reason.replace(" by its user", "")
+    return _PAST.get(action) or job.status.reason.replace(" by its user", "")
 
 
 class ControlDesk:

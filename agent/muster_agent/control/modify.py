@@ -34,7 +34,7 @@ class Amendments:
 
     def preview(self, job: Job, settings: Settings) -> list[JobDescription]:
         """What the job, or a sample of its members, would be. Raises `InvalidJob`."""
-        wanted = job.settings_due | settings if job.is_program else job.amendments | settings
+        wanted = job.control.pending_settings | settings if job.is_program else job.control.modifications | settings
         return [amended(work.description, wanted) for work in islice(self._samples(job), _MOST_SAMPLES)]
 
     def _samples(self, job: Job) -> Iterator[m.Work]:
@@ -43,11 +43,11 @@ class Amendments:
         elif job.is_group:
             yield from first_jobs(self._queue.plan(job))
         else:
-            yield from self._groups.above(job).samples(job.place)
+            yield from self._groups.above(job).samples(job.membership.place)
 
     def modify(self, job: Job, settings: Settings, now: float) -> str:
         """Returns its objection, or an empty string."""
-        if job.state.ended and job.state is not State.DONE and job.is_program and not job.parent:
+        if job.state.ended and job.state is not State.DONE and job.is_program and not job.membership.parent:
             return self._for_another_run(job, settings, now)
         if objection := self._objection(job, settings):
             return objection
@@ -61,7 +61,7 @@ class Amendments:
             self._queue.changes.work[job.id] = replace(work, description=amended(work.description, settings))
         except InvalidJob as error:
             return str(error)
-        job.too_late = False
+        job.control.too_late = False
         self._queue.save(job)
         self._note(job, settings, now, logged=True)
         return ""
@@ -69,8 +69,8 @@ class Amendments:
     def _objection(self, job: Job, settings: Settings) -> str:
         if job.state.ended:
             return f"it has already ended, as {job.state}"
-        if job.intent is Action.CANCEL:
-            return f"it is {job.reason}"
+        if job.control.intent is Action.CANCEL:
+            return f"it is {job.status.reason}"
         try:
             after = self.preview(job, settings)
         except InvalidJob as error:
@@ -85,28 +85,30 @@ class Amendments:
         return ""
 
     def _change(self, job: Job, settings: Settings, now: float, logged: bool = False) -> None:
-        job.too_late = False
+        job.control.too_late = False
         self._queue.save(job)
         if not job.is_program:
             self._note(job, settings, now, logged)
             for member in list(self._groups.of(job).live.values()) if job.is_group else ():
-                if member.stage is Stage.EARLY or member.is_group or not self._objection(member, settings):
+                if member.membership.stage is Stage.EARLY or member.is_group or not self._objection(member, settings):
                     self._change(member, settings, now)
                 else:
-                    member.too_late = True
+                    member.control.too_late = True
                     self._queue.save(member)
         elif job.state is State.SCHEDULED and self._must_come_back(job, settings):
             # It may be starting at this moment, so nothing changes until the JSS has given it up.
-            job.settings_due = job.settings_due | settings
+            job.control.pending_settings = job.control.pending_settings | settings
             self._commander.recall(job, now)
         else:
-            job.settings_due = {name: text for name, text in job.settings_due.items() if name not in settings}
+            job.control.pending_settings = {
+                name: text for name, text in job.control.pending_settings.items() if name not in settings
+            }
             if job.state is State.ALLOCATING and settings.keys() != {"Priority"}:
                 self._commander.recall(job, now)
             self._rewrite(job, settings, now)
             if job.state in WITH_THE_JSS:
                 precedence, wall_time = self._commander.precedence(job), self._queue.work(job).description.wall_time
-                self._queue.order(m.Amend(self._queue.uri(job), job.dispatch_number, precedence, wall_time))
+                self._queue.order(m.Amend(self._queue.uri(job), job.dispatch.number, precedence, wall_time))
 
     def _must_come_back(self, job: Job, settings: Settings) -> bool:
         after = amended(self._queue.work(job).description, settings)
@@ -114,19 +116,19 @@ class Amendments:
 
     def came_back(self, job: Job, now: float) -> None:
         """The JSS no longer has a job whose changes waited for that."""
-        settings, job.settings_due = job.settings_due, {}
+        settings, job.control.pending_settings = job.control.pending_settings, {}
         try:
             self._rewrite(job, settings, now)
         except InvalidJob:  # A later change has made them unfit.
-            job.too_late = True
+            job.control.too_late = True
 
     def _rewrite(self, job: Job, settings: Settings, now: float) -> None:
         work = self._queue.work(job)
         after = amended(work.description, settings)
         if settings.keys() != {"Priority"}:
-            job.leases_had += 1  # What it has asked for is given up,
-            if job.leases and job.state is State.WAITING:
-                job.dispatch_number += 1  # and what it holds, which is for its next visit to the JSS.
+            job.dispatch.lease_round += 1  # What it has asked for is given up,
+            if job.dispatch.leases and job.state is State.WAITING:
+                job.dispatch.number += 1  # and what it holds, which is for its next visit to the JSS.
         if "StartTime" in settings:
             job.not_before = after.start_time
         self._queue.rewrite(job, replace(work, description=after))
@@ -134,12 +136,12 @@ class Amendments:
         self._note(job, settings, now, logged=True)
 
     def _note(self, job: Job, settings: Settings, now: float, logged: bool) -> None:
-        if job.parent or job.tally:  # A member is written out from its group's plan, again at each retry.
-            job.amendments, job.amended_at = job.amendments | settings, now
+        if job.membership.parent or job.tally:  # A member is written out from its group's plan, again at each retry.
+            job.control.modifications, job.control.modified_at = job.control.modifications | settings, now
         if logged:
             self._queue.log(job, Kind.MODIFY, now, **settings)
 
 
 def _outlasts_lease(job: Job, after: JobDescription) -> bool:
-    limits = [each.wall_time for each in job.leases.values() if each.wall_time]
+    limits = [each.wall_time for each in job.dispatch.leases.values() if each.wall_time]
     return bool(limits) and (after.wall_time is None or after.wall_time > min(limits))

@@ -42,25 +42,25 @@ class Steering:
 
     def resume(self, job: Job) -> str:
         def act(each: Job) -> str:
-            if each.paused or each.reason_code == Code.SUSPENDED_BY_USER:
+            if each.control.paused or each.status.reason_code == Code.SUSPENDED_BY_USER:
                 return _idle(each) or self._pause(each, False)
             if each.state is State.SUSPENDED:
-                return _idle(each) or f"{each.reason}; it goes on by itself when that has ended"
+                return _idle(each) or f"{each.status.reason}; it goes on by itself when that has ended"
             return f"it is {each.state}, not suspended"
 
         return self._each(job, act, "suspended by you")
 
     def _pause(self, job: Job, paused: bool) -> str:
-        job.paused = paused
+        job.control.paused = paused
         self._queue.save(job)
-        self._queue.order(m.Pause(self._queue.uri(job), job.dispatch_number, paused))
+        self._queue.order(m.Pause(self._queue.uri(job), job.dispatch.number, paused))
         return ""
 
     def signal(self, job: Job, number: int, now: float) -> str:
         def act(each: Job) -> str:
             if not (objection := _idle(each) or self._out_of_reach(each)):
                 self._queue.log(each, Kind.SIGNAL, now, signal=signal_name(number))
-                self._queue.order(m.Signal(self._queue.uri(each), each.dispatch_number, number))
+                self._queue.order(m.Signal(self._queue.uri(each), each.dispatch.number, number))
             return objection
 
         return self._each(job, act, "running")
@@ -69,14 +69,14 @@ class Steering:
         """End the attempt. The Job Monitor puts the job in line again when the JSS has confirmed that."""
 
         def act(each: Job) -> str:
-            if each.intent is Action.CANCEL:
-                return f"it is {each.reason}"
+            if each.control.intent is Action.CANCEL:
+                return f"it is {each.status.reason}"
             # A job that a silent pilot was given is not known to have started.
             if not (each.state.started or (each.state is State.SCHEDULED and job is each)):
                 return f"it is {each.state}, and has no attempt to end"
-            if each.intent is not Action.RESUBMIT:
-                each.intent, each.reason_code = Action.RESUBMIT, Code.RESUBMITTED
-                each.reason, each.too_late = "being ended, to be run again", False
+            if each.control.intent is not Action.RESUBMIT:
+                each.control.intent, each.control.too_late = Action.RESUBMIT, False
+                each.set_reason("being ended, to be run again", Code.RESUBMITTED)
                 self._queue.save(each)
                 self._queue.order(m.Cancel(self._queue.uri(each)))
             return ""
@@ -88,4 +88,4 @@ def _idle(job: Job) -> str:
     """Why there is no program to steer, if so."""
     if not job.state.started:
         return f"it is {job.state}, and has not started"
-    return f"it is {job.reason}" if job.intent else ""
+    return f"it is {job.status.reason}" if job.control.intent else ""

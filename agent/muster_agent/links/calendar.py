@@ -19,7 +19,7 @@ from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer, Wakeup
 from muster_agent.leases import Statement
 from muster_agent.links.broker import BrokerLink
-from muster_agent.model import NewReplicas, Unheard
+from muster_agent.model import NewReplicas, UnconfirmedLease
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 
@@ -133,8 +133,10 @@ class CalendarLink:
                 in_touch = heard
             await asyncio.sleep(_TO_END_A_JOB)
 
-    def _unconfirmed(self) -> dict[str, Unheard]:
-        return {key: e for key, e in self._queue.for_brokers.items() if isinstance(e, Unheard) and not e.held.over}
+    def _unconfirmed(self) -> dict[str, UnconfirmedLease]:
+        return {
+            key: e for key, e in self._queue.for_brokers.items() if isinstance(e, UnconfirmedLease) and not e.held.over
+        }
 
     async def register_replicas(self) -> None:
         backoff = Backoff()

@@ -164,7 +164,8 @@ class Notifier:
 
     def _status(self, job: Job) -> JobStatus:
         """Of a job as it was. Its group in memory has moved on, and must not be asked."""
-        status = self._scheduler.status(replace(job, tally=None, stage=Stage.BODY))
+        at_body = replace(job.membership, stage=Stage.BODY)
+        status = self._scheduler.status(replace(job, tally=None, membership=at_body))
         if not job.tally:
             return status
         counts = dict(+final_counts(job.tally)) if job.state.ended else None
@@ -178,7 +179,7 @@ class Notifier:
 
 
 def _group_of(job: Job) -> str:
-    return job.label.partition(".")[0]
+    return job.top_id if job.membership.parent else ""
 
 
 async def _in_thread(work: Callable[..., None], *arguments: object) -> None:

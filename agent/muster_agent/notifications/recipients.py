@@ -17,7 +17,7 @@ def is_news(state: State) -> bool:
 
 def notification(job: Job, body: Work | GroupSpec, now: float) -> Notification | None:
     """Of the state which the job has come into, if anyone is to hear of it."""
-    if not (targets := concerned(body.description.notify if isinstance(body, Work) else job.audience, job)):
+    if not (targets := concerned(body.description.notify if isinstance(body, Work) else job.recipients, job)):
         return None
     work = body if isinstance(body, Work) else next(stated_jobs(body), None)
     if work:
@@ -31,7 +31,7 @@ def concerned(targets: tuple[str, ...], job: Job) -> tuple[str, ...]:
 
 
 def _is_worth_mail(target: str, job: Job) -> bool:
-    if job.parent or not job.settled or job.reason_code == Code.HELD_BY_USER:
+    if job.membership.parent or not job.settled or job.status.reason_code == Code.HELD_BY_USER:
         return False
     return not (job.state is State.DONE and target.endswith(ON_FAILURE))
 

@@ -23,7 +23,7 @@ class Remains:
         self._delete(list(uris))
 
     def _delete(self, numbers: list[int]) -> None:
-        for table in ("jobs", "work", "plans"):
+        for table in ("jobs", "work", "group_specs"):
             self._sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
         self._sql.executemany("delete from fetched where job = ?", [(number,) for number in numbers])
 
@@ -47,7 +47,8 @@ class Remains:
     def _erase_members(self, group: int, root: int, most: int) -> int:
         members = [n for (n,) in self._sql.execute("select id from jobs where parent = ? limit ?", (group, most))]
         self._sql.executemany(
-            "insert into purges select id, ?, null from plans where id = ?", [(root, number) for number in members]
+            "insert into purges select id, ?, null from group_specs where id = ?",
+            [(root, number) for number in members],
         )
         self._delete(members)
         return len(members)

@@ -22,15 +22,15 @@ def blame(arguments: list[object]) -> str | None:
     for each in arguments:
         match each:
             case Job():
-                return _top(each)
+                return each.top_id
             case Group() if hasattr(each, "job"):
-                return _top(each.job)
+                return each.job.top_id
             case JobClass() if jobs := [*each.waiting.head(1), *each.placed.values()]:
-                return _top(jobs[0])
+                return jobs[0].top_id
             case Notice() if queue and (job := queue.addressee(each.uri)):
-                return _top(job)
+                return job.top_id
             case Notification():
-                return _top(each.job)
+                return each.job.top_id
             case RunScript() | StopScript() | Prepare():
                 return str(each.job)
     return None
@@ -39,28 +39,26 @@ def blame(arguments: list[object]) -> str | None:
 def abort(blamed: Mapping[str, str], archive: Archive, now: float) -> Changes:
     """A member takes its whole group with it. What was done stays so, and `muster resubmit` runs the rest."""
     changes, jobs = Changes(), list(archive.active_jobs())
-    reasons = {**blamed} | {_top(job): blamed[str(job.id)] for job in jobs if str(job.id) in blamed}
+    reasons = {**blamed} | {job.top_id: blamed[str(job.id)] for job in jobs if str(job.id) in blamed}
     for key, errand in archive.errands().items():
-        if isinstance(errand, Notification) and _top(errand.job) in reasons:
+        if isinstance(errand, Notification) and errand.job.top_id in reasons:
             changes.errands[key] = None
-    for job in (job for job in jobs if _top(job) in reasons):
-        result = Result(State.ABORTED, reasons[_top(job)], Code.REFUSED)
-        uri = archive.uri_prefix + (job.tail or f"{job.id:010}")
+    for job in (job for job in jobs if job.top_id in reasons):
+        result = Result(State.ABORTED, reasons[job.top_id], Code.REFUSED)
+        uri = archive.uri_prefix + job.uri_tail
         if job.tally:
-            job.tally.rest = job.tally.verdict = result
-        job.state, job.reason, job.reason_code, job.ended_at = result.state, result.reason, result.code, now
-        job.intent = job.doom = job.retry_at = job.result = None
-        job.offered, job.sets, job.leases, job.settings_due, job.paused = (), (), {}, {}, False
+            job.tally.stop_result = job.tally.group_result = result
+        job.state, job.status.ended_at, job.status.retry_at = result.state, now, None
+        job.set_reason(result.reason, result.code)
+        job.control.intent = job.control.pending_result = job.membership.body_result = None
+        job.control.pending_settings, job.control.paused = {}, False
+        job.dispatch.offered, job.dispatch.sets, job.dispatch.leases = (), (), {}
         changes.jobs[job.id] = job
-        if job.dispatch_number:
+        if job.dispatch.number:
             changes.orders.append(Cancel(uri))
-        details: dict[str, Detail] = {"state": job.state.value, "reason": job.reason, "code": Code.REFUSED.value}
+        details: dict[str, Detail] = {"state": job.state.value, "reason": job.status.reason, "code": Code.REFUSED.value}
         changes.orders.append(Log(Event(uri, now, "agent", Kind.DONE.value, details)))
-        if not job.parent and (job.audience or job.notifies):
-            body = archive.plan(job.id) if job.audience else archive.work(job.id)
+        if not job.membership.parent and (job.recipients or job.notifies):
+            body = archive.plan(job.id) if job.recipients else archive.work(job.id)
             changes.errands[f"notify {now:.5f} {job.id}"] = recipients.notification(job, body, now)
     return changes
-
-
-def _top(job: Job) -> str:
-    return job.known_as.partition(".")[0]

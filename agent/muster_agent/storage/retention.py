@@ -67,7 +67,11 @@ class Retirement:
     async def _purge_old(self, cutoff: float, now: float, settings: RetentionConfig) -> None:
         after = 0
         while (page := self._store.page(after, STEP, False)) and any(job.submitted_at < cutoff for job in page):
-            old = {job.id: job.ended_at for job in page if job.ended_at is not None and job.ended_at < cutoff}
+            old = {
+                job.id: job.status.ended_at
+                for job in page
+                if job.status.ended_at is not None and job.status.ended_at < cutoff
+            }
             collected = {
                 job.id: await self._is_collected(job)
                 for job in page
@@ -76,7 +80,7 @@ class Retirement:
             with self._committer.changing(), self._store.sql.atomic():
                 for number in (each.id for each in page):
                     job = self._queue.job(number)  # It may have changed meanwhile.
-                    if not job or not job.state.ended or number not in old or job.ended_at != old[number]:
+                    if not job or not job.state.ended or number not in old or job.status.ended_at != old[number]:
                         self._expiry.reconsider(number)
                     elif self._expiry.is_kept(number, old[number]):
                         if self._expiry.grace_is_over(number, now, settings):
@@ -92,28 +96,28 @@ class Retirement:
         """Whether its user has every result of it, and of its members."""
         programs = self._programs(job, fetched=False, waived=False)
         while some := list(islice(programs, STEP)):
-            attempts = [(self._queue.uri(each), each.ran) for each, *_ in some]
+            attempts = [(self._queue.uri(each), each.dispatch.last_started) for each, *_ in some]
             found = await self._jss.request(m.ListResults(attempts))
             for (each, has_files, waived), results in zip(some, found, strict=True):
-                is_had = waived or retention.all_collected(results, has_files, each.read.of(each.ran))
+                is_had = waived or retention.all_collected(results, has_files, each.read.of(each.dispatch.last_started))
                 if results.keeps_replaced or not is_had:
                     return False
         return True
 
     def _programs(self, job: Job, fetched: bool, waived: bool) -> Iterator[tuple[Job, bool, bool]]:
         """The job, or its members at any depth, if it has run; with whether its user has its files, or wants none."""
-        waived = waived or (job.waived_end is not None and job.waived_end == job.ended_at)
-        fetched = fetched or self._expiry.was_fetched(job.id, job.ended_at)
-        if job.ran:
+        waived = waived or (job.waived_end is not None and job.waived_end == job.status.ended_at)
+        fetched = fetched or self._expiry.was_fetched(job.id, job.status.ended_at)
+        if job.dispatch.last_started:
             # A reason may tell of a POST script that forgave a failed delivery.
-            delivered = bool(job.folder) and job.state is State.DONE and not job.reason
+            delivered = bool(job.status.folder) and job.state is State.DONE and not job.status.reason
             # An earlier `muster run` marked a job as fetched even when its delivery had failed.
-            yield job, delivered or (fetched and "could not be delivered" not in job.reason), waived
+            yield job, delivered or (fetched and "could not be delivered" not in job.status.reason), waived
         start = 0
         while job.tally and (members := self._store.members(job.id, start, STEP)):
             for member in filter(job.tally.counts, members):
                 yield from self._programs(member, fetched, waived)
-            start = members[-1].place + 1
+            start = members[-1].membership.place + 1
 
     # What the user has had.
 
@@ -128,11 +132,11 @@ class Retirement:
 
     async def _note_fetch(self, request: m.Fetched) -> None:
         job = self._scheduler.find(request.id)
-        if job and job.id and job.state.ended and job.ended_at is not None:
+        if job and job.id and job.state.ended and job.status.ended_at is not None:
             self._store_soon()
-            self._fetched[job.id] = job.ended_at
+            self._fetched[job.id] = job.status.ended_at
             if request.streams:
-                job.waived_end = job.ended_at
+                job.waived_end = job.status.ended_at
                 self._queue.save(job)
                 await self._committer.commit()
 
@@ -150,7 +154,7 @@ class Retirement:
         # If this fails the daemon ends, and says why.
         with suppress(MusterError), self._committer.changing(), self._store.sql.atomic():
             for job in filter(None, map(self._queue.job, {**fetched, **read})):
-                if top := self._queue.find(job.known_as.partition(".")[0]):  # Else its group was purged.
+                if top := self._queue.find(job.top_id):  # Else its group was purged.
                     self._expiry.reconsider(top.id)
                     if job.id in fetched:
                         self._expiry.fetched(job.id, fetched[job.id])

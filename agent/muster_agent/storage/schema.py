@@ -2,7 +2,11 @@
 
 import os
 import secrets
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from muster.storage import schema
 from muster.storage.schema import Schema, create_table
@@ -58,4 +62,78 @@ def _create_jobs(db: "Database") -> None:
     """)
 
 
-SCHEMA = Schema(b"MuAg", [version_1])
+def version_2(db: "Database") -> None:
+    """A job's record is divided into parts, and keys and tables get plainer names."""
+    db.rename_table("plans", "group_specs")
+    db.rename_table("errands", "pending_messages")
+    _rewrite_records(db, "jobs", _job_in_parts)
+    _rewrite_records(db, "pending_messages", _message_with_new_keys)
+
+
+_Record = dict[str, Any]
+_PARTS_2 = {
+    "status": "reason reason_code exit_code attempts sites places usage retry_at started_at ended_at folder",
+    "dispatch": "serial ran offered sets settings silent busy apart leases leases_had",
+    "retries": "trials retries shallow_retries failures",
+    "control": "intent doom paused settings_due too_late amendments amended_at",
+    "membership": "parent place label tail round boost gives_up stage step tries result",
+}
+_PART_OF_2 = {key: part for part, keys in _PARTS_2.items() for key in keys.split()}
+_JOB_KEYS_2 = {
+    "turn": "queue_position",
+    "kin": "job_class",
+    "audience": "recipients",
+    "serial": "number",
+    "ran": "last_started",
+    "leases_had": "lease_round",
+    "doom": "pending_result",
+    "settings_due": "pending_settings",
+    "amendments": "modifications",
+    "amended_at": "modified_at",
+    "boost": "node_priority",
+    "tries": "node_retries",
+    "result": "body_result",
+}
+_TALLY_KEYS_2 = {
+    "fresh": "first_round",
+    "culprit": "first_failure",
+    "beside": "first_output_beside",
+    "rest": "stop_result",
+    "verdict": "group_result",
+}
+
+
+def _job_in_parts(old: _Record) -> _Record:
+    if "tally" in old:
+        old["tally"] = {_TALLY_KEYS_2.get(key, key): value for key, value in old["tally"].items()}
+    for lease in old.get("leases", {}).values():
+        lease["dispatch_number"] = lease.pop("serial")
+    new: _Record = {}
+    for key, value in old.items():
+        part = new.setdefault(_PART_OF_2[key], {}) if key in _PART_OF_2 else new
+        part[_JOB_KEYS_2.get(key, key)] = value
+    return new
+
+
+def _message_with_new_keys(message: _Record) -> _Record:
+    if message["type"] == "Notification":
+        message["job"] = _job_in_parts(message["job"])
+    elif message["type"] == "Unheard":
+        message["type"], message["owning_broker"] = "UnconfirmedLease", message.pop("home")
+    return message
+
+
+def _rewrite_records(db: "Database", table: str, change: Callable[[_Record], _Record]) -> None:
+    """In batches: `Table.convert` opens a savepoint, for which SQLite would keep every old page in memory."""
+    page, last = f"select rowid, record from {table} where rowid > ? order by rowid limit 1000", 0
+    while rows := db.execute(page, [last]).fetchall():
+        changed = []
+        for rowid, record in rows:
+            # A damaged record must not lock the user out of the rest. It is reported when it is read.
+            with suppress(ValueError, TypeError, KeyError, AttributeError, msgspec.DecodeError):
+                changed.append((msgspec.json.encode(change(msgspec.json.decode(record))), rowid))
+        db.conn.executemany(f"update {table} set record = ? where rowid = ?", changed)
+        last = rows[-1][0]
+
+
+SCHEMA = Schema(b"MuAg", [version_1, version_2])

@@ -17,11 +17,15 @@ _MOST_READ = 5000
 """Names and sites have no index, so a search for them reads only so many jobs before it answers."""
 
 
+class _Status(msgspec.Struct, frozen=True):
+    sites: tuple[str, ...] = ()
+
+
 class _Label(msgspec.Struct):
     """As much of a job's record as a search looks at."""
 
     name: str
-    sites: tuple[str, ...] = ()
+    status: _Status = _Status()
 
 
 class JobIndex:
@@ -39,7 +43,7 @@ class JobIndex:
 
         def fits(label: _Label) -> bool:
             named = fnmatchcase(label.name.casefold(), name) if is_glob else name in label.name.casefold()
-            return named and (not request.site or request.site in label.sites)
+            return named and (not request.site or request.site in label.status.sites)
 
         found: list[int] = []
         rows = self._newest(set(request.states), min(request.before or FIRST_MEMBER, FIRST_MEMBER))

@@ -9,7 +9,7 @@ import msgspec
 
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
-from muster.events import Event, Kind
+from muster.events import Detail, Event, Kind
 from muster.messages.agent import Action, GroupSpec
 from muster.messages.jss import Batch, Cursor, Log, Order, Work
 from muster.runtime import faults
@@ -35,20 +35,19 @@ def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
     changes = Changes()
     for job in jobs:
         # One that was being ended is ended by the next probe; and a POST script has only a result to judge.
-        if job.intent is Action.CANCEL or job.stage is Stage.POST:
+        if job.control.intent is Action.CANCEL or job.membership.stage is Stage.POST:
             continue
         if job.is_group and job.tally:
             job.tally.held = True
-        if job.stage is Stage.PRE:
-            job.stage = Stage.EARLY
-        job.state, job.reason, job.reason_code = State.HELD, REASON, Code.RESTORED.value
-        job.intent, job.doom, job.retry_at, job.paused = None, None, None, False
-        job.offered, job.sets, job.leases = (), (), {}
+        if job.membership.stage is Stage.PRE:
+            job.membership.stage = Stage.EARLY
+        job.state, job.status.retry_at = State.HELD, None
+        job.set_reason(REASON, Code.RESTORED.value)
+        job.control.intent, job.control.pending_result, job.control.paused = None, None, False
+        job.dispatch.offered, job.dispatch.sets, job.dispatch.leases = (), (), {}
         changes.jobs[job.id] = job
-        details = {"reason": job.reason, "code": job.reason_code}
-        changes.orders.append(
-            Log(Event(uri_prefix + (job.tail or f"{job.id:010}"), now, "agent", Kind.HOLD.value, {**details}))
-        )
+        details: dict[str, Detail] = {"reason": job.status.reason, "code": job.status.reason_code}
+        changes.orders.append(Log(Event(uri_prefix + job.uri_tail, now, "agent", Kind.HOLD.value, details)))
     return changes
 
 
@@ -96,7 +95,7 @@ class Store:
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
                 map(_row, changes.jobs.values()),
             )
-            for table, records in (("work", changes.work), ("plans", changes.plans)):
+            for table, records in (("work", changes.work), ("group_specs", changes.plans)):
                 if records:
                     many(f"replace into {table} values (?, ?)", [(n, _encode(each)) for n, each in records.items()])
             if uses := set(_inputs(changes)):
@@ -112,9 +111,9 @@ class Store:
                 self.sql.execute("insert into answers values (?, ?, ?)", (key, when, _encode(objections)))
             for key, errand in changes.errands.items():
                 if errand:
-                    self.sql.execute("replace into errands values (?, ?)", (key, _encode(errand)))
+                    self.sql.execute("replace into pending_messages values (?, ?)", (key, _encode(errand)))
                 else:
-                    self.sql.execute("delete from errands where key = ?", (key,))
+                    self.sql.execute("delete from pending_messages where key = ?", (key,))
             if changes.receipts:
                 receipts = changes.receipts.items()
                 many(
@@ -173,10 +172,14 @@ class Store:
         return decode(self.sql.execute("select record from work where id = ?", (number,)).fetchone()[0], Work)
 
     def plan(self, number: int) -> GroupSpec:
-        return decode(self.sql.execute("select record from plans where id = ?", (number,)).fetchone()[0], GroupSpec)
+        return decode(
+            self.sql.execute("select record from group_specs where id = ?", (number,)).fetchone()[0], GroupSpec
+        )
 
     def errands(self) -> dict[str, Errand]:
-        return {key: decode(record, Errand) for key, record in self.sql.execute("select key, record from errands")}
+        return {
+            key: decode(record, Errand) for key, record in self.sql.execute("select key, record from pending_messages")
+        }
 
     def receipt(self, key: str) -> Receipt | None:
         row = self.sql.execute("select digest, first, count from receipts where key = ?", (key,)).fetchone()
@@ -188,7 +191,14 @@ class Store:
 
 
 def _row(job: Job) -> tuple[object, ...]:
-    return job.id, job.parent or None, job.place, job.state.value, not job.state.ended, _encode(job)
+    return (
+        job.id,
+        job.membership.parent or None,
+        job.membership.place,
+        job.state.value,
+        not job.state.ended,
+        _encode(job),
+    )
 
 
 def _last_ids(sql: Database) -> tuple[int, int]:
@@ -203,5 +213,5 @@ def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
     planned = ((number, work) for number, plan in changes.plans.items() for work in stated_jobs(plan))
     for number, work in chain(changes.work.items(), planned):
         if work.inputs:
-            root = int(changes.jobs[number].known_as.partition(".")[0])
+            root = int(changes.jobs[number].top_id)
             yield from ((file.sha256, root) for file in work.inputs)

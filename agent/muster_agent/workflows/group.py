@@ -12,7 +12,7 @@ from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from muster.messages.jss import Work
 from muster.states import Code, State
-from muster_agent.model import Giver, Job, Result, Stage, Tally
+from muster_agent.model import Giver, Job, Membership, Result, Stage, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import Frontier
 
@@ -25,9 +25,11 @@ class Group:
 
     def __init__(self, queue: QueueHandler, job: Job, tally: Tally, live: list[Job]) -> None:
         self.job, self.tally, self.plan = job, tally, queue.plan(job)
-        self.live = {member.place: member for member in live}
+        self.live = {member.membership.place: member for member in live}
         """The members that have a record and have not ended."""
-        self.underway = {member.place: member for member in live if member.stage is not Stage.EARLY}
+        self.underway = {
+            member.membership.place: member for member in live if member.membership.stage is not Stage.EARLY
+        }
         self.stopping = False
         """Its members have yet to be told that it was stopped."""
         self._queue = queue
@@ -99,17 +101,25 @@ class Group:
         if record := self.record(place):
             return record
         member, fate = self.blank(place), self._fate(place)
-        member.state, member.reason, member.reason_code = fate.state, fate.reason, fate.code
-        member.ended_at = self.job.ended_at if fate.state.ended else None
+        member.state, member.status.reason, member.status.reason_code = fate.state, fate.reason, fate.code
+        member.status.ended_at = self.job.status.ended_at if fate.state.ended else None
         return member
 
     def blank(self, place: int) -> Job:
         node, group = self.node(place), self.job
-        member = Job(0, self._name(place), State.WAITING, group.submitted_at, group.waiting_since, stage=Stage.EARLY)
-        member.parent, member.place, member.round = group.id, place, self.tally.round
-        member.label, member.tail = f"{group.known_as}.{node.key}", f"{self._queue.tail(group)}.{place}"
-        member.boost, member.gives_up = group.boost + node.priority, group.gives_up or self.tally.kind == "dag"
-        member.amendments = group.amendments
+        membership = Membership(
+            group.id,
+            place,
+            label=f"{group.known_as}.{node.key}",
+            tail=f"{group.uri_tail}.{place}",
+            round=self.tally.round,
+            node_priority=group.membership.node_priority + node.priority,
+            gives_up=group.membership.gives_up or self.tally.kind == "dag",
+            stage=Stage.EARLY,
+        )
+        name = self._name(place)
+        member = Job(0, name, State.WAITING, group.submitted_at, group.waiting_since, membership=membership)
+        member.control.modifications = group.control.modifications
         return member
 
     def samples(self, place: int) -> Iterator[Work]:
@@ -132,8 +142,8 @@ class Group:
     def _fate(self, place: int) -> Result:
         if self.node(place).done:
             return Result(State.DONE, "its DAG marks it as done")
-        if self.tally.rest and (place != self.final or self.job.state.ended):
-            return self.tally.rest
+        if self.tally.stop_result and (place != self.final or self.job.state.ended):
+            return self.tally.stop_result
         if place in self.frontier.doomed:
             return self.doom(place)
         if self.tally.held:
@@ -161,11 +171,13 @@ class Group:
 
     def counts(self) -> Counter[State]:
         counts = Counter(member.state for member in self.live.values()) + Counter(self.tally.ended)
-        if not self.tally.rest:
+        if not self.tally.stop_result:
             counts[State.ABORTED] += len(self.frontier.doomed)
         elif self.final is not None and not self.record(self.final):
             counts[State.WAITING] += 1
-        untouched = self.tally.rest.state if self.tally.rest else State.HELD if self.tally.held else State.WAITING
+        untouched = (
+            self.tally.stop_result.state if self.tally.stop_result else State.HELD if self.tally.held else State.WAITING
+        )
         counts[untouched] += self.tally.size - counts.total()
         return counts
 
@@ -189,7 +201,7 @@ class Group:
         """A member whose turn it is; but it may have ended or been held meanwhile. `window` bounds a sweep."""
         plan, tally = self.plan, self.tally
         limit = window if isinstance(plan, Sweep) else plan.max_running or tally.size
-        if tally.held or tally.rest or len(self.underway) >= limit:
+        if tally.held or tally.stop_result or len(self.underway) >= limit:
             return None
         while self._ready:
             entry = heapq.heappop(self._ready)
@@ -208,33 +220,37 @@ class Group:
             heapq.heappush(self._ready, heapq.heappop(parked))
 
     def began(self, member: Job) -> None:
-        self.underway[member.place] = member
-        self._busy[self.node(member.place).category] += 1
+        self.underway[member.membership.place] = member
+        self._busy[self.node(member.membership.place).category] += 1
 
     def stepped_back(self, member: Job) -> None:
-        if self.underway.pop(member.place, None):
-            self._busy[self.node(member.place).category] -= 1
-            self.passed(member.place)
+        if self.underway.pop(member.membership.place, None):
+            self._busy[self.node(member.membership.place).category] -= 1
+            self.passed(member.membership.place)
 
     def ended(self, member: Job) -> list[Job]:
         """Count a member's end. Returns the records of those that can now never run."""
         self.stepped_back(member)
-        del self.live[member.place]
-        if member.round == DISOWNED:
+        del self.live[member.membership.place]
+        if member.membership.round == DISOWNED:
             return []
         self.tally.ended[member.state] = self.tally.ended.get(member.state, 0) + 1
         if member.state is not State.DONE:
-            self.tally.culprit = self.tally.culprit or f"{member.label} {member.state}: {member.reason}"
-            doomed = self.frontier.failed(member.place) if self._nodes and not self.tally.rest else ()
+            self.tally.first_failure = (
+                self.tally.first_failure or f"{member.membership.label} {member.state}: {member.status.reason}"
+            )
+            doomed = self.frontier.failed(member.membership.place) if self._nodes and not self.tally.stop_result else ()
             return [self.live[place] for place in doomed if place in self.live]
-        if member.reason_code == Code.OUTPUT_BESIDE:
-            self.tally.beside = self.tally.beside or f"{member.label}: {member.reason}"
-        for place in self.frontier.succeeded(member.place) if self._nodes else ():
+        if member.status.reason_code == Code.OUTPUT_BESIDE:
+            self.tally.first_output_beside = (
+                self.tally.first_output_beside or f"{member.membership.label}: {member.status.reason}"
+            )
+        for place in self.frontier.succeeded(member.membership.place) if self._nodes else ():
             self.offer(place)
         return []
 
     def stop(self, rest: Result, verdict: Result) -> None:
-        self.tally.rest, self.tally.verdict, self.stopping = self.tally.rest or rest, verdict, True
+        self.tally.stop_result, self.tally.group_result, self.stopping = self.tally.stop_result or rest, verdict, True
         self._queue.stirred[self.job.id] = None
         self._queue.save(self.job)
 
@@ -242,5 +258,5 @@ class Group:
 def final_counts(tally: Tally) -> Counter[State]:
     """Of a group that is not under way, without loading it."""
     counts = Counter(tally.ended)
-    counts[tally.rest.state if tally.rest else State.ABORTED] += tally.size - counts.total()
+    counts[tally.stop_result.state if tally.stop_result else State.ABORTED] += tally.size - counts.total()
     return counts

@@ -25,7 +25,7 @@ class Groups:
         """The last few that were asked about."""
         live = defaultdict(list)
         for job in queue.active.values():
-            live[job.parent].append(job)
+            live[job.membership.parent].append(job)
         for job in queue.active.values():
             if job.is_group and job.tally:
                 self._open[job.id] = Group(queue, job, job.tally, live[job.id])
@@ -39,16 +39,16 @@ class Groups:
         return group
 
     def above(self, member: Job) -> Group:
-        parent = self._queue.job(member.parent)
+        parent = self._queue.job(member.membership.parent)
         assert parent
         return self.of(parent)
 
     def lineage(self, job: Job) -> lineage.Lineage:
         found = {}
-        while job.parent:
+        while job.membership.parent:
             group = self.above(job)
-            places = group.frontier.ancestors(job.place) if group.frontier.edges else 0
-            if job.place == group.final:  # It comes after all the others.
+            places = group.frontier.ancestors(job.membership.place) if group.frontier.edges else 0
+            if job.membership.place == group.final:  # It comes after all the others.
                 places = (1 << group.tally.size) - 1
             found[self._queue.uri(job := group.job)] = lineage.pack(places)
         return found
@@ -89,7 +89,7 @@ class Groups:
             group = self.of(job)
             for record in filter(None, map(group.record, range(job.tally.size))):
                 yield from self.programs(record)
-        elif job.ran:
+        elif job.dispatch.last_started:
             yield job
 
     def underway(self, job: Job) -> Iterator[Job]:
@@ -103,36 +103,33 @@ class Groups:
     # Changing.
 
     def recorded(self, job: Job, now: float) -> Job:
-        return job if job.id else self.enlist(self.above(job), job.place, now)
+        return job if job.id else self.enlist(self.above(job), job.membership.place, now)
 
     def enlist(self, group: Group, place: int, now: float) -> Job:
         """Give a member a record in this round. What must go on from an earlier one, does."""
         member = group.blank(place)
         member.waiting_since = now
         if old := self._queue.member(group.job, place):
-            member.id, member.dispatch_number, member.step, member.attempts = (
-                old.id,
-                old.dispatch_number,
-                old.step,
-                old.attempts,
-            )
-            member.tally = old.tally if old.round >= group.tally.fresh else None
-            member.usage, member.amended_at = old.usage, old.amended_at
-            newer = old.amended_at > group.job.amended_at
-            member.amendments = member.amendments | old.amendments if newer else old.amendments | member.amendments
+            member.id, member.dispatch.number = old.id, old.dispatch.number
+            member.membership.step, member.status.attempts = old.membership.step, old.status.attempts
+            member.tally = old.tally if old.membership.round >= group.tally.first_round else None
+            member.status.usage, member.control.modified_at = old.status.usage, old.control.modified_at
+            newer = old.control.modified_at > group.job.control.modified_at
+            own, inherited = old.control.modifications, member.control.modifications
+            member.control.modifications = inherited | own if newer else own | inherited
         group.live[place] = member
         self._queue.activate(member, now)
         if not old:
-            self._queue.log(member, Kind.REGISTERED, now, id=member.label, parent=group.job.known_as)
+            self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
         return member
 
     def open(self, job: Job, plan: GroupSpec, afresh: bool) -> Tally:
         """Make a plan the body of a node. If the node ran the like before, the members that were done stay so."""
-        old, job.stage = job.tally, Stage.BODY
+        old, job.membership.stage = job.tally, Stage.BODY
         alike = old and old.ended.get(State.DONE) != old.size and _keys(self._queue.plan(job)) == _keys(plan)
         self._queue.changes.plans[job.id] = plan
         if not old or not alike or afresh:
-            job.tally = Tally(kind_of(plan), plan.size, fresh=job.step + 1)
+            job.tally = Tally(kind_of(plan), plan.size, first_round=job.membership.step + 1)
         self.retire(job)
         return self.next_round(job).tally
 
@@ -140,11 +137,11 @@ class Groups:
         """Forget how its members ended, unless they are done."""
         group = self.of(job)
         tally = group.tally
-        tally.round = job.step = job.step + 1
-        tally.cursor, tally.culprit, tally.rest, tally.verdict = 0, "", None, None
+        tally.round = job.membership.step = job.membership.step + 1
+        tally.cursor, tally.first_failure, tally.stop_result, tally.group_result = 0, "", None, None
         tally.ended = {State.DONE: tally.ended.get(State.DONE, 0)}
         for member in group.live.values():
-            member.round = tally.round
+            member.membership.round = tally.round
             self._queue.save(member)
         self.renew(group)
         return group
@@ -152,7 +149,7 @@ class Groups:
     def renew(self, group: Group) -> None:
         """Some of its members will run again, and so its FINAL node will."""
         if group.final is not None and (final := group.record(group.final)) and final.state.ended:
-            final.round = DISOWNED
+            final.membership.round = DISOWNED
             self._queue.save(final)
         group.outdated = True
         self._queue.stirred[group.job.id] = None

@@ -51,9 +51,13 @@ class Workflows:
         if not self._steps:
             return False
         tally = group.tally
-        if group.final is not None and not group.underway and (tally.rest or (group.left == 1 and not tally.held)):
+        if (
+            group.final is not None
+            and not group.underway
+            and (tally.stop_result or (group.left == 1 and not tally.held))
+        ):
             self._start(group, group.final, now)
-        if group.live or (group.left and not tally.rest):
+        if group.live or (group.left and not tally.stop_result):
             self._show(group, now)
         else:
             result = self._result(group)
@@ -65,62 +69,68 @@ class Workflows:
         if group.node(place).done:
             return False
         member = group.record(place) or self.groups.enlist(group, place, now)
-        if due := member.stage is Stage.EARLY and member.state is State.WAITING:
+        if due := member.membership.stage is Stage.EARLY and member.state is State.WAITING:
             self.nodes.start(group, member, now)
         return due
 
     def _stop_members(self, group: Group, now: float) -> None:
-        group.stopping, rest = False, group.tally.rest
+        group.stopping, rest = False, group.tally.stop_result
         assert rest
         for member in list(group.live.values()):
             if member.is_program:
                 self._commander.cancel(member, now)
             elif member.is_group:
                 self.groups.of(member).stop(rest, rest)
-            elif member.stage is not Stage.EARLY or member.place != group.final or member.settled:
+            elif member.membership.stage is not Stage.EARLY or member.membership.place != group.final or member.settled:
                 self.nodes.interrupt(member, rest, now)
 
     def _show(self, group: Group, now: float) -> None:
         """Give a group that goes on the state that its members make."""
         job = group.job
-        if job.intent:
+        if job.control.intent:
             return
-        if group.tally.held and not group.tally.rest:
+        if group.tally.held and not group.tally.stop_result:
             shown = Result(State.HELD, "held by its user", Code.HELD_BY_USER)
-            if job.reason_code == Code.RESTORED:
+            if job.status.reason_code == Code.RESTORED:
                 return
         elif (suspended := self._queue.suspended.get(job.id)) and not any(
             member.state is State.RUNNING for member in group.underway.values()
         ):
             first = next(iter(suspended.values()))
-            shown = Result(State.SUSPENDED, f"{first.label}: {first.reason}", first.reason_code)
+            shown = Result(
+                State.SUSPENDED, f"{first.membership.label}: {first.status.reason}", first.status.reason_code
+            )
         elif any(not member.settled for member in group.underway.values()):
-            shown = Result(State.RUNNING if job.started_at else State.WAITING)
+            shown = Result(State.RUNNING if job.status.started_at else State.WAITING)
         elif held := next((member for member in group.live.values() if member.settled), None):
-            shown = Result(State.HELD, f"{held.label} is held: {held.reason}", Code.MEMBERS_HELD)
+            shown = Result(State.HELD, f"{held.membership.label} is held: {held.status.reason}", Code.MEMBERS_HELD)
         else:
             return
         if job.state is not shown.state:
             kinds = {State.HELD: Kind.HOLD, State.RUNNING: Kind.RUNNING, State.SUSPENDED: Kind.SUSPEND}
             kind = kinds.get(shown.state, Kind.RELEASE)
             self._queue.log(job, kind, now, reason=shown.reason or None, code=shown.code or None)
-        if (job.state, job.reason) != (shown.state, shown.reason):
+        if (job.state, job.status.reason) != (shown.state, shown.reason):
             self._queue.move(job, shown.state, shown.reason, shown.code)
 
     def _result(self, group: Group) -> Result:
         tally = group.tally
-        if tally.verdict and tally.verdict.state in (State.CANCELLED, State.ABORTED):
-            return tally.verdict
+        if tally.group_result and tally.group_result.state in (State.CANCELLED, State.ABORTED):
+            return tally.group_result
         if group.final is not None and (final := group.record(group.final)):
             if final.state is State.DONE:
-                forgiven = f"its FINAL node succeeded, though {tally.culprit}" if tally.culprit else ""
+                forgiven = f"its FINAL node succeeded, though {tally.first_failure}" if tally.first_failure else ""
                 return Result(State.DONE, forgiven, exit_code=0)
-            return Result(State.FAILED, f"{final.label} {final.state}: {final.reason}", Code.MEMBERS_FAILED, 1)
-        if tally.verdict:
-            return tally.verdict
+            return Result(
+                State.FAILED, f"{final.membership.label} {final.state}: {final.status.reason}", Code.MEMBERS_FAILED, 1
+            )
+        if tally.group_result:
+            return tally.group_result
         if not (short := tally.size - final_counts(tally)[State.DONE]):
-            return Result(State.DONE, tally.beside, Code.OUTPUT_BESIDE if tally.beside else "", 0)
-        first = f"; {tally.culprit}" * bool(tally.culprit)
+            return Result(
+                State.DONE, tally.first_output_beside, Code.OUTPUT_BESIDE if tally.first_output_beside else "", 0
+            )
+        first = f"; {tally.first_failure}" * bool(tally.first_failure)
         return Result(State.FAILED, f"{short:,} of {tally.size:,} did not succeed{first}", Code.MEMBERS_FAILED, 1)
 
     def subject(self, job: Job) -> Job:

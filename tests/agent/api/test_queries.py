@@ -8,7 +8,7 @@ import pytest
 from muster.messages.jss import Running
 from muster.messages.queries import SearchJobs
 from muster.states import State
-from muster_agent.model import Changes, Job, Spell
+from muster_agent.model import Changes, Job, Spell, Status
 from muster_agent.storage import load_history, search, store
 from tests.agent.workflows.test_groups import sweep
 from tests.support.world import World
@@ -32,7 +32,14 @@ def history():
     chance, archive = random.Random(0), store.Store(":memory:")
     names = ["Alpha", "alphabet", "Straße", "100%", "a[1]"]
     jobs = {
-        n: Job(n, chance.choice(names), chance.choice(list(State)), 0, 0, sites=tuple(chance.sample("abc", n % 3)))
+        n: Job(
+            n,
+            chance.choice(names),
+            chance.choice(list(State)),
+            0,
+            0,
+            status=Status(sites=tuple(chance.sample("abc", n % 3))),
+        )
         for n in range(1, 501)
     }
     archive.commit(Changes(jobs))
@@ -49,7 +56,7 @@ def history():
         ({"name": "STRASSE"}, lambda job: job.name == "Straße"),
         ({"name": "%"}, lambda job: job.name == "100%"),
         ({"name": "[1]"}, lambda job: job.name == "a[1]"),
-        ({"site": "b", "states": (State.FAILED,)}, lambda job: "b" in job.sites and job.state == "failed"),
+        ({"site": "b", "states": (State.FAILED,)}, lambda job: "b" in job.status.sites and job.state == "failed"),
         ({"site": "nowhere"}, lambda job: False),
     ],
 )

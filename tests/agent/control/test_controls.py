@@ -48,7 +48,7 @@ def test_a_displaced_job_cannot_be_resumed_and_can_be_kept_suspended():
     assert world.control("resume", job).startswith("the interactive job 2 has its slots; it goes on by itself")
     assert world.control("suspend", job) == ""
     world.finish(urgent)
-    assert (world.job(job).reason_code, world.running()) == ("suspended_by_user", [])
+    assert (world.job(job).status.reason_code, world.running()) == ("suspended_by_user", [])
     world.control("resume", job)
     assert world.running() == [job]
 
@@ -93,7 +93,7 @@ def test_new_needs_take_a_job_back_from_the_jss():
     world = World(a=1, b=4)
     _, job = world.submit('Site = "a";'), world.submit('Site = "a";')
     assert world.modify(job, Site="b", CPUNumber=3) == ""
-    assert (world.job(job).sites, world.claimed(), world.starts[job]) == (("b",), 4, 1)
+    assert (world.job(job).status.sites, world.claimed(), world.starts[job]) == (("b",), 4, 1)
 
 
 def test_a_job_that_starts_while_it_is_modified_stays_as_it_was():
@@ -148,7 +148,7 @@ def test_a_lease_is_not_kept_beyond_what_its_broker_knows():
     user.submit()
     job = user.submit('UniqueResources = "scanner"; WallTime = 100;')
     vo.settle()
-    assert user.job(job).leases and user.modify(job, WallTime=200) == ""
+    assert user.job(job).dispatch.leases and user.modify(job, WallTime=200) == ""
     vo.settle()
     assert [grant.wall_time for grant in vo.calendar.book.live()] == [200]
     user.modify(job, UniqueResources="NULL")
@@ -200,7 +200,7 @@ def test_force_runs_a_job_again_whose_pilot_is_silent():
     assert "--force" in world.control("resubmit", job)
     assert world.control("resubmit", job, force=True) == world.control("resubmit", job, force=True) == ""
     world.advance(60)
-    assert (world.job(job).state, world.job(job).sites, world.starts[job]) == ("running", ("b",), 2)
+    assert (world.job(job).state, world.job(job).status.sites, world.starts[job]) == ("running", ("b",), 2)
     world.away.clear()
     world.settle()
     assert not world.pilots[tag].running() if tag in world.pilots else world.running() == [job]
@@ -223,7 +223,7 @@ def test_events_say_what_each_attempt_took():
     for seconds, code in ((3, 1), (5, 0)):
         world.advance(seconds)
         world.finish(job, code=code)
-    assert world.job(job).usage == (Usage(1, 3), Usage(2, 5))
+    assert world.job(job).status.usage == (Usage(1, 3), Usage(2, 5))
     taken = [(each.event, each.details["wall_time"]) for each in world.events(job) if "wall_time" in each.details]
     assert taken == [("Resubmission", 3), ("Done", 5)]
 
@@ -240,7 +240,7 @@ def test_a_purged_group_goes_in_steps_and_its_ids_are_not_used_again():
     steps = 1
     while not world.agent_store.remains.erase([group], 10):
         steps += 1
-    tables = ("jobs", "work", "plans", "purges")
+    tables = ("jobs", "work", "group_specs", "purges")
     left = [world.agent_store.sql.execute(f"select count(*) from {table}").fetchone()[0] for table in tables]
     assert left == [1, 1, 0, 0] and steps > 3
     world.restart_agent()

@@ -94,7 +94,7 @@ class Home(World):
         self.in_shells(lambda retirement: retirement.handlers()[Fetched](Fetched(str(job), **how)))
 
     def read(self, job, offset, data, stderr=False):
-        run = self.job(job).ran
+        run = self.job(job).dispatch.last_started
         request = Follow(str(job), run, (None, offset) if stderr else (offset, None), None, 0)
 
         async def tell(retirement):
@@ -272,7 +272,7 @@ def test_nothing_runs_again_after_a_restore_until_it_is_released(home, tmp_path_
         assert home.control("release", job) == ""
     drain(home)
     assert home.states(once, unsent, graph) == ["done"] * 3
-    assert home.jss_store.ended(home.status(once).uri, home.job(once).ran)[0] > last_attempt
+    assert home.jss_store.ended(home.status(once).uri, home.job(once).dispatch.last_started)[0] > last_attempt
 
 
 def test_a_direct_job_goes_with_its_files_once_its_own_member_was_warned(tmp_path):

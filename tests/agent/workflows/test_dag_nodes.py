@@ -78,10 +78,10 @@ def test_a_job_whose_launcher_was_killed_before_it_started_is_tried_again():
     world.away.add("jss")
     job = world.job(world.submit("RetryCount = 0;"))
     killed = Ended(
-        world.status(1).uri, job.dispatch_number, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137
+        world.status(1).uri, job.dispatch.number, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137
     )
     world.agent.monitor.hear(killed, world.now.wall)
-    assert (job.state, job.shallow_retries) == ("waiting", 1)
+    assert (job.state, job.retries.shallow_retries) == ("waiting", 1)
 
 
 def test_pre_skip():
@@ -118,7 +118,7 @@ def test_unless_exit():
 def test_an_abort_overrides_retries_and_ends_the_other_nodes(returns, state, code):
     world = start("A B>C", A={"retries": 5, "abort_on": 3, "abort_return": returns})
     world.finish("1.A", code=3)
-    assert (world.job(1).state, world.job(1).exit_code) == (state, code)
+    assert (world.job(1).state, world.job(1).status.exit_code) == (state, code)
     assert world.states("1.A", "1.B", "1.C") == ["failed", "aborted", "aborted"] and not world.running()
 
 
@@ -178,7 +178,10 @@ def test_the_jobs_of_one_submit_file_fail_together_and_are_retried_together():
     assert read_as(world, sweep(3))["RETRY"] == "1"
     world.finish("1.A.0")
     world.finish("1.A.1", code=5)
-    assert (world.job("1.A").exit_code, world.status("1.A").counts) == (5, {"done": 1, "failed": 1, "aborted": 1})
+    assert (world.job("1.A").status.exit_code, world.status("1.A").counts) == (
+        5,
+        {"done": 1, "failed": 1, "aborted": 1},
+    )
     world.control("resubmit", 1)
     read_as(world, sweep(3))
     assert drain(world) == ["1.A.1", "1.A.2"] and world.states(1) == ["done"]

@@ -92,7 +92,7 @@ def test_a_failure_stops_only_its_descendants_and_resubmit_runs_only_those():
     assert world.control("resubmit", "1.F") == "it depends on B, which did not succeed; resubmit that"
     assert world.control("resubmit", 1) == ""
     assert drain(world) == ["1.B", "1.D", "1.F"]
-    assert (world.status(1).state, world.status(1).counts, world.job("1.B").attempts) == ("done", {"done": 6}, 2)
+    assert (world.status(1).state, world.status(1).counts, world.job("1.B").status.attempts) == ("done", {"done": 6}, 2)
     assert "it is done" in world.control("resubmit", 1)
 
 
@@ -122,7 +122,7 @@ def test_a_single_job_is_run_again_under_its_id():
     world.finish(job, code=3)
     assert world.control("resubmit", job) == "" and world.status(job).exit_code is None
     world.finish(job)
-    assert (world.job(job).state, world.job(job).attempts) == ("done", 2)
+    assert (world.job(job).state, world.job(job).status.attempts) == ("done", 2)
 
 
 def test_a_failed_program_is_run_again_as_often_as_it_asks():
@@ -210,7 +210,7 @@ def test_members_are_listed_in_pages():
     def page(*how):
         group = world.agent.workflows.groups.of(world.job(1))
         members, following = list_members(group, world.agent_store, ListMembers("1", *how))
-        return [member.place for member in members], following
+        return [member.membership.place for member in members], following
 
     assert page(Which.ALL, 997, 2) == ([997, 998], 999) and page(Which.ALL, 999, 2) == ([999], None)
     assert page(Which.NOTABLE) == ([1, 2, 3], None)

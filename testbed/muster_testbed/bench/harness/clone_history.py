@@ -14,9 +14,9 @@ MARK = "its-own-number"
 
 _COPIES = "with recursive copies(n) as (select :first union all select n + 1 from copies where n < :last) "
 _URI = "printf('%s%010d', :stem, n)"
-# No two jobs may have the same turn in the queue.
-_TURN = "json_extract(cast(record as text), '$.turn') - 1 - (:last - n) * 1e-4"
-_RECORD = f"json_replace(cast(record as text), '$.id', n, '$.turn', {_TURN})"
+# No two jobs may have the same queue position.
+_POSITION = "json_extract(cast(record as text), '$.queue_position') - 1 - (:last - n) * 1e-4"
+_RECORD = f"json_replace(cast(record as text), '$.id', n, '$.queue_position', {_POSITION})"
 _DETAILS = "json_replace(cast(details as text), '$.id', cast(n as text), '$.jss_job_id', n)"
 _STATEMENTS = {
     AGENT: (
