@@ -1,4 +1,4 @@
-"""Keeping a stranger's URL away from this machine and the networks that it stands in."""
+"""Keeping a stranger's URL away from this machine and the networks that it is on."""
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -25,7 +25,7 @@ def unmapped(address: Address) -> Address:
 
 
 def is_barred(address: Address) -> bool:
-    """Whether no setting can open it to strangers: link-local, multicast and cloud metadata addresses."""
+    """Whether no setting can open the address to strangers: link-local, multicast and cloud metadata addresses."""
     return any(unmapped(address) in network for network in _NEVER)
 
 
@@ -37,7 +37,7 @@ def is_public(address: Address) -> bool:
 
 
 def is_plainly_private(host: str) -> bool:
-    """Whether it is known not to be public without asking a name server."""
+    """Whether the host is known not to be public, without asking a name server."""
     try:
         return not is_public(ip_address(host))
     except ValueError:

@@ -8,7 +8,10 @@ import http.server
 import json
 import os
 import pwd
+import select
 import shutil
+import socket
+import socketserver
 import ssl
 import subprocess
 import threading
@@ -214,13 +217,41 @@ def http_server(root, *, tls=False):
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certify("localhost", authority).write(root.with_name(f"{root.name}-host.pem")))
             server.socket = context.wrap_socket(server.socket, server_side=True)
-        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-        thread.start()
-        try:
+        with _serving(server):
             yield web
-        finally:
-            server.shutdown()
-            thread.join()
+
+
+@contextmanager
+def proxy_server(upstream):
+    """A web proxy that leads only to the server `upstream`, whatever it is asked for. It keeps each request's head."""
+    heads = []
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            client, first = self.request, self.request.recv(1 << 16)
+            heads.append(first.partition(b"\r\n\r\n")[0].decode())
+            address = "127.0.0.1", urlsplit(upstream.base).port
+            with suppress(ConnectionError), socket.create_connection(address) as far:
+                if first.startswith(b"CONNECT"):
+                    client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                else:
+                    far.sendall(first)
+                while data := (ready := select.select([client, far], [], [])[0][0]).recv(1 << 16):
+                    (far if ready is client else client).sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server, _serving(server):
+        yield f"127.0.0.1:{server.server_address[1]}", heads
+
+
+@contextmanager
+def _serving(server):
+    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+    thread.start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        thread.join()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Moving whole files to and from URLs. The calls block, and try again after faults that may pass."""
+"""Moving whole files to and from URLs. The calls block, and retry after transient faults."""
 
 import os
 import time
@@ -14,7 +14,6 @@ from jss.staging.urls.ftp import FtpFile
 from jss.staging.urls.local import LocalFile
 from jss.staging.urls.remote import Remote, draft_name
 from jss.staging.urls.sftp import SftpFile, SshOptions
-from jss.staging.urls.web import WebFile
 from muster.errors import MusterError, NotAllowed
 from muster.files.atomic import sync
 from muster.security.public_addresses import NotPublic
@@ -22,9 +21,9 @@ from muster.security.public_addresses import NotPublic
 __all__ = ["download", "redacted", "upload"]
 
 PAUSES: tuple[float, ...] = (0.5, 2, 8)
-"""Seconds before each further attempt."""
+"""Seconds before each retry."""
 
-_HEADWAY = 1 << 16
+_PROGRESS = 1 << 16
 _SHORTEST_SECRET = 6
 _WHY_NOT = ", which is closed to a URL from an untrusted portal or from another member"
 
@@ -40,7 +39,7 @@ def download(url: str, target: Path, ssh_options: SshOptions, persist: bool = Tr
         draft = target.with_name(draft_name())
         draft.touch(exist_ok=False)
         try:
-            _persist(partial(remote.fetch, draft), lambda: draft.stat().st_size, PAUSES if persist else ())
+            _retry(partial(remote.fetch, draft), lambda: draft.stat().st_size, PAUSES if persist else ())
             sync(draft)
             os.replace(draft, target)
             sync(target.parent)
@@ -52,16 +51,16 @@ def upload(source: Path, url: str, ssh_options: SshOptions, public_only: bool = 
     with _reporting("send to", url):
         remote = _remote(url, ssh_options, public_only)
         if not source.is_file():
-            raise faults.Lasting(f"{source} is not a file")
-        _persist(partial(remote.store, source), lambda: 0, PAUSES)
+            raise faults.PermanentError(f"{source} is not a file")
+        _retry(partial(remote.store, source), lambda: 0, PAUSES)
 
 
 def _remote(url: str, ssh_options: SshOptions, public_only: bool) -> Remote:
     if reason := fault(url):
-        raise faults.Lasting(reason)
+        raise faults.PermanentError(reason)
     parts = urlsplit(url)
     if not file_name(url):
-        raise faults.Lasting("it does not end in a file name")
+        raise faults.PermanentError("it does not end in a file name")
     if public_only and parts.scheme in ("file", "sftp"):
         raise NotPublic("it needs your own access")
     match parts.scheme:
@@ -71,19 +70,21 @@ def _remote(url: str, ssh_options: SshOptions, public_only: bool) -> Remote:
             return FtpFile(parts, public_only)
         case "sftp":
             return SftpFile(parts, ssh_options)
+    from jss.staging.urls.web import WebFile  # httpx is slow to load, and many a JSS never needs it.
+
     return WebFile(parts, public_only)
 
 
-def _persist(attempt: Callable[[], None], progress: Callable[[], int], schedule: tuple[float, ...]) -> None:
-    """An attempt that gets well beyond all before it starts the count afresh: a long transfer may be cut often."""
+def _retry(transfer: Callable[[], None], progress: Callable[[], int], schedule: tuple[float, ...]) -> None:
+    """A try that gets much further than the earlier ones resets the count, since a long transfer may be cut often."""
     pauses, furthest = iter(schedule), 0
     while True:
         try:
-            return attempt()
+            return transfer()
         except faults.ALL as error:
-            if (reached := progress()) >= furthest + _HEADWAY:
+            if (reached := progress()) >= furthest + _PROGRESS:
                 pauses, furthest = iter(schedule), reached
-            if not faults.may_pass(error) or (pause := next(pauses, None)) is None:
+            if not faults.is_transient(error) or (pause := next(pauses, None)) is None:
                 raise
         time.sleep(pause)
 
@@ -93,7 +94,7 @@ def _reporting(verb: str, url: str) -> Iterator[None]:
     try:
         yield
     except faults.ALL as error:
-        kind = NotAllowed if isinstance(getattr(error, "reason", error), NotPublic) else MusterError
+        kind = NotAllowed if isinstance(error, NotPublic) else MusterError
         cause = faults.cause(error) if fault(url) else _without_secrets(faults.cause(error), url)
         raise kind(f"cannot {verb} {redacted(url)}: {cause}{_WHY_NOT if kind is NotAllowed else ''}") from None
 

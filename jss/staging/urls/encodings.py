@@ -1,4 +1,7 @@
-"""Undoing a `Content-Encoding`, which some servers apply although none was asked for."""
+"""Undoing a `Content-Encoding`, which some servers apply although none was asked for.
+
+httpx's decoders would not do: they accept a truncated body, inflate without bound in memory, and cannot resume.
+"""
 
 import gzip
 import os
@@ -6,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from jss.staging.urls.faults import Lasting
+from jss.staging.urls.faults import PermanentError
 from jss.staging.urls.remote import draft_name
 from muster.files.atomic import CHUNK
 
@@ -29,7 +32,9 @@ def decode(body: Path, header: str, name: str) -> None:
             if not (name.lower().endswith(_SUFFIXES[encoding]) and not _is_gzipped_twice(body)):
                 _undo(body, encoding)
         except (gzip.BadGzipFile, zlib.error, EOFError):
-            raise Lasting(f"the server says that it is encoded with {encoding}, but it cannot be decoded") from None
+            raise PermanentError(
+                f"the server says that it is encoded with {encoding}, but it cannot be decoded"
+            ) from None
 
 
 def _is_gzipped_twice(body: Path) -> bool:
@@ -42,7 +47,7 @@ def _is_gzipped_twice(body: Path) -> bool:
 
 def _undo(body: Path, encoding: str) -> None:
     if encoding not in ("gzip", "deflate"):
-        raise Lasting(f"the server encodes it with {encoding}, which was not asked for; let the job fetch it")
+        raise PermanentError(f"the server encodes it with {encoding}, which was not asked for; let the job fetch it")
     plain = body.with_name(draft_name())
     try:
         with plain.open("xb") as file:

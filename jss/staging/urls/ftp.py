@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import SplitResult, unquote
 
 from jss.staging.urls import faults, remote
+from muster.files.atomic import CHUNK
 
 
 class FtpFile:
@@ -16,30 +17,30 @@ class FtpFile:
         self._path = PurePosixPath(unquote(url.path.removeprefix("/")))
         self._draft = self._path.parent / remote.draft_name()
         self._version: tuple[int | None, str | None] | None = None
-        """The size and date of the content of which a part has arrived."""
+        """The size and date of the content that has partly arrived."""
 
     def fetch(self, draft: Path) -> None:
         with self._session() as ftp:
-            size, date = _size(ftp, self._path), _ask(ftp, f"MDTM {self._path}")
+            size, date = _size(ftp, self._path), _try_command(ftp, f"MDTM {self._path}")
             offset = draft.stat().st_size if date and (size, date) == self._version else 0
-            if offset and not _ask(ftp, "REST 0"):
+            if offset and not _try_command(ftp, "REST 0"):
                 offset = 0
             self._version = size, date
             with ftp.transfercmd(f"RETR {self._path}", offset or None) as data:
-                remote.receive(data.recv, draft, offset)
+                remote.receive(iter(lambda: data.recv(CHUNK), b""), draft, offset)
             ftp.voidresp()
             remote.check_size(draft.stat().st_size, size)
 
     def store(self, source: Path) -> None:
         with self._session() as ftp:
             for folder in reversed(self._path.parents[:-1]):
-                _ask(ftp, f"MKD {folder}")
+                _try_command(ftp, f"MKD {folder}")
             try:
                 _put(ftp, source, self._draft)
                 ftp.rename(str(self._draft), str(self._path))
             except ftplib.error_perm:
                 # Drop boxes often forbid renaming, or names that start with a dot.
-                _ask(ftp, f"DELE {self._draft}")
+                _try_command(ftp, f"DELE {self._draft}")
                 _put(ftp, source, self._path)
             except faults.ALL:
                 with suppress(*faults.ALL), self._session() as fresh:
@@ -48,7 +49,7 @@ class FtpFile:
 
     @contextmanager
     def _session(self) -> Iterator[ftplib.FTP]:
-        with closing(ftplib.FTP(timeout=remote.PATIENCE)) as ftp:
+        with closing(ftplib.FTP(timeout=remote.TIMEOUT)) as ftp:
             # Data goes to the same address: ftplib takes only the port from the server's answer to PASV.
             host, port = self._url.hostname or "", self._url.port or ftplib.FTP_PORT
             if self._public_only:
@@ -68,7 +69,7 @@ def _put(ftp: ftplib.FTP, source: Path, path: PurePosixPath) -> None:
             remote.check_size(stored, file.tell())
 
 
-def _ask(ftp: ftplib.FTP, command: str) -> str | None:
+def _try_command(ftp: ftplib.FTP, command: str) -> str | None:
     """The reply to a command that the server is free to refuse."""
     try:
         return ftp.sendcmd(command)[4:].strip() or "done"
@@ -77,5 +78,5 @@ def _ask(ftp: ftplib.FTP, command: str) -> str | None:
 
 
 def _size(ftp: ftplib.FTP, path: PurePosixPath) -> int | None:
-    reply = _ask(ftp, f"SIZE {path}")
+    reply = _try_command(ftp, f"SIZE {path}")
     return int(reply) if reply and reply.isdecimal() else None

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from urllib.parse import SplitResult, unquote
 
-from jss.staging.urls.faults import Lasting
+from jss.staging.urls.faults import PermanentError
 from muster.files.landing import Lander, Replaceable
 from muster.files.manifest import attributes_at, encode
 from muster.messages.jss import InputFile
@@ -19,7 +19,7 @@ class LocalFile:
         shutil.copyfile(self._path, draft)
 
     def store(self, source: Path) -> None:
-        """For a URL that is the caller's to replace."""
+        """Replaces whatever is there: the caller has decided that it may."""
         self._check_kind()
         entry = InputFile(encode(self._path.name), "", 0, **attributes_at(str(source), source.stat()))
         lander = Lander(str(self._path.parent), "copy", Replaceable(everything=True))
@@ -29,4 +29,4 @@ class LocalFile:
     def _check_kind(self) -> None:
         """A pipe or a device could be read for ever, and must not be replaced."""
         if self._path.exists() and not self._path.is_file():
-            raise Lasting("it is not a regular file")
+            raise PermanentError("it is not a regular file")

@@ -2,28 +2,27 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from jss.staging.urls.faults import Passing
-from muster.files.atomic import CHUNK
+from jss.staging.urls.faults import TransientError
 from muster.security import public_addresses
 
 T = TypeVar("T")
 
-PATIENCE = 60.0
-"""Seconds that a server may take to answer, or to move the next `_LEAST` bytes."""
+TIMEOUT = 60.0
+"""Seconds that a server may take to answer, or to move the next `_LEAST_BYTES` bytes."""
 
-_LEAST = 4096
+_LEAST_BYTES = 4096
 
 
 class Remote(Protocol):
-    """A file at a URL. Each call is one attempt, and the object remembers what the next one needs."""
+    """A file at a URL. Each call is one try, and the object remembers what the next one needs."""
 
     def fetch(self, draft: Path) -> None:
-        """Complete `draft`, which holds whatever earlier attempts left in it."""
+        """Complete `draft`, which holds whatever earlier tries left in it."""
 
     def store(self, source: Path) -> None: ...
 
@@ -41,7 +40,7 @@ def connect_publicly(host: str, connect: Callable[[str], T]) -> T:
     return connect(last)
 
 
-class Pace:
+class StallCheck:
     """Ends a transfer that only trickles, which a socket's time limit never would."""
 
     def __init__(self) -> None:
@@ -49,26 +48,22 @@ class Pace:
         self._mark = 0
 
     def check(self, moved: int) -> None:
-        if moved >= self._mark + _LEAST:
+        if moved >= self._mark + _LEAST_BYTES:
             self._since, self._mark = time.monotonic(), moved
-        elif time.monotonic() - self._since > PATIENCE:
-            raise Passing(f"the transfer stalled for {PATIENCE:g} s")
+        elif time.monotonic() - self._since > TIMEOUT:
+            raise TransientError(f"the transfer stalled for {TIMEOUT:g} s")
 
 
-def chunks(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    pace, moved = Pace(), 0
-    while chunk := read(CHUNK):
-        moved += len(chunk)
-        pace.check(moved)
-        yield chunk
-
-
-def receive(read: Callable[[int], bytes], draft: Path, offset: int) -> None:
+def receive(chunks: Iterable[bytes], draft: Path, offset: int) -> None:
+    stall, moved = StallCheck(), 0
     with draft.open("ab") as file:
         file.truncate(offset)
-        file.writelines(chunks(read))
+        for chunk in chunks:
+            moved += len(chunk)
+            stall.check(moved)
+            file.write(chunk)
 
 
 def check_size(moved: int, size: int | None) -> None:
     if size is not None and moved != size:
-        raise Passing(f"{moved:,} of {size:,} bytes arrived")
+        raise TransientError(f"{moved:,} of {size:,} bytes arrived")

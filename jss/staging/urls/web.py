@@ -1,25 +1,28 @@
-"""`http` and `https` URLs: GET with ranges, and PUT with WebDAV's folders."""
+"""`http` and `https` URLs: GET with ranges, and PUT with WebDAV's folders.
+
+Requests go straight to httpx's transport. Its `Client` would turn a redirected PUT into a GET, and log each URL.
+"""
 
 import base64
 import hashlib
-import http.client
-import os
 import re
-import socket
 import ssl
 import string
-import urllib.request
-from contextlib import suppress
-from http.client import HTTPResponse
-from http.cookiejar import CookieJar
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote_to_bytes, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, unquote_to_bytes
+from urllib.request import getproxies, proxy_bypass
+
+import httpx
 
 from jdl.urls import file_name, pinned_certificate
 from jss.staging.urls import encodings, remote
-from jss.staging.urls.faults import Lasting, Passing
+from jss.staging.urls.faults import PermanentError, TransientError
 
+_HEADERS = {"User-Agent": "Muster", "Accept-Encoding": "identity", "Connection": "close"}
 _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 307, 308)
 _BUSY = (408, 425, 429, 500, 502, 503, 504)
@@ -28,171 +31,161 @@ _NO_FOLDER = (404, 409)
 
 class WebFile:
     def __init__(self, url: SplitResult, public_only: bool) -> None:
-        self._url = _without_login(url)
+        with _standard_errors():
+            self._url = httpx.URL(url._replace(netloc=url.netloc.rpartition("@")[2], fragment="").geturl())
         self._public_only = public_only
-        self._cookies = CookieJar()
+        self._cookies = httpx.Cookies()
         self._login = b":".join(unquote_to_bytes(part or "") for part in (url.username, url.password))
         self._version: str | None = None
-        """What the server calls the content of which a part has arrived."""
+        """The ETag or date of the content that has partly arrived."""
         self._unframed_size: int | None = None
 
     def fetch(self, draft: Path) -> None:
         offset = draft.stat().st_size if self._version else 0
         headers = {"Range": f"bytes={offset}-", "If-Range": self._version} if offset and self._version else {}
-        with self._request("GET", self._url, headers) as response:
-            if offset and response.status in (206, 416):
+        with _standard_errors(), closing(self._request("GET", self._url, headers)) as response:
+            is_chunked, length = "Transfer-Encoding" in response.headers, response.headers.get("Content-Length")
+            if offset and response.status_code in (206, 416):
                 size: int | None = self._resumed_size(response, offset)
-            elif response.status in (200, 203):
-                offset, size, self._version = 0, response.length, _version(response)
+            elif response.status_code in (200, 203):
+                offset, size, self._version = 0, int(length) if length and not is_chunked else None, _version(response)
             else:
                 raise _refusal(response)
-            remote.receive(response.read1, draft, offset)
-            arrived = draft.stat().st_size
-            remote.check_size(arrived, size)
-            if size is None and not response.chunked and arrived != self._unframed_size:
-                # Such a body ends just as a cut one does, so it is believed only when a second one agrees.
-                self._unframed_size, self._version = arrived, None
-                raise Passing("the server does not say how long the file is, and no two copies agree")
-        encodings.decode(
-            draft, ",".join(response.headers.get_all("Content-Encoding", ())), file_name(self._url.geturl())
-        )
+            try:
+                remote.receive(response.iter_raw(), draft, offset)
+            except httpx.RemoteProtocolError:
+                remote.check_size(draft.stat().st_size, size)
+                raise EOFError from None
+        arrived = draft.stat().st_size
+        remote.check_size(arrived, size)
+        if size is None and not is_chunked and arrived != self._unframed_size:
+            # Such a body ends just as a cut one does, so it is believed only when a second one agrees.
+            self._unframed_size, self._version = arrived, None
+            raise TransientError("the server does not say how long the file is, and no two copies agree")
+        encodings.decode(draft, response.headers.get("Content-Encoding", ""), file_name(str(self._url)))
 
-    def _resumed_size(self, response: HTTPResponse, offset: int) -> int:
+    def _resumed_size(self, response: httpx.Response, offset: int) -> int:
         span = re.fullmatch(rf"bytes {offset}-\d+/(\d+)", response.headers.get("Content-Range", ""))
         # Some servers honour Range and overlook If-Range.
         if not span or _version(response) not in (None, self._version):
             self._version = None
-            raise Passing("the server did not resume where the transfer was cut")
+            raise TransientError("the server did not resume where the transfer was cut")
         return int(span[1])
 
     def store(self, source: Path) -> None:
-        response = self._put(source)
-        if response.status in _NO_FOLDER:
-            for folder in reversed(PurePosixPath(self._url.path).parents[:-1]):
-                self._request("MKCOL", self._url._replace(path=f"{folder}/"), {}).close()
+        with _standard_errors():
             response = self._put(source)
-        if not 200 <= response.status < 300:
+            if response.status_code in _NO_FOLDER:
+                path, mark, query = self._url.raw_path.decode().partition("?")
+                for folder in reversed(PurePosixPath(path).parents[:-1]):
+                    self._request("MKCOL", self._url.copy_with(raw_path=f"{folder}/{mark}{query}".encode()), {}).close()
+                response = self._put(source)
+        if not response.is_success:
             raise _refusal(response)
 
-    def _put(self, source: Path) -> HTTPResponse:
-        with self._request("PUT", self._url, {"Content-Type": "application/octet-stream"}, source) as response:
+    def _put(self, source: Path) -> httpx.Response:
+        body = _Upload(source)
+        headers = {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)}
+        with closing(self._request("PUT", self._url, headers, body)) as response:
+            if response.is_success and body.sent != source.stat().st_size:
+                raise TransientError("the server did not take the whole file")
             return response
 
     def _request(
-        self, method: str, url: SplitResult, headers: dict[str, str], body: Path | None = None
-    ) -> HTTPResponse:
-        """The answer after any redirects. The password goes only to the server that it was written for."""
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: "_Upload | None" = None
+    ) -> httpx.Response:
+        """The response after any redirects, unread. The password goes only to the server that it was written for."""
         for _ in range(_MOST_REDIRECTS):
-            request = urllib.request.Request(url.geturl(), headers={"User-Agent": "Muster", **headers}, method=method)
-            if self._login != b":" and _same_server(self._url, url):
-                request.add_header("Authorization", f"Basic {base64.b64encode(self._login).decode()}")
-            response = self._send(request, body) if body else self._open(request)
-            location = response.headers.get("Location")
-            if not location or not (response.status in _REDIRECTS or (response.status, method) == (303, "GET")):
+            fields = httpx.Headers(_HEADERS | headers, encoding="latin-1")
+            if self._login != b":" and (url.raw_host, url.port) == (self._url.raw_host, self._url.port):
+                fields["Authorization"] = f"Basic {base64.b64encode(self._login).decode()}"
+            request = httpx.Request(method, url, headers=fields, content=body)
+            request.headers.encoding = "latin-1"  # In both directions, so that any bytes go back as they came.
+            self._cookies.set_cookie_header(request)
+            if self._public_only:  # No proxy: it would choose the address itself, from inside the user's network.
+                response = remote.connect_publicly(url.raw_host.decode(), partial(_send, request, None))
+            else:
+                response = _send(request, _proxy(url))
+            response.request, response.headers.encoding = request, "latin-1"
+            self._cookies.extract_cookies(response)
+            status, location = response.status_code, next(iter(response.headers.get_list("Location")), "")
+            if not location or not (status in _REDIRECTS or (status, method) == (303, "GET")):
                 return response
             response.close()
-            # Headers are decoded as Latin-1, whatever the server meant.
-            location = quote(location, safe=string.punctuation, encoding="latin-1")
-            following = _without_login(urlsplit(urljoin(url.geturl(), location)))
+            following = url.join(quote(location, safe=string.punctuation, encoding="latin-1"))
             if following.scheme not in ("https", url.scheme):
-                raise Lasting(f"the server redirects from {url.scheme} to {following.scheme}, which is not safe")
+                raise PermanentError(f"the server redirects from {url.scheme} to {following.scheme}, which is not safe")
             url = following
-        raise Lasting("the server redirects too many times")
-
-    def _send(self, request: urllib.request.Request, body: Path) -> HTTPResponse:
-        with body.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            request.data = file
-            request.add_header("Content-Length", str(size))
-            response = self._open(request)
-            if response.status < 300 and file.tell() != size:
-                response.close()
-                raise Passing("the server did not take the whole file")
-            return response
-
-    def _open(self, request: urllib.request.Request) -> HTTPResponse:
-        """One exchange. No status is an error here."""
-        opener = urllib.request.OpenerDirector()
-        if not self._public_only:  # A proxy would choose the address itself, from inside the user's network.
-            opener.add_handler(urllib.request.ProxyHandler())
-        opener.add_handler(urllib.request.HTTPCookieProcessor(self._cookies))
-        opener.add_handler(_Handler(self._public_only))
-        response: HTTPResponse = opener.open(request, timeout=remote.PATIENCE)
-        return response
+        raise PermanentError("the server redirects too many times")
 
 
-def _without_login(url: SplitResult) -> SplitResult:
-    path, query = (quote(part, safe=string.punctuation) for part in (url.path, url.query))
-    return SplitResult(url.scheme, url.netloc.rpartition("@")[2], path, query, "")
+class _Upload:
+    """A file as the body of a request. It is read afresh for each redirect, and never beyond its announced size."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.size, self.sent = path.stat().st_size, 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        self.sent = 0
+        with self._path.open("rb") as file:
+            while chunk := file.read(min(self.size - self.sent, 1 << 16)):
+                yield chunk
+                self.sent += len(chunk)
+        remote.check_size(self.sent, self.size)
 
 
-def _same_server(first: SplitResult, second: SplitResult) -> bool:
-    return (first.hostname, first.port) == (second.hostname, second.port)
+def _send(request: httpx.Request, proxy: httpx.Proxy | None, address: str = "") -> httpx.Response:
+    """One exchange, on a connection of its own. With an `address`, the URL's host is not looked up."""
+    url = request.url
+    extensions: dict[str, Any] = {"timeout": httpx.Timeout(remote.TIMEOUT).as_dict()}
+    context = ssl.create_default_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if pin := pinned_certificate(str(url)):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        extensions["trace"] = partial(_check_pin, pin, "proxy" if proxy else "connection")
+    if address:
+        url, extensions["sni_hostname"] = url.copy_with(host=address), url.raw_host.decode()
+    sent = httpx.Request(request.method, url, headers=request.headers, stream=request.stream, extensions=extensions)
+    with _standard_errors():  # `connect_publicly` tries the next address only after an `OSError`.
+        return httpx.HTTPTransport(verify=context, proxy=proxy).handle_request(sent)
 
 
-def _version(response: HTTPResponse) -> str | None:
-    """What `If-Range` can carry, which a weak tag cannot be."""
-    tag = response.headers.get("ETag")
-    if tag is None:
-        return response.headers.get("Last-Modified")
-    return None if tag.startswith("W/") else tag
+def _check_pin(pin: str, layer: str, event: str, details: dict[str, Any]) -> None:
+    """httpx's `trace` hook. It checks the server's certificate before any of the request is sent."""
+    if event == f"{layer}.start_tls.complete":
+        stream = details["return_value"]
+        if hashlib.sha256(stream.get_extra_info("ssl_object").getpeercert(True) or b"").hexdigest() != pin:
+            stream.close()
+            raise PermanentError("the server's certificate is not the one that the URL names")
 
 
-def _refusal(response: HTTPResponse) -> Exception:
-    kind = Passing if response.status in _BUSY else Lasting
-    return kind(f"the server answers {response.status} {response.reason}")
+def _proxy(url: httpx.URL) -> httpx.Proxy | None:
+    if not (proxy := getproxies().get(url.scheme)) or proxy_bypass(url.netloc.decode()):
+        return None
+    if not re.fullmatch(r"(?i)(https?://)?([^/?#]*@)?[^/?#@]+/?", proxy):  # httpx's error could quote its password.
+        raise PermanentError(f"{url.scheme}_proxy is not the URL of an http or https proxy")
+    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
 
 
-class _Connection(http.client.HTTPConnection):
-    public_only = False
-
-    def connect(self) -> None:
-        if self.public_only:
-            self.sock = remote.connect_publicly(
-                self.host, lambda address: socket.create_connection((address, self.port), remote.PATIENCE)
-            )
-        else:
-            super().connect()
-
-    def request(self, *arguments: Any, **options: Any) -> None:
-        """Hears out a server that refuses or redirects an upload and hangs up before the end of it."""
-        self.connect()
-        with suppress(ConnectionError, ssl.SSLEOFError):
-            super().request(*arguments, **options)
+@contextmanager
+def _standard_errors() -> Iterator[None]:
+    """Turn httpx's errors into those that `faults` knows, if possible the operating system's own."""
+    try:
+        yield
+    except (httpx.TransportError, httpx.InvalidURL) as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, OSError):
+            cause = cause.__context__
+        kind = TransientError if isinstance(error, httpx.RemoteProtocolError) else PermanentError
+        raise cause or kind(f"the proxy answers {error}" if isinstance(error, httpx.ProxyError) else error) from None
 
 
-class _SecureConnection(http.client.HTTPSConnection, _Connection):
-    pin = ""
-
-    def connect(self) -> None:
-        super().connect()
-        if self.pin and hashlib.sha256(self.sock.getpeercert(binary_form=True) or b"").hexdigest() != self.pin:
-            raise Lasting("the server's certificate is not the one that the URL names")
+def _version(response: httpx.Response) -> str | None:
+    """A value for `If-Range`, which cannot carry a weak tag."""
+    tag: str | None = response.headers.get("ETag", response.headers.get("Last-Modified"))
+    return None if tag and tag.startswith("W/") else tag
 
 
-class _Handler(urllib.request.AbstractHTTPHandler):
-    def __init__(self, public_only: bool) -> None:
-        super().__init__()
-        self._public_only = public_only
-
-    def http_open(self, request: urllib.request.Request) -> HTTPResponse:
-        def connection(host: str, **options: Any) -> _Connection:
-            made = _Connection(host, **options)
-            made.public_only = self._public_only
-            return made
-
-        return self.do_open(connection, request, blocksize=1 << 16)
-
-    def https_open(self, request: urllib.request.Request) -> HTTPResponse:
-        context = ssl.create_default_context()
-        if pin := pinned_certificate(request.full_url):
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-
-        def connection(host: str, **options: Any) -> _Connection:
-            made = _SecureConnection(host, context=context, **options)
-            made.public_only, made.pin = self._public_only, pin
-            return made
-
-        return self.do_open(connection, request, blocksize=1 << 16)
-
-    http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_
+def _refusal(response: httpx.Response) -> Exception:
+    kind = TransientError if response.status_code in _BUSY else PermanentError
+    return kind(f"the server answers {response.status_code} {response.reason_phrase}")

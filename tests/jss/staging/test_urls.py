@@ -1,20 +1,26 @@
 """Transfers to and from real servers."""
 
 import gzip
+import hashlib
+import itertools
+import logging
 import os
 import random
 import select
 import socket
+import ssl
+import subprocess
 import sys
 import tracemalloc
 import zlib
 from contextlib import contextmanager
 from types import SimpleNamespace
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import psutil
 import pytest
 
+from jdl.urls import PIN_FOLDER
 from jss.staging import urls
 from jss.staging.urls import remote
 from muster.errors import MusterError, NotAllowed
@@ -250,7 +256,7 @@ def test_sftp_resumes_unless_the_file_changed(server, target, tmp_path, monkeypa
 
 @pytest.mark.parametrize("scheme", ["http", "https", "ftp", "sftp"])
 def test_a_silent_server_is_given_up_on(scheme, target, monkeypatch):
-    monkeypatch.setattr(remote, "PATIENCE", 0.1)
+    monkeypatch.setattr(remote, "TIMEOUT", 0.1)
     target.touch()
     before = psutil.Process().children()
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -262,10 +268,10 @@ def test_a_silent_server_is_given_up_on(scheme, target, monkeypatch):
     assert set(psutil.Process().children()) <= set(before)
 
 
-def test_a_trickle_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(remote, "PATIENCE", 0)
+def test_a_trickle_is_given_up_on(target, monkeypatch):
+    monkeypatch.setattr(remote, "TIMEOUT", 0)
     with pytest.raises(Exception, match="stalled"):
-        list(remote.chunks(lambda size: b"x"))
+        remote.receive(itertools.repeat(b"x"), target, 0)
 
 
 @pytest.mark.parametrize(
@@ -404,3 +410,71 @@ def test_a_complaint_that_repeats_the_request_shows_no_secret(server, target, mo
     server.answers += [(403, {})]
     with pytest.raises(MusterError, match=r"/data\?\*\*\*: the server answers 403 no such signature as \*\*\*"):
         fetched(server, target, server.url("data") + "?a=1&Signature=hush-hush")
+
+
+@on("http")
+def test_no_url_is_logged(server, target, caplog):
+    caplog.set_level(logging.INFO)
+    assert fetched(server, target, server.url("data") + "?Signature=hush-hush") == DATA
+    assert caplog.text == ""
+
+
+def test_httpx_is_loaded_only_for_a_web_url():
+    check = "import sys, jss.staging.urls; sys.exit('httpx' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@on("http", "https")
+def test_proxy_variables_apply(server, target, monkeypatch):
+    scheme, host, *_ = urlsplit(server.base)
+    with servers.proxy_server(server) as (proxy, heads):
+        monkeypatch.setenv(f"{scheme}_proxy", f"me:s3%40cret@{proxy}")
+        monkeypatch.setenv("no_proxy", host)
+        assert (fetched(server, target), heads) == (DATA, [])
+        monkeypatch.setenv("no_proxy", "elsewhere.example")
+        assert fetched(server, target) == DATA
+    assert heads[0].split()[1] == (host if scheme == "https" else server.url("data"))
+    assert "Proxy-Authorization: Basic bWU6czNAY3JldA==" in heads[0]
+    for unusable in (f"socks5://{proxy}", f"http://me:hush/hush@{proxy}"):
+        monkeypatch.setenv(f"{scheme}_proxy", unusable)
+        with pytest.raises(MusterError, match=r"_proxy is not the URL of an http or https proxy$"):
+            fetched(server, target)
+
+
+@on("https")
+@pytest.mark.parametrize("no_proxy", ["*", "elsewhere.example"])
+def test_a_pinned_certificate_needs_no_authority_and_is_checked_before_the_request(
+    server, target, monkeypatch, no_proxy
+):
+    certificate = ssl.get_server_certificate(("127.0.0.1", urlsplit(server.base).port))
+    folder = PIN_FOLDER[1:] + hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
+    target.write_text("x")
+    with servers.proxy_server(server) as (proxy, _):
+        monkeypatch.setenv("https_proxy", proxy)
+        monkeypatch.setenv("no_proxy", no_proxy)
+        with pytest.raises(MusterError, match="not the one that the URL names"):
+            urls.upload(target, f"{server.base}{PIN_FOLDER}{'0' * 64}/a", no_options)
+        assert server.requests == []
+        monkeypatch.delenv("SSL_CERT_FILE")
+        urls.upload(target, server.url(f"{folder}/a"), no_options)
+    assert (server.root / folder / "a").read_text() == "x"
+
+
+@on("http")
+def test_a_redirect_keeps_its_method_and_its_bytes(server, target):
+    target.write_text("x")
+    server.answers += [(302, {"Location": "/é".encode().decode("latin-1"), "Set-Cookie": "a=\xe9"})]
+    urls.upload(target, server.url("moved") + "?a=b c", no_options)
+    assert (server.root / "é").read_text() == "x"
+    assert (server.paths, server.requests[1]["Cookie"]) == (["/moved?a=b%20c", "/%C3%A9"], "a=\xe9")
+
+
+@on("https")
+def test_a_strangers_url_keeps_its_host_name_and_tries_each_public_address(server, target, monkeypatch):
+    monkeypatch.setattr(public_addresses, "resolve", lambda host: ["127.0.0.2", "127.0.0.1"])
+    server.cookie, port = "session=1", urlsplit(server.base).port
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.2", port))
+        urls.download(server.url("data"), target, no_options, public_only=True)
+    assert target.read_bytes() == DATA
+    assert [headers["Host"] for headers in server.requests] == [f"localhost:{port}"] * 2
