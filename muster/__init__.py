@@ -80,13 +80,13 @@ _MODULES = {
     "messages.watch": "Change",
     "submission.command": "Command",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-if not TYPE_CHECKING:  # Or a misspelt name would pass for one.
+if not TYPE_CHECKING:  # A type checker that saw this function would accept misspelt names.
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'muster' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module(f"muster.{_HOMES[name]}"), name)
+        return getattr(import_module(f"muster.{_MODULE_OF[name]}"), name)

@@ -1,9 +1,4 @@
-"""Pauses between tries, which grow while they keep failing."""
-
-import asyncio
-import logging
-
-log = logging.getLogger("retry")
+"""Pauses between retries, which grow while the retries keep failing."""
 
 
 class Backoff:
@@ -21,7 +16,10 @@ class Backoff:
         return self._last
 
     async def wait(self, error: Exception | None = None) -> None:
-        """Only the first error of a series is logged."""
+        """Sleep for the next pause. Only the first error of a series is logged."""
+        import asyncio  # Not at the top, as the supervisor uses this class and must stay small.
+        import logging
+
         if error and not self._last:
-            log.warning("%s", error)
+            logging.getLogger("retry").warning("%s", error)
         await asyncio.sleep(self.next_pause())

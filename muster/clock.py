@@ -24,7 +24,7 @@ class Steps:
         self._offset = start.wall - start.steady
 
     def take(self, now: Now) -> float:
-        """By how many seconds, since this was last asked. What is less than one is taken for drift."""
+        """The step in seconds since the last call. Less than one second counts as drift, and gives 0."""
         before, self._offset = self._offset, now.wall - now.steady
         return self._offset - before if abs(self._offset - before) >= 1 else 0
 
@@ -34,5 +34,5 @@ def iso(wall: float) -> str:
 
 
 def spoken_time(wall: float) -> str:
-    """For a message that may be read in another time zone. It can be typed back as it is."""
+    """Local time with its offset, for a message that may be read in another time zone. Options accept it back."""
     return datetime.fromtimestamp(math.ceil(wall - 1e-6)).astimezone().isoformat(timespec="seconds")

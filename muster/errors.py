@@ -39,11 +39,11 @@ class NotAuthorized(Refused):
 
 
 class NotAllowed(Refused):
-    """A key that is admitted may not ask for this."""
+    """The caller's key is admitted, but may not make this request."""
 
 
 class OutputConflict(MusterError):
-    """All was fetched, but some files lie beside others that had changed. `paths` are where they are."""
+    """Every file was fetched, but some went beside local files that had changed. `paths` lists all that landed."""
 
     def __init__(self, message: str, paths: "Sequence[Path]" = ()) -> None:
         super().__init__(message)
@@ -80,7 +80,9 @@ def rebuild(name: str, message: str) -> MusterError:
     return kind(message) if isinstance(kind, type) and issubclass(kind, MusterError) else MusterError(message)
 
 
-def describe(error: OSError) -> str:
-    """An operating-system error as `path: cause`."""
+def describe(error: OSError | MusterError) -> str:
+    """The text for a user: an operating-system error as `path: cause`, and one of Muster's as it is."""
+    if isinstance(error, MusterError):
+        return str(error)
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause

@@ -31,7 +31,7 @@ class Home:
         return self.path / daemon / "socket"
 
     def lock(self, daemon: str) -> Path:
-        """A client looks at these before every call, and making a path costs more than the look."""
+        """Cached: a client checks the locks before every call, and building a path costs more than the check."""
         return self._locks.get(daemon) or self._locks.setdefault(daemon, self.path / daemon / "lock")
 
     def log(self, daemon: str) -> Path:

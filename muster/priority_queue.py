@@ -1,4 +1,4 @@
-"""A waiting line: ordered by key, with removal from anywhere."""
+"""A priority queue from which any item can be removed. Removed items stay in the heap until they reach its top."""
 
 import heapq
 from typing import Any, Generic, TypeVar
@@ -23,11 +23,12 @@ class PriorityQueue(Generic[T]):
             self._heap = sorted((key, each) for each, (key, _) in self._items.items())
 
     def head(self, count: int) -> list[T]:
-        """The first few, in order, at a cost that does not grow with the line."""
+        """The first `count` items, in order, at a cost that does not grow with the queue."""
         found: dict[int, T] = {}
-        if self._items:
-            self.first()
-        frontier = [(self._heap[0], 0)] if self._items else []
+        if not self._items:
+            return []
+        self.first()  # Drops removed items from the top.
+        frontier = [(self._heap[0], 0)]
         while frontier and len(found) < count:
             (key, number), index = heapq.heappop(frontier)
             if (entry := self._items.get(number)) and entry[0] == key:

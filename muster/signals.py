@@ -5,7 +5,7 @@ import signal
 from muster.errors import Refused
 
 _HIGHEST = 64
-_OF_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT)
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU, signal.SIGCONT)
 
 
 def is_signal_name(word: str) -> bool:
@@ -29,6 +29,6 @@ def signal_number(given: str | int) -> int:
         number = int(word)
     else:
         raise Refused(f"there is no signal {word!r}; give a name such as USR1, or a number from 1 to {_HIGHEST}")
-    if number in _OF_JOB_CONTROL:  # The job's state and its WallTime would know nothing of it.
+    if number in _JOB_CONTROL:  # These would bypass the job's state and its WallTime.
         raise Refused(f"{signal_name(number)} is not sent to jobs; use `muster suspend` and `muster resume`")
     return number

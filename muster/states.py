@@ -22,7 +22,7 @@ class State(StrEnum):
 
     @property
     def started(self) -> bool:
-        """Its program has started, and has not ended."""
+        """Whether the job's program has started, and has not ended."""
         return self is State.RUNNING or self is State.SUSPENDED
 
     def settled(self, retry_at: object) -> bool:
@@ -86,13 +86,13 @@ TRANSITIONS: dict[State, frozenset[State]] = {
     State.WAITING: frozenset({State.HELD, State.ALLOCATING, State.SCHEDULED, *_STOPPED}),
     State.HELD: frozenset({State.WAITING, *_STOPPED}),
     State.ALLOCATING: frozenset({State.WAITING, State.HELD, State.SCHEDULED, *_STOPPED}),
-    # A short job can end before word of its start arrives.
+    # A short job can end before the report of its start arrives.
     State.SCHEDULED: frozenset({State.WAITING, State.HELD, State.RUNNING, *ENDED}),
     State.RUNNING: frozenset({State.WAITING, State.HELD, State.SUSPENDED, *ENDED}),
     State.SUSPENDED: frozenset({State.WAITING, State.HELD, State.RUNNING, *ENDED}),
     **dict.fromkeys(ENDED, frozenset()),
 }
-"""Those of a job that runs a program. A group's state follows from its members'."""
+"""The moves of a job that runs a program. A group's state follows from its members'."""
 
 
 def count_text(counts: Mapping[State, int]) -> str:

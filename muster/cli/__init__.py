@@ -22,7 +22,7 @@ _SECTIONS = {
         "run": "run.run",
         "submit": "run.submit",
         "check": "run.submit",
-        "match": "follow.why",
+        "match": "run.match",
         "convert": "run.submit",
     },
     "Follow them": {
@@ -42,7 +42,8 @@ _SECTIONS = {
         "doctor": "admin.doctor",
         "agent": "admin.agent",
         "broker": "admin.broker.broker",
-        **{name: f"admin.{name}" for name in ("portal", "gahp", "testbed", "completion")},
+        **dict.fromkeys(("portal", "gahp", "testbed"), "admin.programs"),
+        "completion": "admin.completion",
     },
 }
 _MODULES = {name: module for commands in _SECTIONS.values() for name, module in commands.items()}
@@ -92,7 +93,7 @@ class Commands(click.Group):
         except (MusterError, OSError) as error:
             from muster.cli.printing import tell
 
-            tell(str(error) if isinstance(error, MusterError) else describe(error))
+            tell(describe(error))
             code = 2 if isinstance(error, InvalidJob) else 124 if isinstance(error, Timeout) else 1
             ctx.exit(_RUN_FAILED if ctx.invoked_subcommand == "run" else code)
 

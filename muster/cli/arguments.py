@@ -1,10 +1,10 @@
-"""Arguments that several commands share: job ids and the folder for outputs."""
+"""The client, the arguments and the options that several commands share."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from muster.cli.option_types import TimeLimit
 from muster.cli.printing import warn
 from muster.client.client import Client
 from muster.errors import MusterError
@@ -30,6 +30,7 @@ def _complete_ids(ctx: click.Context, parameter: click.Parameter, start: str) ->
 id_argument = click.argument("job_id", metavar="ID", shell_complete=_complete_ids)
 optional_id_argument = click.argument("job_id", metavar="[ID]", default="", shell_complete=_complete_ids)
 ids_argument = click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=_complete_ids)
+file_argument = click.argument("file", type=click.Path(path_type=Path))
 dir_option = click.option(
     "--dir",
     "folder",
@@ -41,8 +42,8 @@ dir_option = click.option(
 force_option = click.option(
     "--force", is_flag=True, help="Also replace files that have changed since the job was submitted."
 )
-
-
-def require_ids_or_all(ids: Sequence[str], every: bool) -> None:
-    if bool(ids) == every:
-        raise click.UsageError("give either job ids or --all")
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+stderr_option = click.option("--stderr", is_flag=True, help="Its standard error, and not its standard output.")
+timeout_option = click.option(
+    "--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124."
+)

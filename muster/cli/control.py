@@ -29,20 +29,21 @@ def _on_jobs(command: Callable[..., None]) -> Callable[..., None]:
     return ids_argument(every(filter_options(json_option(command))))
 
 
-def _in(states: Collection[State]) -> Callable[[JobStatus], bool]:
+def _in_states(states: Collection[State]) -> Callable[[JobStatus], bool]:
+    """A test of whether a job, or any member of a group, is in one of these states."""
     return lambda job: any(state in states for state in (job.state, *(job.counts or ())))
 
 
 def _act(
     act: Callable[[Client, list[str]], list[ActionResult]],
-    fits: Callable[[JobStatus], bool],
+    applies_to: Callable[[JobStatus], bool],
     ids: Sequence[str],
     every: bool,
     only: Filter,
     as_json: bool,
     active_only: bool = True,
 ) -> None:
-    """`--all` and filters pass over the jobs that a command does not fit, unless `--state` asks for just those."""
+    """`--all` and filters skip the jobs that a command does not apply to, unless `--state` asks for just those."""
     if (ids and every) or not (ids or every or only):
         raise click.UsageError("give either job ids or --all, or a filter such as --state")
     ctx, client, names = click.get_current_context(), connect(), list(ids)
@@ -50,14 +51,19 @@ def _act(
         found = dict(zip(ids, client.find(ids), strict=True))
         known, unknown = [name for name in ids if found[name]], [name for name in ids if not found[name]]
         chosen = only.select(client, known) if known or not ids else []
-        names = [job.id for job in chosen if only.states or fits(job)] + unknown
+        names = [job.id for job in chosen if only.states or applies_to(job)] + unknown
     elif every:
-        names = [job.id for job in client.jobs(active_only=active_only) if fits(job)]
+        names = [job.id for job in client.jobs(active_only=active_only) if applies_to(job)]
     results = act(client, names)
+    if not results and not as_json:
+        tell(f"there is no job to {ctx.info_name}")
+    exit_with_results(results, as_json)
+
+
+def exit_with_results(results: list[ActionResult], as_json: bool) -> None:
+    ctx = click.get_current_context()
     if as_json:
         print_json(results)
-    elif not results:
-        tell(f"there is no job to {ctx.info_name}")
     for result in results:
         if not result.ok:
             tell(f"cannot {ctx.info_name} job {result.id}: {result.message}")
@@ -70,21 +76,21 @@ def _act(
 @_on_jobs
 def cancel(**jobs: Any) -> None:
     """End jobs, and every process that they started."""
-    _act(Client.cancel, _in(_ACTIVE), **jobs)
+    _act(Client.cancel, _in_states(_ACTIVE), **jobs)
 
 
 @click.command()
 @_on_jobs
 def hold(**jobs: Any) -> None:
     """Set aside jobs that have not started."""
-    _act(Client.hold, _in(_ACTIVE - _STARTED), **jobs)
+    _act(Client.hold, _in_states(_ACTIVE - _STARTED), **jobs)
 
 
 @click.command()
 @_on_jobs
 def release(**jobs: Any) -> None:
     """Let held jobs go on, with their trials and retries afresh."""
-    _act(Client.release, _in({State.HELD}), **jobs)
+    _act(Client.release, _in_states({State.HELD}), **jobs)
 
 
 def _has_started(job: JobStatus) -> bool:
@@ -105,10 +111,12 @@ def suspend(**jobs: Any) -> None:
 @_on_jobs
 def resume(**jobs: Any) -> None:
     """Let jobs that you suspended go on."""
-    _act(Client.resume, lambda job: _in({State.SUSPENDED})(job) and job.reason_code != Code.PREEMPTED, **jobs)
+    _act(Client.resume, lambda job: _in_states({State.SUSPENDED})(job) and job.reason_code != Code.PREEMPTED, **jobs)
 
 
 class _LikeKill(click.Command):
+    """Accepts `-USR1` and `-10`, as `kill` does."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         def spelt_out(word: str) -> str:
             names_one = word.startswith("-") and (word[1:].isdecimal() or is_signal_name(word[1:]))
@@ -157,7 +165,7 @@ def modify(ids: tuple[str, ...], **jobs: Any) -> None:
     if not pairs or len(settings := dict(pairs)) < len(pairs):
         raise click.UsageError("say what to change, and each attribute once, as in `muster modify 42 Priority=5`")
     names = [word for word in ids if "=" not in word]
-    _act(lambda client, names: client.modify(names, settings), _in(_ACTIVE), names, **jobs)
+    _act(lambda client, names: client.modify(names, settings), _in_states(_ACTIVE), names, **jobs)
 
 
 def _setting(word: str) -> tuple[str, str]:
@@ -180,8 +188,8 @@ def resubmit(force: bool, **jobs: Any) -> None:
 
     Jobs keep their ids. Of a group, the members that are done stay so. --all leaves out cancelled jobs.
     """
-    fits = _in({State.FAILED, State.ABORTED, *(_STARTED if force else ())})
-    _act(lambda client, names: client.resubmit(names, force=force), fits, active_only=False, **jobs)
+    applies_to = _in_states({State.FAILED, State.ABORTED, *(_STARTED if force else ())})
+    _act(lambda client, names: client.resubmit(names, force=force), applies_to, active_only=False, **jobs)
 
 
 @click.command()

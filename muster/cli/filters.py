@@ -14,6 +14,7 @@ from muster.messages.agent import JobStatus, Which
 from muster.states import State
 
 _FIELDS = JobStatus.__struct_fields__
+_POSSIBLE_BEFORE_BEGUN = (State.WAITING, State.HELD, State.CANCELLED, State.ABORTED, State.DONE)
 
 
 class Filter(msgspec.Struct, frozen=True):
@@ -36,7 +37,7 @@ class Filter(msgspec.Struct, frozen=True):
         )
 
     def select(self, client: Client, ids: Sequence[str] = ()) -> list[JobStatus]:
-        """Of all jobs, a group counting as one; or of those named, a group standing for its members."""
+        """The jobs that pass. A group counts as one job, but one that is named in `ids` stands for its members."""
         if ids:
             return [each for job in client.statuses(ids) for each in self._within(client, job)]
         active_only = bool(self.states) and not any(state.ended for state in self.states)
@@ -46,13 +47,10 @@ class Filter(msgspec.Struct, frozen=True):
         if job.counts is None:
             yield from filter(self.admits, [job])
             return
-        # A sweep may be vast, and these are never true of a member whose turn has not come.
-        begun = self.sites or (self.states and self.states.isdisjoint(_UNBEGUN))
+        # A sweep may be vast, and these filters never pass a member that has not begun.
+        begun = self.sites or (self.states and self.states.isdisjoint(_POSSIBLE_BEFORE_BEGUN))
         for member in client.members(job.id, Which.BEGUN if begun else Which.ALL):
             yield from self._within(client, member)
-
-
-_UNBEGUN = (State.WAITING, State.HELD, State.CANCELLED, State.ABORTED, State.DONE)
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -96,9 +94,6 @@ def _expression(ctx: click.Context, parameter: click.Parameter, text: str | None
 def _holds(expression: "jdl.Expression", job: JobStatus) -> bool:
     from jdl.classad.values import truth
 
-    return truth(_ad(job).evaluate_expression(expression)) is True
-
-
-def _ad(job: JobStatus) -> "jdl.ClassAd":
     fields = msgspec.to_builtins(msgspec.structs.asdict(job))
-    return jdl.ClassAd.from_values({name: value for name, value in fields.items() if value is not None})
+    ad = jdl.ClassAd.from_values({name: value for name, value in fields.items() if value is not None})
+    return truth(ad.evaluate_expression(expression)) is True

@@ -40,7 +40,7 @@ class TimeLimit(click.ParamType[float]):
 
 
 class Size(click.ParamType[int]):
-    """In bytes, or with `megabytes` in those."""
+    """A size, converted to bytes, or with `megabytes` to MB."""
 
     name = "size"
 
@@ -71,7 +71,8 @@ class Moment(click.ParamType[float]):
             if found := re.fullmatch(r"(tomorrow +)?([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
                 hour, minute, second = (int(each or 0) for each in found.groups()[1:])
                 today = datetime.now().replace(hour=hour, minute=minute, second=second, microsecond=0)
-                return (today + timedelta(days=bool(found[1]) or today < datetime.now())).timestamp()
+                is_tomorrow = bool(found[1]) or today < datetime.now()
+                return (today + timedelta(days=1) if is_tomorrow else today).timestamp()
             if 0 < (moment := datetime.fromisoformat(text).timestamp()) < 1e11:
                 return moment
         except (ValueError, OverflowError):

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import jdl
-from muster.client.connection import Caller, Connection
+from muster.client.connection import Caller, Connection, deadline_after, poll_time
 from muster.errors import InvalidJob, Timeout, UnknownJob
 from muster.events import Event
 from muster.home import Home
@@ -37,9 +37,8 @@ T = TypeVar("T")
 Ids = str | int | Iterable[str | int]
 Folder = str | os.PathLike[str]
 
-_ANSWER_PATIENCE = 10.0
-SLICE = 1.0
-"""A long wait is made of short ones, between which a daemon that has died is started again."""
+_REPLY_MARGIN = 10.0
+"""How long after a wait's deadline the agent's reply may still come."""
 
 
 class Client:
@@ -65,7 +64,7 @@ class Client:
     def reservations(self) -> ReservationCalendar:
         from muster.client.reservations import ReservationCalendar
 
-        return ReservationCalendar(self._call)
+        return ReservationCalendar(self)
 
     @cached_property
     def replicas(self) -> ReplicaCatalogue:
@@ -144,26 +143,25 @@ class Client:
         request_id: str | None = None,
         require_match: bool = False,
     ) -> list[str]:
-        """Send and queue what `preparation` has read. `warn` is told what the agent finds odd."""
+        """Send and queue what `preparation` has read. `warn` is given the agent's warnings."""
         from muster.submission import upload
 
         admission = m.Admission.MATCHED if require_match else m.Admission.ANY if hold else m.Admission.PLAUSIBLE
-        # These are judged before any is queued, or any file sent.
-        early = len(work) > m.PAGE or (preparation.sources and request_id is None)
-        firsts = [job for each in work for job in upload.first_descriptions(each)] if early else []
+        # Check the jobs first if `SubmitJobs` could refuse one only after others were queued, or files were sent.
+        check_first = len(work) > m.PAGE or (preparation.sources and request_id is None)
+        firsts = [job for each in work for job in upload.first_descriptions(each)] if check_first else []
         for part in _pages(preparation.previews + firsts):
             self._call(m.Admit(part, admission))
-        # Before any download, whose content may be another when the request is repeated.
-        key, digest = f"user:{request_id}" if request_id is not None else os.urandom(16).hex(), upload.digest_of(work)
+        key = os.urandom(16).hex() if request_id is None else f"user:{request_id}"
+        digest = upload.digest_of(work)  # Before any download, whose content may differ when the request is repeated.
         work = upload.ship(work, preparation.sources, self._call)
         pages = list(_pages([m.Single(each) if isinstance(each, jss.Work) else each for each in work]))
         ids: list[str] = []
         for number, page in enumerate(pages):
             reply = self._call(m.SubmitJobs(f"{key}/{number}", digest, page, admission, hold))
             ids += reply.ids
-            for warning, job_id in dict(reversed(list(zip(reply.warnings, reply.ids, strict=False)))).items():
-                if warning:
-                    warn(f"job {job_id}: {warning}")
+            for warning in dict.fromkeys(filter(None, reply.warnings)):  # Each once, for the first job that has it.
+                warn(f"job {reply.ids[reply.warnings.index(warning)]}: {warning}")
         if any(
             not isinstance(each, jss.Work) or each.shares_a_folder or each.description.output_sandbox for each in work
         ):
@@ -176,7 +174,7 @@ class Client:
         return self.statuses([job_id])[0]
 
     def statuses(self, ids: Ids) -> list[m.JobStatus]:
-        names, found = names_of(ids), []
+        names, found = _names(ids), []
         for name, status in zip(names, self.find(names), strict=True):
             if status is None:
                 raise UnknownJob(f"there is no job {name}; `muster status` lists yours")
@@ -185,7 +183,7 @@ class Client:
 
     def find(self, ids: Ids) -> list[m.JobStatus | None]:
         """As `statuses`, with None for an id that names no job."""
-        return [status for page in _pages(names_of(ids)) for status in self._call(m.Status(page))]
+        return [status for page in _pages(_names(ids)) for status in self._call(m.Status(page))]
 
     def jobs(self, *, active_only: bool = False) -> list[m.JobStatus]:
         """Every job, or every one that has not ended, oldest first."""
@@ -226,20 +224,16 @@ class Client:
 
         `on_progress` is told now and then how many are left.
         """
-        names = names_of(ids)
-        deadline = None if timeout is None or math.isnan(timeout) else time.monotonic() + timeout
+        names = _names(ids)
+        deadline = deadline_after(timeout)
         pending, continued = names, False
         while pending:
-            patience = SLICE if deadline is None else min(max(deadline - time.monotonic(), 0), SLICE)
-            left = self._call(
-                m.Wait(pending[: m.PAGE], patience),
-                continued,
-                deadline and max(deadline - time.monotonic(), 0) + _ANSWER_PATIENCE,
-            )
+            limit = None if deadline == math.inf else max(deadline - time.monotonic(), 0) + _REPLY_MARGIN
+            left = self._call(m.Wait(pending[: m.PAGE], poll_time(deadline)), continued, limit)
             pending, continued = left + pending[m.PAGE :], True
             if on_progress:
                 on_progress(len(pending))
-            if left and deadline is not None and time.monotonic() >= deadline:
+            if left and time.monotonic() >= deadline:
                 raise Timeout(f"job {left[0]} has not ended after {timeout:g} s; `muster why {left[0]}` says why")
         return self.statuses(names)
 
@@ -261,12 +255,12 @@ class Client:
                 yield progress
             offsets = (offsets[0] + out, offsets[1] + err) if progress.run == run else (out, err)
             run, seen = progress.run, (status.state, status.reason)
-            patience = SLICE if wait and not status.settled else 0
+            patience = poll_time() if wait and not status.settled else 0
             if not patience and max(out, err) < CHUNK:
                 return
 
     def attach(self, job_id: str | int) -> Console:
-        """A line to a job's input and output."""
+        """A console for a job's input, output and folder."""
         from muster.client.console import Console
 
         return Console(self, str(job_id))
@@ -276,12 +270,12 @@ class Client:
     ) -> Iterator[Change]:
         """The changes of state of these jobs and their members, from their submission until all have settled.
 
-        They end in `Timeout` if that takes too long. With no `ids`, those of every job from now until the `timeout`.
-        `after` is the `cursor` of the last change that was dealt with.
+        Raises `Timeout` if that takes too long. With no `ids`, every job's changes from now until the `timeout`.
+        `after` is the `cursor` of the last change that was handled.
         """
         from muster.client.watch import watch_pages
 
-        pages = watch_pages(self, ids, after, timeout)
+        pages = watch_pages(self, None if ids is None else _names(ids), after, timeout)
         return (change for page in pages for change in page)
 
     def logs(self, job_id: str | int, *, stderr: bool = False) -> bytes:
@@ -315,7 +309,7 @@ class Client:
         self._call(Fetched(str(job_id), streams=True))
 
     def events(self, job_id: str | int = "") -> list[Event]:
-        """A job's Logging and Bookkeeping history. With no id, that of the JSS itself."""
+        """A job's Logging and Bookkeeping history. With no id, the history of the JSS itself."""
         return self._call(m.JobEvents(str(job_id)))
 
     def why(self, job_id: str | int) -> m.Explanation:
@@ -368,7 +362,7 @@ class Client:
         return self._control(m.Action.PURGE, ids)
 
     def _control(self, action: m.Action, ids: Ids, **how: Any) -> list[m.ActionResult]:
-        requests = (m.Control(action, page, os.urandom(16).hex(), **how) for page in _pages(names_of(ids)))
+        requests = (m.Control(action, page, os.urandom(16).hex(), **how) for page in _pages(_names(ids)))
         return [result for request in requests for result in self._call(request)]
 
     # The grid.
@@ -399,7 +393,7 @@ class Client:
         return self._call(jss.InspectSite(name, forgive))
 
     def ask(self, request: Request[T], *, continued: bool = False, timeout: float | None = None) -> T:
-        """Put one of `muster.messages`' requests to the agent, which passes on those that are for the broker.
+        """Send one of `muster.messages`' requests to the agent, which passes on those that are for the broker.
 
         `continued` marks the later requests of one long command, which must not undo a `muster down`.
         """
@@ -409,7 +403,7 @@ class Client:
         return self._call(jss.ListPilots())
 
 
-def names_of(ids: Ids) -> list[str]:
+def _names(ids: Ids) -> list[str]:
     return [str(ids)] if isinstance(ids, str | int) else [str(each) for each in ids]
 
 

@@ -1,4 +1,4 @@
-"""A client's connection to its agent, which finds it or starts it, and outlasts its restarts."""
+"""A client's connection to its agent. It finds or starts the agent, and retries through its restarts."""
 
 import math
 import threading
@@ -21,7 +21,24 @@ _RETRY_FOR = 20.0
 _REMOTE_RETRY_FOR = 1.0
 """Nothing here can start a remote agent, so a new command hardly waits for one."""
 _REMOTE_OUTAGE = 120.0
-"""A command that is under way has more to lose."""
+"""A command that is under way has more to lose, and waits longer."""
+_LONGEST_POLL = 1.0
+"""A long wait is made of short polls, between which a daemon that has died is started again."""
+
+
+def deadline_after(timeout: float | None) -> float:
+    return math.inf if timeout is None or math.isnan(timeout) else time.monotonic() + timeout
+
+
+def poll_time(deadline: float = math.inf) -> float:
+    """How long the next request of a wait may block in the agent."""
+    return min(max(deadline - time.monotonic(), 0), _LONGEST_POLL)
+
+
+class Requester(Protocol):
+    """What the other classes of this package need of a `Client`."""
+
+    def ask(self, request: Request[R], *, continued: bool = False) -> R: ...
 
 
 class Caller(Protocol):
@@ -71,7 +88,7 @@ class Connection:
             time.sleep(min(pause, deadline - now))
 
     def has_profile(self) -> bool:
-        """Whether the agent is another home's, with other files than this one."""
+        """Whether the settings name a remote agent, which does not see this machine's files."""
         return self._profile() is not None
 
     def close(self) -> None:
@@ -79,7 +96,7 @@ class Connection:
             channel.close()
 
     def _find_agent(self, continued: bool) -> Peer:
-        """Looked for at each try: the profile may change, and a shared home's daemons may move."""
+        """Called at each try, since the profile may change and a shared home's daemons may move."""
         try:
             if profile := self._profile():
                 from muster.config import peers
@@ -96,7 +113,7 @@ class Connection:
             raise MusterError(f"cannot use {describe(error)}; set MUSTER_HOME to a folder you can write") from None
 
     def _profile(self) -> "AgentConfig | None":
-        """While the file is wrong the last good settings hold, as they do in the daemons."""
+        """The settings of a remote agent. While the file is invalid the last good ones hold, as in the daemons."""
         with self._reading, suppress(ConfigError):
             try:
                 with open(self._home.config_file, "rb", buffering=0) as file:

@@ -27,10 +27,10 @@ from muster.rpc.wire import R, Request, encode
 from muster.submission.prepare import Preparation
 
 _TIMEOUT = 120.0
-_RESTART = 15.0
-"""How long a broker that has answered before may be away."""
+_RESTART_TIMEOUT = 15.0
+"""How long to wait for a broker that has answered before, and may be restarting."""
 _LARGEST_JOB = 3 << 20
-_SETTLED_HERE = ("inputsandbox", "inputsandboxbaseuri", "inputrenames", "initialdirectory", "idplaceholder")
+_RESOLVED_LOCALLY = ("inputsandbox", "inputsandboxbaseuri", "inputrenames", "initialdirectory", "idplaceholder")
 
 
 class DirectClient:
@@ -40,7 +40,7 @@ class DirectClient:
             raise Refused("direct submission needs a shared broker; join one with `muster broker join ADDRESS KEY`")
         self._channel = BlockingChannel(broker_peer(home, settings))
         self._warn = on_warning
-        self._heard = False
+        self._has_answered = False
 
     def close(self) -> None:
         self._channel.close()
@@ -51,12 +51,12 @@ class DirectClient:
             try:
                 answer = self._channel.call(request, _TIMEOUT)
             except Unreachable:
-                deadline = deadline or time.monotonic() + _RESTART
-                if not self._heard or time.monotonic() > deadline:
+                deadline = deadline or time.monotonic() + _RESTART_TIMEOUT
+                if not self._has_answered or time.monotonic() > deadline:
                     raise
                 time.sleep(0.2)
             else:
-                self._heard = True
+                self._has_answered = True
                 return answer
 
     def submit(self, file: Path, request_id: str | None = None) -> JobStatus:
@@ -93,9 +93,9 @@ class DirectClient:
     def wait(self, ids: Sequence[str], timeout: float | None = None) -> list[JobStatus]:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         jobs = self.ask(m.DirectStatus(list(ids)))
-        while going := [job.id for job in jobs if not job.state.ended]:
+        while active := [job.id for job in jobs if not job.state.ended]:
             if (left := deadline - time.monotonic()) <= 0:
-                raise Timeout(f"after {timeout:g} s, job {', '.join(going)} has not ended")
+                raise Timeout(f"after {timeout:g} s, job {', '.join(active)} has not ended")
             jobs = self.ask(m.DirectStatus(list(ids), min(left, 30)))
         return jobs
 
@@ -118,7 +118,7 @@ class DirectClient:
 
 
 def prepare(preparation: Preparation, file: Path) -> Work:
-    """The job with its inputs found, and with no word of where they lie on this machine."""
+    """Read the job and find its inputs. The description keeps no path of this machine."""
     document = preparation.read(file)
     if not isinstance(reading := document.body, jdl.Reading):
         raise InvalidJob(
@@ -129,7 +129,7 @@ def prepare(preparation: Preparation, file: Path) -> Work:
         job,
         input_sandbox=tuple(filter(jdl.is_url, job.input_sandbox)),
         input_names={},
-        attributes={key: text for key, text in job.attributes.items() if canonical(key) not in _SETTLED_HERE},
+        attributes={key: text for key, text in job.attributes.items() if canonical(key) not in _RESOLVED_LOCALLY},
     )
     for field, objection in objections(job):
         raise InvalidJob(f"{reading.locate(field)}: {objection}")

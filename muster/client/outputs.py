@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from muster.client.connection import Requester
 from muster.errors import MusterError
 from muster.files import manifest
 from muster.files.fetch import Fetch
@@ -15,19 +15,16 @@ from muster.messages import agent as m
 from muster.messages.console import FileChunk
 from muster.messages.jss import OutputFile, ReadFile
 
-if TYPE_CHECKING:
-    from muster.client.client import Client
-
 _TRIES = 4
 
 
 class _Replaced(Exception):
-    pass
+    """The job replaced or truncated a file while it was being copied."""
 
 
 @dataclass
 class _LiveFile:
-    """A manifest entry whose content is known only when it has come."""
+    """A manifest entry whose digest is not known in advance."""
 
     name: str
     size: int
@@ -39,9 +36,9 @@ class _LiveFile:
 
 
 class Fetcher(Fetch):
-    """With `force`, any file may be replaced."""
+    """Fetches through the agent, which says what may be replaced and records the copies. `force` replaces any file."""
 
-    def __init__(self, client: "Client", job_id: str, force: bool = False) -> None:
+    def __init__(self, client: Requester, job_id: str, force: bool = False) -> None:
         super().__init__(f"muster output {job_id}")
         self._client = client
         self._force = force

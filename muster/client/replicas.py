@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jdl import urls
-from muster.client.client import Client
+from muster.client.connection import Requester
 from muster.errors import Refused, describe
 from muster.files import atomic
 from muster.messages import data as m
@@ -16,7 +16,7 @@ Place = str | os.PathLike[str]
 class ReplicaCatalogue:
     """A logical name may begin with `lfn:`. `vo` is for members of several; the default is the broker's own."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Requester) -> None:
         self._ask = client.ask
 
     def add(
@@ -24,8 +24,8 @@ class ReplicaCatalogue:
     ) -> None:
         """Say that a copy of a file is at a URL or a path. The storage element is by default the URL's host.
 
-        A file of this machine gets its digest, so that no site takes another at that path for it. In a private
-        catalogue, one at a `storage` element does not.
+        A file of this machine gets its digest, so that no site mistakes another file at that path for it. In a private
+        catalogue, a file at a `storage` element gets none.
         """
         if not urls.is_url(name := os.fspath(url)):
             if os.path.isfile(name):
@@ -41,11 +41,11 @@ class ReplicaCatalogue:
         self._ask(m.AddReplicas([m.Replica(lfn, _url(url), storage, size, sha256)], vo))
 
     def list(self, pattern: str = "", *, vo: str = "") -> list[m.ListedReplica]:
-        """Those of a logical file, of the files in a logical folder, or of those that a glob matches."""
+        """The replicas of a logical file, of the files in a logical folder, or of those that a glob matches."""
         return [replica for page in self._pages(pattern, vo) for replica in page.replicas]
 
     def remove(self, lfn: str, url: Place = "", *, storage: str = "", vo: str = "") -> tuple[m.Replica, ...]:
-        """Forget your replicas of a file, or those at a URL or a storage element, and give them. No file is deleted."""
+        """Forget and return your replicas of a file, or those at a URL or a storage element. No file is deleted."""
         return tuple(self._ask(m.RemoveReplicas(lfn, _url(url) if url else "", storage, vo)))
 
     def _pages(self, pattern: str, vo: str) -> Iterator[m.ReplicaPage]:

@@ -4,20 +4,17 @@ import hashlib
 import os
 from collections.abc import Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING
 
+from muster.client.connection import Requester
 from muster.messages import calendar as m
-
-if TYPE_CHECKING:
-    from muster.submission.upload import Call
 
 Moment = datetime | float
 """A number is seconds since the epoch."""
 
 
 class ReservationCalendar:
-    def __init__(self, call: "Call") -> None:
-        self._call = call
+    def __init__(self, client: Requester) -> None:
+        self._call = client.ask
 
     def create(
         self,
@@ -29,7 +26,7 @@ class ReservationCalendar:
         site_reservation: str = "",
         request_id: str | None = None,
     ) -> m.Reservation:
-        """Book so many CPUs of each site, and so many of each unique resource: all of them, or else `Refused`.
+        """Reserve so many CPUs of each site, and so many of each unique resource: all of them, or else `Refused`.
 
         The same call with the same `request_id` gives the same reservation.
         """
@@ -51,11 +48,11 @@ class ReservationCalendar:
         return self._call(m.ChangeReservation(reservation_id, _time(start), _time(end), duration, amounts))
 
     def cancel(self, reservation_id: str) -> m.Reservation:
-        """Its jobs are ended."""
+        """Cancel a reservation, and end its jobs."""
         return self._call(m.CancelReservation(reservation_id))
 
     def list(self) -> m.Reservations:
-        """Those of everyone, on the resources that this user may use."""
+        """Everyone's reservations of the resources that this user may use."""
         return self._call(m.ListReservations())
 
 

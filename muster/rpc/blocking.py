@@ -1,6 +1,7 @@
 """Calling a daemon and waiting for the answer, for programs without an event loop."""
 
 import math
+from contextlib import closing
 
 import zmq
 
@@ -24,10 +25,10 @@ class BlockingChannel:
             poller.register(link.socket, zmq.POLLIN)
             poller.register(link.monitor, zmq.POLLIN)
             ready = dict(poller.poll(math.ceil(timeout * 1000)))
+            if not ready:
+                raise self.peer.unreachable(f"does not answer; gave up after {timeout:g} s")
             if link.socket not in ready:
-                raise (
-                    link.failure() if ready else self.peer.unreachable(f"does not answer; gave up after {timeout:g} s")
-                )
+                raise link.failure()
             header, body = link.receive()
         except BaseException:
             link.close()  # A late reply must not be taken for the answer to the next call.
@@ -48,3 +49,8 @@ class BlockingChannel:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+
+def call_once(peer: Peer, request: Request[R], timeout: float) -> R:
+    with closing(BlockingChannel(peer)) as channel:
+        return channel.call(request, timeout)

@@ -5,7 +5,7 @@ import itertools
 
 from muster.errors import MusterError
 from muster.rpc.link import Link, Peer
-from muster.rpc.pump import Pump
+from muster.rpc.reader import SocketReader
 from muster.rpc.wire import Header, R, Request, read_reply, request_frames
 
 
@@ -15,7 +15,7 @@ class Channel:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
         self._link: Link | None = None
-        self._pumps: list[Pump] = []
+        self._readers: list[SocketReader] = []
         self._numbers = itertools.count(1)
         self._calls: dict[int, asyncio.Future[tuple[Header, bytes]]] = {}
 
@@ -28,7 +28,7 @@ class Channel:
         except MusterError as error:
             self._break(error)
             raise
-        self._pumps[0].sent()
+        self._readers[0].sent()
         reply = self._calls[number] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(timeout):
@@ -55,18 +55,18 @@ class Channel:
                 reply.set_result((header, body))
 
         def on_failure() -> None:
-            while link is self._link and link.socket.poll(0):  # A server's last words come before its failure.
+            while link is self._link and link.socket.poll(0):  # Deliver the replies that came before the failure.
                 on_reply()
             if link is self._link:
                 self._break(link.failure())
 
-        self._pumps = [Pump(link.socket, on_reply), Pump(link.monitor, on_failure)]
+        self._readers = [SocketReader(link.socket, on_reply), SocketReader(link.monitor, on_failure)]
         return link
 
     def _break(self, error: MusterError) -> None:
         if self._link:
-            for pump in self._pumps:
-                pump.stop()
+            for reader in self._readers:
+                reader.stop()
             self._link.close()
             self._link = None
         for reply in self._calls.values():

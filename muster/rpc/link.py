@@ -25,12 +25,14 @@ _CONNECT_MS, _HANDSHAKE_MS = 5_000, 10_000
 _MOST_SOCKETS = 16_384
 """A link takes three, and ZeroMQ's own limit is 1,023."""
 _MOST_UNREAD = 16_384
-"""More than a server lets one caller have under way: libzmq can abort if a heartbeat meets a full queue."""
+"""More than a server lets one caller have in flight: libzmq can abort if a heartbeat meets a full queue."""
 
 
 class Peer(NamedTuple):
+    """A daemon to call, and the words for errors about it."""
+
     title: str
-    """What to call it in an error: "the broker"."""
+    """Its name in an error, such as "the broker"."""
     address: Path | str
     """A local socket, or `tcp://HOST:PORT` with both of the keys below."""
     server_key: str = ""
@@ -38,8 +40,9 @@ class Peer(NamedTuple):
     advice: str = ""
     """What to do when it does not admit our key."""
     away: type[Unreachable] = Unreachable
+    """The error to raise when it cannot be reached."""
     remedy: str = ""
-    """What to do when it is away."""
+    """What to do when it cannot be reached."""
 
     def unreachable(self, how: str) -> Unreachable:
         return self.away(f"{self.title} at {self.address} {how}" + (self.remedy and f"; {self.remedy}"))
@@ -76,7 +79,7 @@ class Link:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         context.set(zmq.MAX_SOCKETS, _MOST_SOCKETS)
         self.socket = context.socket(zmq.DEALER)
-        # A server's own names for its callers are consecutive, and whoever takes one gets the replies still due to it.
+        # The routing ids that a server assigns are consecutive: a caller could guess one and get its pending replies.
         self.socket.set(zmq.ROUTING_ID, b"m" + os.urandom(16))
         self.socket.set(zmq.RCVHWM, _MOST_UNREAD)
         self.socket.set(zmq.LINGER, 0)
@@ -112,7 +115,7 @@ class Link:
     def failure(self) -> MusterError:
         """Why the link broke. Call when the monitor is readable."""
         peer = self._peer
-        # An event begins with its 16-bit number. pyzmq's reader of it would make every command import asyncio.
+        # An event begins with its 16-bit number. pyzmq's parser for events would make every command import asyncio.
         event = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder) if self.monitor.poll(100) else 0
         if event & zmq.EVENT_HANDSHAKE_FAILED_AUTH:
             return NotAuthorized(f"{peer.title} at {peer.address} does not admit your key; {peer.advice}")

@@ -17,9 +17,9 @@ import zmq
 
 from muster.errors import Busy, MusterError, NotAuthorized, Refused, Unreachable, describe
 from muster.rpc.link import local_endpoint
-from muster.rpc.port import Call, Port
-from muster.rpc.pump import Pump
-from muster.rpc.wire import MAX_MESSAGE, PROTOCOL, Header, Request, encode, skew
+from muster.rpc.listener import Call, Listener
+from muster.rpc.reader import SocketReader
+from muster.rpc.wire import MAX_MESSAGE, PROTOCOL, Header, Request, encode, version_mismatch
 from muster.runtime import faults
 from muster.security.keys import KeyPair
 from muster.security.quotas import Account, Quota, RateLimitedLog
@@ -34,9 +34,9 @@ caller: ContextVar[str] = ContextVar("caller", default="")
 
 FOR_EACH_KEY = Quota(calls=2048, size=256 << 20, per_second=2000, burst=10_000)
 FOR_THE_OWNER = Quota(calls=10_000, size=1 << 30, per_second=20_000, burst=100_000)
-"""All callers on a local socket together."""
-_TOLERANCE = 4
-"""A request of up to this many times the largest is refused in words. Beyond that, ZeroMQ hangs up."""
+"""Shared by all callers on a local socket."""
+_OVERSIZE_FACTOR = 4
+"""A request of up to this many times the limit gets an error reply. ZeroMQ disconnects the sender of a larger one."""
 
 
 class _Tagged(msgspec.Struct):
@@ -52,10 +52,10 @@ class Server:
         self._calls: set[asyncio.Task[None]] = set()
         self._admits: Callable[[str], bool] = lambda key: False
         self._advice = ""
-        self._complain = RateLimitedLog(log)
-        self._gate: Pump | None = None
-        self._local: Port | None = None
-        self._port: Port | None = None
+        self._log_error = RateLimitedLog(log)
+        self._zap_reader: SocketReader | None = None
+        self._local: Listener | None = None
+        self._remote: Listener | None = None
 
     def listen_locally(self, path: Path, quota: Quota = FOR_THE_OWNER) -> None:
         """Serve whoever can enter the folder of `path`."""
@@ -75,69 +75,69 @@ class Server:
         `advice` is for a caller whose key is withdrawn while it is connected.
         """
         self._admits, self._advice = admits, advice
-        if self._gate is None:
-            gate = self._context.socket(zmq.REP)
-            gate.bind("inproc://zeromq.zap.01")
-            self._gate = Pump(gate, lambda: self._authenticate(gate))
-        self._port = self._open(identity, quota)
-        self._port.socket.ipv6 = "[" in address
+        if self._zap_reader is None:
+            zap = self._context.socket(zmq.REP)
+            zap.bind("inproc://zeromq.zap.01")
+            self._zap_reader = SocketReader(zap, lambda: self._authenticate(zap))
+        self._remote = self._open(identity, quota)
+        self._remote.socket.ipv6 = "[" in address
         try:
-            self._port.socket.bind(address)
+            self._remote.socket.bind(address)
         except zmq.ZMQError as error:
             self.stop_listening()
             raise MusterError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
 
     def stop_listening(self) -> None:
         """Close the port and its connections. Their callers repeat what was left unanswered."""
-        if self._port is not None:
-            self._port.close(linger=0)
-            self._port = None
+        if self._remote is not None:
+            self._remote.close(linger=0)
+            self._remote = None
 
     def close(self) -> None:
         for call in self._calls:
             call.cancel()
-        for port in filter(None, (self._local, self._port)):
-            port.close(linger=200)
-        if self._gate:
-            self._gate.stop()
+        for listener in filter(None, (self._local, self._remote)):
+            listener.close(linger=200)
+        if self._zap_reader:
+            self._zap_reader.stop()
         self._context.destroy(linger=0)
 
-    def _open(self, identity: KeyPair | None, quota: Quota) -> Port:
-        largest = min(_TOLERANCE * self._limit, MAX_MESSAGE)
-        return Port(self._context, identity, largest, quota, self._begin, self._complain)
+    def _open(self, identity: KeyPair | None, quota: Quota) -> Listener:
+        largest = min(_OVERSIZE_FACTOR * self._limit, MAX_MESSAGE)
+        return Listener(self._context, identity, largest, quota, self._begin, self._log_error)
 
-    def _authenticate(self, gate: zmq.Socket[bytes]) -> None:
-        """Answer one question of ZAP, the ZeroMQ Authentication Protocol."""
-        version, number, _, _, _, mechanism, *credentials = gate.recv_multipart()
+    def _authenticate(self, zap: zmq.Socket[bytes]) -> None:
+        """Answer one request of ZAP, the ZeroMQ Authentication Protocol."""
+        version, number, _, _, _, mechanism, *credentials = zap.recv_multipart()
         key, status = credentials[0].hex() if mechanism == b"CURVE" else "", b"500"
         try:
             status = b"200" if key and self._admits(key) else b"400"
         except (MusterError, OSError) as error:
-            self._complain(f"cannot tell whether a key is admitted: {error}")
-        finally:  # A question that is left unanswered would hold up all later ones.
-            gate.send_multipart([version, number, status, b"", key.encode(), b""])
+            self._log_error(f"cannot tell whether a key is admitted: {error}")
+        finally:  # An unanswered ZAP request would block all later ones.
+            zap.send_multipart([version, number, status, b"", key.encode(), b""])
 
-    def _begin(self, port: Port, call: Call) -> None:
+    def _begin(self, listener: Listener, call: Call) -> None:
         try:
-            account = port.accounts.charge(call.key, len(call.body), time.monotonic())
+            account = listener.accounts.charge(call.key, len(call.body), time.monotonic())
         except Busy as busy:
-            self._complain(f"turned away {call.key or 'a local caller'}: {busy}")
-            port.send(_refusal(call, busy))
+            self._log_error(f"turned away {call.key or 'a local caller'}: {busy}")
+            listener.send(_refusal(call, busy))
             return
-        task = asyncio.create_task(self._answer(port, call, account))
+        task = asyncio.create_task(self._answer(listener, call, account))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
 
-    async def _answer(self, port: Port, call: Call, account: Account) -> None:
+    async def _answer(self, listener: Listener, call: Call, account: Account) -> None:
         caller.set(call.key)
         size = len(call.body)
         try:
             reply = await self._reply(call)
-            if not port.send(reply):
+            if not listener.send(reply):
                 size += len(reply[-1])
                 account.size += len(reply[-1])
-                if account.size > port.accounts.quota.size or not await port.send_when_read(reply):
-                    self._complain(f"dropped a reply, as {call.key or 'a local caller'} does not read its replies")
+                if account.size > listener.accounts.quota.size or not await listener.send_when_read(reply):
+                    self._log_error(f"dropped a reply, as {call.key or 'a local caller'} does not read its replies")
         finally:
             account.release(size)
 
@@ -147,8 +147,8 @@ class Server:
             if len(body) > MAX_MESSAGE:  # The caller would hang up, and ask again.
                 raise Refused(f"the answer would be over {MAX_MESSAGE >> 20} MB; ask for less at a time")
             return [call.route, encode(Header(PROTOCOL, call.header.number)), body]
-        except faults.Restarting as pause:
-            return _refusal(call, Unreachable(str(pause)))  # So that its caller repeats it.
+        except faults.Restarting as restarting:
+            return _refusal(call, Unreachable(str(restarting)))  # So that the caller repeats the request.
         except MusterError as refusal:
             return _refusal(call, refusal)
         except OSError as failure:
@@ -156,7 +156,7 @@ class Server:
         except OverflowError as error:
             return _refusal(call, Refused(f"a number in the request is too large: {error}"))
         except Exception as fault:
-            if isinstance(fault, sqlite3.Error) and faults.is_of_the_disk(fault):
+            if isinstance(fault, sqlite3.Error) and faults.is_storage_error(fault):
                 return _refusal(call, explain(fault))
             log.exception("a request failed")
             return _refusal(call, MusterError(faults.describe(fault)))
@@ -165,16 +165,16 @@ class Server:
         if call.key and not self._admits(call.key):
             raise NotAuthorized(f"your key is no longer admitted; {self._advice}")
         if call.header.protocol != PROTOCOL:
-            raise Refused(f"the protocols differ{skew(call.header, 'client')}")
+            raise Refused(f"the protocols differ{version_mismatch(call.header, 'client')}")
         if len(call.body) > self._limit:
             raise Refused(f"this daemon takes requests of {self._limit:,} bytes at most; send less at a time")
         try:
             request = self._decode(call.body)
         except (ValueError, RecursionError) as error:
-            raise Refused(self._fault(call.body, error) + skew(call.header, "client")) from None
+            raise Refused(self._decoding_error(call.body, error) + version_mismatch(call.header, "client")) from None
         return await self._handlers[type(request)](request)
 
-    def _fault(self, body: memoryview, error: Exception) -> str:
+    def _decoding_error(self, body: memoryview, error: Exception) -> str:
         with suppress(ValueError, RecursionError):
             name = msgspec.msgpack.decode(body, type=_Tagged).type
             if all(kind.__struct_config__.tag != name for kind in self._handlers):

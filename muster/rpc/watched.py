@@ -12,11 +12,11 @@ _OVERDUE, _PROBE_TIMEOUT = 2.0, 4.0
 
 
 class Silent(Unreachable):
-    """The daemon itself did not answer. It did not say that some other daemon is away."""
+    """The daemon itself did not answer, as opposed to reporting that another daemon is unreachable."""
 
 
 class WatchedChannel:
-    """While an answer is overdue, it sends a probe. If that gets no answer either, all its calls fail."""
+    """A channel that sends a probe while an answer is overdue. If the probe is not answered, all its calls fail."""
 
     def __init__(self, peer: Peer, probe: Request[Any]) -> None:
         self._channel = Channel(peer._replace(away=Silent))
@@ -34,10 +34,10 @@ class WatchedChannel:
             return call.result()
         finally:
             if not call.cancel() and not call.cancelled():
-                call.exception()  # Or asyncio would log it as never retrieved.
+                call.exception()  # Otherwise asyncio logs the exception as never retrieved.
 
     async def answers(self) -> bool:
-        """A refusal is an answer."""
+        """Whether the daemon replies to a probe, even with an error."""
         try:
             await self._channel.call(self._probe, _PROBE_TIMEOUT)
         except MusterError as error:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from muster import errors
 
 PROTOCOL = 1
-"""Goes up only for a change that an older peer would misread. A new request, or a field with a default, is none."""
+"""Goes up only for a change that an older peer would misread: not for a new request, or a field with a default."""
 RELEASE = "0.2.0"
-"""Not read from the package's metadata: after an upgrade, that is no longer true of a daemon that still runs."""
+"""Not read from the package's metadata, which after an upgrade no longer describes a daemon that still runs."""
 MAX_MESSAGE = 64 << 20
 CURVE_OVERHEAD = 64
 """ZeroMQ holds each frame to its size limit as it is on the wire, encrypted."""
@@ -43,8 +43,6 @@ class Header(Struct, array_like=True):
 
 
 OWN_VERSION = Header(PROTOCOL, 0).version
-
-
 decode_header = msgspec.msgpack.Decoder(Header).decode
 
 
@@ -75,11 +73,13 @@ def read_reply(request: Request[R], header: Header, body: bytes) -> R:
         fault = "it is in another protocol"
     except (ValueError, RecursionError) as error:
         fault = str(error)
-    raise errors.MusterError(f"cannot read the reply to {type(request).__name__}: {fault}{skew(header, 'daemon')}")
+    raise errors.MusterError(
+        f"cannot read the reply to {type(request).__name__}: {fault}{version_mismatch(header, 'daemon')}"
+    )
 
 
-def skew(header: Header, role: str) -> str:
-    """What to add to a complaint about a message, if its sender's version is not ours."""
+def version_mismatch(header: Header, role: str) -> str:
+    """The text to add to an error about a message, if its sender's version is not ours."""
     if header.version == OWN_VERSION:
         return ""
     own_role = "client" if role == "daemon" else "daemon"

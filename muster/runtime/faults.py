@@ -1,8 +1,8 @@
 """What a daemon does about a fault in its own code, so that it costs one request or one job and no more.
 
-Its memory may be half changed, so nothing more is committed. It notes the job that it was working on, and starts
-again from its database in the same process, where that job is ended before the logic sees it. A request that met
-the fault is refused and has changed nothing. Others that were waiting are repeated by their callers.
+The daemon's memory may be half changed, so it commits nothing more. It records the job that it was working on, and
+starts again from its database in the same process, ending that job before the logic sees it. A request that met
+the fault is refused and has changed nothing. Other requests that were waiting are repeated by their callers.
 """
 
 import sqlite3
@@ -24,22 +24,22 @@ _WRONG_SQL = (sqlite3.IntegrityError, sqlite3.InterfaceError, sqlite3.Programmin
 
 
 class InternalError(MusterError):
-    """For the request that met the fault, which is its `__cause__`."""
+    """The error for the request that met the fault. The fault is its `__cause__`."""
 
 
 class Restarting(Unreachable):
-    """For the other requests. The fault is its `__cause__`."""
+    """The error for the other requests. The fault is its `__cause__`."""
 
 
-def is_of_the_disk(error: BaseException) -> bool:
+def is_storage_error(error: BaseException) -> bool:
     return isinstance(error, sqlite3.Error) and not isinstance(error, _WRONG_SQL)
 
 
 def behind(error: BaseException) -> BaseException | None:
-    """The fault in the code that ended a daemon; None if its end was foreseen."""
+    """The fault in the code that ended a daemon; None for an expected error, such as a full disk."""
     if isinstance(error, InternalError | Restarting) and error.__cause__:
         return error.__cause__
-    return None if isinstance(error, MusterError | OSError) or is_of_the_disk(error) else error
+    return None if isinstance(error, MusterError | OSError) or is_storage_error(error) else error
 
 
 def describe(fault: BaseException) -> str:
@@ -47,7 +47,7 @@ def describe(fault: BaseException) -> str:
 
 
 def arguments_at(fault: BaseException) -> list[object]:
-    """Taken from the traceback, so that no loop over jobs can forget to say which one it is at."""
+    """The arguments of the calls in the traceback, innermost first. So no loop has to say which job it is at."""
     frames = [frame for frame, _ in traceback.walk_tb(fault.__traceback__)]
     return [
         frame.f_locals.get(name)
@@ -56,7 +56,7 @@ def arguments_at(fault: BaseException) -> list[object]:
     ]
 
 
-def note(folder: Path, job: str, fault: BaseException) -> None:
+def record(folder: Path, job: str, fault: BaseException) -> None:
     kept = list(noted(folder).items())[1 - _MOST_KEPT :]
     with replacing(_file(folder), 0o600) as file:
         file.write(msgspec.json.encode(dict([*kept, (job, describe(fault))])))

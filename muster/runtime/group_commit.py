@@ -11,7 +11,7 @@ from muster.storage.database import Behind, explain
 
 
 class Wakeup:
-    """Wakes everyone who waits for the next change, in the order in which they came."""
+    """Wakes the tasks that wait for a change, in the order in which they began to wait."""
 
     def __init__(self) -> None:
         self._waiting: dict[asyncio.Future[None], Callable[[], object] | None] = {}
@@ -47,7 +47,7 @@ class Wakeup:
 def _may_hold(condition: Callable[[], object]) -> bool:
     try:
         return bool(condition())
-    except Exception:  # Its own task will meet this again, and is the one to fail.
+    except Exception:  # The waiter's own task will meet this error again, and is the one that should fail.
         return True
 
 
@@ -59,7 +59,7 @@ def _wake(waiter: asyncio.Future[None]) -> None:
 class Committer:
     """Runs `tick` soon after any change. A tick decides, commits, and only then acts.
 
-    It returns the time on the steady clock at which it wants to run again, if any.
+    `tick` returns the time on the steady clock at which to run it again, if any.
     """
 
     def __init__(self, tick: Callable[[], float | None], fail: Callable[[BaseException], None]) -> None:
@@ -70,11 +70,12 @@ class Committer:
         self._due = False
         self._failure: MusterError | None = None
         self._fault: Exception | None = None
-        self._changers: set[object] = set()
+        self._writers: set[object] = set()
         """The tasks whose changes wait for the next tick."""
         self._timer: asyncio.TimerHandle | None = None
 
     def touch(self) -> None:
+        """Have a tick run soon."""
         if not self._due:
             self._due = True
             self._loop.call_soon(self._run)
@@ -88,7 +89,7 @@ class Committer:
         """As `commit`, for a caller that changed nothing and is about to read."""
         if self._due and not self._failure:
             await self.committed.wait(3600)
-        if self._fault and self._changers == {asyncio.current_task()}:
+        if self._fault and self._writers == {asyncio.current_task()}:
             raise faults.InternalError(faults.describe(self._fault)) from self._fault
         if self._failure:
             raise self._failure
@@ -100,10 +101,10 @@ class Committer:
             yield
         except Exception as error:
             failure = self._halt(error)
-            self._changers.clear()
+            self._writers.clear()
             raise (faults.InternalError(faults.describe(error)) if error is self._fault else failure) from error
-        if not self._failure:  # Else it came too late to be the cause.
-            self._changers.add(asyncio.current_task())
+        if not self._failure:  # A change that comes after a failure cannot be its cause.
+            self._writers.add(asyncio.current_task())
         self.touch()
 
     def _run(self) -> None:
@@ -111,7 +112,7 @@ class Committer:
         if not self._failure:
             try:
                 self._wake_at(self._tick())
-                self._changers.clear()
+                self._writers.clear()
             except Exception as error:
                 self._halt(error)
         self.committed.notify()
@@ -119,7 +120,7 @@ class Committer:
     def _halt(self, error: Exception) -> MusterError:
         if self._failure:
             return self._failure
-        if isinstance(error, sqlite3.Error) and faults.is_of_the_disk(error):
+        if isinstance(error, sqlite3.Error) and faults.is_storage_error(error):
             error = self._failure = explain(error)
         elif isinstance(error, Behind | NoRoom):
             self._failure = error

@@ -1,4 +1,4 @@
-"""What a daemon gives up of the shell that happened to start it, and what programs on its machine get in its place."""
+"""Resetting what a daemon inherits from the shell that started it, and the environment of the programs that it runs."""
 
 import os
 import pwd
@@ -9,30 +9,31 @@ import sys
 from pathlib import Path
 
 UMASK = 0o077
-"""The daemons', and that of whatever has no submitter's."""
+"""For the daemons, and for any program that has no submitter's umask."""
 
-_LIFTED = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC)
+_RAISED = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE, resource.RLIMIT_NPROC)
 _SET = {resource.RLIMIT_NOFILE: 65536, resource.RLIMIT_STACK: 8 << 20}
 _KEPT = ("HOME", "USER", "LOGNAME")
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
-def shed(detached: bool) -> None:
-    """Only soft limits can be undone. In the foreground, what `nohup` has ignored stays so."""
+def reset_process(detached: bool) -> None:
+    """Reset the umask, folder, soft limits and signals. In the foreground, what `nohup` ignores stays ignored."""
     os.umask(UMASK)
     os.chdir("/")
-    for kind in (*_LIFTED, *_SET):
+    for kind in (*_RAISED, *_SET):
         hard = resource.getrlimit(kind)[1]
         wanted = _SET.get(kind, hard)
         resource.setrlimit(kind, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ} if detached else {signal.SIGCHLD}:
+    signals = signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ} if detached else {signal.SIGCHLD}
+    for number in signals:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
 
 
 def environment(home: Path) -> dict[str, str]:
-    """For a user's program on the daemons' machine: the account's own variables, and the way to `muster`."""
+    """For a user's program on the daemons' machine: the account's own variables, and a `PATH` that has `muster`."""
     try:
         account = pwd.getpwuid(os.getuid())
         variables = dict(zip(_KEPT, (account.pw_dir, account.pw_name, account.pw_name), strict=True))

@@ -1,7 +1,6 @@
 """Starting, listing and stopping a home's daemons, as processes."""
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -24,10 +23,10 @@ _MODULES = {
     SHARED_BROKER: ["muster_broker", "--shared"],
 }
 _USER_DAEMONS = (AGENT, JSS, BROKER)
-_WARDS = {SUPERVISOR: _USER_DAEMONS, SHARED_SUPERVISOR: (SHARED_BROKER,)}
+_SUPERVISED = {SUPERVISOR: _USER_DAEMONS, SHARED_SUPERVISOR: (SHARED_BROKER,)}
 """A shared broker has a supervisor of its own: it outlives `muster down`, and may run on another host."""
-_SUPERVISORS = {name: supervisor for supervisor, names in _WARDS.items() for name in names}
-_STOP_PATIENCE = 30.0
+_SUPERVISORS = {name: supervisor for supervisor, names in _SUPERVISED.items() for name in names}
+_STOP_TIMEOUT = 30.0
 
 
 class Elsewhere(MusterError):
@@ -37,7 +36,8 @@ class Elsewhere(MusterError):
 
 
 class NotStarted(MusterError):
-    said = ""
+    output = ""
+    """What the daemon printed."""
 
 
 def command(home: Home, name: str) -> list[str]:
@@ -68,7 +68,7 @@ def other_host(home: Home) -> str:
 
 
 def remote_address(home: Home) -> str:
-    """The agent that the home's profile names in the place of its own, if the settings can be read."""
+    """The address of the remote agent that the home uses, if it has one and its settings can be read."""
     from muster.config.settings import load_config  # Not at the top, where it would double the supervisor's size.
 
     try:
@@ -77,22 +77,24 @@ def remote_address(home: Home) -> str:
         return ""
 
 
-def called_for(home: Home) -> list[str]:
+def required_daemons(home: Home) -> list[str]:
     """The user's daemons that the home's settings need. Raises `ConfigError`."""
     from muster.config.settings import load_config
 
     settings = load_config(home.config_file)
-    return [] if settings.agent.address else [AGENT, JSS] if settings.broker.address else [AGENT, JSS, BROKER]
+    if settings.agent.address:
+        return []
+    return [AGENT, JSS] if settings.broker.address else [AGENT, JSS, BROKER]
 
 
 def missing(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
-    """The daemons that are not running, although the home's settings call for them."""
+    """The daemons that are not running, although the home's settings need them."""
     up = running(home, names)
     absent = [name for name in names if name not in up]
     if not absent:
         return []
     try:
-        needed = called_for(home)
+        needed = required_daemons(home)
     except ConfigError:
         if absent == [BROKER]:
             return []  # The agent goes on with its last good settings, and reports the fault where it matters.
@@ -102,12 +104,12 @@ def missing(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
 
 def wanted(home: Home, supervisor: str = SUPERVISOR) -> list[str]:
     """The daemons that a supervisor is to keep up."""
-    return [name for name in _WARDS[supervisor] if RestartMarker(home, name).wanted]
+    return [name for name in _SUPERVISED[supervisor] if RestartMarker(home, name).wanted]
 
 
 def troubles(home: Home) -> dict[str, str]:
     """The daemons that have died and are not back yet, each with the cause."""
-    causes = {name: RestartMarker(home, name).cause for supervisor in _WARDS for name in wanted(home, supervisor)}
+    causes = {name: RestartMarker(home, name).cause for supervisor in _SUPERVISED for name in wanted(home, supervisor)}
     return {name: cause for name, cause in causes.items() if cause and not lock.holder(home.lock(name))}
 
 
@@ -123,26 +125,27 @@ def start(home: Home, names: list[str], again: bool = False) -> None:
     lock.require_linux()
     if not again:
         home.create()
-    starters = {name: _spawn([*command(home, name), "--detach", *["--again"] * again], heard=True) for name in names}
-    said = {name: starter.communicate()[0].decode(errors="replace").strip() for name, starter in starters.items()}
-    for name, text in said.items():
-        if not text.endswith(READY):
-            error = NotStarted(f"the {name} did not start: {text or f'see {home.log(name)}'}")
-            error.said = text
+    options = ["--detach", "--again"] if again else ["--detach"]
+    processes = {name: _spawn([*command(home, name), *options], capture=True) for name in names}
+    outputs = {name: process.communicate()[0].decode(errors="replace").strip() for name, process in processes.items()}
+    for name, output in outputs.items():
+        if not output.endswith(READY):
+            error = NotStarted(f"the {name} did not start: {output or f'see {home.log(name)}'}")
+            error.output = output
             raise error
 
 
-def summon_supervisor(home: Home, name: str, news: bool = False) -> "Popen[bytes] | None":
-    """See that a daemon has its supervisor. If one is started, returns the process that forks it, to be reaped."""
+def ensure_supervisor(home: Home, name: str, wake: bool = False) -> "Popen[bytes] | None":
+    """Start a daemon's supervisor, and return the process to be reaped. With `wake`, signal one that already runs."""
     supervisor = _SUPERVISORS[name]
     if not (holder := lock.holder(home.lock(supervisor))):
-        return _spawn([sys.executable, "-P", "-m", "muster.supervisor", supervisor, str(home.path)], heard=False)
-    if news and holder.here:
-        _signal(holder.pid, signal.SIGHUP)
+        return _spawn([sys.executable, "-P", "-m", "muster.supervisor", supervisor, str(home.path)], capture=False)
+    if wake and holder.here:
+        _signal(holder.pid, "SIGHUP")
     return None
 
 
-def _spawn(words: list[str], heard: bool) -> "Popen[bytes]":
+def _spawn(words: list[str], capture: bool) -> "Popen[bytes]":
     from subprocess import DEVNULL, PIPE, STDOUT, Popen
 
     from muster.runtime.inheritance import with_own_python_path
@@ -150,7 +153,7 @@ def _spawn(words: list[str], heard: bool) -> "Popen[bytes]":
     return Popen(
         words,
         stdin=DEVNULL,
-        stdout=PIPE if heard else DEVNULL,
+        stdout=PIPE if capture else DEVNULL,
         stderr=STDOUT,
         cwd="/",
         env=with_own_python_path(),
@@ -162,33 +165,34 @@ def stop(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
     """Stop daemons in order and for good, and return the names of those that were up."""
     running(home, names)  # Refuses those of another host, before anything is changed.
     for name in names:
-        RestartMarker(home, name).refuse_if_unseen()
+        RestartMarker(home, name).refuse_if_on_other_host()
     for name in names:
         RestartMarker(home, name).dismiss()
     # Each is looked up afresh, because until the agent has gone it may start the others for a remote caller.
-    stopped = [name for name in names if _stop(home, name, signal.SIGTERM)]
+    stopped = [name for name in names if _stop(home, name, "SIGTERM")]
     for name in names:
-        RestartMarker(home, name).dismiss()  # One that was just starting has enrolled again.
+        RestartMarker(home, name).dismiss()  # A daemon that was just starting has made its marker again.
     for supervisor in {_SUPERVISORS[name] for name in names}:
-        with suppress(Elsewhere):  # It finds by itself that it has nothing left to do.
+        with suppress(Elsewhere):  # A supervisor there finds by itself that it has nothing left to do.
             if not wanted(home, supervisor):
-                _stop(home, supervisor, signal.SIGHUP)
+                _stop(home, supervisor, "SIGHUP")
     return stopped
 
 
-def _stop(home: Home, name: str, request: int) -> bool:
+def _stop(home: Home, name: str, signal_name: str) -> bool:
+    """Returns whether the process was running."""
     pid = running(home, [name]).get(name)
-    if pid is not None and not any(_end(home, name, pid, number) for number in (request, signal.SIGKILL)):
+    if pid is not None and not any(_signal_and_wait(home, name, pid, each) for each in (signal_name, "SIGKILL")):
         raise MusterError(f"the {name} (pid {pid}) does not stop; is its disk hanging?")
     return pid is not None
 
 
-def _end(home: Home, name: str, pid: int, number: int) -> bool:
-    _signal(pid, number)
-    _signal(pid, signal.SIGCONT)  # It may be frozen.
-    deadline = time.monotonic() + _STOP_PATIENCE
+def _signal_and_wait(home: Home, name: str, pid: int, signal_name: str) -> bool:
+    _signal(pid, signal_name)
+    _signal(pid, "SIGCONT")  # The process may be frozen.
+    deadline = time.monotonic() + _STOP_TIMEOUT
     while (holder := lock.holder(home.lock(name))) and holder.pid == pid:
-        if name in _WARDS and wanted(home, name):
+        if name in _SUPERVISED and wanted(home, name):
             break  # Another command has started a daemon meanwhile, which needs this supervisor.
         if time.monotonic() > deadline:
             return False
@@ -196,7 +200,9 @@ def _end(home: Home, name: str, pid: int, number: int) -> bool:
     return True
 
 
-def _signal(pid: int, number: int) -> None:
+def _signal(pid: int, signal_name: str) -> None:
+    from signal import Signals  # Not at the top, where every command would pay for building its enums.
+
     if pid > 0:  # A holder in another pid namespace is reported as 0, which would mean our own process group.
         with suppress(ProcessLookupError):
-            os.kill(pid, number)
+            os.kill(pid, Signals[signal_name])

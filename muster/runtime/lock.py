@@ -21,18 +21,18 @@ _FLOCK = struct.Struct("hhqqi4x")
 _held: dict[Path, tuple[int, os.stat_result]] = {}
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _LOCAL_LOCKS = {"nolock", "local_lock=all", "local_lock=posix", "localflock"}
-"""Options of NFS and Lustre."""
+"""The mount options of NFS and Lustre under which a lock is seen only on its own host."""
 
 
 class Holder(NamedTuple):
     pid: int
     host: str
     system: str = ""
-    """As `this_system` was for it."""
+    """The holder's `this_system()`."""
 
     @property
     def here(self) -> bool:
-        """The machine may have been renamed since, and another may have its name."""
+        """Whether the holder runs on this machine, which may have been renamed or share its name with another."""
         if self.system and self.system == this_system():
             return True
         same_boot = not self.system or self.system.split()[0] == this_system().partition(" ")[0]
@@ -41,7 +41,7 @@ class Holder(NamedTuple):
 
 @cache
 def this_system() -> str:
-    """This boot and this namespace of process ids: where our pids mean the same. Empty if it cannot be told."""
+    """An id of this boot and pid namespace, within which pids can be compared. Empty if it cannot be read."""
     try:
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {os.stat('/proc/self/ns/pid').st_ino}"
     except OSError:
@@ -71,7 +71,7 @@ def requiring_locks(path: Path) -> Iterator[None]:
 
 
 def is_unseen_elsewhere(path: Path, mounts: str | None = None) -> bool:
-    """Whether its file system is shared, and mounted so that each host sees only its own locks."""
+    """Whether the file system of `path` is shared, and mounted so that each host sees only its own locks."""
     real, options = Path(os.path.realpath(path)), set[str]()
     lines = Path("/proc/self/mounts").read_text(errors="replace") if mounts is None else mounts
     # A mount hides those above it, and earlier ones at the same place.
@@ -97,7 +97,7 @@ def acquire(path: Path, descriptor: int | None = None) -> bool:
                 return False
             raise
     fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, 1)
-    # In place, which needs no room on a full disk.
+    # Written in place, which needs no room on a full disk.
     os.ftruncate(descriptor, os.pwrite(descriptor, os.fsencode(f"{os.uname().nodename}\n{this_system()}"), 0))
     _held[path] = descriptor, os.fstat(descriptor)
     return True
@@ -108,8 +108,8 @@ def keep_through_exec(path: Path) -> int:
     return descriptor
 
 
-def outlive(path: Path) -> None:
-    """Block until whoever has the lock has gone, without ever passing for its holder."""
+def wait_for_release(path: Path) -> None:
+    """Block until the lock is free. This waits on the second byte, so it is never mistaken for the holder."""
     with path.open("rb") as file:
         fcntl.lockf(file, fcntl.LOCK_SH, 1, 1)
 
@@ -118,13 +118,12 @@ def lost(path: Path) -> bool:
     """Whether the file that this process locked has been deleted or replaced, so that it keeps nobody out."""
     try:
         return not os.path.samestat(os.stat(path), _held[path][1])
-    except OSError as error:  # Any other error may be a file server's bad moment.
+    except OSError as error:  # Any other error may be a file server's passing fault.
         return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
 
 def holder(path: Path) -> Holder | None:
-    """Who has the lock."""
-    if path in _held:  # The holder must not look: closing any descriptor of the file would release it.
+    if path in _held:  # The holder must not open the file: closing any descriptor of it would release the lock.
         return Holder(os.getpid(), os.uname().nodename, this_system())
     try:
         descriptor = os.open(path, os.O_RDONLY)

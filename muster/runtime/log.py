@@ -1,6 +1,6 @@
 """A daemon's log: one JSON object a line, in a few files of bounded size.
 
-The daemon and its supervisor both append to it. No fault of the disk reaches either of them.
+The daemon and its supervisor both append to it. A disk error loses lines, and never raises.
 """
 
 import json
@@ -81,16 +81,16 @@ class LogFile:
 
 
 def line(level: str, source: str, message: str, /, **fields: object) -> str:
-    """In printable ASCII. Fields that are None are left out."""
+    """One line of the log, in printable ASCII. Fields that are None are left out."""
     seconds, milliseconds = divmod(time.time_ns() // 1_000_000, 1000)
     stamp = time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03}Z", time.gmtime(seconds))
     record = {"time": stamp, "level": level, "pid": os.getpid(), "source": source, "message": message, **fields}
-    shown = {name: _fit(each) if isinstance(each, str) else each for name, each in record.items() if each is not None}
+    shown = {key: _cleaned(each) if isinstance(each, str) else each for key, each in record.items() if each is not None}
     return json.dumps(shown, default=str) + "\n"
 
 
-def _fit(text: str) -> str:
-    """Without the parts of a URL that hold passwords and tokens, and without its middle if it is long."""
+def _cleaned(text: str) -> str:
+    """Remove passwords and tokens from URLs, and the middle of a long text."""
     text = scrubbed(text)
     half = _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]} [...] {text[-half:]}"

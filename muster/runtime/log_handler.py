@@ -1,4 +1,4 @@
-"""Leads a daemon's `logging` into its journal. A line about a job is logged with `extra={"job": id}`."""
+"""Sends a daemon's `logging` to its log file. A line about a job is logged with `extra={"job": id}`."""
 
 import logging
 import sys
@@ -9,25 +9,23 @@ from contextlib import suppress
 from muster.events import Detail, Kind
 from muster.runtime.log import LogFile, line
 
-_FIELDS = ("job", "uri", "attempt", "pilot", "site")
-
-
 log = logging.getLogger("jobs")
 
-_SETBACKS = (Kind.REFUSED, Kind.RESUBMISSION, Kind.HOLD)
+_FIELDS = ("job", "uri", "attempt", "pilot", "site")
+_PROBLEMS = (Kind.REFUSED, Kind.RESUBMISSION, Kind.HOLD)
 
 
 def note(job: str | None, uri: str, kind: Kind, details: Mapping[str, Detail]) -> None:
-    """`job` is the id that its user knows it by, where the daemon has been told it."""
-    if (kind in _SETBACKS or details.get("state") == "aborted") and (reason := details.get("reason")):
+    """Log an event if it says why a job was refused, resubmitted, held or aborted. `job` is its id, if known."""
+    if (kind in _PROBLEMS or details.get("state") == "aborted") and (reason := details.get("reason")):
         log.info("%s: %s", details.get("state") or kind.value, reason, extra={"job": job, "uri": uri})
 
 
 class LogHandler(logging.Handler):
-    def __init__(self, journal: LogFile, echo: bool) -> None:
+    def __init__(self, log_file: LogFile, echo: bool) -> None:
         """With `echo`, each line goes to stderr too."""
         super().__init__()
-        self._journal = journal
+        self._log_file = log_file
         self.echo = echo
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -39,7 +37,7 @@ class LogHandler(logging.Handler):
         except Exception:
             self.handleError(record)
             return
-        self._journal.write(*words, **fields)
+        self._log_file.write(*words, **fields)
         if self.echo:
             with suppress(OSError):
                 sys.stderr.write(line(*words, **fields))

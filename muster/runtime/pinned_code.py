@@ -1,6 +1,6 @@
 """Keeping a daemon on the code that it started with, though the package is replaced or removed under it.
 
-Its files are read once. Whatever it imports later, or ships to a site, comes from that copy.
+The package's files are read once. Whatever the daemon imports later, or sends to a site, comes from that copy.
 """
 
 import os
@@ -43,7 +43,7 @@ def _read(folder: str, name: str) -> Iterator[tuple[str, File]]:
 
 
 class Loader(SourceFileLoader):
-    """Bytecode on the disk is used only while it is that of the pinned source."""
+    """Loads the pinned source. Bytecode on the disk is used only while the source there is still the same."""
 
     def _pinned(self, path: str) -> File | None:
         return next((each for each in files(self.name.partition(".")[0]).values() if each.path == path), None)

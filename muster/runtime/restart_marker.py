@@ -1,8 +1,4 @@
-"""A daemon as its supervisor sees it: whether it should be running, and why it is not.
-
-Both are in the file `wanted` in its folder. A daemon makes it when it goes into the background,
-and whoever stops the daemon on purpose removes it first.
-"""
+"""The file that tells a supervisor whether a daemon should be running, and why it is not."""
 
 import os
 from contextlib import suppress
@@ -16,12 +12,17 @@ _SIZE = 1024
 
 
 class RestartMarker:
+    """The file `wanted` in a daemon's folder.
+
+    The daemon creates it when it goes into the background, and whoever stops the daemon on purpose removes it first.
+    """
+
     def __init__(self, home: Home, name: str) -> None:
         self._path = home.path / name / "wanted"
 
     @property
     def wanted(self) -> bool:
-        """On this host. If another that mounts the home has started the daemon since, it is that one's."""
+        """Whether the daemon should run on this host: not if another that mounts the home has started it since."""
         try:
             host, _, system = self._read()[0].partition("\t")
             return host in ("", os.uname().nodename) or (bool(system) and system == lock.this_system())  # If renamed.
@@ -30,14 +31,14 @@ class RestartMarker:
 
     @property
     def cause(self) -> str:
-        """Why it ended or did not start, if it has not served since."""
+        """Why the daemon ended or did not start, if it has not served since."""
         try:
             return self._read()[1]
         except OSError:
             return ""
 
-    def refuse_if_unseen(self) -> None:
-        """Where a lock does not show on other hosts, only this file keeps two of them off one database."""
+    def refuse_if_on_other_host(self) -> None:
+        """Where a lock does not show on other hosts, only this file keeps two hosts from opening one database."""
         with suppress(OSError):
             host = self._read()[0].partition("\t")[0]
             if not self.wanted and lock.is_unseen_elsewhere(self._path):
@@ -46,14 +47,14 @@ class RestartMarker:
                     f"do not show between hosts; use it there, or if it has gone, remove {self._path}"
                 )
 
-    def enrol(self) -> None:
+    def create(self) -> None:
         self._write("", os.O_CREAT)
 
     def dismiss(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             self._path.unlink()
 
-    def note(self, cause: str) -> None:
+    def set_cause(self, cause: str) -> None:
         with suppress(OSError):
             self._write(cause)
 

@@ -42,7 +42,7 @@ def folder() -> Path:
 
 
 def write_units(home: Home, names: Sequence[str]) -> str:
-    """One service for each daemon, and a target for them all, whose name is returned."""
+    """Write one service for each daemon and a target for them all, and return the target's name."""
     if not str(home.path).isprintable() or str(home.path).endswith((" ", "\\")):
         raise Refused(f"a systemd unit cannot name the folder {str(home.path)!r}; give MUSTER_HOME a plainer name")
     usual = home.path == Home("~/.muster").path

@@ -28,7 +28,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
 class ClientEntry(Entry, frozen=True, omit_defaults=True):
     portal: bool = False
-    """The key is a web portal's, so its requests may not act on the agent's machine unless it is `trusted`."""
+    """The key is a web portal's, whose requests may not act on the agent's machine unless it is `trusted`."""
     trusted: bool = False
 
 
@@ -49,7 +49,7 @@ class KeyFolder(Generic[E]):
         return self.path / f"{name}.toml"
 
     def entries(self, problems: list[str] | None = None) -> dict[str, E]:
-        """By name. A file that is wrong admits nobody, and is described in `problems`."""
+        """The entries by name. An invalid file admits nobody, and is described in `problems`."""
         found = {}
         for path in sorted(self.path.glob("*.toml")):
             try:
@@ -95,24 +95,25 @@ class Admitted(Generic[E]):
 
     def __init__(self, folder: KeyFolder[E]) -> None:
         self.entries: dict[str, E] = {}
-        """By name. It is replaced, never changed."""
+        """By name. The dictionary is replaced, never changed in place."""
         self._folder = folder
         self._names: dict[str, str] = {}
         self._stamps: Stamps = {}
 
     def name(self, key: str, search: bool = True) -> str | None:
-        """A known key costs one `stat`, of its own file. An unknown one is looked for only with `search`."""
+        """The name that has this key. A known key costs one `stat`; an unknown one is looked for only with `search`."""
         name = self._names.get(key)
-        if search if name is None else self._stamp(name) != self._stamps[name]:
+        may_be_stale = search if name is None else self._stamp(name) != self._stamps[name]
+        if may_be_stale:
             self.refresh()
         return self._names.get(key)
 
     def stale(self) -> bool:
-        """Whether any file has changed. It changes nothing, so a thread may ask."""
-        return self._survey() != self._stamps
+        """Whether any file has changed. This only reads, so another thread may call it."""
+        return self._scan() != self._stamps
 
     def refresh(self) -> None:
-        if (stamps := self._survey()) != self._stamps:
+        if (stamps := self._scan()) != self._stamps:
             problems: list[str] = []
             self.entries = {name: entry for name, entry in self._folder.entries(problems).items() if name in stamps}
             self._stamps, self._names = stamps, {entry.key: name for name, entry in self.entries.items()}
@@ -125,7 +126,7 @@ class Admitted(Generic[E]):
             return False
         return True
 
-    def _survey(self) -> Stamps:
+    def _scan(self) -> Stamps:
         return {path.stem: self._stamp(path.stem) for path in self._folder.path.glob("*.toml")}
 
     def _stamp(self, name: str) -> tuple[int, int] | None:

@@ -28,5 +28,5 @@ def key_pair(path: Path) -> KeyPair:
 
 
 def scheduler_id(key_file: Path) -> str:
-    """The name by which other schedulers know the home that has this key, in a job's `via`."""
+    """The name of the home that has this key, as other schedulers see it in a job's `via`."""
     return "muster-" + hashlib.sha256(key_pair(key_file).public.encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""What one caller may take of a listener, so that the others are still served."""
+"""Limits on each caller of a listener, so that the others are still served."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from muster.errors import Busy
 
-_QUIET = 10.0
+_LOG_INTERVAL = 10.0
 _CALLERS_KEPT = 4096
 
 
@@ -22,7 +22,7 @@ class Rate:
         self._time = -math.inf
 
     def take(self, count: int, now: float) -> float:
-        """Returns 0, or else takes nothing and returns the seconds until it could. `count` may overdraw it."""
+        """Take `count` tokens, overdrawing if need be, and return 0. If none is left, return the seconds to wait."""
         self._tokens = min(self._tokens + (now - self._time) * self._per_second, self._burst)
         self._time = now
         if self._tokens < 1:
@@ -33,7 +33,7 @@ class Rate:
 
 class Quota(NamedTuple):
     calls: int
-    """Under way at once."""
+    """How many may be in flight at once."""
     size: int
     """The bytes of those calls, and of replies that wait to be read."""
     per_second: float
@@ -57,7 +57,7 @@ class Accounts:
     def __init__(self, quota: Quota) -> None:
         self.quota = quota
         self._accounts: dict[str, Account] = {}
-        self._tidy_at = _CALLERS_KEPT
+        self._prune_at = _CALLERS_KEPT
 
     def charge(self, caller: str, size: int, now: float) -> Account:
         """Begin a call, which must be released from the account, or raise `Busy`."""
@@ -75,17 +75,17 @@ class Accounts:
         raise Busy(f"you are over your limit of {excess}; nothing was done, so try again in a moment")
 
     def _open(self, caller: str) -> Account:
-        if len(self._accounts) >= self._tidy_at:
+        if len(self._accounts) >= self._prune_at:
             self._accounts = {name: each for name, each in self._accounts.items() if each.calls}
-            self._tidy_at = len(self._accounts) + _CALLERS_KEPT
+            self._prune_at = len(self._accounts) + _CALLERS_KEPT
         account = self._accounts[caller] = Account(Rate(self.quota.per_second, self.quota.burst))
         return account
 
 
 class PendingConnections:
-    """Connections of which there may be only so many, such as those that have not said whose they are.
+    """A bounded set of connections, such as those that have not authenticated yet.
 
-    The oldest makes way. Were the newest turned away, a crowd that says nothing could lock everyone out.
+    When it is full, the oldest is closed. Refusing the newest would let silent connections lock everyone out.
     """
 
     def __init__(self, room: int) -> None:
@@ -105,16 +105,17 @@ class PendingConnections:
 
 
 class RateLimitedLog:
-    """Logs what peers do wrong, but not so often that they could push all else out of the log."""
+    """Logs peers' errors, but not so often that they could push everything else out of the log."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
-        self._rate = Rate(1 / _QUIET, 20)
-        self._unsaid = 0
+        self._rate = Rate(1 / _LOG_INTERVAL, 20)
+        self._suppressed = 0
 
     def __call__(self, text: str) -> None:
         if self._rate.take(1, time.monotonic()):
-            self._unsaid += 1
+            self._suppressed += 1
         else:
-            self._log.warning("%.500s%s", text, f" ({self._unsaid} others were not logged)" * bool(self._unsaid))
-            self._unsaid = 0
+            suffix = f" ({self._suppressed} others were not logged)" if self._suppressed else ""
+            self._log.warning("%.500s%s", text, suffix)
+            self._suppressed = 0

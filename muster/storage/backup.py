@@ -1,6 +1,6 @@
 """Backups of a home: taken while its daemons run, and restored without destroying what is there.
 
-A backup's databases are of slightly different moments, and the world has moved on since. So each is marked when it
+A backup's databases are copied at slightly different moments, and jobs have moved on since. So each is marked when it
 is restored, and its owner recovers as it next opens it: see `Database.after_restore`.
 """
 
@@ -30,11 +30,11 @@ class Manifest(msgspec.Struct):
     time: float
     parts: list[str]
     files: dict[str, str]
-    """The SHA-256 of each."""
+    """The SHA-256 of each file, by name."""
 
 
 def databases(home: Home) -> list[str]:
-    """Those that it has, in the order in which they are copied."""
+    """The databases that the home has, in the order in which they are copied."""
     names = [name for part in PARTS.values() for name in part.databases]
     for name in names:
         inventory.refuse_if_lost(home.path / name)
@@ -90,9 +90,9 @@ def read_manifest(source: Path) -> Manifest:
 
 
 def restore(home: Home, source: Path | None, names: Sequence[str]) -> Path | None:
-    """Put these parts of a backup, or nothing, in the place of the present ones. Returns where those went.
+    """Replace these parts of the home with a backup's, or with nothing. Returns where the old files went.
 
-    It keeps the daemons' locks for the rest of this process's life.
+    This process keeps the daemons' locks for the rest of its life.
     """
     _require_this_host(home)
     home.create()
@@ -100,9 +100,9 @@ def restore(home: Home, source: Path | None, names: Sequence[str]) -> Path | Non
     with tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.path) as folder:
         if source:
             _unpack(source, Path(folder), names)
-        _take_over(home, parts)
+        _stop_and_lock(home, parts)
         aside = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-%H%M%S-"), dir=home.path))
-        # All goes before anything comes, so that a crash leaves a database missing, and never two that do not fit.
+        # Everything is moved out first, so that a crash leaves a database missing, and never two that do not match.
         for part in parts:
             _set_aside(home.path, part, aside)
         for part in parts:
@@ -125,7 +125,7 @@ def _unpack(source: Path, draft: Path, names: Sequence[str]) -> None:
     _sync_tree(draft)
 
 
-def _take_over(home: Home, parts: list[Part]) -> None:
+def _stop_and_lock(home: Home, parts: list[Part]) -> None:
     daemons = [home.path / name for part in parts for name in part.daemons]
     if PARTS["user"] in parts:
         home.down_marker.touch()
@@ -147,7 +147,7 @@ def _set_aside(home: Path, part: Part, aside: Path) -> None:
 
 
 def _put_in_place(draft: Path, part: Part, home: Path, aside: Path) -> None:
-    # A key that was revoked since the backup must stay so: these come back only to a home that lacks them.
+    # A key that was revoked since the backup must stay revoked, so only files that the home lacks are restored.
     for name in (*part.sandboxes, *_others(draft, part)):
         if not (home / name).exists():
             _move(draft / name, home / name)
@@ -158,7 +158,7 @@ def _put_in_place(draft: Path, part: Part, home: Path, aside: Path) -> None:
                 marker.write(os.fsencode(aside / name))
             _move(draft / name, home / name)
         else:
-            inventory.witness(home / name).unlink(missing_ok=True)
+            inventory.existence_marker(home / name).unlink(missing_ok=True)
             database.restore_marker(home / name).unlink(missing_ok=True)
 
 
@@ -182,14 +182,14 @@ def _others(root: Path, part: Part) -> Iterator[str]:
 
 
 def _copy(source: Path, target: Path, keep_links: bool) -> None:
-    """What is not there, or is purged meanwhile, is passed over."""
+    """A file that is missing, or is purged meanwhile, is skipped."""
     with suppress(FileNotFoundError):
         if source.is_dir():
             target.mkdir(0o700, parents=True, exist_ok=True)
             for each in source.iterdir():
                 if not (keep_links and each.is_symlink()):
                     _copy(each, target / each.name, keep_links)
-                elif not os.path.lexists(target / each.name):  # A job may have made it, to lead anywhere.
+                elif not os.path.lexists(target / each.name):  # Not followed: a job's link may lead anywhere.
                     shutil.copy2(each, target / each.name, follow_symlinks=False)
         elif source.is_file() and not target.exists():
             target.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -210,6 +210,6 @@ def _sync_tree(folder: Path) -> None:
 
 
 def _within(folder: Path) -> Iterator[Path]:
-    """Its files and folders, but for links."""
+    """The files and folders below `folder`, without links."""
     paths = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in (*folders, *names))
     return (path for path in paths if not path.is_symlink())

@@ -25,9 +25,9 @@ T = TypeVar("T")
 
 MEMORY = ":memory:"
 _LOG_BYTES = 4 << 20
-"""What the write-ahead log is cut back to after a large transaction. It is checkpointed at about this size."""
+"""The size that the write-ahead log is cut back to after a large transaction, and about that of a checkpoint."""
 _LOG_PAGES = 1000
-_LOOK_INTERVAL = 1.0
+_COPY_CHECK_INTERVAL = 1.0
 _FORMAT_VERSIONS, _WAL = slice(18, 20), b"\2\2"
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 
@@ -64,8 +64,8 @@ class Facts:
 class Database(sqlite3.Connection):
     path: Path
     failures = 0
-    """How many transactions have failed. After one, what is remembered of the file may be untrue."""
-    _next_look = 0.0
+    """How many transactions have failed. After one, what is cached in memory may differ from the file."""
+    _next_copy_check = 0.0
     _being_copied = False
 
     @property
@@ -78,8 +78,8 @@ class Database(sqlite3.Connection):
         if self.in_transaction:
             yield
             return
-        if time.monotonic() > self._next_look:
-            self._look_for_copier()
+        if time.monotonic() > self._next_copy_check:
+            self._check_copy_marker()
         self.execute("begin")
         try:
             yield
@@ -92,24 +92,24 @@ class Database(sqlite3.Connection):
             self.rollback()
 
     def shrink(self, pages: int = 256) -> bool:
-        """Give some free pages back to the file system. Returns whether all have been."""
-        free = 0 if self._look_for_copier() else self.pragma("freelist_count")
+        """Give some free pages back to the file system. Returns whether none is left."""
+        free = 0 if self._check_copy_marker() else self.pragma("freelist_count")
         if free:
             self.executescript(f"pragma incremental_vacuum({pages})")  # `execute` would free only the first.
             if free <= pages:
                 self.execute("pragma wal_checkpoint(truncate)")
         return free <= pages
 
-    def _look_for_copier(self) -> bool:
-        """Put off checkpoints for as long as `muster.storage.snapshot` needs the file to stay as it is."""
-        self._next_look = time.monotonic() + _LOOK_INTERVAL
+    def _check_copy_marker(self) -> bool:
+        """Whether `snapshot.take` is copying the file. Checkpoints are put off for as long as it is."""
+        self._next_copy_check = time.monotonic() + _COPY_CHECK_INTERVAL
         if self in opened and (copied := _is_locked(copy_marker(self.path))) != self._being_copied:
             self._being_copied = copied
             self.execute(f"pragma wal_autocheckpoint = {0 if copied else _LOG_PAGES}")
         return self._being_copied
 
     def after_restore(self, recover: Callable[[Path], None]) -> None:
-        """If the file has come from the past, have its owner recover. It is told where the present one went."""
+        """If the file was restored, call `recover` in a transaction, with the path where the replaced file went."""
         if self in opened and (marker := restore_marker(self.path)).exists():
             with self.atomic():
                 recover(Path(os.fsdecode(marker.read_bytes())))
@@ -117,7 +117,7 @@ class Database(sqlite3.Connection):
             sync(marker.parent)
 
     def fell_behind(self) -> Behind:
-        """A peer has had more from this database than it holds. Its owner must exit, and treats that as a restore."""
+        """For when a peer has read more than the file holds. The owner must exit, and recover as from a restore."""
         with replacing(restore_marker(self.path), 0o600):
             pass
         return Behind(
@@ -134,7 +134,7 @@ class Database(sqlite3.Connection):
 
 
 opened: WeakSet[Database] = WeakSet()
-"""The files that this process has open. It must reach them in no other way: closing any descriptor drops the lock."""
+"""The files that this process has open. It must not open them in another way: closing a descriptor drops the lock."""
 
 
 def copy_marker(path: Path) -> Path:
@@ -170,7 +170,7 @@ def open_database(path: Path | str, schema: Schema) -> Database:
             on_failure.callback(database.close)
             for setting in ("synchronous = full", "journal_mode = wal", f"journal_size_limit = {_LOG_BYTES}"):
                 database.execute(f"pragma {setting}")
-            database.execute("pragma wal_checkpoint(truncate)")  # So that nothing torn stays behind later commits.
+            database.execute("pragma wal_checkpoint(truncate)")  # So that no commit is appended after a torn frame.
             _migrate(database, schema)
             on_failure.pop_all()
     except sqlite3.Error as error:
@@ -229,7 +229,7 @@ def decode(record: bytes | str, kind: type[T] | UnionType) -> T:
 
 
 def explain(error: sqlite3.Error, path: Path | None = None) -> MusterError:
-    """What a user should make of an error. Without `path`, it came from a database that this process has open."""
+    """An SQLite error as one for the user. Without `path`, it came from a database that this process has open."""
     where = path or " or ".join(sorted(str(each.path) for each in opened)) or "the database"
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
@@ -263,7 +263,7 @@ def _new(schema: Schema) -> Database:
 
 
 def _create(path: Path, schema: Schema) -> None:
-    """The file appears whole, so an empty one is always a damaged one. Its log takes its mode."""
+    """Write the file whole, so that an empty one is always a damaged one. SQLite gives the log the same mode."""
     # Python has no `serialize` where SQLite is older than 3.36.
     with tempfile.NamedTemporaryFile(prefix=".muster-", dir=path.parent) as draft:
         with closing(_new(schema)) as database, closing(connect(Path(draft.name), "mode=rw&nolock=1")) as copy:
@@ -277,7 +277,7 @@ def _create(path: Path, schema: Schema) -> None:
 
 
 def _migrate(database: Database, schema: Schema) -> None:
-    """All the way or not at all, so the Muster that wrote a file can still open it if this one fails."""
+    """Migrate in one transaction, so that the Muster that wrote the file can still open it if this fails."""
     if pending := schema.migrations[database.pragma("user_version") :]:
         with database.atomic():
             for migration in pending:

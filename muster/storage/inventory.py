@@ -1,4 +1,4 @@
-"""What a home stores, in the three parts that can be restored apart. Paths are relative to the home."""
+"""What a home stores, in three parts that can be restored separately. Paths are relative to the home."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,12 +12,12 @@ _PAIRED = f"{_DIRECT}/paired/{JSS}"
 
 class Part(NamedTuple):
     daemons: tuple[str, ...]
-    """Their folders."""
+    """The folders of the part's daemons."""
     databases: tuple[str, ...]
-    """Each comes before those that it refers to, and is copied before them."""
+    """In the order of copying: each comes before those that it refers to."""
     sandboxes: tuple[str, ...]
     others: tuple[str, ...]
-    """Patterns for its settings, keys, logins and stored data."""
+    """Glob patterns for settings, keys, logins and stored data."""
 
 
 PARTS = {
@@ -44,7 +44,7 @@ PARTS = {
 
 
 def advice(database: Path | None) -> str:
-    """For one that cannot be used."""
+    """What to tell the user about a database that cannot be used."""
     folders = database.parts[-5:-1] if database else ()
     part = "broker" if SHARED_BROKER in folders else "portal" if folders[-1:] == ("portal",) else "user"
     return (
@@ -53,17 +53,17 @@ def advice(database: Path | None) -> str:
     )
 
 
-def witness(database: Path) -> Path:
-    """Says that it has existed. It lies outside the daemon's folder, which may be what was lost."""
+def existence_marker(database: Path) -> Path:
+    """A file that records that the database has existed. It lies outside the daemon's folder, which may be lost too."""
     return database.parent.with_name(f".had-{database.name}")
 
 
 def keep_track_of(database: Path) -> None:
-    if not witness(database).exists():
-        witness(database).touch(0o600)
+    if not existence_marker(database).exists():
+        existence_marker(database).touch(0o600)
 
 
 def refuse_if_lost(database: Path) -> None:
-    """An agent and its JSS are of no use without each other's records, so neither begins again unasked."""
-    if witness(database).exists() and not database.exists():
+    """An agent and its JSS need each other's records, so neither starts with a new database unless it is told to."""
+    if existence_marker(database).exists() and not database.exists():
         raise MusterError(f"{database} is missing. {advice(database)}")

@@ -13,7 +13,7 @@ from muster.messages.jss import Batch
 from muster.storage.database import Database
 
 _BATCH_BYTES = 1 << 20
-_MOST_AT_HAND = 64
+_MOST_CACHED = 64
 
 
 class Outbox:
@@ -21,10 +21,10 @@ class Outbox:
         self._connection = connection
         self._acknowledged: dict[str, int] = {}
         self._unread: dict[str, tuple[int, list[Batch]]] = {}
-        """For a reader that keeps up: a number, and all its batches that follow. It costs the database no query."""
+        """For each reader that keeps up: a number, and all its batches after that. Reading these needs no query."""
         query = "select coalesce(max(seq), 0) from sqlite_sequence where name = 'outbox'"
         self.newest: int = connection.execute(query).fetchone()[0]
-        """A reader that is further on has read what the database has since lost."""
+        """The last batch's number. A reader that is further on has read what the database has since lost."""
 
     def write(self, reader: str, items: Sequence[msgspec.Struct]) -> None:
         """Append to a reader's stream and drop what it has acknowledged. Call inside a transaction."""
@@ -34,20 +34,20 @@ class Outbox:
             if reader in self._unread:
                 batches = self._unread[reader][1]
                 batches.append(Batch(self.newest, encoded))
-                if len(batches) > _MOST_AT_HAND or sum(len(each.items) for each in batches) > _BATCH_BYTES:
+                if len(batches) > _MOST_CACHED or sum(len(each.items) for each in batches) > _BATCH_BYTES:
                     del self._unread[reader]
         if items and reader in self._acknowledged:
             through = self._acknowledged.pop(reader)
             self._connection.execute("delete from outbox where reader = ? and number <= ?", (reader, through))
 
     def leap(self, now: float) -> None:
-        """After a restore: go on from beyond every number that a reader can have had. Call inside a transaction."""
+        """After a restore, continue beyond every number that a reader can have seen. Call inside a transaction."""
         self.newest = max(self.newest, int(now * 1e6))
         self._connection.execute("delete from sqlite_sequence where name = 'outbox'")
         self._connection.execute("insert into sqlite_sequence values ('outbox', ?)", (self.newest,))
 
     def keep_only(self, kind: Any, wanted: Callable[[Any], bool]) -> None:
-        """Strike the other items, which are of that `kind`, from the batches. Call inside a transaction."""
+        """Delete the stored items that are not `wanted`. `kind` is their type. Call inside a transaction."""
         self._unread.clear()
         for number, items in self._connection.execute("select number, items from outbox").fetchall():
             kept = msgspec.msgpack.encode(list(filter(wanted, msgspec.msgpack.decode(items, type=list[kind]))))
@@ -56,8 +56,8 @@ class Outbox:
     def read(self, reader: str, after: int) -> list[Batch]:
         """The next batches. Asking for what follows `after` acknowledges everything up to it."""
         self._acknowledged[reader] = after
-        if not self._connection.failures and (at_hand := self._unread.get(reader)) and at_hand[0] <= after:
-            batches = [each for each in at_hand[1] if each.number > after]
+        if not self._connection.failures and (cached := self._unread.get(reader)) and cached[0] <= after:
+            batches = [each for each in cached[1] if each.number > after]
         else:
             batches = self._load(reader, after)
         if sum(len(each.items) for each in batches) <= _BATCH_BYTES:
@@ -78,7 +78,7 @@ class Outbox:
 
 
 def _batches(items: Sequence[msgspec.Struct]) -> list[bytes]:
-    """Small enough to travel, whatever the size of the items."""
+    """Encode the items in batches that are small enough to send. One large item is a batch by itself."""
     encoded = msgspec.msgpack.encode(items)
     if len(encoded) <= _BATCH_BYTES or len(items) == 1:
         return [encoded] if items else []

@@ -1,7 +1,7 @@
 """Creating and migrating schemas with sqlite-utils, and the tables that several databases have.
 
 A migration is never edited once it is released. It takes a `sqlite_utils.Database`, inside a transaction. Plain SQL
-is for what that has no method for: partial indexes, triggers, `autoincrement` and `without rowid`.
+is for what sqlite-utils has no method for: partial indexes, triggers, `autoincrement` and `without rowid`.
 """
 
 import sqlite3

@@ -2,6 +2,9 @@
 
 Between checkpoints SQLite only appends to the log, so the file and its log, copied in that order, are one moment's
 state. The copy is kept if no checkpoint came between; a locked marker asks the owner to put them off meanwhile.
+
+The owning daemon does not make the copy itself, because a backup must also work for the portal, which takes no such
+requests, and for a daemon that is frozen or of the last release.
 """
 
 import fcntl
@@ -16,13 +19,13 @@ from muster.errors import MusterError
 from muster.runtime import lock
 from muster.storage import database, wal_check
 
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 
 
 def take(source: Path, target: Path) -> None:
     """Make `target` a single file that holds all that `source` had committed, and check every page of it."""
     log, copied_log = wal_check.beside(source), wal_check.beside(target)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     with open(os.open(database.copy_marker(source), os.O_RDWR | os.O_CREAT, 0o600), "rb") as marker:
         with lock.requiring_locks(database.copy_marker(source)):
             fcntl.flock(marker, fcntl.LOCK_SH)
@@ -48,7 +51,7 @@ def take(source: Path, target: Path) -> None:
 
 
 def in_use(path: Path) -> bool:
-    """By another process."""
+    """Whether another process has the database open."""
     with path.open("rb") as file, lock.requiring_locks(path):
         try:
             fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -58,7 +61,7 @@ def in_use(path: Path) -> bool:
 
 
 def _generation(path: Path) -> tuple[int, int, bytes]:
-    """Changes with a checkpoint, and when the log starts over."""
+    """A value that changes with each checkpoint, and when the log starts over."""
     status, header = path.stat(), b""
     with suppress(FileNotFoundError), wal_check.beside(path).open("rb") as log:
         header = log.read(32)

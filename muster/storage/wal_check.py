@@ -21,20 +21,21 @@ def beside(database: Path) -> Path:
 
 
 def hides_commits(log: Path) -> bool:
+    """Whether SQLite would silently drop an acknowledged commit from this log."""
     with log.open("rb") as file:
         header = file.read(_HEADER.size).ljust(_HEADER.size, b"\0")
         magic, page, salt, *stated = _HEADER.unpack(header)
         words = _BYTE_ORDERS.get(magic, "<II")
         total = _checksum([0, 0], header[:-8], words)
-        sound = headed = magic in _BYTE_ORDERS and total == stated
-        size, lost = _FRAME.size + (page if headed else _USUAL_PAGE), 0
+        sound = header_ok = magic in _BYTE_ORDERS and total == stated
+        size, lost = _FRAME.size + (page if header_ok else _USUAL_PAGE), 0
         while len(frame := file.read(size)) == size:
             commits, its_salt, *stated = _FRAME.unpack_from(frame)
             if sound:
                 total = _checksum(total, frame[:8] + frame[_FRAME.size :], words)
                 sound = its_salt == salt and total == stated
             # Frames with another salt are left from before the last checkpoint.
-            if not sound and commits and (its_salt == salt or not headed):
+            if not sound and commits and (its_salt == salt or not header_ok):
                 lost += 1
     return lost > 1
 

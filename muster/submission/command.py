@@ -29,9 +29,9 @@ class Command:
     outputs: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     interactive: bool = False
-    """It goes before batch work and takes input. Input cannot be given twice, so it is started at most once."""
+    """The job goes before batch work and takes input. Input cannot be given twice, so it is started at most once."""
     terminal: str = ""
-    """The `TERM` of a terminal for it, which makes it interactive. `LINES` and `COLUMNS` are then the first size."""
+    """The `TERM` of a terminal for the job, which makes it interactive. `LINES` and `COLUMNS` give its first size."""
     priority: int = 0
     gpus: int = 0
     memory: int | str | None = None
@@ -39,12 +39,12 @@ class Command:
     wall_time: float | str | timedelta | None = None
     """In seconds, or as "2h"."""
     dir: str | os.PathLike[str] | None = None
-    """Where its outputs are delivered, if not to the folder of the submission."""
+    """Where the outputs are delivered, if not to the folder of the submission."""
     stdin: str | os.PathLike[str] | None = None
-    """A file for it to read, which is sent with its inputs."""
+    """A file for the job's standard input, which is sent with its other inputs."""
 
     def __post_init__(self) -> None:
-        """One name stands for a list of one, a `Path` or a number for its text, and "4G" or "2h" for its number."""
+        """Normalise: one name becomes a list of one, a `Path` or a number its text, and "4G" or "2h" its number."""
         plain: dict[str, object] = {name: _texts(getattr(self, name)) for name in ("sites", "inputs", "outputs")}
         plain["environment"] = {name: _text(value) for name, value in self.environment.items()}
         if not isinstance(self.argv, str):
@@ -87,8 +87,13 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
     }
     ad["OutputSandbox"] = [encode(inside(name, base) or name) for name in command.outputs]
     ad["InputSandbox"] = [entry for entry in command.inputs if jdl.is_url(entry)]
-    needs = {"Priority": command.priority, "GPUs": command.gpus, "Memory": command.memory}
-    ad |= {name: value for name, value in (*needs.items(), ("WallTime", command.wall_time)) if value is not None}
+    needs = {
+        "Priority": command.priority,
+        "GPUs": command.gpus,
+        "Memory": command.memory,
+        "WallTime": command.wall_time,
+    }
+    ad |= {name: value for name, value in needs.items() if value is not None}
     if command.interactive or command.terminal:
         ad |= {"Interactive": True, "RetryCount": 0}
     if command.mpi and command.terminal:
@@ -106,20 +111,23 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
 
 
 def inside(path: str | Path, base: Path) -> str:
-    """`path` as seen from `base`, if it lies in it."""
+    """`path` relative to `base`, or "" if it lies outside."""
     relative = os.path.relpath(base / path, base)
     return "" if relative.split("/")[0] == ".." else relative
 
 
 def name_from_outside(command: Command, path: Path, source: str, base: Path) -> str:
-    """In a scratch folder. One that the command calls by its path makes way for another file with its last name."""
+    """The name in a scratch folder of an input from outside `base`: its last part.
+
+    If the command names it by its path and another file has that last part, it goes under `OUTSIDE`.
+    """
     last = Path(os.path.abspath(path)).name
     others = {os.path.normpath(word.rpartition("=")[2]).split("/")[0] for word in (*command.argv, *command.outputs)}
     is_argument = any(word.rpartition("=")[2].rstrip("/") == source for word in command.argv[1:])
     return f"{OUTSIDE}/{last}" if source and is_argument and (last in others or os.path.lexists(base / last)) else last
 
 
-def spelling(command: Command, entry: str, path: Path, base: Path) -> str:
-    """How the command's own words name an input, if they do."""
+def path_as_typed(command: Command, entry: str, path: Path, base: Path) -> str:
+    """The input's path as the command's own words have it, or "" if they do not name it."""
     typed = str(path.relative_to(base)) if not entry.startswith(("/", "~")) else str(path)
     return typed if any(typed in word or entry in word for word in command.argv) else ""

@@ -17,72 +17,76 @@ from muster.messages.jss import Work
 from muster.submission import node_imports
 from muster.submission.submitter import Submitter, Variables
 
-Promised = Callable[[str], bool]
-"""Whether an earlier node may give what an entry of an input sandbox names."""
+IsInherited = Callable[[str], bool]
+"""Whether an entry of an input sandbox may be the output of an earlier node."""
 
 
-class Composer:
+class GroupBuilder:
+    """Replaces each job of a group with its `Work`, and links each node's inputs to its parents' outputs."""
+
     def __init__(
         self,
         base: Path,
         submitter: Submitter,
         variables: Variables,
-        work: Callable[[jdl.Reading, Promised], Work],
+        work: Callable[[jdl.Reading, IsInherited], Work],
         warn: Callable[[str], None],
     ) -> None:
-        self.works_here = False
-        """Some node has a script, or a file that is read only when its turn comes."""
+        self.uses_local_files = False
+        """Whether some node has a script, or a file that is read only when the node is ready to run."""
         self._base = base
         self._submitter = submitter
         self._variables = variables
         self._work = work
         self._warn = warn
 
-    def plan(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], promised: Promised) -> GroupSpec:
+    def build(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], is_inherited: IsInherited) -> GroupSpec:
         if isinstance(group, Sweep):
-            return Sweep(tuple(each for run in group.runs for each in self._runs(run, promised)), group.name)
-        promises = node_imports.Promises(
-            [[job.description for job in _jobs(node)] for node in group.nodes], group.edges
-        )
+            return Sweep(tuple(each for run in group.runs for each in self._runs(run, is_inherited)), group.name)
+        jobs = [[job.description for job in _jobs(node)] for node in group.nodes]
+        outputs = node_imports.DeclaredOutputs(jobs, group.edges)
         nodes = tuple(
-            self._node(node, partial(promises.imports, place), promised) for place, node in enumerate(group.nodes)
+            self._node(node, partial(outputs.imports, index), is_inherited) for index, node in enumerate(group.nodes)
         )
-        environment = self._variables.inherited() if self.works_here else {}
+        environment = self._variables.inherited() if self.uses_local_files else {}
         group = replace(
             group, umask=self._submitter.umask, soft_limits=self._submitter.limits, submitted=self._submitter.time
         )
         return cast(Graph[Work], replace(group, nodes=nodes, environment=environment | group.environment))
 
-    def _runs(self, run: Run[jdl.Reading], promised: Promised) -> Iterator[Run[Work]]:
+    def _runs(self, run: Run[jdl.Reading], is_inherited: IsInherited) -> Iterator[Run[Work]]:
         job = run.template.description
         names = [*job.input_sandbox, job.stdin, job.prologue, job.epilogue, job.proxy, job.token_file]
         if not any(name and templates.wild(name) != name for name in (*names, job.ships_executable and job.executable)):
-            yield Run(self._work(run.template, promised), run.count, run.columns)
+            yield Run(self._work(run.template, is_inherited), run.count, run.columns)
         elif run.count <= MAX_MEMBERS:
-            yield from (Run(self._work(templates.member(run, index), promised)) for index in range(run.count))
+            yield from (Run(self._work(templates.member(run, index), is_inherited)) for index in range(run.count))
         else:
             raise InvalidJob(
                 f"{run.template.locate('input_sandbox')}: a sweep whose jobs each have input files of their own may "
                 f"have {MAX_MEMBERS:,} jobs, not {run.count:,}; split it"
             )
 
-    def _node(self, node: Node[jdl.Reading], offers: Callable[[str], list[Import]], outer: Promised) -> Node[Work]:
+    def _node(
+        self, node: Node[jdl.Reading], imports_for: Callable[[str], list[Import]], outer: IsInherited
+    ) -> Node[Work]:
         entries = {templates.wild(entry) for job in _jobs(node) for entry in node_imports.entries(job.description)}
-        imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in offers(entry))))
+        imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in imports_for(entry))))
 
-        def promised(entry: str) -> bool:
+        def is_inherited(entry: str) -> bool:
             named = any(node_imports.arrival_for(Path(entry).name, each.pattern) for each in node.imports)
-            return named or bool(offers(entry)) or outer(entry)
+            return named or bool(imports_for(entry)) or outer(entry)
 
         folder = ""
         if node.pre or node.post or node.deferred:
-            self.works_here = True
+            self.uses_local_files = True
             folder = self._agents_folder(node) if disk.is_confined() else self._own_folder(node)
-        job, group = node.job and self._work(node.job, promised), node.group and self.plan(node.group, promised)
+        job = node.job and self._work(node.job, is_inherited)
+        group = node.group and self.build(node.group, is_inherited)
         return cast(Node[Work], replace(node, job=job, group=group, imports=tuple(imports), folder=folder))
 
     def _agents_folder(self, node: Node[jdl.Reading]) -> str:
-        """Left as it was written. The files that came with the description are gone by the node's turn."""
+        """The node's folder as it was written. Files uploaded with the description are gone when the node runs."""
         names = [script.argv[0] for script in (node.pre, node.post) if script]
         names += [node.deferred.file] if node.deferred and node.deferred.text is None else []
         if sent := [name for name in names if disk.is_file(self._base / node.folder / name)]:

@@ -31,7 +31,7 @@ class _Link(NamedTuple):
     path: Path
     where: Where
     entered: tuple[str, ...]
-    """The real paths of the folders through which it was reached."""
+    """The real paths of the folders through which the link was reached."""
 
 
 class Sandbox:
@@ -43,25 +43,26 @@ class Sandbox:
 
     def __init__(self, follow: bool = True) -> None:
         self.paths: dict[str, Path] = {}
-        """By the encoded names under which they arrive."""
+        """The files and folders, by the encoded names under which they arrive."""
         self.links: set[str] = set()
         self.sources: dict[str, str] = {}
-        """Where a job that runs in place has those that it does not have under their names."""
+        """For a job that runs in place: where an input lies, if not under its name."""
         self.followed: dict[str, str] = {}
-        """The links in whose place a folder is sent, each with the real path of that."""
+        """The links that are sent as the folders they lead to, each with that folder's real path."""
         self._tops: list[tuple[str, str]] = []
         self._follow = follow and not disk.is_confined()
         self._undecided: list[_Link] = []
         self._files = self._folders = 0
 
     def add(self, name: str, path: Path, where: Where, source: str = "") -> None:
-        """Note a file, or a folder with all that it holds. Call `close` after the last."""
+        """Add a file, or a folder with all that it holds. Call `close` after the last."""
         name = posixpath.normpath(encode(name))
         self._add(name, path, where, (), os.lstat(path))
         if source and encode(source) != name:
             self._tops.append((name, encode(source)))
 
     def close(self) -> None:
+        """Decide which links to follow, now that all the inputs are known."""
         while self._undecided:
             links, self._undecided = self._undecided, []
             for link in [each for each in links if self._must_follow(each)]:
@@ -72,8 +73,9 @@ class Sandbox:
                     if link.path.is_dir():
                         self.followed[encode(os.path.abspath(link.path))] = encode(os.path.realpath(link.path))
                     self._add(link.name, link.path, link.where, link.entered, os.stat(link.path))
-        tops = dict(self._tops)
-        for name in self.paths if tops else ():
+        if not (tops := dict(self._tops)):
+            return
+        for name in self.paths:
             above = (each.rstrip("/") for each in (name, *reversed(list(manifest.parents(name))), "."))
             if top := next((each for each in above if each in tops), ""):
                 self.sources[name] = posixpath.normpath(posixpath.join(tops[top], posixpath.relpath(name, top)))
@@ -82,7 +84,7 @@ class Sandbox:
         is_folder, is_link = stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)
         if not (is_folder or is_link or stat.S_ISREG(status.st_mode)):
             raise InvalidJob(f"{where()}: {path} is not a regular file, so it cannot be sent")
-        self._note(f"{name}/" if is_folder else name, path, where)
+        self._register(f"{name}/" if is_folder else name, path, where)
         if is_link:
             self.links.add(name)
             self._undecided.append(_Link(name, path, where, entered))
@@ -94,14 +96,17 @@ class Sandbox:
                 inner = posixpath.normpath(f"{name}/{encode(child.name)}")
                 self._add(inner, Path(child.path), where, entered, child.stat(follow_symlinks=False))
 
-    def _note(self, name: str, path: Path, where: Where) -> None:
+    def _register(self, name: str, path: Path, where: Where) -> None:
         is_folder = name.endswith("/")
-        rival = self.paths.get(name) or self.paths.get(name[:-1] if is_folder else f"{name}/")
-        if rival and rival != path and not _are_one(rival, path):
-            raise InvalidJob(f'{where()}: {rival} and {path} would both arrive as "{decode(name)}"; rename one')
+        other = self.paths.get(name) or self.paths.get(name[:-1] if is_folder else f"{name}/")
+        if other and other != path and not _may_share_name(other, path):
+            raise InvalidJob(f'{where()}: {other} and {path} would both arrive as "{decode(name)}"; rename one')
         if name not in self.paths:
             self.paths[name] = path
-            self._files, self._folders = self._files + (not is_folder), self._folders + is_folder
+            if is_folder:
+                self._folders += 1
+            else:
+                self._files += 1
         if max(self._files, self._folders) > MOST_FILES:
             raise InvalidJob(f"{where()}: a job may have {MOST_FILES} input files; pack them in an archive")
 
@@ -112,7 +117,7 @@ class Sandbox:
             return True  # Another input is named through it.
         real = os.path.realpath(link.path)
         if any(os.path.commonpath([real, folder]) == real for folder in link.entered):
-            return False  # It would have no end.
+            return False  # Following it would never end.
         target = posixpath.normpath(posixpath.join(link.name, "..", encode(os.readlink(link.path))))
         for top in (target, *(each[:-1] for each in manifest.parents(target) if each[:-1] in self.links)):
             if sent := self.paths.get(top) or self.paths.get(f"{top}/"):
@@ -126,17 +131,18 @@ def own_streams(sandbox: Sandbox) -> list[str]:
     streams = []
     for descriptor in (1, 2):
         with suppress(OSError):
-            streams += [status] if stat.S_ISREG((status := os.fstat(descriptor)).st_mode) else []
+            if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                streams.append(status)
     return [name for name, path in sandbox.paths.items() if any(os.path.samestat(s, path.lstat()) for s in streams)]
 
 
-def _are_one(first: Path, second: Path) -> bool:
-    """Two folders of one name are merged."""
+def _may_share_name(first: Path, second: Path) -> bool:
+    """Whether two inputs may share a name: folders, which are merged, or the same file."""
     return (first.is_dir() and second.is_dir()) or (first.exists() and second.exists() and first.samefile(second))
 
 
 class Digests:
-    """Reads each file only once."""
+    """Makes the manifest entries of inputs, reading each file only once."""
 
     def __init__(self) -> None:
         self.sources: dict[str, tuple[Path, int]] = {}

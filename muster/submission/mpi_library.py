@@ -36,7 +36,7 @@ def with_linked_mpi(job: JobDescription, inputs: Mapping[str, Path]) -> JobDescr
 
 
 def _linked_mpi(program: Path) -> str:
-    """Empty unless it names the libraries of exactly one."""
+    """The MPI whose libraries the program names, or "" unless there is exactly one."""
     with disk.open_file(program) as file:
         if file.read(4) != b"\x7fELF":
             return ""

@@ -23,9 +23,9 @@ def entries(job: jdl.JobDescription) -> list[str]:
 def arrival(output: str, pattern: str) -> str:
     """The name under which an output arrives if `pattern` takes it, or the folder that it is in; else nothing."""
     parts, wanted = PurePosixPath(output).parts, PurePosixPath(pattern).parts
-    if not 0 < len(wanted) <= len(parts) or not all(map(_fits, parts, wanted)):
+    if not 0 < len(wanted) <= len(parts) or not all(map(_matches, parts, wanted)):
         return ""
-    return "/".join(parts[len(wanted) - 1 :]) + "/" * output.endswith("/")
+    return "/".join(parts[len(wanted) - 1 :]) + ("/" if output.endswith("/") else "")
 
 
 def arrival_for(output: str, entry: str) -> str:
@@ -34,11 +34,11 @@ def arrival_for(output: str, entry: str) -> str:
     return arrival(output, name) or arrival(output, str(PurePosixPath(output).parent / name))
 
 
-def _fits(name: str, pattern: str) -> bool:
+def _matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
 
 
-class Promises:
+class DeclaredOutputs:
     """The outputs that a DAG's nodes declare, to be looked up from their descendants."""
 
     def __init__(self, jobs: Sequence[Iterable[jdl.JobDescription]], edges: Sequence[Edges]) -> None:
@@ -54,28 +54,29 @@ class Promises:
             parents = frozenset(edge.parents)
             for child in edge.children:
                 self._parents[child].append(parents)
-        self._givers: dict[str, dict[int, str]] = {}
+        self._producers: dict[str, dict[int, str]] = {}
         self._nearest: dict[tuple[int, str], set[int]] = {}
 
     def imports(self, node: int, entry: str) -> list[Import]:
         """From the nearest ancestors that declare what `entry` names."""
         name = templates.wild(PurePosixPath(entry).name)
-        if name not in self._givers:
-            rivals = self._declared if is_glob(name) else self._globs
-            alike = [name, *(each for each in rivals if _fits(name, each) or _fits(each, name))]
-            self._givers[name] = {n: folder for each in alike for n, folder in self._declared.get(each, {}).items()}
-        givers = self._givers[name]
-        nearest = self._search(node, name, givers) if givers else set()
-        return [Import(each, str(PurePosixPath(givers[each], name))) for each in sorted(nearest)]
+        if name not in self._producers:
+            candidates = self._declared if is_glob(name) else self._globs
+            alike = [name, *(each for each in candidates if _matches(name, each) or _matches(each, name))]
+            self._producers[name] = {n: folder for each in alike for n, folder in self._declared.get(each, {}).items()}
+        producers = self._producers[name]
+        nearest = self._search(node, name, producers) if producers else set()
+        return [Import(each, str(PurePosixPath(producers[each], name))) for each in sorted(nearest)]
 
-    def _search(self, node: int, name: str, givers: dict[int, str]) -> set[int]:
+    def _search(self, node: int, name: str, producers: dict[int, str]) -> set[int]:
+        """The nearest generation of ancestors that has any of `producers`."""
         found: set[int] = set()
         generation, seen = {node}, {node}
         while generation and not found:
             groups = {group for each in generation for group in self._parents[each]}
-            found = {
-                each for group in groups for each in min(group, givers, key=len) if each in group and each in givers
-            }
+            for group in groups:
+                smaller = min(group, producers, key=len)
+                found.update(each for each in smaller if each in group and each in producers)
             if not found:
                 generation = set().union(*groups) - seen
                 seen |= generation

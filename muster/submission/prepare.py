@@ -18,20 +18,19 @@ from muster.files.manifest import decode, encode
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Origin, Work
 from muster.submission import inputs
-from muster.submission.command import OUTSIDE, Command, description_of, inside, name_from_outside, spelling
-from muster.submission.groups import Composer, Promised
+from muster.submission.command import OUTSIDE, Command, description_of, inside, name_from_outside, path_as_typed
+from muster.submission.groups import GroupBuilder, IsInherited
 from muster.submission.mpi_library import with_linked_mpi
 from muster.submission.submitter import Submitter, Variables
 
 _MOST_WARNINGS = 100
-
 
 JobSource = str | os.PathLike[str] | Command
 """A description in any language that Muster reads, the path of a file with one, or a command."""
 
 
 class Preparation:
-    """Turns the jobs of one submission into `Work`, and its groups into plans, reading each input file only once.
+    """Turns the jobs of one submission into `Work` and its groups into `GroupSpec`s, reading each input only once.
 
     With `lenient`, an input that is missing is a warning and not an error. Within `jdl.disk.confined`,
     the paths of credentials, scripts and node files are left for the agent, which alone may allow them.
@@ -50,7 +49,7 @@ class Preparation:
         self.sources = self._digests.sources
         self.warnings: dict[str, None] = {}
         self.previews: list[jdl.JobDescription] = []
-        """The jobs of nodes that will be read only when their turn comes, as their files read now."""
+        """The jobs of nodes whose files are read only when they are ready to run, as those files are now."""
         self._base = Path(base_dir) if base_dir is not None else None
         self._lenient = lenient
         self.submitter = submitter or Submitter.current()
@@ -85,48 +84,51 @@ class Preparation:
         return document
 
     def body(
-        self, document: "jdl.Document", base: Path, promised: Promised = lambda entry: False, deliver: bool = False
+        self,
+        document: "jdl.Document",
+        base: Path,
+        is_inherited: IsInherited = lambda entry: False,
+        deliver: bool = False,
     ) -> Work | GroupSpec:
         """With `deliver`, outputs go to the job's folder by themselves, as those of a submit file always do."""
         deliver = deliver or document.language == "submit"
         work = partial(self._job, base, deliver)
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
-                return work(document.body, promised)
-            composer = Composer(
-                base, self.submitter, self._variables, work, lambda text: self.warnings.update({text: None})
-            )
-            plan = composer.plan(document.body, promised)
-        if composer.works_here and not self._agent_is_here and not disk.is_confined():
+                return work(document.body, is_inherited)
+            builder = GroupBuilder(base, self.submitter, self._variables, work, self.warnings.setdefault)
+            group = builder.build(document.body, is_inherited)
+        if builder.uses_local_files and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
                 "this DAG has scripts or node files, which are used while it runs, and your agent is on another "
                 "machine; copy its folder there and submit it there"
             )
-        return plan
+        return group
 
-    def _job(self, top: Path, deliver: bool, reading: jdl.Reading, promised: Promised) -> Work:
+    def _job(self, top: Path, deliver: bool, reading: jdl.Reading, is_inherited: IsInherited) -> Work:
         job, base = reading.description, top / reading.folder
         self._check_urls(reading)
-        found = self._find_inputs(reading, base, promised)
+        found = self._find_inputs(reading, base, is_inherited)
         fetched = self._check_arrivals(job, found, partial(reading.locate, "input_sandbox"))
-        if job.stdin and not (job.stdin.startswith("/") or job.working_directory or promised(job.stdin)):
+        if job.stdin and not (job.stdin.startswith("/") or job.working_directory or is_inherited(job.stdin)):
             known = {*found.paths, *fetched, *map(jdl.file_name, job.input_sandbox)}
             if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
         work = self._work(self._locate_credentials(reading, base), found, base)
         deliver = (deliver or bool(job.htcondor_ad)) and self._agent_is_here  # A converted submit file has that ad.
-        if not (deliver or job.in_place) or disk.is_confined():  # A stranger has no folder here to run in.
+        if not (deliver or job.in_place) or disk.is_confined():  # A portal's user has no folder here to run in.
             return work
         folder = os.path.abspath(base)
         if not disk.is_folder(folder):
             self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
         origin = Origin(encode(folder), encode(self.submitter.path)) if job.in_place else None
-        return replace(work, origin=origin, deliver_to=encode(folder) * self._agent_is_here, inode=inode_of(folder))
+        deliver_to = encode(folder) if self._agent_is_here else ""
+        return replace(work, origin=origin, deliver_to=deliver_to, inode=inode_of(folder))
 
     @staticmethod
     def _check_arrivals(job: jdl.JobDescription, found: inputs.Sandbox, where: Callable[[], str]) -> list[str]:
-        """Returns the names of the inputs that come from elsewhere."""
+        """Refuse two inputs of one name. Returns the names of those that come from URLs and logical files."""
         fetched = [job.input_names.get(url) or jdl.file_name(url) for url in job.input_sandbox if jdl.is_url(url)]
         fetched += [arrival(name, job.input_names) for name in job.input_data]
         if twice := [name for name, count in Counter([*found.paths, *fetched]).items() if count > 1]:
@@ -134,14 +136,14 @@ class Preparation:
         return fetched
 
     def _check_urls(self, reading: jdl.Reading) -> None:
-        """Readers only warn of the URLs of other grids, since such a file is well written. But it cannot run."""
+        """Refuse the URLs of other grids. Readers only warn of them, as such a job is valid although it cannot run."""
         job = reading.description
         sources = [(url, "input_sandbox") for url in job.input_sandbox if jdl.is_url(url)]
         for url, field_name in (*sources, *((url, "output_destinations") for url in job.output_destinations.values())):
             if not self._lenient and (fault := urls.fault(url)):
                 raise InvalidJob(f"{reading.locate(field_name)}: cannot use {urls.redacted(url)}: {fault}")
 
-    def _find_inputs(self, reading: jdl.Reading, base: Path, promised: Promised) -> inputs.Sandbox:
+    def _find_inputs(self, reading: jdl.Reading, base: Path, is_inherited: IsInherited) -> inputs.Sandbox:
         job = reading.description
         entries = [(entry, "input_sandbox") for entry in job.input_sandbox if not jdl.is_url(entry)]
         listed = {PurePosixPath(job.input_names.get(each) or jdl.file_name(each)).name for each in job.input_sandbox}
@@ -157,14 +159,15 @@ class Preparation:
         for entry, attribute in entries:
             where = partial(reading.locate, attribute)
             # As in gLite, a file arrives under its own name, wherever it came from.
-            for path in inputs.expand(entry, base) if promised(entry) else self._expand(entry, base, where):
+            paths = inputs.expand(entry, base) if is_inherited(entry) else self._expand(entry, base, where)
+            for path in paths:
                 name = job.input_names.get(entry) or Path(os.path.abspath(path)).name
                 found.add(name, path, where, os.path.relpath(path, base) if job.in_place else "")
         found.close()
         return found
 
     def _locate_credentials(self, reading: jdl.Reading, base: Path) -> jdl.JobDescription:
-        """The JSS reads them where they lie, for as long as the job lasts."""
+        """Make the credentials' paths absolute. The JSS reads them in place, for as long as the job lasts."""
         job, paths = reading.description, {}
         for attribute, given in (("proxy", job.proxy), ("token_file", job.token_file)):
             if given and disk.is_confined():
@@ -187,11 +190,13 @@ class Preparation:
         base = Path(os.path.abspath(self._base or Path.cwd()))
         job, found = description_of(command, base), inputs.Sandbox()
         program, entries = command.argv[0], [entry for entry in command.inputs if not jdl.is_url(entry)]
-        for entry in entries + [program] * ("/" in program and not program.startswith("/")):
+        if "/" in program and not program.startswith("/"):
+            entries.append(program)
+        for entry in entries:
             for path in self._expand(entry, base, lambda: "the command"):
                 # A command names its files as they lie in the caller's folder, so they keep those places.
                 name = inside(path, base)
-                source = "" if name else spelling(command, entry, path, base)
+                source = "" if name else path_as_typed(command, entry, path, base)
                 found.add(name or name_from_outside(command, path, source, base), path, lambda: "the command", source)
         if command.stdin:
             if not (path := base / command.stdin).is_file():
@@ -201,14 +206,15 @@ class Preparation:
             found.add(name, path, lambda: "the command", source)
             job = replace(job, stdin=encode(name))
         found.close()
-        found.sources |= dict.fromkeys(inputs.own_streams(found), "")  # A log of ours keeps no job from its folder.
+        # A file that this process prints to keeps changing, which must not stop the job from running in place.
+        found.sources |= dict.fromkeys(inputs.own_streams(found), "")
         self._check_arrivals(job, found, lambda: "the command")
         origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
-        deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
+        deliver_to = ""
+        if self._agent_is_here:
+            deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
         work = self._work(job, found, base)
-        return replace(
-            work, origin=origin, deliver_to=deliver_to * self._agent_is_here, is_command=True, inode=inode_of(base)
-        )
+        return replace(work, origin=origin, deliver_to=deliver_to, is_command=True, inode=inode_of(base))
 
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
@@ -235,7 +241,7 @@ class Preparation:
         self.warnings[message] = None
 
     def describe(self, found: inputs.Sandbox) -> tuple[InputFile, ...]:
-        """Their contents join `sources`."""
+        """The manifest of these inputs. Their contents are added to `sources`."""
         if self._lenient or not found.paths:
             return ()
         with _reading_inputs():
@@ -250,7 +256,7 @@ def inode_of(folder: str | Path) -> int:
 
 
 def abridged(warnings: list[str]) -> list[str]:
-    """A large group can have one for every member."""
+    """The first warnings and a count of the rest, since a large group can have one for every member."""
     spare = len(warnings) - _MOST_WARNINGS
     return [*warnings[:_MOST_WARNINGS], f"and {spare:,} more warnings"] if spare > 1 else warnings
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 from jdl import disk
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
-"""Those that Slurm passes on."""
+"""The limits that Slurm passes on."""
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _CLOCK_REALTIME_COARSE = 5
-_LONGEST_ADVANCE = 0.02
+_LONGEST_LAG = 0.02
 
 
 class Submitter(NamedTuple):
@@ -23,7 +23,7 @@ class Submitter(NamedTuple):
     umask: int | None
     limits: dict[str, int]
     time: float
-    """A file that changes after this is not the job's to replace."""
+    """When the job was submitted. Its outputs may not replace a file that has changed since."""
 
     @property
     def path(self) -> str:
@@ -31,27 +31,27 @@ class Submitter(NamedTuple):
 
     @classmethod
     def current(cls) -> "Submitter":
-        """This process, unless it reads a stranger's description."""
+        """This process. For a description from the portal, nothing but the time."""
         if disk.is_confined():
             return cls({}, None, {}, time.time())
         limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
         return cls(os.environ, _umask(), limits, time.time())
 
     def outwait_tick(self) -> None:
-        """Files' times lag the clock by a tick of the kernel. Return when a change would be dated after `time`."""
-        if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_ADVANCE:
+        """Wait until a change to a file would be dated after `time`. Files' times lag the clock by a kernel tick."""
+        if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_LAG:
             time.sleep(lag + time.clock_getres(_CLOCK_REALTIME_COARSE))
 
 
 class Variables(Mapping[str, str]):
-    """A submitter's environment, which notes what is read of it. A DAG's node files read the same at their turn."""
+    """A submitter's environment, which records the names that are read. A DAG keeps those for its node files."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
-        self._wanted = set(_ALWAYS_INHERITED)
+        self._read = set(_ALWAYS_INHERITED)
 
     def __getitem__(self, name: str) -> str:
-        self._wanted.add(name)
+        self._read.add(name)
         return self._environment[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -61,11 +61,11 @@ class Variables(Mapping[str, str]):
         return len(self._environment)
 
     def inherited(self) -> dict[str, str]:
-        found = {name: self._environment[name] for name in sorted(self._wanted) if name in self._environment}
+        found = {name: self._environment[name] for name in sorted(self._read) if name in self._environment}
         return {name: value for name, value in found.items() if not _UNDECODED.search(value)}
 
 
 def _umask() -> int | None:
-    """`os.umask` tells it only by changing it, under the feet of other threads."""
+    """Read from /proc: `os.umask` tells it only by changing it, which other threads would see."""
     found = re.search(rb"^Umask:\s*([0-7]+)", Path("/proc/self/status").read_bytes(), re.MULTILINE)
     return int(found[1], 8) if found else None

@@ -27,7 +27,7 @@ class Call(Protocol):
 def ship(
     bodies: Sequence[jss.Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
 ) -> list[jss.Work | GroupSpec]:
-    """The jobs, with what was downloaded among their inputs. Nothing is sent or downloaded twice."""
+    """Upload and download the inputs, each only once. Returns the jobs, with the downloads among their inputs."""
     for digest in call(jss.MissingInputs(list(sources))) if sources else ():
         try:
             _upload(digest, *sources[digest], call)
@@ -67,7 +67,9 @@ def first_descriptions(body: jss.Work | GroupSpec) -> list[jdl.JobDescription]:
     return [work.description for work in ([body] if isinstance(body, jss.Work) else first_jobs(body))]
 
 
-def _essence(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
+def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
+    """A job or a group without what may differ when the same submission is repeated."""
+
     def change(work: jss.Work) -> jss.Work:
         contents = tuple(
             {
@@ -89,16 +91,16 @@ def _essence(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
         return with_jobs(body, change)
     environment = {name: value for name, value in body.environment.items() if name != "HOME"} | {"PATH": ""}
     nodes = tuple(
-        replace(node, job=node.job and change(node.job), group=node.group and cast(GroupSpec, _essence(node.group)))
+        replace(node, job=node.job and change(node.job), group=node.group and cast(GroupSpec, _content(node.group)))
         for node in body.nodes
     )
     return replace(body, nodes=nodes, environment=environment, umask=None, soft_limits={}, submitted=0)
 
 
 def digest_of(work: list[jss.Work | GroupSpec]) -> str:
-    """Of a submission's content, which its time, the caller's `PATH` and limits, and its files' times are not."""
+    """A digest of a submission's content: not of its time, the caller's `PATH` and limits, or its files' times."""
     try:
-        content = msgspec.json.encode(list(map(_essence, work)))
+        content = msgspec.json.encode(list(map(_content, work)))
     except UnicodeEncodeError as error:
         raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
     return hashlib.sha256(content).hexdigest()

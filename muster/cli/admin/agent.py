@@ -15,12 +15,12 @@ from muster.home import AGENT, Home
 from muster.messages.agent import Status
 from muster.messages.remote import Listen
 from muster.rpc import addresses
-from muster.rpc.blocking import BlockingChannel
+from muster.rpc.blocking import call_once
 from muster.runtime import launcher
 from muster.security.authorized_keys import agent_clients
 from muster.security.keys import key_pair
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 @click.group()
@@ -58,8 +58,8 @@ def listen(address: str | None, off: bool, as_json: bool) -> None:
         table(document, "agent")["listen"] = address
     home.down_marker.unlink(missing_ok=True)
     with closing(Connection(home)) as connection:
-        # As a continued call it waits for an agent on another host, which has yet to notice the edit.
-        connection.call(Listen(), continued=True, timeout=_PATIENCE)
+        # A continued call waits for an agent on another host, which has yet to notice the edit.
+        connection.call(Listen(), continued=True, timeout=_TIMEOUT)
     public, key = addresses.public(address, launcher.other_host(home)), key_pair(home.key_file).public
     if as_json:
         print_json({"address": public, "key": key})
@@ -164,8 +164,7 @@ def _agents_home() -> Home:
 
 def _admitted(home: Home, profile: AgentConfig) -> bool:
     try:
-        with closing(BlockingChannel(profile_peer(home, profile))) as channel:
-            channel.call(Status([]), _PATIENCE)
+        call_once(profile_peer(home, profile), Status([]), _TIMEOUT)
     except NotAuthorized:
         return False
     except Unreachable as error:

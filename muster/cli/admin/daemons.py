@@ -19,9 +19,9 @@ def up(systemd: bool, as_json: bool) -> None:
     If your agent runs on another machine, only check that it answers.
     """
     home = Home()
-    if whereabouts := _whereabouts(home):
+    if location := _agent_location(home):
         if systemd:
-            raise Refused(f"{whereabouts}; run `muster up --systemd` on its machine")
+            raise Refused(f"{location}; run `muster up --systemd` on its machine")
         from muster.client.connection import Connection  # Only here, so that `ps` and `down` do not load ZeroMQ.
         from muster.messages.agent import Status
 
@@ -47,8 +47,8 @@ def down() -> None:
     stopped = launcher.stop(home)
     if stopped:
         tell(f"stopped: {', '.join(stopped)}")
-    if whereabouts := _whereabouts(home):
-        tell(f"{whereabouts}; to stop it, run `muster down` on its machine")
+    if location := _agent_location(home):
+        tell(f"{location}; to stop it, run `muster down` on its machine")
     elif not stopped:
         tell("no daemon is running")
 
@@ -63,7 +63,7 @@ def ps(as_json: bool) -> None:
 def _write_units(home: Home) -> None:
     from muster.runtime import systemd
 
-    target = systemd.write_units(home, launcher.called_for(home))
+    target = systemd.write_units(home, launcher.required_daemons(home))
     tell(
         f"wrote {target} and its services in {systemd.folder()}; to use them, run\n"
         f"  systemctl --user daemon-reload && systemctl --user enable --now {target}\n"
@@ -71,8 +71,8 @@ def _write_units(home: Home) -> None:
     )
 
 
-def _whereabouts(home: Home) -> str:
-    """Where the agent is, if not on this machine."""
+def _agent_location(home: Home) -> str:
+    """A sentence on where the agent is, or "" if it is on this machine."""
     if address := launcher.remote_address(home):
         return f"you use the agent at {address}"
     host = launcher.other_host(home)
@@ -81,8 +81,8 @@ def _whereabouts(home: Home) -> str:
 
 def _show(home: Home, as_json: bool) -> None:
     running = {} if launcher.other_host(home) else launcher.running(home)
-    if whereabouts := _whereabouts(home):
-        tell(f"{whereabouts}, so this machine needs no daemon")
+    if location := _agent_location(home):
+        tell(f"{location}, so this machine needs no daemon")
     troubles = launcher.troubles(home)
     for name, cause in troubles.items():
         tell(f"the {name} is down, and will be started again: {cause}")
@@ -90,5 +90,5 @@ def _show(home: Home, as_json: bool) -> None:
         print_json([{"name": name, "pid": pid} for name, pid in running.items()])
     elif running:
         print_table(("NAME", "PID", "LOG"), ((name, pid, home.log(name)) for name, pid in running.items()))
-    elif not whereabouts and not troubles:
+    elif not location and not troubles:
         tell("no daemon is running; `muster up` starts them")

@@ -17,7 +17,7 @@ from muster.messages.jss import Finding
 from muster.runtime import launcher
 from muster.storage import backup
 
-_LEAST_ROOM = 100 << 20
+_LEAST_FREE = 100 << 20
 
 
 @click.command()
@@ -31,7 +31,7 @@ def doctor(as_json: bool) -> None:
 
 def _examine(home: Home, client: Client) -> Iterator[Finding]:
     steps: dict[str, Callable[[], str]] = {
-        "home": lambda: _room(home),
+        "home": lambda: _free_space(home),
         "settings": lambda: f"{len(load_config(home.config_file).sites)} site(s) in {home.config_file}",
         "databases": lambda: f"{backup.check(home)} read whole, and undamaged",
         "daemons": lambda: _daemons(home, client),
@@ -49,13 +49,13 @@ def _attempt(name: str, step: Callable[[], str]) -> Finding:
     try:
         return Finding(name, True, step())
     except (MusterError, OSError) as error:
-        return Finding(name, False, str(error) if isinstance(error, MusterError) else describe(error))
+        return Finding(name, False, describe(error))
 
 
-def _room(home: Home) -> str:
+def _free_space(home: Home) -> str:
     home.create()
     free = shutil.disk_usage(home.path).free
-    if free < _LEAST_ROOM:
+    if free < _LEAST_FREE:
         raise Refused(f"{home.path} has only {free >> 20} MB free; make room, or set MUSTER_HOME")
     return f"{home.path}, with {free / 2**30:.1f} GB free"
 

@@ -1,4 +1,4 @@
-"""`muster attach`, and the part of `muster run` that stays with one job: its output here, and our input there."""
+"""`muster attach`, and the part of `muster run` that shows one job's output and forwards input to it."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import click
 
-from muster.cli.arguments import connect, id_argument
+from muster.cli.arguments import connect, id_argument, quiet_option
 from muster.cli.follow import terminal
 from muster.cli.follow.keyboard import DETACH, Keyboard
 from muster.cli.follow.transcript import Transcript, mixed_warning
@@ -39,7 +39,7 @@ def _escape_key(ctx: click.Context, parameter: click.Parameter, text: str) -> by
 @click.option(
     "--escape", default="^]", callback=_escape_key, metavar="KEY", help="The key that detaches.  [default: ^]]"
 )
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@quiet_option
 @json_option
 def attach(job_id: str, no_eof: bool, tail: int | None, escape: bytes, quiet: bool, as_json: bool) -> None:
     """Show a job's output live, and send it your input.
@@ -61,9 +61,9 @@ def attach(job_id: str, no_eof: bool, tail: int | None, escape: bytes, quiet: bo
         tell(f"{headline(status)}; waiting for `muster release {console.id}`")
     attachment = Attachment(console, quiet, as_json, not no_eof, escape)
     try:
-        status = attachment.stay(through_hold=True)
+        status = attachment.follow(through_hold=True)
     except KeyboardInterrupt:
-        tell(_farewell(console.id))
+        tell(_detached_message(console.id))
         raise
     if as_json:
         print_json(status)
@@ -76,12 +76,14 @@ def exit_code(status: JobStatus) -> int:
     return {State.DONE: 0, State.FAILED: status.exit_code or 1}.get(status.state, 125)
 
 
-def _farewell(job_id: str) -> str:
+def _detached_message(job_id: str) -> str:
     return f"detached from job {job_id}, which goes on; `muster attach {job_id}` returns to it"
 
 
 @dataclass
 class Attachment:
+    """Connects this process's standard streams to one job."""
+
     console: Console
     quiet: bool
     stdout_is_taken: bool
@@ -96,59 +98,59 @@ class Attachment:
         self._run = 0
         self._headline = ""
 
-    def stay(self, through_hold: bool = False) -> JobStatus:
-        """Until the job has ended, or has come to be held for its user. The escape key ends the command."""
+    def follow(self, through_hold: bool = False) -> JobStatus:
+        """Return when the job has ended, or is held for its user. The escape key ends the command.
+
+        With `through_hold`, a hold that is already in force does not count.
+        """
         try:
             with ExitStack() as cleanup:
                 cleanup.callback(self._progress.clear)
-                for news in self.console.follow():
-                    self._show(news, cleanup)
-                    through_hold = through_hold and news.status.settled
-                    if (
-                        news.status.settled
-                        and not through_hold
-                        and max(map(len, (news.stdout, news.stderr))) < atomic.CHUNK
-                    ):
+                for update in self.console.follow():
+                    self._show(update, cleanup)
+                    through_hold = through_hold and update.status.settled
+                    has_more = max(len(update.stdout), len(update.stderr)) >= atomic.CHUNK
+                    if update.status.settled and not through_hold and not has_more:
                         break
         except Detached:
             write(b"\n", err=True)
-            tell(_farewell(self.console.id))
+            tell(_detached_message(self.console.id))
             click.get_current_context().exit(0)
         self._stdout.finish()
         if self._stdout.is_mixed:
             tell(mixed_warning(self.console.id))
-        return news.status
+        return update.status
 
     @property
     def exit_code(self) -> int:
-        """For a job that is done, when what was printed is not its output."""
-        return 125 * self._stdout.is_mixed
+        """The exit code for a job that is done: 125 if what was printed includes an earlier attempt's output."""
+        return 125 if self._stdout.is_mixed else 0
 
-    def _show(self, news: Progress, cleanup: ExitStack) -> None:
-        status = news.status
+    def _show(self, update: Progress, cleanup: ExitStack) -> None:
+        status = update.status
         if not self._raw:
             self._progress.show(status)
         elif headline(status) != self._headline and not status.settled:
             self._say(headline(status))
         self._headline = headline(status)
-        if self._keyboard and news.run != self._run:
+        if self._keyboard and update.run != self._run:
             self._say("warning: the job has been started again, without the input that it was sent so far")
             self._keyboard.start_over()
-        elif news.run != self._run and self._stdout.start_over():
+        elif update.run != self._run and self._stdout.start_over():
             self._progress.clear()
             self._say(
                 "warning: the job has been started again, and its output begins again after what it printed so far"
             )
-        self._run = news.run
+        self._run = update.run
         # Until the job runs, the terminal stays the user's, and Ctrl-C is for Muster.
-        if not self._keyboard and self.console.takes_input and status.state in (State.RUNNING, State.SUSPENDED):
-            self._hand_over(cleanup)
-        if news.stdout or news.stderr:
+        if not self._keyboard and self.console.takes_input and status.state.started:
+            self._forward_input(cleanup)
+        if update.stdout or update.stderr:
             self._progress.clear()
-            self._stdout.write(news.stdout)
-            write(news.stderr, err=True)
+            self._stdout.write(update.stdout)
+            write(update.stderr, err=True)
 
-    def _hand_over(self, cleanup: ExitStack) -> None:
+    def _forward_input(self, cleanup: ExitStack) -> None:
         def detach(*_: object) -> None:
             raise Detached
 

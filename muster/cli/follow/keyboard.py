@@ -18,14 +18,14 @@ DETACH = signal.SIGUSR1
 """Sent to the main thread at the escape key."""
 
 _TYPE_AHEAD = 4096
-"""Reads of a terminal that may wait for the job. They must not stand in the way of the escape key."""
-_LAST_KEYS = 2.0
-_DYING_PIPE = 0.05
+"""How many reads of a terminal may wait for the job, so that they do not hold up the escape key."""
+_FLUSH_TIMEOUT = 2.0
+_INTERRUPT_DELAY = 0.05
 """Ctrl-C also ends whoever writes to our input. That is no end of file, and our own signal comes within this time."""
 
 
 class Keyboard:
-    """With `raw`, the input is a terminal that has been lent to the job. `say` tells the user."""
+    """With `raw`, the input is a terminal in raw mode that the job controls. `say` shows the user a message."""
 
     def __init__(self, console: Console, raw: bool, eof: bool, escape: bytes, say: Callable[[str], None]) -> None:
         self._say = say
@@ -39,8 +39,10 @@ class Keyboard:
         self._ended = self._refused = False
 
     def start(self) -> None:
-        for work in (self._read, self._send, *[self._follow_window] * self._raw):
-            _in_background(work)
+        _in_background(self._read)
+        _in_background(self._send)
+        if self._raw:
+            _in_background(self._follow_window)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -50,7 +52,7 @@ class Keyboard:
         self._resizes.put(None)
 
     def start_over(self) -> None:
-        """The job has been started again, with an input and a terminal that know nothing of the last."""
+        """Call when the job has been started again: its new input and terminal have none of the old ones' state."""
         self.resized()
         if self._ended:
             _in_background(lambda: self._deliver(b""))
@@ -65,29 +67,33 @@ class Keyboard:
                 self._pieces.put(keys)
             if escaped:
                 self._pieces.put(delivered := threading.Event())
-                delivered.wait(_LAST_KEYS)
+                delivered.wait(_FLUSH_TIMEOUT)
                 if not self._stopped.is_set():
                     signal.pthread_kill(threading.main_thread().ident or 0, DETACH)
                 return
         hung_up = data is None or was_terminal != os.isatty(terminal.STDIN)
-        if self._eof and not hung_up and not self._stopped.wait(_DYING_PIPE):
+        if self._eof and not hung_up and not self._stopped.wait(_INTERRUPT_DELAY):
             self._pieces.put(b"")
 
     def _send(self) -> None:
         while not (self._stopped.is_set() or self._refused):
-            # Keys that came during one round trip share the next.
-            pieces = [self._pieces.get(), *(self._pieces.get() for _ in range(self._pieces.qsize() * self._raw))]
+            pieces = [self._pieces.get()]
+            if self._raw:  # Keys that came during one round trip share the next.
+                pieces += [self._pieces.get() for _ in range(self._pieces.qsize())]
             if data := [piece for piece in pieces if isinstance(piece, bytes)]:
                 self._deliver(b"".join(data))
             if isinstance(pieces[-1], threading.Event):
                 pieces[-1].set()
 
     def _deliver(self, data: bytes) -> None:
-        """No data is the end of the input."""
+        """Send `data` to the job. Empty `data` closes its input."""
         end = not data
         while not self._stopped.is_set():
             try:
-                self._console.close_input() if end else self._console.send(data)
+                if end:
+                    self._console.close_input()
+                else:
+                    self._console.send(data)
                 self._ended = end
                 return
             except Unreachable:  # The console keeps what is left. If the outage lasts, the main thread gives up.
@@ -95,7 +101,7 @@ class Keyboard:
                 self._stopped.wait(1)
             except MusterError as error:
                 self._refused = True
-                if not end and not self._stopped.wait(_LAST_KEYS / 4):  # If the job has ended, that is said anyway.
+                if not end and not self._stopped.wait(_FLUSH_TIMEOUT / 4):  # If the job has ended, that is said anyway.
                     self._say(f"warning: your input is not forwarded: {error}")
                 return
 
@@ -108,7 +114,7 @@ class Keyboard:
 
 
 def _next_input() -> bytes | None:
-    """Empty at its end, and None if it is broken."""
+    """The next of our standard input: empty at its end, and None if it is broken."""
     if sys.stdin is None:  # We were started without one, so its descriptor is now some other file's.
         return b""
     while True:

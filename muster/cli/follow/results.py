@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import click
 
-from muster.cli.arguments import connect, dir_option, force_option, id_argument, optional_id_argument
+from muster.cli.arguments import connect, dir_option, force_option, id_argument, optional_id_argument, stderr_option
 from muster.cli.follow.transcript import Transcript, mixed_warning
 from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
-from muster.cli.printing.history import print_history
+from muster.cli.printing.history import print_history, ulm_option
 from muster.cli.printing.progress import headline
 from muster.client.client import Client
 from muster.client.console import Console
@@ -27,21 +27,22 @@ from muster.states import State
 @click.command()
 @id_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has ended.")
-@click.option("--stderr", is_flag=True, help="Its standard error, and not its standard output.")
+@stderr_option
 @json_option
 def logs(job_id: str, follow: bool, stderr: bool, as_json: bool) -> None:
     """Print a job's output so far, or live. For a group, that of each member in turn."""
     client = connect()
-    jobs = _in_turn(client, job_id) if follow else (job.id for job in client.programs(job_id))
+    jobs = _members_in_order(client, job_id) if follow else (job.id for job in client.programs(job_id))
     if follow and not as_json:
-        click.get_current_context().exit(125 * bool(sum(_print_live(client, job, stderr) for job in jobs)))
+        mixed = [_print_live(client, job, stderr) for job in jobs]
+        click.get_current_context().exit(125 if any(mixed) else 0)
     pieces = (piece for job in jobs for piece in client.follow(job, stdout=not stderr, stderr=stderr, wait=follow))
     chunks = (piece.stdout + piece.stderr for piece in pieces)
     print_stream(job_id, chunks, stderr, as_json)
 
 
 def _print_live(client: Client, job_id: str, stderr: bool) -> bool:
-    """Tells whether an earlier attempt's output had to stay."""
+    """Returns whether an earlier attempt's output could not be taken back."""
     transcript, run = Transcript(), 0
     for piece in client.follow(job_id, stdout=not stderr, stderr=stderr):
         if piece.run != run:
@@ -54,12 +55,12 @@ def _print_live(client: Client, job_id: str, stderr: bool) -> bool:
     return transcript.is_mixed
 
 
-def _in_turn(client: Client, job_id: str) -> Iterator[str]:
+def _members_in_order(client: Client, job_id: str) -> Iterator[str]:
     """A job, and then, if it proves to be a group, each of its members."""
     if not client.status(job_id).counts:
         yield job_id
     for member in client.members(job_id):
-        yield from _in_turn(client, member.id)
+        yield from _members_in_order(client, member.id)
 
 
 @click.command()
@@ -102,10 +103,8 @@ def output(
     """
     client = connect()
     status = client.status(job_id)
-    is_live, chosen = (
-        status.state in (State.RUNNING, State.SUSPENDED) and not status.counts,
-        bool(names or listing or so_far),
-    )
+    is_live = status.state.started and not status.counts
+    chosen = bool(names or listing or so_far)
     if is_live and not chosen:
         raise Refused(
             f"job {status.id} is {status.state}, and has no output yet; `muster wait {status.id}` waits for it, "
@@ -113,17 +112,16 @@ def output(
         )
     if chosen:
         fetcher = Fetcher(client, status.id, force)
-        shelf = (
-            _live_files(client, status.id, names, so_far, part, fetcher)
-            if is_live
-            else _kept_files(client, status, names, fetcher)
-        )
+        if is_live:
+            selection = _live_files(client, status.id, names, so_far, part, fetcher)
+        else:
+            selection = _stored_files(client, status, names, fetcher)
         if listing:
-            _print_sizes(shelf.sizes, as_json)
+            _print_sizes(selection.sizes, as_json)
             return
-        shelf.fetch(folder)
+        selection.fetch(folder)
     paths = print_fetched(fetcher.result if chosen else lambda: client.output(job_id, folder, force=force), as_json)
-    if chosen and (absent := [name for name in names if not any(_stands_for(name, each) for each in shelf.sizes)]):
+    if chosen and (absent := [name for name in names if not any(_matches(name, each) for each in selection.sizes)]):
         raise Refused(f"job {status.id} has no file {absent[0]}; `muster output {status.id} --list` shows what it has")
     if status.state is not State.DONE and not is_live:
         warn(headline(status))
@@ -132,7 +130,7 @@ def output(
 
 
 def print_fetched(fetch: Callable[[], list[Path]], as_json: bool) -> list[Path]:
-    """Files that went beside others are listed too, before that is told."""
+    """Fetch, and print the paths: also before an `OutputConflict` is raised."""
     paths: list[Path] = []
     try:
         paths = fetch()
@@ -147,14 +145,14 @@ def print_fetched(fetch: Callable[[], list[Path]], as_json: bool) -> list[Path]:
     return paths
 
 
-class _Shelf(NamedTuple):
+class _Selection(NamedTuple):
     sizes: dict[str, int]
     fetch: Callable[[Path], None]
 
 
 def _live_files(
     client: Client, job_id: str, names: tuple[str, ...], declared: bool, part: int, fetcher: Fetcher
-) -> _Shelf:
+) -> _Selection:
     console = Console(client, job_id)
     patterns = (*names, *(decode(each) for each in console.outputs if declared and stays_inside(each)))
     sizes = console.files(*patterns, part=part) if patterns or not declared else {}
@@ -163,20 +161,20 @@ def _live_files(
         for name in sizes:
             fetcher.live(job_id, name, folder, partial(console.read_file, name, part=part))
 
-    return _Shelf(sizes, fetch)
+    return _Selection(sizes, fetch)
 
 
-def _kept_files(client: Client, status: JobStatus, names: tuple[str, ...], fetcher: Fetcher) -> _Shelf:
+def _stored_files(client: Client, status: JobStatus, names: tuple[str, ...], fetcher: Fetcher) -> _Selection:
     if status.counts:
         raise Refused(f"job {status.id} is a group; to list or choose files, name one of its members")
     every = client.ask(JobOutputs(status.id))
-    outputs = [each for each in every if any(_stands_for(name, decode(each.name)) for name in names or (".",))]
+    outputs = [each for each in every if any(_matches(name, decode(each.name)) for name in names or (".",))]
     sizes = {decode(each.name): each.size for each in leaves(outputs)}
-    return _Shelf(sizes, partial(fetcher.stored, status.id, outputs))
+    return _Selection(sizes, partial(fetcher.stored, status.id, outputs))
 
 
-def _stands_for(pattern: str, name: str) -> bool:
-    """Whether it is, or matches, the file or a folder above it."""
+def _matches(pattern: str, name: str) -> bool:
+    """Whether `pattern` is, or matches, the file or a folder above it."""
     pattern, path = os.path.normpath(pattern), PurePosixPath(name)
     forms = pattern, pattern.replace("**/", "")
     return any(str(each) == form or fnmatchcase(str(each), form) for each in (path, *path.parents) for form in forms)
@@ -195,7 +193,7 @@ def _print_sizes(sizes: dict[str, int], as_json: bool) -> None:
 
 @click.command()
 @optional_id_argument
-@click.option("--ulm", is_flag=True, help="Print ULM lines, as the L&B services of EDG and gLite read them.")
+@ulm_option
 @json_option
 def events(job_id: str, ulm: bool, as_json: bool) -> None:
     """Show a job's Logging and Bookkeeping history.

@@ -4,13 +4,11 @@ from collections import Counter
 
 import click
 
-from muster.cli.arguments import connect, ids_argument, require_ids_or_all
+from muster.cli.arguments import connect, ids_argument, timeout_option
 from muster.cli.filters import Filter, filter_options
-from muster.cli.option_types import TimeLimit
 from muster.cli.printing import json_option, print_json, say, tell
 from muster.cli.printing.expiry import warn_of_expiry
-from muster.cli.printing.progress import progress_bar
-from muster.cli.printing.tree import print_jobs, print_trees, size_of, with_members
+from muster.cli.printing.job_table import print_jobs, print_trees, size_of, with_members
 from muster.states import State
 
 _MOST_LISTED = 20
@@ -40,7 +38,7 @@ def status(
     """
     client = connect()
     if watch:
-        from muster.cli.follow.live import View, watch_jobs
+        from muster.cli.follow.watch import View, watch_jobs
 
         watch_jobs(View(client, ids, only, active, tree, most or _MEMBERS_IN_TABLE), as_json)
         return
@@ -51,7 +49,7 @@ def status(
     if only and not jobs and not as_json:
         tell("no job passes that filter")
     elif tree and jobs and not as_json:
-        from muster.cli.printing.places import place_lines
+        from muster.cli.printing.site_tree import place_lines
 
         say("\n".join(place_lines(client, jobs, most or _MEMBERS_IN_TABLE)))
     elif as_json and ids:
@@ -76,7 +74,7 @@ def status(
 @click.command()
 @ids_argument
 @click.option("--all", "every", is_flag=True, help="Every job, those that have already ended too.")
-@click.option("--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124.")
+@timeout_option
 @filter_options
 @json_option
 def wait(ids: tuple[str, ...], every: bool, timeout: float | None, only: Filter, as_json: bool) -> None:
@@ -84,18 +82,21 @@ def wait(ids: tuple[str, ...], every: bool, timeout: float | None, only: Filter,
 
     The exit code is 0 if all of them are done, and 1 if not. A filter chooses among the jobs as they are at the start.
     """
-    require_ids_or_all(ids, every or (bool(only) and not ids))
+    from muster.cli.printing.progress import progress_bar  # Not at the top, where `muster status` would load it.
+
+    if (ids and every) or not (ids or every or only):
+        raise click.UsageError("give either job ids or --all")
     client = connect()
     names = [job.id for job in only.select(client, ids)] if only or every else list(ids)
     if only and not names:
         tell("no job passes that filter")
     with progress_bar(client, names) as on_progress:
         jobs = client.wait(names, timeout, on_progress=on_progress)
-    troubled = [job for job in jobs if job.state is not State.DONE]
+    unsuccessful = [job for job in jobs if job.state is not State.DONE]
     if as_json:
         print_json(jobs)
-    elif listed := (jobs if len(jobs) <= _MOST_LISTED else troubled[:_MOST_LISTED]):
+    elif listed := (jobs if len(jobs) <= _MOST_LISTED else unsuccessful[:_MOST_LISTED]):
         print_trees(client, listed, _MOST_LISTED)
     if len(jobs) > _MOST_LISTED:
         tell(", ".join(f"{count} {state}" for state, count in Counter(job.state for job in jobs).items()))
-    click.get_current_context().exit(1 if troubled else 0)
+    click.get_current_context().exit(1 if unsuccessful else 0)

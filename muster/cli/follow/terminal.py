@@ -1,4 +1,4 @@
-"""The user's own terminal, lent to a job and always given back as it was."""
+"""Putting the user's terminal in raw mode for a job, and always restoring it."""
 
 import os
 import signal
@@ -24,7 +24,7 @@ def window() -> tuple[int, int] | None:
 
 @contextmanager
 def raw(on_resize: Callable[[], None]) -> Iterator[None]:
-    """Meanwhile every key, Ctrl-C and Ctrl-Z too, is just input."""
+    """Within this context every key is just input, even Ctrl-C and Ctrl-Z."""
     modes = termios.tcgetattr(STDIN)
 
     def restore() -> None:

@@ -12,11 +12,11 @@ from muster.files.atomic import CHUNK
 
 
 class Transcript:
-    """What an earlier attempt printed is removed from a file. To a pipe, a new one prints only what comes after it."""
+    """Prints a job's output. An earlier attempt's is removed from a file, and is not repeated to a pipe."""
 
     def __init__(self, err: bool = False) -> None:
         self.is_mixed = False
-        """Whoever reads it has been given lines of an earlier attempt that are not those of the last."""
+        """Whether the reader has been given output of an earlier attempt that differs from the last one's."""
         self._err = err
         self._written, self._digest = 0, hashlib.sha256()
         self._start: int | None = None
@@ -38,7 +38,7 @@ class Transcript:
         write(data, self._err)
 
     def start_over(self) -> bool:
-        """Tells whether the new attempt's output will be seen after the old, as it is on a terminal."""
+        """Begin a new attempt. Returns whether its output will be seen after the old, as it is on a terminal."""
         if not self._written:
             return False
         is_seen = self._err or sys.stdout.isatty()
@@ -67,7 +67,7 @@ class Transcript:
                     self.write(chunk)
 
     def _end_of_file(self) -> int | None:
-        """Its size, if we write at the end of a file. One that was opened with `>>` may be other writers' too."""
+        """The size of stdout, if it is a file that we write at the end of. With `>>` it may have other writers."""
         if self._err:
             return None
         status, appends = os.fstat(1), fcntl.fcntl(1, fcntl.F_GETFL) & os.O_APPEND

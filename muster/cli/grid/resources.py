@@ -47,8 +47,10 @@ def _as_glue(ads: list[jdl.ClassAd], form: str) -> str:
 
     published: dict[str, sites.Published] = {}
     for ad in ads:
-        if ad.evaluate("Usable") is not False and published.setdefault((s := sites.Published.of(ad)).name, s) is not s:
-            warn(f"{ad.evaluate('Name')} is left out: an earlier site is published as {s.name}")
+        if ad.evaluate("Usable") is not False:
+            site = sites.Published.of(ad)
+            if published.setdefault(site.name, site) is not site:
+                warn(f"{ad.evaluate('Name')} is left out: an earlier site is published as {site.name}")
     return (xml.write if form == "xml" else ldif.write)(published.values())
 
 
@@ -59,8 +61,11 @@ def _cell(ad: jdl.ClassAd, name: str) -> object:
 
 def _note(ad: jdl.ClassAd) -> str:
     notes = ["stale"] if ad.evaluate("Stale") is True else []
-    notes += ["you have no site for it"] if ad.evaluate("Usable") is False else []
-    return "; ".join(notes + ([barred] if isinstance(barred := ad.evaluate("Barred"), str) else []))
+    if ad.evaluate("Usable") is False:
+        notes.append("you have no site for it")
+    if isinstance(barred := ad.evaluate("Barred"), str):
+        notes.append(barred)
+    return "; ".join(notes)
 
 
 def _value(ad: jdl.ClassAd, name: str) -> object:
@@ -72,7 +77,7 @@ def _value(ad: jdl.ClassAd, name: str) -> object:
 
 
 def _data(value: jdl.Value) -> object:
-    """None for what JSON cannot hold."""
+    """A ClassAd value as plain data, or None if JSON cannot hold it."""
     if isinstance(value, jdl.ClassAd):
         return {name: _value(value, name) for name in value}
     if isinstance(value, list):

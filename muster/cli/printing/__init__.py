@@ -11,7 +11,7 @@ import msgspec
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _BIDI = (0x61C, 0x200E, 0x200F, *range(0x2028, 0x202F), *range(0x2066, 0x206A))
-"""With the separators of lines and paragraphs. They reorder what is shown around them."""
+"""Characters that reorder the text around them, and the separators of lines and paragraphs."""
 _UNDECODED_C1 = range(0xDC80, 0xDCA0)
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 _CONTROLS |= {code: f"\\u{code:04x}" for code in (*_BIDI, *_UNDECODED_C1)}
@@ -20,25 +20,27 @@ _RAW_IN_JSON = {code: f"\\u{code:04x}" for code in (*range(127, 160), *_BIDI)}
 
 
 def plain(value: object) -> str:
-    """A value on one line, unable to steer the terminal."""
+    """A value on one line, with control characters escaped."""
     return "" if value is None else str(value).replace("\n", " / ").translate(_CONTROLS)
 
 
 def harmless(text: str) -> str:
-    """Lines that are unable to steer the terminal."""
+    """The text with control characters escaped, but for newlines and tabs."""
     return text.translate(_CONTROLS_BUT_LAYOUT)
 
 
 def say(text: str = "") -> None:
+    """Print a result, on stdout."""
     click.echo(harmless(text))
 
 
 def print_document(text: str) -> None:
-    """For a program to read, so it is left as it is unless it goes to a terminal."""
+    """Print text for a program to read. Control characters are escaped only on a terminal."""
     write((harmless(text) if sys.stdout.isatty() else text).encode())
 
 
 def tell(message: str) -> None:
+    """Print a message for the user, on stderr."""
     click.echo(f"muster: {harmless(message)}", err=True)
 
 
@@ -58,14 +60,14 @@ def _json(value: object, one_line: bool = False) -> bytes:
 
 
 def write(data: bytes, err: bool = False) -> None:
-    """Untouched, as a job's own output must be."""
+    """Write bytes unchanged, as a job's own output must be."""
     stream = (sys.stderr if err else sys.stdout).buffer
     stream.write(data)
     stream.flush()
 
 
 def print_stream(job_id: str, chunks: Iterable[bytes], stderr: bool, as_json: bool) -> None:
-    """What a job has printed on one of its streams."""
+    """Print what a job has printed on one of its streams."""
     if as_json:
         chunks = _as_json(job_id, "stderr" if stderr else "stdout", chunks)
     for chunk in chunks:
@@ -73,7 +75,7 @@ def print_stream(job_id: str, chunks: Iterable[bytes], stderr: bool, as_json: bo
 
 
 def _as_json(job_id: str, stream: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The pieces of one JSON object. There is none before the first chunk has come, as asking for it may fail."""
+    """The pieces of one JSON object. None is given before the first chunk has come, as asking for that may fail."""
     texts = codecs.iterdecode(chunks, "utf-8", errors="replace")
     opening, _, closing = _json({"id": job_id, stream: next(texts, "")}).rpartition(b'"')
     yield opening

@@ -3,8 +3,14 @@
 import os
 from datetime import datetime
 
+import click
+
 from muster.cli.printing import print_json, print_table, say
 from muster.events import Event, ulm_lines
+
+ulm_option = click.option(
+    "--ulm", is_flag=True, help="Print ULM lines, as the L&B services of EDG and gLite read them."
+)
 
 
 def print_history(history: list[Event], ulm: bool, as_json: bool) -> None:

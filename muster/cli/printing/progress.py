@@ -19,7 +19,7 @@ _NOTABLE = (State.RUNNING, State.SUSPENDED, State.HELD, State.FAILED, State.ABOR
 
 
 def headline(status: JobStatus, named: bool = False) -> str:
-    text = f"job {status.id}{f' ({status.name})' * named}: {status.state}"
+    text = f"job {status.id} ({status.name}): {status.state}" if named else f"job {status.id}: {status.state}"
     if status.counts:
         text += f" ({count_text(status.counts)})"
     elif status.state.started and status.sites:

@@ -1,4 +1,4 @@
-"""`muster run`: submit one job, stay with it, and leave with its exit code."""
+"""`muster run`: submit one job, follow it, and exit with its exit code."""
 
 import dataclasses
 import os
@@ -13,7 +13,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from muster.cli.arguments import connect, dir_option
+from muster.cli.arguments import connect, dir_option, quiet_option
 from muster.cli.follow.attach import Attachment, exit_code
 from muster.cli.printing import json_option, print_json, tell, warn, write
 from muster.cli.printing.progress import headline, progress_bar
@@ -33,7 +33,7 @@ _MOST_SHOWN = 100
 @click.command(cls=JobCommand, options_metavar="[OPTIONS] FILE | [OPTIONS] -- COMMAND...")
 @job_arguments
 @dir_option
-@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+@quiet_option
 @json_option
 def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **options: Any) -> None:
     """Run a job, show its output, and fetch its results.
@@ -73,7 +73,7 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
             status = _follow_group(client, job_id, quiet, as_json)
         else:
             attachment = Attachment(Console(client, job_id), quiet, as_json)
-            status, own_code = attachment.stay(), attachment.exit_code
+            status, own_code = attachment.follow(), attachment.exit_code
     except (KeyboardInterrupt, BrokenPipeError):
         if job_id:
             tell(f"job {job_id}: {client.cancel(job_id)[0].message}")
@@ -91,11 +91,9 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         raise MusterError(f"{headline(status)}\n{client.why(job_id).advice}")
     is_beside = status.reason_code == Code.OUTPUT_BESIDE
     if status.state is not State.DONE or is_beside or not quiet or (status.reason and not status.counts):
-        shown = (
-            ", ".join(manifest.shown(str(path)) for path in saved)
-            if len(saved) <= 5
-            else f"{len(saved)} files in {folder}"
-        )
+        shown = f"{len(saved)} files in {folder}"
+        if len(saved) <= 5:
+            shown = ", ".join(manifest.shown(str(path)) for path in saved)
         tell(headline(status) + (f"; fetched {shown}" if saved else ""))
     if status.counts and status.state is not State.DONE:
         tell(client.why(job_id).advice or f"`muster status {job_id}` shows its members")
@@ -117,7 +115,7 @@ def _delivered(client: Client, status: JobStatus) -> list[Path]:
 
 
 def _follow_group(client: Client, job_id: str, quiet: bool, stdout_is_taken: bool) -> JobStatus:
-    """What the members printed is shown at the end, so that their lines do not mingle. A terminal is not flooded."""
+    """Wait, and then show what the members printed, so that their lines do not mix. A terminal is not flooded."""
     with progress_bar(client, [job_id], quiet) as on_progress:
         [status] = client.wait(job_id, on_progress=on_progress)
     is_watched = stdout_is_taken or sys.stdout.isatty()

@@ -6,14 +6,13 @@ from typing import Any
 import click
 
 import jdl
-from muster.cli.arguments import connect
+from muster.cli.arguments import connect, file_argument
 from muster.cli.printing import json_option, plain, print_document, print_json, say, warn
 from muster.cli.run.job_options import JobCommand, job_arguments, jobs_from
 from muster.errors import InvalidJob
 from muster.submission.prepare import Preparation, abridged
 
 _GROUPS = {"parametric": "sweep", "collection": "collection", "dag": "DAG"}
-_file_argument = click.argument("file", type=click.Path(path_type=Path))
 
 
 @click.command(cls=JobCommand, options_metavar="[OPTIONS] FILE... | [OPTIONS] -- COMMAND...")
@@ -42,7 +41,7 @@ def submit(files: tuple[Path, ...], hold: bool, request_id: str | None, as_json:
 
 
 @click.command()
-@_file_argument
+@file_argument
 @json_option
 def check(file: Path, as_json: bool) -> None:
     """Check a job file. No daemon is needed.
@@ -63,15 +62,15 @@ def check(file: Path, as_json: bool) -> None:
 
 def _shape(document: jdl.Document) -> str:
     if not isinstance(document.body, jdl.Reading):
-        return f"a {_GROUPS[document.type]} of {document.jobs:,} job{'s' * (document.jobs != 1)}"
+        return f"a {_GROUPS[document.type]} of {document.jobs:,} job{'' if document.jobs == 1 else 's'}"
     job = document.body.description
     if job.mpi and job.flavour != "plain":
         return f"an MPI job of {job.cpu_number} ranks"
-    return f"a job on {job.cpus} CPU{'s' * (job.cpus > 1)}"
+    return f"a job on {job.cpus} CPU{'s' if job.cpus > 1 else ''}"
 
 
 @click.command()
-@_file_argument
+@file_argument
 @click.option("--to", "language", required=True, type=click.Choice(["jdl", "jsdl"], case_sensitive=False))
 @json_option
 def convert(file: Path, language: str, as_json: bool) -> None:

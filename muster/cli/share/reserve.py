@@ -1,4 +1,4 @@
-"""`muster reserve`: CPUs and unique resources, booked ahead."""
+"""`muster reserve`: reservations of CPUs and unique resources."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -73,7 +73,7 @@ def create(
         raise click.UsageError("say what to reserve, with --cpus, --site or --unique")
     if (length := duration or (end or 0) - (start or time.time())) <= 0:
         raise click.UsageError("--end must come after the start")
-    client, things = connect(), _amounts(unique, lambda _: 1)
+    client, uniques = connect(), _amounts(unique, lambda _: 1)
     sizes = _sizes(client) if site or cpus else {}
     choices = [_amounts(site, lambda each: cpus or sizes.get(each, 1))]
     if cpus and not site:
@@ -82,7 +82,7 @@ def create(
     for choice in choices:
         try:
             made = client.reservations.create(
-                choice | things, length, start, name=name, site_reservation=site_reservation
+                choice | uniques, length, start, name=name, site_reservation=site_reservation
             )
         except Refused as refusal:
             refusals.append(str(refusal))
@@ -138,10 +138,10 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
         except Refused as refusal:
             tell(str(refusal))
     if as_json:
-        print_json(list(map(_plain, cancelled)))
+        print_json(list(map(_as_dict, cancelled)))
     elif cancelled:
         say("\n".join(f"{each.id} cancelled" for each in cancelled))
-    click.get_current_context().exit(int(len(cancelled) < len(ids)))
+    click.get_current_context().exit(1 if len(cancelled) < len(ids) else 0)
 
 
 @reserve.command("list")
@@ -150,15 +150,15 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
 def list_reservations(every: bool, as_json: bool) -> None:
     """Show the calendar: your reservations, and others' of what you share."""
     answer = connect().reservations.list()
-    for home in answer.unanswered:
-        warn(f"the broker {home} does not answer, so its reservations are not listed")
+    for broker in answer.unanswered:
+        warn(f"the broker {broker} does not answer, so its reservations are not listed")
     print_reservations(answer.reservations, every, as_json)
 
 
 def print_reservations(reservations: list[Reservation], every: bool, as_json: bool) -> None:
     shown = sorted((r for r in reservations if every or r.state in ("pending", "active")), key=lambda r: r.start)
     if as_json:
-        print_json(list(map(_plain, shown)))
+        print_json(list(map(_as_dict, shown)))
     elif shown:
         rows = (
             (
@@ -205,14 +205,14 @@ def _report(reservation: Reservation, as_json: bool) -> None:
     if reservation.warning:
         warn(reservation.warning)
     if as_json:
-        print_json(_plain(reservation))
+        print_json(_as_dict(reservation))
         return
     start, end = (local_time(iso(each)) for each in (reservation.start, reservation.end))
     tell(f"reserved {amounts_text(reservation.resources)} from {start} to {end}")
     say(reservation.id)
 
 
-def _plain(r: Reservation) -> dict[str, object]:
+def _as_dict(r: Reservation) -> dict[str, object]:
     resources, used = ({spoken(name): amount for name, amount in each.items()} for each in (r.resources, r.used))
     when = {"state": r.state, "start": iso(r.start), "end": iso(r.end)}
     return {"id": r.id, "name": r.name, "member": r.member, **when, "resources": resources, "used": used}

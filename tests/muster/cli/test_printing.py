@@ -51,9 +51,10 @@ def test_errors_do_not_repeat_controls(arguments):
 
 
 def test_commands_print_through_the_one_module():
-    in_colour_or_ours = {"printing.py", "site.py", "completion.py"}
-    sources = {path.name: path.read_text() for path in (ROOT / "muster/cli").glob("*.py")}
-    assert {name for name, text in sources.items() if "click.echo(" in text} <= in_colour_or_ours
+    in_colour_or_ours = {"printing/__init__.py", "grid/site.py", "admin/completion.py"}
+    cli = ROOT / "muster/cli"
+    found = {str(path.relative_to(cli)) for path in cli.rglob("*.py") if "click.echo(" in path.read_text()}
+    assert "printing/__init__.py" in found and found <= in_colour_or_ours
 
 
 @pytest.mark.parametrize("data", [b"", b'"', NASTY.encode() + b'\\"\xff\xe2\x82'])

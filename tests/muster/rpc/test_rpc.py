@@ -18,7 +18,7 @@ from muster.security.keys import key_pair
 from muster.security.quotas import Accounts, PendingConnections, Quota
 from tests.support.harness import free_port
 
-PATIENCE = 60
+TIMEOUT = 60
 ROOMY = server.FOR_EACH_KEY
 
 
@@ -35,7 +35,7 @@ class Fail(wire.Request[None]):
     pass
 
 
-class Stage:
+class Rig:
     """A server on a local socket and on a loopback port."""
 
     def __init__(self, folder):
@@ -68,15 +68,15 @@ class Stage:
         return self.opened[-1]
 
 
-def staged(test):
+def with_rig(test):
     def run(tmp_path, caplog):
         async def main():
-            stage = Stage(tmp_path)
+            rig = Rig(tmp_path)
             try:
-                async with asyncio.timeout(PATIENCE):
-                    await test(stage)
+                async with asyncio.timeout(TIMEOUT):
+                    await test(rig)
             finally:
-                for each in (*stage.opened, stage.server):
+                for each in (*rig.opened, rig.server):
                     each.close()
 
         asyncio.run(main())
@@ -98,9 +98,9 @@ async def ask(link, body, *header):
     return wire.read_reply(Echo(), *link.receive())
 
 
-@staged
-async def test_malformed_messages_harm_only_themselves(stage):
-    link, chance = stage.open(Link, stage.local), random.Random(0)
+@with_rig
+async def test_malformed_messages_harm_only_themselves(rig):
+    link, rng = rig.open(Link, rig.local), random.Random(0)
     good = wire.request_frames(7, Echo(b"smuggled"))
     for frames in (
         [b"one"],
@@ -111,13 +111,13 @@ async def test_malformed_messages_harm_only_themselves(stage):
     ):
         link.send(frames)
     for _ in range(100):
-        link.send([b"\xc1" + chance.randbytes(9)] * chance.randint(1, 7))
+        link.send([b"\xc1" + rng.randbytes(9)] * rng.randint(1, 7))
     for body in ({"type": "Echo", "data": 3}, None):
         with pytest.raises(Refused, match="malformed"):
             await ask(link, body)
     for _ in range(200):
         damaged = bytearray(good[1])
-        damaged[chance.randrange(len(damaged))] = chance.randrange(256)
+        damaged[rng.randrange(len(damaged))] = rng.randrange(256)
         link.send([good[0], bytes(damaged)])
     for _ in range(200):
         await eventually(lambda: link.socket.poll(0))
@@ -125,9 +125,9 @@ async def test_malformed_messages_harm_only_themselves(stage):
     assert await ask(link, Echo(b"x")) == b"x"
 
 
-@staged
-async def test_other_versions_work_together_or_are_both_named(stage):
-    link, own = stage.open(Link, stage.local), rf"daemon Muster {wire.RELEASE} \(protocol 1\)"
+@with_rig
+async def test_other_versions_work_together_or_are_both_named(rig):
+    link, own = rig.open(Link, rig.local), rf"daemon Muster {wire.RELEASE} \(protocol 1\)"
     assert await ask(link, {"type": "Echo", "data": b"x", "new": 1}, 1, 1, "", "9.0", "a new field") == b"x"
     with pytest.raises(Refused, match=rf"client is Muster 9.0 \(protocol 99\) and the {own}.*muster down"):
         await ask(link, Echo(), 99, 1, "", "9.0")
@@ -151,99 +151,99 @@ def test_a_damaged_reply_raises_only_our_own_errors():
     class Ask(wire.Request[dict[str, list[str]]]):
         pass
 
-    chance, refused = random.Random(0), 0
+    rng, refused = random.Random(0), 0
     for _ in range(2000):
         body = bytearray(msgspec.msgpack.encode({"name": ["some text"]}))
-        body[chance.randrange(len(body))] = chance.randrange(256)
+        body[rng.randrange(len(body))] = rng.randrange(256)
         try:
-            wire.read_reply(Ask(), wire.Header(1, 1, chance.choice(["", "Refused", "describe"])), bytes(body))
+            wire.read_reply(Ask(), wire.Header(1, 1, rng.choice(["", "Refused", "describe"])), bytes(body))
         except MusterError:
             refused += 1
     assert refused > 1000
 
 
-@staged
-async def test_a_server_that_talks_nonsense_fails_the_call(stage):
+@with_rig
+async def test_a_server_that_talks_nonsense_fails_the_call(rig):
     with zmq.asyncio.Context() as context, context.socket(zmq.ROUTER) as fake:
-        fake.bind(stage.address)
-        call = asyncio.create_task(stage.open(Channel, Peer("it", stage.address)).call(Echo(), PATIENCE))
+        fake.bind(rig.address)
+        call = asyncio.create_task(rig.open(Channel, Peer("it", rig.address)).call(Echo(), TIMEOUT))
         await fake.send_multipart([(await fake.recv_multipart())[0], b"nonsense"])
         with pytest.raises(Unreachable, match="not a reply"):
             await call
 
 
-@staged
-async def test_a_caller_over_its_limit_is_told_to_retry_and_others_are_served(stage):
-    stage.listen(ROOMY._replace(calls=5))
-    greedy, again, other = (stage.open(Channel, stage.member(name)) for name in ("a", "a", "b"))
-    calls = asyncio.gather(*(greedy.call(Wait(), PATIENCE) for _ in range(5)))
-    await eventually(lambda: stage.waiting == 5)
+@with_rig
+async def test_a_caller_over_its_limit_is_told_to_retry_and_others_are_served(rig):
+    rig.listen(ROOMY._replace(calls=5))
+    greedy, again, other = (rig.open(Channel, rig.member(name)) for name in ("a", "a", "b"))
+    calls = asyncio.gather(*(greedy.call(Wait(), TIMEOUT) for _ in range(5)))
+    await eventually(lambda: rig.waiting == 5)
     with pytest.raises(Busy, match=r"5 requests under way.*try again"):
-        await again.call(Echo(), PATIENCE)
-    assert await other.call(Echo(b"x"), PATIENCE) == b"x"
-    stage.gate.set()
+        await again.call(Echo(), TIMEOUT)
+    assert await other.call(Echo(b"x"), TIMEOUT) == b"x"
+    rig.gate.set()
     await calls
-    assert await again.call(Echo(b"x"), PATIENCE) == b"x"
+    assert await again.call(Echo(b"x"), TIMEOUT) == b"x"
 
 
-@staged
-async def test_what_is_too_large_is_refused_in_words_and_spares_the_other_calls(stage):
-    stage.listen()
-    channel = stage.open(Channel, stage.member("a"))
-    waiting = asyncio.create_task(channel.call(Wait(1), PATIENCE))
+@with_rig
+async def test_what_is_too_large_is_refused_in_words_and_spares_the_other_calls(rig):
+    rig.listen()
+    channel = rig.open(Channel, rig.member("a"))
+    waiting = asyncio.create_task(channel.call(Wait(1), TIMEOUT))
     with pytest.raises(Refused, match="1,048,576 bytes at most"):
-        await channel.call(Echo(bytes(2 << 20)), PATIENCE)
+        await channel.call(Echo(bytes(2 << 20)), TIMEOUT)
     with pytest.raises(Refused, match="answer would be over 64 MB"):
-        await channel.call(Echo(b"x", 65 << 20), PATIENCE)
+        await channel.call(Echo(b"x", 65 << 20), TIMEOUT)
     with pytest.raises(Refused, match="no file"):
-        await channel.call(Fail(), PATIENCE)
-    stage.gate.set()
+        await channel.call(Fail(), TIMEOUT)
+    rig.gate.set()
     assert await waiting == b"\0"
 
 
-@staged
-async def test_real_use_passes_and_no_reply_is_lost_when_all_come_at_once(stage):
-    stage.listen()
-    agents = [stage.open(Channel, stage.member("a" if number else "peer")) for number in range(200)]
-    local = stage.open(Channel, stage.local)
-    calls = asyncio.gather(*(each.call(Wait(2000), PATIENCE) for each in agents + agents[:1] * 1000 + [local] * 3000))
-    await eventually(lambda: stage.waiting == 4200 or calls.done())
-    stage.gate.set()
+@with_rig
+async def test_real_use_passes_and_no_reply_is_lost_when_all_come_at_once(rig):
+    rig.listen()
+    agents = [rig.open(Channel, rig.member("a" if number else "peer")) for number in range(200)]
+    local = rig.open(Channel, rig.local)
+    calls = asyncio.gather(*(each.call(Wait(2000), TIMEOUT) for each in agents + agents[:1] * 1000 + [local] * 3000))
+    await eventually(lambda: rig.waiting == 4200 or calls.done())
+    rig.gate.set()
     assert set(await calls) == {bytes(2000)}
 
 
-@staged
-async def test_replies_to_a_caller_that_reads_none_are_held_only_up_to_its_quota(stage):
-    stage.listen(ROOMY._replace(size=1 << 20))
+@with_rig
+async def test_replies_to_a_caller_that_reads_none_are_held_only_up_to_its_quota(rig):
+    rig.listen(ROOMY._replace(size=1 << 20))
     deaf, identity = (
-        stage.open(lambda kind: zmq.Context.instance().socket(kind), zmq.DEALER),
-        stage.member("a").identity,
+        rig.open(lambda kind: zmq.Context.instance().socket(kind), zmq.DEALER),
+        rig.member("a").identity,
     )
-    deaf.linger, deaf.rcvhwm, deaf.curve_serverkey = 0, 1, bytes.fromhex(stage.identity.public)
+    deaf.linger, deaf.rcvhwm, deaf.curve_serverkey = 0, 1, bytes.fromhex(rig.identity.public)
     deaf.curve_publickey, deaf.curve_secretkey = bytes.fromhex(identity.public), bytes.fromhex(identity.secret)
-    deaf.connect(stage.address)
+    deaf.connect(rig.address)
     for number in range(400):
         deaf.send_multipart(wire.request_frames(number, Wait(1 << 17)))
-    await eventually(lambda: stage.waiting == 400)
-    stage.gate.set()
-    assert await stage.open(Channel, stage.member("b")).call(Echo(b"x"), PATIENCE) == b"x"
-    assert len(stage.server._calls) <= 8
+    await eventually(lambda: rig.waiting == 400)
+    rig.gate.set()
+    assert await rig.open(Channel, rig.member("b")).call(Echo(b"x"), TIMEOUT) == b"x"
+    assert len(rig.server._calls) <= 8
 
 
-@staged
-async def test_a_key_must_be_admitted_and_a_failure_to_tell_admits_nobody(stage):
+@with_rig
+async def test_a_key_must_be_admitted_and_a_failure_to_tell_admits_nobody(rig):
     def unreadable(key):
         raise OSError("the disk has gone")
 
-    stage.listen()
-    call = functools.partial(stage.open(Channel, stage.member("a")).call, Echo(b"x"), PATIENCE)
-    for stage.admits in (lambda key: False, unreadable):
+    rig.listen()
+    call = functools.partial(rig.open(Channel, rig.member("a")).call, Echo(b"x"), TIMEOUT)
+    for rig.admits in (lambda key: False, unreadable):
         with pytest.raises(NotAuthorized):
             await call()
-    stage.admits = lambda key: True
+    rig.admits = lambda key: True
     assert await call() == b"x"
     with pytest.raises(Unreachable):
-        await stage.open(Channel, Peer("the daemon", stage.address)).call(Echo(), PATIENCE)
+        await rig.open(Channel, Peer("the daemon", rig.address)).call(Echo(), TIMEOUT)
 
 
 def test_the_rate_and_the_bytes_are_counted_for_each_caller():
@@ -260,9 +260,9 @@ def test_the_rate_and_the_bytes_are_counted_for_each_caller():
         accounts.charge("b", 1, now=9)
 
 
-def test_in_a_full_lobby_the_oldest_makes_way():
-    lobby, gone = PendingConnections(2), []
+def test_the_oldest_pending_connection_is_closed_first():
+    pending, gone = PendingConnections(2), []
     for name in "abcd":
-        lobby.enter(name, functools.partial(gone.append, name))
-        lobby.leave("b")
+        pending.enter(name, functools.partial(gone.append, name))
+        pending.leave("b")
     assert gone == ["a"]

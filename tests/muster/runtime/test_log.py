@@ -57,7 +57,7 @@ def test_the_secrets_of_urls_are_left_out(path):
     assert read(path)[0]["message"] == "cannot read https://ann:***@host/a?*** or 'ftp://host/b'"
 
 
-def test_only_a_jobs_setbacks_are_logged(path):
+def test_only_a_jobs_problems_are_logged(path):
     log_handler.note("1", "u1", Kind.DONE, {"state": "failed", "reason": "exit code 1"})
     log_handler.note("2", "u2", Kind.RESUBMISSION, {"reason": "its pilot ended"})
     log_handler.note("3", "u3", Kind.DONE, {"state": "aborted", "reason": "no site"})

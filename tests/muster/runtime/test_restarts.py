@@ -4,13 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from queue import SimpleQueue
 
 import pytest
 
 from muster import Refused
 from muster.home import Home
 from muster.runtime import systemd
-from muster.supervisor import next_pause
+from muster.supervisor import Restarter
 
 HEAVY = {"lxml", "tomlkit", "sqlite_utils", "cryptography", "starlette", "importlib.metadata", "ply"}
 NOT_FOR_CLIENTS = HEAVY | {
@@ -25,11 +26,10 @@ NOT_FOR_CLIENTS = HEAVY | {
 STATUS = "import muster.cli.follow.status; muster.Client(sys.argv[1])._connection.has_profile()"
 
 
-def test_the_pause_grows_while_a_daemon_keeps_dying():
-    pauses = [0.0]
-    for lifetime in [0] * 9 + [60]:
-        pauses.append(next_pause(pauses[-1], lifetime))
-    assert pauses[1:] == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30, 0.25]
+def test_the_pause_grows_while_a_daemon_keeps_dying(tmp_path):
+    restarter = Restarter(Home(tmp_path), "agent", SimpleQueue())
+    pauses = [restarter.next_pause(uptime) for uptime in [0] * 9 + [60]]
+    assert pauses == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30, 0.25]
 
 
 @pytest.fixture
@@ -63,7 +63,8 @@ def test_systemd_accepts_the_units(units, tmp_path):
         ("import muster.cli.admin.daemons", NOT_FOR_CLIENTS | {"zmq", "muster.config.settings"}),
         (
             STATUS,
-            NOT_FOR_CLIENTS | {"muster.config.settings", "muster.submission.prepare", "muster.config.peers", "hashlib"},
+            NOT_FOR_CLIENTS
+            | {"muster.config.settings", "muster.submission.prepare", "muster.config.peers", "hashlib", "signal"},
         ),
         ("import muster.cli.run.run", NOT_FOR_CLIENTS),
         ("import muster_agent.daemon, muster_broker.daemon, jss.daemon", HEAVY),

@@ -175,7 +175,7 @@ def test_a_database_needs_no_shared_memory_and_admits_no_second_process(path):
 
 
 def test_checkpoints_wait_for_a_copier_and_the_log_is_then_cut_back(path, monkeypatch):
-    monkeypatch.setattr(database, "_LOOK_INTERVAL", 0)
+    monkeypatch.setattr(database, "_COPY_CHECK_INTERVAL", 0)
     with closing(open_database(path, ONE)) as db:
         with database.copy_marker(path).open("w+") as marker:
             fcntl.flock(marker, fcntl.LOCK_SH)

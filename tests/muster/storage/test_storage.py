@@ -52,22 +52,22 @@ def test_large_items_are_split_into_batches_that_can_travel():
 
 def test_a_change_that_failed_half_way_is_never_committed():
     async def main():
-        turns, death = [], asyncio.get_running_loop().create_future()
-        committer = Committer(lambda: turns.append(1), death.set_result)
+        ticks, failure = [], asyncio.get_running_loop().create_future()
+        committer = Committer(lambda: ticks.append(1), failure.set_result)
         committer.touch()
         with pytest.raises(MusterError, match="internal error"), committer.changing():
             raise KeyError
-        assert isinstance(await death, KeyError) and turns == []
+        assert isinstance(await failure, KeyError) and ticks == []
 
     asyncio.run(main())
 
 
 def test_requests_that_arrive_together_share_a_commit():
     async def main():
-        turns = []
-        committer = Committer(lambda: turns.append(1), pytest.fail)
+        ticks = []
+        committer = Committer(lambda: ticks.append(1), pytest.fail)
         await asyncio.gather(*(committer.commit() for _ in range(50)))
-        return turns
+        return ticks
 
     assert asyncio.run(main()) == [1]
 
@@ -77,10 +77,10 @@ def test_a_failed_commit_is_not_acknowledged_and_ends_the_daemon():
         raise sqlite3.OperationalError("database or disk is full")
 
     async def main():
-        death = asyncio.get_running_loop().create_future()
+        failure = asyncio.get_running_loop().create_future()
         with pytest.raises(MusterError, match="disk is full"):
-            await Committer(full, death.set_result).commit()
-        assert "disk is full" in str(await death)
+            await Committer(full, failure.set_result).commit()
+        assert "disk is full" in str(await failure)
 
     asyncio.run(main())
 

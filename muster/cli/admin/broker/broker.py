@@ -1,7 +1,6 @@
 """`muster broker`: serving a Resource Broker to many users, and joining one."""
 
 import os
-from contextlib import closing
 
 import click
 
@@ -17,7 +16,7 @@ from muster.config.vo import SharedBroker, check_name
 from muster.errors import NotAuthorized, Unreachable
 from muster.home import BROKER, JSS, SHARED_BROKER, Home
 from muster.messages.broker import Hello
-from muster.rpc.blocking import BlockingChannel
+from muster.rpc.blocking import call_once
 from muster.runtime import inheritance, launcher
 
 
@@ -112,7 +111,7 @@ def add_member(name: str, key: str, vos: tuple[str, ...], groups: tuple[str, ...
     vo = load_config(home.config_file).broker.vo
     added = SharedBroker(home).add_member(name, key, vos, groups).identity(name, vo)
     within = ", ".join((*added.vos, *added.groups))
-    tell(f"{name} is a member" + (within and f" of {within}"))
+    tell(f"{name} is a member of {within}" if within else f"{name} is a member")
 
 
 @member.command("list")
@@ -138,7 +137,7 @@ def remove_member(name: str) -> None:
     SharedBroker(Home()).remove_member(name)
     tell(f"{name} is no longer a member")
     if launcher.running(Home(), [SHARED_BROKER]):
-        leases.wind_up(name)
+        leases.clean_up_after(name)
 
 
 @broker.command()
@@ -156,8 +155,7 @@ def join(address: str, key: str, as_json: bool) -> None:
     joined, name = broker_peer(home, settings), None
     assert joined.identity
     try:
-        with closing(BlockingChannel(joined)) as channel:
-            name = channel.call(Hello(), timeout=10)
+        name = call_once(joined, Hello(), timeout=10)
     except NotAuthorized:
         pass
     except Unreachable as error:

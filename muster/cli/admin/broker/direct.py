@@ -5,14 +5,14 @@ from pathlib import Path
 
 import click
 
-from muster.cli.arguments import dir_option, force_option
+from muster.cli.arguments import dir_option, file_argument, force_option, stderr_option, timeout_option
+from muster.cli.control import exit_with_results
 from muster.cli.follow.results import print_fetched
-from muster.cli.option_types import TimeLimit
 from muster.cli.printing import json_option, print_json, print_stream, print_table, say, tell, warn
 from muster.cli.printing.expiry import warn_of_expiry
-from muster.cli.printing.history import print_history
+from muster.cli.printing.history import print_history, ulm_option
+from muster.cli.printing.job_table import print_jobs
 from muster.cli.printing.progress import headline
-from muster.cli.printing.tree import print_jobs
 from muster.client.direct import DirectClient
 from muster.config import logins
 from muster.config.editor import editing, table
@@ -32,7 +32,7 @@ def _connect() -> DirectClient:
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path))
+@file_argument
 @click.option("--request-id", metavar="K", help="Submitting again with the same K gives the same id.")
 @json_option
 def submit(file: Path, request_id: str | None, as_json: bool) -> None:
@@ -65,7 +65,7 @@ def status(ids: tuple[str, ...], as_json: bool) -> None:
 
 @click.command()
 @_ids_argument
-@click.option("--timeout", type=TimeLimit(), metavar="T", help="Give up after this long, as 90s or 2h, with code 124.")
+@timeout_option
 @json_option
 def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     """Wait until jobs at the broker have ended.
@@ -73,7 +73,10 @@ def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     The exit code is 0 if all of them are done, and 1 if not.
     """
     jobs = _connect().wait(ids, timeout)
-    (print_json if as_json else print_jobs)(jobs)
+    if as_json:
+        print_json(jobs)
+    else:
+        print_jobs(jobs)
     click.get_current_context().exit(0 if all(job.state is State.DONE for job in jobs) else 1)
 
 
@@ -95,7 +98,7 @@ def output(job_id: str, folder: Path, force: bool, as_json: bool) -> None:
 
 @click.command()
 @_id_argument
-@click.option("--stderr", is_flag=True, help="Its standard error, and not its standard output.")
+@stderr_option
 @json_option
 def logs(job_id: str, stderr: bool, as_json: bool) -> None:
     """Print what a job at the broker has printed so far."""
@@ -107,20 +110,12 @@ def logs(job_id: str, stderr: bool, as_json: bool) -> None:
 @json_option
 def cancel(ids: tuple[str, ...], as_json: bool) -> None:
     """End jobs at the broker. One failure does not stop the rest."""
-    results = _connect().ask(m.DirectCancel(list(ids)))
-    if as_json:
-        print_json(results)
-    for result in results:
-        if not result.ok:
-            tell(f"cannot cancel job {result.id}: {result.message}")
-        elif not as_json:
-            say(f"{result.id} {result.message}")
-    click.get_current_context().exit(0 if all(result.ok for result in results) else 1)
+    exit_with_results(_connect().ask(m.DirectCancel(list(ids))), as_json)
 
 
 @click.command()
 @_id_argument
-@click.option("--ulm", is_flag=True, help="Print ULM lines, as the L&B services of EDG and gLite read them.")
+@ulm_option
 @json_option
 def events(job_id: str, ulm: bool, as_json: bool) -> None:
     """Show the Logging and Bookkeeping history of a job at the broker."""

@@ -1,25 +1,23 @@
 """`muster broker lease`, `reservation` and `usage`: the calendar, for its administrator."""
 
-from contextlib import closing
-
 import click
 from msgspec.structs import asdict
 
 from muster.cli.printing import duration, json_option, local_time, print_json, print_table, tell, warn
-from muster.cli.share.reserve import print_reservations
+from muster.cli.share.reserve import amounts_text, print_reservations
 from muster.clock import iso
 from muster.config.peers import own_broker_peer
 from muster.errors import Refused
 from muster.home import BROKER, SHARED_BROKER, Home
 from muster.messages import calendar as m
-from muster.rpc.blocking import BlockingChannel
+from muster.rpc.blocking import call_once
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
 from muster.runtime import launcher
 
 
 def ask(request: Request[R]) -> R:
-    """Of the broker that this home runs, as its administrator."""
+    """Send a request, as its administrator, to the broker that this home runs."""
     home = Home()
     running = launcher.running(home, [SHARED_BROKER, BROKER])
     if SHARED_BROKER in running:
@@ -28,8 +26,7 @@ def ask(request: Request[R]) -> R:
         peer = Peer("the private broker", home.socket(BROKER))
     else:
         raise Refused(f"no broker runs in {home.path}; run this in the broker's own home, while it is up")
-    with closing(BlockingChannel(peer)) as channel:
-        return channel.call(request, timeout=20)
+    return call_once(peer, request, timeout=20)
 
 
 @click.group()
@@ -58,7 +55,7 @@ def list_leases(as_json: bool) -> None:
 
 
 def _row(each: m.LeaseStatus) -> tuple[object, ...]:
-    what = ", ".join(f"{m.spoken(name)}:{amount}" for name, amount in each.resources.items())
+    what = amounts_text(each.resources)
     since, runs_out = (local_time((time and iso(time)) or None) for time in (each.since, each.runs_out))
     return each.id, each.member, each.job, what, since, "yes" if each.started else "no", runs_out, each.reservation
 
@@ -105,8 +102,8 @@ def cancel(reservation_id: str) -> None:
     tell(f"{ask(m.CancelReservation(reservation_id)).id} is cancelled")
 
 
-def wind_up(member: str) -> None:
-    """Of one who has been removed, and so can give nothing back."""
+def clean_up_after(member: str) -> None:
+    """Cancel a removed member's reservations and warn of their leases, as they can no longer give either back."""
     for each in ask(m.ListReservations()).reservations:
         if each.member == member and each.state in ("pending", "active"):
             tell(f"their reservation {ask(m.CancelReservation(each.id)).id} is cancelled")

@@ -1,7 +1,5 @@
 """`muster broker peer`: the brokers that a shared one exchanges with."""
 
-from contextlib import closing
-
 import click
 import tomlkit
 
@@ -16,7 +14,7 @@ from muster.errors import Refused
 from muster.home import SHARED_BROKER, Home
 from muster.messages.calendar import ListUndeclared
 from muster.messages.federation import KnownBroker, ListBrokers
-from muster.rpc.blocking import BlockingChannel
+from muster.rpc.blocking import call_once
 from muster.runtime import launcher
 
 
@@ -54,7 +52,7 @@ def add(name: str, address: str, key: str, vo: str) -> None:
     in_use = ask(ListUndeclared()) if running else []
     with editing(home) as document:
         broker = table(document, "broker")
-        # Among peers, a computing element is shared only if some broker's settings make it that one's.
+        # Among peers, a computing element is shared only if some broker's settings declare it.
         for ce in in_use:
             broker.setdefault("shared", tomlkit.table(is_super_table=True))[ce] = tomlkit.table()
         if "peers" not in broker:
@@ -77,8 +75,7 @@ def list_peers(as_json: bool) -> None:
     """List the peers, and the brokers that are known through them."""
     home = Home()
     if launcher.running(home, [SHARED_BROKER]):
-        with closing(BlockingChannel(own_broker_peer(home))) as channel:
-            known = channel.call(ListBrokers(), timeout=10)
+        known = call_once(own_broker_peer(home), ListBrokers(), timeout=10)
     else:
         known = _remembered(home)
         tell("the broker is not running, so it reaches none of them")
@@ -113,5 +110,7 @@ def _remembered(home: Home) -> list[KnownBroker]:
 
 
 def _state(broker: KnownBroker) -> str:
-    state = f"through {broker.route[0]}" if broker.route[1:] else "connected" if broker.route else "away"
-    return state + (broker.problem and f": {broker.problem}")
+    state = "away"
+    if broker.route:
+        state = f"through {broker.route[0]}" if len(broker.route) > 1 else "connected"
+    return f"{state}: {broker.problem}" if broker.problem else state

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import zmq
 
-_PER_TURN = 256
+_BATCH = 256
 _EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
 
 
-class Pump:
+class SocketReader:
     """Calls `read_one` once for each message that waits on `socket`."""
 
     def __init__(self, socket: zmq.Socket[bytes], read_one: Callable[[], None]) -> None:
@@ -32,7 +32,7 @@ class Pump:
         return not self._socket.closed and bool(int(self._socket.get(_EVENTS)) & _POLLIN)
 
     def _drain(self) -> None:
-        for _ in range(_PER_TURN):
+        for _ in range(_BATCH):
             if not self._readable():
                 return
             self._read_one()

@@ -1,4 +1,4 @@
-"""One listening ZeroMQ socket: whole requests in, and replies out that are never lost in silence."""
+"""One listening ZeroMQ socket. It receives whole requests, and reports any reply that it cannot send."""
 
 import asyncio
 from collections.abc import Callable
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import zmq
 
+from muster.backoff import Backoff
 from muster.rpc.link import send_now
-from muster.rpc.pump import Pump
+from muster.rpc.reader import SocketReader
 from muster.rpc.wire import CURVE_OVERHEAD, Header, decode_header
 from muster.security.keys import KeyPair
 from muster.security.quotas import Accounts, Quota, RateLimitedLog
@@ -18,7 +19,7 @@ _BACKLOG = 4096
 _HANDSHAKE_MS = 10_000
 _UNREAD_REPLIES = 64
 _KEEPALIVE = 60
-_SEND_PATIENCE = 60.0
+_SEND_TIMEOUT = 60.0
 
 
 class Call(NamedTuple):
@@ -29,8 +30,8 @@ class Call(NamedTuple):
     body: memoryview
 
 
-class Port:
-    """With an `identity` it speaks CURVE, and the context must have a ZAP handler."""
+class Listener:
+    """With an `identity` the socket uses CURVE, and the context must have a ZAP handler."""
 
     def __init__(
         self,
@@ -38,16 +39,16 @@ class Port:
         identity: KeyPair | None,
         largest_frame: int,
         quota: Quota,
-        on_call: Callable[["Port", Call], None],
-        complain: RateLimitedLog,
+        on_call: Callable[["Listener", Call], None],
+        log_error: RateLimitedLog,
     ) -> None:
         self.accounts = Accounts(quota)
         self._curve = identity is not None
         self._on_call = on_call
-        self._complain = complain
+        self._log_error = log_error
         self._skipping = False
         socket = self.socket = context.socket(zmq.ROUTER)
-        socket.router_mandatory = True  # Or a reply that finds its caller's queue full is dropped without a word.
+        socket.router_mandatory = True  # Otherwise a reply is silently dropped when its caller's queue is full.
         socket.maxmsgsize = largest_frame + CURVE_OVERHEAD
         socket.sndhwm, socket.rcvhwm = _UNREAD_REPLIES, quota.calls
         socket.backlog, socket.handshake_ivl = _BACKLOG, _HANDSHAKE_MS
@@ -57,10 +58,10 @@ class Port:
             # The kernel finds dead callers. With ZeroMQ's heartbeats, one that filled its queue could abort libzmq.
             socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, _KEEPALIVE, 10
             socket.tcp_maxrt = 2 * _KEEPALIVE * 1000
-        self._pump = Pump(socket, self._receive)
+        self._reader = SocketReader(socket, self._receive)
 
     def close(self, linger: int) -> None:
-        self._pump.stop()
+        self._reader.stop()
         self.socket.close(linger)
 
     def send(self, frames: list[bytes]) -> bool:
@@ -75,21 +76,21 @@ class Port:
             if error.errno != zmq.EHOSTUNREACH:
                 raise
         finally:
-            self._pump.sent()
+            self._reader.sent()
         return True
 
     async def send_when_read(self, frames: list[bytes]) -> bool:
-        """ZeroMQ does not tell when there is room for one caller among many, so it is tried."""
-        pause, waited = 0.002, 0.0
-        while waited < _SEND_PATIENCE:
-            await asyncio.sleep(pause)
+        """Retry `send`, since ZeroMQ does not signal when one caller among many has room again."""
+        backoff, waited = Backoff(first=0.002, longest=0.5, factor=1.5), 0.0
+        while waited < _SEND_TIMEOUT:
+            await asyncio.sleep(pause := backoff.next_pause())
             if self.send(frames):
                 return True
-            pause, waited = min(1.5 * pause, 0.5), waited + pause
+            waited += pause
         return False
 
     def _receive(self) -> None:
-        """A few frames at a time, as ZeroMQ sets no limit on their number."""
+        """Read at most one request's worth of frames, as ZeroMQ does not limit how many a message has."""
         frames = [self.socket.recv(copy=False)]
         while frames[-1].more and len(frames) < _FRAMES:
             frames.append(self.socket.recv(copy=False))
@@ -97,11 +98,13 @@ class Port:
         if self._skipping:
             return
         try:
-            route, head, body = frames[:0] if skipped else frames
+            if skipped:
+                raise ValueError("too many frames")
+            route, head, body = frames
             # Only the ZAP handler sets this, and libzmq admits everyone if it finds no handler.
             key = str(body.get("User-Id")) if self._curve else ""
             call = Call(route.bytes, key, decode_header(head.buffer), body.buffer)
         except (ValueError, RecursionError, zmq.ZMQError):
-            self._complain("dropped a message that is not a request")
+            self._log_error("dropped a message that is not a request")
         else:
             self._on_call(self, call)

@@ -26,7 +26,7 @@ def print_trees(client: Client, jobs: Sequence[JobStatus], most: int) -> None:
 
 
 def tree_rows(client: Client, jobs: Iterable[JobStatus], most: int) -> Iterator[Row]:
-    """A group with over `most` members shows those that call for a look, or else its first few."""
+    """A group with over `most` members shows those that need attention, or else its first few."""
     return (row for job in jobs for row in (row_of(job), *_branches(client, job, most, "")))
 
 
@@ -57,7 +57,7 @@ def _branches(client: Client, job: JobStatus, most: int, indent: str) -> Iterato
 def row_of(job: JobStatus, branch: str = "") -> Row:
     question = Dilemma.of(job.id, job.state, job.reason_code, job.retry_at)
     note = "; ".join(filter(None, (count_text(job.counts or {}), job.reason, question.text if question else "")))
-    when = local_time(job.submitted_at) * (not branch)
+    when = "" if branch else local_time(job.submitted_at)
     return branch + job.id, job.name, job.state, job.exit_code, ",".join(job.sites), when, _ran_for(job), note
 
 

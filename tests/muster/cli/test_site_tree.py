@@ -1,6 +1,6 @@
 """A job drawn by site and host."""
 
-from muster.cli.printing.places import place_lines
+from muster.cli.printing.site_tree import place_lines
 from muster.messages.agent import JobStatus
 from muster.messages.jss import Place, Usage
 from muster.states import State

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from muster.cli.printing import duration, plain
+from muster.cli.printing.job_table import shown_members, size_of
 from muster.cli.printing.progress import headline
-from muster.cli.printing.tree import shown_members, size_of
 from muster.client.client import Client
 from muster.messages.agent import JobStatus
 from muster.messages.jss import Place, Usage
@@ -13,7 +13,7 @@ from muster.messages.jss import Place, Usage
 
 class Branch(NamedTuple):
     text: str
-    twigs: Sequence["Branch"] = ()
+    children: Sequence["Branch"] = ()
 
 
 def place_lines(client: Client, jobs: Iterable[JobStatus], most: int) -> Iterator[str]:
@@ -22,10 +22,10 @@ def place_lines(client: Client, jobs: Iterable[JobStatus], most: int) -> Iterato
 
 def _job(client: Client, job: JobStatus, most: int) -> Branch:
     members = shown_members(client, job, most)
-    twigs = [_job(client, member, max(most // 4, 10)) for member in members]
+    children = [_job(client, member, max(most // 4, 10)) for member in members]
     if hidden := size_of(job) - len(members):
-        twigs.append(Branch(f"… {hidden:,} more"))
-    return Branch(headline(job, named=True), [*twigs, *_sites(job.places), *map(_attempt, job.usage)])
+        children.append(Branch(f"… {hidden:,} more"))
+    return Branch(headline(job, named=True), [*children, *_sites(job.places), *map(_attempt, job.usage)])
 
 
 def _sites(places: Sequence[Place]) -> Iterator[Branch]:
@@ -40,18 +40,20 @@ def _sites(places: Sequence[Place]) -> Iterator[Branch]:
             start = spans.pop().start if spans and spans[-1].stop == first else first
             spans.append(range(start, first := first + place.ranks))
     for site, hosts in sites.items():
-        twigs = [Branch(f"{host}: {_cpus(own)}{_ranks(ranks[site, host])}") for host, own in hosts.items()]
-        yield Branch(f"site {site}: {_cpus([place for own in hosts.values() for place in own])}", twigs)
+        children = [Branch(f"{host}: {_cpus(own)}{_ranks(ranks[site, host])}") for host, own in hosts.items()]
+        yield Branch(f"site {site}: {_cpus([place for own in hosts.values() for place in own])}", children)
 
 
 def _cpus(places: Sequence[Place]) -> str:
     count = sum(place.cpus for place in places)
-    return f"{count:,} CPU" + "s" * (count != 1)
+    return "1 CPU" if count == 1 else f"{count:,} CPUs"
 
 
 def _ranks(spans: Sequence[range]) -> str:
-    listed = ", ".join(f"{span.start}" + f"-{span[-1]}" * (len(span) > 1) for span in spans)
-    return f", rank{'s' * (sum(map(len, spans)) > 1)} {listed}" if spans else ""
+    if not spans:
+        return ""
+    listed = ", ".join(f"{span.start}-{span[-1]}" if len(span) > 1 else str(span.start) for span in spans)
+    return f", ranks {listed}" if sum(map(len, spans)) > 1 else f", rank {listed}"
 
 
 def _attempt(usage: Usage) -> Branch:
@@ -65,5 +67,6 @@ def _attempt(usage: Usage) -> Branch:
 
 def _drawn(branch: Branch, first: str = "", later: str = "") -> Iterator[str]:
     yield first + plain(branch.text)
-    for left, twig in zip(reversed(range(len(branch.twigs))), branch.twigs, strict=True):
-        yield from _drawn(twig, later + ("├─ " if left else "└─ "), later + ("│  " if left else "   "))
+    for child in branch.children:
+        is_last = child is branch.children[-1]
+        yield from _drawn(child, later + ("└─ " if is_last else "├─ "), later + ("   " if is_last else "│  "))

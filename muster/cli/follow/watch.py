@@ -10,17 +10,17 @@ from msgspec.structs import replace
 
 from muster.cli.filters import Filter
 from muster.cli.printing import local_time, plain, print_json, say, table_lines
-from muster.cli.printing.places import place_lines
-from muster.cli.printing.tree import HEADER, row_of, tree_rows
+from muster.cli.printing.job_table import HEADER, row_of, tree_rows
+from muster.cli.printing.site_tree import place_lines
 from muster.client.client import Client
 from muster.client.watch import watch_pages
 from muster.messages.agent import JobStatus, Status
 from muster.messages.watch import Change
 from muster.states import count_text
 
-_FRAME = 0.5
-_RESTING = 4
-"""So many times as long as a frame took to gather, lest a long queue keep the agent busy with it."""
+_FRAME_INTERVAL = 0.5
+_PAUSE_FACTOR = 4
+"""The pause is at least this many times what a frame took to gather, so that a long queue leaves the agent time."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,12 @@ def watch_jobs(view: View, as_json: bool) -> None:
     if sys.stdout.isatty() and not as_json and _is_smart_terminal():
         _draw(view)
         return
-    for page in watch_pages(view.client, view.ids or None):
+    for page in watch_pages(view.client, list(view.ids) or None):
         for change in _passing(view, page):
-            print_json(change, one_line=True) if as_json else say(_line(change))
+            if as_json:
+                print_json(change, one_line=True)
+            else:
+                say(_line(change))
 
 
 def _is_smart_terminal() -> bool:
@@ -68,7 +71,7 @@ def _is_smart_terminal() -> bool:
 
 
 def _passing(view: View, changes: list[Change]) -> list[Change]:
-    """A filter sees the job's status as it is now, but for what the change itself tells."""
+    """The changes that pass the filter. It sees each job's present status, with the change's own fields put in."""
     changes = [change for change in changes if not (view.active and change.state.ended)]
     if not view.only:
         return changes
@@ -83,7 +86,7 @@ def _passing(view: View, changes: list[Change]) -> list[Change]:
 def _line(change: Change) -> str:
     retry = change.retry_at and f"next try at {local_time(change.retry_at)}"
     note = "; ".join(str(part) for part in (change.reason, retry, change.question) if part)
-    return plain(f"{local_time(change.time)}  job {change.id}: {change.state}" + f": {note}" * bool(note))
+    return plain(f"{local_time(change.time)}  job {change.id}: {change.state}" + (f": {note}" if note else ""))
 
 
 def _draw(view: View) -> None:
@@ -105,5 +108,5 @@ def _draw(view: View) -> None:
                 drawn = frame
             if settled:
                 return
-            time.sleep(max(_FRAME, _RESTING * (time.monotonic() - began)))
+            time.sleep(max(_FRAME_INTERVAL, _PAUSE_FACTOR * (time.monotonic() - began)))
             client.ask(Status([]), continued=True)  # Raises after `muster down`, which the next frame would undo.
