@@ -1,4 +1,4 @@
-"""Speaking for a pilot that has gone: handing the JSS whatever its spool still holds."""
+"""The collector: it hands the JSS whatever the spool of a pilot that has gone still holds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 
 from jss.pilot.connection import link
-from jss.pilot.connection.file_transfer import Courier
+from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.deadline import within
 from jss.pilot.files import stage_out
 from jss.pilot.messages import SILENCE, Exit, Forget
@@ -16,7 +16,7 @@ from jss.pilot.spool import Result, Spool
 
 
 def main(folder: str, addresses: list[str]) -> int:
-    """It writes nothing, so that it works on a disk that is full."""
+    """The collector writes nothing, so that it works on a disk that is full."""
     try:
         spool = Spool(folder)
         spool.ticket.addresses = addresses
@@ -34,13 +34,13 @@ async def collect(spool: Spool) -> None:
     connection = await link.connect(
         spool.ticket, "collector", attempts=attempts, certain=whole, incarnation=spool.incarnation
     )
-    with closing(connection), closing(Courier(spool.ticket)) as courier:
-        await _hand_over(results, connection, courier)
+    with closing(connection), closing(FileTransfer(spool.ticket)) as transfer:
+        await _hand_over(results, connection, transfer)
 
 
-async def _hand_over(results: list[Result], connection: link.Connection, courier: Courier) -> None:
+async def _hand_over(results: list[Result], connection: link.Connection, transfer: FileTransfer) -> None:
     async def deliver(result: Result) -> None:
-        connection.send([await stage_out.deliver(result, courier)])
+        connection.send([await stage_out.deliver(result, transfer)])
 
     heartbeat = asyncio.ensure_future(connection.beat())
     unsent = {result.report.attempt: result for result in results}

@@ -22,4 +22,4 @@ async def within(seconds: float | None, work: Awaitable[T]) -> T:
         return task.result()
     finally:
         if not task.cancel() and not task.cancelled():
-            task.exception()  # It counts as seen, even if a cancellation came first.
+            task.exception()  # Mark the exception as retrieved, even if a cancellation came first.

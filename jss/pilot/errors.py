@@ -1,5 +1,5 @@
-"""What the parts of a pilot raise."""
+"""The error that ends an attempt through no fault of the job's."""
 
 
 class Fault(Exception):
-    """The site, and not the job, is why an attempt cannot go on."""
+    """The site is at fault, and not the job."""

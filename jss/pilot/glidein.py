@@ -6,34 +6,36 @@ import asyncio
 import logging
 import os
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from jss.pilot import messages as m
-from jss.pilot.connection.file_transfer import Courier
+from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, Unwanted
-from jss.pilot.eviction import Forewarning
+from jss.pilot.eviction import EvictionWarning
 from jss.pilot.files import stage_out
 from jss.pilot.files.stage_in import InputCache
-from jss.pilot.job.execution import Equipment, Execution
-from jss.pilot.job.scratch import Scratches
+from jss.pilot.job.execution import Execution, PilotContext
+from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.job.workspace import Workspace, site_environment
 from jss.pilot.process import tree
-from jss.pilot.process.keeper_pool import Keepers
+from jss.pilot.process.keeper_pool import KeeperPool
 from jss.pilot.spool import LEFT, Result, Spool
-from jss.pilot.threads import Threads
 from muster.files.landing import remove_tree
 
 log = logging.getLogger("pilot")
+T = TypeVar("T")
 
-_AHEAD_PATIENCE = 0.5
+_AHEAD_TIMEOUT = 0.5
 """Work that was sent ahead goes back after this long: another slot may be free by now."""
 _BACKLOG, _SHORTEST_JOB, _LINGER = 8, 0.001, 0.05
-"""While the work in hand must last, no slot waits for the JSS, so reports are gathered and share its commits."""
-_EXIT_PATIENCE = 30
+"""While enough work is queued here, no slot waits for the JSS, so reports are batched and share its commits."""
+_EXIT_TIMEOUT = 30
 _LEAST_PATIENCE = 20.0
 """However short the site's `idle`, a JSS gets this long to come back."""
 
@@ -44,17 +46,38 @@ def main(folder: str) -> int:
 
     tree.shed_memory()
 
-    async def fly() -> int:
-        asyncio.get_running_loop().set_default_executor(Threads())
+    async def serve() -> int:
+        asyncio.get_running_loop().set_default_executor(_Threads())
         pilot = Pilot(Spool(folder))
-        pilot.forewarning.listen()
+        pilot.eviction_warning.listen()
         return await pilot.run()
 
     try:
-        return asyncio.run(fly())
+        return asyncio.run(serve())
     except OSError as error:
         log.error("%s", error)
         return 1
+
+
+class _Threads(ThreadPoolExecutor):
+    """For work that blocks on a disk. If `ulimit -u` allows no more threads, the caller does the work itself."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        future: Future[T] = Future()
+        once = threading.Lock()
+
+        def work() -> None:
+            if once.acquire(blocking=False) and future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function(*arguments, **options))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        try:
+            super().submit(work)
+        except RuntimeError:  # The work has been queued all the same.
+            work()
+        return future
 
 
 class Pilot:
@@ -68,72 +91,72 @@ class Pilot:
         self._queue: deque[Execution] = deque()
         self._running: set[Execution] = set()
         self._yielding: dict[Execution, m.Freeze] = {}
-        """Those that run, but whose CPUs count as free."""
+        """Frozen attempts whose CPUs count as free."""
         self._deliveries: dict[Execution, asyncio.Future[None] | None] = {}
         self._tasks: set[asyncio.Future[None]] = set()
-        self._attendant: asyncio.Future[None] | None = None
-        self._scratches = Scratches(spool.path("jobs"))
+        self._console_task: asyncio.Future[None] | None = None
+        self._scratches = ScratchPool(spool.path("jobs"))
         self._expiry: asyncio.TimerHandle | None = None
-        self._jss_closed = self._dismissed = self._disowned = False
+        self._jss_closed = self._dismissed = self._rejected = False
         began, lifetime = float(os.environ.get("MUSTER_PILOT_BEGAN") or time.time()), spool.ticket.lifetime
         self._expires = lifetime and time.monotonic() + lifetime - max(time.time() - began, 0)
         self._loop = asyncio.get_running_loop()
         self._leave: asyncio.Future[str] = self._loop.create_future()
-        self._link = ControlLink(spool.ticket, self._greeting, self._on_connect, self._on_message)
-        courier = Courier(spool.ticket)
-        cache = InputCache(spool.path("cache"), courier)
-        keepers = Keepers(spool.folder, spool.lock)
-        self.forewarning = Forewarning()
-        self._equipment = Equipment(self._link, courier, cache, keepers, spool, self.forewarning, self._site)
+        self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message)
+        transfer = FileTransfer(spool.ticket)
+        cache = InputCache(spool.path("cache"), transfer)
+        keepers = KeeperPool(spool.folder, spool.lock)
+        self.eviction_warning = EvictionWarning()
+        self._context = PilotContext(self._link, transfer, cache, keepers, spool, self.eviction_warning, self._site)
         if spool.ticket.lease:
             keepers.renew(0)
         self._handlers: dict[type, Callable[[Any, Execution], None]] = {
-            **dict.fromkeys((m.Survey, m.Prepare, m.Launch, m.Conclude), self._tell_part),
+            **dict.fromkeys((m.Survey, m.Prepare, m.Launch, m.Conclude), self._pass_to_part),
             m.Renewed: lambda _, execution: execution.refresh_credentials(),
             m.Recall: self._recall,
             m.Kill: self._kill,
             m.Freeze: self._freeze,
-            m.Signal: lambda order, execution: execution.crew.signal(order.number),
+            m.Signal: lambda order, execution: execution.processes.signal(order.number),
             m.Extend: lambda order, execution: execution.limits.extend(order.wall_time),
             m.Forget: lambda _, execution: self._forget(execution),
         }
 
     async def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._loop.add_signal_handler(number, self._depart, f"it was sent {number.name}")
+            self._loop.add_signal_handler(number, self._leave_because, f"it was sent {number.name}")
         if self._expires:
-            self._loop.call_later(self._expires - time.monotonic(), self._depart, "its wall time is over")
+            self._loop.call_later(self._expires - time.monotonic(), self._leave_because, "its wall time is over")
         self._spawn(self._link.run())
-        self._spawn(self._watch_solitude())
+        self._spawn(self._watch_idleness())
         try:
             log.info("leaving: %s", await self._leave)
         except Unwanted as refusal:
             log.error("the JSS refused this pilot: %s", refusal)
-            self._disowned = not self._executions
+            self._rejected = not self._executions
             return 1
         finally:
             # Jobs that still run stay in the journal as cut off by the pilot's end, which is the truth.
-            self._equipment.keepers.dismiss()
-            self._equipment.courier.close()
-            self._pack_up()
-            signal.alarm(_EXIT_PATIENCE)  # Whatever hangs from here on, it will not keep the allocation.
+            self._context.keepers.close()
+            self._context.transfer.close()
+            self._clean_spool()
+            signal.alarm(_EXIT_TIMEOUT)  # Whatever hangs from here on, it will not keep the allocation.
         return 0
 
-    def _pack_up(self) -> None:
+    def _clean_spool(self) -> None:
         """Leave only what a collector needs: nobody else may be able to reach this folder."""
         remove_tree(self._spool.path("cache"))
         with suppress(OSError):
             self._spool.prune()
         self._spool.close()
         # HTCondor removes its own scratch folder, and holds a job that has taken its output away.
-        if self._disowned and not self._spool.folder.startswith(self._site.get("_CONDOR_SCRATCH_DIR", "\0")):
+        if self._rejected and not self._spool.folder.startswith(self._site.get("_CONDOR_SCRATCH_DIR", "\0")):
             remove_tree(self._spool.folder)
         elif self._dismissed:
             for name in set(os.listdir(self._spool.folder)) - {LEFT}:
                 with suppress(OSError):
                     (remove_tree if os.path.isdir(self._spool.path(name)) else os.unlink)(self._spool.path(name))
 
-    def _greeting(self) -> dict[str, Any]:
+    def _hello_fields(self) -> dict[str, Any]:
         return {
             "attempts": list(self._executions),
             "incarnation": self._spool.incarnation,
@@ -141,7 +164,7 @@ class Pilot:
             "remaining": self._expires and self._expires - time.monotonic(),
         }
 
-    def _depart(self, reason: str) -> None:
+    def _leave_because(self, reason: str) -> None:
         if not self._leave.done():
             self._leave.set_result(reason)
 
@@ -156,39 +179,39 @@ class Pilot:
         if not task.cancelled() and (error := task.exception()) and not self._leave.done():
             self._leave.set_exception(error)
 
-    async def _watch_solitude(self) -> None:
-        """While it is in touch, the JSS says when to leave. Alone, the pilot leaves once it has been idle."""
+    async def _watch_idleness(self) -> None:
+        """While connected, the JSS says when to leave. Otherwise the pilot leaves once it has been idle."""
         busy_at = time.monotonic()
         while True:
             await asyncio.sleep(0.25 if self._link.down_since or self._jss_closed else 2)
             self._scratches.review()
             if self._link.down_since is not None:
-                self._resume_alone()
+                self._resume_while_disconnected()
             if any(execution.started_at for execution in self._running):
                 busy_at = time.monotonic()
             elif self._link.down_since is not None and self._link.last_error:
-                patience = 0 if self._jss_closed else max(self._spool.ticket.idle, _LEAST_PATIENCE)
-                if time.monotonic() - max(busy_at, self._link.down_since) >= patience:
-                    self._depart(f"nothing to do, and {self._link.last_error}")
+                timeout = 0 if self._jss_closed else max(self._spool.ticket.idle, _LEAST_PATIENCE)
+                if time.monotonic() - max(busy_at, self._link.down_since) >= timeout:
+                    self._leave_because(f"nothing to do, and {self._link.last_error}")
 
-    def _resume_alone(self) -> None:
-        """No job waits for the JSS to give it back its CPUs. A world that has yet to start cannot, without the JSS."""
+    def _resume_while_disconnected(self) -> None:
+        """Resume pre-empted jobs whose CPUs are free. Those of a parallel job that needs the JSS to start count too."""
         stuck = sum(each.order.cpus for each in self._running if each.order.world and not each.started_at)
         for execution, order in list(self._yielding.items()):
             if not order.paused and execution.order.cpus <= self._free + stuck:
                 self._freeze(m.Freeze(order.attempt, frozen=False), execution)
                 if len(execution.order.world) > 1:  # Its other parts may still be frozen.
-                    execution.crew.stop_clock()
+                    execution.processes.stop_clock()
 
     def _on_connect(self, listed: list[int]) -> None:
         self._jss_closed = False
-        if self._attendant:  # Whatever broke the control link has most likely broken its line too.
-            self._attendant.cancel()
+        if self._console_task:  # Whatever broke the control link has most likely broken the console's too.
+            self._console_task.cancel()
         for attempt in set(listed) - self._executions.keys():  # Given back while we were connecting.
             self._link.send(m.Returned(attempt))
         for execution in self._executions.values():
             execution.refresh_credentials()
-            for message in execution.news:
+            for message in execution.reports:
                 self._link.send(message)
 
     def _on_message(self, message: Any) -> None:
@@ -198,9 +221,9 @@ class Pilot:
             self._renew_lease(message)
         elif isinstance(message, m.Exit):
             self._dismissed = True
-            self._depart("the JSS has no more use for it")
+            self._leave_because("the JSS has no more use for it")
         elif isinstance(message, m.Summon):
-            self._answer_summons()
+            self._open_console()
         elif isinstance(message, m.Closing):
             self._jss_closed = True
         elif (handler := self._handlers.get(type(message))) and message.attempt in self._executions:
@@ -209,29 +232,29 @@ class Pilot:
             log.info("dropped a stale Kill for attempt %d", message.attempt)
 
     def _renew_lease(self, echo: m.Ping) -> None:
-        """It counts from when the ping was sent, which is before the JSS heard it, however late the echo."""
+        """The silence limit counts from when the ping was sent, before the JSS heard it, however late the echo."""
         if (lease := self._spool.ticket.lease) and echo.sent:
-            self._equipment.keepers.renew(echo.sent + lease)
+            self._context.keepers.renew(echo.sent + lease)
             self._fill_slots()
 
-    def _answer_summons(self) -> None:
-        from jss.pilot.console.handlers import attend  # Most pilots never need it.
+    def _open_console(self) -> None:
+        from jss.pilot.console.handlers import serve_console  # Most pilots never need it.
 
-        if not self._attendant or self._attendant.done():
-            self._attendant = self._spawn(attend(self._spool.ticket, self._executions))
+        if not self._console_task or self._console_task.done():
+            self._console_task = self._spawn(serve_console(self._spool.ticket, self._executions))
 
     def _accept(self, order: m.Run) -> None:
         if order.attempt in self._executions:
             return
         workspace = Workspace(order, self._scratches.take(), self._site)
-        execution = self._executions[order.attempt] = Execution(order, workspace, self._equipment)
+        execution = self._executions[order.attempt] = Execution(order, workspace, self._context)
         self._queue.append(execution)
         self._fill_slots()
         if order.ahead and not self._expiry:
-            self._expiry = self._loop.call_later(_AHEAD_PATIENCE, self._expire)
+            self._expiry = self._loop.call_later(_AHEAD_TIMEOUT, self._expire)
 
     def _fill_slots(self) -> None:
-        while (execution := self._next_in_line()) and execution.order.cpus <= self._free:
+        while (execution := self._next_queued()) and execution.order.cpus <= self._free:
             self._queue.remove(execution)
             self._free -= execution.order.cpus
             self._running.add(execution)
@@ -239,9 +262,9 @@ class Pilot:
         in_hand = len(self._queue) * _SHORTEST_JOB / self._spool.ticket.cpus
         self._link.linger = min(in_hand, _LINGER) if len(self._queue) >= _BACKLOG else 0
 
-    def _next_in_line(self) -> Execution | None:
+    def _next_queued(self) -> Execution | None:
         """CPUs are yielded for an interactive job, and never for work that was sent ahead."""
-        if not self._queue or self._equipment.keepers.lease_ends <= time.monotonic():
+        if not self._queue or self._context.keepers.lease_ends <= time.monotonic():
             return None
         return next((each for each in self._queue if not each.order.ahead), None) if self._yielding else self._queue[0]
 
@@ -280,9 +303,9 @@ class Pilot:
             self._deliveries[execution] = self._spawn(self._deliver(execution, result))
 
     async def _deliver(self, execution: Execution, result: Result) -> None:
-        execution.report(await stage_out.deliver(result, self._equipment.courier))
+        execution.report(await stage_out.deliver(result, self._context.transfer))
 
-    def _tell_part(self, order: object, execution: Execution) -> None:
+    def _pass_to_part(self, order: object, execution: Execution) -> None:
         if execution.part:
             execution.part.tell(order)
 
@@ -294,16 +317,16 @@ class Pilot:
             self._loop.call_later(delay, execution.stop, order.stage_out)
 
     def _expire(self) -> None:
-        self._expiry, limit = None, time.monotonic() - _AHEAD_PATIENCE
+        self._expiry, limit = None, time.monotonic() - _AHEAD_TIMEOUT
         self._give_back_all([each for each in self._queue if each.order.ahead and each.accepted_at <= limit])
         if oldest := next((each for each in self._queue if each.order.ahead), None):
-            self._expiry = self._loop.call_at(oldest.accepted_at + _AHEAD_PATIENCE + _SHORTEST_JOB, self._expire)
+            self._expiry = self._loop.call_at(oldest.accepted_at + _AHEAD_TIMEOUT + _SHORTEST_JOB, self._expire)
 
     def _recall(self, order: m.Recall, execution: Execution) -> None:
         if execution in self._queue:
             self._give_back(execution)
         elif execution in self._running and execution.started_at is None and not order.only_in_line:
-            execution.recalled = True  # It goes back once its prologue has ended, or that might overlap the next.
+            execution.recalled = True  # Returned once its prologue has ended, which might overlap the next one.
             execution.stop()
 
     def _give_back(self, execution: Execution) -> None:
@@ -311,7 +334,7 @@ class Pilot:
         self._link.send(m.Returned(execution.order.attempt))
 
     def _give_back_all(self, waiting: list[Execution]) -> None:
-        """None of them takes a slot meanwhile."""
+        """All leave the queue first, so that none takes a slot meanwhile."""
         for execution in waiting:
             self._queue.remove(execution)
             self._deliveries[execution] = None

@@ -3,6 +3,9 @@
 A frame is two 32-bit lengths, a JSON list of `[type, fields]` pairs, and a payload of raw bytes.
 A field that has its default is left out and an unknown one is ignored, so one can be added without a new protocol
 number, but no default can be changed.
+
+Class and field names are the wire format. Here, and throughout the pilot, `attempt` is the id of the JSS's dispatch,
+whether or not its program has started.
 """
 
 from __future__ import annotations
@@ -19,14 +22,14 @@ from muster.files.landing import Replaceable
 
 PROTOCOL = 1
 REVISION = 1
-"""It goes up when a pilot that ignored a new field of `Run` would give a wrong result. Older ones get no more work."""
+"""Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
 MAX_FRAME = 32 << 20
 HEARTBEAT = 5.0
 SILENCE = 6 * HEARTBEAT
 """A connection that carries nothing for this long is closed. That alone never ends a job."""
 SETTLING = 0.5
-"""A loop that submits commands may be about to rewrite their input. They wait this long before they look at it."""
+"""A loop that submits commands may be about to rewrite their input. Its jobs wait this long before they check it."""
 
 STDOUT, STDERR = 0, 1
 """The indexes of the streams among an attempt's uploads; output files follow."""
@@ -46,12 +49,12 @@ class Ticket:
     cpus: int
     idle: float
     lifetime: float | None = None
-    """How long after its script began it must have left."""
+    """Seconds from the start of the pilot's script by which the pilot must have left."""
     relay_note: str = ""
     """A file that may name newer addresses."""
     interface: str = ""
     lease: float | None = None
-    """Its jobs may run for this long after the last `Ping` that was echoed."""
+    """The site's silence limit: jobs may run for this long after the last `Ping` that was echoed."""
 
 
 # From the pilot.
@@ -63,7 +66,7 @@ class Hello:
     pilot: str
     token: str
     role: str
-    """`control`, `files`, `console`, or `collector` when it speaks for a pilot that has gone."""
+    """`control`, `files`, `console`, or `collector` on behalf of a pilot that has gone."""
     host: str = ""
     pid: int = 0
     clock: float = 0
@@ -73,7 +76,7 @@ class Hello:
     incarnation: str = ""
     """Tells apart two runs of one pilot, should a batch system start it again."""
     node: str = ""
-    """The batch system's name for its host."""
+    """The batch system's name for the pilot's host."""
     remaining: float | None = None
     call: int = 0
     """Counts the pilot's tries at a control connection."""
@@ -90,7 +93,7 @@ class Staged:
     port: int
     secret: str
     password: str = ""
-    """Whoever then says this is sent a burst of data, to time."""
+    """A peer that then sends this gets a burst of data, with which to measure the bandwidth."""
 
 
 @dataclass
@@ -107,7 +110,7 @@ class Ready:
     attempt: int
     proxies: list[list[str]]
     bandwidths: dict[str, float] = field(default_factory=dict)
-    """In Mbit/s, from the sites that it was to gauge."""
+    """In Mbit/s, from the sites in `Prepare.gauges`."""
 
 
 @dataclass
@@ -136,7 +139,7 @@ class Output:
     """A manifest entry, as is `Input`."""
 
     name: str
-    """Empty for a stream as such."""
+    """Empty for a stream that is not sent as a file of the sandbox."""
     index: int
     size: int
     sha256: str
@@ -149,50 +152,29 @@ class Output:
 
 
 class Cause:
-    """Why a part ended."""
+    """Why a part ended. The order matters: when a job's parts disagree, the earliest here is the likeliest root."""
 
-    FAULT = "fault"  # The site or the pilot failed, not the job.
     EXPIRED = "expired"  # The pilot's own time ran out.
+    FAULT = "fault"  # The site or the pilot failed, not the job.
     CREDENTIAL = "credential"
     DATA = "data"  # No replica of a logical file could be fetched.
     PROLOGUE = "prologue"
-    ENDPOINT = "endpoint"  # The scheduler that it was sent on to refused it, or ended it.
-    WRONG_MPI = "wrong_mpi"  # It was not started, as its ranks would not have been one world.
+    ENDPOINT = "endpoint"  # The scheduler to which the job was passed on refused or ended it.
+    WRONG_MPI = "wrong_mpi"  # The job was not started, as its ranks would not have been one world.
     WALL_TIME = "wall_time"
     MEMORY = "memory"
     OUTPUT_SIZE = "output_size"
     LAUNCHER = "launcher"  # mpiexec or a proxy was killed.
     SIGNAL = "signal"
     RANK = "rank"
-    DESERTED = "deserted"
+    DESERTED = "deserted"  # A rank exited without MPI_Finalize.
     MPIEXEC = "mpiexec"
     EXIT = "exit"
     PROXY = "proxy"  # A proxy gave up, as it does when the world fails elsewhere.
     STOPPED = "stopped"
-    UNHEARD = "unheard"  # The JSS's own word for a part that it gave up on.
+    UNHEARD = "unheard"  # Set by the JSS, for a part that it gave up on.
 
-    BY_WEIGHT = (
-        EXPIRED,
-        FAULT,
-        CREDENTIAL,
-        DATA,
-        PROLOGUE,
-        ENDPOINT,
-        WRONG_MPI,
-        WALL_TIME,
-        MEMORY,
-        OUTPUT_SIZE,
-        LAUNCHER,
-        SIGNAL,
-        RANK,
-        DESERTED,
-        MPIEXEC,
-        EXIT,
-        PROXY,
-        STOPPED,
-        UNHEARD,
-    )
-    """When the parts of a job disagree, the earliest of these is the likeliest root."""
+    BY_WEIGHT: tuple[str, ...] = tuple(value for name, value in vars().items() if name.isupper())
 
 
 @dataclass
@@ -211,20 +193,20 @@ class Finished:
     node_at_fault: bool = False
     """The pilot's own folder or processes failed, as they would for any job."""
     wall_time: float | None = None
-    """From its prologue to its epilogue, less the time that it was frozen."""
+    """From the prologue to the epilogue, less the time that the job was frozen."""
     cpu_time: float | None = None
     peak_memory: float | None = None
     stale: list[str] = field(default_factory=list)
-    """Those of `missing` that were there, but that the job did not write."""
+    """The entries of `missing` that were there, but that the job did not write."""
     in_scratch: bool = False
-    """It was to run in place, and could not."""
+    """The job was to run in place, and could not."""
     has_changed_input: bool = False
-    """In place, where that may have been its user's doing."""
+    """An input changed while the job ran in place, which may have been the user's doing."""
     replaced_input: str = ""
     beside: str = ""
     """Which output could not have its own name."""
     notes: list[str] = field(default_factory=list)
-    """What else its user should know."""
+    """Anything else that the user should know."""
 
 
 def too_much_output(size: int, limit: int) -> str:
@@ -263,7 +245,7 @@ class Input:
     link: str = ""
     fetched: bool = False
     source: str | None = None
-    """Both are as in the JSS's `InputFile`."""
+    """`fetched` and `source` are as in the JSS's `InputFile`."""
 
 
 @dataclass
@@ -297,22 +279,22 @@ class Run:
     """Shell text to run instead, with `argv` as its arguments."""
     prologue: str = ""
     epilogue: str = ""
-    """Both are shell text."""
+    """`prologue` and `epilogue` are shell text."""
     credentials: list[str] = field(default_factory=list)
     """The variables that are to name a file with a credential, which the JSS supplies."""
     environment: dict[str, str] = field(default_factory=dict)
     """`string.Template` text, expanded against the site's variables."""
     folder: str = ""
-    """Run here, and not in a scratch folder. It too is template text."""
+    """Run here, and not in a scratch folder. Template text, like `environment`."""
     in_place: bool = False
-    """`folder` is that of the submission, where only the inputs that were `fetched` have yet to be put."""
+    """`folder` is where the job was submitted, so it lacks only the inputs that were `fetched`."""
     fallback: dict[str, Any] = field(default_factory=dict)
-    """The fields that change if it cannot run in place after all."""
+    """The fields that change if the job cannot run in place after all."""
     not_before: float = 0
-    """On the wall clock, when it is to choose between the two."""
+    """When to decide whether the job can run in place, on the wall clock."""
     replaceable: Replaceable | None = field(default=None, metadata={"is": Replaceable})
     label: str = ""
-    """The id that its user knows."""
+    """The job's id, as the user knows it."""
     path: str = ""
     stdin: str | None = None
     stdout: str | None = None
@@ -320,13 +302,13 @@ class Run:
     inputs: list[Input] = field(default_factory=list, metadata={"of": Input})
     data: list[LogicalFile] = field(default_factory=list, metadata={"of": LogicalFile})
     scratch_files: dict[str, str] = field(default_factory=dict)
-    """The text of files that its scratch folder starts with. They are not its outputs."""
+    """The text of files that the scratch folder starts with. They are not outputs."""
     broker_info: str = ""
     outputs: list[str] = field(default_factory=list)
     collects: str = ""
-    """Which files that it makes or changes come back unnamed: none, those at the `top` of its folder, or `all`."""
+    """Which new or changed files come back undeclared: none, those at the `top` of the job's folder, or `all`."""
     outputs_on_success: bool = False
-    """If it fails, only its streams are gathered."""
+    """If the job fails, only its streams are gathered."""
     renames: dict[str, str] = field(default_factory=dict)
     """Final names that the outputs are to have in `folder` too. They are reported under their own all the same."""
     wall_time: float | None = None
@@ -335,12 +317,12 @@ class Run:
     output_limit: int | None = None
     gpus: int = 0
     gpu_pool: int = 0
-    """How many devices they are chosen from."""
+    """How many devices the job's GPUs are chosen from."""
     gpu_sharers: str = ""
-    """Its site, if no batch system divides a host's devices among that site's pilots."""
+    """The site's name, if no batch system divides a host's devices among that site's pilots."""
     interactive: bool = False
     terminal: str = ""
-    """The `TERM` of the terminal that its program is to have."""
+    """The `TERM` of the terminal that the program is to have."""
     ahead: bool = False
     """Sent before its slot is free; to be returned unless it can start soon."""
     world: list[int] = field(default_factory=list)
@@ -349,16 +331,16 @@ class Run:
     spans_sites: bool = False
     flavour: str = ""
     mpi_folder: str = ""
-    """It leads the job's `PATH`."""
+    """Goes first on the job's `PATH`."""
     mpis: dict[str, str] = field(default_factory=dict)
-    """The builds that it may use, each with its `mpi_folder`. It gets the first, unless its program needs another."""
+    """The builds that the job may use, each with its `mpi_folder`. It gets the first, unless it needs another."""
     delegation: str = ""
-    """If the program is a proxy for the job, its orders. It gets them as a file, and leaves a verdict beside that."""
+    """The orders for a program that is the job's proxy. It gets them as a file, and writes its result next to that."""
     umask: int | None = None
     limits: dict[str, int] = field(default_factory=dict)
     """Soft limits, by their names in `resource`; -1 is none. Those that are not named stay as the site set them."""
     home: str = ""
-    """Its `HOME`, in the place of the one that the pilot has from the daemons."""
+    """The job's `HOME`, in place of the one that the pilot has from the daemons."""
 
     @property
     def staged(self) -> list[Input]:
@@ -431,7 +413,7 @@ class Recall:
 
     attempt: int
     only_in_line: bool = False
-    """And only if it has no slot yet."""
+    """Return the attempt only if it has no slot yet."""
 
 
 @dataclass
@@ -443,14 +425,14 @@ class Kill:
 
 @dataclass
 class Freeze:
-    """How the attempt is to be from now on. It may be said more than once, and is said again at each connection."""
+    """Whether the attempt is to be frozen from now on. This may be repeated, and is at each connection."""
 
     attempt: int
     frozen: bool
     yields: bool = False
-    """Its CPUs are another job's meanwhile."""
+    """Another job may use its CPUs meanwhile."""
     paused: bool = False
-    """Its user has suspended it, so it stays frozen even when those CPUs are free again."""
+    """The user has suspended the job, so it stays frozen even when those CPUs are free again."""
 
 
 @dataclass
@@ -461,7 +443,7 @@ class Signal:
 
 @dataclass
 class Extend:
-    """Its wall time is now this."""
+    """Change the attempt's wall time."""
 
     attempt: int
     wall_time: float | None
@@ -476,7 +458,7 @@ class Forget:
 
 @dataclass
 class Summon:
-    """Open the console line."""
+    """Open the console connection."""
 
 
 @dataclass
@@ -576,17 +558,19 @@ def _defaults(kind: Any) -> dict[str, Any]:
     return {each.name: each.default for each in fields(kind)} | made
 
 
-def _stated(message: object) -> dict[str, Any]:
+def _set_fields(message: object) -> dict[str, Any]:
+    """The fields that differ from their defaults."""
     defaults = _defaults(type(message))  # type: ignore[arg-type]
     return {name: value for name, value in vars(message).items() if value != defaults[name]}
 
 
-to_json = json.JSONEncoder(default=_stated, separators=(",", ":"), check_circular=False).encode
-_to_text = json.JSONEncoder(default=_stated, separators=(",", ":"), check_circular=False, ensure_ascii=False).encode
+_encoder = functools.partial(json.JSONEncoder, default=_set_fields, separators=(",", ":"), check_circular=False)
+to_json = _encoder().encode
+_to_text = _encoder(ensure_ascii=False).encode
 
 
 @functools.cache
-def _items(kind: Any) -> dict[str, Any]:
+def _nested_kinds(kind: Any) -> dict[str, Any]:
     return {each.name: each.metadata for each in fields(kind) if each.metadata}
 
 
@@ -594,7 +578,7 @@ def build(kind: type[M], values: dict[str, Any]) -> M:
     """A message from its decoded fields."""
     defaults = _defaults(kind)  # type: ignore[arg-type]
     known = {name: value for name, value in values.items() if name in defaults}
-    for name, item in _items(kind).items():  # type: ignore[arg-type]
+    for name, item in _nested_kinds(kind).items():  # type: ignore[arg-type]
         if name in known and "of" in item:
             known[name] = [build(item["of"], each) for each in known[name]]
         elif name in known:

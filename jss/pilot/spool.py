@@ -21,7 +21,7 @@ from muster.files.manifest import Attributes
 TICKET = "ticket"
 LEFT = "left"
 """A file by which a site can be asked whether the pilot has ended."""
-_LOCK_PATIENCE = 60.0
+_LOCK_TIMEOUT = 60.0
 _COMPACT_AT = 1 << 20
 
 
@@ -36,7 +36,7 @@ class Result:
     sizes: list[int] = field(default_factory=list)
     """As `measure` found them when the job had ended."""
     attributes: dict[str, Attributes] = field(default_factory=dict)
-    """Those of `files`. A batch system that brings the spool back would not keep them."""
+    """The attributes of `files`. A batch system that brings the spool back would not keep them."""
 
     def measure(self) -> list[int]:
         paths = [*self.streams, *("" if name.endswith("/") else path for name, path in self.files.items())]
@@ -47,8 +47,8 @@ class Result:
         """Whether the report is all that there is to send."""
         return bool(self.sizes) and not (self.files or any(self.sizes))
 
-    def survivor(self) -> Result:
-        """What it is worth if its node may have crashed since."""
+    def after_reboot(self) -> Result:
+        """This result, or a fault if the node has crashed since and cut its files short."""
         if all(now >= then for now, then in zip(self.measure(), self.sizes)):
             return self
         lost = replace(
@@ -90,7 +90,7 @@ class Spool:
         self._journal, self._written = journal, 0
 
     def note(self, result: Result) -> None:
-        """Record what to report about an attempt if this is the last that is heard of it."""
+        """Record what a collector is to report about an attempt if the pilot ends now."""
         self._append(_record(result))
         self._live[result.report.attempt] = result
 
@@ -124,7 +124,7 @@ class Spool:
             os.close(os.open(self.path(LEFT), os.O_WRONLY | os.O_CREAT, 0o600))
 
     def replay(self) -> tuple[list[Result], bool]:
-        """The last word on each attempt, and whether the journal is known to be whole."""
+        """The latest result of each attempt, and whether the journal is known to be whole."""
         results: dict[int, Result] = {}
         same_boot, closed, origin = False, False, self.folder
 
@@ -146,7 +146,7 @@ class Spool:
                     report, streams = build(Finished, body["report"]), list(map(here, body["streams"]))
                     results[attempt] = Result(report, streams, files, body.get("sizes", []), body.get("attributes", {}))
                 closed = closed or kind == "closed"
-        return [each if same_boot else each.survivor() for each in results.values()], same_boot or closed
+        return [each if same_boot else each.after_reboot() for each in results.values()], same_boot or closed
 
     def _append(self, record: bytes) -> None:
         written = os.write(self._journal, record)
@@ -156,7 +156,7 @@ class Spool:
 
 
 def _acquire(lock: int) -> None:
-    deadline = time.monotonic() + _LOCK_PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while time.monotonic() < deadline:
         try:
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

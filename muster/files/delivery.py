@@ -38,11 +38,11 @@ class Delivery(Struct, frozen=True):
     path: str
     append: bool = False
     overwrite: bool = False
-    """It takes the name even of a file that has changed, which is set aside."""
+    """The output takes the name even of a file that has changed, which is set aside."""
     submitted: float = 0
 
     def make(self, outputs: Outputs, tag: str) -> Delivered:
-        """It may be repeated, unless it appends."""
+        """A delivery may be repeated, unless it appends."""
         path = os.path.realpath(decode(self.path))
         try:
             if not (entries := self._entries(outputs.entries, path)):
@@ -50,7 +50,7 @@ class Delivery(Struct, frozen=True):
             if "/" in entries[0].name:
                 if not os.path.isdir(path):
                     return self._land(entries, os.path.dirname(path), path, outputs.read, tag)
-                # No link that is in it already may lead to its neighbours.
+                # Land inside the folder, so that no link already in it can lead to its neighbours.
                 inner = [replace(each, name=each.name.partition("/")[2] or "./") for each in entries]
                 return self._land(inner, path, path, outputs.read, tag)
             if entries[0].link:  # A later delivery would be led wherever it points.
@@ -69,7 +69,7 @@ class Delivery(Struct, frozen=True):
             return self._failed(path, describe(error))
 
     def _entries(self, outputs: Sequence[OutputFile], path: str) -> list[OutputFile]:
-        """Under their names in the folder above `path`. A file is followed by the versions that other ranks wrote."""
+        """The entries, named from the folder above `path`. A file is followed by other ranks' versions of it."""
         last, start = encode(os.path.basename(path)), "" if self.name == "." else f"{self.name}/"
         if any(each.name == self.name for each in outputs):
             is_version = re.compile(re.escape(self.name) + r"(\.muster-[^/]*\.rank[0-9~]+)?").fullmatch
@@ -111,7 +111,7 @@ def _has_changed(entry: OutputFile, lander: Lander, rule: Replaceable) -> bool:
 
 
 def _append(output: OutputFile, path: str, read: Read) -> None:
-    """Only once all of it is here."""
+    """Append an output, once all of it has arrived."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with tempfile.NamedTemporaryFile() as whole:
         write_output(output, whole.name, read)

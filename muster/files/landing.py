@@ -26,7 +26,7 @@ DRAFT = ".muster-"
 
 _SECOND = 10**9
 _NAME_MAX = 255
-_LOCK_PATIENCE = 500
+_LOCK_TRIES = 500
 _SET_ID = stat.S_ISUID | stat.S_ISGID
 
 
@@ -35,44 +35,43 @@ class Replaceable:
     """Which files an output may replace. Times are on the wall clock, and paths are absolute and encoded."""
 
     before: float = 0
-    """Those that have not changed since this time, when the job was submitted."""
+    """Files that have not changed since this time, when the job was submitted."""
     during: list[list[float]] = field(default_factory=list)
-    """Those that last changed between such a start and end, when an earlier attempt ran in their folder."""
+    """Files that last changed between such a start and end, when an earlier attempt ran in their folder."""
     copies: dict[str, list[str]] = field(default_factory=dict)
-    """Those that have one of these identities: the job's own inputs, and the outputs that it supersedes."""
+    """Files that have one of these identities: the job's own inputs, and the outputs that it supersedes."""
     own: dict[str, str] = field(default_factory=dict)
-    """Likewise, the outputs of its earlier attempts."""
+    """The outputs of the job's earlier attempts, each with its identity."""
     spared: dict[str, str] = field(default_factory=dict)
-    """But not these, however old: they are the results of other members of its group."""
+    """Files that stay, however old: the results of other members of the job's group, each with its identity."""
     everything: bool = False
 
     def is_unchanged(self, status: os.stat_result) -> bool:
         return last_change(status) < self.before
 
-    def is_an_attempts(self, status: os.stat_result) -> bool:
+    def changed_in_attempt(self, status: os.stat_result) -> bool:
         return any(start <= last_change(status) and status.st_ctime <= end for start, end in self.during)
 
 
 def last_change(status: os.stat_result) -> float:
-    """At the latest, as some filesystems keep only the second. Unlike the time of modification, it cannot be set."""
+    """A file's ctime, which no program can set. It is rounded up where the filesystem keeps only whole seconds."""
     return status.st_ctime + (0 if status.st_ctime_ns % _SECOND else 1)
 
 
 def beside(path: str, tag: str, number: int = 1) -> str:
     """The name for a version of a file that cannot have the file's own."""
     folder, name = os.path.split(os.fsencode(path))
-    suffix = os.fsencode(".muster-" + tag.rpartition("/")[2][-50:] + f"~{number}" * (number > 1))
+    suffix = os.fsencode(".muster-" + tag.rpartition("/")[2][-50:] + (f"~{number}" if number > 1 else ""))
     return os.fsdecode(os.path.join(folder, name[: _NAME_MAX - len(suffix)] + suffix))
 
 
 class Landed(NamedTuple):
     path: str
-    """Where it is now."""
     wanted: str
-    """Where it was to go. That is another path if something there had to stay."""
+    """Where the file was to go. This differs from `path` if something there had to stay."""
     identity: str = ""
     is_copy: bool = False
-    """It was put there just now, and did not merely prove to be there."""
+    """The file was put there just now, and did not merely prove to be there."""
 
     @property
     def is_beside(self) -> bool:
@@ -94,8 +93,8 @@ class Lander:
     No name leads out of the folder, unless through a link to one of the real paths in `linked`. `on_replace` is called
     with the path and the name of a file that is about to be replaced only because of its time. Errors are `OSError`s.
 
-    `journal` is the path of a private file. A lander that is given that of one which was killed removes its drafts, and
-    finishes the folders that it made. No two may use one at the same time.
+    `journal` is the path of a private file. Given the journal of a lander that was killed, a new one removes its
+    drafts, and finishes the folders that it made. No two landers may use one journal at the same time.
     """
 
     def __init__(
@@ -113,7 +112,7 @@ class Lander:
     ) -> None:
         self.folder = os.path.abspath(folder)
         self.displaced: list[Landed] = []
-        self._tag = "before-" * displace + tag.rpartition("/")[2]
+        self._tag = ("before-" if displace else "") + tag.rpartition("/")[2]
         self._replaceable = replaceable
         self._umask = umask
         self._bounds = [self.folder, *map(decode, linked)]
@@ -132,7 +131,7 @@ class Lander:
             self._made_before = set(os.fsdecode(file.read()).split("\0")[:-1])
 
     def land_all(self, entries: Iterable[E], write: Callable[[E, str], object]) -> tuple[list[Landed], list[OSError]]:
-        """One that cannot be landed does not stop the rest."""
+        """An entry that cannot be landed does not stop the rest."""
         landed, errors = [], []
         for entry in in_order(entries):
             try:
@@ -273,12 +272,10 @@ class Lander:
     def _bring_up_to_date(self, path: str, status: os.stat_result, entry: Entry) -> bool:
         """Give a file that has the entry's content its mode and time too, if it may be replaced."""
         mode = _mode_of(entry, status.st_mode)
-        if os.path.islink(path) or (mode, entry.mtime or status.st_mtime_ns) == (
-            status.st_mode & 0o7777,
-            status.st_mtime_ns,
-        ):
+        has_time = not entry.mtime or entry.mtime == status.st_mtime_ns
+        if os.path.islink(path) or (has_time and mode == stat.S_IMODE(status.st_mode)):
             return False
-        if self._displace:  # It may be the user's own, and is opened to nobody.
+        if self._displace:  # The file may be the user's own, so nobody else gains access to it.
             mode &= status.st_mode | stat.S_IRWXU
         elif not self._may_replace(path, status, lambda: entry.sha256):
             return False
@@ -304,7 +301,7 @@ class Lander:
                 os.unlink(draft)
 
     def _create(self, path: str, mode: int) -> None:
-        """Under the job's umask, if that is known, and not this process's."""
+        """Create an empty file under the job's umask, if that is known, and not this process's."""
         mode &= ~(self._umask or 0)
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
         if self._umask is not None:
@@ -347,7 +344,7 @@ class Lander:
         if key in rule.spared and rule.spared[key] == identity():
             return False
         is_old = rule.is_unchanged(status) and not is_beside and os.path.dirname(path) not in self._moved_in
-        return is_old or rule.is_an_attempts(status) or self._is_copy(path, identity)
+        return is_old or rule.changed_in_attempt(status) or self._is_copy(path, identity)
 
     def _is_copy(self, path: str, identity: Callable[[], str]) -> bool:
         rule, key = self._replaceable, encode(path)
@@ -394,7 +391,7 @@ def _holding(path: str, entry: Entry) -> os.stat_result | None:
 
 
 class _Identity:
-    """That of a file on the disk, read when it is first asked for. One that cannot be read has none."""
+    """The identity of a file on the disk, read when it is first asked for. A file that cannot be read has none."""
 
     def __init__(self, path: str, status: os.stat_result) -> None:
         self._path, self._status = path, status
@@ -409,8 +406,9 @@ class _Identity:
 
 
 def _mode_of(entry: Entry, usual: int) -> int:
-    """No site gets to plant a program that runs as its user."""
-    return stat.S_IMODE(usual if entry.mode is None else entry.mode) & ~_SET_ID | stat.S_IXUSR * entry.executable
+    """Without the set-id bits, so that no site can plant a program that runs as the user."""
+    mode = stat.S_IMODE(usual if entry.mode is None else entry.mode) & ~_SET_ID
+    return mode | stat.S_IXUSR if entry.executable else mode
 
 
 def _set_attributes(path: str, mode: int | None, mtime: int | None) -> None:
@@ -427,7 +425,7 @@ def _take_free_name(draft: str, path: str) -> bool:
         os.link(draft, path, follow_symlinks=False)
     except FileExistsError:
         return False
-    except OSError:  # Some filesystems have none.
+    except OSError:  # Some filesystems have no hard links.
         with _locked(os.path.dirname(path)):
             if os.path.lexists(path):
                 return False
@@ -444,11 +442,11 @@ def _is_still(path: str, before: os.stat_result) -> bool:
 
 @contextmanager
 def _locked(folder: str) -> Iterator[None]:
-    """Against other landers, as far as the filesystem allows. A user's own lock on the folder is not waited out."""
+    """Lock out other landers, as far as the filesystem allows. A user's own lock on the folder is not waited out."""
     descriptor = -1
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
-        for _ in range(_LOCK_PATIENCE):
+        for _ in range(_LOCK_TRIES):
             with suppress(BlockingIOError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break

@@ -13,7 +13,7 @@ def pack(places: int) -> bytes:
 
 
 def is_fellow(lineage: Lineage, uri: str) -> bool:
-    """Whether that job is in one of the groups."""
+    """Whether the job `uri` is in one of the lineage's groups."""
     return any(uri.startswith(f"{group}.") for group in lineage)
 
 

@@ -19,7 +19,7 @@ CHUNK = 1 << 20
 EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 """The digest of no bytes."""
 MOST_FILES = 20_000
-"""Of a job's inputs, and of its outputs."""
+"""The limit on a job's inputs, and on its outputs."""
 
 _ESCAPE = 0x10FF00
 _UNSAFE = re.compile("[\udc80-\udcff\U0010ff80-\U0010ffff]")
@@ -37,7 +37,7 @@ class Entry(Protocol):
     def executable(self) -> bool: ...
     @property
     def mode(self) -> int | None:
-        """None if it has none, as a download has not. It then follows from the umask and `executable`."""
+        """None if unknown, as for a download. The mode then follows from the umask and `executable`."""
 
     @property
     def mtime(self) -> int | None:
@@ -45,7 +45,7 @@ class Entry(Protocol):
 
     @property
     def link(self) -> str:
-        """Its target, if it is a symbolic link."""
+        """The target, if the entry is a symbolic link."""
 
 
 E = TypeVar("E", bound=Entry)
@@ -90,7 +90,7 @@ def identity_at(path: str, status: os.stat_result) -> str:
 
 
 def sha256(path: str, size: int) -> str:
-    """Of no more than `size` bytes, since the file may be growing."""
+    """The digest of no more than `size` bytes, since the file may be growing."""
     import hashlib  # It is slow to load, and most commands read no file.
 
     digest = hashlib.sha256()
@@ -120,7 +120,7 @@ def decode(name: str) -> str:
 
 
 def shown(path: str) -> str:
-    """For a message."""
+    """A path as a message shows it."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -187,7 +187,7 @@ class Tree(Generic[E]):
                     yield from self._copy(each, name + each.name[len(target) :], (*entered, target))
 
     def moved(self, chosen: list[tuple[str, E]]) -> list[tuple[str, E]]:
-        """Entries under new names. A link that this parts from its target is replaced by a copy of that."""
+        """Entries under new names. A link that would lose its target is replaced by a copy of that."""
         origins = {posixpath.normpath(name): entry.name.rstrip("/") for name, entry in chosen}
         result = []
         for name, entry in chosen:

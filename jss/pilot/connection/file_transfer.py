@@ -18,21 +18,21 @@ from muster.files import manifest
 
 log = logging.getLogger("pilot")
 
-_PROCURING = 0.3
+_PROCURE_INTERVAL = 0.3
 _SLOWEST_DISK = 2e6
 """In bytes a second. The JSS reads a whole file to seal it."""
 
 
 class TransferError(Fault):
-    pass
+    """A file could not be moved."""
 
 
 class CredentialError(Exception):
-    pass
+    """The JSS could not supply a job's credential."""
 
 
 class DataError(Exception):
-    pass
+    """No replica of a logical file could be fetched."""
 
 
 def _read(path: str, offset: int, size: int) -> bytes:
@@ -41,41 +41,38 @@ def _read(path: str, offset: int, size: int) -> bytes:
         return file.read(min(CHUNK, size - offset))
 
 
-class Courier:
+class FileTransfer:
     """A transfer outlasts any outage: it goes on where it stopped once the JSS is back."""
 
     def __init__(self, ticket: Ticket) -> None:
         self._ticket = ticket
         self._connection: link.Connection | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
 
     async def download(self, attempt: int, wanted: Input, path: str) -> None:
-        """A part of a file is not left behind: it may be what has filled the disk."""
+        """A partial file is not left behind: it may be what has filled the disk."""
+        digest = hashlib.sha256()
         try:
-            await self._download(attempt, wanted, path)
+            with open(path, "wb") as file:
+                while (offset := file.tell()) < wanted.size:
+                    receipt, chunk = await self._exchange(Get(attempt, wanted.sha256, offset))
+                    if receipt.error or not chunk:
+                        raise TransferError(f"cannot fetch {wanted.name}: {receipt.error or 'it is cut short'}")
+                    if zlib.crc32(chunk) == receipt.crc32:
+                        digest.update(chunk)
+                        await asyncio.to_thread(file.write, chunk)
+            if digest.hexdigest() != wanted.sha256:
+                raise TransferError(f"the JSS's copy of {wanted.name} is damaged")
         except BaseException as error:
             with suppress(OSError):
                 os.unlink(path)
             if isinstance(error, OSError):
                 raise OSError(error.errno, f"{error.strerror}, with the input {wanted.name}", path) from None
             raise
-
-    async def _download(self, attempt: int, wanted: Input, path: str) -> None:
-        digest = hashlib.sha256()
-        with open(path, "wb") as file:
-            while (offset := file.tell()) < wanted.size:
-                receipt, chunk = await self._exchange(Get(attempt, wanted.sha256, offset))
-                if receipt.error or not chunk:
-                    raise TransferError(f"cannot fetch {wanted.name}: {receipt.error or 'it is cut short'}")
-                if zlib.crc32(chunk) == receipt.crc32:
-                    digest.update(chunk)
-                    await asyncio.to_thread(file.write, chunk)
-        if digest.hexdigest() != wanted.sha256:
-            raise TransferError(f"the JSS's copy of {wanted.name} is damaged")
 
     async def procure(self, attempt: int, number: int) -> tuple[int, str]:
         """Have the JSS fetch a replica. Returns its size and digest."""
@@ -85,7 +82,7 @@ class Courier:
                 raise TransferError(receipt.error)
             if receipt.sha256:
                 return receipt.size, receipt.sha256
-            await asyncio.sleep(_PROCURING)
+            await asyncio.sleep(_PROCURE_INTERVAL)
 
     async def credential(self, attempt: int, variable: str) -> bytes:
         receipt, content = await self._exchange(GetCredential(attempt, variable))
@@ -106,7 +103,7 @@ class Courier:
         """How much of a file the JSS holds, up to `offset`."""
         return await self._store(Put(attempt, index, offset, zlib.crc32(b"")))
 
-    async def deposit(self, attempt: int, index: int, path: str) -> tuple[int, str]:
+    async def upload_whole(self, attempt: int, index: int, path: str) -> tuple[int, str]:
         """Have the JSS hold the whole of a file durably. Returns its size and digest."""
         for _ in range(4):
             size = os.path.getsize(path)
@@ -132,15 +129,15 @@ class Courier:
         return receipt.size
 
     async def _exchange(self, request: object, payload: bytes = b"") -> tuple[Receipt, bytes]:
-        async with self._turn:
+        async with self._lock:
             failures = 0
             while True:
                 connection, self._connection = self._connection, None
                 try:
                     connection = connection or await link.connect(self._ticket, "files")
                     connection.send([request], payload)
-                    patience = 4 * SILENCE + (request.size / _SLOWEST_DISK if isinstance(request, Seal) else 0)
-                    (receipt,), answer = await within(patience, connection.receive())
+                    timeout = 4 * SILENCE + (request.size / _SLOWEST_DISK if isinstance(request, Seal) else 0)
+                    (receipt,), answer = await within(timeout, connection.receive())
                     self._connection = connection
                     return receipt, answer
                 except (*link.BROKEN, link.Unwanted):

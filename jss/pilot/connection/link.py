@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import itertools
+import json
 import logging
 import math
 import os
@@ -12,10 +13,10 @@ import random
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from jss.pilot import messages
-from jss.pilot.connection.relay import addresses_in
 from jss.pilot.deadline import within
 from jss.pilot.messages import Hello, Ping, Rejected, Ticket
 from jss.pilot.mpi import network
@@ -47,7 +48,7 @@ class Connection:
         return [messages.build(kinds[name], fields) for name, fields in items if name in kinds], payload
 
     async def beat(self) -> None:
-        """Keep the JSS from taking this line for dead."""
+        """Keep the JSS from taking this connection for dead."""
         while True:
             await asyncio.sleep(messages.HEARTBEAT)
             self.send([Ping()])
@@ -56,12 +57,12 @@ class Connection:
         self._writer.transport.abort()
 
 
-async def connect(ticket: Ticket, role: str, **news: Any) -> Connection:
-    """Reach the JSS at the first address that works. `news` goes into the `Hello`."""
+async def connect(ticket: Ticket, role: str, **fields: Any) -> Connection:
+    """Reach the JSS at the first address that works. `fields` goes into the `Hello`."""
     address, connection = await _race(_addresses(ticket), ticket.fingerprint)
-    ticket.addresses = list(dict.fromkeys([address, *ticket.addresses]))  # It is the first to try next time.
+    ticket.addresses = list(dict.fromkeys([address, *ticket.addresses]))  # Try it first next time.
     hello = Hello(
-        messages.PROTOCOL, ticket.pilot, ticket.token, role, os.uname().nodename, os.getpid(), time.time(), **news
+        messages.PROTOCOL, ticket.pilot, ticket.token, role, os.uname().nodename, os.getpid(), time.time(), **fields
     )
     try:
         connection.send([hello])
@@ -98,9 +99,10 @@ async def _race(addresses: list[str], fingerprint: str) -> tuple[str, Connection
 
 
 def _addresses(ticket: Ticket) -> list[str]:
-    known = dict.fromkeys(
-        ticket.addresses + (addresses_in(os.path.expanduser(ticket.relay_note)) if ticket.relay_note else [])
-    )
+    known = dict.fromkeys(ticket.addresses)
+    if ticket.relay_note:
+        with suppress(OSError, ValueError, KeyError, TypeError), open(os.path.expanduser(ticket.relay_note)) as note:
+            known.update(dict.fromkeys(json.load(note)["addresses"]))
     # If loopback is on the list, it has answered for all of this host's own addresses.
     ports = [address.rpartition(":")[2] for address in known if address.startswith(f"{network.LOOPBACK}:")]
     own = {f"{host}:{port}" for host in network.outward_addresses() for port in ports}
@@ -127,12 +129,12 @@ def pause(failures: int) -> float:
 
 
 class ControlLink:
-    """Orders in, reports out. What is sent while it is down is dropped: `on_connect` repeats it."""
+    """Orders in, reports out. What is sent while the link is down is dropped: `on_connect` repeats it."""
 
     def __init__(
         self,
         ticket: Ticket,
-        greeting: Callable[[], dict[str, Any]],
+        hello_fields: Callable[[], dict[str, Any]],
         on_connect: Callable[[list[int]], None],
         on_message: Callable[[Any], None],
     ) -> None:
@@ -140,7 +142,7 @@ class ControlLink:
         self.last_error = ""
         self.linger = 0.0
         self._ticket = ticket
-        self._greeting = greeting
+        self._hello_fields = hello_fields
         self._on_connect = on_connect
         self._on_message = on_message
         self._connection: Connection | None = None
@@ -148,17 +150,17 @@ class ControlLink:
         self._timer: asyncio.TimerHandle | None = None
         self._heard = 0.0
 
-    def send(self, message: object, patience: float = 0) -> None:
-        """It travels with those of this turn of the loop, and may wait `patience` or `linger` seconds for more."""
+    def send(self, message: object, delay: float = 0) -> None:
+        """Messages are batched: for one pass of the event loop, or for up to `delay` or `linger` seconds."""
         self._batch.append(message)
-        due = time.monotonic() + max(patience, self.linger)
+        due = time.monotonic() + max(delay, self.linger)
         if not self._timer or due < self._timer.when() - _NEAR_ENOUGH:
             if self._timer:
                 self._timer.cancel()
             self._timer = asyncio.get_running_loop().call_at(due, self._flush)
 
     def withdraw(self, message: object) -> None:
-        """Take a message back, unless it has left."""
+        """Take a message back, unless it has been sent."""
         if message in self._batch:
             self._batch.remove(message)
 
@@ -167,10 +169,10 @@ class ControlLink:
         failures = 0
         for call in itertools.count(1):
             try:
-                news = self._greeting()
-                connection = await connect(self._ticket, "control", call=call, **news)
+                fields = self._hello_fields()
+                connection = await connect(self._ticket, "control", call=call, **fields)
                 failures = 0
-                await self._serve(connection, news["attempts"])
+                await self._serve(connection, fields["attempts"])
             except BROKEN as error:
                 self.last_error = str(error) or "the connection was closed"
                 if not failures:
@@ -180,7 +182,7 @@ class ControlLink:
 
     async def _serve(self, connection: Connection, listed: list[int]) -> None:
         self._connection, self.down_since, self._heard = connection, None, time.monotonic()
-        self._batch.clear()  # It is older than the greeting, and may be about an attempt that the JSS now sends again.
+        self._batch.clear()  # The batch predates the `Hello`, and may be about an attempt that the JSS sends again.
         heartbeat = asyncio.ensure_future(self._beat(connection))
         try:
             self._on_connect(listed)

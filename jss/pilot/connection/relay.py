@@ -1,7 +1,7 @@
 """The relay: on a login node, it carries pilots' connections home through its standard streams.
 
 It keeps a note of where it listens. Its successor takes the same port from the note, and pilots
-read it in case that could not be, or the successor is on another login node.
+read the note in case that port was taken, or the successor is on another login node.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from jss.pilot.connection.tunnel import BANNER, OPEN, Tunnel
 from jss.pilot.mpi import network
 
 _MOST_CHANNELS = 8192
-"""Strangers cannot fill them: the JSS keeps far fewer that have not shown a token."""
+"""Strangers cannot fill the channels: the JSS keeps far fewer that have not shown a token."""
 _BACKLOG = 2048
 
 
@@ -37,13 +37,7 @@ def main(note: str, hosts: list[str]) -> int:
     return 0
 
 
-def addresses_in(note: str) -> list[str]:
-    with suppress(OSError, ValueError, KeyError, TypeError), open(note) as file:
-        return list(json.load(file)["addresses"])
-    return []
-
-
-def _succeed(note: str) -> list[int]:
+def _end_previous(note: str) -> list[int]:
     """End the last relay if it is still here, waiting for a connection that is gone. Returns its port."""
     with suppress(OSError, ValueError, KeyError, TypeError), open(note) as file:
         last = json.load(file)
@@ -73,7 +67,7 @@ async def _relay(note: str, hosts: list[str]) -> None:
 
     own = [host for host in hosts if ":" not in host]
     bind = network.LOOPBACK if hosts and set(own) <= {network.LOOPBACK, "localhost"} else "0.0.0.0"
-    for port in _succeed(note) + random.sample(range(20_000, 32_000), 50):
+    for port in _end_previous(note) + random.sample(range(20_000, 32_000), 50):
         with suppress(OSError):
             server = await asyncio.start_server(accept, bind, port, limit=1 << 18, backlog=_BACKLOG)
             break
@@ -87,7 +81,7 @@ async def _relay(note: str, hosts: list[str]) -> None:
     os.write(1, f"\n{BANNER}{json.dumps(where)}\n".encode())
     waits = [asyncio.ensure_future(work) for work in (tunnel.next_opening(), tunnel.pulse())]
     done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    done.pop().exception()  # It can only say that the JSS has gone.
+    done.pop().exception()  # The error can only be that the JSS has gone.
     server.close()
     tunnel.close()
 

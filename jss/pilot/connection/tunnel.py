@@ -25,16 +25,16 @@ class Tunnel:
         self.channels: dict[int, asyncio.StreamWriter] = {}
         self._reader = reader
         self._writer = writer
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._heard = asyncio.get_running_loop().time()
 
     async def send(self, kind: int, channel: int, data: bytes = b"") -> None:
-        async with self._turn:
+        async with self._lock:
             self._writer.write(_HEADER.pack(kind, channel, len(data)) + data)
             await self._writer.drain()
 
     async def carry(self, channel: int, reader: asyncio.StreamReader) -> None:
-        """Send what one connection says through the tunnel, until it closes."""
+        """Send what arrives on one connection through the tunnel, until it closes."""
         with suppress(OSError):
             try:
                 while data := await reader.read(_PIECE):

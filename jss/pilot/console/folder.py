@@ -1,4 +1,4 @@
-"""Looking into a running job's folder, and at nothing outside it. All of it blocks on the disk."""
+"""Looking into a running job's folder, and at nothing outside it. These functions block on the disk."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def browse(folder: bytes, patterns: list[bytes]) -> dict[bytes, int]:
     for pattern in patterns:
         _resolve(top, pattern)
         for name in _files(top, os.path.normpath(pattern)):
-            with suppress(OSError):  # It has gone meanwhile, or is a link that leads outside.
+            with suppress(OSError):  # The file has gone meanwhile, or is a link that leads outside.
                 if stat.S_ISREG((status := os.stat(_resolve(top, name))).st_mode):
                     found[name] = status.st_size
             if len(found) > MOST_FILES:

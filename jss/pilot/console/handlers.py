@@ -1,6 +1,6 @@
-"""The pilot's end of the console line, a third connection that is opened when the JSS first calls for it.
+"""The pilot's end of the console connection, a third one that is opened when the JSS first asks for it.
 
-On it neither a keystroke waits for a sandbox, nor an order for a file that someone is fetching.
+With a connection of its own, a keystroke does not wait behind a sandbox, nor an order behind a file being fetched.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from jss.pilot.job.execution import Execution
 from jss.pilot.messages import SILENCE, Ping, Ticket
 
 
-async def attend(ticket: Ticket, executions: Mapping[int, Execution]) -> None:
-    """Return when the line breaks. The JSS calls again if it still has questions, and each may be asked twice."""
+async def serve_console(ticket: Ticket, executions: Mapping[int, Execution]) -> None:
+    """Return when the connection breaks. The JSS asks for another if it needs one, and may repeat its requests."""
     with suppress(*link.BROKEN, link.Unwanted):
         connection = await link.connect(ticket, "console")
         tasks = {asyncio.ensure_future(connection.beat())}

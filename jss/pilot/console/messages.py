@@ -1,4 +1,4 @@
-"""What is said on a pilot's console line: the JSS asks, for a job's user, and the pilot answers in any order."""
+"""The messages of the console connection: the JSS asks, for a job's user, and the pilot answers in any order."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Browse:
 
 @dataclass
 class Read:
-    """The payload is a file's name, and that of the answer a chunk of it."""
+    """The payload is a file's name, and the answer's payload is a chunk of the file."""
 
     call: int
     attempt: int

@@ -12,7 +12,7 @@ import struct
 import termios
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from jss.pilot.job.streams import write_all
 from jss.pilot.mpi import pipes
@@ -38,8 +38,8 @@ class Console:
         self._inlet: int | None = inlet
         self._taken: dict[str, int] = {}
         self._room: asyncio.Future[None] | None = None
-        self._stirred: asyncio.Future[None] | None = None
-        self._stirred_at = time.monotonic()
+        self._activity: asyncio.Future[None] | None = None
+        self._active_at = time.monotonic()
 
     @property
     def path(self) -> str:
@@ -50,10 +50,10 @@ class Console:
     def has_had_input(self) -> bool:
         return any(self._taken.values())
 
-    async def write(self, sender: str, offset: int, data: bytes, end: bool, patience: float) -> int:
+    async def write(self, sender: str, offset: int, data: bytes, end: bool, timeout: float) -> int:
         """Pass on what is new in `data`, and return how far the sender has come. The `end` counts as a byte."""
-        deadline, last = time.monotonic() + patience, offset + len(data)
-        self._taken[sender] = self._taken.pop(sender, offset)  # The one longest unheard is first.
+        deadline, last = time.monotonic() + timeout, offset + len(data)
+        self._taken[sender] = self._taken.pop(sender, offset)  # Least recently heard first.
         if len(self._taken) > _MOST_SENDERS:
             del self._taken[next(iter(self._taken))]
         # Read afresh in each round, as a repeat of this very call may be at work too.
@@ -64,7 +64,7 @@ class Console:
                     self._taken[sender] = taken + 1
                 else:
                     self._taken[sender] = taken + self._put(data[taken - offset :])
-                self.stir()
+                self.note_activity()
             except BlockingIOError:
                 if time.monotonic() >= deadline:
                     break
@@ -74,18 +74,18 @@ class Console:
     def resize(self, rows: int, columns: int) -> None:
         """A pipe has no window."""
 
-    def stir(self) -> None:
+    def note_activity(self) -> None:
         """Something has gone in or come out, so more output is likely."""
-        self._stirred_at = time.monotonic()
-        if self._stirred:
-            self._stirred.set_result(None)
-            self._stirred = None
+        self._active_at = time.monotonic()
+        if self._activity:
+            self._activity.set_result(None)
+            self._activity = None
 
-    async def lull(self) -> None:
+    async def wait_for_output(self) -> None:
         """Wait until the output is worth another look: a fraction of the time for which all has been quiet."""
-        self._stirred = self._stirred or asyncio.get_running_loop().create_future()
-        quiet = time.monotonic() - self._stirred_at
-        await asyncio.wait([self._stirred], timeout=min(max(quiet / 4, _QUICKEST), _SLOWEST))
+        self._activity = self._activity or asyncio.get_running_loop().create_future()
+        quiet = time.monotonic() - self._active_at
+        await asyncio.wait([self._activity], timeout=min(max(quiet / 4, _QUICKEST), _SLOWEST))
 
     def close(self) -> None:
         self._wake_senders()
@@ -121,7 +121,7 @@ class Terminal(Console):
     def resize(self, rows: int, columns: int) -> None:
         if self._inlet is not None:
             fcntl.ioctl(self._inlet, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
-            self.stir()
+            self.note_activity()
 
     def _put(self, data: bytes) -> int:
         count = super()._put(data)
@@ -137,21 +137,18 @@ class Terminal(Console):
 
 @contextmanager
 def open_console(terminal: str, environment: dict[str, str], streams: list[int]) -> Iterator[Console]:
-    """With a `terminal`, that is its type."""
+    """A terminal of the type `terminal`, or a pipe if that is empty."""
     with ExitStack() as cleanup:
-        yield _open_terminal(terminal, environment, streams[1], cleanup) if terminal else _open_pipe(streams, cleanup)
-
-
-def _open_pipe(streams: list[int], cleanup: ExitStack) -> Console:
-    source, inlet = os.pipe()
-    cleanup.callback(os.close, source)
-    console = Console(inlet, [source, *streams[1:]])
-    cleanup.callback(console.close)
-    return console
+        if terminal:
+            yield _open_terminal(terminal, environment, streams[1], cleanup)
+        else:
+            source, inlet = os.pipe()
+            cleanup.callback(os.close, source)
+            yield cleanup.enter_context(closing(Console(inlet, [source, *streams[1:]])))
 
 
 def _open_terminal(name: str, environment: dict[str, str], stdout: int, cleanup: ExitStack) -> Console:
-    """All that it shows goes to `stdout`. Its first size is taken out of the environment, where it would grow stale."""
+    """The terminal's output goes to `stdout`. Its first size is taken out of the environment, where it would age."""
     master, slave = os.openpty()
     cleanup.callback(os.close, slave)
     terminal = Terminal(master, [slave] * 3)
@@ -167,7 +164,7 @@ def _open_terminal(name: str, environment: dict[str, str], stdout: int, cleanup:
             write_all(stdout, data)
         except OSError as error:  # The program wrote to a terminal, and cannot know.
             terminal.write_error = error
-        terminal.stir()
+        terminal.note_activity()
 
     pipes.listen(os.dup(master), show, cleanup)
     return terminal

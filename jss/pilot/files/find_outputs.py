@@ -9,7 +9,6 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import PurePath
 from typing import NamedTuple
 
 from jss.pilot.files.names import is_cache
@@ -43,8 +42,8 @@ Files = dict[str, Found]
 """By the names of their manifest entries."""
 
 
-class Harvest:
-    """Its methods block on the disk."""
+class OutputFinder:
+    """Finds the outputs of one attempt. The methods block on the disk."""
 
     def __init__(self, order: Run, workspace: Workspace) -> None:
         self._order = order
@@ -55,11 +54,11 @@ class Harvest:
         self._old_links: dict[str, tuple[int, ...]] = {}
 
     @property
-    def must_look_before(self) -> bool:
+    def needs_snapshot(self) -> bool:
         order = self._order
         return bool(order.outputs if order.folder else order.collects and (order.inputs or order.data))
 
-    def look_before(self) -> None:
+    def snapshot(self) -> None:
         order, report = self._order, Finished(self._order.attempt, Cause.EXIT)
         if order.folder:
             links = filter(os.path.islink, map(self._path, order.outputs))
@@ -125,11 +124,13 @@ class Harvest:
         for name in [name for name, each in found.items() if not _can_travel(each)]:
             report.unreadable.append(f"{shown(decode(name))} (it is neither a file, a folder nor a link)")
             del found[name]
-        written = self._written(found) or (found if [name[-1] for name in found] == ["/"] else {})
+        is_empty_folder = [name[-1] for name in found] == ["/"]
+        written = found if is_empty_folder else self._written(found)
         is_pattern = re.search(r"[*?[]", entry) and not os.path.lexists(self._path(entry))
         if not (written or is_pattern or report.unreadable[complaints:]):
             report.missing.append(entry)
-            report.stale += [entry] if found else []
+            if found:
+                report.stale.append(entry)
         return written
 
     def _matches(self, entry: str, report: Finished) -> Files:
@@ -147,7 +148,7 @@ class Harvest:
         return self._leads_outside(path) or self._old_links.get(path) == Found(path, os.lstat(path)).stamp
 
     def _written(self, files: Files) -> Files:
-        """In a folder that is not the job's own: those that one of its attempts wrote, and its inputs."""
+        """In a folder that is not the job's own, keep only its inputs and the files that one of its attempts wrote."""
         if not self._order.folder:
             return files
         rule = self._order.replaceable or Replaceable()
@@ -156,7 +157,7 @@ class Harvest:
         names = {
             name
             for name, each in files.items()
-            if self.before.get(name) != each.stamp or name in inputs or _is_an_attempts(each, rule)
+            if self.before.get(name) != each.stamp or name in inputs or _is_from_attempt(each, rule)
         }
         names |= {parent for name in names for parent in manifest.parents(name)}
         return {name: each for name, each in files.items() if name in names}
@@ -199,13 +200,16 @@ class Harvest:
                         files.update(more)
 
     def _way_to_target(self, link: str) -> list[str]:
-        """The other links that it passes, and its target unless that is a folder above it."""
+        """The other links that `link` passes through, and its target unless that is a folder above it."""
         top, start = os.path.realpath(self._workspace.folder), os.path.realpath(os.path.dirname(link))
-        path, way = start, []
-        for step in PurePath(os.readlink(link)).parts:
-            way += [os.path.join(path, step)] if os.path.islink(os.path.join(path, step)) else []
-            path = os.path.realpath(os.path.join(path, step))
-        way += [] if f"{start}/".startswith(f"{path}/") else [path]
+        target, way = os.readlink(link), []
+        path = "/" if os.path.isabs(target) else start
+        for step in target.split("/"):
+            if os.path.islink(path := os.path.join(path, step)):
+                way.append(path)
+            path = os.path.realpath(path)
+        if not f"{start}/".startswith(f"{path}/"):
+            way.append(path)
         inside = (each for each in way if each.startswith(f"{top}/"))
         return [os.path.join(self._workspace.folder, os.path.relpath(each, top)) for each in inside]
 
@@ -214,7 +218,7 @@ class Harvest:
         return os.path.commonpath([top, os.path.realpath(path)]) != top
 
     def _is_result_elsewhere(self, link: str) -> bool:
-        """Whether it leads to a file that the job wrote outside its scratch folder, as on a node's own disk."""
+        """Whether a link leads to a file that the job wrote outside its scratch folder, as on a node's own disk."""
         if self._order.folder or not os.path.isfile(link) or not self._leads_outside(link):
             return False
         return last_change(os.stat(link)) >= self._began
@@ -258,14 +262,13 @@ def _can_travel(found: Found) -> bool:
     return stat.S_IFMT(found.status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
-def _is_an_attempts(found: Found, rule: Replaceable) -> bool:
-    """An earlier one wrote it here, or had it delivered."""
-    if rule.is_an_attempts(found.status):
+def _is_from_attempt(found: Found, rule: Replaceable) -> bool:
+    """Whether an earlier attempt wrote the file here, or had it delivered."""
+    if rule.changed_in_attempt(found.status):
         return True
     with suppress(OSError):
-        return (path := encode(found.path)) in rule.own and manifest.identity_at(found.path, found.status) == rule.own[
-            path
-        ]
+        own = rule.own.get(encode(found.path))
+        return own is not None and own == manifest.identity_at(found.path, found.status)
     return False
 
 

@@ -19,7 +19,7 @@ Stamp = tuple[int, int, int]
 
 
 def prepare(order: Run, folder: str) -> str:
-    """Make it ready to run in place, or say why it must run in a scratch folder. It blocks on the disk."""
+    """Make the job ready to run in place, or say why it must run in a scratch folder. This blocks on the disk."""
     children = defaultdict(set)
     for each in order.inputs:
         if not each.fetched and each.name != "./":
@@ -35,9 +35,8 @@ def prepare(order: Run, folder: str) -> str:
         if is_due and not _is_as_submitted(each, path, children[each.name], rule):
             return f"its folder did not have {shown(decode(each.name))} as it was submitted"
     for file in order.data:
-        if _is_taken(
-            os.path.join(folder, decode(file.name)), file.name, file.sources[0].sha256 if file.sources else ""
-        ):
+        digest = file.sources[0].sha256 if file.sources else ""
+        if _is_taken(os.path.join(folder, decode(file.name)), file.name, digest):
             return f"its input {shown(decode(file.name))} would have replaced a file"
     return _make_runnable(order, folder)
 
@@ -50,9 +49,7 @@ def _is_taken(path: str, name: str, identity: str) -> bool:
     try:
         if name.endswith("/"):
             return os.path.lexists(path.rstrip("/")) and not os.path.isdir(path)
-        return (
-            not identity or manifest.identity_at(path, os.lstat(path)) != identity if os.path.lexists(path) else False
-        )
+        return os.path.lexists(path) and (not identity or manifest.identity_at(path, os.lstat(path)) != identity)
     except OSError:
         return True
 
@@ -64,11 +61,8 @@ def _is_as_submitted(wanted: Input, path: str, children: set[str], rule: Replace
         if manifest.is_folder(wanted):
             return all(map(is_cache, children.symmetric_difference(os.listdir(path))))
         status = os.stat(path)
-        if (status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode)) != (
-            wanted.size,
-            wanted.mtime,
-            wanted.mode,
-        ):
+        found = status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode)
+        if found != (wanted.size, wanted.mtime, wanted.mode):
             return False
         return rule.is_unchanged(status) or manifest.identity_at(path, status) == wanted.sha256
     except OSError:
@@ -91,7 +85,7 @@ def _make_runnable(order: Run, folder: str) -> str:
 
 
 def stamps(order: Run, folder: str) -> dict[str, Stamp]:
-    """Of the inputs that are files, by name. One that has gone has none."""
+    """The stamps of the inputs that are files, by name. An input that has gone is left out."""
     found = {}
     for each in order.inputs:
         if manifest.is_file(each) and not (order.in_place and each.source == ""):

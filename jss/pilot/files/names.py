@@ -32,8 +32,8 @@ class Renaming:
         return self.every(name)[0]
 
     def every(self, name: str) -> list[str]:
-        """Like its answers, `name` ends in a slash if it is a folder."""
-        slash = "/" * name.endswith("/")
+        """All the new names of a file. A folder's names, old and new, end in a slash."""
+        slash = "/" if name.endswith("/") else ""
         steps = posixpath.normpath(name).split("/")
         for depth in range(len(steps), -1, -1):
             top, rest = "/".join(steps[:depth]) or ".", steps[depth:]
@@ -50,5 +50,5 @@ class Renaming:
 
 
 def is_cache(name: str) -> bool:
-    """Python writes these by itself, and checks them against their sources."""
+    """Python writes `__pycache__` by itself, and checks it against the sources."""
     return "__pycache__" in name.split("/")

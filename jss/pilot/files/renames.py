@@ -18,7 +18,7 @@ from muster.files.manifest import decode, encode, shown
 
 
 def rename_outputs(order: Run, workspace: Workspace, result: Result, older: Container[str]) -> None:
-    """All are set aside first, as one may want another's name. `older` are the names that were there before the job."""
+    """Outputs are set aside first, as one may want another's name. `older` are the names that predate the job."""
     renaming, report = Renaming(order.renames, order.outputs), result.report
     streams = {name: path for name, path in workspace.named_streams.items() if name in result.files}
     moves: dict[str, str] = {}
@@ -29,7 +29,7 @@ def rename_outputs(order: Run, workspace: Workspace, result: Result, older: Cont
         for final in finals[1:] if name in streams else finals:
             if final != name:
                 moves.setdefault(os.path.normpath(os.path.join(workspace.folder, decode(final))), name)
-        # No name is taken from its user, nor from the other parts of the job, which are reading it.
+        # A file keeps its old name too if that was the user's, or if the job's other parts are reading it.
         stays = name in finals or name in streams or name in older or len(order.world) > 1
         if not stays and not name.endswith("/") and name in moves.values():
             with suppress(OSError):
@@ -42,7 +42,8 @@ def rename_outputs(order: Run, workspace: Workspace, result: Result, older: Cont
     for target, name in moves.items():
         if landed := _land(order, target, name, result, name in drafts and name not in placed):
             placed[name] = landed.path
-            besides += [landed] if landed.is_beside else []
+            if landed.is_beside:
+                besides.append(landed)
     for name, draft in drafts.items():
         if name in placed:
             os.unlink(draft)
@@ -71,5 +72,5 @@ def _link_or_copy(source: str, draft: str) -> None:
     try:
         os.unlink(draft)
         os.link(source, draft)
-    except OSError:  # It is bound for another filesystem.
+    except OSError:  # The draft is on another filesystem.
         shutil.copy2(source, draft)

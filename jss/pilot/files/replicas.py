@@ -17,23 +17,23 @@ from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPCookieProcessor, build_opener
 
-from jss.pilot.connection.file_transfer import Courier, DataError, TransferError
+from jss.pilot.connection.file_transfer import DataError, FileTransfer, TransferError
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.messages import CHUNK, Input, LogicalFile, Source
 from muster.files.landing import Lander
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 Chunks = Generator[bytes, None, None]
 
 
-async def place(attempt: int, wanted: LogicalFile, lander: Lander, courier: Courier, cache: InputCache) -> None:
+async def place(attempt: int, wanted: LogicalFile, lander: Lander, transfer: FileTransfer, cache: InputCache) -> None:
     """Raises `DataError` if no replica will do, and `OSError` if the fault is in the folder."""
     faults: dict[str, str] = {}
     for source in wanted.sources:
         try:
             if source.by_jss:
-                size, digest = await courier.procure(attempt, source.number)
+                size, digest = await transfer.procure(attempt, source.number)
                 _check(source, size, digest)
                 await cache.place(attempt, Input(wanted.name, digest, size, wanted.executable), lander)
             else:
@@ -95,7 +95,7 @@ def _read_file(url: str) -> Chunks:
 
 
 def _read_web(url: str) -> Chunks:
-    with build_opener(HTTPCookieProcessor()).open(quote(url, safe=string.punctuation), timeout=_PATIENCE) as answer:
+    with build_opener(HTTPCookieProcessor()).open(quote(url, safe=string.punctuation), timeout=_TIMEOUT) as answer:
         if answer.headers.get("Content-Encoding", "identity").lower() != "identity":
             raise TransferError("it has a Content-Encoding, which only the JSS decodes")
         while chunk := answer.read(CHUNK):
@@ -106,7 +106,7 @@ def _read_web(url: str) -> Chunks:
 
 def _read_ftp(url: str) -> Chunks:
     parts = urlsplit(url)
-    with closing(ftplib.FTP(timeout=_PATIENCE)) as server:
+    with closing(ftplib.FTP(timeout=_TIMEOUT)) as server:
         server.connect(parts.hostname or "", parts.port or ftplib.FTP_PORT)
         server.login(unquote(parts.username or ""))
         server.voidcmd("TYPE I")

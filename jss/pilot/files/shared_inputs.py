@@ -13,22 +13,22 @@ from muster.files import manifest
 from muster.files.manifest import decode, shown
 
 
-class Occupancy:
+class InputLocks:
     """Keeps a pilot's jobs from staging different inputs to one path while both run."""
 
     def __init__(self) -> None:
         self._held: dict[int, dict[str, str]] = {}
         self._released = asyncio.Event()
 
-    async def enter(self, order: Run, folder: str) -> None:
-        """One that other jobs may be waiting for in turn does not wait."""
+    async def acquire(self, order: Run, folder: str) -> None:
+        """An interactive or parallel job does not wait, since other jobs may be waiting for it."""
         wanted = {os.path.normpath(os.path.join(folder, each.name)): manifest.identity(each) for each in order.inputs}
         while not (order.interactive or order.world) and self._is_held(wanted):
             self._released.clear()
             await self._released.wait()
         self._held[order.attempt] = wanted
 
-    def leave(self, attempt: int) -> None:
+    def release(self, attempt: int) -> None:
         if self._held.pop(attempt, None):
             self._released.set()
 
@@ -36,7 +36,7 @@ class Occupancy:
         return any(held.get(path, each) != each for held in self._held.values() for path, each in wanted.items())
 
 
-def review(order: Run, folder: str, before: dict[str, Stamp], report: Finished) -> None:
+def report_changes(order: Run, folder: str, before: dict[str, Stamp], report: Finished) -> None:
     """Report the inputs that are not as the job found them. Only the job may have changed one that is an output too."""
     after = stamps(order, folder)
     programs = {each.name for each in order.inputs if each.executable}

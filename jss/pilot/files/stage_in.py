@@ -8,7 +8,7 @@ import shutil
 from collections import Counter, defaultdict
 from functools import partial
 
-from jss.pilot.connection.file_transfer import Courier
+from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.messages import Input
 from muster.files import manifest
 from muster.files.landing import Lander
@@ -18,10 +18,10 @@ _SMALL = 1 << 16
 
 
 class InputCache:
-    def __init__(self, folder: str, courier: Courier) -> None:
+    def __init__(self, folder: str, transfer: FileTransfer) -> None:
         os.makedirs(folder, exist_ok=True)
         self._folder = folder
-        self._courier = courier
+        self._transfer = transfer
         self._sizes: dict[str, int] = {}  # Least recently used first.
         self._bytes = 0
         self._users: Counter[str] = Counter()
@@ -30,7 +30,7 @@ class InputCache:
     async def place(self, attempt: int, wanted: Input, lander: Lander) -> None:
         """Give a job its own copy, which it may change."""
         if not manifest.is_file(wanted):
-            await land(lander, wanted, "")
+            await _land(lander, wanted, "")
             return
         key = wanted.sha256
         cached = os.path.join(self._folder, key)
@@ -38,10 +38,10 @@ class InputCache:
         try:
             async with self._fetching[key]:
                 if key not in self._sizes:
-                    await self._courier.download(attempt, wanted, cached)
+                    await self._transfer.download(attempt, wanted, cached)
                     self._bytes += wanted.size
                 self._sizes[key] = self._sizes.pop(key, wanted.size)
-            await land(lander, wanted, cached)
+            await _land(lander, wanted, cached)
         finally:
             self._users[key] -= 1
             if not self._users[key]:
@@ -56,7 +56,7 @@ class InputCache:
                 os.unlink(os.path.join(self._folder, key))
 
 
-async def land(lander: Lander, wanted: Input, content: str) -> None:
+async def _land(lander: Lander, wanted: Input, content: str) -> None:
     """`content` is the path of a copy."""
     try:
         if wanted.size < _SMALL:

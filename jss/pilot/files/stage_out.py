@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import os
 
-from jss.pilot.connection.file_transfer import Courier, TransferError
+from jss.pilot.connection.file_transfer import FileTransfer, TransferError
 from jss.pilot.messages import Finished, Output
 from jss.pilot.spool import Result
 from muster.files import manifest
@@ -16,7 +16,7 @@ _INLINE_FILE = 2048
 _INLINE_TOTAL = 16384
 
 
-async def deliver(result: Result, courier: Courier) -> Finished:
+async def deliver(result: Result, transfer: FileTransfer) -> Finished:
     """The report, completed once every file that it lists is safe with the JSS."""
     report = dataclasses.replace(result.report, outputs=[], unreadable=list(result.report.unreadable))
     sent: dict[str, Output] = {}
@@ -34,7 +34,7 @@ async def deliver(result: Result, courier: Courier) -> Finished:
                     digest, text = hashlib.sha256(content).hexdigest(), base64.b64encode(content).decode()
                     output = Output(name, index, len(content), digest, content=text)
                 else:
-                    output = Output(name, index, *await courier.deposit(report.attempt, index, path))
+                    output = Output(name, index, *await transfer.upload_whole(report.attempt, index, path))
                 sent.setdefault(path, output)
             else:
                 continue
@@ -50,7 +50,7 @@ async def deliver(result: Result, courier: Courier) -> Finished:
 
 
 def _whole(path: str, most: int) -> bytes | None:
-    """The content of a file that is no longer than that."""
+    """The content of a file, or None if it has over `most` bytes."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         content = file.read(most + 1) or b""
     return content if len(content) <= most else None

@@ -13,20 +13,19 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
-from jss.pilot.connection.file_transfer import Courier, CredentialError, DataError
+from jss.pilot.connection.file_transfer import CredentialError, DataError, FileTransfer
 from jss.pilot.connection.link import ControlLink
 from jss.pilot.errors import Fault
 from jss.pilot.files import in_place, shared_inputs, tail
-from jss.pilot.files.find_outputs import Harvest
+from jss.pilot.files.find_outputs import OutputFinder
 from jss.pilot.files.renames import rename_outputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.job.limits import Limits
 from jss.pilot.job.shell import rank_not_forked
-from jss.pilot.job.start_failures import FalseStarts
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
-from jss.pilot.process.job_processes import Crew
-from jss.pilot.process.keeper_pool import GRACE, Keepers, Process, signal_name
+from jss.pilot.process.job_processes import JobProcesses
+from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_name
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
 from muster.files.landing import Landed, beside_note, in_order
@@ -38,53 +37,73 @@ if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of w
     from jss.pilot.mpi.part import Part
 
 _SHORT_JOB = 0.025
-"""Word of a start waits this long, so that a short job's travels with its end and costs the daemons no commit."""
+"""`Started` waits this long, so that for a short job it travels with `Finished` and costs the daemons no commit."""
 _NODE_ERRORS = (errno.EIO, errno.EROFS, errno.EACCES, errno.ESTALE, errno.ENOMEM, errno.EMFILE)
 _EPILOGUE_TRIES = 30
-"""A second apart. To give up is to run the whole job again."""
+"""A second apart. Giving up would run the whole job again."""
+_FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
+
+
+class StartFailures:
+    """Spaces the tries of a job that this node could not start, so that a brief shortage leaves it some retries."""
+
+    def __init__(self) -> None:
+        self._pauses: dict[str, tuple[float, float]] = {}
+        """For each job, when it last failed to start, and the pause that follows."""
+
+    def note(self, job: str) -> None:
+        now = time.monotonic()
+        self._pauses = {each: last for each, last in self._pauses.items() if now - last[0] < _FORGET_AFTER}
+        pause = min(2 * self._pauses[job][1], _LONGEST_PAUSE) if job in self._pauses else _FIRST_PAUSE
+        self._pauses[job] = now, pause
+
+    def pause_left(self, job: str) -> float:
+        return max(sum(self._pauses[job]) - time.monotonic(), 0) if job in self._pauses else 0
 
 
 @dataclass
-class Equipment:
+class PilotContext:
     """What the attempts on one pilot share."""
 
     link: ControlLink
-    courier: Courier
+    transfer: FileTransfer
     cache: InputCache
-    keepers: Keepers
+    keepers: KeeperPool
     spool: Spool
-    forewarning: eviction.Forewarning
+    eviction_warning: eviction.EvictionWarning
     site: dict[str, str]
     """The variables that the pilot was started with."""
-    occupancy: shared_inputs.Occupancy = field(default_factory=shared_inputs.Occupancy)
-    false_starts: FalseStarts = field(default_factory=FalseStarts)
+    input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
+    start_failures: StartFailures = field(default_factory=StartFailures)
 
 
 class Execution:
-    def __init__(self, order: Run, workspace: Workspace, equipment: Equipment) -> None:
+    def __init__(self, order: Run, workspace: Workspace, context: PilotContext) -> None:
         self.order = order
         self.workspace = workspace
-        self.news: list[object] = []
-        """All that was reported so far, to be said again after a reconnection."""
+        self.reports: list[object] = []
+        """All that was reported so far, to be sent again after a reconnection."""
         self.accepted_at = time.monotonic()
         self.started_at: float | None = None
         self.recalled = False
         self.part: Part | None = None
         self.console: Console | None = None
-        """While the program of an interactive job runs, on the pilot that has its input."""
+        """Set while the program of an interactive job runs, on the pilot that has its input."""
         self._had_input = False
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
-        self._equipment = equipment
-        harvested = order.outputs or order.collects or order.fallback.get("collects") or order.output_limit
-        self._harvest = Harvest(order, workspace) if harvested else None
-        self.crew = Crew(order, equipment.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess))
-        self.limits: Limits = Limits(order, self.crew, self._harvest, self._warn)
+        self._context = context
+        needs_finder = order.outputs or order.collects or order.fallback.get("collects") or order.output_limit
+        self._finder = OutputFinder(order, workspace) if needs_finder else None
+        self.processes = JobProcesses(
+            order, context.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess)
+        )
+        self.limits: Limits = Limits(order, self.processes, self._finder, self._warn)
         self._devices: Devices | None = None
         if order.gpu_pool:
             from jss.pilot.job import gpus
 
-            self._devices = gpus.Devices(order, equipment.site, equipment.spool.folder)
+            self._devices = gpus.Devices(order, context.site, context.spool.folder)
         self._in_scratch = False
         self._inputs: dict[str, in_place.Stamp] = {}
         self._besides: list[Landed] = []
@@ -96,28 +115,28 @@ class Execution:
         self._process: Process | None = None
         self._while_running: list[asyncio.TimerHandle | asyncio.Future[Any]] = []
 
-    def report(self, message: Report, patience: float = 0) -> None:
-        self.news.append(message)
-        self._equipment.link.send(message, patience)
+    def report(self, message: Report, delay: float = 0) -> None:
+        self.reports.append(message)
+        self._context.link.send(message, delay)
 
     def freeze(self, frozen: bool) -> None:
-        """The JSS is told once it is so, unless it has changed its mind by then."""
+        """The JSS gets `Frozen` once this is done, unless it has sent another `Freeze` by then."""
 
         def confirm(_: object) -> None:
             if self._freezes == number:
-                self._equipment.link.send(Frozen(self.order.attempt, frozen))
+                self._context.link.send(Frozen(self.order.attempt, frozen))
 
         number = self._freezes = self._freezes + 1
-        asyncio.gather(*self.crew.freeze(frozen)).add_done_callback(confirm)
+        asyncio.gather(*self.processes.freeze(frozen)).add_done_callback(confirm)
 
     def _warn(self) -> None:
-        """It has passed a limit. Ranks are warned ahead of their launcher, which carries their last words."""
+        """The job has passed a limit. Ranks are warned ahead of their launcher, which carries their last output."""
         if not (self.part and self.part.has_ranks) or self._stopping:
-            return self.stop(stage_out=True)
-        self.crew.release()
-        self.crew.signal(signal.SIGTERM)
+            self.stop(stage_out=True)
+            return
+        self.processes.release()
+        self.processes.signal(signal.SIGTERM)
         self._while_running.append(asyncio.get_running_loop().call_later(GRACE, self.stop, True))
-        return None
 
     def stop(self, stage_out: bool = False) -> None:
         if not self._stopping:
@@ -129,7 +148,7 @@ class Execution:
             self._process.stop()
         if self.part:
             self.part.stop()
-        self.crew.release()
+        self.processes.release()
 
     async def run(self) -> Result:
         """Return when no process of the job is left."""
@@ -143,14 +162,14 @@ class Execution:
         except DataError as error:
             report = Finished(order.attempt, Cause.DATA, None, str(error))
         except OSError as error:
-            path = str(error.filename or self._equipment.spool.folder)
+            path = str(error.filename or self._context.spool.folder)
             report = Finished(order.attempt, Cause.FAULT, None, f"{path}: {error.strerror}")
-            report.node_at_fault = path.startswith(self._equipment.spool.folder) and error.errno in _NODE_ERRORS
-            report.node_at_fault |= not os.path.isdir(self._equipment.spool.path("jobs"))
+            report.node_at_fault = path.startswith(self._context.spool.folder) and error.errno in _NODE_ERRORS
+            report.node_at_fault |= not os.path.isdir(self._context.spool.path("jobs"))
         finally:
             self._over = True
             self.limits.end()
-            workspace.drop_secrets()
+            workspace.remove_credentials()
             if self._devices:
                 self._devices.release()
             for pending in self._while_running:
@@ -161,38 +180,38 @@ class Execution:
         report.in_scratch, report.beside = self._in_scratch, beside_note(self._besides) if self._besides else ""
         report.notes += self._notes
         result = Result(report, workspace.streams)
-        if self.crew.refusal:
-            self._equipment.false_starts.note(self._job)
-        if not self._stopping and (lag := eviction.lag(report, self._equipment.forewarning.remaining)):
-            await asyncio.sleep(lag)
+        if self.processes.refusal:
+            self._context.start_failures.note(self._job)
+        if not self._stopping and (delay := eviction.result_delay(report, self._context.eviction_warning.remaining)):
+            await asyncio.sleep(delay)
         if self.started_at is not None:
             # An order to stop may come just after the program has ended by itself, and then it changes nothing.
             is_wanted = (self._stage_out or report.cause != Cause.STOPPED) and report.cause != Cause.FAULT
-            if is_wanted and (self._harvest or self._inputs):
+            if is_wanted and (self._finder or self._inputs):
                 await asyncio.to_thread(self._gather, result)
             result.sizes = result.measure()
             with suppress(OSError):  # The result can still go straight to the JSS.
-                self._equipment.spool.note(result)
-        self._equipment.occupancy.leave(order.attempt)
+                self._context.spool.note(result)
+        self._context.input_locks.release(order.attempt)
         return result
 
-    def _look_before(self) -> None:
+    def _snapshot(self) -> None:
         if self.order.folder:
             self._inputs = in_place.stamps(self.order, self.workspace.folder)
-        if self._harvest and self._harvest.must_look_before:
-            self._harvest.look_before()
+        if self._finder and self._finder.needs_snapshot:
+            self._finder.snapshot()
 
     def _gather(self, result: Result) -> None:
-        order, harvest = self.order, self._harvest
+        order, finder = self.order, self._finder
         try:
             if self._inputs:
-                shared_inputs.review(order, self.workspace.folder, self._inputs, result.report)
-            if harvest:
-                for name, found in harvest.gather(result.report).items():
-                    result.attributes[name] = harvest.attributes(found)
+                shared_inputs.report_changes(order, self.workspace.folder, self._inputs, result.report)
+            if finder:
+                for name, found in finder.gather(result.report).items():
+                    result.attributes[name] = finder.attributes(found)
                     result.files[name] = "" if found.is_link else found.path
                 if order.renames and order.part == 0:
-                    rename_outputs(order, self.workspace, result, harvest.before)
+                    rename_outputs(order, self.workspace, result, finder.before)
         except OSError as error:  # Something has changed the folder meanwhile.
             result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
 
@@ -209,52 +228,53 @@ class Execution:
         if order.in_place and (order.inputs or order.data):
             await self._choose_folder()
         workspace.create()
-        pause = self._equipment.false_starts.wait_for(self._job)
+        pause = self._context.start_failures.pause_left(self._job)
         if (pause or order.inputs or order.data or order.credentials or self._devices) and not self._stopping:
             self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
                 self._staging.result()
-        if (order.folder and order.inputs) or (self._harvest and self._harvest.must_look_before):
-            await asyncio.to_thread(self._look_before)
+        if (order.folder and order.inputs) or (self._finder and self._finder.needs_snapshot):
+            await asyncio.to_thread(self._snapshot)
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
         self.limits.begin()
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
             if order.prologue:
-                report = await self._run_step("its Prologue", workspace.shell(order.prologue), streams)
+                report = await self._run_step("its Prologue", workspace.bash.argv(order.prologue), streams)
                 if report.exit_code != 0:
                     return replace(report, cause=Cause.PROLOGUE) if report.exit_code else report
-            report = await (self._run_attended if order.interactive and order.part == 0 else self._run_payload)(streams)
+            run = self._run_interactive if order.interactive and order.part == 0 else self._run_payload
+            report = await run(streams)
             if report.exit_code != 0:
-                report = self._blame_node(report)
+                report = self._as_node_fault(report)
             if order.epilogue and self.started_at and report.cause != Cause.FAULT:
-                aftermath = await self._run_epilogue(streams)
-                return aftermath if report.exit_code == 0 else report
+                epilogue = await self._run_epilogue(streams)
+                return epilogue if report.exit_code == 0 else report
             return report
 
     async def _choose_folder(self) -> None:
         await asyncio.sleep(min(self.order.not_before - time.time(), SETTLING))
         if obstacle := await asyncio.to_thread(in_place.prepare, self.order, self.workspace.folder):
-            self.workspace.leave_place()
+            self.workspace.fall_back_to_scratch()
             self._in_scratch = True
             self._notes.append(f"it ran in a scratch folder, since {obstacle}")
 
-    def _blame_node(self, report: Finished) -> Finished:
+    def _as_node_fault(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""
         order, workspace = self.order, self.workspace
-        complaint = self.crew.refusal
+        complaint = self.processes.refusal
         if order.script and not (complaint or (self.part and self.part.has_ranks)):
-            complaint = workspace.bash.false_start(report.exit_code, workspace.streams)
+            complaint = workspace.bash.start_failure(report.exit_code, workspace.streams)
         if complaint and self._had_input:  # A second try would lack that input.
             return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:
             fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
             fault.in_scratch = self._in_scratch
             self.started_at = None
-            self._equipment.link.withdraw(self.news.pop())
-            self._equipment.spool.note(Result(fault, workspace.streams))
+            self._context.link.withdraw(self.reports.pop())
+            self._context.spool.note(Result(fault, workspace.streams))
             return fault
         if self.part and self.part.has_ranks and report.exit_code and (complaint := rank_not_forked(workspace.streams)):
             return Finished(order.attempt, Cause.FAULT, None, complaint)  # Other ranks may have started.
@@ -266,31 +286,31 @@ class Execution:
         for _ in range(_EPILOGUE_TRIES):
             if not await self._may_go_on():
                 return Finished(self.order.attempt, Cause.STOPPED)
-            report = await self._run_step("its Epilogue", self.workspace.shell(self.order.epilogue), streams)
-            if not self.crew.refusal:
+            report = await self._run_step("its Epilogue", self.workspace.bash.argv(self.order.epilogue), streams)
+            if not self.processes.refusal:
                 break
             await asyncio.sleep(1)
         return report
 
     async def _may_go_on(self) -> bool:
         """Nothing is started while the attempt is frozen."""
-        await self.crew.thawed()
+        await self.processes.thawed()
         return not self._stopping
 
     async def _stage_in(self, pause: float) -> None:
         if pause:
             await asyncio.sleep(pause)
         if self.order.folder and not self.order.in_place:
-            await self._equipment.occupancy.enter(self.order, self.workspace.folder)
-        lander = self.workspace.lander()
+            await self._context.input_locks.acquire(self.order, self.workspace.folder)
+        lander = self.workspace.input_lander()
         for wanted in in_order(self.order.staged):
-            await self._equipment.cache.place(self.order.attempt, wanted, lander)
+            await self._context.cache.place(self.order.attempt, wanted, lander)
         if self.order.data:
-            from jss.pilot.files import replicas  # With the clients of the web, which most pilots never need.
+            from jss.pilot.files import replicas  # It loads HTTP and FTP clients, which most pilots never need.
 
-            courier, cache = self._equipment.courier, self._equipment.cache
+            transfer, cache = self._context.transfer, self._context.cache
             for file in self.order.data:
-                await replicas.place(self.order.attempt, file, lander, courier, cache)
+                await replicas.place(self.order.attempt, file, lander, transfer, cache)
         lander.finish()
         if displaced := lander.displaced:
             others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
@@ -303,9 +323,10 @@ class Execution:
 
     async def _fetch_credentials(self) -> None:
         for variable in self.order.credentials:
-            self.workspace.keep_secret(variable, await self._equipment.courier.credential(self.order.attempt, variable))
+            content = await self._context.transfer.credential(self.order.attempt, variable)
+            self.workspace.write_credential(variable, content)
 
-    async def _run_attended(self, streams: list[int]) -> Finished:
+    async def _run_interactive(self, streams: list[int]) -> Finished:
         from jss.pilot.console.terminal import open_console
 
         with open_console(self.order.terminal, self.workspace.environment, streams) as console:
@@ -320,18 +341,17 @@ class Execution:
         return report
 
     async def _run_payload(self, streams: list[int]) -> Finished:
-        await self.crew.thawed()
+        await self.processes.thawed()
         if self.order.delegation:
             return await self._run_proxy(streams)
         if not self.order.world:
             return await self._run_program(streams)
         from jss.pilot.mpi.part import Part
 
-        equipment = self._equipment
-        self.part = Part(self.order, self.workspace, self.crew, self.report)
+        self.part = Part(self.order, self.workspace, self.processes, self.report)
         if self._stopping:
             self.part.stop()
-        interface = equipment.spool.ticket.interface
+        interface = self._context.spool.ticket.interface
         return await self.part.run(streams, interface, self._starting, lambda: self._run_program(streams))
 
     async def _run_program(self, streams: list[int]) -> Finished:
@@ -364,7 +384,7 @@ class Execution:
     async def _run_step(self, title: str, argv: list[str], streams: list[int], program: str = "") -> Finished:
         order, attempt = self.order, self.order.attempt
         profile = Profile(order.memory or 0, "", (order.script,) if order.script else (), program)
-        process = self._process = self.crew.start(argv, streams, profile)
+        process = self._process = self.processes.start(argv, streams, profile)
         code, complaint, *_ = await process.ended
         if process.stopped:
             return Finished(attempt, Cause.STOPPED)
@@ -378,11 +398,11 @@ class Execution:
         order, loop = self.order, asyncio.get_running_loop()
         interrupted = Finished(order.attempt, Cause.FAULT, None, "its pilot ended while it ran", time=time.time())
         interrupted.in_scratch = self._in_scratch
-        self._equipment.spool.note(Result(interrupted, self.workspace.streams))
+        self._context.spool.note(Result(interrupted, self.workspace.streams))
         self.started_at = time.monotonic()
         self.report(Started(order.attempt, interrupted.time), 0 if order.interactive else _SHORT_JOB)
         if self.console:
-            streams, ticket = self.workspace.streams, self._equipment.spool.ticket
+            streams, ticket = self.workspace.streams, self._context.spool.ticket
             self._while_running.append(
                 loop.create_task(tail.follow_closely(order.attempt, streams, ticket, self.console))
             )
@@ -391,5 +411,5 @@ class Execution:
 
     def _start_tail(self) -> None:
         order = self.order
-        following = tail.follow(order.attempt, self.workspace.streams, self._equipment.courier, order.output_limit)
+        following = tail.follow(order.attempt, self.workspace.streams, self._context.transfer, order.output_limit)
         self._while_running.append(asyncio.ensure_future(following))

@@ -18,12 +18,8 @@ from jss.pilot.errors import Fault
 from jss.pilot.messages import Run
 
 _CUDA, _HIP, _ROCR = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 """The JSS counts a device as free once it has given up on a job, which may take a while longer to die."""
-
-
-class GpuError(Fault):
-    pass
 
 
 class Devices:
@@ -36,15 +32,15 @@ class Devices:
             if name in site
         }
         places = [str(place) for place in range(order.gpu_pool)]
-        self._count = min(order.gpu_pool, max(map(len, given.values()), default=order.gpu_pool))
+        visible = max(map(len, given.values()), default=order.gpu_pool)
         self._cuda = given.get(_CUDA) or places
         # HIP numbers only the devices that ROCr lets through.
         self._hip = given.get(_HIP) or (places if _ROCR in given else self._cuda)
-        self._count = min(self._count, len(self._cuda), len(self._hip))
+        self._count = min(order.gpu_pool, visible, len(self._cuda), len(self._hip))
         self._scope = f"{os.path.dirname(spool)}/{order.gpu_sharers}" if order.gpu_sharers else spool
 
     async def take(self) -> None:
-        wanted, deadline = self._order.gpus, time.monotonic() + _PATIENCE
+        wanted, deadline = self._order.gpus, time.monotonic() + _TIMEOUT
         while True:
             for place in range(self._count):
                 if len(self._held) < wanted and (lock := self._lock(place)):
@@ -54,7 +50,7 @@ class Devices:
             free = len(self._held)
             self.release()
             if wanted > self._count or time.monotonic() > deadline:
-                raise GpuError(
+                raise Fault(
                     f"it needs {wanted} of the GPUs on {os.uname().nodename}, where its pilot can see {self._count}"
                     f" and {free} are free; check the site's `gpus` against {_CUDA} there"
                 )
@@ -74,7 +70,7 @@ class Devices:
         return {first + rank: self._showing(places[rank * each : (rank + 1) * each]) for rank in range(ranks) if each}
 
     def _showing(self, places: Sequence[int]) -> dict[str, str]:
-        # To HIP an empty list is no list.
+        # HIP ignores an empty list.
         hip = ",".join(self._hip[place] for place in places) or "-1"
         return {_CUDA: ",".join(self._cuda[place] for place in places), _HIP: hip}
 

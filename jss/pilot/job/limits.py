@@ -7,23 +7,25 @@ import math
 import time
 from collections.abc import Callable
 
-from jss.pilot.files.find_outputs import Harvest
+from jss.pilot.files.find_outputs import OutputFinder
 from jss.pilot.job import streams
 from jss.pilot.messages import Cause, Finished, Run, too_much_output
-from jss.pilot.process.job_processes import Crew
+from jss.pilot.process.job_processes import JobProcesses
 
 _OUTPUT_INTERVAL = 0.1
 _OUTPUT_SHARE = 0.02
-"""Of the time, at most, that goes on sizing a job's files."""
+"""The largest share of the time that is spent on sizing a job's files."""
 
 
 class Limits:
     """`on_breach` is called once, for the first limit that is passed."""
 
-    def __init__(self, order: Run, crew: Crew, harvest: Harvest | None, on_breach: Callable[[], None]) -> None:
+    def __init__(
+        self, order: Run, processes: JobProcesses, finder: OutputFinder | None, on_breach: Callable[[], None]
+    ) -> None:
         self._order = order
-        self._crew = crew
-        self._harvest = harvest
+        self._processes = processes
+        self._finder = finder
         self._on_breach = on_breach
         self._began: float | None = None
         self._over = False
@@ -33,7 +35,7 @@ class Limits:
         self._cut: set[str] = set()
 
     def begin(self) -> None:
-        self._began = self._crew.clock()
+        self._began = self._processes.clock()
         self.extend(self._order.wall_time)
         if self._order.output_limit:
             self._watches[Cause.OUTPUT_SIZE] = asyncio.ensure_future(self._watch_output())
@@ -56,11 +58,11 @@ class Limits:
         self._note(Cause.MEMORY, f"{who} used {math.ceil(megabytes)} MB, over its Memory of {order.memory} MB")
 
     async def conclude(self, report: Finished) -> None:
-        """Add what the attempt used, and the limit that it passed: how it took the warning is not its result."""
+        """Add what the attempt used, and the limit that it passed: its exit after a warning is not its result."""
         if self._began is None:
             return
         report.wall_time = self._elapsed()
-        report.cpu_time, report.peak_memory = self._crew.usage()
+        report.cpu_time, report.peak_memory = self._processes.usage()
         if report.cause not in (Cause.FAULT, Cause.STOPPED) and self._order.output_limit:
             await self._check_output()
         if self._cutter:
@@ -68,7 +70,7 @@ class Limits:
         self._cut_streams()
         if self._breach and report.cause != Cause.FAULT:
             (report.cause, report.detail), report.exit_code = self._breach, None
-        elif report.cause != Cause.FAULT and (error := self._crew.write_error()):
+        elif report.cause != Cause.FAULT and (error := self._processes.write_error()):
             report.unreadable.append(f"the end of what it printed ({error.filename}: {error.strerror})")
         if self._cut:
             note = f"the rest of its {' and '.join(sorted(self._cut, reverse=True))} was cut off"
@@ -76,7 +78,7 @@ class Limits:
 
     def _cut_streams(self) -> None:
         if self._order.output_limit:
-            self._cut |= streams.cut(self._crew.workspace.streams, self._order.output_limit)
+            self._cut |= streams.cut(self._processes.workspace.streams, self._order.output_limit)
 
     async def _keep_cutting(self) -> None:
         """A job that ignores its warning would fill the disk in the time that it has left."""
@@ -85,7 +87,7 @@ class Limits:
             await asyncio.sleep(_OUTPUT_INTERVAL)
 
     def _elapsed(self) -> float:
-        return self._crew.clock() - (self._began or 0)
+        return self._processes.clock() - (self._began or 0)
 
     def _note(self, cause: str, detail: str) -> None:
         if not self._breach:
@@ -96,7 +98,7 @@ class Limits:
                 self._on_breach()
 
     async def _watch_time(self, limit: float) -> None:
-        await self._crew.sleep(limit - self._elapsed())
+        await self._processes.sleep(limit - self._elapsed())
         self._note(
             Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._elapsed():.1f} s"
         )
@@ -104,12 +106,12 @@ class Limits:
     async def _watch_output(self) -> None:
         pause = _OUTPUT_INTERVAL
         while not self._breach:
-            await self._crew.sleep(pause)
+            await self._processes.sleep(pause)
             began = time.monotonic()
             await self._check_output()
             pause = max(_OUTPUT_INTERVAL, (time.monotonic() - began) / _OUTPUT_SHARE)
 
     async def _check_output(self) -> None:
-        assert self._harvest and self._order.output_limit
-        if (size := await asyncio.to_thread(self._harvest.size)) > self._order.output_limit:
+        assert self._finder and self._order.output_limit
+        if (size := await asyncio.to_thread(self._finder.size)) > self._order.output_limit:
             self._note(Cause.OUTPUT_SIZE, too_much_output(size, self._order.output_limit))

@@ -18,7 +18,7 @@ STREAMS = ("out", "err")
 
 
 class Scratch:
-    """It may be made late, or never."""
+    """A scratch folder, which exists on the disk only after `make`."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -38,7 +38,7 @@ class Scratch:
         return path in self._files.values()
 
     def tidy(self) -> bool:
-        """Remove all private files but empty streams. Returns whether it is then as good as new."""
+        """Remove all private files but empty streams. Returns whether the folder can then be used again."""
         for suffix, path in list(self._files.items()):
             if suffix not in STREAMS or not _is_blank(path):
                 _remove_file(self._files.pop(suffix))
@@ -58,7 +58,7 @@ class Scratch:
             asyncio.get_running_loop().run_in_executor(None, remove_tree, self.path)
 
 
-class Scratches:
+class ScratchPool:
     def __init__(self, parent: str) -> None:
         self._paths = (os.path.join(parent, str(number)) for number in itertools.count(1))
         self._spare: list[Scratch] = []
@@ -69,14 +69,14 @@ class Scratches:
         return self._spare.pop() if self._spare else Scratch(next(self._paths))
 
     def give_back(self, scratch: Scratch) -> None:
-        """No process of its job is left."""
+        """Call this only once no process of the job is left."""
         if scratch.tidy():
             self._spare.append(scratch)
         else:
             scratch.remove()
 
     def review(self) -> None:
-        """Remove the spare ones, unless one has been asked for since the last review."""
+        """Remove the spare folders, unless one has been asked for since the last review."""
         while self._spare and not self._in_demand:
             self._spare.pop().remove()
         self._in_demand = False

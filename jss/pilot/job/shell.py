@@ -11,7 +11,7 @@ from jss.pilot.job.scratch import Scratch
 from jss.pilot.process.spawning import NODE_ERRORS, which
 
 _NAME = "job"
-"""Its `$0`, with which its own complaints begin."""
+"""The shell's `$0`, with which its own complaints begin."""
 _CALL = '\n"$@" '
 """Where a job's script goes from its `Setup` to its program."""
 _LONGEST_WORD = (128 << 10) - 1
@@ -55,7 +55,7 @@ class Shell:
             script = f"{setup}\n{{ >{shlex.quote(self._mark)}; }} 2>/dev/null || :{call}{self._arguments}"
         return self.argv(script) + program
 
-    def false_start(self, exit_code: int | None, streams: list[str]) -> str:
+    def start_failure(self, exit_code: int | None, streams: list[str]) -> str:
         """The shell's complaint, if it is certain that the node kept it from starting the program."""
         if exit_code not in (_NO_FORK, _NO_EXEC):
             return ""
@@ -76,7 +76,7 @@ class Shell:
 
 
 def rank_not_forked(streams: list[str]) -> str:
-    """What to say of an MPI world that has failed, if its launcher complained that it could not start a rank."""
+    """The reason for an MPI world's failure, if its launcher complained that it could not start a rank."""
     for found in filter(None, map(_RANK_NOT_FORKED.search, _tails(streams))):
         return f"its ranks could not all be started: {found[1] or found[2] or found[0]}"
     return ""

@@ -12,13 +12,13 @@ from contextlib import suppress
 _TITLES = ("standard output", "standard error")
 _PIPE_SIZE = 1 << 16
 _LAST_READS = 256
-"""Enough for the largest pipe. It bounds the wait for a writer that is not the job's, and so was not ended."""
+"""Enough for the largest pipe. This bounds the wait for a writer that is not the job's, and so was not ended."""
 _MOST_DROPPED = 64 << 20
 """Once so much could not be stored, the pipe is broken, or a job that prints until it fails would never end."""
 
 
 def cut(paths: list[str], limit: int) -> set[str]:
-    """Drop what lies beyond the limit in each, and return the titles of those that were longer."""
+    """Truncate the streams to the limit, and return the titles of those that were longer."""
     titles = set()
     for title, path in zip(_TITLES, paths):
         with suppress(OSError):
@@ -108,7 +108,7 @@ class Copier:
         return bool(data)
 
     def close(self) -> None:
-        """Store what is left in the pipes. No process of the job is left."""
+        """Store what is left in the pipes, once no process of the job is left."""
         for writer in self._writers:
             os.close(writer)
         for pipe in list(self.pipes):
@@ -120,7 +120,7 @@ class Copier:
         for stream, descriptor in enumerate(self._given, -1):
             try:
                 os.close(descriptor)
-            except OSError as error:  # NFS tells of a failed write only now.
+            except OSError as error:  # NFS reports a failed write only now.
                 self._note(error, max(stream, 0))
 
     def _note(self, error: OSError, stream: int) -> None:

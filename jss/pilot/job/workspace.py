@@ -47,14 +47,14 @@ class Workspace:
         self._order = order
         self.scratch = scratch
         self.rank_environments: dict[int, dict[str, str]] = {}
-        """What sets each rank apart from the others."""
+        """The variables that differ between ranks."""
         self.write_error: OSError | None = None
         """Why the pilot could not pass on something that the job printed."""
         self._site = site
         self._locate()
 
-    def leave_place(self) -> None:
-        """Run in the scratch folder after all."""
+    def fall_back_to_scratch(self) -> None:
+        """For a job that cannot run in place after all."""
         vars(self._order).update(self._order.fallback)
         self._locate()
 
@@ -94,21 +94,20 @@ class Workspace:
         named = zip((self._order.stdout, self._order.stderr), self.streams) if self._order.part == 0 else ()
         return {os.path.normpath(name): path or self.streams[0] for name, path in named if name}
 
-    def lander(self) -> Lander:
-        """For its inputs."""
+    def input_lander(self) -> Lander:
         order = self._order
         return Lander(self.folder, order.label, Replaceable(), umask=order.umask, displace=True, durable=False)
 
     def claim_streams(self) -> list[Landed]:
-        """Choose the files of streams that go outside the scratch folder. Returns those that went beside another."""
+        """Choose the files of streams that go outside the scratch folder. Returns those that got another name."""
         order, claimed = self._order, []
-        for index, path in enumerate(self.streams if order.replaceable else ()):
+        if not order.replaceable:
+            return []
+        for index, path in enumerate(self.streams):
             is_private = self.scratch.holds(path) or path.startswith(f"{self.scratch.path}/")
             if path and not is_private and (os.path.isfile(path) or not os.path.exists(path)):
                 folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
-                lander = Lander(
-                    folder, order.label, order.replaceable or Replaceable(), umask=order.umask, durable=False
-                )
+                lander = Lander(folder, order.label, order.replaceable, umask=order.umask, durable=False)
                 claimed.append(lander.claim(encode(name)))
                 self.streams[index] = claimed[-1].path
         return [each for each in claimed if each.is_beside]
@@ -142,17 +141,14 @@ class Workspace:
         order = self._order
         return self.bash.around(order.script, order.argv) if order.script else order.argv
 
-    def shell(self, script: str) -> list[str]:
-        return self.bash.argv(script)
-
-    def keep_secret(self, variable: str, content: bytes) -> None:
+    def write_credential(self, variable: str, content: bytes) -> None:
         """Put a credential where the variable says. A job that reads it gets the old or the new, whole."""
         path = self.environment[variable] = self.private(variable)
         with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
         os.replace(f"{path}.new", path)
 
-    def drop_secrets(self) -> None:
+    def remove_credentials(self) -> None:
         for variable in self._order.credentials:
             with suppress(OSError):
                 os.unlink(self.private(variable))
@@ -175,17 +171,13 @@ class Workspace:
 
     @contextmanager
     def open_input(self, name: str) -> Iterator[int]:
-        descriptor = _open(os.path.join(self.folder, name), os.O_RDONLY)
+        # Without O_NONBLOCK, a named pipe would hold up the whole pilot.
+        descriptor = os.open(os.path.join(self.folder, name), os.O_RDONLY | os.O_NONBLOCK)
         try:
+            os.set_blocking(descriptor, True)
             yield descriptor
         finally:
             os.close(descriptor)
-
-
-def _open(path: str, flags: int) -> int:
-    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666)  # Or a named pipe would hold up the whole pilot.
-    os.set_blocking(descriptor, True)
-    return descriptor
 
 
 def _with_home(site: dict[str, str], home: str) -> dict[str, str]:
@@ -206,8 +198,9 @@ def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> d
     """The job's own variables may refer to `folders`, which are not exported."""
     variables = dict(site)
     # A plain parallel job does its own launching, and may want srun for that.
-    for name in () if order.flavour == "plain" else _misleading(tuple(site)):
-        del variables[name]
+    if order.flavour != "plain":
+        for name in _misleading(tuple(site)):
+            del variables[name]
     variables["PATH"] = job_path(order, decode(order.path) or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])
     for name, text in order.environment.items():
         text = decode(text)

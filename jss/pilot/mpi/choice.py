@@ -19,10 +19,6 @@ from jss.pilot.mpi.linkage import Linked, Search
 _SONAMES = {"mpich": "libmpi.so.12", "openmpi": "libmpi.so.40"}
 
 
-class MpiError(Fault):
-    pass
-
-
 class WrongMpi(Exception):
     """The ranks would not be one world."""
 
@@ -31,15 +27,15 @@ class Choice(NamedTuple):
     flavour: str
     proxy: str
     variables: dict[str, str]
-    """What the job's environment needs for it."""
+    """What the job's environment needs for this MPI."""
     foreign: bool = False
     """All the MPI programs that the job mentions are another MPI's."""
     doubt: str = ""
-    """Why its program may start a world of its own and leave no sign. A rank that never joins has then failed."""
+    """Why the program may start a world of its own and leave no sign. A rank that never joins has then failed."""
 
 
 def choose(order: Run, workspace: Workspace) -> Choice:
-    """It runs other programs, and blocks."""
+    """This runs other programs, and blocks."""
     name, size = order.argv[0], sum(order.world)
     if size > 1 and os.path.basename(name).partition(".")[0] in LAUNCHER_NAMES:
         raise WrongMpi(f"each of its {size} ranks would run {name}; name the program itself, and Muster starts it")
@@ -56,7 +52,7 @@ def choose(order: Run, workspace: Workspace) -> Choice:
     linked = usable[0] if usable else Linked(name, order.flavour)
     proxy, variables = _installation(order, workspace, linked)
     if found and not usable and found[0].program == "mpi4py" and (library := _library_beside(proxy, linked.flavour)):
-        variables["MPI4PY_LIBMPI"] = library  # Its wheels work with either.
+        variables["MPI4PY_LIBMPI"] = library  # mpi4py's wheels work with either MPI.
     foreign = bool(found) and all(each.flavour != linked.flavour for each in found)
     return Choice(linked.flavour, proxy, variables, foreign, linked.doubt)
 
@@ -71,7 +67,7 @@ def _installation(order: Run, workspace: Workspace, linked: Linked) -> tuple[str
     if beside and (any(_same(beside, each) for each in listed) or (flavour == "openmpi" and not order.spans_sites)):
         proxy = beside
     if not proxy:
-        raise MpiError(f"{TITLES[flavour]} is not on {os.uname().nodename}; check the site's `mpi` and `setup`")
+        raise Fault(f"{TITLES[flavour]} is not on {os.uname().nodename}; check the site's `mpi` and `setup`")
     if flavour == order.flavour and _same(proxy, listed[0]):
         return listed[0], {}
     tools = tools_folder(flavour, os.path.dirname(proxy), path, workspace.scratch.path)
@@ -83,7 +79,7 @@ def _same(one: str, other: str) -> bool:
 
 
 def _proxy_beside(linked: Linked) -> str:
-    """That of the installation whose library it is, which lies in `lib` or, on Debian, in a folder of that."""
+    """The proxy that is installed with the linked library, which lies in `lib` or, on Debian, in a folder of that."""
     folder = os.path.dirname(os.path.realpath(linked.library))
     folder = folder if os.path.basename(folder).startswith("lib") else os.path.dirname(folder)
     return linked.library and proxy_in(os.path.join(os.path.dirname(folder), "bin"), linked.flavour)

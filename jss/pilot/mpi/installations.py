@@ -37,7 +37,7 @@ def flavour_of(build: str) -> str:
 
 
 def find_proxy(flavour: str, path: str) -> str:
-    """That of the first such MPI on `path`, or else on the pilot's own; empty if there is none."""
+    """The proxy of the first such MPI on `path`, or else on the pilot's own; empty if there is none."""
     folders = [folder for folder in f"{path}:{os.environ.get('PATH', '')}".split(":") if folder.startswith("/")]
     return next(filter(None, (proxy_in(folder, flavour) for folder in folders)), "")
 
@@ -61,7 +61,7 @@ def job_path(order: Run, path: str, scratch: str) -> str:
 
 
 def tools_folder(flavour: str, folder: str, path: str, scratch: str) -> str:
-    """Empty if none is needed. It outlives the pilot, since build systems remember where they found a compiler."""
+    """The folder of scripts, if one is needed. It outlives the pilot: build systems remember a compiler's path."""
     scripts, name = _scripts(flavour, folder, path)
     if not scripts:
         return ""
@@ -78,7 +78,7 @@ def tools_folder(flavour: str, folder: str, path: str, scratch: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _scripts(flavour: str, folder: str, path: str) -> tuple[dict[str, str], str]:
-    """For the commands that `path` gets wrong, by name; and a name for their folder."""
+    """Scripts for the commands that `path` gets wrong, by name; and a name for their folder."""
     scripts = {}
     proxy = find_proxy(flavour, folder or path) if flavour in PROXIES else ""
     for name in (*_COMPILERS, *LAUNCHER_NAMES) if proxy else ():

@@ -14,16 +14,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from jss.pilot.job.streams import write_all
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Run
 from jss.pilot.mpi import pipes
-from jss.pilot.mpi.installations import PROXIES
+from jss.pilot.mpi.installations import PROXIES, write_script
 from jss.pilot.mpi.network import LOOPBACK, interfaces
 
 RANK_COMMAND = ["/bin/sh", "-c", 'exec "$MUSTER_RANK_SHELL" "$MUSTER_RANK_SCRIPT"']
 
 
-class Head(NamedTuple):
+class Mpiexec(NamedTuple):
     """How to run mpiexec."""
 
     argv: list[str]
@@ -58,11 +59,11 @@ class Launcher(ABC):
 
     @abstractmethod
     def variables(self) -> dict[str, str]:
-        """For this pilot's proxy and ranks."""
+        """The variables for this pilot's proxy and ranks."""
 
     @abstractmethod
-    def head(self, stdout: int, told: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Head:
-        """`told` is to be given each part's proxy arguments."""
+    def mpiexec(self, stdout: int, on_proxies: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Mpiexec:
+        """`on_proxies` is called with each part's proxy arguments."""
 
 
 class Mpich(Launcher):
@@ -79,35 +80,33 @@ class Mpich(Launcher):
             variables["MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"] = "10"
         return variables
 
-    def head(self, stdout: int, told: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Head:
+    def mpiexec(self, stdout: int, on_proxies: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Mpiexec:
         argv = [self.beside_proxy("mpiexec.hydra", "mpiexec"), "-launcher", "manual", "-localhost", self.address]
         argv += ["-hosts", self.hosts, "-n", str(sum(self.order.world)), "-genvnone", "-wdir", "/proc/self/cwd"]
         header: bytes | None = b""
 
-        def hear(data: bytes) -> None:
+        def on_data(data: bytes) -> None:
             """The proxy commands lead mpiexec's output, and the ranks' output follows."""
             nonlocal header
             if header is not None:
                 header, found, data = (header + data).partition(self._END)
                 if found:
                     lines = (line for line in os.fsdecode(header).splitlines() if line.startswith("HYDRA_LAUNCH:"))
-                    told([line[line.index(" --") :].split() for line in lines])
+                    on_proxies([line[line.index(" --") :].split() for line in lines])
                     header = None
             try:
-                while data:
-                    data = data[os.write(stdout, data) :]
+                write_all(stdout, data)
             except OSError as error:  # The ranks wrote to a pipe, and cannot know.
                 self.workspace.write_error = OSError(error.errno, error.strerror, self.workspace.streams[0])
 
         reader, writer = os.pipe()
         cleanup.callback(os.close, writer)
-        pipes.listen(reader, hear, cleanup)
-        return Head(argv + RANK_COMMAND, {}, writer)
+        pipes.listen(reader, on_data, cleanup)
+        return Mpiexec(argv + RANK_COMMAND, {}, writer)
 
 
 # Stands in for ssh. Open MPI gives it a host and a command, and expects it to last as long as that.
 _AGENT = """\
-#!/bin/sh
 host=$1; shift
 printf '%s' "$*" > "${0%/*}/$host"
 echo "$host" > "${0%/*}/mailbox"
@@ -145,18 +144,17 @@ class OpenMpi(Launcher):
             variables["OMPI_MCA_mpi_yield_when_idle"] = "1"
         return variables
 
-    def head(self, stdout: int, told: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Head:
-        with open(os.open(os.path.join(self._folder, "muster-agent"), os.O_WRONLY | os.O_CREAT, 0o700), "w") as agent:
-            agent.write(_AGENT)
+    def mpiexec(self, stdout: int, on_proxies: Callable[[list[list[str]]], None], cleanup: ExitStack) -> Mpiexec:
+        write_script(os.path.join(self._folder, "muster-agent"), _AGENT)
         commands: dict[str, list[str]] = {}
 
-        def hear(words: list[str]) -> None:
+        def on_data(words: list[str]) -> None:
             with open(os.path.join(self._folder, words[0])) as command:
                 commands[words[0]] = self._arguments(command.read())
             if len(commands) == len(self.order.world):
-                told([commands[f"part{number}"] for number in range(len(commands))])
+                on_proxies([commands[f"part{number}"] for number in range(len(commands))])
 
-        pipes.mailbox(os.path.join(self._folder, "mailbox"), hear, cleanup)
+        pipes.mailbox(os.path.join(self._folder, "mailbox"), on_data, cleanup)
         option, plm = ("--prtemca", "plm_ssh") if self._prte else ("--mca", "plm_rsh")
         settings = {f"{plm}_agent": "muster-agent", f"{plm}_no_tree_spawn": "1", f"{plm}_num_concurrent": "100000"}
         # A site's own defaults may name its batch system as the launcher, or deal ranks out to the hosts in turn.
@@ -167,10 +165,10 @@ class OpenMpi(Launcher):
         argv += ["--host", self.hosts]
         argv += ["-n", str(sum(self.order.world)), "--wdir", "/proc/self/cwd", *RANK_COMMAND]
         path = f"{self._folder}:{self.workspace.environment['PATH']}"
-        return Head(argv, {**self._runtime_variables(), "PATH": path}, stdout)
+        return Mpiexec(argv, {**self._runtime_variables(), "PATH": path}, stdout)
 
     def _arguments(self, command: str) -> list[str]:
-        """Those of the proxy in shell text, less the settings that hold only for the first pilot."""
+        """The proxy's arguments in a shell command, less the settings that hold only for the first pilot."""
         words = shlex.split(command)
         start = max(index for index, word in enumerate(words) if re.split("[/;]", word)[-1] in PROXIES["openmpi"])
         rest, kept = words[start + 1 :], []

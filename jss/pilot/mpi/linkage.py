@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jss.pilot.process.spawning import which
 
-_MOST_FILES, _MOST_TEXT, _PATIENCE = 64, 1 << 16, 30
+_MOST_FILES, _MOST_TEXT, _TIMEOUT = 64, 1 << 16, 30
 _ELF = b"\x7fELF"
 _WORD = re.compile(r"[^\s\"'`=;&|<>(){}\[\],$\\\0]+")
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
@@ -34,9 +34,9 @@ class Linked(NamedTuple):
     program: str
     flavour: str
     library: str = ""
-    """Its path, unless it is linked statically or only the job's `Setup` finds it."""
+    """The library's path, unless it is linked statically or only the job's `Setup` finds it."""
     doubt: str = ""
-    """Why it may not hear from its own MPI's launcher, and start worlds of one rank."""
+    """Why the program may not hear from its own MPI's launcher, and so start worlds of one rank."""
 
 
 class Search:
@@ -95,7 +95,7 @@ class Search:
         return Linked(path, flavour, library, _doubt(flavour, listing)) if flavour else None
 
     def _in_mpi4py(self, python: str) -> Linked | None:
-        """It may choose its library as it is imported."""
+        """mpi4py may choose its library as it is imported."""
         loaded = self._output(python, "-c", _ASK_MPI4PY)
         found = re.search(r" (/.*/libmpi(?:ch|_abi)?\.so[.0-9]*)$", loaded, re.MULTILINE)
         if found and (flavour := _built_from(found[1])):
@@ -110,7 +110,7 @@ class Search:
                 capture_output=True,
                 cwd=self._folder,
                 env=self._environment,
-                timeout=_PATIENCE,
+                timeout=_TIMEOUT,
             )
             return os.fsdecode(done.stdout)
         return ""

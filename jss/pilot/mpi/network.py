@@ -16,13 +16,13 @@ from jss.pilot.process.tree import boot_id
 
 LOOPBACK = "127.0.0.1"
 _SIOCGIFADDR = 0x8915
-_PATIENCE = 8.0
+_TIMEOUT = 8.0
 _STRAGGLERS = 0.3
 """Once a peer has answered at one address, the others get this long."""
 _BLOCK, _BURST_BYTES, _BURST_SECONDS = 1 << 18, 16 << 20, 0.25
-_GAUGE_PATIENCE = 2.0
+_GAUGE_TIMEOUT = 2.0
 MOST_CALLERS = 256
-"""At once. The oldest makes way, as a peer needs only a moment, and calls again if it is cut off."""
+"""Connections at once. The oldest makes way, as a peer needs only a moment, and calls again if it is cut off."""
 
 
 def interfaces() -> dict[str, str]:
@@ -53,7 +53,7 @@ class Beacon:
 
     def __init__(self) -> None:
         self.secret, self.password = os.urandom(8).hex(), os.urandom(8).hex()
-        # It is bound now, so that its port can be told, but listens only if there is a peer to call.
+        # The socket is bound now, so that its port can be told, but listens only if there is a peer to call.
         self._socket = socket.socket()
         self._socket.bind(("", 0))
         self.port: int = self._socket.getsockname()[1]
@@ -70,7 +70,7 @@ class Beacon:
         async def converse() -> None:
             writer.write(self.secret.encode())
             if await reader.readexactly(len(self.password)) == self.password.encode():
-                noise = os.urandom(_BLOCK)  # Which no link can compress.
+                noise = os.urandom(_BLOCK)  # Random, so that no link can compress it.
                 for _ in range(_BURST_BYTES // _BLOCK):
                     writer.write(noise)
                     await writer.drain()
@@ -81,7 +81,7 @@ class Beacon:
             oldest.transport.abort()
         try:
             with suppress(OSError, EOFError, asyncio.CancelledError):
-                await within(_PATIENCE, converse())
+                await within(_TIMEOUT, converse())
         finally:
             self._callers.remove(writer)
             writer.transport.abort()
@@ -92,7 +92,7 @@ async def measure(gauges: list[Gauge]) -> dict[str, float]:
     found = {}
     for gauge in gauges:
         with suppress(OSError, EOFError):
-            found[gauge.site] = await within(_GAUGE_PATIENCE, _time_burst(gauge))
+            found[gauge.site] = await within(_GAUGE_TIMEOUT, _time_burst(gauge))
     return found
 
 
@@ -115,12 +115,12 @@ async def _time_burst(gauge: Gauge) -> float:
 
 
 async def reach(peer: Peer) -> list[str]:
-    """Those of a peer's addresses at which it answers."""
+    """The addresses at which a peer answers."""
     own = interfaces()  # An address that we have too, as every host with a container bridge does, is no use.
     calls = {address: asyncio.ensure_future(_try(address, peer)) for address in peer.addresses if address not in own}
     try:
         if calls:
-            await asyncio.wait(calls.values(), timeout=_PATIENCE, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(calls.values(), timeout=_TIMEOUT, return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait(calls.values(), timeout=_STRAGGLERS)
         return [address for address, call in calls.items() if call.done()]
     finally:

@@ -12,13 +12,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
+from jss.pilot.errors import Fault
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Cause, Conclude, Finished, Launch, Prepare, Ready, Report, Run, Staged, Survey, Surveyed
 from jss.pilot.mpi import network
-from jss.pilot.mpi.choice import MpiError, WrongMpi, choose
+from jss.pilot.mpi.choice import WrongMpi, choose
 from jss.pilot.mpi.launchers import LAUNCHERS, Launcher
 from jss.pilot.mpi.ranks import Ranks
-from jss.pilot.process.job_processes import Crew
+from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import Process, signal_name
 from jss.pilot.process.spawning import which
 from jss.pilot.process.tree import Profile
@@ -45,13 +46,15 @@ async def _reach_all(survey: Survey) -> list[list[str]]:
 
 
 class Part:
-    def __init__(self, order: Run, workspace: Workspace, crew: Crew, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, order: Run, workspace: Workspace, processes: JobProcesses, report: Callable[[Report], None]
+    ) -> None:
         loop = asyncio.get_running_loop()
         self._order = order
         self._workspace = workspace
-        self._crew = crew
+        self._processes = processes
         self._report = report
-        self._told: dict[type, asyncio.Future[Any]] = {
+        self._orders: dict[type, asyncio.Future[Any]] = {
             kind: loop.create_future() for kind in (Survey, Prepare, Launch, Conclude)
         }
         self._stopped: asyncio.Future[None] = loop.create_future()
@@ -66,8 +69,8 @@ class Part:
 
     def tell(self, message: object) -> None:
         """An order may come more than once."""
-        if not self._told[type(message)].done():
-            self._told[type(message)].set_result(message)
+        if not self._orders[type(message)].done():
+            self._orders[type(message)].set_result(message)
 
     def stop(self) -> None:
         self._ranks.listening = False
@@ -86,7 +89,7 @@ class Part:
         """`program` runs the job's program once, as a sequential job's is."""
         try:
             with ExitStack() as cleanup:
-                plan = await self._meet(interface, cleanup)
+                plan = await self._rendezvous(interface, cleanup)
                 if self._order.flavour not in LAUNCHERS:
                     return await self._run_plain(plan, starting, program)
                 return await self._run_mpi(plan, streams, starting, cleanup)
@@ -96,8 +99,8 @@ class Part:
             return Finished(self._order.attempt, Cause.WRONG_MPI, None, str(error), False)
 
     async def _within(self, seconds: float, *futures: asyncio.Future[Any]) -> None:
-        """Wait for the first of them. Time does not pass for a world that is frozen."""
-        timer = asyncio.ensure_future(self._crew.sleep(seconds))
+        """Wait for the first of the futures. Time does not pass for a world that is frozen."""
+        timer = asyncio.ensure_future(self._processes.sleep(seconds))
         try:
             await _first(timer, *futures)
         finally:
@@ -109,7 +112,7 @@ class Part:
             raise Stopped
         return future.result()
 
-    async def _meet(self, interface: str, cleanup: ExitStack) -> Prepare:
+    async def _rendezvous(self, interface: str, cleanup: ExitStack) -> Prepare:
         """Find out, through the JSS, at which address each part can be reached by the others."""
         attempt, host = self._order.attempt, os.uname().nodename
         if len(self._order.world) == 1:
@@ -118,13 +121,13 @@ class Part:
         cleanup.callback(beacon.close)
         addresses = network.outward_addresses(interface)
         self._report(Staged(attempt, host, network.machine(), addresses, beacon.port, beacon.secret, beacon.password))
-        await _first(self._told[Survey], self._told[Prepare], self._stopped)
-        if self._told[Survey].done():
+        await _first(self._orders[Survey], self._orders[Prepare], self._stopped)
+        if self._orders[Survey].done():
             await beacon.light()
-            survey = asyncio.ensure_future(_reach_all(self._told[Survey].result()))
+            survey = asyncio.ensure_future(_reach_all(self._orders[Survey].result()))
             cleanup.callback(survey.cancel)
             self._report(Surveyed(attempt, await self._until(survey)))
-        plan: Prepare = await self._until(self._told[Prepare])
+        plan: Prepare = await self._until(self._orders[Prepare])
         if plan.gauged:
             await beacon.light()
         if plan.gauges:
@@ -138,10 +141,10 @@ class Part:
     ) -> Finished:
         order = self._order
         self._report(Ready(order.attempt, [[] for _ in order.world], self._bandwidths))
-        await self._until(self._told[Launch])
-        if order.part:  # Its slots are the program's to use, by whatever means it has.
+        await self._until(self._orders[Launch])
+        if order.part:  # The first part's program uses this part's slots, by whatever means it has.
             starting()
-            await self._until(self._told[Conclude])
+            await self._until(self._orders[Conclude])
             return Finished(order.attempt, Cause.EXIT, 0)
         hosts = plan.addresses if order.spans_sites else plan.hosts
         path = self._workspace.environment["MUSTER_HOSTFILE"] = self._workspace.private("hosts")
@@ -153,10 +156,10 @@ class Part:
         self, plan: Prepare, streams: list[int], starting: Callable[[], None], cleanup: ExitStack
     ) -> Finished:
         order, workspace = self._order, self._workspace
-        if not order.script and not os.path.exists(
-            os.path.join(workspace.folder, which(order.argv[0], workspace.environment) or "\n")
-        ):
-            return Finished(order.attempt, Cause.RANK, 127, f"cannot run {order.argv[0]}: it was not found", False)
+        if not order.script:
+            path = which(order.argv[0], workspace.environment)
+            if not path or not os.path.exists(os.path.join(workspace.folder, path)):
+                return Finished(order.attempt, Cause.RANK, 127, f"cannot run {order.argv[0]}: it was not found", False)
         choice = await self._until(asyncio.ensure_future(asyncio.to_thread(choose, order, workspace)))
         workspace.environment.update(choice.variables)
         launcher = LAUNCHERS[choice.flavour](order, workspace, plan.addresses[order.part], choice.proxy)
@@ -166,53 +169,54 @@ class Part:
         try:
             proxies = await self._start_mpiexec(launcher, streams, cleanup) if order.part == 0 else []
             self._report(Ready(order.attempt, proxies, self._bandwidths))
-            await _first(self._told[Launch], self._stopped, *self._head())
-            await self._crew.thawed()
-            if self._told[Launch].done() and not self._stopped.done():
-                argv = [launcher.proxy, *self._told[Launch].result().proxy]
+            await _first(self._orders[Launch], self._stopped, *self._mpiexec_ended())
+            await self._processes.thawed()
+            if self._orders[Launch].done() and not self._stopped.done():
+                argv = [launcher.proxy, *self._orders[Launch].result().proxy]
                 if not launcher.can_run(argv):
                     raise WrongMpi(f"{order.argv[0]} is linked with another MPI than at the job's first site")
                 starting()
                 shells = tuple(filter(None, (self._ranks.script, order.script)))
                 profile = Profile(order.memory or 0, launcher.rank_variable, shells, order.argv[0])
-                self._proxy = self._crew.start(argv, streams, profile, environment)
+                self._proxy = self._processes.start(argv, streams, profile, environment)
                 await self._supervise(self._proxy)
-            return self._verdict()
+            return self._result()
         finally:
             self.stop()
             for process in filter(None, (self._mpiexec, self._proxy)):
                 await process.ended
 
-    def _head(self) -> list[asyncio.Future[Any]]:
+    def _mpiexec_ended(self) -> list[asyncio.Future[Any]]:
         return [self._mpiexec.ended] if self._mpiexec else []
 
     async def _start_mpiexec(self, launcher: Launcher, streams: list[int], cleanup: ExitStack) -> list[list[str]]:
         proxies: asyncio.Future[list[list[str]]] = asyncio.get_running_loop().create_future()
-        head, workspace = launcher.head(streams[1], proxies.set_result, cleanup), self._workspace
-        descriptors = [streams[0], head.stdout, streams[2]]
-        self._mpiexec = self._crew.start(head.argv, descriptors, Profile(), workspace.environment | head.environment)
+        command = launcher.mpiexec(streams[1], proxies.set_result, cleanup)
+        descriptors = [streams[0], command.stdout, streams[2]]
+        environment = self._workspace.environment | command.environment
+        self._mpiexec = self._processes.start(command.argv, descriptors, Profile(), environment)
         await self._within(_START_UP, proxies, self._stopped, self._mpiexec.ended)
         if self._stopped.done():
             raise Stopped
         if not proxies.done() or len(proxies.result()) != len(self._order.world):
             complaint = self._mpiexec.ended.result().complaint if self._mpiexec.ended.done() else ""
-            raise MpiError(complaint or "mpiexec did not get as far as starting ranks; see the job's standard error")
+            raise Fault(complaint or "mpiexec did not get as far as starting ranks; see the job's standard error")
         return proxies.result()
 
     async def _supervise(self, proxy: Process) -> None:
-        await _first(proxy.ended, self._ranks.failure, *self._head())
-        head_succeeded = self._mpiexec and self._mpiexec.ended.done() and self._mpiexec.ended.result().code == 0
-        await self._within(_LINGER if head_succeeded else _SETTLE, proxy.ended)
+        await _first(proxy.ended, self._ranks.failure, *self._mpiexec_ended())
+        mpiexec_succeeded = self._mpiexec and self._mpiexec.ended.done() and self._mpiexec.ended.result().code == 0
+        await self._within(_LINGER if mpiexec_succeeded else _SETTLE, proxy.ended)
         proxy.stop(_SETTLE)
         code = (await proxy.ended).code
         if not self._mpiexec or code is None or code < 0:
             return
-        healthy = code == 0 and not self._ranks.verdict()
+        healthy = code == 0 and not self._ranks.failure_report()
         if healthy and len(self._order.world) > 1:
-            await _first(self._mpiexec.ended, self._told[Conclude])
+            await _first(self._mpiexec.ended, self._orders[Conclude])
         await self._within(_LINGER if healthy else _SETTLE, self._mpiexec.ended)
 
-    def _verdict(self) -> Finished:
+    def _result(self) -> Finished:
         attempt = self._order.attempt
         codes = {}
         for title, process in (("the MPI proxy", self._proxy), ("mpiexec", self._mpiexec)):
@@ -223,7 +227,7 @@ class Part:
                 if code < 0:
                     return Finished(attempt, Cause.LAUNCHER, 128 - code, f"{title} was killed by {signal_name(-code)}")
                 codes[process] = code
-        if failure := self._ranks.verdict():
+        if failure := self._ranks.failure_report():
             return failure
         if self._mpiexec and (code := codes.get(self._mpiexec)):
             return Finished(
@@ -231,6 +235,6 @@ class Part:
             )
         if self._stopped.done():
             return Finished(attempt, Cause.STOPPED)
-        if any(codes.values()) or len(codes) < 1 + len(self._head()):
+        if any(codes.values()) or len(codes) < 1 + len(self._mpiexec_ended()):
             return Finished(attempt, Cause.PROXY, 1, "the MPI launcher broke down")
         return Finished(attempt, Cause.EXIT, 0)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 
-def listen(descriptor: int, hear: Callable[[bytes], None], cleanup: ExitStack) -> None:
+def listen(descriptor: int, on_data: Callable[[bytes], None], cleanup: ExitStack) -> None:
     """Pass on what comes through a pipe, until `cleanup` drains and closes it. Its writing end must stay open."""
 
     def read() -> bool:
         with suppress(BlockingIOError):
             if data := os.read(descriptor, 1 << 16):
-                hear(data)
+                on_data(data)
                 return True
         return False
 
@@ -30,15 +30,15 @@ def listen(descriptor: int, hear: Callable[[bytes], None], cleanup: ExitStack) -
     cleanup.callback(finish)
 
 
-def mailbox(path: str, hear: Callable[[list[str]], None], cleanup: ExitStack) -> None:
-    """A named pipe to which scripts write short lines. Each is heard as its words."""
+def mailbox(path: str, on_data: Callable[[list[str]], None], cleanup: ExitStack) -> None:
+    """A named pipe to which scripts write short lines. `on_data` is called with the words of each."""
     pending = b""
 
     def split(data: bytes) -> None:
         nonlocal pending
         *lines, pending = (pending + data).split(b"\n")
         for line in lines:
-            hear(os.fsdecode(line).split())
+            on_data(os.fsdecode(line).split())
 
     os.mkfifo(path)
     listen(os.open(path, os.O_RDWR), split, cleanup)

@@ -15,7 +15,7 @@ from jss.pilot.mpi.installations import LAUNCHER_NAMES, TITLES, write_script
 from jss.pilot.process.keeper_pool import signal_name
 from jss.pilot.process.spawning import which
 
-# It gives the input file to rank 0 directly, since mpiexec forwards only a trickle. It reports a
+# The script gives the input file to rank 0 directly, since mpiexec forwards only a trickle. It reports a
 # failure, since MPICH waits for ever for a rank that died before MPI_Init. And MPICH can overlook a
 # rank that leaves without MPI_Finalize, whose PMI socket is then still open at the far end: so the
 # script closes it, and stays long enough for the proxy to notice and to kill it.
@@ -104,7 +104,7 @@ class Ranks:
         )
         with open(script, "w") as file:
             file.write(text)
-        pipes.mailbox(mailbox, self._hear, cleanup)
+        pipes.mailbox(mailbox, self._on_message, cleanup)
         return {"MUSTER_RANK_SCRIPT": script, "MUSTER_RANK_SHELL": which("bash", workspace.environment) or "/bin/sh"}
 
     def _make_stand_ins(self) -> str:
@@ -115,25 +115,28 @@ class Ranks:
                 write_script(os.path.join(folder, name), _NESTED_LAUNCHER.format(sign=_NESTED, real=shlex.quote(real)))
         return folder
 
-    def _hear(self, words: list[str]) -> None:
+    def _on_message(self, words: list[str]) -> None:
         if not self.listening:
             return
         if " ".join(words).startswith((_NESTED, _OF_OPEN_MPI, _OF_MPICH)):
             self._note_alone("a rank")
         elif len(words) == 2 and words[0].isdigit():
-            rank, news = words
-            (self._suspects.add if news == "suspect" else self._suspects.discard)(rank)
-            if news == "alone" or (news == "cleared" and rank != "0" and self._choice and self._choice.doubt):
+            rank, status = words
+            if status == "suspect":
+                self._suspects.add(rank)
+            else:
+                self._suspects.discard(rank)
+            if status == "alone" or (status == "cleared" and rank != "0" and self._choice and self._choice.doubt):
                 self._note_alone(f"rank {rank}")
-            elif news.isdigit() and not self.failure.done():
-                self.failure.set_result((rank, int(news)))
+            elif status.isdigit() and not self.failure.done():
+                self.failure.set_result((rank, int(status)))
 
     def _note_alone(self, who: str) -> None:
         self._alone = self._alone or who
         if not self.failure.done():
             self.failure.set_result(("", 1))
 
-    def verdict(self) -> Finished | None:
+    def failure_report(self) -> Finished | None:
         attempt = self._order.attempt
         if self._alone and self._choice:
             mpicc = f"the mpicc of {TITLES[self._choice.flavour]}"

@@ -10,21 +10,19 @@ from collections.abc import Callable
 
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Run
-from jss.pilot.process.keeper_pool import Keepers, Process
+from jss.pilot.process.keeper_pool import KeeperPool, Process
 from jss.pilot.process.spawning import set_by_site
 from jss.pilot.process.tree import Profile
 
 
-class Crew:
-    """Its clock stands still while it is frozen. `on_excess` is given megabytes, and a rank if one is known."""
+class JobProcesses:
+    """`clock` stands still while they are frozen. `on_excess` is given megabytes, and a rank if one is known."""
 
     def __init__(
-        self, order: Run, keepers: Keepers, workspace: Workspace, on_excess: Callable[[float, str], None]
+        self, order: Run, keepers: KeeperPool, workspace: Workspace, on_excess: Callable[[float, str], None]
     ) -> None:
-        self._umask, self._limits = (
-            order.umask,
-            tuple(each for each in order.limits.items() if each[0] not in set_by_site()),
-        )
+        self._umask = order.umask
+        self._limits = tuple((name, limit) for name, limit in order.limits.items() if name not in set_by_site())
         self._keepers = keepers
         self.workspace = workspace
         self._on_excess = on_excess
@@ -57,22 +55,24 @@ class Crew:
                 self.release()
 
     def freeze(self, frozen: bool) -> list[asyncio.Future[None]]:
-        """The futures are done when it is so."""
+        """The futures are done once the keepers have carried it out."""
         self._frozen = frozen and not self._released
-        (self._thawed.clear if self._frozen else self._thawed.set)()
         if self._frozen:
+            self._thawed.clear()
             self.stop_clock()
-        elif self._clock_stopped_at is not None:
-            self._time_frozen += time.monotonic() - self._clock_stopped_at
-            self._clock_stopped_at = None
+        else:
+            self._thawed.set()
+            if self._clock_stopped_at is not None:
+                self._time_frozen += time.monotonic() - self._clock_stopped_at
+                self._clock_stopped_at = None
         return [process.freeze(self._frozen) for process in self._processes]
 
     def stop_clock(self) -> None:
-        """Until it is next thawed."""
+        """The clock goes on at the next thaw."""
         self._clock_stopped_at = self._clock_stopped_at or time.monotonic()
 
     def release(self) -> None:
-        """It is being ended, which it must be awake for."""
+        """Thaw the processes for good: they are being ended, and must run to take the signal."""
         self._released = True
         if self._clock_stopped_at is not None:
             self.freeze(False)
@@ -92,7 +92,7 @@ class Crew:
 
     @property
     def refusal(self) -> str:
-        """Why the node could not start what was last to be started, if it could not."""
+        """Why the node could not start the latest process; empty if it could."""
         ending = self._processes[-1].ending if self._processes else None
         return ending.complaint if ending and ending.code is None and not ending.started else ""
 
@@ -106,7 +106,7 @@ class Crew:
         return self.workspace.write_error
 
     def usage(self) -> tuple[float | None, float | None]:
-        """CPU seconds and peak megabytes, if any keeper lived to tell."""
+        """CPU seconds and peak megabytes, if any keeper reported them."""
         endings = [each.ending for each in self._processes if each.ending and each.ending.peak_memory]
         if not endings:
             return None, None

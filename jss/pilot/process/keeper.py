@@ -5,8 +5,8 @@ does to hide. It reports only when none is left. If the pilot dies it ends the t
 
 Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
 with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)` and `("stop", grace)`.
-Its first word is `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
-and may say `("excess", megabytes, rank)`. Its last word on each start is `("ended", ...)`, with an `Ending`'s fields.
+It first sends `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
+and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
 """
 
 from __future__ import annotations
@@ -24,16 +24,15 @@ from typing import Any
 
 from jss.pilot.job.streams import Copier
 from jss.pilot.process import tree
-from jss.pilot.process import tree as family
 from jss.pilot.process.meter import Meter
-from jss.pilot.process.orphans import Tally
+from jss.pilot.process.orphans import ProgramRecord
 from jss.pilot.process.spawning import explain, redirections, spawn
 from jss.pilot.process.tree import Profile
 
 LAPSED = "it was stopped, as its pilot was out of touch for longer than the site's `lease`"
-STRAY_GRACE = 1.0
+ORPHAN_GRACE = 1.0
 _SIGNAL_RETRY = 0.05
-_FILTER_PATIENCE = 5.0
+_FILTER_TIMEOUT = 5.0
 _SETTLE, _SETTLE_STEP = 0.5, 0.005
 
 
@@ -59,14 +58,14 @@ def main(spool: str, lock: int) -> None:
     # Holding the spool's lock tells a collector that a job may still be alive here.
     os.set_inheritable(lock, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Jobs inherit it.
-    family.adopt_orphans()
-    Keeper(socket.socket(fileno=0), Tally(spool)).serve()
+    tree.adopt_orphans()
+    Keeper(socket.socket(fileno=0), ProgramRecord(spool)).serve()
 
 
 class Keeper:
-    def __init__(self, pilot: socket.socket, tally: Tally) -> None:
+    def __init__(self, pilot: socket.socket, record: ProgramRecord) -> None:
         self._pilot = pilot
-        self._tally = tally
+        self._record = record
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -84,7 +83,7 @@ class Keeper:
         self._signals: list[int] = []
 
     def _note_eviction(self, *_: object) -> None:
-        """A batch system signals all of a pilot's processes at once. How the job takes that is not its result."""
+        """A batch system signals all of a pilot's processes at once. How the job then ends is not its result."""
         self._fault = "the site ended it"
 
     def serve(self) -> None:
@@ -106,13 +105,13 @@ class Keeper:
                 self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure)
 
     def _tell(self, *message: object) -> None:
-        with suppress(OSError):  # That the pilot has gone shows when we next listen.
+        with suppress(OSError):  # If the pilot has gone, the next read shows it.
             self._pilot.sendall(pack(message))
 
     def _tell_excess(self) -> None:
         if self._meter.exceeded and not self._excess_told:
             self._excess_told = True
-            self._tell("excess", *self._meter.greediest)
+            self._tell("excess", *self._meter.highest)
 
     def _start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int]
@@ -139,25 +138,25 @@ class Keeper:
         return None
 
     def _run(self, stdin: int) -> tuple[int | None, str]:
-        self._tally.note(self._program)
+        self._record.note(self._program)
         grace = self._watch()
         if self._reap():
             ended_by_itself = self._code is not None and not self._fault
             warned = self._await_filters(stdin) if ended_by_itself and not self._profile.rank_variable else []
-            self._end_tree(min(grace, self._lease_ends - time.monotonic() + STRAY_GRACE), os.isatty(stdin), warned)
-        self._tally.note(0)
+            self._end_tree(min(grace, self._lease_ends - time.monotonic() + ORPHAN_GRACE), os.isatty(stdin), warned)
+        self._record.note(0)
         assert self._code is not None
         return (None, self._fault) if self._fault else (self._code, "")
 
     def _watch(self) -> float:
         """Wait for the program to end or be stopped; returns the grace for whatever still runs."""
         while self._code is None:
-            ready = self._wait(self._patience(), self._pilot.fileno())
+            ready = self._wait(self._timeout(), self._pilot.fileno())
             if self._pilot.fileno() in ready:
                 request, _ = receive(self._pilot)
                 if not request or request[0] == "stop":
-                    return float(request[1]) if request else STRAY_GRACE
-                self._obey(*request)
+                    return float(request[1]) if request else ORPHAN_GRACE
+                self._handle(*request)
             if self._wakeup in ready:
                 self._reap()
             # A renewal may be waiting to be read, if the keeper itself was held up.
@@ -165,8 +164,8 @@ class Keeper:
                 self._fault = LAPSED
                 break
             if self._frozen is None and self._code is None:
-                self._look_after()
-        return STRAY_GRACE
+                self._signal_and_sample()
+        return ORPHAN_GRACE
 
     def _wait(self, timeout: float | None, *others: int) -> list[int]:
         """Wait for a signal, for output, which is copied, or for one of the `others`. Returns those that are ready."""
@@ -178,13 +177,13 @@ class Keeper:
                 self._copier.copy(descriptor)
         return ready
 
-    def _patience(self) -> float | None:
+    def _timeout(self) -> float | None:
         due = self._lease_ends
         if self._frozen is None:
             due = min(due, time.monotonic() + _SIGNAL_RETRY if self._signals else self._meter.due)
         return None if due == math.inf else max(due - time.monotonic(), 0)
 
-    def _obey(self, verb: str, value: int) -> None:
+    def _handle(self, verb: str, value: int) -> None:
         if verb == "freeze":
             self._freeze(bool(value))
             self._tell("frozen")
@@ -202,10 +201,10 @@ class Keeper:
             tree.thaw(self._frozen)
             self._frozen = None
 
-    def _look_after(self) -> None:
+    def _signal_and_sample(self) -> None:
         if self._signals and (programs := tree.programs(self._program, self._profile)):
             while self._signals:
-                family.signal_all(programs, self._signals.pop(0))
+                tree.signal_all(programs, self._signals.pop(0))
         if time.monotonic() >= self._meter.due:
             self._meter.sample()
             self._tell_excess()
@@ -214,33 +213,33 @@ class Keeper:
         """Let what still reads a pipe, as after `exec > >(tee log)`, finish. Returns the others, which were warned."""
         settled = time.monotonic() + _SETTLE
         # One that was only just forked has yet to take up its input.
-        while any(each.state in "RD" for each in family.tree()) and time.monotonic() < settled:
+        while any(each.state in "RD" for each in tree.tree()) and time.monotonic() < settled:
             self._wait(_SETTLE_STEP)
         filters = tree.filters(stdin)
         if not filters:
             return []
-        others = [pid for pid in family.descendants() if pid not in filters]
-        family.signal_all(others, signal.SIGTERM)
-        deadline = min(time.monotonic() + _FILTER_PATIENCE, self._lease_ends)
+        others = [pid for pid in tree.descendants() if pid not in filters]
+        tree.signal_all(others, signal.SIGTERM)
+        deadline = min(time.monotonic() + _FILTER_TIMEOUT, self._lease_ends)
         while self._reap() and (left := deadline - time.monotonic()) > 0:
             if self._wakeup in self._wait(left) and not tree.filters(stdin):
                 break
         return others
 
     def _end_tree(self, grace: float, has_terminal: bool, warned: list[int]) -> None:
-        everyone = family.descendants()
-        family.signal_all([pid for pid in everyone if pid not in warned], signal.SIGTERM)
+        everyone = tree.descendants()
+        tree.signal_all([pid for pid in everyone if pid not in warned], signal.SIGTERM)
         if has_terminal:  # A shell at its prompt heeds nothing else.
-            family.signal_all(everyone, signal.SIGHUP)
-        family.signal_all(everyone, signal.SIGCONT)
+            tree.signal_all(everyone, signal.SIGHUP)
+        tree.signal_all(everyone, signal.SIGCONT)
         deadline = time.monotonic() + grace
         while self._reap():
             if time.monotonic() >= deadline:
-                family.signal_all(family.descendants(), signal.SIGKILL)
+                tree.signal_all(tree.descendants(), signal.SIGKILL)
             self._wait(max(deadline - time.monotonic(), 0.05))
 
     def _reap(self) -> bool:
-        """Collect the dead, and tell whether any child lives."""
+        """Reap the children that have ended. Returns whether any is left."""
         while True:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)

@@ -24,14 +24,14 @@ GRACE = 5.0
 
 class Ending(NamedTuple):
     code: int | None
-    """Negative for a signal. None if the site ended it or its keeper, and it is no result of the job."""
+    """Negative for a signal. None if the site ended the program or its keeper, which is no result of the job."""
     complaint: str = ""
     cpu_time: float = 0
     peak_memory: float = 0
     started: bool = True
     """False only if it is certain that the program never ran."""
     write_failure: tuple[int, int] | None = None
-    """If some of what it printed could not be stored: the errno, and 0 for standard output or 1 for standard error."""
+    """If some output could not be stored: the errno, and 0 for standard output or 1 for standard error."""
 
 
 def signal_name(number: int) -> str:
@@ -75,7 +75,7 @@ class Process:
             done.set_result(None)
         return done
 
-    def hear(self, verb: str, *words: Any) -> None:
+    def on_message(self, verb: str, *words: Any) -> None:
         if verb == "frozen":
             self._freezes.popleft().set_result(None)
         elif verb == "excess" and self.on_excess:
@@ -88,7 +88,7 @@ class Process:
                 self.ended.set_result(self.ending)
 
     def _ask(self, verb: str, value: object) -> bool:
-        """Once it has ended, its keeper may be another job's."""
+        """Nothing is sent once the program has ended, since its keeper may then be another job's."""
         if not self._channel or self.ended.done() or (self.stopped and verb != "stop"):
             return False
         with suppress(OSError):
@@ -96,7 +96,7 @@ class Process:
         return True
 
 
-class Keepers:
+class KeeperPool:
     def __init__(self, spool: str, lock: int) -> None:
         tree.adopt_orphans()
         self.lease_ends = math.inf
@@ -107,7 +107,7 @@ class Keepers:
         self._busy: dict[socket.socket, Process] = {}
         self._starting: set[socket.socket] = set()
         """The keepers that have yet to say that they are ready."""
-        self._idle = [self._hire()]
+        self._idle = [self._start_keeper()]
 
     def start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], profile: Profile
@@ -115,37 +115,37 @@ class Keepers:
         request = keeper.pack(("start", argv, environment, folder, tuple(profile), self.lease_ends))
         channel = None
         try:
-            channel = self._idle.pop() if self._idle else self._hire()
+            channel = self._idle.pop() if self._idle else self._start_keeper()
             sent = socket.send_fds(channel, [request], streams)
             if sent < len(request):
                 channel.sendall(request[sent:])
         except OSError as error:
             if channel:
-                self._bury(channel)
+                self._remove_keeper(channel)
             process = Process(None)
-            process.hear("ended", *_no_keeper(error.strerror))
+            process.on_message("ended", *_no_keeper(error.strerror))
             return process
         process = self._busy[channel] = Process(channel)
         return process
 
     def renew(self, lease_ends: float) -> None:
-        """The keepers hold their jobs to it, so that it binds even while the pilot is stopped."""
+        """The keepers enforce the silence limit, so that it holds even while the pilot is stopped."""
         self.lease_ends = lease_ends
         for process in self._busy.values():
             process.renew(lease_ends)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         """End every keeper, and with them everything that this pilot started."""
         for channel in self._keepers:
             asyncio.get_running_loop().remove_reader(channel)
             channel.close()
         for process in self._keepers.values():
             process.wait()
-        self._kill_strays(spare=set())
+        self._kill_orphans(spare=set())
         for running in self._busy.values():
             running.ended.cancel()
 
-    def _hire(self) -> socket.socket:
+    def _start_keeper(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs, ExitStack() as on_failure:
             on_failure.callback(ours.close)
@@ -157,39 +157,39 @@ class Keepers:
             )
             on_failure.pop_all()
         self._starting.add(ours)
-        asyncio.get_running_loop().add_reader(ours, self._hear, ours)
+        asyncio.get_running_loop().add_reader(ours, self._on_message, ours)
         return ours
 
-    def _hear(self, channel: socket.socket) -> None:
+    def _on_message(self, channel: socket.socket) -> None:
         answer, _ = keeper.receive(channel)
         process = self._busy.get(channel)
         if not answer:
             was_ready = channel not in self._starting
             answer = "ended", *(Ending(None, "its keeper process was killed") if was_ready else _no_keeper("it died"))
             self._busy.pop(channel, None)
-            self._bury(channel)
+            self._remove_keeper(channel)
         elif answer[0] == "ready":
             self._starting.remove(channel)
         elif answer[0] == "ended":
             del self._busy[channel]
             self._idle.append(channel)
         if process:
-            process.hear(*answer)
+            process.on_message(*answer)
 
-    def _bury(self, channel: socket.socket) -> None:
+    def _remove_keeper(self, channel: socket.socket) -> None:
         asyncio.get_running_loop().remove_reader(channel)
         channel.close()
         self._keepers.pop(channel).wait()
         self._starting.discard(channel)
         if channel in self._idle:
             self._idle.remove(channel)
-        self._kill_strays(spare=self._inherited | {process.pid for process in self._keepers.values()})
+        self._kill_orphans(spare=self._inherited | {process.pid for process in self._keepers.values()})
 
-    def _kill_strays(self, spare: set[int]) -> None:
+    def _kill_orphans(self, spare: set[int]) -> None:
         deadline = time.monotonic() + GRACE
-        while (strays := tree.descendants(spare)) and time.monotonic() < deadline:
-            tree.signal_all(strays, signal.SIGKILL)
+        while (orphans := tree.descendants(spare)) and time.monotonic() < deadline:
+            tree.signal_all(orphans, signal.SIGKILL)
             time.sleep(0.005)
-            for pid in strays:
+            for pid in orphans:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)

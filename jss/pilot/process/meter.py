@@ -12,7 +12,7 @@ _FIRST_SAMPLE = 0.1
 _INTERVAL_WITH_LIMIT, _INTERVAL = 0.25, 5.0
 _SHARE_OF_A_CPU = 0.01
 """Samples of a large tree, or on a crowded node, are spaced so as to cost no more than this."""
-_NOBODY = ""
+_NO_RANK = ""
 
 
 class Meter:
@@ -21,8 +21,8 @@ class Meter:
     def __init__(self, profile: Profile) -> None:
         self.cpu_time = 0.0
         self.peak = 0.0
-        self.greediest = (0.0, _NOBODY)
-        """The most that was used of what the limit applies to, and by which rank if that is known."""
+        self.highest = (0.0, _NO_RANK)
+        """The highest use by whatever the limit applies to, a rank or the whole tree; and the rank, if it is known."""
         self.due = time.monotonic() + _FIRST_SAMPLE
         self._profile = profile
         self._interval = _FIRST_SAMPLE
@@ -31,7 +31,7 @@ class Meter:
 
     @property
     def exceeded(self) -> bool:
-        return 0 < self._profile.memory < self.greediest[0]
+        return 0 < self._profile.memory < self.highest[0]
 
     def sample(self) -> None:
         began = time.process_time()
@@ -55,7 +55,7 @@ class Meter:
     def close(self) -> None:
         # The kernel starts a child's high-water mark at its parent's. Up to ours, it is only an upper bound.
         if (self._profile.memory or self.peak) and self._largest_dead > _figures("self", "status").get("VmHWM", 0) + 1:
-            self._note(self._largest_dead - self._shared, _NOBODY)
+            self._note(self._largest_dead - self._shared, _NO_RANK)
         self.peak = self.peak or self._largest_dead
 
     def _measure(self, pid: int, rank: str) -> float:
@@ -67,13 +67,13 @@ class Meter:
         return share
 
     def _note(self, megabytes: float, rank: str) -> None:
-        self.greediest = max(self.greediest, (megabytes, rank))
+        self.highest = max(self.highest, (megabytes, rank))
         self.peak = max(self.peak, megabytes)
 
 
 def _rank_of(pid: int, variable: str) -> str:
     pairs = (entry.partition("=") for entry in tree.strings(pid, "environ"))
-    return next((value for name, _, value in pairs if name == variable), _NOBODY)
+    return next((value for name, _, value in pairs if name == variable), _NO_RANK)
 
 
 def _figures(pid: int | str, name: str) -> dict[str, float]:

@@ -13,8 +13,8 @@ FOLDER = "keepers"
 _SIZE = 96
 
 
-class Tally:
-    """A keeper's note of the program that it runs now."""
+class ProgramRecord:
+    """A file in the spool, in which a keeper notes the program that it runs now."""
 
     def __init__(self, spool: str) -> None:
         self._boot = tree.boot_id()
@@ -24,7 +24,7 @@ class Tally:
             self._file = os.open(os.path.join(spool, FOLDER, str(os.getpid())), os.O_WRONLY | os.O_CREAT, 0o600)
 
     def note(self, program: int) -> None:
-        """0 for none."""
+        """`program` is a process id, or 0 for none."""
         with suppress(OSError):
             text = f"{self._boot} {program} {time.clock_gettime(time.CLOCK_BOOTTIME)}"
             os.pwrite(self._file, text.ljust(_SIZE).encode(), 0)

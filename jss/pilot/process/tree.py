@@ -1,4 +1,4 @@
-"""What a keeper does to the running tree of its program: stopping it, and finding the job's own processes in it."""
+"""Reading process trees from /proc, and signalling and freezing them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-_STOP_PATIENCE = 1.0
+_STOP_TIMEOUT = 1.0
 _STILL = ("T", "t", "Z", "X", "D")
-"""One in uninterruptible sleep, such as the parent of a vfork, stops before it runs again."""
-
-
+"""A process in uninterruptible sleep, such as the parent of a vfork, stops before it runs again."""
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -90,10 +88,8 @@ def strings(pid: int, name: str) -> list[str]:
 
 def signal_all(pids: list[int], number: int) -> None:
     for pid in pids:
-        try:
+        with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
-        except (ProcessLookupError, PermissionError):
-            continue
 
 
 class Profile(NamedTuple):
@@ -102,7 +98,7 @@ class Profile(NamedTuple):
     memory: float = 0
     """The limit in megabytes, for each rank or else for the whole tree; 0 for none."""
     rank_variable: str = ""
-    """If it is an MPI proxy, the variable in which it gives each rank its number."""
+    """For an MPI proxy, the variable in which it gives each rank its number."""
     wrappers: tuple[str, ...] = ()
     """A process with one of these among its arguments is a shell of ours."""
     program: str = ""
@@ -120,12 +116,12 @@ def freeze() -> list[int]:
     entries = tree()
     seen = {each.pid for each in entries if each.state == "T"}
     stopped: list[int] = []
-    deadline, settled = time.monotonic() + _STOP_PATIENCE, False
+    deadline, settled = time.monotonic() + _STOP_TIMEOUT, False
     while (new := [each.pid for each in entries if each.pid not in seen]) or not settled:
         signal_all(new, signal.SIGSTOP)
         seen.update(new)
         stopped += new
-        if time.monotonic() > deadline:  # One that belongs to another user cannot be stopped.
+        if time.monotonic() > deadline:  # A process that belongs to another user cannot be stopped.
             break
         settled = not new and all(each.state in _STILL for each in entries)
         if not new and not settled:
@@ -165,4 +161,7 @@ def programs(root: int, profile: Profile) -> list[int]:
     # A shell may also run what the job's setup left behind, and the rest of a pipeline.
     name = os.path.basename(profile.program)
     named = {pid for pid, words in arguments.items() if name in map(os.path.basename, words)}
-    return [pid for pids in started.values() for pid in [pid for pid in pids if pid in named] or pids]
+    found = []
+    for children in started.values():
+        found += [pid for pid in children if pid in named] or children
+    return found

@@ -43,7 +43,7 @@ class Run:
 
 
 class Program:
-    """It writes the first half of each output as it starts, and the rest only if it is left to finish."""
+    """A program writes the first half of each output as it starts, and the rest only if it is left to finish."""
 
     def __init__(self, keepers: "Keepers", run: Run, seconds: float, folder: str, stdout: int) -> None:
         self.run = run
@@ -62,12 +62,13 @@ class Program:
         self._lapse = self._watch_lease(keepers.lease_ends)
 
     def sendall(self, request: bytes) -> None:
-        """As the socket to its keeper."""
-        self._keeper.at(0, self._obey, *marshal.loads(request[4:]))
+        """Stands in for the socket to the program's keeper."""
+        self._keeper.at(0, self._handle, *marshal.loads(request[4:]))
 
     def stop(self, grace: float, code: int | None = -15, complaint: str = "") -> None:
         """Some programs go on to the last moment of their grace."""
-        self._keeper.at(self._loop.now + grace * (self.run.number % 3 == 0), self.end, code, complaint)
+        delay = grace if self.run.number % 3 == 0 else 0
+        self._keeper.at(self._loop.now + delay, self.end, code, complaint)
 
     def end(self, code: int | None, complaint: str = "") -> None:
         if self.run.ended is None:
@@ -76,7 +77,7 @@ class Program:
                 os.close(file)
             self._tell("ended", code, complaint, 0.1, 1.0)
 
-    def _obey(self, verb: str, value: float) -> None:
+    def _handle(self, verb: str, value: float) -> None:
         if self.run.ended is not None:
             return
         if verb == "stop":
@@ -89,7 +90,7 @@ class Program:
             self._lapse = self._watch_lease(value)
 
     def _watch_lease(self, ends: float) -> Step:
-        return self._keeper.at(ends, self.stop, keeper.STRAY_GRACE, None, keeper.LAPSED)
+        return self._keeper.at(ends, self.stop, keeper.ORPHAN_GRACE, None, keeper.LAPSED)
 
     def _freeze(self, frozen: bool) -> None:
         if frozen and self._finish:
@@ -119,11 +120,11 @@ class Program:
         self.run.made = trees.within(trees.snapshot(self._folder), MADE)
 
     def _tell(self, *words: Any) -> None:
-        self._keepers.pilot.at(0, self.process.hear, *words)
+        self._keepers.pilot.at(0, self.process.on_message, *words)
 
 
 class Keepers:
-    """Those of one pilot. They outlive it just long enough to end its programs, and stop only with their host."""
+    """The keepers of one pilot. They outlive it just long enough to end its programs, and stop only with their host."""
 
     def __init__(self, loop: Loop, runs: list[Run], on_start: Callable[[Run], None]) -> None:
         self.loop = loop
@@ -133,7 +134,7 @@ class Keepers:
         self.programs: list[Program] = []
         self._runs = runs
         self._on_start = on_start
-        self.pilot.on_death.append(self._end_strays)
+        self.pilot.on_death.append(self._end_orphans)
 
     @property
     def busy(self) -> list[Program]:
@@ -145,7 +146,7 @@ class Keepers:
     ) -> keeper_pool.Process:
         if self.loop.now >= self.lease_ends:
             refused = keeper_pool.Process(cast(Any, None))
-            refused.hear("ended", None, keeper.LAPSED)
+            refused.on_message("ended", None, keeper.LAPSED)
             return refused
         _, seconds, code, size, *more = argv
         job, host = environment["MUSTER_JOB_ID"], self.pilot.host
@@ -160,12 +161,12 @@ class Keepers:
         for program in self.busy:
             program.process.renew(lease_ends)
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         for program in self.busy:
             program.end(None)
             with suppress(asyncio.InvalidStateError):
                 program.process.ended.cancel()
 
-    def _end_strays(self) -> None:
+    def _end_orphans(self) -> None:
         for program in self.busy:
-            program.stop(keeper.STRAY_GRACE)
+            program.stop(keeper.ORPHAN_GRACE)

@@ -25,12 +25,12 @@ _certificate = cache(self_signed._new_certificate)
 
 
 class _Listener(logging.Handler):
-    def __init__(self, hear: Callable[[logging.LogRecord], None]) -> None:
+    def __init__(self, on_log: Callable[[logging.LogRecord], None]) -> None:
         super().__init__()
-        self._hear = hear
+        self._on_log = on_log
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._hear(record)
+        self._on_log(record)
 
 
 def _block(seconds: float) -> None:
@@ -45,8 +45,8 @@ def installed(
     streams: Streams,
     machine: Machine,
     disk: Disk,
-    hire_keepers: Callable[[], Keepers],
-    hear: Callable[[logging.LogRecord], None],
+    make_keepers: Callable[[], Keepers],
+    on_log: Callable[[logging.LogRecord], None],
 ) -> Iterator[None]:
     async def measure(gauges: object) -> dict[str, float]:
         return {}
@@ -84,8 +84,8 @@ def installed(
         "signal.alarm": lambda seconds: None,
         "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",
         "jss.pilot.glidein.site_environment": dict,
-        "jss.pilot.glidein.Keepers": lambda *_: hire_keepers(),
-        "logging.root.handlers": [_Listener(hear)],
+        "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
+        "logging.root.handlers": [_Listener(on_log)],
         "logging.root.level": logging.INFO,
     }
     with ExitStack() as stack:

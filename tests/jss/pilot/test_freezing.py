@@ -19,7 +19,7 @@ class Program(Process):
     def freeze(self, frozen):
         self.frozen, done = frozen, super().freeze(frozen)
         if not done.done():
-            self.hear("frozen")
+            self.on_message("frozen")
         return done
 
 
@@ -30,8 +30,8 @@ class Rig:
 
     def __init__(self, spool, channel, monkeypatch):
         self.programs, self.reports, self._channel = {}, [], channel
-        monkeypatch.setattr(glidein, "Keepers", lambda *_: self)
-        monkeypatch.setattr(glidein.ControlLink, "send", lambda _, report, patience=0: self.reports.append(report))
+        monkeypatch.setattr(glidein, "KeeperPool", lambda *_: self)
+        monkeypatch.setattr(glidein.ControlLink, "send", lambda _, report, delay=0: self.reports.append(report))
         self.pilot = glidein.Pilot(spool)
 
     def start(self, argv, *_):
@@ -40,11 +40,11 @@ class Rig:
     async def tell(self, *orders):
         for order in orders:
             self.pilot._on_message(order)
-        for _ in range(20):  # Nothing here waits for more than the loop's next turn.
+        for _ in range(20):  # Nothing here waits for more than the loop's next pass.
             await asyncio.sleep(0)
 
     async def end(self, attempt):
-        self.programs[attempt].hear("ended", 0, "")
+        self.programs[attempt].on_message("ended", 0, "")
         await self.tell()
 
 
@@ -91,10 +91,10 @@ def test_alone_it_resumes_a_victim_when_its_cpus_are_free_unless_its_user_suspen
     async def scene(rig):
         await rig.tell(run(1))
         await rig.tell(m.Freeze(1, True, yields=True, paused=paused), run(2))
-        rig.pilot._resume_alone()
+        rig.pilot._resume_while_disconnected()
         assert rig.programs[1].frozen
         await rig.end(2)
-        rig.pilot._resume_alone()
+        rig.pilot._resume_while_disconnected()
         assert rig.programs[1].frozen == paused
 
     play(scene)
@@ -106,7 +106,7 @@ def test_alone_it_resumes_a_victim_when_its_cpus_are_free_unless_its_user_suspen
 def test_an_order_to_stop_that_comes_just_too_late_makes_no_false_success(play, epilogue, cause, missing):
     async def scene(rig):
         await rig.tell(run(1, outputs=["result"], epilogue=epilogue))
-        rig.programs[1].hear("ended", 0, "")
+        rig.programs[1].on_message("ended", 0, "")
         rig.pilot._executions[1].stop()
         while not isinstance(rig.reports[-1], m.Finished):
             await rig.tell()
@@ -124,7 +124,7 @@ def test_a_recalled_attempt_goes_back_only_when_its_prologue_has_ended(play):
         assert rig.reports == [m.Returned(2)] and not prologues[0].stopped
         await rig.tell(m.Recall(1))
         assert rig.reports == [m.Returned(2)] and prologues[0].stopped
-        prologues[0].hear("ended", -15, "")
+        prologues[0].on_message("ended", -15, "")
         await rig.tell()
         assert rig.reports == [m.Returned(2), m.Returned(1)] and len(prologues) == 1
 

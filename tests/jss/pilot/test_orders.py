@@ -98,5 +98,5 @@ def test_a_folder_of_inputs_that_cannot_fit_is_refused_before_any_of_it_is_fetch
 def test_a_stream_that_cannot_be_read_back_is_named(tmp_path):
     (tmp_path / "out").symlink_to("out")
     result = Result(m.Finished(1, m.Cause.EXIT, 0), [str(tmp_path / "out"), str(tmp_path / "never-opened")])
-    report = asyncio.run(stage_out.deliver(result, courier=None))
+    report = asyncio.run(stage_out.deliver(result, transfer=None))
     assert report.unreadable == [f"{tmp_path}/out (Too many levels of symbolic links)"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jss.pilot.job.scratch import Scratches
+from jss.pilot.job.scratch import ScratchPool
 
 TRACES = {
     "a file": lambda folder, out: (folder / ".hidden").touch(),
@@ -31,7 +31,7 @@ def used(scratches):
 def test_the_next_job_finds_no_trace_of_the_last(tmp_path, trace):
     async def main():
         (parent := tmp_path / "jobs").mkdir()
-        scratches = Scratches(str(parent))
+        scratches = ScratchPool(str(parent))
         scratch, folder, out = used(scratches)
         modes = folder.stat().st_mode, out.stat().st_mode
         TRACES[trace](folder, out)
@@ -44,7 +44,7 @@ def test_the_next_job_finds_no_trace_of_the_last(tmp_path, trace):
 
 
 def test_untouched_ones_are_used_again_until_no_more_jobs_come(tmp_path):
-    scratches = Scratches(str(tmp_path))
+    scratches = ScratchPool(str(tmp_path))
     (first, folder, _), (second, _, _) = used(scratches), used(scratches)
     scratches.give_back(first)
     assert used(scratches)[1] == folder

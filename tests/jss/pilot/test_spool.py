@@ -24,7 +24,7 @@ def result(attempt, cause=Cause.EXIT):
     return Result(Finished(attempt, cause), ["out", "err"], {"f": "path"})
 
 
-def test_the_last_word_on_each_attempt_survives_a_torn_record(spool):
+def test_the_latest_result_of_each_attempt_survives_a_torn_record(spool):
     spool.note(result(1, Cause.FAULT))
     spool.note(result(1))
     with open(spool.path("journal"), "ab") as journal:
