@@ -1,5 +1,6 @@
 """Every link in the manual leads somewhere, and so does every path of the source that it names."""
 
+import posixpath
 import re
 
 import pytest
@@ -32,5 +33,6 @@ def test_links_and_paths_resolve(page):
     assert [span for span in spans(prose(page)) if SOURCE.fullmatch(span) and not (ROOT / span).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES) - set(links("README.md")) == {"README.md"}
+def test_the_index_lists_every_page():
+    listed = {posixpath.normpath(f"docs/{link}") for link in links("docs/README.md")}
+    assert set(PAGES) - listed == {"README.md", "docs/README.md"}
