@@ -1,6 +1,5 @@
 """Three brokers in a ring, of two VOs."""
 
-import re
 import shlex
 
 import pytest
@@ -8,7 +7,8 @@ import pytest
 from muster.config.broker import BrokerConfig, Link, Shared, Source, Unique
 from muster.config.settings import load_config
 from muster_testbed.grid import until
-from tests.support.harness import AWAIT_GATE, COUNT_START, ROOT, free_port
+from tests.support.harness import AWAIT_GATE, COUNT_START, free_port
+from tests.support.manual import blocks, text
 
 
 def new_broker(new_user, name, vo, settings=""):
@@ -116,12 +116,8 @@ def test_adding_a_member_again_changes_their_vos_and_groups(new_user):
 
 
 def test_the_pages_name_every_setting_and_their_examples_load(tmp_path):
-    (tmp_path / "muster.toml").write_text("".join(re.findall(r"```toml\n(.*?)```", page("vo"), re.S)))
+    (tmp_path / "muster.toml").write_text("".join(blocks("docs/admin/vo.md", "toml")))
     broker = load_config(tmp_path / "muster.toml").broker
     assert (broker.peers["chicago"].vo, broker.unique["scanner"].vos, len(broker.fallbacks)) == ("cms", ("cms",), 1)
     names = [name for kind in (BrokerConfig, Source, Shared, Unique, Link) for name in kind.__struct_fields__]
-    assert [name for name in names if f"| `{name}` |" not in page("configuration")] == []
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    assert [name for name in names if f"| `{name}` |" not in text("docs/reference/configuration.md")] == []
