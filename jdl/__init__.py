@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jdl.classad.evaluator import ClassAd
-    from jdl.classad.parser import evaluate, parse, parse_expression
+    from jdl.classad.evaluator import ClassAd, evaluate, parse
+    from jdl.classad.parser import parse_expression
     from jdl.classad.syntax import Expression, literal
     from jdl.classad.times import AbsoluteTime, RelativeTime
     from jdl.classad.values import ERROR, UNDEFINED, Value
@@ -48,13 +48,13 @@ __all__ = [
 
 # Loaded on first use: a command that only names a job needs no parser.
 _MODULES = {
-    "classad.evaluator": "ClassAd",
+    "classad.evaluator": "ClassAd evaluate parse",
     "description": "JobDescription",
     "document": "Document Setting",
     "reading": "Reading",
     "errors": "JDLError",
     "languages": "read read_file",
-    "classad.parser": "evaluate parse parse_expression",
+    "classad.parser": "parse_expression",
     "glite.reader": "read_job",
     "classad.syntax": "EVERY_ATTRIBUTE Expression clauses literal references",
     "classad.times": "AbsoluteTime RelativeTime",

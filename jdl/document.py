@@ -1,12 +1,14 @@
 """What a job file holds, and what its reader is told about the place where it is read."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from jdl import disk, templates
-from jdl.groups import Graph, Sweep, count_jobs, kind_of, stated_jobs
+from jdl.errors import JDLError
+from jdl.groups import MAX_NESTING, Graph, Sweep, count_jobs, kind_of, stated_jobs
 from jdl.reading import Reading
 
 Language = Literal["jdl", "jsdl", "submit", "dagman"]
@@ -24,6 +26,16 @@ class Setting:
     """The files through which this one was reached."""
     environment: Mapping[str, str] = field(default_factory=disk.environment)
     """The submitter's, which `getenv` and `$ENV()` read."""
+
+    def entering(self, path: str | os.PathLike[str]) -> "Setting":
+        """The setting in which to read a file. Raises `JDLError` if the file was reached through itself."""
+        file, real = os.fspath(path), Path(disk.real(path))
+        if real in self.within:
+            loop = " -> ".join(each.name for each in (*self.within[self.within.index(real) :], real))
+            raise JDLError(f"this file includes itself: {loop}; remove one of these references", file)
+        if len(self.within) > MAX_NESTING:
+            raise JDLError(f"files may include one another {MAX_NESTING} deep; list their jobs higher up", file)
+        return replace(self, within=(*self.within, real))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,3 +82,7 @@ class Document:
         else:
             yield from templates.first_jobs(self.body)
         yield from self.previews
+
+
+Reader = Callable[[str, str, Setting], Document]
+"""Reads a text, given the name of its file. A group's reader is handed one for nodes in other languages."""

@@ -8,6 +8,7 @@ from jdl.classad import syntax
 from jdl.classad.budget import CHARACTERS_PER_STEP, Budget, Exhausted
 from jdl.classad.functions import FUNCTIONS
 from jdl.classad.operators import BINARY, SHORT_CIRCUITS, UNARY
+from jdl.classad.parser import parse_expression, parse_record
 from jdl.classad.syntax import Expression, Record
 from jdl.classad.values import ERROR, UNDEFINED, Special, Value, truth
 
@@ -72,6 +73,16 @@ class ClassAd(Mapping[str, Expression]):
 
     def __repr__(self) -> str:
         return f"<ClassAd {self}>"
+
+
+def parse(text: str, file: str = "<string>") -> ClassAd:
+    """The ad that a text holds. Its outer brackets are optional."""
+    return ClassAd(parse_record(text, file))
+
+
+def evaluate(text: str) -> Value:
+    """The value of an expression that stands alone."""
+    return ClassAd(Record({})).evaluate_expression(parse_expression(text))
 
 
 def _outermost(ad: ClassAd) -> ClassAd:

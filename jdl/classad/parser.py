@@ -1,4 +1,4 @@
-"""From text to ads and expressions: runs the lexer and the grammar, sets limits, and words syntax errors."""
+"""From text to syntax trees: runs the lexer and the grammar, sets limits, and explains syntax errors."""
 
 import re
 from collections.abc import Container, Iterator
@@ -6,11 +6,8 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, Final, NoReturn
 
-from jdl.classad.evaluator import ClassAd
 from jdl.classad.syntax import Binding, Expression, Record, Word, walk
-from jdl.classad.values import Value
 from jdl.errors import JDLError, Source, quoted
-from jdl.glite import plain
 
 MAX_CHARACTERS: Final = 2**24
 """In a description, which may hold the nodes of a whole DAG."""
@@ -27,9 +24,8 @@ _NO_WORDS = re.compile(r'\s*(?:\[|(?:"[^"\\]*"|\{\s*(?:"[^"\\]*"[\s,]*)*\})\s*[;
 _ROOT = re.compile(r"(?<![\w./-])root\.", re.IGNORECASE)
 
 
-def parse(text: str, file: str = "<string>") -> ClassAd:
-    """The ad that a text holds. Its outer brackets are optional."""
-    return ClassAd(Record.of(_Parsing(Source(text, file), "AD").bindings(MAX_AD_CHARACTERS)))
+def parse_record(text: str, file: str) -> Record:
+    return Record.of(_Parsing(Source(text, file), "AD").bindings(MAX_AD_CHARACTERS))
 
 
 def parse_expression(text: str) -> Expression:
@@ -39,18 +35,13 @@ def parse_expression(text: str) -> Expression:
     return expression
 
 
-def evaluate(text: str) -> Value:
-    """The value of an expression that stands alone."""
-    return ClassAd(Record({})).evaluate_expression(parse_expression(text))
-
-
 def parse_bindings(source: Source, take_words: Container[str] = ()) -> list[Binding]:
     """A description's attributes in order, repeats included.
 
     Those in `take_words` (lower case) may be bare words, at the top or within `Nodes`.
     So may any, at any depth, that holds an unquoted path.
     """
-    return plain.bindings(source.text, take_words) or _Parsing(source, "AD", take_words).bindings(MAX_CHARACTERS)
+    return _Parsing(source, "AD", take_words).bindings(MAX_CHARACTERS)
 
 
 class _Parsing:
@@ -73,10 +64,7 @@ class _Parsing:
         return bindings
 
     def run(self, limit: int) -> Any:
-        from jdl.classad import (
-            grammar,
-            lexer,  # They import PLY, which a program that parses nothing can do without.
-        )
+        from jdl.classad import grammar, lexer  # They import PLY, which is slow to load.
 
         if len(self._source.text) > limit:
             raise JDLError(f"the text is too long: it may have {limit:,} characters", self._source.file)

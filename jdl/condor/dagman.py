@@ -14,7 +14,7 @@ from jdl.condor.lines import Absent, Block, Lines, descend, load
 from jdl.condor.recognition import recognise
 from jdl.condor.submit import read_block
 from jdl.cycles import describe_cycle, find_cycle
-from jdl.document import Document, Setting
+from jdl.document import Document, Reader, Setting
 from jdl.errors import JDLError, quoted
 from jdl.groups import MAX_SWEEP, Deferred, Graph, Node, Sweep, stated_jobs
 from jdl.member_ids import Siblings
@@ -31,8 +31,8 @@ _TOO_SOON = "the node fails unless an earlier node or a script writes what it la
 _Group = Sweep[Reading] | Graph[Reading] | None
 
 
-def read_dagman(text: str, file: str, setting: Setting) -> Document:
-    reader = _Reader(Shelf(setting.environment))
+def read_dagman(text: str, file: str, setting: Setting, read_node: Reader) -> Document:
+    reader = _Reader(Shelf(setting.environment), read_node)
     graph = reader.graph(Block.whole(text, file), setting.folder, setting.within, "")
     return Document("dagman", graph, tuple(reader.shelf.warnings), tuple(reader.previews))
 
@@ -40,8 +40,9 @@ def read_dagman(text: str, file: str, setting: Setting) -> Document:
 class _Reader:
     """Reads a DAG, and previews the descriptions and sub-DAGs that it names."""
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: Shelf, read_node: Reader) -> None:
         self.shelf = shelf
+        self._read_node = read_node
         self.previews: list[Reading] = []
         self._blocks: dict[tuple[Path, str, str], Block | None] = {}
         self._traits: dict[Hashable, tuple[bool, bool]] = {}
@@ -123,8 +124,6 @@ class _Reader:
             self.shelf.warn(node.line, "more files are still to be written, and are not listed")
 
     def _preview(self, node: Draft, block: Block, setting: Setting, seen_as: str, is_first: bool) -> Document:
-        from jdl.languages import read  # It imports this module.
-
         self.shelf.spend(_PREVIEW_STEPS + (block.end - block.start) // 1000, node.line)
         if not node.inline:
             setting = replace(setting, within=descend(setting.within, Path(block.source.file), node.line))
@@ -132,7 +131,10 @@ class _Reader:
                 graph = self.graph(block, setting.folder, setting.within, seen_as)
                 return Document("dagman", graph)
         try:
-            document = read_block(block, setting) if node.inline else read(block.text, block.source.file, setting)
+            if node.inline:
+                document = read_block(block, setting)
+            else:
+                document = self._read_node(block.text, block.source.file, setting)
         except JDLError as error:
             raise type(error)(
                 f"{error.message} (in the node {node.key})", error.file, error.line, error.column

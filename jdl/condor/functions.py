@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from jdl.classad.evaluator import ClassAd
-from jdl.classad.parser import evaluate, parse_expression
+from jdl.classad.evaluator import ClassAd, evaluate
+from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import OTHER_SCOPES, Expression, Reference, literal, references, walk
 from jdl.classad.values import Special, Value
 from jdl.condor.lines import Line

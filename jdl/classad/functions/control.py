@@ -5,6 +5,7 @@ from typing import Final
 from jdl.classad import regex
 from jdl.classad.functions.conversions import to_string
 from jdl.classad.functions.definition import ANY, RECORD, Function, Scope
+from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import OTHER_SCOPES, Expression, Reference, reads_any_attribute, walk
 from jdl.classad.values import ERROR, UNDEFINED, Special, Value, truth
 from jdl.errors import JDLError
@@ -16,8 +17,6 @@ def _if_then_else(scope: Scope, condition: Expression, if_true: Expression, if_f
 
 
 def _eval(scope: Scope, argument: Expression) -> Value:
-    from jdl.classad.parser import parse_expression  # The parser makes ads, which need this module.
-
     text = to_string(scope.budget, scope.value(argument))
     scope.budget.spend(50 + 8 * len(text))
     try:
@@ -55,8 +54,8 @@ def _unresolved(scope: Scope, reference: Expression, pattern: Expression | None 
         return ",".join(missing[key] for key in sorted(missing))
     if not isinstance(text := scope.value(pattern), str):
         return ERROR
-    compiled = regex.prepare(text, "i", scope.budget)
-    return any(compiled.search(name, scope.budget) for name in missing)
+    compiled = regex.Pattern(text, "i", scope.budget)
+    return any(compiled.search(name) for name in missing)
 
 
 def _in_each_context(scope: Scope, expression: Expression, contexts: Expression) -> Value:

@@ -44,7 +44,7 @@ def _fqan_member(budget: Budget, fqan: Value, rules: Value) -> Value:
     for rule in rules:
         if isinstance(rule, str) and (allowed := _read_fqan(budget, rule)):
             pattern = "[^=]*".join(map(re.escape, allowed.split("*")))
-            if regex.search(rf"^{pattern}\z", held, "", budget):
+            if regex.Pattern(rf"^{pattern}\z", "", budget).search(held):
                 return True
     return False
 

@@ -11,14 +11,14 @@ from jdl.classad.values import ERROR, UNDEFINED, Value
 
 
 def _regexp(budget: Budget, pattern: str, text: str, options: str = "") -> Value:
-    return regex.search(pattern, text, options, budget)
+    return regex.Pattern(pattern, options, budget).search(text)
 
 
 def _member(budget: Budget, pattern: str, items: list[Value], options: str = "") -> Value:
-    compiled = regex.prepare(pattern, options, budget)
+    compiled = regex.Pattern(pattern, options, budget)
     for item in items:
         if isinstance(item, str):
-            if compiled.search(item, budget):
+            if compiled.search(item):
                 return True
         elif item is not UNDEFINED:
             return ERROR
@@ -34,8 +34,8 @@ def _string_list_member(
 
 def _substitute(implied: str, budget: Budget, pattern: str, text: str, template: str, options: str = "") -> Value:
     options = implied + options.lower()
-    compiled = regex.prepare(pattern, options, budget)
-    return compiled.substitute(text, template, budget, every="g" in options, in_place="f" in options)
+    compiled = regex.Pattern(pattern, options, budget)
+    return compiled.substitute(text, template, every="g" in options, in_place="f" in options)
 
 
 FUNCTIONS: Final = (

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import structs
 
 from jdl import disk
-from jdl.classad.parser import evaluate
+from jdl.classad.evaluator import evaluate
 from jdl.classad.syntax import Binding, Record
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.glite import converters as to

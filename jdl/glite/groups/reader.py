@@ -8,7 +8,7 @@ from pathlib import Path
 from jdl import disk
 from jdl.classad.parser import parse_bindings
 from jdl.classad.syntax import Binding
-from jdl.document import Document, Setting
+from jdl.document import Document, Reader, Setting
 from jdl.errors import Included, JDLError, Source, quoted
 from jdl.files import read_text
 from jdl.glite import converters as to
@@ -19,17 +19,17 @@ from jdl.glite.groups.nodes import Attributes, Entry, named_twice, repeats
 from jdl.glite.parametric import read_job_or_sweep
 from jdl.glite.substitution import with_macros
 from jdl.groups import MAX_MEMBERS, MAX_NESTING, stated_jobs
-from jdl.lookalikes import mistaken_for_jdl
 from jdl.reading import Reading
+from jdl.recognition import language_of, mistaken_for_jdl
 
 _TAKE_WORDS = TEXTUAL | {"file", "pre", "post", "pre_arguments", "post_arguments"}
 
 
-def read_jdl(text: str, file: str, setting: Setting) -> Document:
+def read_jdl(text: str, file: str, setting: Setting, read_node: Reader) -> Document:
     source = Source(with_macros(text, file, setting), file)
-    composition = _Composition()
-    body = composition.read(_parse(source), source, setting, depth=0)
-    return Document("jdl", body, tuple(composition.warnings), tuple(composition.previews))
+    reader = _GroupReader(read_node)
+    body = reader.read(_parse(source), source, setting, depth=0)
+    return Document("jdl", body, tuple(reader.warnings), tuple(reader.previews))
 
 
 def _parse(source: Source) -> list[Binding]:
@@ -39,10 +39,11 @@ def _parse(source: Source) -> list[Binding]:
         raise mistaken_for_jdl(source) or error from None
 
 
-class _Composition:
-    """The reading of one submission, through all its files, and what it has grown to so far."""
+class _GroupReader:
+    """Reads one submission through all its files, and counts its jobs and characters against the limits."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_node: Reader) -> None:
+        self._read_node = read_node
         self.warnings: dict[str, None] = {}
         self.previews: list[Reading] = []
         self._jobs = 0
@@ -108,10 +109,8 @@ class _Composition:
     def _read_file(
         self, path: Path, entry: Entry, own: Sequence[Binding], root: Root, setting: Setting, depth: int
     ) -> Member:
-        from jdl import languages  # It imports this module.
-
-        text, file, setting = self._texts[path], os.path.normpath(path), languages.entering(path, setting)
-        if languages.language_of(text) == "jdl":
+        text, file, setting = self._texts[path], os.path.normpath(path), setting.entering(path)
+        if language_of(text) == "jdl":
             source = Included(with_macros(text, file, setting), file, root.source)
             stated, wanted = root.resolve(_parse(source), source)
             own, inheritance = (
@@ -121,7 +120,7 @@ class _Composition:
         if own:
             message = f"{own[0].name} cannot change a node whose file is not JDL; state it there, or pass it in Macros"
             raise root.source.error(own[0].offset, message)
-        document = languages.read(text, file, setting)
+        document = self._read_node(text, file, setting)
         self.warnings.update(dict.fromkeys(document.warnings))
         self.previews += document.previews
         self._take(document.body, root.source, entry.offset)

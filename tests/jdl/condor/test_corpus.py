@@ -3,6 +3,7 @@
 import random
 import re
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import pytest
@@ -111,7 +112,7 @@ def damaged(text, chance):
 
 @pytest.mark.parametrize(
     ("read", "sample"),
-    [(read_submit, SUBMIT), (read_submit, GRIDWAY), (read_dagman, DAG)],
+    [(read_submit, SUBMIT), (read_submit, GRIDWAY), (partial(read_dagman, read_node=jdl.read), DAG)],
     ids=["submit", "gridway", "dagman"],
 )
 def test_damaged_files_raise_only_jdl_errors(tmp_path, read, sample):

@@ -1,8 +1,13 @@
-"""Files that are taken for job descriptions and are none, and what to tell someone who names one."""
+"""Tells a text's job language from its content, and what a text that is in none of them seems to be."""
 
 import re
 
+from jdl.document import Language
 from jdl.errors import JDLError, Source
+
+_XML = re.compile(r"\s*<")
+_PLAINLY_JDL = re.compile(r'(?:\s|(?:#|//).*)*+(?:\[|\w++\s*+=\s*+(?:"[^"\n]*+"|[\w./-]++)\s*+;)')
+"""A start that no other language has, which spares most files the import of HTCondor's readers."""
 
 _LANGUAGES = "Muster reads JDL, JSDL, HTCondor submit files and DAGMan files"
 _AS_A_COMMAND = "run it with `muster run -- ./SCRIPT`, or name it as the Executable of a job"
@@ -21,6 +26,16 @@ _SIGNS = (
 _START = 8192
 _QUEUE = re.compile(r"^[ \t]*+queue\b(?!\s*+=)", re.MULTILINE | re.IGNORECASE)
 _LAST_SEMICOLON = re.compile(r";[ \t]*+$", re.MULTILINE)
+
+
+def language_of(text: str) -> Language:
+    if _XML.match(text):
+        return "jsdl"
+    if _PLAINLY_JDL.match(text):
+        return "jdl"
+    from jdl.condor import recognise
+
+    return recognise(text) or "jdl"
 
 
 def mistaken_for_jdl(source: Source) -> JDLError | None:
