@@ -12,7 +12,7 @@ class Nodes(NamedTuple):
     site: str
     number: int
     cpus: int
-    """Of each."""
+    """The CPUs of each node."""
 
 
 class Spread(NamedTuple):

@@ -3,7 +3,7 @@
 from muster.home import BROKER, SHARED_BROKER
 from muster.runtime import daemon, pinned_code
 from muster_broker.daemon import Daemon
-from muster_broker.direct import blame
+from muster_broker.direct.handlers import blame
 
 parser = daemon.options("Muster's Resource Broker.")
 parser.add_argument("--shared", action="store_true", help="serve the members set up with `muster broker`")

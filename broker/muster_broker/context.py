@@ -1,4 +1,4 @@
-"""What all the parts of a broker share: its settings as they are now, and word that something has changed."""
+"""What all the parts of a broker share: its current settings, and a signal that something has changed."""
 
 import logging
 import secrets
@@ -12,12 +12,12 @@ from muster.runtime.group_commit import Wakeup
 log = logging.getLogger("broker")
 
 
-class Office:
+class Context:
     def __init__(self, lifecycle: Lifecycle, shared: bool) -> None:
         self.lifecycle = lifecycle
         self.shared = SharedBroker(lifecycle.home) if shared else None
-        self.edition = secrets.token_hex(8)
-        """Changes whenever a match may have another answer, other than by its caller's own ads or by load."""
+        self.revision = secrets.token_hex(8)
+        """Changes whenever a match may have a new answer, except through load or the caller's own ads."""
         self.news = Wakeup()
         self._watch = ConfigWatch(lifecycle.home.config_file)
         self._watch.changed()
@@ -34,5 +34,5 @@ class Office:
                 self.changed()
 
     def changed(self) -> None:
-        self.edition = secrets.token_hex(8)
+        self.revision = secrets.token_hex(8)
         self.news.notify()

@@ -12,40 +12,41 @@ from muster.rpc.addresses import bindable
 from muster.rpc.server import Handlers, Server
 from muster.rpc.wire import MAX_MESSAGE
 from muster.runtime.daemon import Lifecycle
-from muster_broker.calendar import CalendarDesk, Directory
-from muster_broker.context import Office
-from muster_broker.direct import DirectDesk
-from muster_broker.federation import Federation
-from muster_broker.information.announcements import Information
-from muster_broker.information.sources import Harvest
+from muster_broker.calendar.handlers import CalendarHandlers
+from muster_broker.calendar.resources import ResourceDirectory
+from muster_broker.context import Context
+from muster_broker.direct.handlers import DirectHandlers
+from muster_broker.federation.handlers import Federation
+from muster_broker.information.announcements import Announcements
+from muster_broker.information.sources import SourceReader
 from muster_broker.matching.handlers import Matching
 from muster_broker.membership import Membership
 from muster_broker.replicas.catalogue import Catalogue
 
 _LARGEST_REQUEST = 4 << 20
-"""From a member. A private broker has only its owner to suffer from a large one."""
+"""The limit for a member's request. On a private broker, a large one harms only its owner."""
 
 
 class Daemon:
     def __init__(self, lifecycle: Lifecycle, shared: bool) -> None:
-        self._life = lifecycle
-        self._office = office = Office(lifecycle, shared)
-        self._membership = membership = Membership(office)
-        self._information = Information()
-        harvest = Harvest(office)
-        self._federation = federation = Federation(office, membership, harvest.resources)
-        catalogue = Catalogue(office, membership, federation)
-        directory = Directory(office, federation, self._information, harvest)
-        self._calendar = calendar = CalendarDesk(office, membership, federation, directory)
-        matching = Matching(office, membership, self._information, harvest, federation, catalogue, calendar)
-        direct = DirectDesk(office, membership, matching, calendar.sync)
-        self._tasks = (harvest.run, federation.run, catalogue.run, direct.run, calendar.forget_the_past, self._tend)
+        self._lifecycle = lifecycle
+        self._context = context = Context(lifecycle, shared)
+        self._membership = membership = Membership(context)
+        self._announcements = Announcements()
+        sources = SourceReader(context)
+        self._federation = federation = Federation(context, membership, sources.resources)
+        catalogue = Catalogue(context, membership, federation)
+        directory = ResourceDirectory(context, federation, self._announcements, sources)
+        self._calendar = calendar = CalendarHandlers(context, membership, federation, directory)
+        matching = Matching(context, membership, self._announcements, sources, federation, catalogue, calendar)
+        direct = DirectHandlers(context, membership, matching, calendar)
+        self._tasks = (sources.run, federation.run, catalogue.run, direct.run, calendar.run_retention, self._sweep)
         federated = {**calendar.handlers(), **catalogue.handlers()}
         self._handlers: Handlers = {
             m.Hello: self._hello,
             m.AwaitNews: self._await_news,
             **matching.handlers(),
-            **harvest.handlers(),
+            **sources.handlers(),
             **direct.handlers(),
             **federated,
             **federation.handlers(federated),
@@ -53,33 +54,34 @@ class Daemon:
 
     async def run(self) -> None:
         handlers = {kind: partial(self._handle, handler) for kind, handler in self._handlers.items()}
-        shared = self._office.shared
+        shared = self._context.shared
         server = Server(handlers, _LARGEST_REQUEST if shared else MAX_MESSAGE)
         try:
             if shared:
                 server.listen(bindable(shared.listen_address()), shared.identity(), self._membership.admits)
             else:
-                server.listen_locally(self._life.home.socket(BROKER))
+                server.listen_locally(self._lifecycle.home.socket(BROKER))
             for task in self._tasks:
-                self._life.spawn(task())
-            await self._life.serve()
+                self._lifecycle.spawn(task())
+            await self._lifecycle.serve()
         finally:
             server.close()
 
     async def _handle(self, handler: Callable[[Any], Awaitable[object]], request: object) -> object:
-        self._office.refresh()
+        self._context.refresh()
         return await handler(request)
 
     async def _hello(self, request: m.Hello) -> str:
         return self._membership.current().name
 
     async def _await_news(self, request: m.AwaitNews) -> m.News:
-        office, member = self._office, self._membership.current()
-        await office.news.until(lambda: office.edition != request.known, request.patience)
-        return m.News(office.edition, tuple(self._federation.fellows().values()), self._calendar.owning_brokers(member))
+        context, member = self._context, self._membership.current()
+        await context.news.until(lambda: context.revision != request.known, request.patience)
+        brokers = tuple(self._federation.vo_brokers().values())
+        return m.News(context.revision, brokers, self._calendar.owning_brokers(member))
 
-    async def _tend(self) -> None:
+    async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(1)
-            self._office.refresh()
-            self._information.sweep(time.monotonic())
+            self._context.refresh()
+            self._announcements.sweep(time.monotonic())

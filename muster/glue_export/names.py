@@ -2,6 +2,8 @@
 
 from typing import Final
 
+RULES: Final = "GlueCEAccessControlBaseRule"
+SOFTWARE: Final = "GlueHostApplicationSoftwareRunTimeEnvironment"
 SHARE: Final = {
     "GlueCEName": "MappingQueue",
     "GlueCEPolicyMaxTotalJobs": "MaxTotalJobs",
@@ -19,7 +21,7 @@ SHARE: Final = {
     "GlueCEStateFreeCPUs": "FreeSlots",
 }
 MINUTES: Final = {"GlueCEPolicyMaxWallClockTime": "MaxWallTime", "GlueCEPolicyMaxCPUTime": "MaxCPUTime"}
-"""A share's too, but GLUE 2 has them in seconds."""
+"""These belong to a share too, but GLUE 2 has them in seconds."""
 MANAGER: Final = {
     "GlueCEInfoLRMSType": "ProductName",
     "GlueCEInfoLRMSVersion": "ProductVersion",

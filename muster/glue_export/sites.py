@@ -3,10 +3,8 @@
 from typing import Any, NamedTuple, Self
 
 import jdl
+from muster.glue_export.names import RULES, SOFTWARE
 from muster.messages.broker import GLUE_NAMES
-
-RULES = "GlueCEAccessControlBaseRule"
-SOFTWARE = "GlueHostApplicationSoftwareRunTimeEnvironment"
 
 
 class Published(NamedTuple):

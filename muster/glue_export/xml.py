@@ -6,8 +6,8 @@ from typing import Any
 
 from lxml import etree
 
-from muster.glue_export.names import HOST, MANAGER, SHARE
-from muster.glue_export.sites import RULES, SOFTWARE, Published
+from muster.glue_export.names import HOST, MANAGER, RULES, SHARE, SOFTWARE
+from muster.glue_export.sites import Published
 
 _NAMESPACE = "http://schemas.ogf.org/glue/2009/03/spec_2.0_r1"
 _BASE_TYPES = {
@@ -21,7 +21,7 @@ _BASE_TYPES = {
     "ToStorageService": "",
 }
 _STATES = ("production", "draining", "queueing")
-_UNFIT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 _Entity = tuple[str, dict[str, Any]]
 
@@ -32,7 +32,8 @@ def write(sites: Iterable[Published]) -> str:
     for kind, base in _BASE_TYPES.items():
         for values in (values for each, values in entities if each == kind):
             _add(root, kind, values)
-            root[-1].attrib.update({"BaseType": base} if base else {})
+            if base:
+                root[-1].set("BaseType", base)
     return etree.tostring(root, encoding="UTF-8", xml_declaration=True, pretty_print=True).decode()
 
 
@@ -43,7 +44,7 @@ def _add(parent: etree._Element, name: str, value: object) -> None:
             for key, inner in each.items():
                 _add(element, key, inner)
         else:
-            element.text = str(each).lower() if isinstance(each, bool) else _UNFIT.sub("\ufffd", str(each))
+            element.text = str(each).lower() if isinstance(each, bool) else _NOT_IN_XML.sub("\ufffd", str(each))
 
 
 def _entities(site: Published) -> Iterator[_Entity]:

@@ -55,7 +55,7 @@ class Demand(Struct, frozen=True):
     memory: int | None = None
     wall_time: float | None = None
     flavour: str = ""
-    """Of MPI; empty for each site's default, and `plain` for none."""
+    """The MPI flavour; empty for each site's default, and `plain` for none."""
     layout: Layout | None = None
     vo: str = ""
     min_bandwidth: float | None = None
@@ -110,7 +110,7 @@ class ResourceSet(Struct, frozen=True, omit_defaults=True, gc=False):
     transfer: float = 0
     """The seconds that fetching the job's data there should take; 0 if all of it is close."""
     bandwidth: float | None = None
-    """That of its narrowest link, if all are known."""
+    """The bandwidth of its narrowest link, if all are known."""
 
     @property
     def resources(self) -> list[str]:
@@ -125,7 +125,7 @@ class Clause(Struct):
     admits: int
     suggestion: str = ""
     at_least: bool = False
-    """It is a condition on sets, and there were too many to try them all."""
+    """`admits` is a lower bound: this is a condition on sets, and there were too many to try them all."""
 
 
 class Verdict(Struct, gc=False):
@@ -154,11 +154,11 @@ class Matches(Struct):
     leased: dict[str, Place] = {}
     """The sites whose slots need a lease."""
     unique: dict[str, Place] = {}
-    """And the job's unique resources."""
+    """Where each of the job's unique resources is leased."""
     owning_broker: str = field(default="", name="home")
-    """That of its reservation."""
+    """The broker that has the job's reservation."""
     void: bool = False
-    """Its reservation is over, or never was."""
+    """The job's reservation is over, or never existed."""
     analysis: Analysis | None = None
 
 
@@ -169,34 +169,34 @@ class Hello(Request[str]):
 class Announce(Request[None]):
     """Replace all of the caller's ads, by resource name. They expire after `lifetime` seconds."""
 
-    edition: str
+    edition: str = field(name="edition")
     ads: dict[str, str]
     lifetime: Annotated[float, Meta(gt=0, le=3600)]
     links: tuple[Link, ...] = ()
-    """Those that the caller's settings give."""
+    """The links that the caller's settings give."""
     measured: tuple[Link, ...] = ()
-    """Those that its pilots found."""
+    """The links that its pilots measured."""
 
 
 class News(Struct):
-    edition: str
+    edition: str = field(name="edition")
     brokers: tuple[OtherBroker, ...] = ()
-    """The others that serve the caller's VO."""
-    homes: tuple[str, ...] = ()
+    """The other brokers that serve the caller's VO."""
+    homes: tuple[str, ...] = field(default=(), name="homes")
     """The brokers at which the caller may have leases or reservations."""
 
 
 class AwaitNews(Request[News]):
-    """Wait up to `patience` for an edition other than `known`. A match may then have another answer."""
+    """Wait up to `patience` for a revision other than `known`. A match may then have another answer."""
 
     known: str
     patience: Annotated[float, Meta(ge=0, le=60)]
 
 
 class Match(Request[Matches]):
-    """`edition`, here and below, names the announcement that the answer must rest on."""
+    """`edition`, here and below, names the announcement that the answer must be based on."""
 
-    edition: str
+    edition: str = field(name="edition")
     demand: Demand
     silent: tuple[str, ...] = ()
     survey: bool = False
@@ -204,9 +204,9 @@ class Match(Request[Matches]):
 
 
 class Analyse(Request[Analysis]):
-    edition: str
+    edition: str = field(name="edition")
     demand: Demand
 
 
 class ListAds(Request[dict[str, str]]):
-    edition: str
+    edition: str = field(name="edition")

@@ -1,4 +1,4 @@
-"""Leases and reservations: taking turns with what the members of a VO share.
+"""Leases and reservations: how the members of a VO share resources.
 
 A resource is a computing element, counted in CPUs, or a unique resource. `owning_broker` names the broker that grants
 it, and is empty for the one that is asked.
@@ -31,7 +31,7 @@ class Want(Struct, frozen=True, omit_defaults=True):
     """A job's request: all of any one of its options, the earlier the better."""
 
     key: Key
-    """It is never used again once the lease has been given back."""
+    """A key is never used again once its lease has been given back."""
     options: Annotated[tuple[Needs, ...], Meta(min_length=1, max_length=64)]
     start_within: Duration
     """How long the job may take to start once it has the lease."""
@@ -40,9 +40,9 @@ class Want(Struct, frozen=True, omit_defaults=True):
     job: Key | None = None
     """The id that its user knows it by."""
     slotless: bool = False
-    """Its holder's own jobs fill its sites. It keeps the lease unstarted only while nobody else could use it."""
+    """The holder's own jobs fill its sites. It keeps the lease unstarted only while nobody else could use it."""
     urgent: bool = False
-    """It may displace its holder's other jobs, and so needs no CPUs beyond those that they have."""
+    """The job may displace its holder's other jobs, and so needs no CPUs beyond theirs."""
 
 
 class HeldLease(Struct, frozen=True, omit_defaults=True):
@@ -53,9 +53,9 @@ class HeldLease(Struct, frozen=True, omit_defaults=True):
     unheard: bool = False
     """Its holder has given the job up, without knowing that it has ended."""
     over: bool = False
-    """And now knows that it has."""
+    """Its holder now knows that such a job has ended."""
     silent: bool = False
-    """Its holder cannot tell whether the job still runs, so its word does not stretch the WallTime."""
+    """Its holder cannot tell whether the job still runs, so the lease is not extended past the WallTime."""
 
 
 class Lease(Struct, frozen=True, omit_defaults=True):
@@ -68,9 +68,9 @@ class Lease(Struct, frozen=True, omit_defaults=True):
     ends_within: float | None = None
     """Its reservation ends then, and the job must too."""
     recalled: bool = False
-    """It is to be given back, unless the job has started."""
+    """The lease is to be given back, unless the job has started."""
     ended: str = ""
-    """Why it is void. The job must be ended."""
+    """Why the lease is void. The job must be ended."""
 
 
 class Reservation(Struct, frozen=True):
@@ -84,30 +84,30 @@ class Reservation(Struct, frozen=True):
     used: dict[str, int] = {}
     name: str = ""
     site_reservation: str = ""
-    """The batch system's own, which pilots are started in."""
+    """The batch system's own reservation, in which pilots are started."""
     warning: str = ""
 
 
 class LeaseReport(Struct):
-    edition: str
+    edition: str = field(name="edition")
     leases: list[Lease]
     waiting: dict[str, str]
     """Why each of the other wants is not granted yet."""
     refused: dict[str, str]
-    """And why these never will be."""
+    """Why each of these wants will never be granted."""
     reservations: list[Reservation]
-    """The caller's own, that have not ended."""
+    """The caller's own reservations that have not ended."""
 
 
 class Sync(Request[LeaseReport]):
     """All that a holder wants and holds, in order of precedence. A lease that is in neither list is given back.
 
-    It waits up to `patience` for an edition other than `known`.
+    It waits up to `patience` for a revision other than `known`.
     """
 
     holder: Key
     version: tuple[float, int]
-    """It grows with each request, so that one that was overtaken has no effect."""
+    """Grows with each request, so that one that was overtaken has no effect."""
     wants: Annotated[list[Want], Meta(max_length=MOST_WANTS)]
     held: list[HeldLease]
     known: str = ""
@@ -116,7 +116,7 @@ class Sync(Request[LeaseReport]):
 
 
 class Reserve(Request[Reservation]):
-    """Book all of `resources`, or none. A name is a site of the caller's, a computing element or a unique resource."""
+    """Reserve all of `resources`, or none. Each is a site of the caller's, a computing element or a unique resource."""
 
     request: Key
     resources: Needs
@@ -170,7 +170,7 @@ class ListLeases(Request[list[LeaseStatus]]):
 
 
 class FreeLease(Request[None]):
-    """For the administrator: free it, whether or not its job has ended."""
+    """For the administrator: free a lease, whether or not its job has ended."""
 
     id: int
 
@@ -184,7 +184,7 @@ class ListUsage(Request[dict[str, float]]):
 
 
 FOR_THE_BROKER: tuple[type[Request[Any]], ...] = (Reserve, ChangeReservation, CancelReservation, ListReservations)
-"""Those that an agent passes on."""
+"""The requests that an agent passes on."""
 
 
 def private_resource(member: str, site: str) -> str:

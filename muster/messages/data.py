@@ -81,7 +81,7 @@ class NameOwner(Struct, frozen=True, order=True):
 
 
 class CatalogueEntry(Struct, frozen=True, omit_defaults=True):
-    """The last word on a replica. Of two about the same one, that with the later `time` stands."""
+    """The latest state of a replica. Of two entries about the same one, that with the later `time` stands."""
 
     replica: Replica
     time: float
@@ -94,7 +94,7 @@ class CatalogueEntry(Struct, frozen=True, omit_defaults=True):
 
 class CatalogueChanges(Struct):
     stream: str
-    """It changes if the catalogue is ever made anew, and its numbers with it."""
+    """Changes if the catalogue is ever made anew, as its numbers then start again."""
     last: int
     entries: list[CatalogueEntry]
 
@@ -108,4 +108,4 @@ class PullReplicas(Request[CatalogueChanges]):
 
 
 FOR_THE_BROKER: tuple[type[Request[Any]], ...] = (AddReplicas, RemoveReplicas, ListReplicas)
-"""Those that an agent passes on."""
+"""The requests that an agent passes on."""

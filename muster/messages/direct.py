@@ -77,7 +77,7 @@ class DirectLogs(Request[bytes]):
 
 
 class Turn(Struct, frozen=True):
-    """One of a job's visits to the JSS. However often it is submitted, the JSS takes it once."""
+    """One dispatch of a job. However often it is submitted, the JSS takes it once."""
 
     dispatch_number: int = field(name="serial")
     label: str
@@ -92,7 +92,7 @@ class JobSubmitOnce(JobSubmit):
 
 
 class ConfirmTurn(Request[bool]):
-    """Whether the JSS took a turn whose submission went unanswered. If it did not, it never will."""
+    """Whether the JSS took a dispatch whose submission went unanswered. If it did not, it never will."""
 
     uri: str
     dispatch_number: int = field(name="serial")

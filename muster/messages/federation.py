@@ -14,7 +14,7 @@ Patience = Annotated[float, Meta(ge=0, le=600)]
 
 
 class Identity(Struct, frozen=True, omit_defaults=True):
-    """Who asks. On a private broker it is its one user, who has no key and may act for any VO."""
+    """A member. A private broker has one user, who has no key and may act for any VO."""
 
     key: str = ""
     name: str = ""
@@ -24,17 +24,17 @@ class Identity(Struct, frozen=True, omit_defaults=True):
 
 
 class Offer(Struct, frozen=True):
-    """A resource whose leases and reservations are granted by its one home broker."""
+    """A resource whose leases and reservations are granted by its one owning broker."""
 
     name: str
     owning_broker: str = field(name="home")
     unique: bool
     rivals: tuple[str, ...] = ()
-    """Other brokers that claim to be its home. While there are any, none may grant it."""
+    """Other brokers that claim to own it. While there are any, none may grant it."""
 
 
-class Holding(Struct, frozen=True, omit_defaults=True):
-    """A resource as its home describes it."""
+class OwnedResource(Struct, frozen=True, omit_defaults=True):
+    """A resource as its owning broker describes it."""
 
     unique: bool = False
     vos: tuple[str, ...] = ()
@@ -49,32 +49,32 @@ class Charter(Struct, frozen=True, omit_defaults=True):
     version: Annotated[int, Meta(ge=0)] = 0
     address: str = ""
     key: str = ""
-    holdings: dict[str, Holding] = {}
+    holdings: dict[str, OwnedResource] = field(default_factory=dict, name="holdings")
     members: tuple[Identity, ...] = ()
     dismissed: bool = False
     """An administrator has said that the broker is gone. Nothing else is then kept of it."""
 
 
-class Bulletin(Struct, frozen=True, omit_defaults=True):
+class Update(Struct, frozen=True, omit_defaults=True):
     """What the sender knows of one broker."""
 
-    charter: Charter
+    record: Charter = field(name="charter")
     route: Route = ()
     """From the sender to that broker, both included. It is empty if the sender cannot reach it."""
     ads: str | None = None
-    """The edition of that broker's ads which the sender can pass on; None until it has fetched any."""
+    """The revision of that broker's ads which the sender can pass on; None until it has fetched any."""
 
 
-class Bulletins(Struct):
-    edition: str
-    bulletins: list[Bulletin] | None = None
-    """None if the caller has this edition."""
+class Updates(Struct):
+    revision: str = field(name="edition")
+    updates: list[Update] | None = field(default=None, name="bulletins")
+    """None if the caller has this revision."""
 
 
-class AwaitBulletins(Request[Bulletins]):
-    """Wait up to `patience` for an edition other than `known`.
+class AwaitUpdates(Request[Updates], tag="AwaitBulletins"):
+    """Wait up to `patience` for a revision other than `known`.
 
-    The names and VOs give no rights: they are checked against the settings, so that a mistake in those is told.
+    The names and VOs give no rights: they are checked against the settings, so that a mistake there is reported.
     """
 
     caller: tuple[str, str]
@@ -84,7 +84,7 @@ class AwaitBulletins(Request[Bulletins]):
 
 
 class AdPage(Struct):
-    edition: str
+    revision: str = field(name="edition")
     ads: dict[str, str]
     more: bool
 
@@ -108,7 +108,7 @@ class Relay(Request[Relayed]):
     trail: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=MOST_HOPS)]
     """The brokers that it has been through."""
     vo: str
-    """That of the first of them."""
+    """The VO of the first of them."""
     member: Identity | None
     body: bytes
     patience: Patience = 0
@@ -119,7 +119,7 @@ class KnownBroker(Struct):
     vo: str
     address: str
     peer: bool
-    """It is in this broker's settings."""
+    """This broker's settings name it."""
     route: tuple[str, ...] = ()
     """The hops to it; none if it cannot be reached."""
     problem: str = ""

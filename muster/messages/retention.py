@@ -12,7 +12,7 @@ class Fetched(Request[None]):
 
     id: str
     streams: bool = False
-    """It has no more use for the job's streams either, whether it has read them or not."""
+    """The caller has no more use for the job's streams either, whether it has read them or not."""
 
 
 class Results(Struct, frozen=True):
@@ -24,11 +24,11 @@ class Results(Struct, frozen=True):
     among_files: tuple[bool, bool]
     """Whether each is also one of its output files."""
     keeps_replaced: bool = False
-    """It holds the only copy of a user's file that one of its outputs replaced."""
+    """The JSS holds the only copy of a user's file that one of the attempt's outputs replaced."""
 
 
 class ListResults(Request[list[Results]]):
-    """For the JSS. Each attempt is a uri and a serial, and the answer is in their order."""
+    """For the JSS. Each attempt is a uri and a dispatch number, and the answer is in their order."""
 
     attempts: Annotated[list[tuple[str, int]], Meta(max_length=5000)]
 

@@ -31,7 +31,7 @@ class SourceStatus(Struct):
 class Sources(Struct):
     sources: list[SourceStatus]
     ads: int
-    """Those in use."""
+    """The number of ads in use."""
     unlisted: list[str]
     """Computing elements that are left out because the VO's list lacks them."""
     unpublished: list[str]
@@ -43,4 +43,4 @@ class ListSources(Request[Sources]):
 
 
 FOR_THE_BROKER: tuple[type[Request[Any]], ...] = (ListSources,)
-"""Those that an agent passes on."""
+"""The requests that an agent passes on."""

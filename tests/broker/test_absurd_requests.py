@@ -20,7 +20,7 @@ from tests.support.absurd import absurd
 from tests.support.harness import free_port
 
 AD = '[Name = "a"; TotalCPUs = 4; FreeCPUs = 4; CPUsPerNode = 4; Requirements = true]'
-BY_NAME = {"patience": [0], "home": [""], "ad": [AD], "ads": [{"a": AD}], "lfn": ["/a"], "url": ["file:///a"]}
+BY_NAME = {"patience": [0], "owning_broker": [""], "ad": [AD], "ads": [{"a": AD}], "lfn": ["/a"], "url": ["file:///a"]}
 
 
 @pytest.mark.parametrize("seed", range(SEEDS := int(__import__("os").environ.get("SEEDS", 2))))

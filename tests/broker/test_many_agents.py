@@ -8,7 +8,7 @@ import time
 from muster.messages.broker import Announce
 from muster_broker.calendar.pacing import Pacing
 from muster_broker.calendar.timeline import Timeline
-from muster_broker.information.announcements import Information
+from muster_broker.information.announcements import Announcements
 
 
 def test_a_timeline_is_open_until_its_first_closed_span():
@@ -23,7 +23,7 @@ def test_a_timeline_is_open_until_its_first_closed_span():
 
 
 def test_an_elements_size_is_that_of_its_largest_live_login():
-    information = Information()
+    information = Announcements()
 
     def announce(owner, cpus, lifetime):
         request = Announce("1", {"login": f'CE = "ce"; TotalCPUs = {cpus}'}, lifetime)

@@ -4,8 +4,8 @@ import jdl
 from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
+from muster_broker.matching.data_distance import Topology
 from muster_broker.matching.matchmaker import Matchmaker
-from muster_broker.matching.surroundings import Surroundings
 
 
 def ad(cpus, free=None, **values):
@@ -18,9 +18,9 @@ def site(name, cpus=1, free=None, ce="", usable=True, barred="", variants=(), **
 
 def matchmaker(job="", ranks=1, links=(), replicas=(), stores=(), **wishes):
     files = {each.lfn: [other for other in replicas if other.lfn == each.lfn] for each in replicas}
-    around = Surroundings([Link((one, other), width) for one, other, width in links], files, dict(stores))
+    topology = Topology([Link((one, other), width) for one, other, width in links], files, dict(stores))
     wishes = {"data": tuple(files), "mpi": ranks > 1, "flavour": "plain", **wishes}
-    return Matchmaker(Demand(f"[{job}]", ranks, **wishes), around=around)
+    return Matchmaker(Demand(f"[{job}]", ranks, **wishes), topology=topology)
 
 
 def chosen(sites, *arguments, **options):

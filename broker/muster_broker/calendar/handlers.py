@@ -1,4 +1,4 @@
-"""The calendar's shell: it commits, answers, and passes on what is another broker's to decide."""
+"""The calendar's requests: each is decided and committed here, or passed on to the owning broker."""
 
 import asyncio
 import time
@@ -16,13 +16,13 @@ from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.storage import retention
 from muster_broker.calendar.leases import Leases
-from muster_broker.calendar.model import Booking, Changes, Stored
+from muster_broker.calendar.model import Changes, Reservation, Stored, no_reservation
 from muster_broker.calendar.pacing import Pacing
 from muster_broker.calendar.reservations import Reservations
-from muster_broker.calendar.resources import Directory
+from muster_broker.calendar.resources import ResourceDirectory
 from muster_broker.calendar.state import Book, Policy
-from muster_broker.context import Office
-from muster_broker.federation import Federation
+from muster_broker.context import Context
+from muster_broker.federation.handlers import Federation
 from muster_broker.membership import Membership
 
 if TYPE_CHECKING:
@@ -31,19 +31,21 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class CalendarDesk:
-    def __init__(self, office: Office, membership: Membership, federation: Federation, directory: Directory) -> None:
+class CalendarHandlers:
+    def __init__(
+        self, context: Context, membership: Membership, federation: Federation, directory: ResourceDirectory
+    ) -> None:
         self.directory = directory
-        self._office = office
+        self._context = context
         self._membership = membership
         self._federation = federation
-        self._path = office.lifecycle.folder / "calendar.db"
-        self.book = Book(self._store.load() if self._path.exists() else Stored(), self._policy())
-        self._leases = Leases(self.book)
-        self._reservations = Reservations(self.book, self._leases)
+        self._path = context.lifecycle.folder / "calendar.db"
+        self.state = Book(self._store.load() if self._path.exists() else Stored(), self._policy())
+        self._leases = Leases(self.state)
+        self._reservations = Reservations(self.state, self._leases)
         self._steps = clock.Steps(clock.now())
         self._pacing = Pacing()
-        self._committer = Committer(self._turn, office.lifecycle.fail)
+        self._committer = Committer(self._tick, context.lifecycle.fail)
         self._open: list[tuple[str, dict[str, int]]] = []
         self._committer.touch()
 
@@ -54,26 +56,26 @@ class CalendarDesk:
         return Store(self._path)
 
     def _policy(self) -> Policy:
-        settings, directory = self._office.settings.broker, self.directory
+        settings, directory = self._context.settings.broker, self.directory
         return Policy(directory.capacity, directory.is_unique, settings.half_life, settings.assumed_wall_time)
 
-    def _turn(self) -> float | None:
-        now, book = time.time(), self.book
-        book.policy = self._policy()
+    def _tick(self) -> float | None:
+        now, state = time.time(), self.state
+        state.policy = self._policy()
         if (step := self._steps.take(clock.now())) > 0:
             self._leases.clock_set_forward(step)
         with self._pacing.round():
             wake_at = self._leases.plan(now)
-        changes, book.changes = book.changes, Changes()
+        changes, state.changes = state.changes, Changes()
         if changes:
             self._store.commit(changes)
-        if (still := [(each.id, each.needs) for each in book.bookings.values() if each.is_open(now)]) != self._open:
-            self._open = still
-            self._office.changed()
+        if (current := [(each.id, each.needs) for each in state.open_reservations(now)]) != self._open:
+            self._open = current
+            self._context.changed()
         return wake_at and wake_at - now + time.monotonic()
 
-    async def forget_the_past(self) -> None:
-        async for settings in retention.rounds(self._office.lifecycle.home.config_file):
+    async def run_retention(self) -> None:
+        async for settings in retention.rounds(self._context.lifecycle.home.config_file):
             if self._path.exists():
                 with self._committer.changing():
                     now = retention.advance_clock(self._store.sql, time.time())
@@ -93,10 +95,10 @@ class CalendarDesk:
         }
 
     def owning_brokers(self, member: Identity) -> tuple[str, ...]:
-        book, now = self.book, time.time()
-        owners = {each.member for each in book.bookings.values() if each.is_open(now)}
-        here = member.key in owners or bool(book.of_member(member.key))
-        return *[self.directory.here] * here, *self._federation.owning_brokers()
+        """The brokers at which a member may have leases or reservations."""
+        others = self._federation.owning_brokers()
+        has_reservation = any(each.member == member.key for each in self.state.open_reservations(time.time()))
+        return (self.directory.here, *others) if has_reservation or self.state.of_member(member.key) else others
 
     async def _decide(self, decision: Callable[[float], T]) -> T:
         """A decision that is refused has changed nothing."""
@@ -121,35 +123,34 @@ class CalendarDesk:
         )
         await self._committer.settled()
         now = time.time()
-        own = (each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now))
-        booked = [self._reservations.describe(each, now) for each in own]
-        return m.LeaseReport(
-            holder.edition, self._leases.standing(holder, arrived), holder.waiting, holder.refused, booked
-        )
+        own = (each for each in self.state.open_reservations(now) if each.member == member.key)
+        reserved = [self._reservations.describe(each, now) for each in own]
+        leases = self._leases.standing(holder, arrived)
+        return m.LeaseReport(holder.edition, leases, holder.waiting, holder.refused, reserved)
 
     async def _list_leases(self, request: m.ListLeases) -> list[m.LeaseStatus]:
         self._require_admin()
         await self._committer.settled()
         return [
             m.LeaseStatus(g.id, g.name, g.job, g.needs, g.granted_at, bool(g.started_at), g.runs_out, g.reservation)
-            for g in self.book.live()
+            for g in self.state.live()
         ]
 
     async def _free(self, request: m.FreeLease) -> None:
         self._require_admin()
-        if grant := self.book.grants.get(request.id):
-            await self._decide(partial(self._leases.free, grant, "the broker's administrator took its lease away"))
-        elif not 0 < request.id <= self.book.last_grant:
+        if lease := self.state.grants.get(request.id):
+            await self._decide(partial(self._leases.free, lease, "the broker's administrator took its lease away"))
+        elif not 0 < request.id <= self.state.last_lease:
             raise Refused(f"there is no lease {request.id}; `muster broker lease list` shows them")
 
     async def _list_usage(self, request: m.ListUsage) -> dict[str, float]:
         self._require_admin()
-        return self.book.usage_by_name(time.time())
+        return self.state.usage_by_name(time.time())
 
     async def _list_undeclared(self, request: m.ListUndeclared) -> list[str]:
         self._require_admin()
-        booked = (name for each in self.book.bookings.values() if each.is_open(time.time()) for name in each.needs)
-        return self.directory.undeclared([*booked, *self.book.in_use()])
+        reserved = (name for each in self.state.open_reservations(time.time()) for name in each.needs)
+        return self.directory.undeclared([*reserved, *self.state.in_use()])
 
     def _require_admin(self) -> None:
         if not self._membership.is_admin():
@@ -158,21 +159,19 @@ class CalendarDesk:
     # Reservations.
 
     def _resolve(self, member: Identity, asked: dict[str, int]) -> tuple[str, dict[str, int]]:
-        """Their home, and the resources under the names that it knows. Those it takes as they are."""
+        """The resources' owning broker, and the resources by the names that it knows, which resolve to themselves."""
         places = {name: self.directory.resolve(member, name) for name in asked}
-        if len(owning_brokers := {place.owning_broker for place in places.values()}) != 1:
+        if not places:
+            raise Refused("name a resource")
+        if len(brokers := {place.owning_broker for place in places.values()}) > 1:
             said = ", ".join(f"{name} is at {place.owning_broker}" for name, place in places.items())
-            raise Refused(
-                f"one reservation is of one broker's resources, and {said}; reserve those of one"
-                if owning_brokers
-                else "name a resource"
-            )
-        needs = {place.resource: asked[name] for name, place in places.items()}
-        owning_broker = owning_brokers.pop()
-        for name in needs if self.directory.is_here(owning_broker) else ():
-            if denial := self.directory.denial(member, name):
-                raise Refused(denial)
-        return owning_broker, needs
+            raise Refused(f"one reservation is of one broker's resources, and {said}; reserve those of one")
+        broker, needs = brokers.pop(), {place.resource: asked[name] for name, place in places.items()}
+        if self.directory.is_here(broker):
+            for name in needs:
+                if denial := self.directory.denial(member, name):
+                    raise Refused(denial)
+        return broker, needs
 
     async def _reserve(self, request: m.Reserve) -> m.Reservation:
         member, here = self._membership.current(), self.directory.here
@@ -180,20 +179,18 @@ class CalendarDesk:
         request = replace(request, resources=needs)
         if not self.directory.is_here(owning_broker):
             return await self._federation.call(owning_broker, member, request)
-        suffix = f"@{here}" * self._federation.has_peers
+        suffix = f"@{here}" if self._federation.has_peers else ""
         made = await self._decide(partial(self._reservations.create, member, request, suffix))
-        soon = made.start < time.time() + self.book.policy.assumed_wall_time
+        soon = made.start < time.time() + self.state.policy.assumed_wall_time
         if soon and not made.warning and (busy := self.directory.busy_sites(member, needs)):
             return replace(made, warning=f"your jobs that run at {', '.join(busy)} now are not stopped for it")
         return made
 
     async def _change(self, request: m.ChangeReservation) -> m.Reservation:
-        member, owning_broker = self._membership.current(), home_of(request.id)
+        member, owning_broker = self._membership.current(), owning_broker_of(request.id)
         if request.resources:
-            their_home, needs = self._resolve(member, request.resources)
-            if their_home != owning_broker and not (
-                self.directory.is_here(owning_broker) and self.directory.is_here(their_home)
-            ):
+            other, needs = self._resolve(member, request.resources)
+            if other != owning_broker and not all(map(self.directory.is_here, (owning_broker, other))):
                 raise Refused(f"{request.id} is of another broker's resources; make a second reservation")
             request = replace(request, resources=needs)
         if not self.directory.is_here(owning_broker):
@@ -201,53 +198,46 @@ class CalendarDesk:
         return await self._decide(partial(self._reservations.change, self._own(request.id), request))
 
     async def _cancel(self, request: m.CancelReservation) -> m.Reservation:
-        if not self.directory.is_here(owning_broker := home_of(request.id)):
+        if not self.directory.is_here(owning_broker := owning_broker_of(request.id)):
             return await self._federation.call(owning_broker, self._membership.current(), request)
         return await self._decide(partial(self._reservations.cancel, self._own(request.id)))
 
-    def _own(self, name: str) -> Booking:
-        booking = self.book.bookings.get(name)
-        if not booking or not (self._membership.is_admin() or booking.member == self._membership.current().key):
-            raise Refused(f"you have no reservation {name}; `muster reserve list` shows yours")
-        return booking
+    def _own(self, name: str) -> Reservation:
+        reservation = self.state.bookings.get(name)
+        if not reservation or not (self._membership.is_admin() or reservation.member == self._membership.current().key):
+            raise Refused(no_reservation(name))
+        return reservation
 
     async def _list_reservations(self, request: m.ListReservations) -> m.Reservations:
-        if self._office.shared and self._membership.is_admin():
-            return m.Reservations(
-                [self._reservations.describe(each, time.time()) for each in self.book.bookings.values()]
-            )
+        if self._context.shared and self._membership.is_admin():
+            now = time.time()
+            return m.Reservations([self._reservations.describe(each, now) for each in self.state.bookings.values()])
         return await self.reservations(self._membership.current(), request)
 
     async def reservations(self, member: Identity, request: m.ListReservations) -> m.Reservations:
-        """One that is asked for by its id is shown only to its owner."""
-        if request.id and not self.directory.is_here(owning_broker := home_of(request.id)):
+        """The reservations that a member may see. One that is asked for by its id is shown only to its owner."""
+        if request.id and not self.directory.is_here(owning_broker := owning_broker_of(request.id)):
             return await self._federation.call(owning_broker, member, request)
         await self._committer.settled()
         now, denial = time.time(), cache(partial(self.directory.denial, member))
 
-        def shown(each: Booking) -> bool:
+        def shown(each: Reservation) -> bool:
             own = each.member == member.key
             return own and each.id == request.id if request.id else own or not all(map(denial, each.needs))
 
-        found = m.Reservations(
-            [self._reservations.describe(each, now) for each in self.book.bookings.values() if shown(each)]
-        )
-        owning_brokers = list(self._federation.owning_brokers()) if request.everywhere and not request.id else []
-        calls = (
-            self._federation.call(owning_broker, member, m.ListReservations(everywhere=False))
-            for owning_broker in owning_brokers
-        )
-        for owning_broker, answer in zip(
-            owning_brokers, await asyncio.gather(*calls, return_exceptions=True), strict=True
-        ):
+        here = filter(shown, self.state.bookings.values())
+        found = m.Reservations([self._reservations.describe(each, now) for each in here])
+        brokers = self._federation.owning_brokers() if request.everywhere and not request.id else ()
+        calls = (self._federation.call(broker, member, m.ListReservations(everywhere=False)) for broker in brokers)
+        for broker, answer in zip(brokers, await asyncio.gather(*calls, return_exceptions=True), strict=True):
             if isinstance(answer, m.Reservations):
                 found.reservations += answer.reservations
             elif isinstance(answer, MusterError):
-                found.unanswered.append(owning_broker)
+                found.unanswered.append(broker)
             else:
                 raise answer
         return found
 
 
-def home_of(reservation: str) -> str:
-    return reservation.partition("@")[2]
+def owning_broker_of(reservation_id: str) -> str:
+    return reservation_id.partition("@")[2]

@@ -4,42 +4,41 @@ import time
 from dataclasses import replace
 
 from muster.errors import BrokerAway
-from muster.messages.broker import GLUE_NAMES, Demand, Matches
+from muster.messages.broker import Demand, Matches
 from muster.messages.calendar import ListReservations, Place, Reservation, private_site
 from muster.messages.federation import Identity
-from muster_broker.calendar.handlers import CalendarDesk, home_of
-from muster_broker.information.announcements import Announcement, Resource
+from muster_broker.calendar.handlers import CalendarHandlers, owning_broker_of
+from muster_broker.calendar.model import no_reservation
+from muster_broker.information.announcements import FREE_CPUS, Announcement, Resource
 
-_FREE = ("FreeCPUs", *(glue for glue, ours in GLUE_NAMES.items() if ours == "FreeCPUs"))
 
+class MatchConstraints:
+    """Made on the event loop. `narrow` and `complete` change nothing shared, so a thread may call them."""
 
-class Terms:
-    """Gathered on the event loop. `narrow` and `complete` change nothing shared, so a thread may call them."""
-
-    def __init__(self, desk: CalendarDesk, member: Identity, own: Announcement, demand: Demand) -> None:
+    def __init__(self, calendar: CalendarHandlers, member: Identity, own: Announcement, demand: Demand) -> None:
         self.refusal: Matches | None = None
-        self._desk, self._member, self._demand = desk, member, demand
-        directory, now = desk.directory, time.time()
-        booked = {name for each in desk.book.bookings.values() if each.is_open(now) for name in each.needs}
+        self._calendar, self._member, self._demand = calendar, member, demand
+        directory, now = calendar.directory, time.time()
+        reserved = {name for each in calendar.state.open_reservations(now) for name in each.needs}
         # A site that is its member's alone needs a lease only while it is reserved.
-        sites = own.resources if demand.reservation or any(map(private_site, booked)) else own.logins
+        sites = own.resources if demand.reservation or any(map(private_site, reserved)) else own.logins
         self._places = {site.name: directory.place_of_site(member, site) for site in sites}
         self._leased = {
             site: place
             for site, place in self._places.items()
-            if place.resource in booked or not private_site(place.resource)
+            if place.resource in reserved or not private_site(place.resource)
         }
         self._sizes = {site: directory.capacity(place.resource) for site, place in self._leased.items()}
-        self._used = desk.book.in_use() if self._leased else None
-        self._home = demand.reservation and (home_of(demand.reservation) or directory.here)
+        self._used = calendar.state.in_use() if self._leased else None
+        self._owning_broker = demand.reservation and (owning_broker_of(demand.reservation) or directory.here)
         self._unique: dict[str, Place] = {}
         self._reserved: dict[str, int] = {}
-        """The CPUs of its reservation, by site."""
+        """The CPUs of the job's reservation, by site."""
         for name, count in demand.unique:
             self._find_unique(name, count)
 
     def _find_unique(self, name: str, count: int) -> None:
-        directory = self._desk.directory
+        directory = self._calendar.directory
         place = directory.unique_place(name)
         if isinstance(place, str):
             self.refusal = Matches([], place, hopeless=True, oversized=True)
@@ -54,20 +53,17 @@ class Terms:
         if not (name := self._demand.reservation):
             return
         try:
-            found = (await self._desk.reservations(self._member, ListReservations(name))).reservations
+            found = (await self._calendar.reservations(self._member, ListReservations(name))).reservations
         except BrokerAway as error:
             self.refusal = Matches([], f"its reservation cannot be looked up: {error}")
             return
         if found and found[0].state in ("pending", "active"):
             self._confine(found[0])
-        else:
-            absent = f"you have no reservation {name}; `muster reserve list` shows yours"
-            why = (
-                f"its reservation, {name}, {'was' if found[0].state == 'cancelled' else 'has'} {found[0].state}"
-                if found
-                else absent
-            )
-            self.refusal = Matches([], why, hopeless=True, oversized=True, void=True)
+            return
+        why = no_reservation(name)
+        if found:
+            why = f"its reservation, {name}, {'was' if found[0].state == 'cancelled' else 'has'} {found[0].state}"
+        self.refusal = Matches([], why, hopeless=True, oversized=True, void=True)
 
     def _confine(self, reservation: Reservation) -> None:
         amounts = reservation.resources
@@ -94,8 +90,8 @@ class Terms:
             return site
         taken = self._used[self._leased[site.name].resource] if self._used and not self._reserved else 0
         free = min(site.count("FreeCPUs"), max(size - taken, 0))
-        return site.with_values({"TotalCPUs": min(site.count("TotalCPUs"), size), **dict.fromkeys(_FREE, free)})
+        return site.with_values({"TotalCPUs": min(site.count("TotalCPUs"), size), **dict.fromkeys(FREE_CPUS, free)})
 
     def complete(self, matches: Matches) -> Matches:
-        matches.leased, matches.unique, matches.owning_broker = self._leased, self._unique, self._home
+        matches.leased, matches.unique, matches.owning_broker = self._leased, self._unique, self._owning_broker
         return matches

@@ -8,9 +8,7 @@ MARGIN = 10.0
 """After its WallTime, a job has this long to be stopped."""
 
 
-class Grant(Struct, omit_defaults=True):
-    """A lease."""
-
+class Lease(Struct, omit_defaults=True):
     id: int
     member: str
     name: str
@@ -25,12 +23,12 @@ class Grant(Struct, omit_defaults=True):
     urgent: bool = False
     slotless: bool = False
     started_at: float | None = None
-    """No earlier than its job's start."""
+    """When its job's start was reported, which is no earlier than the start itself."""
     recalled: bool = False
     ended: str = ""
     """Why its job must be ended."""
     freed: bool = False
-    """It holds nothing any more, and is kept until its holder has heard so."""
+    """The lease holds nothing any more, and is kept until its holder has heard so."""
     unheard: bool = False
     """Its holder does not know whether its job has ended, and so cannot give it back."""
 
@@ -40,9 +38,7 @@ class Grant(Struct, omit_defaults=True):
         return self.wall_time and (self.started_at or self.start_by) + self.wall_time + MARGIN
 
 
-class Booking(Struct, omit_defaults=True):
-    """A reservation."""
-
+class Reservation(Struct, omit_defaults=True):
     id: str
     number: int
     member: str
@@ -64,6 +60,10 @@ class Booking(Struct, omit_defaults=True):
         return "cancelled" if self.cancelled else "ended"
 
 
+def no_reservation(name: str) -> str:
+    return f"you have no reservation {name}; `muster reserve list` shows yours"
+
+
 class Usage(Struct):
     """A member's past use of the shared resources, in seconds of one CPU or one unique thing."""
 
@@ -74,21 +74,20 @@ class Usage(Struct):
 
 @dataclass(slots=True)
 class Changes:
-    """To commit together. None deletes."""
+    """What is committed together. None deletes a record."""
 
-    grants: dict[int, Grant | None] = field(default_factory=dict)
-    bookings: dict[str, Booking | None] = field(default_factory=dict)
+    leases: dict[int, Lease | None] = field(default_factory=dict)
+    bookings: dict[str, Reservation | None] = field(default_factory=dict)
     usage: dict[str, Usage] = field(default_factory=dict)
-    wake_at: float | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.grants or self.bookings or self.usage)
+        return bool(self.leases or self.bookings or self.usage)
 
 
 @dataclass(slots=True)
 class Stored:
-    grants: list[Grant] = field(default_factory=list)
-    bookings: list[Booking] = field(default_factory=list)
+    leases: list[Lease] = field(default_factory=list)
+    bookings: list[Reservation] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
-    last_grant: int = 0
-    last_booking: int = 0
+    last_lease: int = 0
+    last_reservation: int = 0

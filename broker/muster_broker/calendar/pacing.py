@@ -11,7 +11,7 @@ _NEGLIGIBLE = 0.002
 _REST = 15
 """After a round, statements wait for this many times the CPU that it took."""
 _LONGEST_REST = 1.0
-"""Well within both the time that a holder has to answer a call, and the margin that its statements renew."""
+"""Well within both the time that a holder has to answer a callback, and the margin that its statements renew."""
 
 
 class Pacing:
@@ -28,7 +28,7 @@ class Pacing:
             self._resting_until = time.monotonic() + min(_REST * cost, _LONGEST_REST)
 
     async def rested(self) -> None:
-        """Those who wait go on together and in the order in which they came, so they share the next round."""
+        """Wait out the rest. All callers go on together, in the order of their arrival, and share the next round."""
         if not self._alarm and (rest := self._resting_until - time.monotonic()) > 0:
             self._alarm = asyncio.get_running_loop().call_later(rest, self._wake)
         if self._alarm:

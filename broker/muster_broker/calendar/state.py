@@ -1,17 +1,17 @@
-"""The calendar's facts: leases, reservations and usage, and what has changed of them."""
+"""The calendar's state: leases, reservations and usage, and their changes since the last commit."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from muster_broker.calendar.model import Booking, Changes, Grant, Stored, Usage
+from muster_broker.calendar.model import Changes, Lease, Reservation, Stored, Usage
 
 
 @dataclass(slots=True)
 class Policy:
     capacity: Callable[[str], int | None]
-    """None while it is not known."""
+    """A resource's size; None while that is not known."""
     is_unique: Callable[[str], bool]
     half_life: float = 86400
     assumed_wall_time: float = 3600
@@ -21,69 +21,73 @@ class Book:
     def __init__(self, stored: Stored, policy: Policy) -> None:
         self.policy = policy
         self.changes = Changes()
-        self.bookings = {booking.id: booking for booking in stored.bookings}
-        self.grants = {grant.id: grant for grant in stored.grants}
-        self.last_grant, self.last_booking = stored.last_grant, stored.last_booking
+        self.bookings = {reservation.id: reservation for reservation in stored.bookings}
+        self.grants = {lease.id: lease for lease in stored.leases}
+        self.last_lease, self.last_reservation = stored.last_lease, stored.last_reservation
         self._usage = stored.usage
-        self._by_member: dict[str, dict[int, Grant]] = defaultdict(dict)
+        self._by_member: dict[str, dict[int, Lease]] = defaultdict(dict)
         self._used: Counter[str] = Counter()
-        for grant in stored.grants:
-            self._enter(grant)
+        for lease in stored.leases:
+            self._enter(lease)
 
-    def _enter(self, grant: Grant) -> None:
-        self._by_member[grant.member][grant.id] = grant
-        self._used.update({} if grant.freed else grant.needs)
+    def _enter(self, lease: Lease) -> None:
+        self._by_member[lease.member][lease.id] = lease
+        if not lease.freed:
+            self._used.update(lease.needs)
 
-    def save(self, grant: Grant) -> None:
-        if grant.id not in self.grants:
-            self._enter(grant)
-        self.grants[grant.id] = self.changes.grants[grant.id] = grant
+    def save(self, lease: Lease) -> None:
+        if lease.id not in self.grants:
+            self._enter(lease)
+        self.grants[lease.id] = self.changes.leases[lease.id] = lease
 
-    def save_booking(self, booking: Booking) -> None:
-        self.bookings[booking.id] = self.changes.bookings[booking.id] = booking
+    def save_reservation(self, reservation: Reservation) -> None:
+        self.bookings[reservation.id] = self.changes.bookings[reservation.id] = reservation
 
-    def free(self, grant: Grant, now: float, why: str = "") -> None:
-        """With `why`, its holder has yet to hear of it."""
-        if not grant.freed:
-            amount = self._past(grant.member, now) + self._cost(grant, now)
-            self._usage[grant.member] = self.changes.usage[grant.member] = Usage(grant.name, amount, now)
-            self._used -= Counter(grant.needs)
-        if why and not grant.unheard:
-            grant.freed, grant.ended = True, why
-            self.save(grant)
+    def free(self, lease: Lease, now: float, why: str = "") -> None:
+        """With `why`, the lease is kept as `freed` until its holder has heard of that."""
+        if not lease.freed:
+            amount = self._past(lease.member, now) + self._cost(lease, now)
+            self._usage[lease.member] = self.changes.usage[lease.member] = Usage(lease.name, amount, now)
+            self._used -= Counter(lease.needs)
+        if why and not lease.unheard:
+            lease.freed, lease.ended = True, why
+            self.save(lease)
         else:
-            del self.grants[grant.id], self._by_member[grant.member][grant.id]
-            self.changes.grants[grant.id] = None
+            del self.grants[lease.id], self._by_member[lease.member][lease.id]
+            self.changes.leases[lease.id] = None
 
-    def live(self) -> Iterator[Grant]:
-        return (grant for grant in self.grants.values() if not grant.freed)
+    def live(self) -> Iterator[Lease]:
+        return (lease for lease in self.grants.values() if not lease.freed)
 
-    def of_member(self, member: str) -> list[Grant]:
+    def open_reservations(self, now: float) -> list[Reservation]:
+        return [each for each in self.bookings.values() if each.is_open(now)]
+
+    def of_member(self, member: str) -> list[Lease]:
         return list(self._by_member.get(member, {}).values())
 
     def in_use(self, reservation: str | None = None) -> Counter[str]:
-        """By all leases, or by those of one reservation."""
+        """What all leases hold, or only those within one reservation."""
         if reservation is None:
             return self._used.copy()
         used: Counter[str] = Counter()
-        for grant in self.live():
-            if grant.reservation == reservation:
-                used.update(grant.needs)
+        for lease in self.live():
+            if lease.reservation == reservation:
+                used.update(lease.needs)
         return used
 
-    def unbooked(self, grant: Grant, now: float) -> dict[str, int]:
+    def unreserved(self, lease: Lease, now: float) -> dict[str, int]:
         """What a lease holds beyond what an open reservation holds for it."""
-        booking = self.bookings.get(grant.reservation)
-        covered = booking.needs if booking and booking.state(now) == "active" else {}
-        return {name: amount for name, amount in grant.needs.items() if name not in covered}
+        reservation = self.bookings.get(lease.reservation)
+        covered = reservation.needs if reservation and reservation.state(now) == "active" else {}
+        return {name: amount for name, amount in lease.needs.items() if name not in covered}
 
     # Usage.
 
     def usage(self, now: float) -> defaultdict[str, float]:
-        """By member, with that of the leases that they hold so far."""
+        """Each member's usage, including that of their current leases so far."""
         amounts = defaultdict(float, {member: self._past(member, now) for member in self._usage})
-        for grant in self.live():
-            amounts[grant.member] += self._cost(grant, now)
+        for lease in self.live():
+            amounts[lease.member] += self._cost(lease, now)
         return amounts
 
     def usage_by_name(self, now: float) -> dict[str, float]:
@@ -94,10 +98,10 @@ class Book:
         usage = self._usage.get(member)
         return usage.amount * self._left_after(now - usage.at) if usage else 0
 
-    def _cost(self, grant: Grant, now: float) -> float:
-        """Each of its seconds has decayed since it passed."""
+    def _cost(self, lease: Lease, now: float) -> float:
+        """A lease's usage so far. Each of its seconds has decayed since it passed."""
         mean_life = self.policy.half_life / math.log(2)
-        return sum(grant.needs.values()) * mean_life * (1 - self._left_after(now - grant.granted_at))
+        return sum(lease.needs.values()) * mean_life * (1 - self._left_after(now - lease.granted_at))
 
     def _left_after(self, seconds: float) -> float:
         return math.exp2(-max(seconds, 0) / self.policy.half_life)

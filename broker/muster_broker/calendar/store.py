@@ -8,7 +8,7 @@ import msgspec
 from muster.storage import schema
 from muster.storage.database import decode, open_database
 from muster.storage.schema import Schema, create_table
-from muster_broker.calendar.model import Booking, Changes, Grant, Stored, Usage
+from muster_broker.calendar.model import Changes, Lease, Reservation, Stored, Usage
 
 if TYPE_CHECKING:
     import sqlite_utils
@@ -18,8 +18,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 def version_1(db: "sqlite_utils.Database") -> None:
-    create_table(db, "grants", id=int, record=bytes)  # Leases.
-    create_table(db, "bookings", id=str, record=bytes)  # Reservations.
+    create_table(db, "grants", id=int, record=bytes)
+    create_table(db, "bookings", id=str, record=bytes)
     create_table(db, "usage", id=str, record=bytes)
     db.table("counters").insert({"grants": 0, "bookings": 0}, not_null={"grants", "bookings"})
     schema.create_facts(db)
@@ -43,23 +43,20 @@ class Store:
             return list(self.sql.execute(f"select id, record from {table} order by rowid"))
 
         return Stored(
-            [decode(record, Grant) for _, record in rows("grants")],
-            [decode(record, Booking) for _, record in rows("bookings")],
+            [decode(record, Lease) for _, record in rows("grants")],
+            [decode(record, Reservation) for _, record in rows("bookings")],
             {member: decode(record, Usage) for member, record in rows("usage")},
             *self.sql.execute("select grants, bookings from counters").fetchone(),
         )
 
     def commit(self, changes: Changes) -> None:
+        tables = ("grants", changes.leases), ("bookings", changes.bookings), ("usage", changes.usage)
         with self.sql.atomic():
-            for table, records in (
-                ("grants", changes.grants),
-                ("bookings", changes.bookings),
-                ("usage", changes.usage),
-            ):
+            for table, records in tables:
                 for key, record in records.items():
                     if record is None:
                         self.sql.execute(f"delete from {table} where id = ?", (key,))
                     else:
                         self.sql.execute(f"replace into {table} values (?, ?)", (key, _encode(record)))
-            last = max(changes.grants, default=0), max((b.number for b in changes.bookings.values() if b), default=0)
+            last = max(changes.leases, default=0), max((b.number for b in changes.bookings.values() if b), default=0)
             self.sql.execute("update counters set grants = max(grants, ?), bookings = max(bookings, ?)", last)

@@ -1,4 +1,4 @@
-"""How much of one resource is spoken for, from now on."""
+"""How much of one resource is taken, from now on."""
 
 import bisect
 import math
@@ -9,7 +9,7 @@ class Timeline:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._moments: list[tuple[float, bool]] = []
-        """With whether it is a start. At equal times an end goes first, so one window may follow another at once."""
+        """Times, and whether each is a start. At equal times an end goes first, so one window may follow another."""
         self._changes: dict[tuple[float, bool], int] = {}
         self._last_start = -math.inf
 
@@ -40,7 +40,7 @@ class Timeline:
             yield since, math.inf
 
     def open_until(self, amount: int, start: float) -> float:
-        """How long there is room for `amount`; no later than `start` if there is none then."""
+        """Until when there is room for `amount`; no later than `start` if there is none then."""
         spare, since = self.capacity - amount, -math.inf
         for time, change in self._steps():
             # The ends of all the leases lie ahead, and cannot change the answer.

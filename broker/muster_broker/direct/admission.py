@@ -1,4 +1,4 @@
-"""Taking a submission in: the checks, the quotas, and the upload of its inputs."""
+"""Admitting a direct job: the checks, the quotas, and the upload of its inputs."""
 
 import asyncio
 import hashlib
@@ -17,11 +17,11 @@ from muster_broker.direct import augment
 from muster_broker.direct.dispatcher import Parts
 from muster_broker.direct.model import Job
 from muster_broker.direct.store import Store
-from muster_broker.matching.handlers import Turns
+from muster_broker.matching.executor import MemberExecutor
 
 MOST_JOBS = 1000
 MOST_BYTES = 4 << 30
-"""Both count a member's jobs that have not ended, and their submissions under way."""
+"""Both limits count a member's jobs that have not ended, and their submissions under way."""
 _ABANDONED = 600.0
 
 
@@ -33,11 +33,11 @@ class _Draft:
     heard_at: float = field(default_factory=time.monotonic)
 
 
-class Intake:
+class Admission:
     def __init__(self, parts: Parts, store: Store) -> None:
         self._parts = parts
         self._store = store
-        self._turns = Turns()
+        self._executor = MemberExecutor()
         self._drafts: dict[tuple[str, str], _Draft] = {}
         self._locks: dict[str, asyncio.Lock] = {}
 
@@ -45,7 +45,7 @@ class Intake:
         return self._locks.setdefault(owner, asyncio.Lock())
 
     async def submit(self, member: Identity, request: m.DirectSubmit) -> Job | list[str]:
-        """The job, once it is on disk; until then, the inputs that are missing."""
+        """Returns the job once it is on disk, and until then the digests of the missing inputs."""
         parts, key = self._parts, (member.key, request.request)
         content = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest()
         async with self._lock(member.key):
@@ -72,7 +72,7 @@ class Intake:
             return job
 
     async def _draft(self, member: Identity, request: m.DirectSubmit, content: str) -> _Draft:
-        if not logins.sites_of(settings := self._parts.office.settings, member.name):
+        if not logins.sites_of(settings := self._parts.context.settings, member.name):
             raise Refused(logins.lack(settings, member.name))
         if len(manifest.leaves(request.inputs)) > MOST_FILES:
             raise InvalidJob(f"a job may have {MOST_FILES} input files; pack them in an archive")
@@ -89,7 +89,7 @@ class Intake:
                 f"the inputs of your jobs at the broker may have {MOST_BYTES >> 20:,} MB until those end, and with "
                 f"this one they would have {(total + sum(taken)) >> 20:,}; wait, or let the job fetch its data"
             )
-        await self._turns.take(member.key, lambda _: augment.vet(request.description))
+        await self._executor.run(member.key, lambda _: augment.validate(request.description))
         return _Draft(content, sizes, total)
 
     async def upload(self, member: Identity, chunk: m.DirectUpload) -> bool:

@@ -19,8 +19,8 @@ from muster_broker.direct.model import Job
 _ADDED = {"job_id": None, "resources": (), "queue_name": "", "local_disk": ""}
 
 
-def vet(description: jdl.JobDescription) -> None:
-    """Raises if a member may not submit this, or if JDL cannot say it. Anyone can build a description."""
+def validate(description: jdl.JobDescription) -> None:
+    """Raises if a member may not submit this, or JDL cannot express it. A client can build any description."""
     _check(description)
     _written(_numbered(description, 1))
     demand(description)
@@ -37,7 +37,7 @@ def demand(description: jdl.JobDescription) -> Demand:
 
 
 def augmented(job: Job, sites: Mapping[str, SiteConfig]) -> str:
-    """For the chosen sites. A set of several has a queue or a disk only if all have the same."""
+    """The job's JDL for the chosen sites. Several sites give a queue or a disk only if all have the same."""
 
     def common(values: set[str]) -> str:
         return values.pop() if len(values) == 1 else ""
@@ -61,10 +61,10 @@ def _numbered(description: jdl.JobDescription, number: int) -> jdl.JobDescriptio
 
 
 def _written(description: jdl.JobDescription) -> str:
-    """The text is read back as the JSS will read it, since that is the job that would run."""
+    """The description as JDL. The text is read back as the JSS will read it, since that is what would run."""
     try:
         text = str(job_record(jdl.Reading(description, (), Source("", "the job"), {}))).replace("\u00a0", "\\240")
-        _check(replace(jdl.read_job(text).description, **_ADDED))  # This reader opens no file, and the next would.
+        _check(replace(jdl.read_job(text).description, **_ADDED))  # Unlike `jdl.read`, this opens no file.
         back = jdl.read(text).body
     except jdl.JDLError as error:
         raise InvalidJob(error.message) from None

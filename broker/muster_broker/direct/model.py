@@ -15,9 +15,7 @@ from muster.states import State
 from muster.storage.retention import StreamsRead
 
 
-class Holding(Struct, omit_defaults=True):
-    """A job's lease."""
-
+class JobLease(Struct, omit_defaults=True):
     owning_broker: str = msgspec.field(name="home")
     key: str
     needs: dict[str, int]
@@ -25,7 +23,7 @@ class Holding(Struct, omit_defaults=True):
     ends_at: float | None = None
 
 
-class Ending(Struct, frozen=True):
+class Result(Struct, frozen=True):
     state: State
     reason: str
     code: str
@@ -37,7 +35,7 @@ class Job(Struct, omit_defaults=True):
     owner: Identity
     request: str
     content: str
-    """A digest of the submission, to tell its echo from another with the same request id."""
+    """A digest of the submission, to tell a repeat of it from another with the same request id."""
     description: JobDescription
     input_bytes: int
     submitted_at: float
@@ -50,20 +48,20 @@ class Job(Struct, omit_defaults=True):
     ended_at: float | None = None
 
     dispatch_number: int = msgspec.field(default=0, name="serial")
-    """Of its latest turn at the JSS. None is used twice."""
+    """The number of its latest dispatch. No number is used twice."""
     confirmed: bool = False
-    """The JSS is known to have taken that turn."""
+    """The JSS is known to have taken that dispatch."""
     sites: tuple[str, ...] = ()
-    lease: Holding | None = None
-    doom: Ending | None = None
-    """How it is to end, once the JSS has stopped it."""
+    lease: JobLease | None = None
+    pending_result: Result | None = msgspec.field(default=None, name="doom")
+    """How the job is to end, once the JSS has stopped it."""
 
     attempts: int = 0
     retries: int = 0
     shallow_retries: int = 0
     failures: int = 0
     avoided: tuple[str, ...] = ()
-    """The sites that have let it down. They get another chance at `retry_at`, if no other will do."""
+    """The sites at which it failed. They are tried again at `retry_at`, if no other will do."""
     retry_at: float | None = None
     read: StreamsRead = StreamsRead()
 
@@ -82,16 +80,16 @@ class Job(Struct, omit_defaults=True):
 
 
 class Account(Struct, omit_defaults=True):
-    """A member's dealings with calendars. It is kept until they have heard that nothing more is wanted or held."""
+    """The brokers at which a member may have leases. Each stays until it has heard that nothing is wanted or held."""
 
     owner: Identity
     owning_brokers: dict[str, list[HeldLease]] = msgspec.field(default_factory=dict, name="homes")
-    """For each, the leases of jobs that were given up with no word of their end."""
+    """For each broker, the leases of jobs that were given up although their end was never confirmed."""
 
 
 @dataclass(slots=True)
 class Changes:
-    """To commit together."""
+    """What is committed together."""
 
     jobs: dict[int, Job] = field(default_factory=dict)
     accounts: dict[str, Account] = field(default_factory=dict)

@@ -37,10 +37,10 @@ class PairedJSS:
         self._launching = threading.Lock()
         self._settings: Config | None = None
         self._stopped = False
-        os.environ.pop("JSSPort", None)  # It would listen there, in the place of the administrator's own.
+        os.environ.pop("JSSPort", None)  # Or it would take the port of the administrator's own JSS.
 
     async def keep_up(self, settings: Config) -> None:
-        """Give it a site for each login, and start it if it is not running."""
+        """Give the JSS a site for each login, and start it if it is not running."""
         try:
             await asyncio.to_thread(self._keep_up, settings)
         except OSError as error:
@@ -62,7 +62,7 @@ class PairedJSS:
             for member in settings.broker.logins
             for name, site in logins.sites_of(settings, member).items()
         }
-        # With none it would make itself a `local` site. The last ones stay, and no job is matched to them.
+        # With no site, the JSS would make a `local` one. So the last sites stay, and no job is matched to them.
         if sites:
             document = {"sites": sites, "jss": {"addresses": settings.jss.addresses}}
             self._home.create()
@@ -70,7 +70,7 @@ class PairedJSS:
                 file.write(tomlkit.dumps(msgspec.json.decode(msgspec.json.encode(document))).encode())
 
     def stop(self) -> None:
-        """Blocks until it has sent its idle pilots away, and gone."""
+        """Blocks until the JSS has stopped its idle pilots and exited."""
         with self._launching:
             self._stopped = True
             launcher.stop(self._home, [homes.JSS])
@@ -79,7 +79,7 @@ class PairedJSS:
     # The specification's calls block, and each leaves its `status` in the object that made it.
 
     async def job_submit(self, text: str, inputs: Path, outputs: Path, turn: Turn) -> str:
-        """Returns the words of a refusal, if there is one."""
+        """Returns the reason for a refusal, if there is one."""
         return (await self._call(lambda service: service.job_submit(text, inputs, outputs, turn)))[1]
 
     async def job_cancel(self, uris: list[str]) -> None:

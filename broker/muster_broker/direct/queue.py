@@ -1,4 +1,4 @@
-"""Each direct job's way from submission to its end. It is told the time, and `take` gives what to store."""
+"""The state of each direct job, from submission to its end. `take` gives the changes to store."""
 
 from collections.abc import Iterable
 
@@ -12,13 +12,13 @@ from muster.policy import retries
 from muster.runtime import log_handler
 from muster.states import Code, State
 from muster.storage.retention import StreamsRead
-from muster_broker.direct.model import Account, Changes, Ending, Holding, Job
+from muster_broker.direct.model import Account, Changes, Job, JobLease, Result
 
-CANCELLED = Ending(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
+CANCELLED = Result(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
 
 
-def in_own_words(job: Job, text: str, sites: Iterable[str]) -> str:
-    """What the JSS said, with the names by which the member knows the sites."""
+def rename_sites(job: Job, text: str, sites: Iterable[str]) -> str:
+    """A text from the JSS, with the names by which the member knows the sites."""
     for site in sorted(sites, key=len, reverse=True):
         text = text.replace(paired_name(job.owner.name, site), site)
     return text
@@ -28,7 +28,7 @@ class DirectQueue:
     def __init__(self, stem: str, jobs: Iterable[Job], accounts: Iterable[Account], last_number: int) -> None:
         self.by_uri: dict[str, Job] = {}
         self.by_owner: dict[str, dict[int, Job]] = {}
-        """Both hold only the jobs that have not ended."""
+        """Both indexes hold only the jobs that have not ended."""
         self.accounts = {account.owner.key: account for account in accounts}
         self.stem = stem
         self._last_number = last_number
@@ -41,7 +41,7 @@ class DirectQueue:
         return changes
 
     def of(self, owner: str) -> list[Job]:
-        """In order of precedence."""
+        """A member's jobs, in order of precedence."""
         return sorted(self.by_owner.get(owner, {}).values(), key=lambda job: (-job.description.priority, job.number))
 
     def _admit(self, job: Job) -> None:
@@ -58,29 +58,30 @@ class DirectQueue:
         self._log(job, Kind.REGISTERED, now, member=owner.name)
         return job
 
-    def stop(self, job: Job, ending: Ending, now: float) -> None:
+    def stop(self, job: Job, result: Result, now: float) -> None:
         """End a job: at once, or when the JSS has let go of it."""
-        if job.doom or job.state.ended:
+        if job.pending_result or job.state.ended:
             return
-        self._log(job, Kind.CANCEL, now, reason=ending.reason)
+        self._log(job, Kind.CANCEL, now, reason=result.reason)
         if job.with_the_jss:
-            job.doom, job.reason, job.code = ending, f"being stopped: {ending.reason}", Code.CANCELLING
+            job.pending_result, job.reason, job.code = result, f"being stopped: {result.reason}", Code.CANCELLING
         else:
-            self._end(job, ending, now)
+            self._end(job, result, now)
 
     def note_read(self, job: Job, read: StreamsRead) -> None:
         job.read = read
         self._save(job)
 
     def abort_faulty(self, job: Job, reason: str, now: float) -> None:
-        """The JSS is asked to stop it first, unless that is where the fault recurs."""
-        (self._end if job.doom else self.stop)(job, Ending(State.ABORTED, reason, Code.REFUSED), now)
+        """End a job that met a fault in this code. The JSS is asked to stop it first, unless the fault recurs there."""
+        end = self._end if job.pending_result else self.stop
+        end(job, Result(State.ABORTED, reason, Code.REFUSED), now)
 
-    def give_up_all(self, now: float) -> None:
-        """After a restore. A direct job cannot be held for its member to decide."""
+    def abort_all(self, now: float) -> None:
+        """Abort every job after a restore. A direct job cannot be held for its member to decide."""
         reason = "the broker was restored from a backup, since which it may have run; submit it again if it has not"
         for job in list(self.by_uri.values()):
-            self._end(job, Ending(State.ABORTED, reason, Code.RESTORED), now)
+            self._end(job, Result(State.ABORTED, reason, Code.RESTORED), now)
 
     # From matching.
 
@@ -89,8 +90,8 @@ class DirectQueue:
             job.reason, job.code = reason, code
             self._save(job)
 
-    def await_second_chance(self, job: Job, now: float) -> bool:
-        """For a job that only sites which let it down would take. Returns whether their time has come."""
+    def await_retry(self, job: Job, now: float) -> bool:
+        """For a job that matches only sites at which it failed. Returns whether they may be tried again now."""
         if job.retry_at is None:
             job.retry_at = now + job.description.hold_retry_interval
             self._save(job)
@@ -100,44 +101,42 @@ class DirectQueue:
         self._save(job)
         return True
 
-    def assign(self, job: Job, sites: tuple[str, ...], lease: Holding | None, now: float) -> None:
+    def assign(self, job: Job, sites: tuple[str, ...], lease: JobLease | None, now: float) -> None:
         """This must be on disk before the JSS is called, so that a restart knows to ask it."""
         job.dispatch_number, job.confirmed, job.sites, job.lease = job.dispatch_number + 1, False, sites, lease
         job.state, job.reason, job.code, job.retry_at = State.SCHEDULED, "", "", None
         self._log(job, Kind.MATCH, now, sites=",".join(sites))
 
-    def open_account(self, owner: Identity, owning_broker: str) -> None:
-        """Likewise before a calendar is asked for anything."""
+    def open_account(self, owner: Identity, broker: str) -> None:
+        """This must be on disk before that broker's calendar is asked for anything."""
         account = self.accounts.setdefault(owner.key, Account(owner))
-        if owning_broker not in account.owning_brokers:
-            account.owning_brokers[owning_broker] = []
+        if broker not in account.owning_brokers:
+            account.owning_brokers[broker] = []
             self._changes.accounts[owner.key] = account
 
-    def close_account(self, owner: Identity, owning_broker: str) -> None:
+    def close_account(self, owner: Identity, broker: str) -> None:
         account = self._changes.accounts[owner.key] = self.accounts[owner.key]
-        del account.owning_brokers[owning_broker]
+        del account.owning_brokers[broker]
         if not account.owning_brokers:
             del self.accounts[owner.key]
 
-    def forget_unheard(self, owner: Identity, owning_broker: str, key: str) -> None:
+    def forget_unheard(self, owner: Identity, broker: str, key: str) -> None:
         account = self._changes.accounts[owner.key] = self.accounts[owner.key]
-        account.owning_brokers[owning_broker] = [
-            each for each in account.owning_brokers[owning_broker] if each.key != key
-        ]
+        account.owning_brokers[broker] = [each for each in account.owning_brokers[broker] if each.key != key]
 
     # From the JSS.
 
     def answered(self, job: Job, dispatch_number: int, taken: bool, refusal: str, now: float) -> None:
-        """The JSS has taken a turn, or never will: because it refused, or else because the call was lost."""
+        """The JSS has taken a dispatch, or never will: because it refused, or else because the call was lost."""
         if job.dispatch_number != dispatch_number or job.confirmed or not job.with_the_jss:
             return
         if taken:
             job.confirmed = True
             self._save(job)
-        elif job.doom:
-            self._end(job, job.doom, now)
+        elif job.pending_result:
+            self._end(job, job.pending_result, now)
         elif refusal:
-            self._let_down(job, in_own_words(job, refusal, job.sites), False, Code.REFUSED, job.sites, now)
+            self._retry(job, rename_sites(job, refusal, job.sites), False, Code.REFUSED, job.sites, now)
         else:
             self._requeue(job)
 
@@ -152,46 +151,48 @@ class DirectQueue:
             job.state, job.started_at, job.attempts = State.RUNNING, notice.time, job.attempts + 1
             self._log(job, Kind.RUNNING, now, sites=",".join(job.sites), attempt=job.attempts)
         elif isinstance(notice, m.Ended):
-            job.attempts += notice.started and job.state is State.SCHEDULED
+            if notice.started and job.state is State.SCHEDULED:
+                job.attempts += 1
             self._ended(job, retries.as_it_counts(notice), now)
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
-        outcome, reason = notice.outcome, in_own_words(job, notice.reason, job.sites)
-        if not job.doom and retries.charge_failure(job, job.description, notice):
+        outcome, reason = notice.outcome, rename_sites(job, notice.reason, job.sites)
+        if not job.pending_result and retries.charge_failure(job, job.description, notice):
             self._log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason)
             self._requeue(job, f"to be run again: {reason}")
         elif outcome in retries.FINAL_STATES:
             job.exit_code = notice.exit_code
-            self._end(job, Ending(retries.FINAL_STATES[outcome], reason, notice.code), now)
-        elif job.doom or outcome is m.Outcome.CANCELLED:
-            doom, doubt = job.doom or CANCELLED, reason if outcome is m.Outcome.CANCELLED else ""
-            if doubt and (lease := job.lease):  # It may still run, so what it holds must go to nobody else.
+            self._end(job, Result(retries.FINAL_STATES[outcome], reason, notice.code), now)
+        elif job.pending_result or outcome is m.Outcome.CANCELLED:
+            result, doubt = job.pending_result or CANCELLED, reason if outcome is m.Outcome.CANCELLED else ""
+            if doubt and (lease := job.lease):  # The job may still run, so nobody else may have its lease.
                 account = self._changes.accounts[job.owner.key] = self.accounts[job.owner.key]
                 held = HeldLease(lease.key, lease.needs, job.description.wall_time, started=True, unheard=True)
                 account.owning_brokers[lease.owning_broker].append(held)
-            self._end(job, Ending(doom.state, "; ".join(filter(None, (doom.reason, doubt))), doom.code), now)
+            self._end(job, Result(result.state, "; ".join(filter(None, (result.reason, doubt))), result.code), now)
         elif outcome is m.Outcome.WITHDRAWN:
             self._requeue(job)
         else:
             silent = [site for site in job.sites if paired_name(job.owner.name, site) in notice.silent]
-            culprits = () if notice.code == Code.PILOT_EXPIRED else silent or job.sites  # That is no site's fault.
-            self._let_down(job, reason, notice.started, notice.code, culprits, now)
+            to_avoid = () if notice.code == Code.PILOT_EXPIRED else silent or job.sites  # That is no site's fault.
+            self._retry(job, reason, notice.started, notice.code, to_avoid, now)
 
-    def _let_down(self, job: Job, reason: str, started: bool, code: str, culprits: Iterable[str], now: float) -> None:
+    def _retry(self, job: Job, reason: str, started: bool, code: str, to_avoid: Iterable[str], now: float) -> None:
         result, used_up = retries.charge(job, job.description, started, code)
         self._log(job, Kind.RESUBMISSION, now, result=result, reason=reason)
         if used_up:
-            self._end(job, Ending(State.ABORTED, f"{reason}, and {used_up}", Code.RETRIES_EXHAUSTED), now)
+            self._end(job, Result(State.ABORTED, f"{reason}, and {used_up}", Code.RETRIES_EXHAUSTED), now)
         else:
-            job.avoided = tuple(dict.fromkeys((*job.avoided, *culprits)))
+            job.avoided = tuple(dict.fromkeys((*job.avoided, *to_avoid)))
             self._requeue(job, f"to be matched again: {reason}")
 
     def _requeue(self, job: Job, reason: str = "") -> None:
-        job.state, job.lease, job.reason, job.code = State.WAITING, None, reason, reason and Code.RESUBMITTED
+        job.state, job.lease = State.WAITING, None
+        job.reason, job.code = reason, Code.RESUBMITTED if reason else ""
         self._save(job)
 
-    def _end(self, job: Job, ending: Ending, now: float) -> None:
-        job.state, job.reason, job.code = ending.state, ending.reason, ending.code
+    def _end(self, job: Job, result: Result, now: float) -> None:
+        job.state, job.reason, job.code = result.state, result.reason, result.code
         job.ended_at, job.lease, job.retry_at = now, None, None
         del self.by_uri[job.uri], self.by_owner[job.owner.key][job.number]
         if not self.by_owner[job.owner.key]:

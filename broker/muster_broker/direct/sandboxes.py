@@ -14,7 +14,7 @@ from muster.messages.jss import InputFile, OutputFile
 from muster.submission import inputs
 
 _RESERVE = 64 << 20
-"""Left free for the databases: while they can commit, jobs can be cancelled."""
+"""Bytes left free for the databases: while they can commit, jobs can be cancelled."""
 
 
 class Sandboxes:
@@ -62,9 +62,8 @@ class Sandboxes:
         _, errors = Lander(str(folder), "twice", Replaceable()).land_all(listed, partial(_place, uploads))
         if errors:
             remove_tree(folder)
-            raise InvalidJob(
-                f'cannot store the input "{os.path.relpath(errors[0].filename, folder)}": {errors[0].strerror}'
-            )
+            name = os.path.relpath(errors[0].filename, folder)
+            raise InvalidJob(f'cannot store the input "{name}": {errors[0].strerror}')
         atomic.sync(self._jobs)
 
     def drop_uploads(self, owner: str, request: str) -> None:
@@ -73,12 +72,12 @@ class Sandboxes:
     def drop_inputs(self, owner: str, request: str) -> None:
         remove_tree(self.inputs(owner, request))
 
-    def drop_outputs(self, owner: str, request: str, last_serial: int) -> None:
-        for dispatch_number in range(last_serial + 1):
+    def drop_outputs(self, owner: str, request: str, last_dispatch: int) -> None:
+        for dispatch_number in range(last_dispatch + 1):
             remove_tree(self.outputs(owner, request, dispatch_number))
 
     def keep_only_inputs_of(self, submissions: Iterable[tuple[str, str]]) -> None:
-        """After a crash, there may be those of a job that was never committed, or has ended."""
+        """A crash may leave the inputs of a job that was never committed, or has ended."""
         for folder in set(self._jobs.glob("*.in")) - {self.inputs(*each) for each in submissions}:
             remove_tree(folder)
 

@@ -12,7 +12,7 @@ from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import MOST_WANTS, HeldLease, Lease, LeaseReport, Want
 from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
-from muster_broker.direct.model import Ending, Holding, Job
+from muster_broker.direct.model import Job, JobLease, Result
 from muster_broker.direct.queue import DirectQueue
 
 _MOST_OPTIONS = 64
@@ -30,12 +30,12 @@ class Site(NamedTuple):
 class Option(NamedTuple):
     sites: ResourceSet
     owning_broker: str | None
-    """Of the lease that it needs, if it needs one."""
+    """The broker that grants its lease, if it needs one."""
     needs: dict[str, int]
 
 
 class Chooser:
-    """Each round is `wants`, then `hear` for each calendar's answer, then `choose` for each job in turn."""
+    """Each round calls `wants`, then `hear` for each calendar's answer, then `choose` for each job."""
 
     def __init__(self, queue: DirectQueue, owner: str) -> None:
         self.sites: Mapping[str, Site] = {}
@@ -43,13 +43,13 @@ class Chooser:
         self._owner = owner
         self._load: Counter[str] = Counter()
         self._wanted: dict[int, tuple[str, str]] = {}
-        """The home and the key of each job's want. What was granted under a key that is dropped goes back."""
-        self._granted: dict[str, Holding] = {}
+        """The owning broker and the key of each job's want. A lease whose key is dropped here is given back."""
+        self._granted: dict[str, JobLease] = {}
         self._delays: dict[str, str] = {}
         self.recalled: set[str] = set()
 
     def wants(self, waiting: list[tuple[Job, Matches]], now: float) -> dict[str, list[Want]]:
-        """By home."""
+        """What the waiting jobs ask for, by owning broker."""
         before, self._wanted, self._granted, self._load = self._wanted, {}, {}, Counter()
         for job in (job for job in self._queue.of(self._owner) if job.with_the_jss):
             self._load.update(dict.fromkeys(job.sites, -(-job.description.cpus // len(job.sites))))
@@ -59,11 +59,10 @@ class Chooser:
             if not options or (owning_broker := options[0].owning_broker) is None or len(self._wanted) >= MOST_WANTS:
                 continue
             options = [each for each in options if each.owning_broker == owning_broker][:_MOST_OPTIONS]
-            old_home, key = before.get(job.number, (None, ""))
-            _, key = self._wanted[job.number] = (
-                owning_broker,
-                key if old_home == owning_broker else f"{job.number}@{now!r}",
-            )
+            asked_before, key = before.get(job.number, (None, ""))
+            if asked_before != owning_broker:
+                key = f"{job.number}@{now!r}"
+            self._wanted[job.number] = owning_broker, key
             timeouts = (self.sites[name].submission_timeout for each in options for name in each.sites.resources)
             asked, needs = job.description, tuple(each.needs for each in options)
             patience = min((asked.submission_timeout or max(timeouts)) + _GRACE, 1e9)
@@ -78,23 +77,23 @@ class Chooser:
             if job.lease and job.lease.owning_broker == owning_broker
         ]
 
-    def hear(self, owning_broker: str, standing: LeaseReport, asked_at: float) -> None:
-        leases = {lease.key: lease for lease in standing.leases}
+    def hear(self, owning_broker: str, report: LeaseReport, asked_at: float) -> None:
+        leases = {lease.key: lease for lease in report.leases}
         for job in self._queue.of(self._owner):
             wanted_at, key = self._wanted.get(job.number, (None, ""))
             if job.lease and job.lease.owning_broker == owning_broker and job.lease.key in leases:
                 self._review(job, leases[job.lease.key], asked_at)
             elif wanted_at != owning_broker:
                 continue
-            elif key in standing.refused:
-                self._queue.stop(job, Ending(State.ABORTED, standing.refused[key], Code.REFUSED), asked_at)
+            elif key in report.refused:
+                self._queue.stop(job, Result(State.ABORTED, report.refused[key], Code.REFUSED), asked_at)
             elif not (lease := leases.get(key)):
-                self._delays[key] = standing.waiting.get(key, "")
+                self._delays[key] = report.waiting.get(key, "")
             elif lease.ended or lease.recalled or lease.start_within <= 0:
                 del self._wanted[job.number]
             else:
                 ends_at = None if lease.ends_within is None else asked_at + lease.ends_within
-                self._granted[key] = Holding(owning_broker, key, lease.needs, asked_at + lease.start_within, ends_at)
+                self._granted[key] = JobLease(owning_broker, key, lease.needs, asked_at + lease.start_within, ends_at)
 
     def unanswered(self, owning_broker: str, why: str) -> None:
         self._delays |= {key: f"no lease can be had: {why}" for at, key in self._wanted.values() if at == owning_broker}
@@ -103,7 +102,7 @@ class Chooser:
         assert job.lease
         job.lease.ends_at = None if lease.ends_within is None else now + lease.ends_within
         if lease.ended:
-            self._queue.stop(job, Ending(State.ABORTED, lease.ended, Code.REFUSED), now)
+            self._queue.stop(job, Result(State.ABORTED, lease.ended, Code.REFUSED), now)
         elif lease.recalled:
             self.recalled.add(lease.key)
 
@@ -113,9 +112,8 @@ class Chooser:
         lease, delay = self._granted.pop(key, None), self._delays.pop(key, "")
         if lease:
             del self._wanted[job.number]
-        covered = [
-            each for each in options if lease and (each.owning_broker, each.needs) == (lease.owning_broker, lease.needs)
-        ]
+        granted = (lease.owning_broker, lease.needs) if lease else None
+        covered = [each for each in options if (each.owning_broker, each.needs) == granted]
         if not (usable := covered or [each for each in options if each.owning_broker is None]):
             if options and not lease:
                 self._queue.explain(job, delay or "waiting for a lease", Code.SLOTS_BUSY)
@@ -126,11 +124,11 @@ class Chooser:
         return chosen
 
     def _options(self, job: Job, matches: Matches, now: float) -> list[Option]:
-        """Where it could go now, best first. If nowhere, the job is told why."""
+        """Where the job could go now, best first. If nowhere, its status says why."""
         if job.state is not State.WAITING:
             return []
         if matches.void:
-            self._queue.stop(job, Ending(State.ABORTED, matches.obstacle, Code.REFUSED), now)
+            self._queue.stop(job, Result(State.ABORTED, matches.obstacle, Code.REFUSED), now)
             return []
         if not matches.sets:
             problems = (f"; at site {name}, {site.problem}" for name, site in self.sites.items() if site.problem)
@@ -138,10 +136,10 @@ class Chooser:
             return []
         if not (options := self._with_needs(job, matches)):
             why = "it needs leases from several brokers at once, which a direct job cannot have; use `muster submit`"
-            self._queue.stop(job, Ending(State.ABORTED, why, Code.REFUSED), now)
+            self._queue.stop(job, Result(State.ABORTED, why, Code.REFUSED), now)
             return []
         fresh = [each for each in options if not set(each.sites.resources) & set(job.avoided)]
-        if not fresh and not self._queue.await_second_chance(job, now):
+        if not fresh and not self._queue.await_retry(job, now):
             return []
         options = fresh or options
         options = [each for each in options if not any(self.sites[n].problem for n in each.sites.resources)] or options

@@ -1,10 +1,9 @@
-"""Direct submission at work: it wires the parts, commits, follows the JSS, and answers members."""
+"""The direct submission service: it wires the parts, commits, follows the JSS, and answers members."""
 
 import asyncio
 import heapq
 import logging
 import time
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,20 +13,20 @@ from muster.errors import MusterError, Refused, UnknownJob
 from muster.events import Event
 from muster.messages import direct as m
 from muster.messages.agent import ActionResult, JobStatus
-from muster.messages.calendar import LeaseReport, Sync
 from muster.messages.federation import Identity
 from muster.messages.jss import OutputFile, ReadStreams
 from muster.messages.retention import Expiring, ExpiringJobs, Fetched, Warned
 from muster.runtime import faults
 from muster.runtime.group_commit import Committer
 from muster.storage import retention
-from muster_broker.context import Office
+from muster_broker.calendar.handlers import CalendarHandlers
+from muster_broker.context import Context
 from muster_broker.direct import sandboxes
-from muster_broker.direct.admission import Intake
-from muster_broker.direct.dispatcher import Courier, Parts
+from muster_broker.direct.admission import Admission
+from muster_broker.direct.dispatcher import Dispatcher, Parts
 from muster_broker.direct.model import Job
 from muster_broker.direct.paired_jss import PairedJSS
-from muster_broker.direct.queue import CANCELLED, DirectQueue, in_own_words
+from muster_broker.direct.queue import CANCELLED, DirectQueue, rename_sites
 from muster_broker.direct.retention import Retirement
 from muster_broker.direct.store import Store
 from muster_broker.matching.handlers import Matching
@@ -41,79 +40,75 @@ _WATCH_INTERVAL = 1.0
 
 class DirectService:
     def __init__(
-        self,
-        folder: Path,
-        office: Office,
-        membership: Membership,
-        matching: Matching,
-        sync: Callable[[Identity, Sync], Awaitable[LeaseReport]],
+        self, folder: Path, context: Context, membership: Membership, matching: Matching, calendar: CalendarHandlers
     ) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
-        self._office = office
+        self._context = context
         self._store = store = Store(folder / "direct.db")
         self._queue = queue = DirectQueue(f"https://{store.host}:9000/{store.stem}", *store.load())
-        for uri, reason in faults.noted(office.lifecycle.folder).items():
+        for uri, reason in faults.noted(context.lifecycle.folder).items():
             if job := queue.by_uri.get(uri):
                 queue.abort_faulty(job, reason, time.time())
                 store.commit(queue.take())
-        faults.forget(office.lifecycle.folder)
-        self._committer = Committer(self._turn, office.lifecycle.fail)
+        faults.forget(context.lifecycle.folder)
+        self._committer = Committer(self._tick, context.lifecycle.fail)
         self._sandboxes = sandboxes.Sandboxes(folder)
         self._sandboxes.keep_only_inputs_of((job.owner.key, job.request) for job in queue.by_uri.values())
-        self._jss = PairedJSS(paired_home(office.lifecycle.home))
-        self._parts = Parts(office, membership, matching, sync, queue, self._committer, self._sandboxes, self._jss)
-        self._intake = Intake(self._parts, store)
-        self._couriers: dict[str, Courier] = {}
+        self._jss = PairedJSS(paired_home(context.lifecycle.home))
+        self._parts = Parts(context, membership, matching, calendar, queue, self._committer, self._sandboxes, self._jss)
+        self._admission = Admission(self._parts, store)
+        self._dispatchers: dict[str, Dispatcher] = {}
 
-    def _turn(self) -> None:
+    def _tick(self) -> None:
         if changes := self._queue.take():
             self._store.commit(changes)
         for job in (job for job in changes.jobs.values() if job.state.ended):
-            self._office.lifecycle.spawn(asyncio.to_thread(self._sandboxes.drop_inputs, job.owner.key, job.request))
+            self._context.lifecycle.spawn(asyncio.to_thread(self._sandboxes.drop_inputs, job.owner.key, job.request))
 
     async def run(self) -> None:
-        """Until it is cancelled, as the broker stops. The JSS goes with it."""
-        lifecycle, complaint = self._office.lifecycle, ""
+        """Runs until it is cancelled as the broker stops, and then stops the JSS too."""
+        lifecycle, last_error = self._context.lifecycle, ""
         for job in self._queue.by_uri.values():
             self._wake(job.owner)
         for account in self._queue.accounts.values():
             self._wake(account.owner)
         lifecycle.spawn(self._take_notices())
         lifecycle.spawn(self._take_news())
-        lifecycle.spawn(self._forget_the_past())
+        lifecycle.spawn(self._run_retention())
         try:
             while True:
                 try:
-                    await self._jss.keep_up(self._office.settings)
-                    complaint = ""
+                    await self._jss.keep_up(self._context.settings)
+                    last_error = ""
                 except MusterError as error:
-                    if complaint != (complaint := str(error)):
+                    if str(error) != last_error:
                         log.warning("%s", error)
-                await self._intake.sweep()
+                    last_error = str(error)
+                await self._admission.sweep()
                 await asyncio.sleep(_WATCH_INTERVAL)
         finally:
             self._jss.stop()
 
     def _wake(self, owner: Identity) -> None:
-        async def serve(courier: Courier) -> None:
-            await courier.run()
-            del self._couriers[owner.key]
+        async def serve(dispatcher: Dispatcher) -> None:
+            await dispatcher.run()
+            del self._dispatchers[owner.key]
 
-        if owner.key not in self._couriers:
-            self._couriers[owner.key] = Courier(self._parts, owner)
-            self._office.lifecycle.spawn(serve(self._couriers[owner.key]))
-        self._couriers[owner.key].news.set()
+        if owner.key not in self._dispatchers:
+            self._dispatchers[owner.key] = Dispatcher(self._parts, owner)
+            self._context.lifecycle.spawn(serve(self._dispatchers[owner.key]))
+        self._dispatchers[owner.key].news.set()
 
-    async def _forget_the_past(self) -> None:
-        retirement = Retirement(self._store, self._sandboxes, self._jss)
-        async for settings in retention.rounds(self._office.lifecycle.home.config_file):
-            await retirement.round(settings, time.time())
+    async def _run_retention(self) -> None:
+        old_jobs = Retirement(self._store, self._sandboxes, self._jss)
+        async for settings in retention.rounds(self._context.lifecycle.home.config_file):
+            await old_jobs.round(settings, time.time())
 
     async def _take_news(self) -> None:
         while True:
-            await self._office.news.wait(3600)
-            for courier in self._couriers.values():
-                courier.news.set()
+            await self._context.news.wait(3600)
+            for dispatcher in self._dispatchers.values():
+                dispatcher.news.set()
 
     async def _take_notices(self) -> None:
         while True:
@@ -134,16 +129,16 @@ class DirectService:
     # Members' requests.
 
     async def submit(self, member: Identity, request: m.DirectSubmit) -> m.Receipt:
-        if isinstance(answer := await self._intake.submit(member, request), list):
+        if isinstance(answer := await self._admission.submit(member, request), list):
             return m.Receipt(None, answer)
         self._wake(member)
         return m.Receipt(answer.status())
 
     async def upload(self, member: Identity, request: m.DirectUpload) -> bool:
-        return await self._intake.upload(member, request)
+        return await self._admission.upload(member, request)
 
     async def _job(self, member: Identity, name: str) -> Job:
-        """Its live record, if it has not ended."""
+        """A member's job: the record in memory, if the job has not ended."""
         await asyncio.sleep(0)  # One request may name thousands.
         await self._committer.settled()
         if not (job := self._store.find(member.key, name)):
@@ -176,13 +171,13 @@ class DirectService:
         return results
 
     async def events(self, member: Identity, request: m.DirectEvents) -> list[Event]:
-        """The broker's and the JSS's share one clock. Each side's own order holds even if that steps back."""
+        """The broker's and the JSS's events share one clock. Each side's own order holds even if that steps back."""
         job = await self._job(member, request.id)
         ours, theirs = self._store.history(job.uri), await self._jss.events(job.uri) if job.dispatch_number else []
         sites = {site for each in ours for site in str(each.details.get("sites") or "").split(",") if site}
         for each in theirs:
             each.details.pop("jobs", None)  # That counts other members' too.
-            each.details |= {k: in_own_words(job, v, sites) for k, v in each.details.items() if isinstance(v, str)}
+            each.details |= {k: rename_sites(job, v, sites) for k, v in each.details.items() if isinstance(v, str)}
         merged = heapq.merge(ours, theirs, key=lambda each: each.time)
         return [replace(each, sequence=number) for number, each in enumerate(merged, 1)]
 
@@ -205,10 +200,8 @@ class DirectService:
             return b""
         out, err = await self._jss.request(ReadStreams(job.uri, dispatch_number, offsets))
         job = await self._job(member, request.id)  # Its record may have changed meanwhile.
-        if (
-            dispatch_number == job.dispatch_number
-            and (read := job.read.after(dispatch_number, offsets, (len(out), len(err)))) != job.read
-        ):
+        read = job.read.after(dispatch_number, offsets, (len(out), len(err)))
+        if dispatch_number == job.dispatch_number and read != job.read:
             with self._committer.changing():
                 self._store.expiry.reconsider(job.number)
                 self._queue.note_read(job, read)
@@ -221,7 +214,7 @@ class DirectService:
                 self._store.expiry.reconsider(job.number)
 
     async def expiring(self, member: Identity, request: Expiring) -> ExpiringJobs | None:
-        return self._store.expiry.expiring(member.key, time.time(), self._office.settings.retention)
+        return self._store.expiry.expiring(member.key, time.time(), self._context.settings.retention)
 
     async def warned(self, member: Identity, request: Warned) -> None:
         self._store.expiry.warned(member.key, request.mark, time.time())

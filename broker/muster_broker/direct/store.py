@@ -49,18 +49,18 @@ class Store:
         if not self.sql.facts.get("host", ""):
             self.sql.facts["host"] = os.uname().nodename
         self.host = self.sql.facts["host"]
-        """The machine's first name. Leases are held under it, so it outlasts a renaming."""
+        """The name that the machine first had. Leases are held under it, so it must outlast a renaming."""
         self.expiry = retention.Expiry(self.sql)
         self.sql.after_restore(self._recover_after_restore)
 
     def _recover_after_restore(self, replaced: Path) -> None:
         queue = DirectQueue("", *self.load())
-        queue.give_up_all(time.time())
+        queue.abort_all(time.time())
         self.commit(queue.take())
         self._note_last_number(self._last_number() + _IDS_SKIPPED)
 
     def _last_number(self) -> int:
-        """That job may have been removed."""
+        """The number of the last job submitted, which may have been removed since."""
         (kept,) = self.sql.execute("select coalesce(max(number), 0) from jobs").fetchone()
         return max(int(kept), int(self.sql.facts.get("last_number", 0)))
 
@@ -78,20 +78,17 @@ class Store:
 
     def commit(self, changes: Changes) -> None:
         with self.sql.atomic():
-            self.sql.executemany(
-                "insert or replace into jobs values (?, ?, ?, ?, ?, ?, ?)",
-                map(_row, changes.jobs.values()),
-            )
+            rows = map(_row, changes.jobs.values())
+            self.sql.executemany("insert or replace into jobs values (?, ?, ?, ?, ?, ?, ?)", rows)
             for owner, account in changes.accounts.items():
                 self.sql.execute("delete from accounts where owner = ?", (owner,))
                 if account.owning_brokers:
                     self.sql.execute("insert into accounts values (?, ?)", (owner, _encode(account)))
-            self.sql.executemany(
-                "insert into events (uri, record) values (?, ?)", [(e.job, _encode(e)) for e in changes.events]
-            )
+            events = [(each.job, _encode(each)) for each in changes.events]
+            self.sql.executemany("insert into events (uri, record) values (?, ?)", events)
 
     def find(self, owner: str, name: str) -> Job | None:
-        """By id or by dg-jobId. Another member's job is as good as none."""
+        """A job by its id or its dg-jobId. Another member's job is not found."""
         number = int(name) if name.isascii() and name.isdecimal() and len(name) < 18 else 0
         return self._one("+owner = ? and (number = ? or uri = ?)", owner, number, name)
 

@@ -20,13 +20,13 @@ _TIMEOUT = 30.0
 _MOST_AD_BYTES = 256 << 20
 
 
-class Neighbour:
+class PeerConnection:
     def __init__(self, name: str, settings: OtherBroker, identity: KeyPair) -> None:
         self.name = name
         self.settings = settings
         self.problem = "it has not answered yet"
-        self.stirred = Wakeup()
-        """Rings when the peer calls us: there is then no point in pausing before we call it."""
+        self.called = Wakeup()
+        """Notified when the peer calls us: there is then no point in pausing before we call it."""
         self.tasks: list[asyncio.Task[None]] = []
         advice = "its administrator must add this broker with `muster broker peer add`"
         self._peer = Peer(f"the broker {name}", settings.address, settings.key, identity, advice)
@@ -38,16 +38,16 @@ class Neighbour:
     async def fetch(self, origin: str) -> Ads | None:
         """All the pages of an origin's ads; None if they changed meanwhile."""
         page = await self.call(FetchAds(origin))
-        edition, texts, size = page.edition, dict(page.ads), 0
+        revision, texts, size = page.revision, dict(page.ads), 0
         while page.more:
             size += sum(map(len, page.ads.values()))
             if size > _MOST_AD_BYTES or not page.ads:
                 raise Refused(f"the ads of {origin} do not end within {_MOST_AD_BYTES >> 20} MB")
             page = await self.call(FetchAds(origin, len(texts)))
-            if page.edition != edition:
+            if page.revision != revision:
                 return None
             texts.update(page.ads)
-        return Ads(edition, texts)
+        return Ads(revision, texts)
 
     def answered(self) -> None:
         if self.problem:

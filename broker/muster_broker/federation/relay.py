@@ -22,7 +22,7 @@ class Relays:
     def __init__(self, membership: Membership, served: Handlers) -> None:
         self._membership = membership
         self._served = served
-        self._decoder = msgspec.msgpack.Decoder(reduce(operator.or_, served)) if served else None
+        self._decoder = msgspec.msgpack.Decoder(reduce(operator.or_, served))
 
     async def send(
         self, gossip: Gossip, owning_broker: str, member: Identity | None, request: Request[R], patience: float
@@ -38,8 +38,8 @@ class Relays:
         own = exchange.own
         try:
             if vo != own.vo:
-                owning_broker = own if relay.owning_broker == own.name else exchange.fellows().get(relay.owning_broker)
-                if not owning_broker or not any(vo in each.vos for each in owning_broker.holdings.values()):
+                owner = own if relay.owning_broker == own.name else exchange.vo_brokers().get(relay.owning_broker)
+                if not owner or not any(vo in each.vos for each in owner.holdings.values()):
                     raise Refused(f"the broker {relay.owning_broker} shares nothing with the VO {vo}")
                 relay = replace(relay, vo=vo, member=relay.member and visitor(relay.member, vo))
             return await self._pass(gossip, replace(relay, trail=(*relay.trail, own.name)))
@@ -54,18 +54,15 @@ class Relays:
         if hop is None or len(relay.trail) > MOST_HOPS:
             raise BrokerAway(f"the broker {relay.owning_broker} cannot be reached from {own.name}")
         try:
-            return await gossip.neighbours[hop].call(relay, relay.patience)
+            return await gossip.peers[hop].call(relay, relay.patience)
         except (Unreachable, NotAuthorized) as error:
             raise BrokerAway(f"the broker {relay.owning_broker} cannot be reached from {own.name}: {error}") from None
 
-    async def _serve(self, relay: Relay, fellow: str) -> Relayed:
+    async def _serve(self, relay: Relay, broker: str) -> Relayed:
         try:
-            request = self._decoder.decode(relay.body) if self._decoder else None
+            request = self._decoder.decode(relay.body)
         except (ValueError, RecursionError) as error:
-            raise Refused(
-                f"the broker {relay.owning_broker} does not take that request from another: {error}"
-            ) from None
-        if request is None:
-            raise Refused(f"the broker {relay.owning_broker} takes no requests from another")
-        with self._membership.acting_for(relay.member, fellow):
+            why = f"the broker {relay.owning_broker} does not take that request from another: {error}"
+            raise Refused(why) from None
+        with self._membership.acting_for(relay.member, broker):
             return Relayed(encode(await self._served[type(request)](request)))

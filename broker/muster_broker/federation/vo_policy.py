@@ -8,18 +8,18 @@ from muster.errors import Refused
 from muster.messages.federation import Charter, Identity
 
 
-def shown_to(charter: Charter, vo: str) -> Charter:
-    """A charter as the brokers of `vo` may have it."""
-    if charter.vo == vo:
-        return charter
-    holdings = {name: replace(each, vos=(vo,)) for name, each in charter.holdings.items() if vo in each.vos}
-    return Charter(charter.name, charter.vo, charter.version, holdings=holdings, dismissed=charter.dismissed)
+def shown_to(record: Charter, vo: str) -> Charter:
+    """A broker's record as the brokers of `vo` may have it."""
+    if record.vo == vo:
+        return record
+    holdings = {name: replace(each, vos=(vo,)) for name, each in record.holdings.items() if vo in each.vos}
+    return Charter(record.name, record.vo, record.version, holdings=holdings, dismissed=record.dismissed)
 
 
-def shared_with(charters: Iterable[Charter], owner: str, vo: str) -> set[str]:
-    """The resources that the VO `owner` shares with `vo`. Any of its brokers may have harvested their ads."""
-    theirs = (charter for charter in charters if charter.vo == owner)
-    return {name for charter in theirs for name, each in charter.holdings.items() if vo in each.vos}
+def shared_with(records: Iterable[Charter], owner: str, vo: str) -> set[str]:
+    """The resources that the VO `owner` shares with `vo`. Any of its brokers may have read their ads."""
+    theirs = (record for record in records if record.vo == owner)
+    return {name for record in theirs for name, each in record.holdings.items() if vo in each.vos}
 
 
 def visitor(member: Identity, vo: str) -> Identity:

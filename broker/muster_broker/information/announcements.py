@@ -8,6 +8,9 @@ from muster.config.broker import Link
 from muster.errors import AdsUnknown, Refused
 from muster.messages.broker import GLUE_NAMES, Announce
 
+FREE_CPUS = ("FreeCPUs", *(glue for glue, ours in GLUE_NAMES.items() if ours == "FreeCPUs"))
+"""Every name under which an ad gives its free CPUs."""
+
 
 @dataclass(frozen=True, slots=True)
 class Resource:
@@ -28,10 +31,8 @@ class Resource:
         return max(value, 0) if type(value) is int else default
 
     def idle(self) -> "Resource":
-        """As it would be with nothing running."""
-        total = self.count("TotalCPUs")
-        names = ["FreeCPUs", *(name for name, ours in GLUE_NAMES.items() if ours == "FreeCPUs")]
-        return self.with_values(dict.fromkeys(names, total))
+        """The resource as it would be with nothing running."""
+        return self.with_values(dict.fromkeys(FREE_CPUS, self.count("TotalCPUs")))
 
     def with_values(self, values: Mapping[str, object]) -> "Resource":
         variants = tuple(each.with_values(values) for each in self.variants)
@@ -40,13 +41,13 @@ class Resource:
 
 @dataclass(frozen=True, slots=True)
 class Announcement:
-    edition: str
+    revision: str
     expires: float
     resources: list[Resource]
     links: tuple[Link, ...]
     measured: tuple[Link, ...]
     logins: list[Resource] = field(init=False)
-    """Those of its resources that name a computing element."""
+    """The resources that name a computing element."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "logins", [each for each in self.resources if each.ce])
@@ -60,7 +61,7 @@ def _parse(name: str, text: str) -> Resource:
     return Resource(name, text, ad, ce if isinstance(ce := ad.evaluate("CE"), str) else "")
 
 
-class Information:
+class Announcements:
     """What a member announces describes their own logins, so nobody else is shown it."""
 
     def __init__(self) -> None:
@@ -94,9 +95,9 @@ class Information:
             if not self._sizes[ce]:
                 del self._sizes[ce]
 
-    def of(self, owner: str, edition: str, now: float) -> Announcement:
+    def of(self, owner: str, revision: str, now: float) -> Announcement:
         announcement = self._by_owner.get(owner)
-        if not announcement or announcement.edition != edition or announcement.expires <= now:
+        if not announcement or announcement.revision != revision or announcement.expires <= now:
             raise AdsUnknown("the broker does not hold your current ads")
         return announcement
 
@@ -108,7 +109,7 @@ class Information:
         return set(self._sizes)
 
     def size_of(self, ce: str) -> int | None:
-        """The most CPUs that any login to it has; None if there is no login."""
+        """The most CPUs that any login to this computing element has; None if there is no login."""
         return max(self._sizes.get(ce, {}).values(), default=None)
 
     def sweep(self, now: float) -> None:

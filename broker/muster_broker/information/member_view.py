@@ -5,22 +5,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import jdl
+from muster.glue_export.names import RULES
 from muster.messages.broker import GLUE_NAMES
 from muster.messages.federation import Identity
 from muster_broker.information.announcements import Announcement, Resource
 from muster_broker.information.glue.access import Claim, judge
+from muster_broker.matching.ad_values import strings
 
 T = TypeVar("T")
 
-_RULES = "GlueCEAccessControlBaseRule"
-_MOST_REMEMBERED = 200
+_MOST_CACHED = 200
 
 
 @dataclass(frozen=True, slots=True)
 class _Published(Resource):
-    """What is worked out from an ad is kept with it, and so lasts just as long."""
+    """A published resource. Results derived from its ad are cached in it, and so last just as long."""
 
-    memory: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    cache: dict[Hashable, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
 
 def published(name: str, text: str, ad: jdl.ClassAd | None = None) -> Resource:
@@ -29,14 +30,14 @@ def published(name: str, text: str, ad: jdl.ClassAd | None = None) -> Resource:
     return _Published(name, text, ad, name, usable=False, variants=_variants(ad))
 
 
-def amended(resource: Resource, values: Mapping[str, object]) -> Resource:
-    """With other values in its ad, in its variants and in its text."""
+def with_values(resource: Resource, values: Mapping[str, object]) -> Resource:
+    """A copy with other values in its ad, in its variants and in its text."""
     changed = resource.with_values(values)
     return replace(changed, text=str(changed.ad))
 
 
-class Outlook:
-    """What is published, at one time. What it works out it only adds to, so threads may share it."""
+class PublishedView:
+    """What is published at one time. Its cache is safe for threads to share."""
 
     def __init__(self, published: Mapping[str, Resource]) -> None:
         self.size = len(published)
@@ -44,20 +45,20 @@ class Outlook:
         self._admitting: dict[tuple[Claim, ...], tuple[list[Resource], dict[str, int]]] = {}
 
     def sites(self, own: Announcement, member: Identity, vo: str) -> list[Resource]:
-        """The member's own. `vo` is the job's `VirtualOrganisation`, if it has one."""
-        if stranger := _stranger(member, vo):
-            return [replace(site, barred=stranger) for site in own.resources]
+        """The member's own sites. `vo` is the job's `VirtualOrganisation`, if it has one."""
+        if mismatch := _vo_mismatch(member, vo):
+            return [replace(site, barred=mismatch) for site in own.resources]
         claims, published = _claims(member, vo), self._published
         if not any(site.ce in published for site in own.logins):
             return own.resources
-        return [_tied(site, published[site.ce], claims) if site.ce in published else site for site in own.resources]
+        return [_joined(site, published[site.ce], claims) if site.ce in published else site for site in own.resources]
 
     def others(self, own: Announcement, member: Identity, vo: str) -> list[Resource]:
-        """Those that admit the member, and for which they have no site."""
-        if _stranger(member, vo) or not self._published:
+        """The published resources that admit the member, and for which they have no site."""
+        if _vo_mismatch(member, vo) or not self._published:
             return []
         if (found := self._admitting.get(claims := _claims(member, vo))) is None:
-            if len(self._admitting) >= _MOST_REMEMBERED:
+            if len(self._admitting) >= _MOST_CACHED:
                 self._admitting.clear()
             judged = (_for_member(resource, claims) for resource in self._published.values())
             admitting = [resource for resource, barred in judged if not barred]
@@ -74,7 +75,7 @@ def denial(resource: Resource, member: Identity) -> str:
     return _for_member(resource, _claims(member, ""))[1]
 
 
-def _stranger(member: Identity, vo: str) -> str:
+def _vo_mismatch(member: Identity, vo: str) -> str:
     if vo and member.vos and vo.lower() not in map(str.lower, member.vos):
         return f"the job's VirtualOrganisation is {vo}, and you are a member only of {', '.join(member.vos)}"
     return ""
@@ -84,13 +85,13 @@ def _claims(member: Identity, vo: str) -> tuple[Claim, ...]:
     return tuple(Claim.of(each, member.groups) for each in ([vo] if vo else member.vos))
 
 
-def _remembered(resource: Resource, key: Hashable, work: Callable[[], T]) -> T:
-    memory = resource.memory if isinstance(resource, _Published) else {}
-    found: T | None = memory.get(key)
+def _cached(resource: Resource, key: Hashable, work: Callable[[], T]) -> T:
+    cache = resource.cache if isinstance(resource, _Published) else {}
+    found: T | None = cache.get(key)
     if found is None:
-        if len(memory) >= _MOST_REMEMBERED:
-            memory.clear()
-        found = memory[key] = work()
+        if len(cache) >= _MOST_CACHED:
+            cache.clear()
+        found = cache[key] = work()
     return found
 
 
@@ -98,20 +99,20 @@ def _for_member(resource: Resource, claims: tuple[Claim, ...]) -> tuple[Resource
     """The resource with the values of the member's VO view, and why they are barred from it."""
     if not claims:
         return resource, ""
-    chosen, barred = _remembered(resource, claims, lambda: _decide(resource.ad, claims))
+    chosen, barred = _cached(resource, claims, lambda: _decide(resource.ad, claims))
     if chosen < 0:
         return resource, barred
-    return _remembered(resource, chosen, lambda: amended(resource, _records(resource.ad, "VOViews")[chosen])), ""
+    return _cached(resource, chosen, lambda: with_values(resource, _records(resource.ad, "VOViews")[chosen])), ""
 
 
 def _decide(ad: jdl.ClassAd, claims: tuple[Claim, ...]) -> tuple[int, str]:
     """The number of the VO view that applies, or -1; and why none of the claims is admitted."""
-    gates, views = [_strings(ad, _RULES), _strings(ad, "EndpointAccessRules")], _records(ad, "VOViews")
+    gates, views = [strings(ad, RULES), strings(ad, "EndpointAccessRules")], _records(ad, "VOViews")
     denied = ""
     for claim in claims:
-        rulings = [judge(rules, claim) for rules in gates]
+        rulings = [judge(tuple(rules), claim) for rules in gates]
         if all(ruling.admits for ruling in rulings):
-            rulings = [judge(_strings(each, _RULES), claim) for each in views]
+            rulings = [judge(tuple(strings(each, RULES)), claim) for each in views]
             if admitting := [number for number, ruling in enumerate(rulings) if ruling.admits]:
                 return max(admitting, key=lambda number: rulings[number].closeness), ""
             # A view that would be theirs but for its denial leaves them nothing to fall back on.
@@ -123,20 +124,21 @@ def _decide(ad: jdl.ClassAd, claims: tuple[Claim, ...]) -> tuple[int, str]:
     return -1, f"its access rules do not admit you as a member of {' or '.join(claim.vo for claim in claims)}"
 
 
-def _tied(site: Resource, element: Resource, claims: tuple[Claim, ...]) -> Resource:
+def _joined(site: Resource, element: Resource, claims: tuple[Claim, ...]) -> Resource:
     seen, barred = _for_member(element, claims)
-    return _remembered(element, (claims, site.name, site.text), lambda: _join(site, seen, barred))
+    return _cached(element, (claims, site.name, site.text), lambda: _join(site, seen, barred))
 
 
 def _join(site: Resource, element: Resource, barred: str) -> Resource:
-    given = {name.lower() for name in _strings(site.ad, "GivenAttributes")}
+    given = {name.lower() for name in strings(site.ad, "GivenAttributes")}
     given |= {glue.lower() for glue, ours in GLUE_NAMES.items() if ours.lower() in given}
     ours: dict[str, object] = {n: e for n, e in site.ad.items() if n.lower() in given or n[:4].lower() != "glue"}
     if "closestorage" not in given:
-        ours["CloseStorage"] = list(
-            dict.fromkeys(_strings(site.ad, "CloseStorage") + _strings(element.ad, "CloseStorage"))
-        )
-    ours |= {"Usable": True} | ({"Barred": barred} if barred else {})
+        close = strings(site.ad, "CloseStorage") + strings(element.ad, "CloseStorage")
+        ours["CloseStorage"] = list(dict.fromkeys(close))
+    ours["Usable"] = True
+    if barred:
+        ours["Barred"] = barred
     ad, *variants = (site.ad.with_values(each).with_values(ours) for each in (element.ad, *element.variants))
     return replace(site, text=str(ad), ad=ad, barred=barred, variants=tuple(variants))
 
@@ -152,8 +154,3 @@ def _variants(ad: jdl.ClassAd) -> tuple[jdl.ClassAd, ...]:
 def _records(ad: jdl.ClassAd, name: str) -> list[jdl.ClassAd]:
     value = ad.evaluate(name) if name in ad else None
     return [each for each in value if isinstance(each, jdl.ClassAd)] if isinstance(value, list) else []
-
-
-def _strings(ad: jdl.ClassAd, name: str) -> tuple[str, ...]:
-    value = ad.evaluate(name)
-    return tuple(each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str))

@@ -14,7 +14,7 @@ from muster.config.broker import Source
 from muster.messages.sources import ListSources, Sources
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Wakeup
-from muster_broker.context import Office
+from muster_broker.context import Context
 from muster_broker.information.announcements import Resource
 from muster_broker.information.glue.feed import Feed
 
@@ -27,15 +27,15 @@ log = logging.getLogger("broker")
 _TICK = 0.5
 _FILE_GRACE = 3.0
 _SERVER_GRACE = 1.0
-"""How long after a reading began a question may wait for it. All the questions of that time share the one wait."""
+"""How long after a reading began a request may wait for it. All requests in that time share the one wait."""
 
 _Plan = tuple[tuple[tuple[object, bool], ...], tuple[str, ...]]
 """All that a merge depends on: the readings, best first, with whether each is stale; and the VO's list."""
 
 
-class Harvest:
-    def __init__(self, office: Office) -> None:
-        self._office = office
+class SourceReader:
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._feeds: dict[str, Feed] = {}
         self._resources: Mapping[str, Resource] = {}
         self._unlisted: list[str] = []
@@ -43,7 +43,7 @@ class Harvest:
         self._plan: _Plan = ((), ())
         self._merging = False
         self._awaited_until = 0.0
-        """Until when a question may wait for the merge."""
+        """Until when a request may wait for the merge."""
         self._progress = Wakeup()
 
     def handlers(self) -> Handlers:
@@ -55,7 +55,7 @@ class Harvest:
             if self._feeds:
                 await asyncio.sleep(_TICK)
             else:
-                await self._office.news.wait(3600)
+                await self._context.news.wait(3600)
 
     async def ready(self) -> None:
         """Wait a moment for sources that were configured just now, and for local files that have changed."""
@@ -64,14 +64,14 @@ class Harvest:
         for feed in list(self._feeds.values()):
             if feed.local or feed.untried:
                 await self._await_reading(feed)
-            # A look that began before the question may have missed an edit.
+            # A reading that began before the request may have missed an edit.
             if feed.local and not feed.busy and feed.asked < asked:
                 self._read(feed)
                 await self._await_reading(feed)
         await self._progress.until(lambda: not self._merging, self._awaited_until - time.monotonic())
 
     def resources(self) -> Mapping[str, Resource]:
-        """By the ids of their computing elements. The mapping is never changed, only replaced."""
+        """The published resources, by computing element. The mapping is never changed, only replaced."""
         return self._resources
 
     async def _await_reading(self, feed: Feed) -> None:
@@ -85,7 +85,7 @@ class Harvest:
         return Sources(statuses, len(self._resources), self._unlisted, self._unpublished)
 
     def _advance(self) -> None:
-        sources = {source.url: source for source in self._office.settings.broker.sources}
+        sources = {source.url: source for source in self._context.settings.broker.sources}
         self._feeds = {url: self._feeds.get(url) or Feed(source) for url, source in sources.items()}
         for url, feed in self._feeds.items():
             feed.source = sources[url]
@@ -102,7 +102,7 @@ class Harvest:
 
         try:
             outcome: Answer | str = fetch(
-                source.url, self._office.lifecycle.home.config_file.parent, source.timeout, last
+                source.url, self._context.lifecycle.home.config_file.parent, source.timeout, last
             )
         except JDLError as error:
             outcome = f"line {error.line}: {error.message}" if error.line else error.message
@@ -128,15 +128,15 @@ class Harvest:
         states = [(feed.answer, feed.state(now)) for feed in self._feeds.values()]
         held = [(answer, state == "stale") for answer, state in states if answer and state != "expired"]
         held.sort(key=lambda each: (each[1], -each[0].dated))
-        readings, listed = [(answer.reading, stale) for answer, stale in held], self._office.settings.broker.resources
+        readings, listed = [(answer.reading, stale) for answer, stale in held], self._context.settings.broker.resources
         if self._merging or (plan := (tuple(readings), listed)) == self._plan:
             return
         self._plan, self._merging, self._awaited_until = plan, True, now + _SERVER_GRACE
 
         def work() -> Callable[[], None]:
-            from muster_broker.information.glue.merging import SourceAds, merge
+            from muster_broker.information.glue.merging import merge
 
-            return partial(self._adopt, merge([SourceAds(*each) for each in readings], listed, self._resources))
+            return partial(self._adopt, merge(readings, listed, self._resources))
 
         _in_thread(work)
 
@@ -145,7 +145,7 @@ class Harvest:
         self._resources, self._unlisted, self._unpublished = merged
         self._merging = False
         if changed:
-            self._office.changed()
+            self._context.changed()
         self._merge()
         self._progress.notify()
 
@@ -159,4 +159,4 @@ def _in_thread(work: Callable[[], Callable[[], None]]) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(conclude)
 
-    threading.Thread(target=run, name="harvest", daemon=True).start()
+    threading.Thread(target=run, name="source", daemon=True).start()

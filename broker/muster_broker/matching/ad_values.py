@@ -48,7 +48,7 @@ def as_rank(rank: jdl.Value) -> float:
 
 
 def rounded(mean: float) -> float:
-    """So that sets whose mean ranks differ only by the error of adding them up are equal."""
+    """Round a mean rank, so that sets are equal if their ranks differ only by the error of adding them up."""
     return float(f"{mean:.{RANK_DIGITS}g}")
 
 
@@ -62,7 +62,7 @@ def within(job: jdl.ClassAd, expression: jdl.Expression) -> list[jdl.Expression]
     return nodes
 
 
-class Question:
+class CachedExpression:
     """One of a job's expressions, put to many ads. Ads that agree on all that it reads share an evaluation."""
 
     def __init__(self, job: jdl.ClassAd, expression: jdl.Expression, pace: Callable[[], None]) -> None:
@@ -82,7 +82,7 @@ class Question:
         return self._answers[key]
 
     def _key(self, ad: jdl.ClassAd) -> Hashable:
-        """None if an attribute is computed, since it may read others."""
+        """The ad's values that the expression reads; None if one is computed, since it may read others."""
         key: list[object] = []
         for name in self._names:
             expression = ad.get(name)

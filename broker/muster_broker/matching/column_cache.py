@@ -13,29 +13,29 @@ LARGE_POOL = 300
 _MOST_KEPT = 8
 
 
-class Tables:
+class ColumnCache:
     def __init__(self, large: int = LARGE_POOL) -> None:
         self._large = large
         self._kept: dict[Hashable, Table] = {}
-        """The last that was used comes last."""
+        """The most recently used comes last."""
         self._lock = threading.Lock()
 
-    def of(self, asker: Hashable, resources: list[Resource]) -> "Table | None":
-        """None for a small pool. `resources` must not be changed afterwards.
+    def of(self, caller: Hashable, resources: list[Resource]) -> "Table | None":
+        """The pool as a table, or None if it is small. `resources` must not be changed afterwards.
 
-        It starts from the asker's last table, or else from anyone's, since members mostly see the same published ads.
+        A new table starts from the caller's last one, or else from anyone's: members mostly see the same ads.
         """
         if len(resources) < self._large:
             return None
         from muster_broker.matching.columns.table import Table
 
         with self._lock:
-            table = self._kept.get(asker) or next(reversed(self._kept.values()), None)
+            table = self._kept.get(caller) or next(reversed(self._kept.values()), None)
         if not table or not table.is_of(resources):
             table = Table(resources, table)
         with self._lock:
-            self._kept.pop(asker, None)
-            self._kept[asker] = table
+            self._kept.pop(caller, None)
+            self._kept[caller] = table
             if len(self._kept) > _MOST_KEPT:
                 del self._kept[next(iter(self._kept))]
         return table

@@ -11,8 +11,8 @@ from jdl.classad.values import truth
 from muster.messages.broker import Demand
 from muster.rank_layout import Nodes, Spread
 from muster_broker.information.announcements import Resource
-from muster_broker.matching.ad_values import Question, count, strings_in, value
-from muster_broker.matching.data_distance import Nearness
+from muster_broker.matching.ad_values import CachedExpression, count, strings_in, value
+from muster_broker.matching.data_distance import DataDistance
 from muster_broker.matching.diagnosis import suggestions
 
 _TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
@@ -26,7 +26,7 @@ class Variant(NamedTuple):
     resource: Resource
     ad: jdl.ClassAd
     nodes: Nodes
-    """With only the CPUs that have GPUs to go with them, if the job wants GPUs and there are enough for a rank."""
+    """Counts only the CPUs that have GPUs to go with them, if the job wants GPUs and there are enough for a rank."""
     width: int
     """All the CPUs of a node."""
 
@@ -52,23 +52,23 @@ def variant(resource: Resource, ad: jdl.ClassAd, demand: Demand) -> Variant:
 
 
 def spread_of(demand: Demand) -> Spread:
-    """Over `Variant.nodes`. A whole node gives the job all its CPUs, however few ranks its GPUs allow."""
+    """The job's layout over `Variant.nodes`. A whole node gives it all its CPUs, however few ranks its GPUs allow."""
     assert demand.layout
     narrowed = demand.gpus_each and demand.layout.whole_nodes
     return Spread(replace(demand.layout, cpus_per_host=None) if narrowed else demand.layout, demand.cpus_each)
 
 
 Measure = Literal["cpus", "width", "nodes"]
-"""Of a variant: the CPUs of a node that the job can use, all those of a node, and the number of nodes."""
+"""A variant's CPUs of a node that the job can use, all its CPUs of a node, or its number of nodes."""
 Amount = Measure | tuple[str, int]
-"""Or an attribute, and what counts if it is not a whole number."""
+"""A measure; or an attribute, with the value that counts if it is not a whole number."""
 
 
 class Admitted:
     """The access rules do not bar the member."""
 
 
-class Welcome:
+class AcceptsJob:
     """The resource's own Requirements accept the job."""
 
 
@@ -101,9 +101,9 @@ class Condition(NamedTuple):
     holds: Callable[[Variant], bool]
     objection: str | Callable[[Resource], str]
     suggest: Callable[[Sequence[Variant]], str] = lambda _: ""
-    """What might help when it holds of none of these."""
-    gist: Admitted | Welcome | Satisfies | Passes | AtLeast | None = None
-    """What `holds` comes to, if that can be put to many ads at once."""
+    """Advice for when the condition holds for none of these."""
+    form: Admitted | AcceptsJob | Satisfies | Passes | AtLeast | None = None
+    """`holds` in a form that can be tested on many ads at once, if it has one."""
 
 
 def of_access() -> Condition:
@@ -117,23 +117,23 @@ def of_access() -> Condition:
 
 
 def of_requirements(job: jdl.ClassAd, pace: Callable[[], None]) -> Iterator[Condition]:
-    def welcomes(variant: Variant) -> bool:
+    def accepts(variant: Variant) -> bool:
         pace()
         return variant.ad.accepts(job)
 
     if "Requirements" in job:
         yield from (_clause(job, clause, pace) for clause in jdl.clauses(job["Requirements"]))
-    yield Condition("the site's own Requirements", welcomes, "its own Requirements refuse the job", gist=Welcome())
+    yield Condition("the site's own Requirements", accepts, "its own Requirements refuse the job", form=AcceptsJob())
 
 
 def _clause(job: jdl.ClassAd, clause: jdl.Expression, pace: Callable[[], None]) -> Condition:
     def suggest(every: Sequence[Variant]) -> str:
         ads = [each.ad for each in every]
         return suggestions.nearest_name(clause, job, ads) or suggestions.nearest_value(
-            clause, job, lambda expression: map(Question(job, expression, pace), ads)
+            clause, job, lambda expression: map(CachedExpression(job, expression, pace), ads)
         )
 
-    text, ask = str(clause), Question(job, clause, pace)
+    text, ask = str(clause), CachedExpression(job, clause, pace)
     return Condition(text, lambda each: truth(ask(each.ad)) is True, f"it fails {text}", suggest, Satisfies(clause))
 
 
@@ -154,8 +154,8 @@ def of_endpoints(demand: Demand) -> Iterator[Condition]:
 
 
 def _not_an_endpoint(text: str, why: str) -> Condition:
-    gist = Passes(("Kind",), lambda kind: not is_endpoint(kind))
-    return Condition(text, gist.holds, why, lambda _: why, gist)
+    form = Passes(("Kind",), lambda kind: not is_endpoint(kind))
+    return Condition(text, form.holds, why, lambda _: why, form)
 
 
 def of_size(demand: Demand) -> Iterator[Condition]:
@@ -188,30 +188,30 @@ def _of_layout(demand: Demand, spread: Spread) -> Iterator[Condition]:
 
 
 def _at_least(wanted: float, text: str, objection: str, amount: Amount) -> Condition:
-    gist = AtLeast(wanted, amount)
+    form = AtLeast(wanted, amount)
     return Condition(
         text,
-        lambda each: gist.of(each) >= wanted,
+        lambda each: form.of(each) >= wanted,
         objection.format(text),
-        lambda every: f"the most that any has is {max(map(gist.of, every))}",
-        gist,
+        lambda every: f"the most that any has is {max(map(form.of, every))}",
+        form,
     )
 
 
 def of_mpi(flavour: str) -> Condition:
-    title, gist = _TITLES.get(flavour, "MPI"), Passes(_BUILDS, lambda *values: bool(_build(flavour, *values)))
+    title, form = _TITLES.get(flavour, "MPI"), Passes(_BUILDS, lambda *values: bool(_build(flavour, *values)))
     return Condition(
         f"the need for {title}",
-        gist.holds,
+        form.holds,
         f"it has no {title}",
         lambda _: "set a site's `mpi`, or for a local one install Muster's `mpi` extra",
-        gist,
+        form,
     )
 
 
-def of_data(nearness: Nearness) -> Iterator[Condition]:
-    if nearness.missing:
-        files = _some(nearness.missing)
+def of_data(distance: DataDistance) -> Iterator[Condition]:
+    if distance.missing:
+        files = _some(distance.missing)
         yield Condition(
             f"the need for a replica of {files}",
             lambda _: False,
@@ -220,9 +220,9 @@ def of_data(nearness: Nearness) -> Iterator[Condition]:
         )
     yield Condition(
         "the need to reach its input data",
-        lambda each: nearness.transfer(each.resource.name) < math.inf,
-        lambda resource: f"it can reach no replica of {_some(nearness.out_of_reach(resource.name))}",
-        lambda every: f"the links to {_some(nearness.out_of_reach(every[0].resource.name))} have bandwidth 0",
+        lambda each: distance.transfer(each.resource.name) < math.inf,
+        lambda resource: f"it can reach no replica of {_some(distance.out_of_reach(resource.name))}",
+        lambda every: f"the links to {_some(distance.out_of_reach(every[0].resource.name))} have bandwidth 0",
     )
 
 

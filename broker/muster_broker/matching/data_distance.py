@@ -2,34 +2,45 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from muster.config.broker import Link
 from muster.messages.data import DataPlan, Replica
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.ad_values import strings
-from muster_broker.matching.surroundings import Surroundings
 
 ASSUMED_SIZE = 10**9
 ASSUMED_BANDWIDTH = 100.0
 MOST_REPLICAS = 8
-"""Of one file, for one site to try."""
+"""The most replicas of one file that a site is to try."""
 
 _BYTES_A_MEGABIT = 125_000
 
 
-class Nearness:
+@dataclass(frozen=True)
+class Topology:
+    """The links between sites, and where data lies or may be stored."""
+
+    links: Sequence[Link] = ()
+    """Where several join the same two ends, the last counts."""
+    replicas: Mapping[str, Sequence[Replica]] = field(default_factory=dict)
+    stores: Mapping[str, str] = field(default_factory=dict)
+
+
+class DataDistance:
     def __init__(
-        self, files: Iterable[str], around: Surroundings, resources: Sequence[Resource], pace: Callable[[], None]
+        self, files: Iterable[str], topology: Topology, resources: Sequence[Resource], pace: Callable[[], None]
     ) -> None:
         self._pace = pace
-        self._replicas = {name: around.replicas.get(name, ()) for name in files}
+        self._replicas = {name: topology.replicas.get(name, ()) for name in files}
         self.missing = [name for name, replicas in self._replicas.items() if not replicas]
         # Files that lie in the same places are priced together, since a data set's thousands mostly do.
         self._bytes: Counter[frozenset[str]] = Counter()
         for replicas in filter(None, self._replicas.values()):
             self._bytes[frozenset(each.storage for each in replicas)] += _size(replicas)
         self._links: dict[str, dict[str, float]] = defaultdict(dict)
-        for link in around.links:
+        for link in topology.links:
             one, other = link.between
             self._links[one][other] = self._links[other][one] = link.bandwidth
         self._close = {each.name: {each.name, each.ce, *strings(each.ad, "CloseStorage")} - {""} for each in resources}

@@ -1,4 +1,4 @@
-"""Putting a job's conditions to each resource of a pool. No condition is put to an ad twice."""
+"""Testing a job's conditions on each resource of a pool. No condition is tested twice on an ad."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -7,25 +7,25 @@ from jdl.classad.syntax import Literal
 from muster.messages.broker import Demand, ResourceSet, Verdict
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import conditions
-from muster_broker.matching.ad_values import Question, as_rank, count, value
+from muster_broker.matching.ad_values import CachedExpression, as_rank, count, value
 from muster_broker.matching.conditions import Condition, Variant
-from muster_broker.matching.data_distance import Nearness
-from muster_broker.matching.sets.constraints import Terms
+from muster_broker.matching.data_distance import DataDistance
+from muster_broker.matching.sets.constraints import SetConstraints
 from muster_broker.matching.sets.packing import Candidate
 
 
-class Sieve:
+class Filter:
     def __init__(
         self,
         demand: Demand,
-        terms: Terms,
-        nearness: Nearness | None,
+        constraints: SetConstraints,
+        distance: DataDistance | None,
         resources: list[Resource],
         silent: Collection[str],
     ) -> None:
-        self._demand, self._terms, self._nearness = demand, terms, nearness
+        self._demand, self._constraints, self._distance = demand, constraints, distance
         self._resources, self._silent = resources, silent
-        self._rank_expression = terms.job.get("Rank", Literal(0))
+        self._rank_expression = constraints.job.get("Rank", Literal(0))
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -34,14 +34,14 @@ class Sieve:
     def _list_conditions(self) -> Iterator[Condition]:
         if self._any_barred():
             yield conditions.of_access()
-        yield from conditions.of_requirements(self._terms.job, self._terms.pace)
+        yield from conditions.of_requirements(self._constraints.job, self._constraints.pace)
         if (of_endpoints := list(conditions.of_endpoints(self._demand))) and self._any_endpoint():
             yield from of_endpoints
         yield from conditions.of_size(self._demand)
         if self._demand.mpi and self._demand.flavour != "plain":
             yield conditions.of_mpi(self._demand.flavour)
-        if self._nearness:
-            yield from conditions.of_data(self._nearness)
+        if self._distance:
+            yield from conditions.of_data(self._distance)
 
     def _any_barred(self) -> bool:
         return any(each.barred for each in self._resources)
@@ -51,9 +51,9 @@ class Sieve:
 
     @cached_property
     def variants(self) -> list[Variant]:
-        """Of the resources that are not silent."""
-        heard = (each for each in self._resources if each.name not in self._silent)
-        return [conditions.variant(each, ad, self._demand) for each in heard for ad in each.variants or (each.ad,)]
+        """The variants of the resources that are not silent."""
+        answering = (each for each in self._resources if each.name not in self._silent)
+        return [conditions.variant(each, ad, self._demand) for each in answering for ad in each.variants or (each.ad,)]
 
     @cached_property
     def _passed(self) -> list[int]:
@@ -72,19 +72,19 @@ class Sieve:
         return [each for each, passed in every if passed == len(self.conditions)]
 
     def candidates(self, suitable: bool) -> list[Candidate]:
-        """For the suitable variants, or else for all."""
-        rank = Question(self._terms.job, self._rank_expression, self._terms.pace)
+        """Candidates for the suitable variants, or else for all."""
+        rank = CachedExpression(self._constraints.job, self._rank_expression, self._constraints.pace)
         variants = self.suitable if suitable else self.variants
         return [self._candidate(each, count(each.ad, "FreeCPUs"), as_rank(rank(each.ad))) for each in variants]
 
     def _candidate(self, variant: Variant, free_cpus: int, rank: float) -> Candidate:
         (resource, ad, nodes, _), demand = variant, self._demand
-        transfer = self._nearness.transfer(resource.name) if self._nearness else 0.0
+        transfer = self._distance.transfer(resource.name) if self._distance else 0.0
         family = (str(value(ad, "Arch")).lower(), variant.build(demand.flavour)) if demand.mpi else ("", "")
         return Candidate(resource.name, ad, nodes, free_cpus, rank, transfer, resource.usable, family)
 
     def places(self) -> list[ResourceSet] | None:
-        """The job's sets, if this sieve can give them without a search."""
+        """The job's sets, if this filter can give them without a search."""
         return None
 
     def admitted(self, place: int) -> int:

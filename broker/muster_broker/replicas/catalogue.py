@@ -21,8 +21,8 @@ from muster.messages.broker import Demand
 from muster.messages.federation import Identity
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Wakeup
-from muster_broker.context import Office
-from muster_broker.federation import Federation
+from muster_broker.context import Context
+from muster_broker.federation.handlers import Federation
 from muster_broker.membership import Membership
 from muster_broker.replicas import rules
 
@@ -36,18 +36,18 @@ _PAUSE = 1.0
 
 
 class Catalogue:
-    def __init__(self, office: Office, membership: Membership, federation: Federation) -> None:
-        self._office = office
+    def __init__(self, context: Context, membership: Membership, federation: Federation) -> None:
+        self._context = context
         self._membership = membership
         self._federation = federation
         self._written = Wakeup()
 
     @cached_property
     def _store(self) -> "Store":
-        """Opened at its first use, which most private brokers never come to."""
+        """The store is opened at its first use, which most private brokers never make."""
         from muster_broker.replicas.store import Store
 
-        return Store(self._office.lifecycle.folder / "catalogue.db")
+        return Store(self._context.lifecycle.folder / "catalogue.db")
 
     def handlers(self) -> Handlers:
         return {
@@ -67,18 +67,18 @@ class Catalogue:
 
     def _vo(self, member: Identity, named: str) -> str | None:
         """Whose catalogue is meant; None if it is closed to the member. Without VOs there is just one."""
-        own = self._office.settings.broker.vo
-        if not self._office.shared:
+        own = self._context.settings.broker.vo
+        if not self._context.shared:
             return ""
         if not member.vos:
             return "" if member.key and not own else None
         wanted = (named or own).lower()
         return next((vo for vo in member.vos if vo.lower() == wanted), None if named else member.vos[0])
 
-    def _asker(self, named: str) -> tuple[Identity, str]:
+    def _caller(self, named: str) -> tuple[Identity, str]:
         member = self._membership.current()
         if (vo := self._vo(member, named)) is None:
-            wanted = named or self._office.settings.broker.vo
+            wanted = named or self._context.settings.broker.vo
             raise Refused(f"the replica catalogue of the VO {wanted} is for its members; ask its administrator")
         return member, vo
 
@@ -87,13 +87,13 @@ class Catalogue:
             self._store.write(vo, entries, cursor)
         if entries:
             self._written.notify()
-            self._office.changed()
+            self._context.changed()
 
     # For members.
 
     async def _add(self, request: m.AddReplicas) -> None:
-        member, vo = self._asker(request.vo)
-        replicas, now = [rules.checked(each, bool(self._office.shared)) for each in request.replicas], time.time()
+        member, vo = self._caller(request.vo)
+        replicas, now = [rules.checked(each, bool(self._context.shared)) for each in request.replicas], time.time()
         owners = {lfn: rules.name_owner(self._store.of_file(vo, lfn)) for lfn in {each.lfn for each in replicas}}
         entries = (
             rules.added(each, self._store.entry(vo, each.lfn, each.url), owners[each.lfn], member, now)
@@ -102,7 +102,7 @@ class Catalogue:
         self._write(vo, list(filter(None, entries)))
 
     async def _remove(self, request: m.RemoveReplicas) -> list[m.Replica]:
-        member, vo = self._asker(request.vo)
+        member, vo = self._caller(request.vo)
         known = self._store.of_file(vo, bare(request.lfn))
         meant = [
             each
@@ -116,11 +116,11 @@ class Catalogue:
         return [_shown(each.replica) for each in entries]
 
     async def _list(self, request: m.ListReplicas) -> m.ReplicaPage:
-        _, vo = self._asker(request.vo)
+        _, vo = self._caller(request.vo)
         pattern = bare(request.pattern)
         stem, within = re.split(r"[*?[]", pattern)[0], pattern and pattern.rstrip("/") + "/"
         page = self._store.page(vo, max(self._store.place_of(vo, request.after), (stem, "")))
-        shared = bool(self._office.shared)
+        shared = bool(self._context.shared)
         notes = cache(lambda lfn: rules.notes(self._store.of_file(vo, lfn)) if shared else {})
         listed = [
             m.ListedReplica(
@@ -136,44 +136,44 @@ class Catalogue:
     # Between the brokers of a VO.
 
     async def _changes(self, request: m.PullReplicas) -> m.CatalogueChanges:
-        if self._membership.peer() not in self._federation.fellows():
+        if self._membership.peer() not in self._federation.vo_brokers():
             raise NotAuthorized("only the other brokers of this VO may copy its replica catalogue")
 
         def news() -> m.CatalogueChanges:
-            return self._store.changes(self._office.settings.broker.vo, request.stream, request.after)
+            return self._store.changes(self._context.settings.broker.vo, request.stream, request.after)
 
         await self._written.until(lambda: news().entries, request.patience)
         return news()
 
     async def run(self) -> None:
         followed: dict[str, asyncio.Task[None]] = {}
-        while self._office.shared:
-            fellows = self._federation.fellows()
-            for name in followed.keys() - fellows.keys():
+        while self._context.shared:
+            brokers = self._federation.vo_brokers()
+            for name in followed.keys() - brokers.keys():
                 followed.pop(name).cancel()
-            for name in fellows.keys() - followed.keys():
-                followed[name] = self._office.lifecycle.spawn(self._follow(name))
-            await self._office.news.wait(_PAUSE)
+            for name in brokers.keys() - followed.keys():
+                followed[name] = self._context.lifecycle.spawn(self._follow(name))
+            await self._context.news.wait(_PAUSE)
 
-    async def _follow(self, fellow: str) -> None:
-        trouble = ""
+    async def _follow(self, broker: str) -> None:
+        last_error = ""
         while True:
             try:
-                more, trouble = await self.pull(fellow, _PULL_PATIENCE), ""
+                more, last_error = await self.pull(broker, _PULL_PATIENCE), ""
             except MusterError as error:
-                if str(error) != trouble:
-                    log.warning("cannot copy the replica catalogue of %s: %s", fellow, error)
-                more, trouble = False, str(error)
+                if str(error) != last_error:
+                    log.warning("cannot copy the replica catalogue of %s: %s", broker, error)
+                more, last_error = False, str(error)
             await asyncio.sleep(0 if more else _PAUSE)
 
-    async def pull(self, fellow: str, patience: float = 0) -> bool:
-        """Take the next of a fellow's changes, and say whether there were any."""
-        vo, cursor = self._office.settings.broker.vo, self._store.cursor(fellow)
-        changes = await self._federation.call(fellow, None, m.PullReplicas(*cursor, patience), patience)
+    async def pull(self, broker: str, patience: float = 0) -> bool:
+        """Take the next of another broker's changes, and say whether there were any."""
+        vo, cursor = self._context.settings.broker.vo, self._store.cursor(broker)
+        changes = await self._federation.call(broker, None, m.PullReplicas(*cursor, patience), patience)
         if changes.entries:
             known = (self._store.entry(vo, each.replica.lfn, each.replica.url) for each in changes.entries)
             newer = [each for each, old in zip(changes.entries, known, strict=True) if rules.outdates(each, old)]
-            self._write(vo, newer, (fellow, changes.stream, changes.last))
+            self._write(vo, newer, (broker, changes.stream, changes.last))
         return bool(changes.entries)
 
 

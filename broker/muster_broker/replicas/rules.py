@@ -63,7 +63,7 @@ def added(
 def removed(
     entries: Sequence[CatalogueEntry], owner: NameOwner | None, member: Identity, now: float
 ) -> list[CatalogueEntry]:
-    """The removal of those that are the member's, which keep their order in time. If all are others', it is refused."""
+    """Entries that remove the member's own replicas, in the same order in time. Refused if all are others'."""
     own = sorted((each for each in entries if each.owner_key == member.key), key=lambda each: each.time)
     if entries and not own:
         _require_owner(entries[0], member)
@@ -90,14 +90,14 @@ def outdates(entry: CatalogueEntry, known: CatalogueEntry | None) -> bool:
 
 
 def name_owner(entries: Iterable[CatalogueEntry]) -> NameOwner | None:
-    """From all the entries of a name, removals included. Brokers that hold the same entries agree on it."""
+    """Who owns a name, given all its entries, removals included. Brokers with the same entries agree on it."""
     return min((each.name_owner or NameOwner(each.time, each.owner_key, each.owner) for each in entries), default=None)
 
 
 def _content(entries: Sequence[CatalogueEntry], reader: str | None) -> tuple[str, str]:
     """Who says what a file is for a reader, and its digest, if they have given one.
 
-    It is the name's owner or the reader, whichever entered a replica last. Nobody else has a say.
+    That is the name's owner or the reader, whichever entered a replica last. Nobody else has a say.
     """
     owner = name_owner(entries)
     trusted = sorted(
@@ -126,10 +126,10 @@ def usable(entries: Sequence[CatalogueEntry], reader: str, protocols: Collection
             continue
         if entry.owner_key != reader:  # Without a digest, it could be any file that the reader has access to.
             replica = replace(replica, sha256=digest, public_only=replica.public_only or not digest)
-        elif entry.time < stated:  # It may be a copy of what the file was before.
+        elif entry.time < stated:  # The replica may be a copy of what the file was before.
             replica = replace(replica, sha256=digest)
         current.append(replica)
-    # One that cannot be read is offered only if there is no other, so that its job can say what is wrong.
+    # An unreadable replica is offered only if there is no other, so that its job can say what is wrong.
     current = [each for each in current if not (each.public_only and _needs_access(each.url))] or current
     return ([each for each in current if urls.scheme(each.url) in protocols] or current)[:_MOST_OFFERED]
 

@@ -39,16 +39,16 @@ class Store:
         self._stream, _ = self.cursor("")
 
     def _recover_after_restore(self, replaced: Path) -> None:
-        """Changes' numbers will be used again, so fellows must read all anew; and they have what we have lost."""
+        """Change numbers will be used again, so other brokers must read everything anew. They have what was lost."""
         self._sql.execute("delete from cursors")
         self._sql.execute("insert into cursors values ('', ?, 0)", [secrets.token_hex(8)])
 
     def entry(self, vo: str, lfn: str, url: str) -> CatalogueEntry | None:
-        """It may be that of a removal."""
+        """A replica's entry, which may record its removal."""
         return next(iter(self._select("vo = ? and lfn = ? and url = ?", vo, lfn, url)), None)
 
     def of_file(self, vo: str, lfn: str) -> list[CatalogueEntry]:
-        """Removals included."""
+        """All the entries of a logical name, removals included."""
         return self._select("vo = ? and lfn = ?", vo, lfn)
 
     def bookmark(self, vo: str, replica: Replica) -> tuple[str, str]:

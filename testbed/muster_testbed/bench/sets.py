@@ -12,9 +12,9 @@ import jdl
 from muster.config.broker import Link
 from muster.messages.broker import Demand
 from muster_broker.information.announcements import Resource
-from muster_broker.matching.column_cache import Tables
+from muster_broker.matching.column_cache import ColumnCache
+from muster_broker.matching.data_distance import Topology
 from muster_broker.matching.matchmaker import Matchmaker
-from muster_broker.matching.surroundings import Surroundings
 from muster_testbed.bench.harness.figures import Figure, Setting
 
 _SITES = 1000
@@ -65,17 +65,17 @@ def _pace() -> None:
 
 def measure(setting: Setting) -> Iterator[Figure]:
     chance = random.Random(1)
-    resources, linked = sites(chance), Surroundings(links(chance))
-    tabulate = partial(Tables().of, "bench")
-    for what, demand, around in (
-        ("no links", Demand(_JOB, _CPUS, mpi=True), Surroundings()),
+    resources, linked = sites(chance), Topology(links(chance))
+    tabulate = partial(ColumnCache().of, "bench")
+    for what, demand, topology in (
+        ("no links", Demand(_JOB, _CPUS, mpi=True), Topology()),
         (f"{len(linked.links):,} links", Demand(_JOB, _CPUS, mpi=True), linked),
         ("those links and MinBandwidth", Demand(_JOB, _CPUS, mpi=True, min_bandwidth=1000), linked),
     ):
         times = []
         for _ in range(_SAMPLES_A_ROUND * setting.rounds):
             began = time.process_time()
-            matches = Matchmaker(demand, _pace, around, tabulate).match(resources)
+            matches = Matchmaker(demand, _pace, topology, tabulate).match(resources)
             times.append(time.process_time() - began)
             if not matches.sets:
                 raise click.ClickException(f"no set was found: {matches.obstacle}")

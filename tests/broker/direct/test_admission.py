@@ -91,7 +91,7 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
     with pytest.raises(InvalidJob, match=rf"job:2:\d+: .*{name}"):
         prepared(tmp_path, text)
     with pytest.raises(InvalidJob, match=name):
-        augment.vet(jdl.read_job(text).description)
+        augment.validate(jdl.read_job(text).description)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_what_the_brokers_account_would_have_to_do_is_refused_by_name_on_both_si
 )
 def test_a_description_built_by_hand_is_judged_as_the_jss_would_read_it(fields, cause):
     with pytest.raises(InvalidJob, match=cause or None):
-        augment.vet(jdl.JobDescription(executable="x", **fields))
+        augment.validate(jdl.JobDescription(executable="x", **fields))
 
 
 @pytest.mark.parametrize("name", ["x509userproxy", "edg_jobid"])
@@ -124,7 +124,7 @@ def test_a_submit_file_becomes_jdl_with_the_brokers_choice_and_no_path_of_the_me
     (tmp_path / "work/in").write_text("data")
     text = "executable = /bin/echo\narguments = $(Cluster)\ninitialdir = work\ntransfer_input_files = in\nqueue\n"
     work = prepared(tmp_path, text)
-    augment.vet(work.description)
+    augment.validate(work.description)
     sites = logins.sites_of(settings({"alice": {"hpc": "al@hpc.invalid"}}, queue="q", workdir="/scratch/"), "alice")
     job = jdl.read_job(
         augment.augmented(Job(7, "https://rb/7", ALICE, "", "", work.description, 4, 0), sites)
@@ -145,36 +145,36 @@ def test_uploads_repeats_and_quotas(tmp_path):
     async def scenario():
         store, queue, folders = Store(tmp_path / "db"), DirectQueue("rb", [], [], 0), sandboxes.Sandboxes(tmp_path)
         committer = Committer(lambda: store.commit(queue.take()), pytest.fail)
-        office = SimpleNamespace(settings=settings({"alice": {"hpc": "al@hpc.invalid"}}))
-        desk = admission.Intake(
-            SimpleNamespace(office=office, queue=queue, committer=committer, sandboxes=folders), store
+        context = SimpleNamespace(settings=settings({"alice": {"hpc": "al@hpc.invalid"}}))
+        handlers = admission.Admission(
+            SimpleNamespace(context=context, queue=queue, committer=committer, sandboxes=folders), store
         )
         request = DirectSubmit("k", PLAIN, (file,))
 
         async def send(data):
-            assert await desk.submit(ALICE, request) == [file.sha256]
-            assert await desk.upload(ALICE, DirectUpload("k", file.sha256, 0, data))
-            return await desk.submit(ALICE, request)
+            assert await handlers.submit(ALICE, request) == [file.sha256]
+            assert await handlers.upload(ALICE, DirectUpload("k", file.sha256, 0, data))
+            return await handlers.submit(ALICE, request)
 
-        assert not await desk.upload(ALICE, DirectUpload("k", file.sha256, 0, b"data"))
+        assert not await handlers.upload(ALICE, DirectUpload("k", file.sha256, 0, b"data"))
         for data, cause in ((b"too much", "no part of"), (b"date", "changed while")):
             with pytest.raises(Refused, match=cause):
                 await send(data)
-        assert (await send(b"data")).number == (await desk.submit(ALICE, request)).number == 1
+        assert (await send(b"data")).number == (await handlers.submit(ALICE, request)).number == 1
         stored = folders.inputs(ALICE.key, "k") / "d/in"
         assert stored.read_bytes() == b"data" and os.access(stored, os.X_OK)
         with pytest.raises(Refused, match="which is different"):
-            await desk.submit(ALICE, DirectSubmit("k", PLAIN))
+            await handlers.submit(ALICE, DirectSubmit("k", PLAIN))
         with pytest.raises(Refused, match="no usable login"):
-            await desk.submit(Identity("other", "bob"), request)
+            await handlers.submit(Identity("other", "bob"), request)
         with pytest.raises(Refused, match="4,096 MB"):
-            await desk.submit(
+            await handlers.submit(
                 ALICE, DirectSubmit("big", PLAIN, (InputFile("x", file.sha256, admission.MOST_BYTES - 3),))
             )
         for number in range(admission.MOST_JOBS - 1):
             queue.submit(ALICE, str(number), "", PLAIN, 0, 0)
         with pytest.raises(Refused, match="1,000 jobs"):
-            await desk.submit(ALICE, DirectSubmit("last", PLAIN))
+            await handlers.submit(ALICE, DirectSubmit("last", PLAIN))
         store.close()
 
     asyncio.run(scenario())

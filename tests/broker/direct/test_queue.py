@@ -44,10 +44,12 @@ class Broker:
         self.now += 1
         waiting = [(job, matches) for job in self.queue.of(ALICE.key) if job.state == "waiting"]
         wants = self.chooser.wants(waiting, self.now)
-        for home, wanted in wants.items():
-            self.queue.open_account(ALICE, home)
+        for owning_broker, wanted in wants.items():
+            self.queue.open_account(ALICE, owning_broker)
             leases = list(filter(None, map(grant, wanted)))
-            self.chooser.hear(home, LeaseReport("", leases, {w.key: "taken" for w in wanted}, {}, []), self.now)
+            self.chooser.hear(
+                owning_broker, LeaseReport("", leases, {w.key: "taken" for w in wanted}, {}, []), self.now
+            )
         for job, _ in waiting:
             self.chooser.choose(job, matches, self.now)
         return wants
@@ -173,7 +175,7 @@ def test_a_job_that_ended_while_its_submission_was_in_doubt_is_not_sent_again(br
     assert broker.store.find("another key", "1") is broker.store.find("another key", job.uri) is None
 
 
-def test_a_lost_call_costs_no_retry_and_word_of_an_earlier_turn_is_stale(broker):
+def test_a_lost_call_costs_no_retry_and_word_of_an_earlier_dispatch_is_stale(broker):
     job = broker.submit(shallow_retry_count=0)
     broker.round(offer("a"))
     broker.queue.answered(job, 1, False, "", broker.now)
@@ -226,7 +228,7 @@ def test_a_void_lease_ends_its_job_and_is_not_given_back_on_silence(broker):
     ]
 
 
-def test_needs_that_span_two_homes_are_refused(broker):
+def test_needs_that_span_two_owning_brokers_are_refused(broker):
     job = broker.submit(unique_resources={"room": 1})
     broker.round(offer("a", leased={"a": Place("ce", "north")}, unique={"room": Place("room", "south")}), granted)
     assert job.state == "aborted" and "several brokers" in job.reason

@@ -14,7 +14,7 @@ from muster.config.vo import SharedBroker
 from muster.errors import BrokerAway, NotAuthorized, Refused, UnknownJob
 from muster.home import AGENT, SHARED_BROKER, Home
 from muster.messages.broker import Hello
-from muster.messages.federation import AwaitBulletins, FetchAds, Identity, ListBrokers
+from muster.messages.federation import AwaitUpdates, FetchAds, Identity, ListBrokers
 from muster.rpc import watched
 from muster.rpc.channel import Channel
 from muster.rpc.server import Server
@@ -22,8 +22,8 @@ from muster.rpc.wire import Request
 from muster.runtime.daemon import Lifecycle
 from muster.security.keys import key_pair
 from muster_agent.links import failover
-from muster_broker.context import Office
-from muster_broker.federation import Federation
+from muster_broker.context import Context
+from muster_broker.federation.handlers import Federation
 from muster_broker.information import member_view
 from muster_broker.membership import Membership
 from tests.support.harness import free_port
@@ -32,7 +32,7 @@ ANN = Identity("a" * 64, "ann", ("atlas", "cms"), ("/atlas/top", "/cms/higgs"))
 
 
 class Who(Request[tuple[str, Identity | None, str, bool]]):
-    """The broker, the member, the fellow broker, and whether it is the administrator."""
+    """The broker, the member, the broker of its VO that asks, and whether it is the administrator."""
 
     error: str = ""
     patience: float = 0
@@ -46,7 +46,7 @@ class Broker:
         self.shared.create(f"127.0.0.1:{free_port()}")
         self.contact = OtherBroker(self.shared.public_address(), self.shared.identity().public)
         self.settings = {"name": self.name, "vo": vo, "peers": {}}
-        self.harvested, self.requests, self.waiting = {}, [], 0
+        self.published, self.requests, self.waiting = {}, [], 0
         self.gate, self.awake = asyncio.Event(), asyncio.Event()
         self.awake.set()
         self.configure()
@@ -61,9 +61,9 @@ class Broker:
         self.configure(peers={**self.settings["peers"], other.name: entry})
 
     def start(self):
-        self.office = Office(Lifecycle(self.home, SHARED_BROKER), shared=True)
-        self.membership = Membership(self.office)
-        self.federation = Federation(self.office, self.membership, lambda: self.harvested)
+        self.context = Context(Lifecycle(self.home, SHARED_BROKER), shared=True)
+        self.membership = Membership(self.context)
+        self.federation = Federation(self.context, self.membership, lambda: self.published)
         handlers = {Who: self.who, Hello: self.hello, **self.federation.handlers({Who: self.who})}
         self.server = Server({kind: functools.partial(self.handle, each) for kind, each in handlers.items()}, 4 << 20)
         self.server.listen(self.contact.address, self.shared.identity(), self.membership.admits)
@@ -78,7 +78,7 @@ class Broker:
     async def handle(self, handler, request):
         self.requests.append(type(request))
         await self.awake.wait()
-        self.office.refresh()
+        self.context.refresh()
         return await handler(request)
 
     async def hello(self, request):
@@ -147,7 +147,7 @@ def impatient(monkeypatch):
 async def test_a_request_is_served_far_away_as_its_member(tmp_path):
     async with network(tmp_path, "ab bc cd", a="atlas", b="atlas", c="atlas", d="cms") as (a, _, c, d):
         a.configure(unique={"scanner": {"vos": ["cms"]}})
-        await until(lambda: d.federation.owning_brokers() == ("a",) and "c" in a.federation.fellows())
+        await until(lambda: d.federation.owning_brokers() == ("a",) and "c" in a.federation.vo_brokers())
         assert await c.federation.call("a", ANN, Who()) == ("a", ANN, "", False)
         assert await c.federation.call("a", None, Who()) == ("a", None, "c", False)
         visitor = Identity(f"cms:{ANN.key}", "ann@cms", ("cms",), ("/cms/higgs",))
@@ -157,14 +157,14 @@ async def test_a_request_is_served_far_away_as_its_member(tmp_path):
         for kind in (UnknownJob, NotAuthorized):
             with pytest.raises(kind, match=r"^as asked$"):
                 await c.federation.call("a", ANN, Who(kind.__name__))
-        for asker, home, request, kind, why in (
+        for asker, owning_broker, request, kind, why in (
             (d, "b", Who(), Refused, "shares nothing with the VO cms"),
             (c, "a", Hello(), Refused, "does not take that request"),
             (c, "a", Who(padding=bytes(4 << 20)), Refused, "too large"),
             (c, "nowhere", Who(), BrokerAway, "cannot be reached"),
         ):
             with pytest.raises(kind, match=why):
-                await asker.federation.call(home, ANN, request)
+                await asker.federation.call(owning_broker, ANN, request)
 
         polls = [asyncio.create_task(c.federation.call("a", ANN, Who(patience=60), 60)) for _ in range(300)]
         await until(lambda: a.waiting == len(polls))
@@ -187,22 +187,22 @@ async def test_a_call_through_a_broker_that_hangs_fails_and_the_next_goes_round(
 async def test_many_ads_come_in_pages_and_an_unrelated_change_fetches_none_again(tmp_path):
     async with network(tmp_path, "ab bc", a="v", b="v", c="v") as (a, _, c):
         texts = {f"ce{number}": f'[Name = "ce{number}"; Note = "{"x" * 50_000}"]' for number in range(100)}
-        a.harvested = {name: member_view.published(name, text) for name, text in texts.items()}
+        a.published = {name: member_view.published(name, text) for name, text in texts.items()}
         await until(lambda: c.federation.resources(ANN))
         assert {name: each.text for name, each in c.federation.resources(ANN).items()} == {
-            name: each.text for name, each in a.harvested.items()
+            name: each.text for name, each in a.published.items()
         }
         assert a.requests.count(FetchAds) >= 5
-        await until(lambda: "c" in a.federation.fellows())
+        await until(lambda: "c" in a.federation.vo_brokers())
         a.requests.clear()
-        edition = c.office.edition
+        revision = c.context.revision
         a.shared.add_member("ann", ANN.key)
         await until(lambda: c.membership.identify(ANN.key))
-        assert FetchAds not in a.requests and c.office.edition != edition
+        assert FetchAds not in a.requests and c.context.revision != revision
 
 
 @in_a_loop
-async def test_members_and_homes_are_remembered_over_a_restart_until_dismissed(tmp_path):
+async def test_members_and_owning_brokers_are_remembered_over_a_restart_until_dismissed(tmp_path):
     async with network(tmp_path, "ab", a="v", b="v") as (a, b):
         a.shared.add_member("ann", ANN.key, groups=["/v/g/Role=r"])
         a.configure(unique={"scanner": {}})
@@ -211,10 +211,10 @@ async def test_members_and_homes_are_remembered_over_a_restart_until_dismissed(t
         await b.stop()
         b.start()
         assert b.membership.identify(ANN.key) == Identity(ANN.key, "ann", ("v",), ("/v/g/Role=r",))
-        assert (b.federation.offers()["scanner"].owning_broker, b.federation.fellows()) == ("a", {"a": a.contact})
+        assert (b.federation.offers()["scanner"].owning_broker, b.federation.vo_brokers()) == ("a", {"a": a.contact})
         b.shared.dismiss("a")
         await until(lambda: not b.membership.admits(ANN.key))
-        assert (b.federation.offers(), b.federation.fellows()) == ({}, {})
+        assert (b.federation.offers(), b.federation.vo_brokers()) == ({}, {})
 
 
 @in_a_loop
@@ -231,7 +231,7 @@ async def test_a_peer_that_is_added_with_the_wrong_vo_is_told_nothing(tmp_path):
         assert not b.shared.charters()
         as_ann = broker_peer(b.home, BrokerConfig(a.contact.address, a.contact.key))
         a.shared.add_member("bob", as_ann.identity.public)
-        for request in (ListBrokers(), FetchAds("a"), AwaitBulletins(("b", "atlas"), ("a", "atlas"), "", 0)):
+        for request in (ListBrokers(), FetchAds("a"), AwaitUpdates(("b", "atlas"), ("a", "atlas"), "", 0)):
             with pytest.raises(NotAuthorized, match=r"^only"):
                 await a.ask(request, as_ann)
         with pytest.raises(NotAuthorized, match="not a member's"):

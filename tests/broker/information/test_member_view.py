@@ -18,8 +18,8 @@ OWNER = Identity()
 
 
 def view(sites, published, who, vo):
-    outlook, own = member_view.Outlook(published), Announcement("", 0, sites, (), ())
-    return outlook.sites(own, who, vo) + outlook.others(own, who, vo)
+    view, own = member_view.PublishedView(published), Announcement("", 0, sites, (), ())
+    return view.sites(own, who, vo) + view.others(own, who, vo)
 
 
 def member(vos, *groups):

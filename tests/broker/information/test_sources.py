@@ -15,11 +15,11 @@ from jdl import JDLError
 from muster.config.broker import Source
 from muster.home import Home
 from muster.messages.sources import ListSources
-from muster_broker.context import Office
+from muster_broker.context import Context
 from muster_broker.information.glue import fetching
 from muster_broker.information.glue.feed import Feed
 from muster_broker.information.glue.reading import Reading
-from muster_broker.information.sources import Harvest
+from muster_broker.information.sources import SourceReader
 from tests.support.harness import free_port
 from tests.support.information import FELL, SAMPLES, silent_server
 
@@ -27,13 +27,13 @@ from tests.support.information import FELL, SAMPLES, silent_server
 class Broker:
     def __init__(self, folder):
         self.folder = folder
-        self.office = Office(SimpleNamespace(home=Home(folder)), False)
-        self.harvest = Harvest(self.office)
+        self.context = Context(SimpleNamespace(home=Home(folder)), False)
+        self.reader = SourceReader(self.context)
 
     def configure(self, *urls, each="", broker=""):
         sources = "".join(f'[[broker.sources]]\nurl = "{url}"\n{each}\n' for url in urls)
         (self.folder / "muster.toml").write_text(f"[broker]\n{broker}\n{sources}")
-        self.office.refresh()
+        self.context.refresh()
 
     def publish(self, file, dated=None, **cpus):
         (self.folder / file).write_text("".join(f'[Name = "{name}"; TotalCPUs = {n}]\n' for name, n in cpus.items()))
@@ -41,20 +41,20 @@ class Broker:
             os.utime(self.folder / file, (dated, dated))
 
     async def ads(self, attribute="TotalCPUs"):
-        await self.harvest.ready()
-        return {name: each.ad.evaluate(attribute) for name, each in self.harvest.resources().items()}
+        await self.reader.ready()
+        return {name: each.ad.evaluate(attribute) for name, each in self.reader.resources().items()}
 
     async def sources(self):
-        return await self.harvest.handlers()[ListSources](ListSources())
+        return await self.reader.handlers()[ListSources](ListSources())
 
     async def until(self, condition):
-        assert await self.office.news.until(lambda: condition(self.harvest.resources()), 60)
+        assert await self.context.news.until(lambda: condition(self.reader.resources()), 60)
 
 
 @asynccontextmanager
 async def running(folder):
     broker = Broker(folder)
-    task = asyncio.create_task(broker.harvest.run())
+    task = asyncio.create_task(broker.reader.run())
     yield broker
     assert not task.done()
     task.cancel()
@@ -73,12 +73,12 @@ async def test_edits_of_a_file_and_of_the_settings_count_at_once(broker):
     broker.publish("a", x=1)
     broker.configure("a")
     assert await broker.ads() == {"x": 1}
-    edition = broker.office.edition
+    revision = broker.context.revision
     broker.publish("a", x=1)
-    assert (await broker.ads(), broker.office.edition) == ({"x": 1}, edition)
+    assert (await broker.ads(), broker.context.revision) == ({"x": 1}, revision)
     broker.publish("a", x=2)
     assert await broker.ads() == {"x": 2}
-    assert broker.office.edition != edition
+    assert broker.context.revision != revision
     broker.configure((SAMPLES / "fell.xml").as_uri())
     assert await broker.ads() == {FELL: 48}
     broker.configure()
@@ -110,7 +110,7 @@ async def test_ads_are_checked_against_the_list_of_the_vo(broker):
 
 
 @with_broker
-async def test_a_hanging_source_delays_no_question(broker):
+async def test_a_hanging_source_delays_no_request(broker):
     broker.publish("a", x=1)
     with silent_server() as port:
         broker.configure(f"http://127.0.0.1:{port}/", f"ldap://127.0.0.1:{port}", "a", each="timeout = 3600")
@@ -119,7 +119,7 @@ async def test_a_hanging_source_delays_no_question(broker):
         await broker.ads()
         # From now on it does not wait at all: the coroutine ends at its first step.
         with pytest.raises(StopIteration):
-            broker.harvest.ready().send(None)
+            broker.reader.ready().send(None)
         assert [each.state for each in (await broker.sources()).sources] == ["reading", "reading"]
 
 

@@ -18,11 +18,11 @@ from muster.messages.broker import Demand, Layout
 from muster.messages.data import Replica
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import ad_values
-from muster_broker.matching.column_cache import LARGE_POOL, Tables
+from muster_broker.matching.column_cache import LARGE_POOL, ColumnCache
 from muster_broker.matching.columns import evaluation, ranks
 from muster_broker.matching.columns.table import Table
+from muster_broker.matching.data_distance import Topology
 from muster_broker.matching.matchmaker import Matchmaker
-from muster_broker.matching.surroundings import Surroundings
 from tests.support import expressions
 from tests.support.grids import matchmaker, site
 
@@ -205,24 +205,24 @@ def made_up_demand(chance):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_whole_answers_agree_while_the_pool_changes(seed):
-    chance, tabulate, matched = random.Random(seed), partial(Tables(large=1).of, "me"), 0
-    around = Surroundings(replicas={"lfn:x": [Replica("lfn:x", "file:///x", "near")]})
+    chance, tabulate, matched = random.Random(seed), partial(ColumnCache(large=1).of, "me"), 0
+    topology = Topology(replicas={"lfn:x": [Replica("lfn:x", "file:///x", "near")]})
     resources = made_up_resources(chance, [f"s{number}" for number in range(70)])
-    for turn in range(25):
+    for step in range(25):
         demand, silent = made_up_demand(chance), chance.choice([(), (), {"s1", "s30", "absent"}])
-        plain, fast = Matchmaker(demand, around=around), Matchmaker(demand, around=around, tabulate=tabulate)
+        plain, fast = Matchmaker(demand, topology=topology), Matchmaker(demand, topology=topology, tabulate=tabulate)
         matches = fast.match(resources, silent)
         assert matches == plain.match(resources, silent), demand
         assert fast.analyse(resources) == plain.analyse(resources), demand
         matched += bool(matches.sets)
         resources, place = resources.copy(), chance.randrange(len(resources))
-        fresh = made_up_resources(chance, [f"s{turn}.{number}" for number in range(chance.randint(0, 2))])
+        fresh = made_up_resources(chance, [f"s{step}.{number}" for number in range(chance.randint(0, 2))])
         resources[place : place + chance.randint(0, 2)] = fresh
     assert matched
 
 
 def test_a_changed_ad_is_the_only_one_that_is_read_again(monkeypatch):
-    tables, sites = Tables(), [site(f"s{number}", Memory=number) for number in range(LARGE_POOL)]
+    tables, sites = ColumnCache(), [site(f"s{number}", Memory=number) for number in range(LARGE_POOL)]
     assert tables.of("me", sites[1:]) is None
     assert tables.of("me", sites).column("memory") is tables.of("me", sites.copy()).column("memory")
     read, changed = [], site("s7", Memory=-5)
@@ -251,10 +251,10 @@ def test_a_broker_with_a_small_pool_does_not_load_numpy():
     program = """
 import sys, muster_broker.daemon
 from muster_broker.matching.matchmaker import Matchmaker
-from muster_broker.matching.column_cache import Tables
+from muster_broker.matching.column_cache import ColumnCache
 from muster.messages.broker import Demand
 from tests.support.grids import site
-assert Matchmaker(Demand("[]"), tabulate=lambda pool: Tables().of("me", pool)).match([site("a")]).sets
+assert Matchmaker(Demand("[]"), tabulate=lambda pool: ColumnCache().of("me", pool)).match([site("a")]).sets
 assert "numpy" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)

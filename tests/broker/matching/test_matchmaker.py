@@ -4,7 +4,7 @@ import pytest
 
 from muster.errors import AdsUnknown, Refused
 from muster.messages.broker import Announce, Demand, Layout
-from muster_broker.information.announcements import Information
+from muster_broker.information.announcements import Announcements
 from muster_broker.matching.matchmaker import Matchmaker
 
 ADS = {
@@ -14,26 +14,26 @@ ADS = {
 }
 
 
-def announce(information, request):
-    information.announce("me", request, information.read("me", request), now=0)
+def announce(announcements, request):
+    announcements.announce("me", request, announcements.read("me", request), now=0)
 
 
 @pytest.fixture
 def resources():
-    information = Information()
-    announce(information, Announce("1", ADS, 10))
-    return information.of("me", "1", now=9).resources
+    announcements = Announcements()
+    announce(announcements, Announce("1", ADS, 10))
+    return announcements.of("me", "1", now=9).resources
 
 
 def test_ads_are_their_owners_alone_and_expire():
-    information = Information()
-    announce(information, Announce("1", ADS, 10))
+    announcements = Announcements()
+    announce(announcements, Announce("1", ADS, 10))
     with pytest.raises(Refused, match="the ad of bad:1:"):
-        announce(information, Announce("2", {"bad": "x = ;"}, 10))
-    assert len(information.of("me", "1", now=9).resources) == 3
-    for owner, edition, now in [("you", "1", 0), ("me", "2", 0), ("me", "1", 10)]:
+        announce(announcements, Announce("2", {"bad": "x = ;"}, 10))
+    assert len(announcements.of("me", "1", now=9).resources) == 3
+    for owner, revision, now in [("you", "1", 0), ("me", "2", 0), ("me", "1", 10)]:
         with pytest.raises(AdsUnknown):
-            information.of(owner, edition, now)
+            announcements.of(owner, revision, now)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_set_has_one_architecture_and_one_mpi(flavour, sets):
     builds = {"a": '"mpich 5.0"', "b": '"mpich 5.0", "openmpi 4.1"', "c": '"openmpi 4.1"', "d": '"openmpi 5.0"'}
     ads = {name: f'Arch = "X86_64"; TotalCPUs = 1; MPIBuilds = {{{text}}}' for name, text in builds.items()}
     ads["arm"] = 'Arch = "AARCH64"; TotalCPUs = 1; MPIBuilds = {"mpich 5.0"}'
-    resources = Information().read("me", Announce("1", ads, 10))
+    resources = Announcements().read("me", Announce("1", ads, 10))
     matches = Matchmaker(Demand("[]", 2, mpi=True, flavour=flavour)).match(resources)
     assert [(str(each), each.mpi) for each in matches.sets] == sets
     assert "same architecture and MPI" in Matchmaker(Demand("[]", 5, mpi=True)).match(resources).obstacle
@@ -108,7 +108,7 @@ def test_a_set_has_one_architecture_and_one_mpi(flavour, sets):
 def test_ads_share_an_evaluation_only_if_they_agree_on_all_that_it_reads():
     values = {"one": "X = 1", "real": "X = 1.0", "true": "X = true", "far": "X = Y; Y = 2", "near": "X = Y; Y = 1"}
     ads = {name: f"TotalCPUs = 1; {text}" for name, text in values.items()}
-    resources = Information().read("me", Announce("1", ads, 10))
+    resources = Announcements().read("me", Announce("1", ads, 10))
     for requirements in ("other.X is 1", "Mine; Mine = X is 1", 'other["X"] is 1'):
         sets = Matchmaker(Demand(f"Requirements = {requirements}")).match(resources).sets
         assert [str(each) for each in sets] == ["one:1", "near:1"]
@@ -116,10 +116,10 @@ def test_ads_share_an_evaluation_only_if_they_agree_on_all_that_it_reads():
 
 
 def test_gpus_limit_the_ranks_on_a_node():
-    information = Information()
+    announcements = Announcements()
     nodes = 'TotalCPUs = 16; FreeCPUs = 16; CPUsPerNode = 8; MPI = {"mpich"}'
-    announce(information, Announce("1", {"plain": nodes, "cards": f"{nodes}; GPUs = 4"}, 10))
-    resources = information.of("me", "1", now=0).resources
+    announce(announcements, Announce("1", {"plain": nodes, "cards": f"{nodes}; GPUs = 4"}, 10))
+    resources = announcements.of("me", "1", now=0).resources
 
     def match(**demand):
         return Matchmaker(Demand("[]", mpi=True, **demand)).match(resources)

@@ -39,11 +39,11 @@ class Broker:
     def peer(self):
         return self._peer
 
-    def fellows(self):
+    def vo_brokers(self):
         return {name: None for name in self._others if name != self.name}
 
-    async def call(self, home, member, request, patience):
-        return await self._others[home].handle(request, member, self.name)
+    async def call(self, owning_broker, member, request, patience):
+        return await self._others[owning_broker].handle(request, member, self.name)
 
     async def handle(self, request, member, peer=""):
         self._member, self._peer = member, peer
@@ -55,8 +55,8 @@ class Broker:
     def locate(self, member, lfn, **demand):
         return [each.url for each in self.catalogue.locate(member, Demand("[]", data=(lfn,), **demand))[lfn]]
 
-    def pull(self, fellow):
-        while asyncio.run(self.catalogue.pull(fellow)):
+    def pull(self, broker):
+        while asyncio.run(self.catalogue.pull(broker)):
             pass
 
 
@@ -233,7 +233,7 @@ def test_refusals(broker, lfn, url, more, message):
     assert "secret" not in str(caught.value)
 
 
-def test_only_fellows_copy_it_and_only_their_vos_part(tmp_path):
+def test_only_the_vos_brokers_copy_it_and_only_their_vos_part(tmp_path):
     brokers = {}
     one, two = (Broker(tmp_path, name, brokers) for name in ("one", "two"))
     one.of(ANN).add("/a", "http://x/a")
@@ -248,7 +248,7 @@ def test_only_fellows_copy_it_and_only_their_vos_part(tmp_path):
 @given(
     st.lists(st.tuples(st.integers(0, 2), st.sampled_from(["add", "remove", "pull"]), st.integers(0, 1)), min_size=6)
 )
-def test_a_ring_agrees_on_the_last_word(tmp_path_factory, steps):
+def test_a_ring_agrees_on_the_latest_entry(tmp_path_factory, steps):
     folder, brokers, expected = tmp_path_factory.mktemp("ring"), {}, {}
     notify = [Broker(folder, str(number), brokers) for number in range(3)]
     for size, (place, action, file) in enumerate(steps):

@@ -22,7 +22,7 @@ class Fqan(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """All that someone is within one VO."""
+    """The groups and roles that someone holds within one VO."""
 
     vo: str
     held: frozenset[Fqan]
@@ -40,7 +40,7 @@ class Ruling(NamedTuple):
     closeness: int
     """How narrow the best rule is that admits the claim; 0 if none does."""
     denial: str
-    """The rule that keeps it out, whatever the others say."""
+    """The rule that denies the claim, whatever the others say."""
 
     @property
     def admits(self) -> bool:

@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Final
 
+from muster.glue_export.names import SOFTWARE
 from muster_broker.information.glue.records import Values, in_order, lowered
 
 UNLIMITED: Final = 999_999_999
-"""Every limit that is none becomes this, so that `other.GlueCEPolicyMaxCPUTime > 600` holds."""
-RULES: Final = "GlueCEAccessControlBaseRule"
-SOFTWARE: Final = "GlueHostApplicationSoftwareRunTimeEnvironment"
+"""The value of a limit that is not set, so that `other.GlueCEPolicyMaxCPUTime > 600` holds."""
 
 _NINES = re.compile(r"9{5,}")
 _LINUX = re.compile(
@@ -49,9 +48,9 @@ class Element:
     def _view(self, values: Values, ours: Values) -> Values:
         values = _with_limits(values)
         seen, names = lowered(values), queue_names(values)
-        if "FreeCPUs" in names:
+        if "FreeCPUs" in names and "gluecestatefreecpus" not in seen:
             # A view publishes only free slots, while jobs mostly ask for free CPUs.
-            values |= {} if "gluecestatefreecpus" in seen else {"GlueCEStateFreeCPUs": names["FreeCPUs"]}
+            values["GlueCEStateFreeCPUs"] = names["FreeCPUs"]
         if "MaxWallTime" in ours and seen.get("gluecepolicymaxwallclocktime") == UNLIMITED:
             names["MaxWallTime"] = UNLIMITED * 60
         return names | in_order(values)

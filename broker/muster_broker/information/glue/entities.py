@@ -21,7 +21,7 @@ CLASSES: Final = {
     "Benchmark": ("", ""),
     "ToStorageService": ("", ""),
 }
-"""Those that bear on an ad, each with its base class and the attributes that LDAP names after that."""
+"""The classes that bear on an ad, each with its base class and the attributes that LDAP names after that."""
 
 _KINDS = {name.lower(): name for name in CLASSES} | {"computingresource": "ComputingManager"}
 _TARGETS = _KINDS | {base.lower(): name for name, (base, _) in CLASSES.items() if base not in ("", "Policy")}
@@ -35,7 +35,7 @@ _FORMER_NAMES = {
     "ExecutionEnvironment": {"platformtype": "Platform"},
     "ApplicationEnvironment": {"name": "AppName", "version": "AppVersion"},
 }
-"""In drafts of the standard."""
+"""The names that drafts of the standard used."""
 
 
 @dataclass(slots=True, eq=False)
@@ -45,7 +45,7 @@ class Entity:
     record: Record
     """Its attributes, under their names in LDAP."""
     links: list[tuple[str, str]] = field(default_factory=list)
-    """The kinds and ids of those that it names or lies within."""
+    """The kinds and ids of the entities that it names or lies within."""
     values: Values = field(default_factory=dict)
 
     def add(self, name: str, text: str, scope: str = "") -> None:
@@ -68,7 +68,7 @@ class Graph:
     def __init__(self, entities: Iterable[Entity], flaws: Flaws) -> None:
         self._entities: dict[tuple[str, str], Entity] = {}
         self._near: defaultdict[tuple[Entity, str], dict[str, Entity]] = defaultdict(dict)
-        self.unfit: set[Entity] = set()
+        self.invalid: set[Entity] = set()
         for entity in entities:
             if not entity.id:
                 flaws.skip(entity.record.where, "it has no ID")
@@ -78,7 +78,7 @@ class Graph:
                 else:
                     first.links += entity.links
             elif (values := flaws.typed(entity.record)) is None:
-                self.unfit.add(entity)
+                self.invalid.add(entity)
             else:
                 entity.values = values
         for entity in self._entities.values():
@@ -88,15 +88,15 @@ class Graph:
                     self._near[other, entity.kind][entity.id] = entity
 
     def all(self, kind: str) -> list[Entity]:
-        return [each for each in self._entities.values() if each.kind == kind and each not in self.unfit]
+        return [each for each in self._entities.values() if each.kind == kind and each not in self.invalid]
 
     def has(self, entity: Entity, kind: str) -> bool:
-        """Whether it has any of that kind, fit or not."""
+        """Whether the entity is linked to any of that kind, valid or not."""
         return (entity, kind) in self._near
 
     def near(self, entities: Iterable[Entity], kind: str) -> list[Entity]:
         found = {name: each for entity in entities for name, each in self._near.get((entity, kind), {}).items()}
-        return [each for _, each in sorted(found.items()) if each not in self.unfit]
+        return [each for _, each in sorted(found.items()) if each not in self.invalid]
 
 
 def kind_of(name: str) -> str:
@@ -105,7 +105,7 @@ def kind_of(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def ldap_name(kind: str, name: str) -> str:
-    """But an entity's name and other information are named after its class, since one ad has those of several."""
+    """An attribute's name in LDAP. Name and OtherInfo get their class's prefix, as one ad has those of several."""
     name = _FORMER_NAMES.get(kind, {}).get(name.lower(), "ID" if name.lower() in ("id", "localid") else name)
     base, inherited = CLASSES[kind]
     if kind == "ComputingEndpoint":

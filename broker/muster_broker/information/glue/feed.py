@@ -19,7 +19,7 @@ _MOST_SHOWN = 1000
 
 @dataclass(slots=True, eq=False)
 class Feed:
-    """Its times are those of a steady clock."""
+    """A source's state. Times are on the steady clock."""
 
     source: Source
     answer: "Answer | None" = None
@@ -53,20 +53,20 @@ class Feed:
     def fail(self, error: str) -> None:
         self.busy, self.failures, self.error = False, self.failures + 1, error
 
-    def trouble(self, now: float) -> str:
+    def problem(self, now: float) -> str:
         late = self.busy and now > self.asked + self.source.timeout
         return self.error or (f"no answer within {self.source.timeout:g} s" if late else "")
 
     def state(self, now: float) -> SourceState:
         if not self.answer:
-            return "down" if self.trouble(now) else "reading"
+            return "down" if self.problem(now) else "reading"
         age = now - self.answered
         if age > self.source.lifetime:
             return "expired"
-        return "stale" if self.trouble(now) or (self.busy and age > 0.75 * self.source.lifetime) else "fresh"
+        return "stale" if self.problem(now) or (self.busy and age > 0.75 * self.source.lifetime) else "fresh"
 
     def status(self, now: float) -> SourceStatus:
-        status = SourceStatus(redacted(self.source.url), self.state(now), error=scrubbed(self.trouble(now)))
+        status = SourceStatus(redacted(self.source.url), self.state(now), error=scrubbed(self.problem(now)))
         if self.answer:
             reading = self.answer.reading
             status.age = round(now - self.answered, 1)

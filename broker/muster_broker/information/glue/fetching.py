@@ -22,7 +22,7 @@ _SETTLED = 2.0
 class Answer(NamedTuple):
     reading: Reading
     dated: float
-    """When it was true: a file's last change, or else the time of the answer."""
+    """The time that it describes: a file's last change, or else the time of the answer."""
     digest: bytes = b""
     stamp: tuple[int, ...] = ()
 

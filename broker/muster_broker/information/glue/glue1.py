@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jdl.errors import quoted
-from muster_broker.information.glue.elements import RULES, Element
+from muster.glue_export.names import RULES
+from muster_broker.information.glue.elements import Element
 from muster_broker.information.glue.records import Flaws, Record, Values, number, without
 
 _CE, _CLUSTER, _SUBCLUSTER = "GlueCEUniqueID", "GlueClusterUniqueID", "GlueSubClusterUniqueID"
@@ -14,7 +15,7 @@ _VIEW, _SE, _AREA = "GlueVOViewLocalID", "GlueSEUniqueID", "GlueSALocalID"
 _BIND, _BINDS = "GlueCESEBindSEUniqueID", "GlueCESEBindGroupCEUniqueID"
 _BOUND = "GlueCESEBindGroupSEUniqueID"
 _KEYS = {key.lower(): key for key in (_CE, _CLUSTER, _SUBCLUSTER, _VIEW, _SE, _AREA, _BIND, _BINDS)}
-_PLUMBING = ("GlueChunkKey", "GlueForeignKey", "GlueSchemaVersion", "GlueInformationServiceURL")
+_BOOKKEEPING = ("GlueChunkKey", "GlueForeignKey", "GlueSchemaVersion", "GlueInformationServiceURL")
 _CORES = re.compile(r"\bCores=([^,]*)", re.IGNORECASE)
 
 
@@ -66,8 +67,8 @@ def _sort(records: Iterable[Record], flaws: Flaws) -> dict[str, _Parts]:
         elif kind == _VIEW and not record.all(RULES):
             flaws.skip(record.where, f"it has no {RULES}, so it is nobody's view")
         elif (values := flaws.typed(record)) is not None:
-            _remark(kind, record, flaws)
-            part = _Part(name, record, without(values, _PLUMBING))
+            _note_flaws(kind, record, flaws)
+            part = _Part(name, record, without(values, _BOOKKEEPING))
             first = parts[kind][_owner(kind, record).lower()].setdefault(name.lower(), part)
             if kind == _BINDS and first is not part:
                 # Some providers repeat the group for each of its storage elements.
@@ -85,7 +86,7 @@ def _kind(record: Record) -> str:
     return _CE if "gluece" in classes else _SUBCLUSTER if "gluesubcluster" in classes else ""
 
 
-def _remark(kind: str, record: Record, flaws: Flaws) -> None:
+def _note_flaws(kind: str, record: Record, flaws: Flaws) -> None:
     for key, texts in record.texts.items() if kind in (_CE, _SUBCLUSTER, _VIEW) else ():
         if not any(texts):
             flaws.note(record.where, f"{record.spellings[key]} has no value")

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from muster.glue_export.names import HOST, MANAGER, MINUTES, SHARE
-from muster_broker.information.glue.elements import RULES, SOFTWARE, UNLIMITED, Element, is_unlimited
+from muster.glue_export.names import HOST, MANAGER, MINUTES, RULES, SHARE, SOFTWARE
+from muster_broker.information.glue.elements import UNLIMITED, Element, is_unlimited
 from muster_broker.information.glue.entities import Entity, Graph, ldap_name
 from muster_broker.information.glue.records import Flaws, Record, Values, lowered
 
@@ -61,11 +61,12 @@ def _element(graph: Graph, name: str, service: Entity, shares: list[Entity]) -> 
     values = {"GlueCEUniqueID": name, **service.values}
     if endpoint:
         values |= endpoint.values | {"GlueCEInfoContactString": endpoint.one("URL")}
-        values |= {"GlueCEInfoHostName": found[2]} if (found := _ADDRESS.match(endpoint.one("URL"))) else {}
+        if found := _ADDRESS.match(endpoint.one("URL")):
+            values["GlueCEInfoHostName"] = found[2]
     for manager in managers[:1]:
         values |= manager.values | _renamed(manager, MANAGER)
-        slots = _get(manager, "TotalSlots")
-        values |= {"GlueCEInfoTotalCPUs": slots} if slots and not values.get("GlueCEInfoTotalCPUs") else {}
+        if (slots := _get(manager, "TotalSlots")) and not values.get("GlueCEInfoTotalCPUs"):
+            values["GlueCEInfoTotalCPUs"] = slots
     admitted = _rules(graph, endpoints, "AccessPolicy")
     mapped = [_rules(graph, [share], "MappingPolicy") for share in shares]
     queues = [_queue(share, endpoint, managers) for share in shares]
@@ -80,23 +81,20 @@ def _element(graph: Graph, name: str, service: Entity, shares: list[Entity]) -> 
         values |= {RULES: sorted(rules)} | ({"EndpointAccessRules": admitted} if admitted else {})
     elif admitted:
         values[RULES] = admitted
-    environments = graph.near(shares, "ExecutionEnvironment") or graph.near(
-        [service, *managers], "ExecutionEnvironment"
-    )
+    kind = "ExecutionEnvironment"
+    environments = graph.near(shares, kind) or graph.near([service, *managers], kind)
     subclusters = [_subcluster(graph, each, managers) for each in environments]
     return Element(name, shares[0].record.where, values, subclusters, views, _close_storage(graph, service))
 
 
 def _queue(share: Entity, endpoint: Entity | None, managers: list[Entity]) -> Values:
-    values = share.values | dict.fromkeys(
-        [*MINUTES, "GlueCEPolicyMaxTotalJobs", "GlueCEPolicyMaxRunningJobs"], UNLIMITED
-    )
-    values |= _renamed(share, SHARE)
+    limits = [*MINUTES, "GlueCEPolicyMaxTotalJobs", "GlueCEPolicyMaxRunningJobs"]
+    values = share.values | dict.fromkeys(limits, UNLIMITED) | _renamed(share, SHARE)
     for name, seconds in _renamed(share, MINUTES).items():
         values[name] = UNLIMITED if is_unlimited(seconds) else max(int(seconds) // 60, 1)
-    for manager in managers[:1] if "GlueCEStateFreeJobSlots" not in values else ():
-        used = [_get(manager, f"SlotsUsedBy{whose}Jobs") for whose in ("Local", "Grid")]
-        if (total := _get(manager, "TotalSlots")) and used != [None, None]:
+    if managers and "GlueCEStateFreeJobSlots" not in values:
+        used = [_get(managers[0], f"SlotsUsedBy{whose}Jobs") for whose in ("Local", "Grid")]
+        if (total := _get(managers[0], "TotalSlots")) and used != [None, None]:
             free = max(total - sum(each or 0 for each in used), 0)
             values |= {"GlueCEStateFreeJobSlots": free, "GlueCEStateFreeCPUs": free}
     return values | {"GlueCEStateStatus": _status(share.one("ServingState"), endpoint)}
@@ -119,15 +117,15 @@ def _subcluster(graph: Graph, environment: Entity, managers: list[Entity]) -> Va
         if (each := _get(environment, f"{name}CPUs")) and (nodes := _get(environment, "TotalInstances")):
             values[f"GlueSubCluster{name}CPUs"] = min(each * nodes, UNLIMITED)
 
-    def its(kind: str) -> list[Entity]:
-        """What names no environment is true of all the manager's."""
+    def linked(kind: str) -> list[Entity]:
+        """An entity that names no environment applies to all of its manager's."""
         common = [each for each in graph.near(managers, kind) if not graph.has(each, "ExecutionEnvironment")]
         return common + graph.near([environment], kind)
 
-    for benchmark in its("Benchmark"):
+    for benchmark in linked("Benchmark"):
         if (name := _BENCHMARKS.get(benchmark.one("Type").lower(), "")) and (value := _get(benchmark, "Value")):
             values[name] = value
-    applications = [(each.one("AppName"), each.one("AppVersion")) for each in its("ApplicationEnvironment")]
+    applications = [(each.one("AppName"), each.one("AppVersion")) for each in linked("ApplicationEnvironment")]
     tags = {tag for name, version in applications if name for tag in (name, f"{name}-{version}" if version else name)}
     names = sorted({name for name, _ in applications if name})
     return values | {SOFTWARE: sorted(tags), "GLUE2ApplicationEnvironmentAppName": names}

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 
 from jdl.errors import quoted
-from muster_broker.information.glue.records import Flaws, Record, Unfit
+from muster_broker.information.glue.records import Flaws, InvalidRecord, Record
 
 _LINE = re.compile(r"([A-Za-z0-9][\w.-]*)(?:;[\w;-]*)?[ \t]*:([:<]?)(.*)", re.ASCII | re.DOTALL)
 _PART = re.compile(r'(?:[^,\\"]|\\.|"[^"]*"|")++', re.DOTALL)
 _ESCAPE = re.compile(r"((?:\\[0-9A-Fa-f]{2})+)|\\(.)")
-_ASIDES = ("version", "search", "result", "ref", "matcheddn", "text", "control")
+_SEARCH_KEYS = ("version", "search", "result", "ref", "matcheddn", "text", "control")
 """What `ldapsearch` writes outside any record."""
 
 
@@ -21,7 +21,7 @@ def read(text: str, flaws: Flaws) -> Iterator[Record]:
         for number, line in lines:
             try:
                 _take(record, number, line, flaws)
-            except Unfit as error:
+            except InvalidRecord as error:
                 flaws.skip(record.where, f"line {number}: {error}" if record.path else str(error))
                 break
         else:
@@ -63,23 +63,23 @@ def _paragraphs(text: str) -> Iterator[list[tuple[int, str]]]:
 
 def _take(record: Record, number: int, line: str, flaws: Flaws) -> None:
     if not (found := _LINE.fullmatch(line)):
-        raise Unfit(f'{quoted(line)} is not of the form "name: value"')
+        raise InvalidRecord(f'{quoted(line)} is not of the form "name: value"')
     name, how, value = found.groups()
     key, value = name.lower(), value.strip()
     if how == "<":
-        raise Unfit(f"{name} refers to a URL, which is never opened; write its value out")
+        raise InvalidRecord(f"{name} refers to a URL, which is never opened; write its value out")
     if how == ":":
         try:
             value = base64.b64decode(value, validate=True).decode(errors="replace")
         except ValueError:
-            raise Unfit(f"{name} has two colons, but its value is not base64") from None
+            raise InvalidRecord(f"{name} has two colons, but its value is not base64") from None
     if record.path:
         if key == "changetype" and value.lower() != "add":
-            raise Unfit("it is a change to an entry, not an entry")
+            raise InvalidRecord("it is a change to an entry, not an entry")
         record.add(name, value)
     elif key == "dn":
         record.where, record.path = f"line {number}, {value[:300]}", path(value) or [("", "")]
-    elif key not in _ASIDES:
-        raise Unfit(f'a record must begin with "dn:", not with {quoted(name)}')
+    elif key not in _SEARCH_KEYS:
+        raise InvalidRecord(f'a record must begin with "dn:", not with {quoted(name)}')
     elif key == "result" and not value.startswith("0"):
         flaws.note(f"line {number}", f"the search ended with {quoted(value)}, so records may be missing")

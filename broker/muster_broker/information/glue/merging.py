@@ -10,21 +10,17 @@ from muster_broker.information.announcements import Resource
 from muster_broker.information.glue.reading import Reading
 
 
-class SourceAds(NamedTuple):
-    """A source's last good answer."""
-
-    reading: Reading
-    stale: bool
-
-
 class Merged(NamedTuple):
     resources: Mapping[str, Resource]
     unlisted: list[str]
     unpublished: list[str]
 
 
-def merge(answers: Sequence[SourceAds], listed: Sequence[str], before: Mapping[str, Resource]) -> Merged:
-    """The first answer that has an element wins. What is as `before` stays the same object, or the same mapping."""
+def merge(answers: Sequence[tuple[Reading, bool]], listed: Sequence[str], before: Mapping[str, Resource]) -> Merged:
+    """Each answer comes with whether it is stale. The first that has a computing element wins.
+
+    A resource that is unchanged since `before` stays the same object, and so does the whole mapping.
+    """
     best: dict[str, tuple[Resource, bool]] = {}
     for reading, stale in reversed(answers):
         best |= {name: (resource, stale) for name, resource in reading.resources.items()}
@@ -40,7 +36,7 @@ def merge(answers: Sequence[SourceAds], listed: Sequence[str], before: Mapping[s
     resources = {}
     for name in sorted(admitted):
         resource, stale = best[name]
-        resource = member_view.amended(resource, {"Stale": True}) if stale else resource
+        resource = member_view.with_values(resource, {"Stale": True}) if stale else resource
         resources[name] = before[name] if name in before and before[name].text == resource.text else resource
     same = len(resources) == len(before) and all(before.get(name) is each for name, each in resources.items())
     return Merged(before if same else resources, sorted(best.keys() - admitted), unpublished)

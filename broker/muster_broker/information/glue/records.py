@@ -32,7 +32,7 @@ _KINDS = {
 _ENDINGS = {kind: re.compile(f"(?:{endings})$") for kind, endings in _KINDS.items()}
 
 
-class Unfit(Exception):
+class InvalidRecord(Exception):
     """Why a record cannot be used."""
 
 
@@ -81,7 +81,7 @@ class Flaws(list[BadRecord]):
     def typed(self, record: Record) -> Values | None:
         try:
             return record.typed()
-        except Unfit as error:
+        except InvalidRecord as error:
             self.skip(record.where, str(error))
             return None
 
@@ -114,15 +114,16 @@ def _kind(name: str) -> str:
 def _value(name: str, texts: list[str]) -> object:
     kind = _kind(name)
     if any("\0" in text for text in texts):
-        raise Unfit(f"{name} holds binary data")
+        raise InvalidRecord(f"{name} holds binary data")
     if kind == "list" or (kind == "text" and len(texts) > 1):
         return texts
     if kind == "text":
         return texts[0]
     if len(texts) > 1:
-        raise Unfit(f"{name} has several values, {quoted(texts[0])} and {quoted(texts[1])}")
+        raise InvalidRecord(f"{name} has several values, {quoted(texts[0])} and {quoted(texts[1])}")
     if texts[0].lower() in _PLACEHOLDERS:
         return None
     if (value := _TRUTHS.get(texts[0].lower()) if kind == "truth" else number(texts[0])) is None:
-        raise Unfit(f"{name} must be {'TRUE or FALSE' if kind == 'truth' else 'a number'}, not {quoted(texts[0])}")
+        expected = "TRUE or FALSE" if kind == "truth" else "a number"
+        raise InvalidRecord(f"{name} must be {expected}, not {quoted(texts[0])}")
     return value

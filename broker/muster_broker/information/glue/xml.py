@@ -7,6 +7,7 @@ from lxml import etree
 
 from jdl import JDLError
 from jdl.errors import quoted
+from muster.glue_export.names import RULES, SOFTWARE
 from muster_broker.information.glue.entities import Entity, kind_of
 from muster_broker.information.glue.records import Record
 
@@ -23,7 +24,7 @@ _QUEUE = {
     "GlueVOView": "LocalID",
 }
 _QUEUE_NAMES = {name: prefix + name for prefix, names in _QUEUE.items() for name in names.split()}
-_QUEUE_NAMES["AccessControlBaseRule"] = "GlueCEAccessControlBaseRule"
+_QUEUE_NAMES["AccessControlBaseRule"] = RULES
 _HOST_PARTS = ("OperatingSystem", "Processor", "MainMemory", "NetworkAdapter", "Architecture", "Benchmark")
 _KEYS = {
     "Cluster": "GlueClusterUniqueID",
@@ -34,7 +35,7 @@ _KEYS = {
 
 
 def read(data: bytes, source: str) -> tuple[list[Record], list[Entity]]:
-    """What it holds of GLUE 1.3, and of GLUE 2."""
+    """A document's GLUE 1.3 records, and its GLUE 2 entities."""
     parser = etree.XMLParser(
         encoding="utf-8", resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
     )
@@ -75,8 +76,10 @@ def _entities(element: etree._Element, parent: Entity | None, scope: str, number
         for key, text in texts:
             if text and key != "Extension":
                 entity.add(key, text, scope)
-        entity.links += [(parent.kind, parent.id)] if parent else []
-        yield (parent := entity)
+        if parent:
+            entity.links.append((parent.kind, parent.id))
+        yield entity
+        parent = entity
     for child in element:
         yield from _entities(child, parent, scope, numbers)
 
@@ -88,8 +91,8 @@ def _records(element: etree._Element, path: list[tuple[str, str]]) -> Iterator[R
         for group, name, text in _leaves(element):
             if known := _glue1_name(kind, group, name):
                 record.add(known, text)
-        for above, value in path[:1] if kind == "ComputingElement" else ():
-            record.add("GlueForeignKey", f"{above}={value}")
+        if path and kind == "ComputingElement":
+            record.add("GlueForeignKey", "=".join(path[0]))
         record.where = _where(element, record.one(key))
         record.path = path = [(key.lower(), record.one(key)), *path]
         yield record
@@ -112,5 +115,5 @@ def _glue1_name(kind: str, group: str, name: str) -> str:
     if kind in ("ComputingElement", "VOView"):
         return _QUEUE_NAMES.get(name, "")
     if "RunTimeEnv" in group + name:
-        return "GlueHostApplicationSoftwareRunTimeEnvironment"
+        return SOFTWARE
     return f"GlueHost{group}{name}" if group in _HOST_PARTS else f"Glue{kind}{name}" if group == kind else ""

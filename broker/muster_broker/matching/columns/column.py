@@ -10,7 +10,7 @@ from jdl.classad.budget import CHARACTERS_PER_STEP
 from jdl.classad.operators import UNARY
 from jdl.classad.syntax import Expression, List, Literal, Unary
 from jdl.classad.values import UNDEFINED, Value
-from muster_broker.matching.columns.text_index import Lexicon
+from muster_broker.matching.columns.text_index import TextIndex
 from muster_broker.matching.columns.values import DTYPES, Numbers, Rows, Values
 
 MISSING: Final = 0
@@ -18,11 +18,11 @@ MISSING: Final = 0
 
 
 class Column:
-    """It is not changed once it has been made, so threads may share it."""
+    """A column is not changed once it has been made, so threads may share it."""
 
     def __init__(self, name: str, ads: Iterable[ClassAd], rows: Rows, basis: "tuple[Column, Rows] | None") -> None:
         """`ads` are those of `rows`. `basis` is an earlier column, and the place in that of each of the other rows."""
-        self._known = Lexicon()
+        self._known = TextIndex()
         self._known.append(UNDEFINED)
         self._places: dict[object, int] = {None: MISSING}
         self.computed: dict[int, Expression] = {}
@@ -33,7 +33,7 @@ class Column:
         self._numbers: dict[type, Numbers] = {}
         if basis:
             earlier, sources = basis
-            self._known, self._places = Lexicon(earlier._known), earlier._places.copy()
+            self._known, self._places = TextIndex(earlier._known), earlier._places.copy()
             self.computed, self.weight = earlier.computed.copy(), earlier.weight
             self.codes = earlier.codes.take(sources)
             self._numbers = {kind: numbers.take(sources) for kind, numbers in earlier._numbers.items()}
@@ -41,7 +41,7 @@ class Column:
         self.values = Values(self._known, self.codes, self._numbers)
 
     @property
-    def littered(self) -> bool:
+    def mostly_unused(self) -> bool:
         """Most of the values that it knows are those of ads that have gone."""
         return len(self._known) > 2 * len(self.codes) + 64
 
@@ -69,7 +69,7 @@ class Column:
 
 
 def _fixed(expression: Expression) -> "Value | Expression":
-    """Its value, if that can be read off."""
+    """The expression's value if that needs no evaluation, and otherwise the expression."""
     if isinstance(expression, Literal):
         return expression.value
     if isinstance(expression, Unary) and isinstance(expression.operand, Literal):

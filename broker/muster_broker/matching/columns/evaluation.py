@@ -21,7 +21,7 @@ from jdl.classad.values import ERROR, UNDEFINED, Value
 from muster_broker.matching.columns import operators
 from muster_broker.matching.columns.column import MISSING, weight
 from muster_broker.matching.columns.table import Table
-from muster_broker.matching.columns.text_index import Lexicon
+from muster_broker.matching.columns.text_index import TextIndex
 from muster_broker.matching.columns.values import Rows, Values, each, merged, of_list, same
 
 _UNDEFINED: Final = same(UNDEFINED)
@@ -80,7 +80,7 @@ class _Evaluation:
         self._spent = 0
         """No less than the steps that the plain evaluator would have spent by now, on any row."""
         self._heaviest = 2
-        """And than those that it spends on passing up a value."""
+        """No less than the steps that it spends on passing up a value."""
 
     def value(self, node: Expression, of_job: bool, rows: Rows) -> Values:
         if self._depth == _DEEPEST:
@@ -200,23 +200,23 @@ class _Evaluation:
         arguments = [self.value(argument, of_job, rows) for argument in node.arguments]
         if function.name in ("Member", "IsMember"):
             for item, lists in (arguments, arguments[::-1]):
-                if isinstance(lists.known, Lexicon) and (text := operators.text_of(item)) is not None:
+                if isinstance(lists.known, TextIndex) and (text := operators.text_of(item)) is not None:
                     self._spent += self._heaviest * (len(text) // CHARACTERS_PER_STEP)
                     return lists.known.search(lists, list, text, True, partial(self._apply, function, item))
         return self._apply(function, *arguments)
 
     def _apply(self, function: Function, *arguments: Values) -> Values:
-        dearest = 0
+        most_steps = 0
 
         def call(*values: Value) -> Value:
-            nonlocal dearest
+            nonlocal most_steps
             self._pace()
             result = function.call(meter := _Meter(), list(values))
-            dearest = max(dearest, meter.spent)
+            most_steps = max(most_steps, meter.spent)
             if isinstance(result, str):
                 self._heaviest = max(self._heaviest, weight(result))
             return result
 
         results = each(call, *arguments)
-        self._spent += dearest
+        self._spent += most_steps
         return results

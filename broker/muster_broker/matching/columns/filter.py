@@ -1,8 +1,8 @@
-"""The sieve for a large pool. It gives the plain one's answers, and makes objects only for what is in them."""
+"""The filter for a large pool. It gives the plain filter's answers, and makes objects only for what is in them."""
 
 import math
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 
 import numpy as np
@@ -12,7 +12,7 @@ from jdl.classad.syntax import Reference
 from muster.messages.broker import Demand, Member, ResourceSet, Verdict
 from muster.rank_layout import Nodes
 from muster_broker.matching import conditions
-from muster_broker.matching.ad_values import Question, value
+from muster_broker.matching.ad_values import CachedExpression, value
 from muster_broker.matching.columns import evaluation
 from muster_broker.matching.columns.column import MISSING
 from muster_broker.matching.columns.operators import are_true
@@ -20,41 +20,45 @@ from muster_broker.matching.columns.ranks import as_ranks, rounded
 from muster_broker.matching.columns.table import Table
 from muster_broker.matching.columns.values import Flags, Numbers, Rows, Values, each
 from muster_broker.matching.conditions import Condition, Variant
-from muster_broker.matching.data_distance import Nearness
-from muster_broker.matching.filter import Sieve
-from muster_broker.matching.sets.constraints import Terms
+from muster_broker.matching.data_distance import DataDistance
+from muster_broker.matching.filter import Filter
+from muster_broker.matching.sets.constraints import SetConstraints
 from muster_broker.matching.sets.packing import Candidate
 
 _NO_JOB = jdl.ClassAd.from_values({})
 
 
-class ColumnSieve(Sieve):
+class ColumnFilter(Filter):
     def __init__(
-        self, demand: Demand, terms: Terms, nearness: Nearness | None, table: Table, silent: Collection[str]
+        self,
+        demand: Demand,
+        constraints: SetConstraints,
+        distance: DataDistance | None,
+        table: Table,
+        silent: Collection[str],
     ) -> None:
-        super().__init__(demand, terms, nearness, table.resources, silent)
-        self._table, self._heard = table, table.rows
+        super().__init__(demand, constraints, distance, table.resources, silent)
+        self._table, self._answering = table, table.rows
         if silent:
-            unheard = np.fromiter(map(set(silent).__contains__, table.names), bool, len(table.names))
-            self._heard = np.flatnonzero(~unheard.take(table.owners))
+            is_silent = np.fromiter(map(set(silent).__contains__, table.names), bool, len(table.names))
+            self._answering = np.flatnonzero(~is_silent.take(table.owners))
 
     def _any_barred(self) -> bool:
         return bool(self._table.barred.any())
 
     def _any_endpoint(self) -> bool:
-        return bool(self._test(("Kind",), conditions.is_endpoint, self._heard).any())
+        return bool(self._test(("Kind",), conditions.is_endpoint, self._answering).any())
 
     # Reading columns.
 
     def _own(self, name: str, rows: Rows) -> Values:
-        def plain(ad: jdl.ClassAd) -> jdl.Value:
-            return value(ad, name)
-
-        return evaluation.evaluate(self._table, rows, _NO_JOB, Reference(name, "self"), False, plain, self._terms.pace)
+        own, plain = Reference(name, "self"), partial(value, name=name)
+        return evaluation.evaluate(self._table, rows, _NO_JOB, own, False, plain, self._constraints.pace)
 
     def _ask(self, expression: jdl.Expression, rows: Rows) -> Values:
-        job, pace = self._terms.job, self._terms.pace
-        return evaluation.evaluate(self._table, rows, job, expression, True, Question(job, expression, pace), pace)
+        job, pace = self._constraints.job, self._constraints.pace
+        plain = CachedExpression(job, expression, pace)
+        return evaluation.evaluate(self._table, rows, job, expression, True, plain, pace)
 
     def _test(self, names: tuple[str, ...], test: Callable[..., bool], rows: Rows) -> Flags:
         return are_true(each(test, *(self._own(name, rows) for name in names)), len(rows))
@@ -75,6 +79,9 @@ class ColumnSieve(Sieve):
             usable = np.where((most != 0) & (most < node), most, node).astype(np.int64)
         return {"cpus": usable, "width": node, "nodes": total // np.maximum(node, 1) * (node > 0)}
 
+    def _amounts(self, amount: conditions.Amount, rows: Rows) -> Numbers:
+        return self._geometry(rows)[amount] if isinstance(amount, str) else self._count(amount[0], rows, amount[1])
+
     def _variants(self, rows: Rows) -> list[Variant]:
         table, shape = self._table, self._geometry(rows)
         owners = table.owners.take(rows)
@@ -82,27 +89,24 @@ class ColumnSieve(Sieve):
         resources = map(table.resources.__getitem__, owners.tolist())
         return list(map(Variant, resources, table.ads.take(rows), nodes, shape["width"].tolist()))
 
-    # Sifting.
+    # Filtering.
 
     def _holds(self, condition: Condition, rows: Rows) -> Flags:
-        match condition.gist:
+        match condition.form:
             case conditions.Admitted():
                 return ~self._table.barred.take(self._table.owners.take(rows))
             case conditions.Satisfies(clause):
                 return are_true(self._ask(clause, rows), len(rows))
-            case conditions.Welcome():
-                return self._welcomes(rows)
+            case conditions.AcceptsJob():
+                return self._accepts_job(rows)
             case conditions.Passes(names, test):
                 return self._test(names, test, rows)
             case conditions.AtLeast(wanted, amount):
-                amounts = (
-                    self._geometry(rows)[amount] if isinstance(amount, str) else self._count(amount[0], rows, amount[1])
-                )
-                return amounts >= (math.ceil(wanted) if math.isfinite(wanted) else wanted)
+                return self._amounts(amount, rows) >= (math.ceil(wanted) if math.isfinite(wanted) else wanted)
         return np.fromiter(map(condition.holds, self._variants(rows)), bool, len(rows))
 
-    def _welcomes(self, rows: Rows) -> Flags:
-        job, pace = self._terms.job, self._terms.pace
+    def _accepts_job(self, rows: Rows) -> Flags:
+        job, pace = self._constraints.job, self._constraints.pace
 
         def plain(ad: jdl.ClassAd) -> bool:
             pace()
@@ -115,14 +119,14 @@ class ColumnSieve(Sieve):
     @cached_property
     def _left(self) -> list[Rows]:
         """The rows that meet all conditions before each, and last those that meet them all."""
-        left = [self._heard]
+        left = [self._answering]
         for condition in self.conditions:
             left.append(left[-1].compress(self._holds(condition, left[-1])))
         return left
 
     @cached_property
     def variants(self) -> list[Variant]:
-        return self._variants(self._heard)
+        return self._variants(self._answering)
 
     @cached_property
     def suitable(self) -> list[Variant]:
@@ -132,12 +136,12 @@ class ColumnSieve(Sieve):
         return as_ranks(self._ask(self._rank_expression, rows), len(rows))
 
     def candidates(self, suitable: bool) -> list[Candidate]:
-        rows, variants = (self._left[-1], self.suitable) if suitable else (self._heard, self.variants)
+        rows, variants = (self._left[-1], self.suitable) if suitable else (self._answering, self.variants)
         return list(map(self._candidate, variants, self._count("FreeCPUs", rows).tolist(), self._ranks(rows).tolist()))
 
     def places(self) -> list[ResourceSet] | None:
         demand, table, rows = self._demand, self._table, self._left[-1]
-        if demand.ranks > 1 or demand.mpi or demand.layout or self._nearness or self._terms.expressions:
+        if demand.ranks > 1 or demand.mpi or demand.layout or self._distance or self._constraints.expressions:
             return None
         rows = rows.compress(self._geometry(rows)["cpus"] >= demand.cpus_each)
         if not len(rows):
@@ -145,7 +149,7 @@ class ColumnSieve(Sieve):
         ranks, owners = self._ranks(rows), table.owners.take(rows)
         means = rounded(ranks * float(demand.cpus_each) / float(demand.cpus_each))
         later, unusable = self._count("FreeCPUs", rows) < demand.cpus_each, ~table.usable.take(owners)
-        # The order of `sets.LeaseReport`, whose last key is the place by exact rank. Reals are slow to sort.
+        # The order of `search.SortKey`, whose last key is the place by exact rank. Reals are slow to sort.
         exact = () if np.array_equal(ranks, means) else (-ranks,)
         order = np.lexsort((*exact, unusable, -means, later))
         if len(table.rows) > len(table.resources):
@@ -157,7 +161,7 @@ class ColumnSieve(Sieve):
 
     def admitted(self, place: int) -> int:
         untried = np.zeros(len(self._table.rows), bool)
-        untried[self._heard], untried[self._left[place]] = True, False
+        untried[self._answering], untried[self._left[place]] = True, False
         rows, admitted = np.flatnonzero(untried), np.zeros(len(self._table.resources), bool)
         for passing in (self._left[place + 1], rows.compress(self._holds(self.conditions[place], rows))):
             admitted[self._table.owners.take(passing)] = True

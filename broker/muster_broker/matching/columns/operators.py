@@ -9,7 +9,7 @@ import numpy as np
 from jdl.classad.operators import BINARY, UNARY
 from jdl.classad.times import RelativeTime
 from jdl.classad.values import ERROR, UNDEFINED, truth
-from muster_broker.matching.columns.text_index import Lexicon
+from muster_broker.matching.columns.text_index import TextIndex
 from muster_broker.matching.columns.values import (
     Flags,
     Numbers,
@@ -23,11 +23,11 @@ from muster_broker.matching.columns.values import (
 )
 
 _Rule = Callable[[Any, Any], Values]
-"""For two numbers, of which one at least is an array."""
+"""An operator on two numbers, of which one at least is an array."""
 
 
 def truths(values: Values) -> Values:
-    """As conditions."""
+    """The values, taken as conditions."""
     if values.codes is None or not values.numbers:
         return each(truth, values)
     parts = [(rows, of_flags(numbers != 0)) for _, rows, numbers in _numbers(values)]
@@ -62,9 +62,10 @@ def text_of(values: Values) -> str | None:
 def binary(operator: str, left: Values, right: Values) -> Values:
     if operator in ("&&", "||"):
         return each(BINARY[operator], *(truths(side) if side.numbers else side for side in (left, right)))
-    for one, other in ((left, right), (right, left)) if operator in ("==", "!=") else ():
-        if isinstance(one.known, Lexicon) and (text := text_of(other)) is not None:
-            return one.known.search(one, str, text, operator == "==", partial(_by_kinds, operator, other))
+    if operator in ("==", "!="):
+        for one, other in ((left, right), (right, left)):
+            if isinstance(one.known, TextIndex) and (text := text_of(other)) is not None:
+                return one.known.search(one, str, text, operator == "==", partial(_by_kinds, operator, other))
     return _by_kinds(operator, left, right)
 
 

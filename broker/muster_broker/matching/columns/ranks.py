@@ -6,7 +6,7 @@ from muster_broker.matching import ad_values
 from muster_broker.matching.columns.values import Numbers, Values
 
 _POWERS = np.array([float(10**exponent) for exponent in range(23)])
-"""Those of ten that a real holds exactly."""
+"""The powers of ten that a real holds exactly."""
 _LEAST = float(10 ** (ad_values.RANK_DIGITS - 1))
 
 
@@ -21,7 +21,7 @@ def as_ranks(values: Values, size: int) -> Numbers:
 
 
 def rounded(ranks: Numbers) -> Numbers:
-    """Scaled to a whole number and back; but through text, where the scaling's own error could tip the last digit."""
+    """Rounds by scaling to a whole number and back; but through text where that could change the last digit."""
     with np.errstate(all="ignore"):
         exponents = ad_values.RANK_DIGITS - 1 - np.floor(np.log10(np.abs(ranks)))
         scales = _POWERS.take(exponents.clip(0, len(_POWERS) - 1).astype(np.intp))

@@ -37,8 +37,8 @@ class Table:
         self.barred = carried("barred", bool, sources, new, (bool(each.barred) for each in fresh))
         self._sizes = carried("_sizes", np.intp, sources, new, (len(each.variants) or 1 for each in fresh))
         self.starts: Rows = np.cumsum(self._sizes) - self._sizes
-        """The first of its rows."""
-        # And these for each row.
+        """Each resource's first row."""
+        # These have an entry for each row.
         self.owners: Rows = np.arange(len(resources)).repeat(self._sizes)
         self.rows = new_rows = origins = np.arange(len(self.owners))
         if earlier:
@@ -48,7 +48,7 @@ class Table:
         ads = [ad for each in fresh for ad in each.variants or (each.ad,)]
         self.ads = carried("ads", object, origins, new_rows, ads)
         for name, column in earlier._columns.copy().items() if earlier else ():
-            if not column.littered:
+            if not column.mostly_unused:
                 self._columns[name] = Column(name, ads, new_rows, (column, origins))
 
     def is_of(self, resources: list[Resource]) -> bool:
@@ -56,7 +56,7 @@ class Table:
         return own is resources or (len(own) == len(resources) and all(map(operator.is_, own, resources)))
 
     def column(self, name: str) -> Column:
-        """By its name in lower case."""
+        """An attribute's column, by its name in lower case."""
         if (column := self._columns.get(name)) is None:
             column, kept = Column(name, self.ads, self.rows, None), self._columns.copy()
             self._columns = dict([*kept.items(), (name, column)][-_MOST_COLUMNS:])

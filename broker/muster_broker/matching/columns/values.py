@@ -108,13 +108,13 @@ def _distinct(codes: Rows, size: int) -> tuple[list[int], Rows]:
 
 def each(function: Callable[..., Value], *operands: Values) -> Values:
     """A function of plain values, called once for each combination of them."""
-    codes, found = combinations(list(map(_spelt_out, operands)))
+    codes, found = combinations(list(map(_without_arrays, operands)))
     outcomes = [function(*arguments) for arguments in found]
     return same(outcomes[0]) if codes is None else merged(codes, outcomes)
 
 
-def _spelt_out(values: Values) -> Values:
-    """With its numbers in `known`."""
+def _without_arrays(values: Values) -> Values:
+    """The same values, with their numbers moved into `known`."""
     if values.codes is None or not values.numbers:
         return values
     known, codes = list(values.known), values.codes.copy()

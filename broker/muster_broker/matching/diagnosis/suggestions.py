@@ -17,7 +17,7 @@ Values = Callable[[Expression], Iterable[jdl.Value]]
 
 
 def nearest_name(clause: Expression, job: jdl.ClassAd, ads: Sequence[jdl.ClassAd]) -> str:
-    """For the first attribute that the clause reads and no ad has."""
+    """Advice on the first attribute that the clause reads and no ad has."""
     nodes = list(walk(clause))
     # Within a gang match, names are those of the records in the list.
     for call in (node for node in nodes.copy() if isinstance(node, Call) and node.name.lower() in GANG_MATCHES):
@@ -36,7 +36,7 @@ def _is_the_others(node: Reference, job: jdl.ClassAd) -> bool:
 
 
 def nearest_value(clause: Expression, job: jdl.ClassAd, values: Values) -> str:
-    """For a clause that compares something which varies with a value that the job fixes."""
+    """Advice on a clause that compares something which varies with a value that the job fixes."""
     for alternative in _alternatives(clause)[:_MOST_ALTERNATIVES]:
         match alternative:
             case Binary(operator, left, right) if operator.lower() in _COMPARISONS:
@@ -85,7 +85,7 @@ def _nearest(what: str, wanted: str | float, found: list[str | float]) -> str:
     if nearest:
         return f"the nearest value of {what} is {_shown(nearest[0])}"
     commonest = [_shown(each) for each, _ in Counter(found).most_common(4)]
-    more = " and others" * (len(commonest) > 3)
+    more = " and others" if len(commonest) > 3 else ""
     return f"{what} has only {', '.join(commonest[:3])}{more}" if found else f"{what} is empty or undefined everywhere"
 
 

@@ -1,4 +1,4 @@
-"""Sites that could share a world, either now or when they are idle, and which of them may share a set."""
+"""Sites that could run one MPI job together, now or when they are idle, and the links between them."""
 
 import itertools
 from collections import defaultdict
@@ -8,7 +8,7 @@ from functools import cached_property
 from muster.config.broker import Link
 from muster.rank_layout import Nodes
 from muster_broker.information.announcements import Resource
-from muster_broker.matching.sets.covers import Allowance, Covers, group_of
+from muster_broker.matching.sets.covers import Covers, StepBudget, group_of
 from muster_broker.matching.sets.packing import Candidate, Packing
 
 UNLIMITED = 1e12
@@ -69,7 +69,7 @@ class Pool:
         return sorted(range(len(self.rooms)), key=key)
 
     def by_worth(self, floor: float) -> list[int]:
-        """Those first that have the most room, weighed by how far their rank is above `floor`."""
+        """The sites, the most room first, weighed by how far their rank is above `floor`."""
         return self.ordered(lambda site: (self.rooms[site] * (floor - self.candidates[site].rank),))
 
     def within(self, transfer: float) -> int:
@@ -100,17 +100,17 @@ class Pool:
             peers.append(listed if known else self.everyone & ~(listed | named[candidate.name]))
         return peers
 
-    def greedy_choices(self, peers: Sequence[int], allowance: Allowance) -> Iterator[list[int]]:
+    def greedy_choices(self, peers: Sequence[int], budget: StepBudget) -> Iterator[list[int]]:
         """From each site in turn, add the largest that may join. It is quick, and takes as many as it must."""
         for first in range(len(self.rooms)):
             chosen, group, held = [first], peers[first], self.rooms[first]
             while group and (held < self._packing.need or not self._packing.room_is_all):
                 chosen.append(site := (group & -group).bit_length() - 1)
                 group, held = group & peers[site], held + self.rooms[site]
-            allowance.steps -= 1 + len(chosen) // 4
+            budget.steps -= 1 + len(chosen) // 4
             if held >= self._packing.need and (picked := self._pick(chosen)):
                 yield picked
-            if allowance.spent:
+            if budget.spent:
                 return
 
     def _pick(self, sites: list[int]) -> list[int]:
@@ -121,7 +121,7 @@ class Pool:
         return sites
 
     def spare(self, sites: Iterable[int]) -> Iterator[int]:
-        """Those without which the others would do."""
+        """The sites without which the others would do."""
         sites = list(sites)
         slack = sum(self.rooms[site] for site in sites) - self._packing.need
         for site in sites:

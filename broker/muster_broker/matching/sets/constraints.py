@@ -26,7 +26,7 @@ class SetExpression(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class SetConstraints:
     job: jdl.ClassAd
     pace: Callable[[], None]
     same_site: bool = False
@@ -35,17 +35,17 @@ class Terms:
     rank: SetExpression | None = None
 
     @classmethod
-    def of(cls, job: jdl.ClassAd, demand: Demand, pace: Callable[[], None]) -> "Terms":
+    def of(cls, job: jdl.ClassAd, demand: Demand, pace: Callable[[], None]) -> "SetConstraints":
         required = jdl.clauses(job["SetRequirements"]) if "SetRequirements" in job else []
         clauses = tuple(_read(job, "SetRequirements", clause) for clause in required)
         rank = _read(job, "SetRank", job["SetRank"]) if "SetRank" in job else None
         return cls(job, pace, demand.same_site, demand.min_bandwidth or 0, clauses, rank)
 
-    def without_conditions(self) -> "Terms":
-        return Terms(self.job, self.pace)
+    def without_conditions(self) -> "SetConstraints":
+        return SetConstraints(self.job, self.pace)
 
-    def one_by_one(self) -> Iterator[tuple[str, "Terms"]]:
-        """Each condition's text, and terms that have no other."""
+    def one_by_one(self) -> Iterator[tuple[str, "SetConstraints"]]:
+        """Each condition's text, and constraints that have no other."""
         free = self.without_conditions()
         if self.same_site:
             yield "SameSite", replace(free, same_site=True)
@@ -103,7 +103,7 @@ def _is_set(node: Expression) -> bool:
 
 
 def _with_names(node: Expression) -> Expression | None:
-    """Where a count or a list of ads could only be an error, and a list of names makes sense, it is that."""
+    """Read `set.Sites` or `set.Members` as `set.Names` where only a list of names makes sense."""
 
     def names(part: Expression, *meant: str) -> Expression:
         if isinstance(part, Select) and _is_set(part.record) and part.name.lower() in meant:

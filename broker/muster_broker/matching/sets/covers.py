@@ -18,7 +18,7 @@ def sites_in(group: int) -> Iterator[int]:
         group ^= lowest
 
 
-class Allowance:
+class StepBudget:
     """The steps that a search may still take."""
 
     def __init__(self, steps: int) -> None:
@@ -44,14 +44,14 @@ class Covers:
         return 0
 
     def of_size(
-        self, size: int, group: int, peers: Sequence[int], order: Sequence[int], allowance: Allowance
+        self, size: int, group: int, peers: Sequence[int], order: Sequence[int], budget: StepBudget
     ) -> Iterator[tuple[int, ...]]:
-        """Every choice from the group, depth first in this order, until the allowance is spent."""
+        """Every choice from the group, depth first in this order, until the budget is spent."""
         place = {site: at for at, site in enumerate(order)}
         chosen: list[int] = []
         stack = [(group, 0, 0)]
-        while stack and not allowance.spent:
-            allowance.steps -= 1
+        while stack and not budget.spent:
+            budget.steps -= 1
             group, at, held = stack.pop()
             del chosen[len(stack) :]
             if not (group := self._large_enough(group, size - len(chosen), self._need - held)):
@@ -65,13 +65,13 @@ class Covers:
             chosen.append(site)
             held += self._rooms[site]
             if len(chosen) == size:
-                allowance.steps -= size
+                budget.steps -= size
                 yield tuple(chosen)
             elif held < self._need or not self._stop_when_full:
                 stack.append((group & peers[site], at + 1, held))
 
     def _large_enough(self, group: int, wanted: int, need: int) -> int:
-        """Those that could be among `wanted` sites of the group that hold `need` between them."""
+        """The sites that could be among `wanted` of the group that hold `need` between them."""
         for room, count in self._by_room(group):
             if count >= wanted:
                 least = need - room * (wanted - 1)

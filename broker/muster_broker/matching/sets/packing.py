@@ -6,35 +6,8 @@ from typing import NamedTuple, Protocol
 from msgspec.structs import replace
 
 import jdl
-from muster.messages.broker import Demand, Member
+from muster.messages.broker import Member
 from muster.rank_layout import Nodes, Spread
-
-
-def obstacle(offers: list[Nodes], demand: Demand, spread: Spread, which: str) -> str:
-    """Why the layout cannot be had on these nodes, even when they are idle; empty if it can."""
-    hosts, cpus, ranks = spread.layout.hosts, demand.ranks * demand.cpus_each, demand.ranks
-    if hosts and hosts > spread.most_hosts(ranks):
-        each = spread.least * demand.cpus_each
-        return f"its {cpus} CPUs are too few for {hosts} hosts with at least {each} on each; raise CPUNumber"
-    if not (wide := [nodes for nodes in offers if nodes.cpus >= spread.narrowest]):
-        widest = max(nodes.cpus for nodes in offers)
-        return f"it needs nodes of {spread.narrowest} CPUs, and the largest {which} node has {widest}"
-    groups = [[nodes] for nodes in wide] if demand.same_site else [wide]
-    if any(spread.over(group, ranks) for group in groups):
-        return ""
-    size = f" of {spread.narrowest} CPUs or more" if spread.narrowest > 1 else ""
-    where, have = (" at one site", f"no {which} site has") if demand.same_site else ("", f"the {which} sites have no")
-    if not hosts:
-        return f"it needs {cpus} CPUs on nodes{size}{where}, and {have} more than {_most_cpus(groups, demand)} on those"
-    if (most := max(sum(nodes.number for nodes in group) for group in groups)) < hosts:
-        return f"it needs {hosts} hosts{size}{where}, and {have} more than {most}"
-    return (
-        f"it needs {cpus} CPUs on {hosts} host{'s' * (hosts > 1)}{where}, and the {which} nodes are too small for that"
-    )
-
-
-def _most_cpus(groups: list[list[Nodes]], demand: Demand) -> int:
-    return max(sum(nodes.number * (nodes.cpus - nodes.cpus % demand.cpus_each) for nodes in group) for group in groups)
 
 
 class Candidate(NamedTuple):
@@ -48,11 +21,11 @@ class Candidate(NamedTuple):
     transfer: float
     usable: bool
     family: tuple[str, str]
-    """Its architecture and its MPI. Only sites that agree on both can share a world."""
+    """Its architecture and its MPI. Only sites that agree on both can run one MPI job together."""
 
 
 class Packing(Protocol):
-    """Offers are given to it best-ranked first."""
+    """A way to share a job among sites. Offers are given to it best-ranked first."""
 
     @property
     def cpus(self) -> int: ...
@@ -63,7 +36,7 @@ class Packing(Protocol):
 
     @property
     def room_is_all(self) -> bool:
-        """Whether that is enough."""
+        """Whether rooms that add up to `need` are always enough."""
 
     def offer(self, candidate: Candidate, now: bool) -> Nodes: ...
 

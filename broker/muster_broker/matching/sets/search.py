@@ -1,7 +1,7 @@
 """Multiple resource selection: the best ways to spread a job's ranks over sites.
 
 The search goes through the tiers of the order, and within each through the sizes of set, until it has enough sets
-that nothing later can beat. Where it runs out of steps first, it takes a few short looks from other angles.
+that nothing later can beat. Where it runs out of steps first, it makes a few short searches in other orders.
 """
 
 import bisect
@@ -16,24 +16,24 @@ from muster.messages.broker import Member, ResourceSet
 from muster.rank_layout import Nodes
 from muster_broker.matching.ad_values import rounded
 from muster_broker.matching.sets.candidates import Network, Pool
-from muster_broker.matching.sets.constraints import Terms
-from muster_broker.matching.sets.covers import Allowance
+from muster_broker.matching.sets.constraints import SetConstraints
+from muster_broker.matching.sets.covers import StepBudget
 from muster_broker.matching.sets.packing import Candidate, Packing
 
 MOST_SETS = 32
 _STEPS = 60_000
-"""Shared among the candidates, it gives the steps for one size of set: enough for every choice among ten."""
+"""Divided by the number of candidates, these are the steps for one size of set: enough for all choices among ten."""
 _FEWEST_STEPS = 300
 _SIZES = 4
 """A tier has the steps for this many sizes."""
 
 
-class LeaseReport(NamedTuple):
+class SortKey(NamedTuple):
     """A set's place in the order: the least is the best."""
 
     doubtful: bool
-    """It needs a bandwidth, and has a link that nobody has measured."""
-    wished: tuple[float, ...]
+    """The job needs a bandwidth, and the set has a link that nobody has measured."""
+    by_set_rank: tuple[float, ...]
     """What goes before the default order, for a job with a `SetRank`."""
     later: bool
     size: int
@@ -45,39 +45,45 @@ class LeaseReport(NamedTuple):
 
 
 class Found(NamedTuple):
-    standing: LeaseReport
+    sort_key: SortKey
     chosen: ResourceSet
     candidates: Sequence[Candidate]
 
 
 class Search:
-    """Over candidates that are all usable or all not. With `every`, it is after all sets and not just the best."""
+    """A search among candidates that are all usable, or all not. With `every`, it finds all sets, not just the best."""
 
     def __init__(
-        self, candidates: Iterable[Candidate], packing: Packing, terms: Terms, network: Network, every: bool = False
+        self,
+        candidates: Iterable[Candidate],
+        packing: Packing,
+        constraints: SetConstraints,
+        network: Network,
+        every: bool = False,
     ) -> None:
         self._ranked = sorted(candidates, key=lambda candidate: -candidate.rank)
         self._place = {id(candidate): place for place, candidate in enumerate(self._ranked)}
-        self._packing, self._terms, self._network = packing, terms, network
-        self._minimal = not (every or terms.expressions)
+        self._packing, self._constraints, self._network = packing, constraints, network
+        self._minimal = not (every or constraints.expressions)
         # A job that needs one slot takes whichever comes free, so no number of free sites rules out the busy ones.
-        self._best_only = not (every or terms.rank or packing.need == 1)
-        self._reads = frozenset().union(*(each.reads for each in terms.expressions))
+        self._best_only = not (every or constraints.rank or packing.need == 1)
+        self._reads = frozenset().union(*(each.reads for each in constraints.expressions))
         self._records: dict[int, Record] = {}
         self._found: dict[tuple[Member, ...], Found] = {}
         self.complete = True
-        """It never ran out of steps."""
+        """The search never ran out of steps."""
 
     def run(self) -> list[Found]:
-        """In no order."""
+        """The sets found, in no order."""
         pools: dict[bool, list[Pool]] = {}
-        for known in (True, False) if self._terms.needs_bandwidth else (False,):
+        for known in (True, False) if self._constraints.needs_bandwidth else (False,):
             for now in (True, False):
-                if self._beaten((self._terms.needs_bandwidth and not known, (), not now)):
+                if self._beaten((self._constraints.needs_bandwidth and not known, (), not now)):
                     break
-                kin = pools[now] = pools[now] if now in pools else list(self._pools(now))
-                steps = max(_STEPS // max(len(self._ranked), 1), _FEWEST_STEPS) // max(len(kin), 1)
-                for pool in kin:
+                if now not in pools:
+                    pools[now] = list(self._pools(now))
+                steps = max(_STEPS // max(len(self._ranked), 1), _FEWEST_STEPS) // max(len(pools[now]), 1)
+                for pool in pools[now]:
                     self._explore(pool, known, now, steps)
         return list(self._found.values())
 
@@ -90,80 +96,79 @@ class Search:
             alone = room >= self._packing.need and self._consider([candidate], [offer], now)
             if room and not (alone and self._minimal):
                 families[candidate.family][place] = offer
-        if self._packing.need > 1 and not self._terms.same_site:
+        if self._packing.need > 1 and not self._constraints.same_site:
             for offers in families.values():
                 if sum(map(self._packing.room, offers.values())) >= self._packing.need:
-                    kin = [self._ranked[place] for place in offers]
-                    yield Pool(kin, list(offers.values()), self._packing, self._network, self._minimal)
+                    family = [self._ranked[place] for place in offers]
+                    yield Pool(family, list(offers.values()), self._packing, self._network, self._minimal)
 
     def _explore(self, pool: Pool, known: bool, now: bool, steps: int) -> None:
-        tier = (self._terms.needs_bandwidth and not known, (), not now)
+        tier = (self._constraints.needs_bandwidth and not known, (), not now)
         fewest = pool.covers.fewest(pool.everyone)
         if self._beaten((*tier, fewest)):
             return
-        peers = pool.peers(self._terms.min_bandwidth, known)
+        peers = pool.peers(self._constraints.min_bandwidth, known)
         possible = range(max(fewest, 2), min(max(map(int.bit_count, peers)) + 1, self._packing.need) + 1)
-        order = pool.ordered(lambda site: (*self._promise(pool.candidates[site]), pool.places[site]))
+        order = pool.ordered(lambda site: (*self._try_order(pool.candidates[site]), pool.places[site]))
         left, cut_short = _SIZES * steps, []
-        for size in self._terms.sizes(possible, self._packing.cpus):
+        for size in self._constraints.sizes(possible, self._packing.cpus):
             if self._beaten((*tier, size)):
                 break
             group = pool.with_peers(peers, size - 1)
-            allowance = self._look(pool, now, size, group, peers, order, steps)
-            left -= steps + 2 * size - allowance.steps
-            if allowance.spent or left <= 0:
+            budget = self._search_size(pool, now, size, group, peers, order, steps)
+            left -= steps + 2 * size - budget.steps
+            if budget.spent or left <= 0:
                 cut_short.append(size)
             if left <= 0:
                 break
         if cut_short:
             self.complete = False
-            for choice in itertools.islice(pool.greedy_choices(peers, Allowance(steps * _SIZES)), MOST_SETS // 4):
+            for choice in itertools.islice(pool.greedy_choices(peers, StepBudget(steps * _SIZES)), MOST_SETS // 4):
                 self._try(pool, choice, now)
-            best = min((each.standing for each in self._found.values()), default=None)
+            best = min((each.sort_key for each in self._found.values()), default=None)
             size = best.size if best and best[0] == tier[0] and best.later == tier[2] else cut_short[0]
-            for group, others, angle in self._angles(pool, size, peers, order):
-                self._look(pool, now, size, group, others, angle, steps // 2)
+            for group, others, other_order in self._other_orders(pool, size, peers, order):
+                self._search_size(pool, now, size, group, others, other_order, steps // 2)
 
-    def _angles(
+    def _other_orders(
         self, pool: Pool, size: int, peers: list[int], order: list[int]
     ) -> Iterator[tuple[int, list[int], list[int]]]:
         """Other groups, links and orders with which a good set of this size may be among the first that are met."""
         candidates, group = pool.candidates, pool.everyone
         costs = sorted({each.transfer for each in candidates})
         if len(costs) > 1:
-            cheapest = bisect.bisect_left(
-                costs, True, key=lambda cost: 0 < pool.covers.fewest(pool.within(cost)) <= size
-            )
-            group = pool.within(costs[min(cheapest, len(costs) - 1)])
+            at = bisect.bisect_left(costs, True, key=lambda cost: 0 < pool.covers.fewest(pool.within(cost)) <= size)
+            group = pool.within(costs[min(at, len(costs) - 1)])
         # Taking the best-ranked first can use up all the slack on a small site, so weigh rank against room.
         high, low = max(each.rank for each in candidates), min(each.rank for each in candidates)
         for depth in (0.25, 1, 4) if high > low else (1,):
             floor = high - depth * (high - low or 1)
             yield group, peers, pool.by_worth(floor)
-        widths = sorted(width for width in pool.widths() if width >= self._terms.min_bandwidth)
+        widths = sorted(width for width in pool.widths() if width >= self._constraints.min_bandwidth)
         for least in {widths[-1], widths[len(widths) // 2]} if widths else ():
             wide = pool.peers(least, known=True)
             yield group & pool.with_peers(wide, size - 1), wide, order
 
-    def _promise(self, candidate: Candidate) -> tuple[float, ...]:
+    def _try_order(self, candidate: Candidate) -> tuple[float, ...]:
         """The least is tried first. Expressions about a set's members are put to each site as if it were alone."""
         if not self._reads & {"members", "names"}:
             return (candidate.transfer,)
         facts = self.facts([candidate], (Member(candidate.name, self._packing.cpus),))
-        return -sum(self._terms.holding(self._terms.clauses, facts)), candidate.transfer, -self._terms.rank_of(facts)
+        satisfied = sum(self._constraints.holding(self._constraints.clauses, facts))
+        return -satisfied, candidate.transfer, -self._constraints.rank_of(facts)
 
-    def _look(
+    def _search_size(
         self, pool: Pool, now: bool, size: int, group: int, peers: list[int], order: list[int], steps: int
-    ) -> Allowance:
-        self._terms.pace()
-        allowance = Allowance(steps + 2 * size)  # However large the set, there are steps for one.
-        for choice in pool.covers.of_size(size, group, peers, order, allowance):
+    ) -> StepBudget:
+        self._constraints.pace()
+        budget = StepBudget(steps + 2 * size)  # However large the set, there are steps for one.
+        for choice in pool.covers.of_size(size, group, peers, order, budget):
             self._try(pool, choice, now)
-        return allowance
+        return budget
 
     def _beaten(self, start: tuple[object, ...]) -> bool:
-        """Whether there are enough sets that go before any whose standing starts so."""
-        return self._best_only and sum(each.standing < start for each in self._found.values()) >= MOST_SETS
+        """Whether there are enough sets that go before any whose sort key starts so."""
+        return self._best_only and sum(each.sort_key < start for each in self._found.values()) >= MOST_SETS
 
     def _try(self, pool: Pool, choice: Sequence[int], now: bool) -> None:
         if not (self._minimal and next(pool.spare(choice), None) is not None):
@@ -174,19 +179,19 @@ class Search:
         """Keep the set, if it is one."""
         if not (members := self._packing.share(offers)):
             return False
-        terms, narrowest = self._terms, self._network.narrowest([each.name for each in candidates])
+        constraints, narrowest = self._constraints, self._network.narrowest([each.name for each in candidates])
         weighted = math.fsum(each.rank * member.cpus for each, member in zip(candidates, members, strict=True))
         rank = mean = rounded(weighted / self._packing.cpus)
         transfer = max(each.transfer for each in candidates)
-        if terms.expressions:
+        if constraints.expressions:
             facts = self.facts(candidates, members)
-            if not all(terms.holding(terms.clauses, facts)):
+            if not all(constraints.holding(constraints.clauses, facts)):
                 return False
-            if terms.rank:  # A link that is not known gets the benefit of the doubt, but earns no rank.
-                rank = terms.rank_of(facts | {"MinBandwidth": narrowest or 0.0})
-        standing = LeaseReport(
-            narrowest is None and terms.needs_bandwidth,
-            (transfer, -rank) if terms.rank else (),
+            if constraints.rank:  # A link that is not known gets the benefit of the doubt, but earns no rank.
+                rank = constraints.rank_of(facts | {"MinBandwidth": narrowest or 0.0})
+        sort_key = SortKey(
+            narrowest is None and constraints.needs_bandwidth,
+            (transfer, -rank) if constraints.rank else (),
             not now,
             len(members),
             transfer,
@@ -195,10 +200,10 @@ class Search:
             not candidates[0].usable,
             tuple(self._place[id(each)] for each in candidates),
         )
-        if members not in self._found or standing < self._found[members].standing:
+        if members not in self._found or sort_key < self._found[members].sort_key:
             bandwidth = narrowest if len(members) > 1 else None
             chosen = ResourceSet(rank, members, candidates[0].family[1], transfer, bandwidth)
-            self._found[members] = Found(standing, chosen, candidates)
+            self._found[members] = Found(sort_key, chosen, candidates)
         return True
 
     def facts(self, candidates: Sequence[Candidate], members: Sequence[Member]) -> dict[str, object]:

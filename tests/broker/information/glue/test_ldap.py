@@ -1,4 +1,4 @@
-"""Harvesting from a real LDAP server."""
+"""Reading ads from a real LDAP server."""
 
 import pytest
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from muster.messages.broker import Announce, Demand, Layout
 from muster.rank_layout import Spread
-from muster_broker.information.announcements import Information
+from muster_broker.information.announcements import Announcements
 from muster_broker.matching.matchmaker import Matchmaker
 
 SITES = {"thin": (6, 2), "mid": (3, 4), "fat": (1, 8)}
@@ -20,7 +20,7 @@ def resources(sites=SITES, busy=()):
         name: f"TotalCPUs = {nodes * cpus}; FreeCPUs = {nodes * cpus * (name not in busy)}; CPUsPerNode = {cpus}"
         for name, (nodes, cpus) in sites.items()
     }
-    return Information().read("me", Announce("1", ads, 10))
+    return Announcements().read("me", Announce("1", ads, 10))
 
 
 def demand(ranks, cpus_each=1, same_site=False, ad="[]", **layout):
