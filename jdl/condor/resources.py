@@ -19,7 +19,7 @@ from jdl.condor.commands import Commands, Given
 from jdl.condor.functions import value_of
 from jdl.condor.words import unquoted
 from jdl.errors import JDLError, quoted, suggestion
-from jdl.glite import converters, scheduling
+from jdl.glite import converters
 from jdl.glite.attributes import BY_NAME
 from jdl.glite.reader import RANK_PATIENCE
 
@@ -76,9 +76,9 @@ def resources(
         commands.get("request_gpus", lambda text: 0 if text.lower() == "undefined" else _gpus(value(text))) or 0
     )
     fields["start_time"] = commands.get(
-        "deferral_time", lambda text: scheduling.start_time(value(_NOW.sub("time()", text)))
+        "deferral_time", lambda text: converters.start_time(value(_NOW.sub("time()", text)))
     )
-    output_limit = commands.get("max_transfer_output_mb", lambda text: scheduling.output_megabytes(value(text)))
+    output_limit = commands.get("max_transfer_output_mb", lambda text: converters.output_megabytes(value(text)))
     fields["output_limit"] = None if output_limit is converters.UNSTATED else output_limit
     limits = ("allowed_execute_duration", "allowed_job_duration")
     times = [commands.get(name, lambda text: _seconds(value(text))) for name in limits]

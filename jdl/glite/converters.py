@@ -1,23 +1,28 @@
 """From an attribute's value to a field's. Each function takes one kind of value, or says why it cannot."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, Final, get_args
 from urllib.parse import unquote
 
+from jdl import description as types
 from jdl import urls
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.syntax import IDENTIFIER, List, Reference, literal
+from jdl.classad.times import AbsoluteTime
 from jdl.classad.values import Special, Value
-from jdl.description import Count
-from jdl.errors import quoted
+from jdl.errors import quoted, suggestion
 
 _LOCAL_URL = re.compile(r"file:(?://(?:localhost(?=/))?)?", re.IGNORECASE)
 _SERVER = re.compile(r"(?:\w[\w.-]*|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?")
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\s*")
 _DOLLAR = re.compile(rf"(?<!\\)(\\*+)\$({IDENTIFIER.pattern}|\{{{IDENTIFIER.pattern}\}})?")
+_EARLIEST = 100_000_000
+"""A moment in 1973. A smaller number is a delay, or a date without its quotes."""
 
-MOST_CPUS: Final[int] = get_args(Count)[1].le
+MOST_CPUS: Final[int] = get_args(types.Count)[1].le
+MEGABYTE: Final = 1 << 20
 NOTHING: Final[tuple[Value, ...]] = ("", [], 0, "0", "false")
 """The values that ask for nothing."""
 UNSTATED: Final = object()
@@ -88,7 +93,7 @@ def score(value: Value) -> float:
 
 def number(field_type: Any, unit: str = "seconds") -> Callable[[Value], int | float]:
     """The conversion for a numeric type of `jdl.description`, with the limits that the type carries."""
-    base, limits = get_args(field_type)
+    base, limits, *_ = get_args(field_type)
     lowest = f"from {limits.ge:,} to" if limits.gt is None else f"above {limits.gt:,}, at most"
     wanted = f"{'a whole number' if base is int else f'a number of {unit}'} {lowest} {limits.le:,}"
 
@@ -99,6 +104,23 @@ def number(field_type: Any, unit: str = "seconds") -> Callable[[Value], int | fl
             if high_enough and amount <= limits.le and base(amount) == amount:
                 return int(amount) if base is int else float(amount)
         raise _must_be(wanted, value)
+
+    return convert
+
+
+count: Final = number(types.Count)
+retries: Final = number(types.Retries)
+_moment = number(types.Moment)
+_bytes = number(types.Bytes)
+_megabits = number(types.Bandwidth, "Mbit/s")
+
+
+def choice(words: tuple[str, ...]) -> Callable[[Value], str]:
+    def convert(value: Value) -> str:
+        if (name := text(value).strip().lower()) not in words:
+            advice = suggestion(name, words) or f"; use one of: {', '.join(words)}"
+            raise Unfit(f"cannot be {quoted(text(value))}{advice}")
+        return name
 
     return convert
 
@@ -243,3 +265,80 @@ def _dollar(found: re.Match[str]) -> str:
     """As in a shell, a backslash before a dollar sign makes it plain, as does the lack of a name after it."""
     kept, escaped = divmod(len(found[1]), 2)
     return "\\" * kept + ("$" if found[2] and not escaped else "$$") + (found[2] or "")
+
+
+def checked_environment(value: Value) -> dict[str, str]:
+    """gLite hands each entry to a shell. A job that got the text of a command, for its output, would be wrong."""
+    entries = () if isinstance(value, ClassAd) else names(value)
+    for name, _, content in (entry.partition("=") for entry in entries):
+        if not content.startswith("'") and re.search(r"`[^`]++`|(?<!\\)\$(?:\(|\{(?!\w++\})[^{}]++\})", content):
+            advice = "compute it in Setup, or put the value in single quotes to keep it as text"
+            raise Unfit(f"expands only $NAME and ${{NAME}}, and {quoted(name)} has more; {advice}")
+    return environment(value)
+
+
+def shallow_retries(value: Value) -> object:
+    return UNSTATED if value in (-1, "-1") else retries(value)  # The dialects give -1 its meaning.
+
+
+def start_time(value: Value) -> float | None:
+    if value in NOTHING:
+        return None
+    try:
+        if isinstance(value, str) and not (value.strip().isdecimal() and len(value.strip()) in (9, 10, 11)):
+            value = AbsoluteTime.parse(value)
+        if (seconds := _moment(value.seconds if isinstance(value, AbsoluteTime) else value)) >= _EARLIEST:
+            return seconds
+    except (ValueError, OverflowError, Unfit):
+        pass
+    raise Unfit('must be a time: a date such as "2031-05-17T08:00", seconds since 1970, or time() + 3600')
+
+
+def exit_codes(value: Value) -> tuple[int, ...]:
+    codes = [code for code in items(value) if type(code) is int and 0 < abs(code) < 256]
+    if len(codes) < len(items(value)):
+        raise Unfit("must list exit codes from 1 to 255, or minus the numbers of signals")
+    return tuple(sorted(set(codes)))
+
+
+def output_bytes(value: Value, unit: int = 1) -> object:
+    """Neither 0 nor a negative number is a limit: gLite and HTCondor write -1 for none."""
+    if (size := score(value) * unit) <= 0:
+        return UNSTATED
+    try:
+        return _bytes(math.ceil(size))
+    except (ValueError, OverflowError, Unfit):
+        raise Unfit("is larger than any disk; write -1 for no limit") from None
+
+
+def output_megabytes(value: Value) -> object:
+    return output_bytes(value, MEGABYTE)
+
+
+def bandwidth(value: Value) -> float | None:
+    return None if value in NOTHING else _megabits(value)
+
+
+def reservation(value: Value) -> str:
+    return "" if value in NOTHING else word(value).strip()
+
+
+def unique_resources(value: Value) -> dict[str, int]:
+    """From a name, a `name:count`, a list of those, or a record of counts. A repeated name adds up."""
+    wanted: list[tuple[str, Value]] = []
+    for item in () if value in NOTHING else items(value):
+        if isinstance(item, ClassAd):
+            wanted += [(name, item.evaluate(name)) for name in item]
+            continue
+        for entry in names(item):
+            name, colon, after = entry.rpartition(":")
+            wanted.append((name.strip(), after) if colon else (entry.strip(), 1))
+    counts: dict[str, int] = {}
+    for name, amount in wanted:
+        if not name:
+            raise Unfit('has a count with no name; write "name:2"')
+        try:
+            counts[name] = int(count(counts.get(name, 0) + count(amount)))
+        except Unfit as unfit:
+            raise Unfit(f"has a count for {quoted(name)} that {unfit}") from None
+    return counts

@@ -14,7 +14,7 @@ from jdl import urls
 from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import Binary, Binding, Expression, Group, literal
 from jdl.classad.values import Value
-from jdl.description import JobDescription
+from jdl.description import DEFAULTS
 from jdl.glite import converters as to
 from jdl.glite import data
 
@@ -45,7 +45,7 @@ def settle(fields: Fields, stated: Stated) -> None:
     _place(fields)
     if "ShallowRetryCount" in stated and "shallow_retry_count" not in fields:
         # It is -1, and gLite then counts every failure against RetryCount.
-        fields["shallow_retry_count"] = fields.get("retry_count", JobDescription(executable="-").retry_count)
+        fields["shallow_retry_count"] = fields.get("retry_count", DEFAULTS.retry_count)
     outputs = fields.get("output_sandbox", ())
     if "JobName" in stated:  # Only DIRAC has it, and there the streams have names by default.
         fields.update({f: name for f, name in _DIRAC_STREAMS.items() if name in outputs and f not in fields})

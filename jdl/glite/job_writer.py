@@ -12,38 +12,41 @@ from msgspec import structs
 from jdl.classad.parser import MAX_AD_CHARACTERS, parse_bindings, parse_expression
 from jdl.classad.scoping import scoped, with_references
 from jdl.classad.syntax import Binding, Expression, Group, Literal, Record, Reference, from_value
-from jdl.description import JobDescription, OutputData
+from jdl.description import ATTRS, DEFAULTS, JobDescription, OutputData
 from jdl.errors import JDLError, Source, quoted
 from jdl.glite.attributes import ATTRIBUTES, BY_NAME, TEXTUAL, Support, canonical
+from jdl.glite.converters import MEGABYTE
 from jdl.glite.parameters import GLITE_PLACEHOLDER
 from jdl.glite.parametric import read_job_or_sweep
 from jdl.glite.reader import RANK_PATIENCE, is_choosy
-from jdl.glite.scheduling import MEGABYTE
 from jdl.groups import Column, Run, Sweep
 from jdl.reading import Reading
 from jdl.templates import OWN_ID, mark, member
 
-_USUAL = JobDescription(executable="-")
 _DEEPEST = 10
 _OF_HTCONDOR = ("requestcpus", "requestmemory", "requestgpus")
-"""They restate fields, for the sake of expressions that read them."""
+"""These attributes restate fields, for the sake of expressions that read them."""
+_BY_FIELD = [attribute for field in ATTRS for attribute in ATTRIBUTES if field in attribute.fields]
+_ORDER = {
+    name: place for place, name in enumerate(dict.fromkeys(each.name.lower() for each in (*_BY_FIELD, *ATTRIBUTES)))
+}
 
 
 def statements(reading: Reading) -> list[Binding]:
-    """In the order of the table of attributes, with any of the author's own at the end."""
+    """A job's attributes in the order of their fields, then those that fill none, then the author's own."""
     job = reading.description
     values = _fields(job) | _program(job) | _files(job, reading.folder) | _data(job) | _placement(job)
     stated = {name.lower(): Binding(name, from_value(value)) for name, value in values.items() if value is not None}
     stated |= {key: Binding(_spelling(key), expression) for key, expression in _for_matching(reading, stated)}
-    order = {attribute.name.lower(): place for place, attribute in enumerate(ATTRIBUTES)}
-    return [stated[key] for key in sorted(stated, key=lambda key: order.get(canonical(key), len(order)))]
+    return [stated[key] for key in sorted(stated, key=lambda key: _ORDER.get(canonical(key), len(_ORDER)))]
 
 
 def _fields(job: JobDescription) -> dict[str, object]:
-    """The fields that are not as usual, each under the first attribute that fills it and nothing else."""
-    names = {field: each.name for each in reversed(ATTRIBUTES) if len(each.fields) == 1 for field in each.fields}
+    """The plain attributes whose fields do not have their defaults."""
     values = {
-        name: getattr(job, field) for field, name in names.items() if getattr(job, field) != getattr(_USUAL, field)
+        attr.name: getattr(job, field)
+        for field, attr in ATTRS.items()
+        if attr.name and getattr(job, field) != getattr(DEFAULTS, field)
     }
     usual_patience = RANK_PATIENCE if is_choosy(job.attributes, job.input_data) and not job.interactive else 0
     values["RankPatience"] = None if job.rank_patience == usual_patience else job.rank_patience

@@ -13,7 +13,7 @@ from jdl.description import JobDescription
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.files import check_characters
 from jdl.glite import converters, dialects, staging
-from jdl.glite.attributes import BY_NAME, SPEC_NAMES, SPELLINGS, TEXTUAL, Attribute, Support
+from jdl.glite.attributes import BY_NAME, CROSSGRID_NAMES, SPELLINGS, TEXTUAL, Attribute, Support
 from jdl.glite.bare_words import is_null, resolve_words
 from jdl.glite.job_types import SEVERAL_JOBS
 from jdl.glite.lint import check_expressions
@@ -88,7 +88,7 @@ class _Reader:
         for attribute, binding, value in known:
             self._imply(attribute, binding, value)
         self._stage(stated)
-        self._settle(stated, spec_style=any(b.name.lower() in SPEC_NAMES for b in written))
+        self._settle(stated, crossgrid_style=any(b.name.lower() in CROSSGRID_NAMES for b in written))
         self._warn_of_idle_attributes(known, used)
 
         description = JobDescription(**self._fields, attributes=self._attributes())
@@ -149,8 +149,8 @@ class _Reader:
         for name, conversion in attribute.defaults.items():
             if name not in self._fields and (implied := conversion(value)):
                 self._fields[name], self._origins[name] = implied, binding
-        if attribute.sandbox and binding.name.lower() in SPEC_NAMES:
-            for name, conversion in attribute.sandbox.fields.items():
+        if attribute.sandbox and binding.name.lower() in CROSSGRID_NAMES:
+            for name, conversion in BY_NAME[attribute.sandbox.lower()].fields.items():
                 files = self._fields.get(name, ()) + self._convert(conversion, binding, value)
                 self._fields[name] = tuple(dict.fromkeys(files))
                 self._origins.setdefault(name, binding)
@@ -180,7 +180,7 @@ class _Reader:
             remarks = staging.remarks(value, inputs=name.startswith("Input"))
             self._warnings += [(binding.offset, f"{binding.name} {remark}") for remark in remarks]
 
-    def _settle(self, stated: dialects.Stated, spec_style: bool) -> None:
+    def _settle(self, stated: dialects.Stated, crossgrid_style: bool) -> None:
         """Fill what depends on several attributes."""
         fields = self._fields
         if "executable" not in fields:
@@ -190,7 +190,7 @@ class _Reader:
         except dialects.Conflict as conflict:
             binding, _ = stated[conflict.attribute]
             raise self._source.error(binding.offset, f"{binding.name} {conflict}") from None
-        if spec_style or isinstance(self._origins["executable"].expression, Word):
+        if crossgrid_style or isinstance(self._origins["executable"].expression, Word):
             fields.setdefault("ships_executable", not fields["executable"].startswith("/"))
         if is_choosy(self._bindings, fields.get("input_data", ())) and not fields.get("interactive"):
             fields.setdefault("rank_patience", RANK_PATIENCE)

@@ -1,4 +1,4 @@
-"""What `modify` makes of a description. New values go through the reader of JDL, and so mean what they do there."""
+"""Applies `muster modify` to a description. New values go through the JDL reader, so they mean the same as in JDL."""
 
 import re
 from collections.abc import Mapping
@@ -9,35 +9,33 @@ from msgspec.structs import replace
 
 import jdl
 from jdl.classad.parser import parse_bindings
+from jdl.description import Modify
 from jdl.errors import Source, quoted, suggestion
-from jdl.glite.attributes import BY_NAME, SPELLINGS, TEXTUAL
+from jdl.glite.attributes import ATTRIBUTES, BY_NAME, SPELLINGS, TEXTUAL
 from jdl.glite.bare_words import is_null
 from jdl.glite.reader import is_choosy
 from muster.errors import InvalidJob
 
 Settings = dict[str, str]
-"""Values as JDL text, under their attributes' usual names."""
+"""Values as JDL text, under their attributes' canonical names."""
 
-AT_ANY_TIME = frozenset({"Priority", "WallTime"})
+AT_ANY_TIME = frozenset(attribute.name for attribute in ATTRIBUTES if attribute.modify is Modify.ANY_TIME)
+_CHANGEABLE = (*sorted(AT_ANY_TIME), *(each.name for each in ATTRIBUTES if each.modify is Modify.BEFORE_START))
+
+# The reader takes the attributes of each of these two sets together.
 _SHAPE = ("CPUNumber", "CPUsPerRank", "HostNumber", "SMPGranularity", "WholeNodes")
 _CONDITIONS = ("Site", "BannedSites", "SubmitTo", "CPUTime")
-_CHANGEABLE = (
-    *sorted(AT_ANY_TIME),
-    *("Requirements", "Rank", "SetRequirements", "SetRank", "RankPatience", *_CONDITIONS, *_SHAPE),
-    *("SameSite", "Memory", "GPUs", "MinBandwidth", "UniqueResources", "Reservation", "StartTime", "Preemption"),
-    *("MaxOutputSize", "RetryCount", "ShallowRetryCount", "FailureRetryCount"),
-    *("AllocationTrials", "HoldRetryInterval", "CoallocationTimeout", "SubmissionTimeout"),
-)
+
 _NULL = "NULL"
 _OF_HTCONDOR = {"CPUNumber": "requestcpus", "Memory": "requestmemory"}
-_SITES_OF_A_COMMAND = re.compile(r'other\.Name == "[^"]*"(?: \|\| other\.Name == "[^"]*")*')
+_SITE_OPTION_CLAUSE = re.compile(r'other\.Name == "[^"]*"(?: \|\| other\.Name == "[^"]*")*')
 
 
 def read_settings(given: Mapping[str, str]) -> Settings:
-    """From what a user typed. Raises `InvalidJob`."""
+    """Check and normalise the NAME=VALUE pairs that a user typed. Raises `InvalidJob`."""
     settings: Settings = {}
     for typed, text in given.items():
-        if (name := _usual_name(typed)) in settings:
+        if (name := _canonical_name(typed)) in settings:
             raise InvalidJob(f"{name} is given twice; keep one of the two")
         try:
             settings[name] = _value(name, text)
@@ -51,7 +49,7 @@ def read_settings(given: Mapping[str, str]) -> Settings:
     return settings
 
 
-def _usual_name(typed: str) -> str:
+def _canonical_name(typed: str) -> str:
     attribute = BY_NAME.get("walltime" if typed.lower() == "lifetime" else typed.lower())
     if not attribute:
         raise InvalidJob(f"unknown attribute {quoted(typed)}{suggestion(typed, (*SPELLINGS, 'Lifetime'))}")
@@ -68,12 +66,12 @@ def _value(name: str, text: str) -> str:
     if is_null(first.expression):
         return _NULL
     job = jdl.read_job(f'Executable = "x";\n{source.text}').description
-    # A time such as `time() + 60` is meant from now, and not from when a member's turn comes.
+    # A time such as `time() + 60` is meant from now, and not from when a group's member is created.
     return jdl.literal(job.start_time) if name == "StartTime" and job.start_time else str(first.expression)
 
 
 def amended(job: jdl.JobDescription, settings: Settings) -> jdl.JobDescription:
-    """Raises `InvalidJob` if the settings do not fit the rest of the job."""
+    """The job with the settings applied. Raises `InvalidJob` if they do not fit the rest of it."""
     stated = _context(job, settings) | settings
     try:
         read = _read("".join(f"{name} = {text};\n" for name, text in stated.items()))
@@ -84,12 +82,12 @@ def amended(job: jdl.JobDescription, settings: Settings) -> jdl.JobDescription:
     for name in stated.keys() - {"JobType"}:
         attribute, text = BY_NAME[name.lower()], read.attributes.get(name.lower())
         fields |= {field: getattr(read, field) for field in attribute.fields}
-        # Expressions may read it by any name under which the job had it.
+        # Expressions may read the attribute by any name under which the job had it.
         names = [each.lower() for each in (*attribute.spellings, _OF_HTCONDOR.get(name, name))]
         had = [each for each in names if attributes.pop(each, None) is not None]
         if text and (had or name in settings or name == "Requirements"):
             attributes |= dict.fromkeys((name.lower(), *had), text)
-    if read.mpi and not job.mpi:  # It now spans several hosts.
+    if read.mpi and not job.mpi:  # The job now spans several hosts.
         fields |= {"mpi": True, "flavour": read.flavour, "same_site": read.same_site}
     if not job.rank_patience and "rankpatience" not in attributes and not is_choosy(job.attributes, job.input_data):
         fields["rank_patience"] = read.rank_patience
@@ -114,13 +112,15 @@ def _context(job: jdl.JobDescription, settings: Settings) -> Settings:
     return context
 
 
-def _own_requirements(job: jdl.JobDescription, conditions: Settings, sited_anew: bool) -> str:
-    """Without the clauses that other attributes have added."""
+def _own_requirements(job: jdl.JobDescription, conditions: Settings, site_changes: bool) -> str:
+    """The job's `Requirements` without the clauses that other attributes have added."""
 
     def clauses(description: jdl.JobDescription) -> list[str]:
         text = description.attributes.get("requirements")
         return [str(each) for each in jdl.clauses(jdl.parse_expression(text))] if text else []
 
     added = clauses(_read("".join(f"{name} = {text};\n" for name, text in conditions.items())))
-    own = (each for each in clauses(job) if not (each in added or (sited_anew and _SITES_OF_A_COMMAND.fullmatch(each))))
+    own = (
+        each for each in clauses(job) if not (each in added or (site_changes and _SITE_OPTION_CLAUSE.fullmatch(each)))
+    )
     return " && ".join(f"({each})" for each in own) or _NULL

@@ -9,7 +9,6 @@ from typing import Final, TypeVar
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.syntax import Binding, Expression, List, Literal, Record
 from jdl.classad.values import Value
-from jdl.description import Retries
 from jdl.errors import Source, quoted
 from jdl.glite import converters as to
 from jdl.glite.attributes import canonical
@@ -162,7 +161,7 @@ def repeats(source: Source) -> Iterator[tuple[str, int, int]]:
 
 
 def retry_count(value: Value) -> int:
-    return int(to.number(Retries)(value))
+    return int(to.retries(value))
 
 
 def _words(value: Value) -> tuple[str, ...]:
