@@ -5,6 +5,7 @@ import inspect
 import re
 
 import pytest
+from prometheus_client import generate_latest
 
 import muster
 from jss import JSS
@@ -64,4 +65,7 @@ def test_rest_operations(tmp_path):
 def test_rest_errors_and_metrics():
     statuses = {int(code) for row in rows("docs/reference/rest.md", "Errors") for code in re.findall(r"\d+", row[0])}
     assert statuses >= set(errors._STATUSES.values())
-    assert set(first_column("docs/reference/rest.md", "Metrics")) == set(metrics._FAMILIES)
+    registry = metrics.AgentMetrics().registry
+    metrics.RequestMetrics(None, registry)
+    served = re.findall(r"# TYPE (\S+)", generate_latest(registry).decode())
+    assert set(first_column("docs/reference/rest.md", "Metrics")) == set(served)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CollectorRegistry
 
 from muster.errors import MusterError
 from muster_portal import api, bes, metrics, pages
@@ -23,7 +24,8 @@ def create_app(portal: Portal) -> FastAPI:
     app = FastAPI(title="Muster", version=version("muster-grid"), docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.portal = portal
     app.add_middleware(Guards)
-    app.add_middleware(metrics.Meter)
+    app.state.metrics = CollectorRegistry()
+    app.add_middleware(metrics.RequestMetrics, registry=app.state.metrics)
 
     @app.exception_handler(MusterError)
     async def refuse(request: Request, error: MusterError) -> Response:

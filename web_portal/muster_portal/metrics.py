@@ -1,65 +1,51 @@
 """`/metrics`, in Prometheus's text format: the portal's own traffic, and what its users' agents are doing."""
 
 import asyncio
-import math
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from http import HTTPMethod
-from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster import Client
 from muster.errors import MusterError
 from muster.messages.queries import SearchJobs
 from muster_portal.access.accounts import Account
 from muster_portal.access.auth import CurrentAccount, portal_of
 from muster_portal.api.routing import FAILURES
+from muster_portal.portal import Portal
 
 router = APIRouter(tags=["metrics"], responses=FAILURES)
 
-_PATIENCE = 5.0
+_AGENT_TIMEOUT = 5.0
 """Prometheus gives a scrape ten seconds, and one silent agent must not cost it the others' figures."""
-_BOUNDS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, math.inf)
-_FAMILIES = {
-    "muster_portal_requests_total": ("counter", "Requests that the portal has answered."),
-    "muster_portal_request_seconds": ("histogram", "Time until the answer began."),
-    "muster_agent_up": ("gauge", "Whether the user's agent answers."),
-    "muster_jobs": ("gauge", "Jobs by state. A group counts as one."),
-    "muster_pilots": ("gauge", "Pilots by site and state."),
-    "muster_pilot_cpus": ("gauge", "CPUs of running pilots."),
-    "muster_pilot_cpus_claimed": ("gauge", "CPUs of pilots that jobs have or hold."),
-}
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0)
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
-class Sample(NamedTuple):
-    family: str
-    labels: dict[str, str]
-    value: float
-    suffix: str = ""
-
-    def __str__(self) -> str:
-        labels = ",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in self.labels.items())
-        return f"{self.family}{self.suffix}{{{labels}}} {self.value}"
-
-
-class Meter:
+class RequestMetrics:
     """Middleware that counts and times requests. It labels them by their route's pattern, which names no job."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
-        self._answers: Counter[tuple[str, str, int]] = Counter()
-        self._buckets: dict[str, Counter[float]] = defaultdict(Counter)
-        self._seconds: dict[str, float] = defaultdict(float)
+        self._requests = Counter(
+            "muster_portal_requests_total",
+            "Requests that the portal has answered.",
+            ["route", "method", "code"],
+            registry=registry,
+        )
+        self._seconds = Histogram(
+            "muster_portal_request_seconds",
+            "Time until the answer began.",
+            ["route"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, answered = time.perf_counter(), False
-        scope["meter"] = self
 
         async def sending(message: Message) -> None:
             nonlocal answered
@@ -77,56 +63,47 @@ class Meter:
 
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path", "other")
-        self._answers[route, scope["method"] if scope["method"] in HTTPMethod.__members__ else "other", status] += 1
-        self._buckets[route].update(bound for bound in _BOUNDS if seconds <= bound)
-        self._seconds[route] += seconds
+        method = scope["method"] if scope["method"] in HTTPMethod.__members__ else "other"
+        self._requests.labels(route, method, status).inc()
+        self._seconds.labels(route).observe(seconds)
 
-    def samples(self) -> Iterator[Sample]:
-        for (route, method, status), count in self._answers.items():
-            yield Sample("muster_portal_requests_total", {"route": route, "method": method, "code": str(status)}, count)
-        family = "muster_portal_request_seconds"
-        for route, buckets in self._buckets.items():
-            for bound in _BOUNDS:
-                yield Sample(
-                    family, {"route": route, "le": str(bound).replace("inf", "+Inf")}, buckets[bound], "_bucket"
-                )
-            yield Sample(family, {"route": route}, self._seconds[route], "_sum")
-            yield Sample(family, {"route": route}, buckets[math.inf], "_count")
+
+class AgentMetrics:
+    """The gauges of one scrape. They are made anew each time, so a caller sees only the users that they may."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self._up = self._gauge("muster_agent_up", "Whether the user's agent answers.")
+        self._jobs = self._gauge("muster_jobs", "Jobs by state. A group counts as one.", "state")
+        self._pilots = self._gauge("muster_pilots", "Pilots by site and state.", "site", "state")
+        self._cpus = self._gauge("muster_pilot_cpus", "CPUs of running pilots.", "site")
+        self._claimed = self._gauge("muster_pilot_cpus_claimed", "CPUs of pilots that jobs have or hold.", "site")
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(name, meaning, ["user", *labels], registry=self.registry)
+
+    async def measure(self, portal: Portal, account: Account) -> None:
+        user = account.name
+        try:
+            async with asyncio.timeout(_AGENT_TIMEOUT):
+                jobs, pilots = await portal.call(account, lambda c: (c.ask(SearchJobs(most=0)), c.pilots()))
+        except (MusterError, TimeoutError):
+            self._up.labels(user).set(0)
+            return
+        self._up.labels(user).set(1)
+        for state, count in jobs.counts.items():
+            self._jobs.labels(user, state).set(count)
+        for pilot in pilots:
+            self._pilots.labels(user, pilot.site, pilot.state).inc()
+            self._cpus.labels(user, pilot.site).inc(0 if pilot.state == "queued" else pilot.cpus)
+            self._claimed.labels(user, pilot.site).inc(pilot.claimed)
 
 
 @router.get("/metrics", response_class=PlainTextResponse, operation_id="get_metrics")
 async def get_metrics(request: Request, account: CurrentAccount) -> Response:
-    """Yours; or for an administrator, every user's."""
-    portal = portal_of(request)
+    """Your own figures; or for an administrator, every user's."""
+    portal, agents = portal_of(request), AgentMetrics()
     accounts = await asyncio.to_thread(lambda: list(portal.accounts)) if account.admin else [account]
-
-    async def figures(user: Account) -> list[Sample]:
-        with suppress(MusterError, TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                return await portal.call(user, lambda client: list(_of_agent(client, user.name)))
-        return [Sample("muster_agent_up", {"user": user.name}, 0)]
-
-    samples = [sample for each in await asyncio.gather(*map(figures, accounts)) for sample in each]
-    text = "".join(f"{line}\n" for line in _lines([*request.scope["meter"].samples(), *samples]))
+    await asyncio.gather(*(agents.measure(portal, each) for each in accounts))
+    text = generate_latest(request.app.state.metrics) + generate_latest(agents.registry)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
-
-
-def _of_agent(client: Client, user: str) -> Iterator[Sample]:
-    yield Sample("muster_agent_up", {"user": user}, 1)
-    for state, count in client.ask(SearchJobs(most=0)).counts.items():
-        yield Sample("muster_jobs", {"user": user, "state": state}, count)
-    pilots = client.pilots()
-    for (site, condition), count in Counter((pilot.site, pilot.state) for pilot in pilots).items():
-        yield Sample("muster_pilots", {"user": user, "site": site, "state": condition}, count)
-    for site in sorted({pilot.site for pilot in pilots}):
-        labels, there = {"user": user, "site": site}, [pilot for pilot in pilots if pilot.site == site]
-        yield Sample("muster_pilot_cpus", labels, sum(pilot.cpus for pilot in there if pilot.state != "queued"))
-        yield Sample("muster_pilot_cpus_claimed", labels, sum(pilot.claimed for pilot in there))
-
-
-def _lines(samples: Iterable[Sample]) -> Iterator[str]:
-    families = defaultdict(list)
-    for sample in samples:
-        families[sample.family].append(str(sample))
-    for name, (kind, meaning) in _FAMILIES.items():
-        yield from (f"# HELP {name} {meaning}", f"# TYPE {name} {kind}", *families[name])
