@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry
@@ -33,4 +34,9 @@ def create_app(portal: Portal) -> FastAPI:
 
     for part in (auth, api, metrics, bes, pages):
         app.include_router(part.router)
+
+    def openapi() -> dict[str, Any]:
+        return app.openapi_schema or api.describe_answers(FastAPI.openapi(app))
+
+    app.openapi = openapi  # type: ignore[method-assign]
     return app

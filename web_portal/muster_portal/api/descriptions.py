@@ -6,22 +6,22 @@ from typing import Annotated, Any, Self
 
 from fastapi import Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from msgspec import Struct
 from pydantic import Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from muster.errors import InvalidJob
-from muster.messages.broker import Analysis
+from muster.messages.broker import Analysis, Clause, ResourceSet, Verdict
 from muster_portal import submission
 from muster_portal.access.auth import CurrentAccount, portal_of
 from muster_portal.access.guards import BODY_LIMIT
-from muster_portal.api.models import Answer, Body, RequestId
-from muster_portal.api.routing import CallersAgent, routes
+from muster_portal.api.routing import Body, CallersAgent, RequestId, Router
 from muster_portal.errors import TooLarge
 
-router = routes("submitting")
+router = Router("submitting")
 
-_PLACED = re.compile(r"[^\n:]*(?::([0-9]+):([0-9]+))?: (.*)", re.DOTALL)
+_LOCATED = re.compile(r"[^\n:]*(?::([0-9]+):([0-9]+))?: (.*)", re.DOTALL)
 
 
 class Description(Body):
@@ -44,7 +44,7 @@ class Submission(Description):
     request_id: RequestId = None
 
 
-class Remark(Answer):
+class Remark(Struct):
     line: int
     """Counted from 1, as is the column. Both are 0 for the description as a whole."""
     column: int
@@ -52,13 +52,13 @@ class Remark(Answer):
 
     @classmethod
     def of(cls, text: str) -> Self:
-        placed = _PLACED.fullmatch(text)
-        if placed and (placed[1] or text.startswith("<")):
-            return cls(line=int(placed[1] or 0), column=int(placed[2] or 0), message=placed[3])
+        located = _LOCATED.fullmatch(text)
+        if located and (located[1] or text.startswith("<")):
+            return cls(line=int(located[1] or 0), column=int(located[2] or 0), message=located[3])
         return cls(line=0, column=0, message=text)
 
 
-class Checked(Answer):
+class Checked(Struct):
     valid: bool
     type: str | None
     """`job`, `parametric`, `collection` or `dag`."""
@@ -67,42 +67,16 @@ class Checked(Answer):
     warnings: list[Remark]
 
 
-class Share(Answer):
-    resource: str
-    cpus: int
-
-
-class ResourceSet(Answer):
-    rank: float | None
-    members: list[Share]
-    mpi: str
-
-
-class Clause(Answer):
-    text: str
-    admits: int
-    """How many resources, or sets of them, it lets through."""
-    at_least: bool
-    suggestion: str
-
-
-class Verdict(Answer):
-    resource: str
-    objection: str
-    """Empty if the resource matches."""
-    usable: bool
-
-
-class Matched(Answer):
+class Matched(Struct):
     sets: list[ResourceSet]
-    """Best first."""
+    """Best first. A `rank` that is not a finite number is null."""
     obstacle: str
     """When there is no set: why."""
     clauses: list[Clause]
     verdicts: list[Verdict]
 
 
-class Submitted(Answer):
+class Submitted(Struct):
     id: str
     warnings: list[str]
 
@@ -126,12 +100,10 @@ async def match_description(request: Request, agent: CallersAgent, body: Draft) 
     async with submission.uploads(portal_of(request), body.uploads()) as folder:
         found = await agent.call(lambda client: submission.match(client, body.description, folder))
     analysis = found.analysis or Analysis([], [])
-    return Matched.model_validate(
-        {"sets": found.sets, "obstacle": found.obstacle, "clauses": analysis.clauses, "verdicts": analysis.verdicts}
-    )
+    return Matched(found.sets, found.obstacle, analysis.clauses, analysis.verdicts)
 
 
-def _bodies() -> dict[str, Any]:
+def _request_body_schemas() -> dict[str, Any]:
     fields = Submission.model_json_schema()
     files = {"type": "array", "items": {"type": "string", "format": "binary"}, "description": "Its input sandbox."}
     form = {**fields, "title": "SubmissionForm", "properties": {**fields["properties"], "files": files}}
@@ -139,7 +111,7 @@ def _bodies() -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {kind: {"schema": each} for kind, each in schemas.items()}}}
 
 
-@router.post("/jobs", status_code=201, openapi_extra=_bodies())
+@router.post("/jobs", status_code=201, openapi_extra=_request_body_schemas())
 async def submit_job(
     request: Request,
     response: Response,

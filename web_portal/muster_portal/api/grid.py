@@ -4,20 +4,21 @@ from datetime import datetime
 from typing import Annotated, Self
 
 from fastapi import Query
+from msgspec import Struct, convert
 from pydantic import AwareDatetime, Field, field_validator
 
 import jdl
 from muster import Client
 from muster.messages import calendar
+from muster.messages.jss import PilotStatus
 from muster.messages.queries import LONGEST_HISTORY, PastLoad
-from muster_portal.api.models import Answer, Body, RequestId
-from muster_portal.api.routing import CallersAgent, routes
+from muster_portal.api.routing import Body, CallersAgent, RequestId, Router, T
 
-router = routes("grid")
+router = Router("grid")
 
 
-class Site(Answer):
-    """The main values of an ad. Those that it lacks are null."""
+class Site(Struct):
+    """The main values of an ad. Values that it lacks are null."""
 
     name: str
     kind: str | None
@@ -69,19 +70,7 @@ class Site(Answer):
         )
 
 
-class Pilot(Answer):
-    id: str
-    site: str
-    state: str
-    """`queued`, `running`, `silent` or `leaving`."""
-    host: str | None
-    cpus: int
-    claimed: int
-    native_id: str | None
-    note: str
-
-
-class Load(Answer):
+class Load(Struct):
     times: list[datetime]
     """When each period begins. The last one ends now."""
     series: dict[str, list[float]]
@@ -90,7 +79,7 @@ class Load(Answer):
     """For each site, in all the periods together. The last period is shorter than the others."""
 
 
-class Reservation(Answer):
+class Reservation(Struct):
     id: str
     name: str
     member: str
@@ -103,21 +92,20 @@ class Reservation(Answer):
     site_reservation: str
     warning: str
 
-    @field_validator("resources", "used")
-    @classmethod
-    def _by_site(cls, amounts: dict[str, int]) -> dict[str, int]:
-        return {calendar.spoken(name): amount for name, amount in amounts.items()}
+    def __post_init__(self) -> None:
+        self.resources = {calendar.spoken(name): amount for name, amount in self.resources.items()}
+        self.used = {calendar.spoken(name): amount for name, amount in self.used.items()}
 
 
-class Reservations(Answer):
+class Reservations(Struct):
     reservations: list[Reservation]
     unanswered: list[str]
     """The brokers that may have others."""
 
 
-class Booking(Body):
+class NewReservation(Body):
     resources: dict[str, Annotated[int, Field(ge=1, le=1_000_000_000)]] = Field(min_length=1, max_length=1000)
-    """So many CPUs of each site, and so many of each unique resource."""
+    """The number of CPUs of each site, and the amount of each unique resource."""
     duration: float = Field(gt=0, le=1e9)
     """In seconds."""
     start: AwareDatetime | None = None
@@ -135,35 +123,41 @@ class Booking(Body):
         return start
 
 
+def _with_datetimes(answer: type[T], message: Struct) -> T:
+    """The agent gives times as seconds since 1970."""
+    return convert(message, answer, from_attributes=True, strict=False)
+
+
 @router.get("/sites")
 async def list_sites(agent: CallersAgent) -> list[Site]:
     return await agent.call(lambda client: [Site.of(name, ad) for name, ad in client.resources().items()])
 
 
 @router.get("/pilots")
-async def list_pilots(agent: CallersAgent) -> list[Pilot]:
-    return list(map(Pilot.model_validate, await agent.call(Client.pilots)))
+async def list_pilots(agent: CallersAgent) -> list[PilotStatus]:
+    """A pilot's state is `queued`, `running`, `silent` or `leaving`."""
+    return await agent.call(Client.pilots)
 
 
 @router.get("/usage")
 async def get_usage(agent: CallersAgent, hours: Annotated[float, Query(gt=0, le=LONGEST_HISTORY)] = 24) -> Load:
     """The CPUs that your jobs have had, in about 180 periods at most."""
-    return Load.model_validate(await agent.ask(PastLoad(hours)))
+    return _with_datetimes(Load, await agent.ask(PastLoad(hours)))
 
 
 @router.get("/reservations")
 async def list_reservations(agent: CallersAgent) -> Reservations:
-    """Those of everyone, on the resources that you may use."""
-    return Reservations.model_validate(await agent.ask(calendar.ListReservations()))
+    """Everyone's reservations, on the resources that you may use."""
+    return _with_datetimes(Reservations, await agent.ask(calendar.ListReservations()))
 
 
 @router.post("/reservations", status_code=201)
-async def create_reservation(agent: CallersAgent, body: Booking) -> Reservation:
-    """Book all of the resources, or none."""
-    return Reservation.model_validate(await agent.call(lambda client: client.reservations.create(**dict(body))))
+async def create_reservation(agent: CallersAgent, body: NewReservation) -> Reservation:
+    """Reserve all of the resources, or none."""
+    return _with_datetimes(Reservation, await agent.call(lambda client: client.reservations.create(**dict(body))))
 
 
 @router.delete("/reservations/{id:path}")
 async def cancel_reservation(agent: CallersAgent, id: str) -> Reservation:
-    """Its jobs are ended."""
-    return Reservation.model_validate(await agent.ask(calendar.CancelReservation(id)))
+    """The reservation's jobs are ended."""
+    return _with_datetimes(Reservation, await agent.ask(calendar.CancelReservation(id)))

@@ -1,8 +1,9 @@
-"""What there is to know of one job."""
+"""One job: its status, members, history, description and graph."""
 
 from typing import Annotated, Any, cast
 
 from fastapi import Query
+from msgspec import Struct
 from msgspec.structs import replace
 
 import jdl
@@ -17,40 +18,19 @@ from muster.errors import Refused
 from muster.events import Detail
 from muster.messages import agent as m
 from muster.messages.jss import Work
-from muster.messages.queries import LARGEST_GRAPH, LONGEST_PAGE, JobBody, JobGraph
-from muster.states import State
-from muster_portal.api.descriptions import Clause
-from muster_portal.api.jobs import Job
-from muster_portal.api.models import Answer
-from muster_portal.api.routing import CallersAgent, JobId, routes
+from muster.messages.queries import LARGEST_GRAPH, LONGEST_PAGE, JobBody, JobGraph, Shape
+from muster_portal.api.routing import CallersAgent, JobId, Router
 
-router = routes("a job")
+router = Router("a job")
 
 
-class Members(Answer):
-    jobs: list[Job]
+class Members(Struct):
+    jobs: list[m.JobStatus]
     next: int | None
     """The `start` of the following page, if there is one."""
 
 
-class SiteNote(Answer):
-    site: str
-    matches: bool
-    note: str
-
-
-class Explanation(Answer):
-    id: str
-    state: State
-    reason: str
-    reason_code: str
-    retry_at: str | None
-    clauses: list[Clause]
-    sites: list[SiteNote]
-    advice: str
-
-
-class Event(Answer):
+class Event(Struct):
     sequence: int
     time: str
     source: str
@@ -58,34 +38,14 @@ class Event(Answer):
     details: dict[str, Detail]
 
 
-class Restated(Answer):
+class JobText(Struct):
     description: str
     warnings: list[str]
 
 
-class Node(Answer):
-    key: str
-    id: str
-    state: State
-
-
-class Edges(Answer):
-    """Every one of `children` waits for every one of `parents`. Both are places in `nodes`, counted from 0."""
-
-    parents: list[int]
-    children: list[int]
-
-
-class Graph(Answer):
-    nodes: list[Node]
-    edges: list[Edges]
-    size: int
-    """How many members there are, which may be more than are listed."""
-
-
 @router.get("/jobs/{id}")
-async def get_job(agent: CallersAgent, id: JobId) -> Job:
-    return Job.model_validate(await agent.call(lambda client: client.status(id)))
+async def get_job(agent: CallersAgent, id: JobId) -> m.JobStatus:
+    return await agent.call(lambda client: client.status(id))
 
 
 @router.get("/jobs/{id}/members")
@@ -96,20 +56,20 @@ async def list_members(
     start: Annotated[int, Query(ge=0, le=1 << 62)] = 0,
     limit: Annotated[int, Query(ge=1, le=LONGEST_PAGE)] = 100,
 ) -> Members:
-    """Those of a sweep, a collection or a DAG, in order. The `notable` ones went wrong, are held or are running."""
+    """The members of a sweep, a collection or a DAG, in order. `notable` ones went wrong, are held or are running."""
     page = await agent.ask(m.ListMembers(id, which, start, limit))
-    return Members.model_validate({"jobs": page.statuses, "next": page.next})
+    return Members(page.statuses, page.next)
 
 
 @router.get("/jobs/{id}/why")
-async def explain_job(agent: CallersAgent, id: JobId) -> Explanation:
-    """Why it waits or failed, clause by clause and site by site."""
-    return Explanation.model_validate(await agent.ask(m.Why(id)))
+async def explain_job(agent: CallersAgent, id: JobId) -> m.Explanation:
+    """Why the job waits or failed, clause by clause and site by site."""
+    return await agent.ask(m.Why(id))
 
 
 @router.get("/jobs/{id}/events")
 async def list_events(agent: CallersAgent, id: JobId) -> list[Event]:
-    """Its Logging and Bookkeeping history, oldest first."""
+    """The job's Logging and Bookkeeping history, oldest first."""
     return [
         Event(sequence=each.sequence, time=iso(each.time), source=each.source, event=each.event, details=each.details)
         for each in await agent.ask(m.JobEvents(id))
@@ -117,15 +77,15 @@ async def list_events(agent: CallersAgent, id: JobId) -> list[Event]:
 
 
 @router.get("/jobs/{id}/description")
-async def get_description(agent: CallersAgent, id: JobId) -> Restated:
+async def get_description(agent: CallersAgent, id: JobId) -> JobText:
     """The job as its agent has it now, written as JDL. The text that was submitted is not kept.
 
     The passwords and queries of URLs, and the paths of webhooks, are shown as `***`.
     """
-    return await agent.call(lambda client: _restate(client, id))
+    return await agent.call(lambda client: _as_jdl(client, id))
 
 
-def _restate(client: Client, job: str) -> Restated:
+def _as_jdl(client: Client, job: str) -> JobText:
     def reading(work: Work) -> jdl.Reading:
         shown = replace(work.description, notify=tuple(map(urls.without_paths, work.description.notify)))
         return jdl.Reading(shown, (), Source("", f"job {job}"), {})
@@ -136,12 +96,15 @@ def _restate(client: Client, job: str) -> Restated:
         text, warnings = write_jdl(jdl.Document("jdl", read))
     except jdl.JDLError as error:
         raise Refused(f"job {job} cannot be shown as JDL: {error.message}") from None
-    return Restated(description=urls.scrubbed(text), warnings=list(map(urls.scrubbed, warnings)))
+    return JobText(description=urls.scrubbed(text), warnings=list(map(urls.scrubbed, warnings)))
 
 
 @router.get("/jobs/{id}/graph")
 async def get_graph(
     agent: CallersAgent, id: JobId, limit: Annotated[int, Query(ge=1, le=LARGEST_GRAPH)] = 500
-) -> Graph:
-    """The first nodes of a DAG, and the dependencies between them. Other groups have no edges."""
-    return Graph.model_validate(await agent.ask(JobGraph(id, limit)))
+) -> Shape:
+    """The first nodes of a DAG, and the dependencies between them. Other groups have no edges.
+
+    An edge gives places in `nodes`, counted from 0.
+    """
+    return await agent.ask(JobGraph(id, limit))

@@ -12,25 +12,25 @@ from urllib.parse import quote
 
 from fastapi import HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
+from msgspec import Struct
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from muster.backoff import Backoff
 from muster.errors import MusterError, Refused
 from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import Follow, JobOutputs, Progress
 from muster.messages.console import DescribeConsole
 from muster.states import State
-from muster_portal.api.models import Answer
-from muster_portal.api.routing import Agent, CallersAgent, JobId, routes
+from muster_portal.api.routing import Agent, CallersAgent, JobId, Router
 
-router = routes("outputs")
+router = Router("outputs")
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.4
-_TORN = re.compile(rb"[\x80-\xbf]{0,3}")
+_CHARACTER_TAIL = re.compile(rb"[\x80-\xbf]{0,3}")
 _BYTES = "application/octet-stream"
 
 
-class Log(Answer):
+class Log(Struct):
     text: str
     """Whole characters only. Bytes that are not UTF-8 become U+FFFD."""
     offset: int
@@ -42,13 +42,13 @@ class Log(Answer):
     """No more will come, unless the job is run again."""
 
 
-class Output(Answer):
+class Output(Struct):
     name: str
     """A byte that is not UTF-8 stands as the character U+10FF00 plus its value."""
     kind: Literal["file", "link", "folder"]
     """Only a `file` can be downloaded. A link to one of the job's files is one too, and has that file's content."""
     link: str | None
-    """Its target, if it is a symbolic link."""
+    """The target, if the output is a symbolic link."""
     size: int
     sha256: str
     executable: bool
@@ -71,7 +71,7 @@ async def read_log(
     id: JobId,
     stream: Literal["stdout", "stderr"] = "stdout",
     offset: Annotated[int, Query(ge=-1 << 62, le=1 << 62, description="In bytes; from the end, if negative.")] = 0,
-    run: Annotated[int | None, Query(ge=0, le=1 << 62, description="That of the last answer.")] = None,
+    run: Annotated[int | None, Query(ge=0, le=1 << 62, description="The `run` of the last answer.")] = None,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for text or a change of state.")] = 0,
 ) -> Log:
     """Up to 1 MB of what the job has printed. Ask again with the `offset` and `run` of the answer."""
@@ -80,7 +80,7 @@ async def read_log(
         facts = await agent.ask(DescribeConsole(id, measure=from_end))
         run, offset = facts.run, max(facts.sizes[is_stderr] + offset, 0) if from_end else offset
     follow = Follow(id, run, (None, offset) if is_stderr else (offset, None), None, 0)
-    deadline, pause, first = time.monotonic() + wait, _FIRST_PAUSE, None
+    deadline, backoff, first = time.monotonic() + wait, Backoff(0.05, 0.4, 2), None
     # The waiting is done here: at the agent it would hold one of the account's few threads for each open page.
     while True:
         progress = await agent.ask(follow)
@@ -91,18 +91,17 @@ async def read_log(
         first = first or log.state
         if log.text or log.complete or (log.state, log.run) != (first, run) or left <= 0:
             return log
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 2, _LONGEST_PAUSE)
+        await asyncio.sleep(min(backoff.next_pause(), left))
         if await request.is_disconnected():
             return log
 
 
-def _decoded(progress: Progress, start: int, may_be_torn: bool) -> Log:
+def _decoded(progress: Progress, start: int, may_start_mid_character: bool) -> Log:
     data, state = progress.stdout or progress.stderr, progress.status.state
     complete = state.ended and len(data) < atomic.CHUNK
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    torn = _TORN.match(data) if may_be_torn else None
-    text = decoder.decode(data[torn.end() :] if torn else data, final=complete)
+    tail = _CHARACTER_TAIL.match(data) if may_start_mid_character else None
+    text = decoder.decode(data[tail.end() :] if tail else data, final=complete)
     unfinished, _ = decoder.getstate()
     return Log(text=text, offset=start + len(data) - len(unfinished), run=progress.run, state=state, complete=complete)
 

@@ -1,34 +1,46 @@
-"""How a route is made: its way to the caller's agent, and the form of its errors."""
+"""What the routes share: the way to the caller's agent, and the form of bodies, answers and errors."""
 
 from collections.abc import Callable, Coroutine
+from functools import wraps
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
-from pydantic import Field
+from msgspec import Struct
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
 from muster import Client
 from muster.rpc import wire
 from muster_portal.access.auth import CurrentAccount, portal_of
-from muster_portal.api.models import Answer
+from muster_portal.api.answers import structs_in, to_json
 
 T = TypeVar("T")
 
 JobId = Annotated[str, Path(description="As `42`, or `42.B` for a member of a group; percent-encoded.")]
+RequestId = Annotated[
+    str | None,
+    Field(min_length=1, max_length=200, description="Any text of yours. A repeat with the same one makes nothing new."),
+]
 
 
-class Failure(Answer):
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+class Failure(Struct):
     error: str
     """What went wrong, and what to do."""
-    kind: str = Field(examples=["UnknownJob", "InvalidJob", "Refused", "BadRequest"])
+    kind: str
+    """Such as `UnknownJob`, `InvalidJob`, `Refused` or `BadRequest`."""
 
 
+_FAILURE = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
 FAILURES: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Failure, "description": "The request is wrong, or is refused."},
-    503: {"model": Failure, "description": "Your agent does not answer. The request is safe to repeat."},
+    "4XX": {"content": _FAILURE, "description": "The request is wrong, or is refused."},
+    503: {"content": _FAILURE, "description": "Your agent does not answer. The request is safe to repeat."},
 }
 
 
@@ -50,7 +62,7 @@ CallersAgent = Annotated[Agent, Depends()]
 
 
 class Route(APIRoute):
-    """Takes a blank parameter for an absent one, and gives the framework's objections the form of a `Failure`."""
+    """Takes a blank parameter for an absent one, and gives the framework's errors the form of a `Failure`."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -74,11 +86,22 @@ def _failure(status: int, text: str) -> Response:
     return JSONResponse({"error": text.encode(errors="replace").decode(), "kind": kind}, status)
 
 
-def routes(tag: str) -> APIRouter:
-    return APIRouter(
-        prefix="/api/v1",
-        tags=[tag],
-        responses=FAILURES,
-        route_class=Route,
-        generate_unique_id_function=lambda route: route.name,
-    )
+class Router(APIRouter):
+    """One section of the API. A route may return structs, which are sent as JSON."""
+
+    def __init__(self, tag: str) -> None:
+        super().__init__(prefix="/api/v1", tags=[tag], responses=FAILURES, route_class=Route)
+        self.answer_types: dict[str, Any] = {}
+        """By operation id."""
+
+    def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        @wraps(endpoint)
+        async def encoding(**arguments: Any) -> Response:
+            body = to_json(await endpoint(**arguments))
+            headers = arguments["response"].headers if "response" in arguments else None
+            return Response(body, options["status_code"] or 200, headers, "application/json")
+
+        options |= {"operation_id": endpoint.__name__, "response_model": None}
+        if has_structs := any(structs_in(answer_type := endpoint.__annotations__["return"])):
+            self.answer_types[endpoint.__name__] = answer_type
+        super().add_api_route(path, encoding if has_structs else endpoint, **options)
