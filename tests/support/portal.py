@@ -38,7 +38,10 @@ def running_portal(tmp_path, names, *, options=(), sites=None, trusted=(), admin
             user.configure(sites)
         user.name, user.password = name, f"{name}'s password"
         identity = accounts.identity(Account(name))
-        key, address = agent_keys.agent_key(user.home), agent_keys.admit(user.home, identity, name in trusted)
+        key, address = (
+            agent_keys.agent_key(user.home),
+            agent_keys.authorize_portal(user.home, identity, name in trusted),
+        )
         account = Account(name, name in admins, hashed(user.password), address, key)
         accounts.save(account)
         user.token = accounts.create_token(account, "tests")

@@ -93,10 +93,10 @@ def press(within, name):
 def assert_sound(page):
     """No markup has come alive, and a phone need not scroll sideways."""
     assert page.locator("main img").count() == 0
-    desk = page.viewport_size
+    desktop = page.viewport_size
     page.set_viewport_size({"width": 375, "height": 667})
     assert page.evaluate("document.documentElement.scrollWidth") == 375
-    page.set_viewport_size(desk)
+    page.set_viewport_size(desktop)
 
 
 def test_a_scientist_runs_an_mpi_job_and_cancels_another(page, user):
@@ -241,19 +241,19 @@ def test_reservations_and_tokens_are_made_and_given_up(page, user):
     page.get_by_role("combobox", name="Site").select_option("west")
     page.get_by_label("Purpose").fill(MARKUP)
     press(page, "Reserve")
-    expect(page.locator(".booking").first).to_contain_text(f"{MARKUP}: west")
+    expect(page.locator(".reservation").first).to_contain_text(f"{MARKUP}: west")
     with page.expect_response(lambda answer: answer.request.method == "POST") as repeat:
         press(page, "Reserve")
-    (booking,) = user.client.reservations.list().reservations
-    assert repeat.value.json()["id"] == booking.id
-    assert booking.end - booking.start == pytest.approx(2 * 3600)
+    (reservation,) = user.client.reservations.list().reservations
+    assert repeat.value.json()["id"] == reservation.id
+    assert reservation.end - reservation.start == pytest.approx(2 * 3600)
     assert_sound(page)
-    press(page, f"Cancel {booking.id}")
+    press(page, f"Cancel {reservation.id}")
     press(page, "Cancel reservation")
     expect(page.get_by_text("Nothing is reserved.")).to_be_visible()
     press(page, "Reserve")
     expect(page.get_by_text("✓ Reserved.")).to_be_visible()
-    (another,) = (each for each in user.client.reservations.list().reservations if each.id != booking.id)
+    (another,) = (each for each in user.client.reservations.list().reservations if each.id != reservation.id)
     user.client.reservations.cancel(another.id)
 
     page.goto("/account")

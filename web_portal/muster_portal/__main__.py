@@ -52,7 +52,7 @@ def portal(context: click.Context, port: int, no_browser: bool) -> None:
     account = next(iter(own.accounts), None) or Account(_own_name(), admin=True)
     own.accounts.save(account)
     ready = server.prepare(own)
-    link = f"{url}/enter?code={own.sessions.invite(account, time.time())}"
+    link = f"{url}/enter?code={own.sessions.create_link_code(account, time.time())}"
     tell(f"this link works once, within {LINK_LIFETIME // 60} minutes; Ctrl-C closes the portal")
     click.echo(link)
     if not no_browser and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {*os.environ}):
@@ -68,7 +68,7 @@ def _own_name() -> str:
 
 
 def _browse(link: str, page: Path) -> None:
-    """By way of a private file, since other users can read a browser's arguments."""
+    """The link goes through a private file, since other users can read a browser's arguments."""
     with replacing(page, 0o600) as file:
         file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(link)}">'.encode())
     threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
@@ -125,7 +125,7 @@ def _check_public_url(url: str, loopback: tuple[str, ...]) -> None:
 
 
 def _drop_stale_uploads(folder: Path) -> None:
-    """Those that a portal left when it was killed. Newer ones may be another's, on another port."""
+    """Delete the uploads that a killed portal left. Newer ones may belong to a portal on another port."""
     for each in folder.glob("*"):
         with suppress(OSError):
             if each.stat().st_mtime < time.time() - 3600:

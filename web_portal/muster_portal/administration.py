@@ -53,26 +53,26 @@ def user() -> None:
 @_password_option
 @click.option("--admin", is_flag=True, help="They may see the portal's own metrics.")
 @_tie_options
-def add(name: str, password_stdin: bool, admin: bool, **how: Any) -> None:
+def add(name: str, password_stdin: bool, admin: bool, **options: Any) -> None:
     """Add a login, tied to the agent of --home or at --address. With neither, that is your own agent."""
     accounts = _accounts()
     accounts.check_free(name)
-    if not (how["home"] or how["address"] or how["key"]):
-        how["home"] = str(Home().path)
-    _tie(accounts, Account(name, admin, _new_password(password_stdin)), **how)
+    if not (options["home"] or options["address"] or options["key"]):
+        options["home"] = str(Home().path)
+    _tie(accounts, Account(name, admin, _new_password(password_stdin)), **options)
 
 
 @user.command()
 @click.argument("name")
 @_tie_options
 @click.option("--forget-certificates", is_flag=True, help="First untie the subjects and certificates they have.")
-def tie(name: str, forget_certificates: bool, **how: Any) -> None:
+def tie(name: str, forget_certificates: bool, **options: Any) -> None:
     """Tie a login to another agent, or to X.509 subjects and certificates."""
-    if not (forget_certificates or any(how.values())):
+    if not (forget_certificates or any(options.values())):
         raise click.UsageError("give --home, --address and --key, --subject or --certificate")
     accounts = _accounts()
     account = accounts.get(name)
-    _tie(accounts, replace(account, subjects=(), fingerprints=()) if forget_certificates else account, **how)
+    _tie(accounts, replace(account, subjects=(), fingerprints=()) if forget_certificates else account, **options)
 
 
 def _tie(
@@ -87,11 +87,11 @@ def _tie(
 ) -> None:
     if bool(address) != bool(key) or (home and address) or (trusted and not home):
         raise click.UsageError("give either --home, perhaps with --trusted, or --address and --key")
-    marks = (certificates.fingerprint(certificates.load(file)) for file in files)
+    fingerprints = (certificates.fingerprint(certificates.load(file)) for file in files)
     account = replace(
         account,
         subjects=tuple(dict.fromkeys((*account.subjects, *map(certificates.subject, subjects)))),
-        fingerprints=tuple(dict.fromkeys((*account.fingerprints, *marks))),
+        fingerprints=tuple(dict.fromkeys((*account.fingerprints, *fingerprints))),
     )
     ours = Home(home) if home and agent_keys.is_ours(Home(home)) else None
     if ours:
@@ -102,7 +102,7 @@ def _tie(
     _check_unshared(accounts, account)
     identity = accounts.identity(account)
     if ours:
-        account = replace(account, address=agent_keys.admit(ours, identity, trusted))
+        account = replace(account, address=agent_keys.authorize_portal(ours, identity, trusted))
     accounts.save(account)
     if ours:
         tell(f"{account.name} can log in, and uses the agent of {ours.path}")
@@ -115,7 +115,8 @@ def _tie(
         click.echo(authorization_command(identity))
     elif home:
         tell(f"{home} is not yours to change. Its owner runs these, the second with a port that is free:")
-        click.echo(f"{authorization_command(identity)}{' --trusted' * trusted}\nmuster agent listen 127.0.0.1:PORT")
+        click.echo(authorization_command(identity) + (" --trusted" if trusted else ""))
+        click.echo("muster agent listen 127.0.0.1:PORT")
         tell(f"then, with what that printed: muster portal user tie {account.name} --address ADDRESS --key KEY")
     else:
         tell(f"{account.name} has {len(account.subjects)} subjects and {len(account.fingerprints)} certificates")
@@ -157,7 +158,7 @@ def list_users(as_json: bool) -> None:
         print_json([{field: getattr(each, field) for field in shown} for each in accounts])
         return
     rows = (
-        (each.name, "yes" * each.admin, each.address, "; ".join((*each.subjects, *each.fingerprints)))
+        (each.name, "yes" if each.admin else "", each.address, "; ".join((*each.subjects, *each.fingerprints)))
         for each in accounts
     )
     print_table(("NAME", "ADMIN", "AGENT", "CERTIFICATES"), rows)

@@ -1,4 +1,4 @@
-"""The line to one user's agent. Each has threads of its own, so an agent that hangs delays only its user."""
+"""Calling one user's agent. Each agent has a thread pool of its own, so one that hangs delays only its user."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,9 +22,9 @@ T = TypeVar("T")
 
 _THREADS = 12
 _TIMEOUT = 120.0
-_SUSPICION = 1.5
-"""After so long without a result, the agent is asked whether it is still there."""
-_PROBE_PATIENCE = 4.0
+_PROBE_AFTER = 1.5
+"""After this many seconds without a result, the agent is asked whether it is still there."""
+_PROBE_TIMEOUT = 4.0
 _REMEDY = "your running jobs go on; `muster up` on its machine starts it"
 
 
@@ -33,7 +33,7 @@ def authorization_command(identity: KeyPair) -> str:
 
 
 def client_name(identity: KeyPair) -> str:
-    """What an agent calls this key. It may serve several portals."""
+    """The name under which an agent lists this key. One agent may serve several portals."""
     return f"portal-{identity.public[:8]}"
 
 
@@ -56,7 +56,7 @@ class Tie:
 
 
 class OwnConnection(Connection):
-    """For one user's portal. Its agent trusts it, and has this host's disk, which is not for inputs."""
+    """The connection of a single-user portal. Its agent trusts it, so `file:` inputs are refused here."""
 
     def call(self, request: Request[R], continued: bool = False, timeout: float | None = None) -> R:
         if isinstance(request, Fetch) and urls.scheme(request.url) == "file":
@@ -64,7 +64,9 @@ class OwnConnection(Connection):
         return super().call(request, continued, timeout)
 
 
-class Line:
+class AgentPool:
+    """The client of one agent, and the threads that call it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._threads = ThreadPoolExecutor(_THREADS, "agent")
@@ -75,7 +77,7 @@ class Line:
         """A call may take as long as it needs, while the agent shows signs of life."""
         result = asyncio.wrap_future(self._threads.submit(function, self._client))
         try:
-            while not (await asyncio.wait([result], timeout=_SUSPICION))[0]:
+            while not (await asyncio.wait([result], timeout=_PROBE_AFTER))[0]:
                 probe = self._shared_probe()
                 either: list[asyncio.Future[Any]] = [result, probe]
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -87,12 +89,12 @@ class Line:
 
     def _shared_probe(self) -> asyncio.Future[str]:
         if self._probe is None or self._probe.done():
-            self._probe = asyncio.wrap_future(self._prober.submit(self._fault))
+            self._probe = asyncio.wrap_future(self._prober.submit(self._probe_error))
         return self._probe
 
-    def _fault(self) -> str:
+    def _probe_error(self) -> str:
         try:
-            self._client.ask(Status([]), timeout=_PROBE_PATIENCE)
+            self._client.ask(Status([]), timeout=_PROBE_TIMEOUT)
         except MusterError as error:
             return str(error)
         return ""

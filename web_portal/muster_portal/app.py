@@ -9,9 +9,11 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry
 
 from muster.errors import MusterError
-from muster_portal import api, bes, metrics, pages
+from muster_portal import api, metrics
 from muster_portal.access import auth
 from muster_portal.access.guards import Guards, error_response
+from muster_portal.bes import routes as bes
+from muster_portal.pages import routes as pages
 from muster_portal.portal import Portal
 
 

@@ -15,7 +15,7 @@ from muster.home import Home
 from muster_portal.access.accounts import Account, Accounts
 from muster_portal.access.passwords import Logins
 from muster_portal.access.sessions import Sessions
-from muster_portal.agents import Line, OwnConnection, Tie
+from muster_portal.agents import AgentPool, OwnConnection, Tie
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ UPLOAD_LIMIT = 256 << 20
 
 
 class Portal:
-    """With `own_home` it is one user's, and reaches that home's agent as any command of theirs would."""
+    """With `own_home` the portal serves one user, and reaches that home's agent as any command of theirs would."""
 
     def __init__(
         self,
@@ -37,15 +37,15 @@ class Portal:
         self.folder = folder
         self.public_url = public_url.rstrip("/")
         self.hosts = {host.lower() for host in (urlsplit(public_url).hostname, *hosts) if host}
-        """The names by which it may be called."""
+        """The host names that requests may use."""
         self.upload_limit = upload_limit
-        self.reading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """By account. Reading a description can take seconds, so each user has one thread for it."""
+        self.parse_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By account name. Parsing a description can take seconds, so each user gets one thread for it."""
         self.own_home = own_home
         self.accounts = Accounts(folder)
         self.sessions = Sessions(self.accounts)
         self._logins = Logins(self.accounts)
-        self._lines: dict[str, tuple[tuple[str, ...], Line]] = {}
+        self._pools: dict[str, tuple[tuple[str, ...], AgentPool]] = {}
 
     async def log_in(self, name: str, password: str, request: HTTPConnection) -> Account:
         """Raises `NotLoggedIn` or `TooManyLogins`."""
@@ -53,14 +53,14 @@ class Portal:
 
     async def call(self, account: Account, function: Callable[[Client], T]) -> T:
         """Run a function of the account's client, in the account's own threads."""
-        tie = account.id, account.address, account.key
-        known, line = self._lines.get(account.name, (None, None))
-        if line is None or known != tie:
-            stale, line = line, Line(self._client(account))
-            self._lines[account.name] = tie, line
+        agent = account.id, account.address, account.key
+        known, pool = self._pools.get(account.name, (None, None))
+        if pool is None or known != agent:
+            stale, pool = pool, AgentPool(self._client(account))
+            self._pools[account.name] = agent, pool
             if stale:
                 stale.close()
-        return await line.call(function)
+        return await pool.call(function)
 
     def _client(self, account: Account) -> Client:
         if self.own_home:
@@ -70,8 +70,9 @@ class Portal:
         return Client(connection=Tie(account, self.accounts.identity(account)), on_warning=_ignore)
 
     def close(self) -> None:
-        while self._lines:
-            self._lines.popitem()[1][1].close()
+        for _, pool in self._pools.values():
+            pool.close()
+        self._pools.clear()
 
 
 def _ignore(warning: str) -> None:

@@ -33,12 +33,12 @@ class TLS(NamedTuple):
 class _Protocol(H11Protocol):
     """Puts the client's certificate where ASGI's TLS extension has it, which uvicorn does not.
 
-    Nor does it limit the connections that ask nothing.
+    It also limits the number of idle connections, as uvicorn has no such limit.
     """
 
-    def __init__(self, *arguments: Any, lobby: PendingConnections, **options: Any) -> None:
+    def __init__(self, *arguments: Any, idle: PendingConnections, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._lobby = lobby
+        self._idle = idle
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
@@ -49,13 +49,13 @@ class _Protocol(H11Protocol):
         self._note_idleness()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._lobby.leave(self)
+        self._idle.leave(self)
         super().connection_lost(exc)
 
     def _note_idleness(self) -> None:
-        self._lobby.leave(self)
+        self._idle.leave(self)
         if self in self.connections and (not self.cycle or self.cycle.response_complete):
-            self._lobby.enter(self, self.transport.abort)
+            self._idle.enter(self, self.transport.abort)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -91,7 +91,7 @@ def prepare(portal: Portal, tls: TLS | None = None, behind_proxy: bool = False) 
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
     config = uvicorn.Config(
         create_app(portal),
-        http=cast(type[asyncio.Protocol], partial(_Protocol, lobby=PendingConnections(MOST_IDLE))),
+        http=cast(type[asyncio.Protocol], partial(_Protocol, idle=PendingConnections(MOST_IDLE))),
         ws="none",
         log_config=None,
         log_level="warning",

@@ -31,7 +31,7 @@ _NOWHERE = Path("/dev/null/uploads")
 """For a description without uploads: a folder that cannot exist."""
 _DEEPEST = 20
 
-Amend = Callable[[Work], Work]
+Modifier = Callable[[Work], Work]
 
 
 @asynccontextmanager
@@ -68,7 +68,7 @@ def _save(files: list[UploadFile], folder: Path, limit: int) -> None:
 
 
 def _name_of(file: UploadFile) -> str:
-    """With the bytes that were sent. The form's parser reads a name that is not UTF-8 as Latin-1."""
+    """The name with the bytes that were sent. The form's parser reads a name that is not UTF-8 as Latin-1."""
     name, header = file.filename or "", file.headers.get("content-disposition", "")
     is_latin = not name.isascii() and f'filename="{name}"' in header  # Headers are always read so.
     return os.fsdecode(name.encode("latin-1")) if is_latin else name
@@ -104,19 +104,19 @@ def submit(
     *,
     hold: bool = False,
     request_id: str | None = None,
-    amend: Amend | None = None,
+    modify: Modifier | None = None,
 ) -> tuple[str, list[str]]:
-    """The new job's id, and the warnings. `amend` changes each job once its input files have been found."""
+    """The new job's id, and the warnings. `modify` changes each job once its input files have been found."""
 
-    def amended(work: Work) -> Work:
+    def modified(work: Work) -> Work:
         # The modes and times of the portal's copies are not the user's.
         inputs = tuple(msgspec.structs.replace(each, mode=None, mtime=None) for each in work.inputs)
         work = msgspec.structs.replace(work, inputs=inputs)
-        return amend(work) if amend else work
+        return modify(work) if modify else work
 
     with _preparing(folder, lenient=False) as (preparation, base):
         body = preparation.work(text)
-        body = amended(body) if isinstance(body, Work) else with_jobs(body, amended)
+        body = modified(body) if isinstance(body, Work) else with_jobs(body, modified)
         warnings = abridged([*preparation.warnings])
         (job_id,) = client.submit_prepared([body], preparation, warnings.append, hold=hold, request_id=request_id)
         return job_id, [_relative(each, base) for each in warnings]
@@ -136,5 +136,5 @@ def _preparing(folder: Path | None, lenient: bool) -> Iterator[tuple[Preparation
 
 
 def _relative(message: str, base: Path) -> str:
-    """Where the uploads lie is none of the user's concern."""
+    """Hide the path of the uploads' folder from the user."""
     return message.replace(f"{base}/", "").replace(str(base), "the uploads")

@@ -12,7 +12,7 @@ from muster.errors import ConfigError
 from muster_portal.access import certificates, passwords, sessions
 from muster_portal.access.accounts import Account
 from muster_portal.access.guards import BODY_LIMIT
-from muster_portal.agents import Line
+from muster_portal.agents import AgentPool
 from muster_portal.app import create_app
 from muster_portal.portal import Portal
 
@@ -83,9 +83,9 @@ def test_a_session_ends_with_time_a_new_password_or_its_account(portal):
 
 def test_a_link_works_once_and_briefly(portal):
     ada, found = portal.accounts.get("ada"), portal.sessions
-    code = found.invite(ada, 0)
+    code = found.create_link_code(ada, 0)
     assert (found.redeem(code, 1), found.redeem(code, 1)) == (ada, None)
-    assert found.redeem(found.invite(ada, 0), sessions.LINK_LIFETIME) is None
+    assert found.redeem(found.create_link_code(ada, 0), sessions.LINK_LIFETIME) is None
 
 
 def test_secrets_are_kept_hashed_and_private(portal, browser):
@@ -120,7 +120,7 @@ def test_guessing_is_limited_by_account_and_by_address(shared_app, tmp_path, mon
 
 
 def test_a_limit_lifts_as_failures_age():
-    limit = passwords.Limit(2)
+    limit = passwords.FailureLimit(2)
     limit.fail("a", 0)
     limit.fail("a", 10)
     assert [limit.wait("a", 20), limit.wait("b", 20), limit.wait("a", passwords.WINDOW)] == [
@@ -158,15 +158,15 @@ def test_bodies_are_capped_before_they_are_read(portal, browser):
 
 
 def test_a_slow_call_is_awaited_while_its_agent_answers(monkeypatch):
-    monkeypatch.setattr("muster_portal.agents._SUSPICION", 0.001)
+    monkeypatch.setattr("muster_portal.agents._PROBE_AFTER", 0.001)
     probes = threading.Semaphore(0)
 
     class Answering:
         def ask(self, request, timeout):
             probes.release()
 
-    line = Line(Answering())
-    assert asyncio.run(line.call(lambda client: [probes.acquire(timeout=30) for _ in range(3)])) == [True] * 3
+    pool = AgentPool(Answering())
+    assert asyncio.run(pool.call(lambda client: [probes.acquire(timeout=30) for _ in range(3)])) == [True] * 3
 
 
 def test_a_subject_may_be_written_in_either_form():
@@ -177,7 +177,7 @@ def test_a_subject_may_be_written_in_either_form():
             certificates.subject(wrong)
 
 
-@pytest.mark.parametrize(("cookie", "page"), [(None, "/jobs/7.B"), ("%2F%2Felsewhere.example", "/")])
+@pytest.digest.parametrize(("cookie", "page"), [(None, "/jobs/7.B"), ("%2F%2Felsewhere.example", "/")])
 def test_logging_in_leads_to_the_page_that_was_asked_for_and_never_to_another_site(browser, cookie, page):
     assert browser("GET", "/jobs/7.B").headers["location"] == "/login"
     for each in browser.http.cookies.jar:

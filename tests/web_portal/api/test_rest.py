@@ -1,6 +1,7 @@
 """REST and /metrics, on a real portal with real agents."""
 
 import hashlib
+import re
 import time
 from contextlib import ExitStack
 from urllib.parse import quote
@@ -210,8 +211,8 @@ def test_an_error_says_what_is_wrong(ada, method, path, body, status, words):
 def test_sites_and_reservations(portal, ada):
     (site,) = ok(ada.get("/sites"))
     assert (site["name"], site["total_cpus"], site["usable"]) == ("here", 2, True)
-    booking = {"resources": {"here": 1}, "start": "2090-01-01T12:00:00+01:00", "duration": 3600, "name": "demo"}
-    made = ok(ada.post("/reservations", json=booking), 201)
+    reservation = {"resources": {"here": 1}, "start": "2090-01-01T12:00:00+01:00", "duration": 3600, "name": "demo"}
+    made = ok(ada.post("/reservations", json=reservation), 201)
     assert (made["resources"], made["end"]) == ({"here": 1}, "2090-01-01T12:00:00Z")
     assert made in ok(ada.get("/reservations"))["reservations"]
     assert ok(ada.delete(f"/reservations/{quote(made['id'])}"))["state"] == "cancelled"
@@ -270,18 +271,51 @@ def test_every_operation_is_typed_and_needs_a_token(portal, ada):
         failure(ada.request(method, url, headers={"Authorization": ""}), 401)
 
 
+ANSWER_KEYS = {
+    "get_job": """id uri name type state settled reason reason_code exit_code attempts sites retry_at submitted_at
+        started_at ended_at counts places site host cpus ranks usage attempt wall_time cpu_time peak_memory""",
+    "explain_job": """id state reason reason_code retry_at advice clauses text admits at_least suggestion
+        sites site matches note""",
+    "match_description": """sets rank mpi members resource cpus obstacle clauses text admits at_least suggestion
+        verdicts objection usable""",
+    "get_graph": "nodes key id state edges parents children size",
+    "cancel_job": "id ok state message",
+    "list_pilots": "id site state host cpus claimed native_id note",
+    "list_replicas": "replicas lfn url storage size sha256 owner note next",
+    "list_tokens": "id name created_at",
+}
+
+
+def test_a_new_field_of_a_message_does_not_reach_the_api_unnoticed(portal, ada):
+    """Such a field is to be listed here, or in `answers._PRIVATE_KEYS`."""
+    document, found = operations(portal)
+    schemas = document["components"]["schemas"]
+
+    def keys(schema):
+        for name in re.findall(r"#/components/schemas/(\w+)", str(schema)):
+            yield from schemas[name].get("properties", ())
+            yield from keys(schemas[name])
+
+    answers = {each["operationId"]: each["responses"].get("200") for each in found.values()}
+    for operation, expected in ANSWER_KEYS.items():
+        assert set(keys(answers[operation])) == set(expected.split()), operation
+    job = ok(ada.get(f"/jobs/{submit(ada, TRUE, hold=True)}"))
+    assert set(job) == set(schemas["JobStatus"]["required"])
+    assert (job["type"], job["counts"], job["places"]) == ("job", None, [])
+
+
 def test_a_second_user_reaches_nothing_of_the_first(portal, ada, bob):
     user, secret = portal.users["ada"], "s3cr3t"
     text = (
         f'Executable = "/bin/echo"; Arguments = "{secret}"; JobName = "{secret}"; StdOutput = "o"; OutputSandbox = "o";'
     )
     jobs = [settled(ada, submit(ada, text)), settled(ada, submit(ada, text, hold=True))]
-    booking = {"resources": {"here": 1}, "start": time.time() + 1e6, "duration": 60, "name": secret}
+    reservation = {"resources": {"here": 1}, "start": time.time() + 1e6, "duration": 60, "name": secret}
     user.client.replicas.add(f"/{secret}", f"https://localhost/{secret}")
     theirs = {
         "jobs": [job[key] for job in jobs for key in ("id", "uri")],
         "tokens": [ok(ada.post("/tokens", json={"name": secret}), 201)["id"]],
-        "reservations": [ok(ada.post("/reservations", json=booking), 201)["id"]],
+        "reservations": [ok(ada.post("/reservations", json=reservation), 201)["id"]],
     }
     views = ["/jobs", "/tokens", "/reservations", "/replicas"]
     before = [ada.get(view).text for view in views]

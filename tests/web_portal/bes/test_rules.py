@@ -9,7 +9,7 @@ from muster.states import State
 from muster_portal.bes.eventing import LONGEST, expiry
 from muster_portal.bes.messages import Fault
 from muster_portal.bes.sinks import permitted
-from muster_portal.bes.states import ReportedState, Sighting, advance
+from muster_portal.bes.states import Observation, ReportedState, advance
 
 ALLOWED = {("Pending", "Running"), ("Pending", "Cancelled")} | {
     ("Running", end) for end in ("Finished", "Failed", "Cancelled")
@@ -18,16 +18,16 @@ ALLOWED = {("Pending", "Running"), ("Pending", "Cancelled")} | {
 
 def test_no_history_makes_a_forbidden_transition():
     for states in product(State, repeat=4):
-        history = [Sighting(state) for state in states]
-        steps, standing = advance(ReportedState(), history)
+        history = [Observation(state) for state in states]
+        steps, reported = advance(ReportedState(), history)
         assert set(pairwise(["Pending", *(step.state for step in steps)])) <= ALLOWED
-        assert advance(standing, history) == ([], standing)
+        assert advance(reported, history) == ([], reported)
 
 
 @pytest.mark.parametrize("later", [State.WAITING, State.HELD, State.SUSPENDED])
 def test_a_job_that_has_begun_stays_running(later):
-    _, standing = advance(ReportedState(), [Sighting(State.RUNNING), Sighting(later)])
-    assert (standing.state, standing.sub_state) == ("Running", later)
+    _, reported = advance(ReportedState(), [Observation(State.RUNNING), Observation(later)])
+    assert (reported.state, reported.sub_state) == ("Running", later)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import hashlib
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
@@ -31,14 +30,14 @@ class Account(Struct, frozen=True):
     admin: bool = False
     password_hash: str = ""
     address: str = ""
-    """That of its agent, whose public key is `key`."""
+    """The address of the account's agent, whose public key is `key`."""
     key: str = ""
     subjects: tuple[str, ...] = ()
     """The X.509 subjects that stand for it, as RFC 4514 writes them."""
     fingerprints: tuple[str, ...] = ()
-    """Likewise, the SHA-256 of single certificates."""
+    """The SHA-256 of each single certificate that stands for the account."""
     id: str = field(default_factory=lambda: secrets.token_hex(8))
-    """It tells this account from an earlier one of the same name."""
+    """Distinguishes this account from an earlier one of the same name."""
 
     def __repr__(self) -> str:
         return f"Account({self.name!r})"
@@ -56,7 +55,7 @@ def digest(secret: str) -> str:
 
 
 class Accounts:
-    """Each has a folder, with `account.json`, the portal's key for it, and `tokens/`."""
+    """Each account has a folder, with `account.json`, the portal's key for it, and `tokens/`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "users"
@@ -99,7 +98,7 @@ class Accounts:
     # Tokens. A secret begins with its account's name, and its file is named by its digest.
 
     def create_token(self, account: Account, name: str, request_id: str | None = None) -> str:
-        """The secret, which cannot be shown again. It replaces that of an earlier call with the same `request_id`."""
+        """Return the secret, which cannot be shown again. A repeat with the same `request_id` replaces the token."""
         if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
             raise Refused(f"give the token a name of 1 to {_LONGEST_NAME} printable characters")
         id = digest(ascii((request_id, name)))[:16] if request_id else secrets.token_hex(4)
@@ -144,11 +143,11 @@ def _is_name(name: str) -> bool:
 
 def _read(path: Path, kind: type[S]) -> S | None:
     try:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except msgspec.DecodeError as error:
         raise ConfigError(f"the portal's {path.parent.name}/{path.name} is damaged ({error}); remove it") from None
-    return None
 
 
 def _write(path: Path, record: Struct) -> None:

@@ -1,4 +1,4 @@
-"""Tying a login to the agent of a home on this host."""
+"""Exchanging keys with the agent of a home on this host, for `muster portal user add` and `tie`."""
 
 import os
 import socket
@@ -16,7 +16,7 @@ from muster.security.authorized_keys import agent_clients
 from muster.security.keys import KeyPair, key_pair
 from muster_portal.agents import client_name
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 
 
 def is_ours(home: Home) -> bool:
@@ -33,14 +33,14 @@ def agent_key(home: Home) -> str:
     return key_pair(home.key_file).public
 
 
-def admit(home: Home, identity: KeyPair, trusted: bool) -> str:
+def authorize_portal(home: Home, identity: KeyPair, trusted: bool) -> str:
     """Have a home's agent run, listen, and accept the portal's key. Returns its address."""
     address = load_config(home.config_file).agent.listen
     if not address:
         with socket.create_server(("127.0.0.1", 0)) as probe, editing(home) as document:
             address = table(document, "agent")["listen"] = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
     with closing(Connection(home)) as connection:
-        connection.call(Listen(), timeout=_PATIENCE)
+        connection.call(Listen(), timeout=_TIMEOUT)
     home.folder(AGENT)
     agent_clients(home).add(client_name(identity), identity.public, portal=True, trusted=trusted)
     return addresses.public(address, launcher.other_host(home) or ("[::1]" if "[" in address else "127.0.0.1"))

@@ -1,4 +1,4 @@
-"""Telling whose request it is: by a session's cookie, a token or a client certificate. And logging in and out."""
+"""Logging in and out, and finding a request's account by its cookie, its token or its client certificate."""
 
 import hmac
 import re
@@ -34,20 +34,20 @@ def session_of(request: HTTPConnection) -> Session | None:
     return portal_of(request).sessions.find(_cookie(request, "session"), time.time())
 
 
-def bearer_of(request: HTTPConnection) -> Account | None:
+def token_account(request: HTTPConnection) -> Account | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     return portal_of(request).accounts.of_token(secret.strip()) if scheme.lower() == "bearer" else None
 
 
-def certified(request: HTTPConnection) -> Account | None:
+def certificate_account(request: HTTPConnection) -> Account | None:
     """The account of the client certificate that TLS has verified."""
     chain = request.scope.get("extensions", {}).get("tls", {}).get("client_cert_chain")
-    return certificates.holder(chain[0], portal_of(request).accounts) if chain else None
+    return certificates.account_of(chain[0], portal_of(request).accounts) if chain else None
 
 
 async def current_account(request: Request, token: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Account:
     if token:
-        if account := bearer_of(request):
+        if account := token_account(request):
             return account
         raise NotLoggedIn("that token is unknown, or has been revoked")
     if not (session := session_of(request)):
@@ -79,13 +79,13 @@ async def log_in(request: Request) -> Response:
         account = await portal_of(request).log_in(str(name or ""), str(password or ""), request)
     except (NotLoggedIn, TooManyLogins) as error:
         return _to_login(str(error))
-    return _admit(request, account)
+    return _start_session(request, account)
 
 
 @router.get("/enter")
 async def enter(request: Request, code: str = "") -> Response:
     if account := portal_of(request).sessions.redeem(code, time.time()):
-        return _admit(request, account)
+        return _start_session(request, account)
     if session_of(request):
         return RedirectResponse("/", 303)
     return _to_login("that link has been used, or is too old; run `muster portal` again")
@@ -101,7 +101,7 @@ async def log_out(request: Request) -> Response:
     return response
 
 
-def _admit(request: Request, account: Account) -> Response:
+def _start_session(request: Request, account: Account) -> Response:
     wanted = unquote(_cookie(request, "wanted"))
     sessions, response = portal_of(request).sessions, RedirectResponse(wanted if _PAGE.fullmatch(wanted) else "/", 303)
     if wanted:
@@ -137,7 +137,8 @@ def _is_secure(request: HTTPConnection) -> bool:
 def _cookie_name(request: HTTPConnection, purpose: str) -> str:
     """Browsers share cookies between a host's ports, and the prefix keeps other hosts from planting one."""
     port = urlsplit(portal_of(request).public_url).port or 0
-    return f"{'__Host-' * _is_secure(request)}muster-{purpose}-{port}"
+    prefix = "__Host-" if _is_secure(request) else ""
+    return f"{prefix}muster-{purpose}-{port}"
 
 
 def _cookie(request: HTTPConnection, purpose: str) -> str:

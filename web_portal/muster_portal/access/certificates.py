@@ -1,4 +1,4 @@
-"""X.509 certificates: whose a client's is, and which hosts the server's names."""
+"""X.509 certificates: the account of a client's certificate, and the host names in the server's."""
 
 import re
 from collections.abc import Iterable
@@ -38,11 +38,11 @@ def subject(text: str) -> str:
     raise ConfigError(f'"{text}" is not an X.509 subject; write it as "CN=Ada,O=Lab" or "/O=Lab/CN=Ada"')
 
 
-def holder(pem: str, accounts: Iterable[Account]) -> Account | None:
+def account_of(pem: str, accounts: Iterable[Account]) -> Account | None:
     """An account that is tied to this very certificate comes before one that is tied to its subject."""
     certificate, known = x509.load_pem_x509_certificate(pem.encode()), list(accounts)
-    mark, name = fingerprint(certificate), certificate.subject.rfc4514_string()
-    found = [each for each in known if mark in each.fingerprints] or [each for each in known if name in each.subjects]
+    digest, name = fingerprint(certificate), certificate.subject.rfc4514_string()
+    found = [each for each in known if digest in each.fingerprints] or [each for each in known if name in each.subjects]
     return found[0] if found else None
 
 

@@ -10,11 +10,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from muster.errors import Busy, MusterError
 from muster.security.quotas import Accounts, Quota
-from muster_portal.access.auth import SAFE_METHODS, bearer_of, portal_of, session_of
+from muster_portal.access.auth import SAFE_METHODS, portal_of, session_of, token_account
 from muster_portal.errors import Forbidden, TooLarge, status_of
 
 BODY_LIMIT = 8 << 20
-"""For all but the uploads of someone who is logged in."""
+"""The limit for every body but the uploads of someone who is logged in."""
 _LOGIN_LIMIT = 16 << 10
 FOR_EACH_ADDRESS = Quota(calls=1024, size=0, per_second=1000, burst=5000)
 """Bodies are not counted here, as each has its own limit."""
@@ -44,7 +44,7 @@ def error_response(error: MusterError) -> Response:
 class Guards:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._accounts = Accounts(FOR_EACH_ADDRESS)
+        self._quotas = Accounts(FOR_EACH_ADDRESS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -63,11 +63,11 @@ class Guards:
         request = Request(scope)
         try:
             _check_source(request)
-            account = self._accounts.charge(request.client.host if request.client else "", 0, time.monotonic())
+            quota = self._quotas.charge(request.client.host if request.client else "", 0, time.monotonic())
             try:
                 await self._serve_capped(request, receive, send_with_headers)
             finally:
-                account.release(0)
+                quota.release(0)
         except MusterError as error:
             if begun:
                 raise
@@ -88,7 +88,7 @@ class Guards:
             return message
 
         async def unless_over(message: Message) -> None:
-            if received <= limit:  # Else the route has made some other error of ours.
+            if received <= limit:  # Otherwise the route has turned our error into one of its own.
                 await send(message)
 
         await self._app(request.scope, counted, unless_over)
@@ -112,4 +112,6 @@ def _limit(request: Request) -> int:
     if request.scope["path"] == "/login":
         return _LOGIN_LIMIT
     has_files = request.headers.get("content-type", "").startswith("multipart/form-data")
-    return portal_of(request).upload_limit if has_files and (bearer_of(request) or session_of(request)) else BODY_LIMIT
+    return (
+        portal_of(request).upload_limit if has_files and (token_account(request) or session_of(request)) else BODY_LIMIT
+    )

@@ -1,4 +1,4 @@
-"""Hashing passwords, and checking them no faster than guessing should be allowed to go."""
+"""Hashing passwords, and checking them under a rate limit."""
 
 import asyncio
 import hmac
@@ -38,7 +38,7 @@ def _decoy() -> str:
     return hashed(secrets.token_hex())
 
 
-def _fits(password_hash: str, password: bytes) -> bool:
+def _verify(password_hash: str, password: bytes) -> bool:
     """An unknown name takes as long as a known one."""
     try:
         return _hasher.verify(password_hash or _decoy(), password)
@@ -46,8 +46,8 @@ def _fits(password_hash: str, password: bytes) -> bool:
         return False
 
 
-class Limit:
-    """At most so many failures for each key in any `WINDOW`."""
+class FailureLimit:
+    """Allows `most` failures for each key in any `WINDOW`."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -66,10 +66,10 @@ class Limit:
 class Logins:
     def __init__(self, accounts: Accounts) -> None:
         self._accounts = accounts
-        self._by_account, self._by_address = Limit(FAILURES_BY_ACCOUNT), Limit(FAILURES_BY_ADDRESS)
-        self._turn = asyncio.Lock()
+        self._by_account, self._by_address = FailureLimit(FAILURES_BY_ACCOUNT), FailureLimit(FAILURES_BY_ADDRESS)
+        self._lock = asyncio.Lock()
         self._salt = secrets.token_bytes()
-        self._proven: dict[str, bytes] = {}
+        self._verified: dict[str, bytes] = {}
         """A keyed digest of each name's last good password: a SOAP client sends it with every request."""
 
     async def check(self, name: str, password: str, address: str) -> Account:
@@ -81,14 +81,14 @@ class Logins:
 
         # One at a time: guesses sent together are all counted, and argon2's memory is needed only once.
         check_limits()
-        async with self._turn:
+        async with self._lock:
             check_limits()
             account, given = self._accounts.find(name), password.encode(errors="replace")
             password_hash = account.password_hash if account else ""
             proof = hmac.digest(self._salt, password_hash.encode() + b"\0" + given, "sha256")
-            proven = hmac.compare_digest(proof, self._proven.get(name, b""))
-            if (proven or await asyncio.to_thread(_fits, password_hash, given)) and account:
-                self._proven[name] = proof
+            verified = hmac.compare_digest(proof, self._verified.get(name, b""))
+            if (verified or await asyncio.to_thread(_verify, password_hash, given)) and account:
+                self._verified[name] = proof
                 return account
             for limit, key in limits:
                 limit.fail(key, time.monotonic())

@@ -25,8 +25,8 @@ class Sessions:
 
     def open(self, account: Account, now: float) -> str:
         """The secret for the browser's cookie. An account with too many sessions loses its oldest."""
-        spare = [key for key, each in self._open.items() if each.account.id == account.id][: 1 - _MOST_EACH]
-        self._open = {key: each for key, each in self._open.items() if now < each.ends and key not in spare}
+        oldest = [key for key, each in self._open.items() if each.account.id == account.id][: 1 - _MOST_EACH]
+        self._open = {key: each for key, each in self._open.items() if now < each.ends and key not in oldest}
         secret = secrets.token_urlsafe(32)
         self._open[digest(secret)] = Session(account, secrets.token_urlsafe(32), now + LIFETIME)
         return secret
@@ -44,7 +44,7 @@ class Sessions:
     def close(self, secret: str) -> None:
         self._open.pop(digest(secret), None)
 
-    def invite(self, account: Account, now: float) -> str:
+    def create_link_code(self, account: Account, now: float) -> str:
         """The code of a one-time link."""
         code = secrets.token_urlsafe(32)
         self._links[digest(code)] = account, now + LINK_LIFETIME

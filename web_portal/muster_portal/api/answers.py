@@ -24,6 +24,11 @@ _PRIVATE_KEYS: dict[type, set[str]] = {
     data.ReplicaPage: {"shared"},
     jss.PilotStatus: {"pid"},
 }
+_OTHER_PROPERTIES: dict[type, dict[str, Any]] = {
+    agent.JobStatus: {"settled": {"type": "boolean", "description": agent.JobStatus.settled.__doc__}},
+    broker.ResourceSet: {"rank": {"type": ["number", "null"], "description": "Null if it is not finite."}},
+}
+"""Schemas that the fields' types do not give."""
 
 
 def to_json(answer: object) -> bytes:
@@ -71,8 +76,7 @@ def _public_schema(struct: type[Struct], schema: dict[str, Any]) -> dict[str, An
         for field in msgspec.structs.fields(struct)
         if field.encode_name not in _PRIVATE_KEYS.get(struct, ())
     }
-    if struct is agent.JobStatus:
-        properties["settled"] = {"type": "boolean", "description": agent.JobStatus.settled.__doc__}
+    properties |= _OTHER_PROPERTIES.get(struct, {})
     heading = {key: schema[key] for key in ("title", "description") if key in schema}
     return {**heading, "type": "object", "properties": properties, "required": list(properties)}
 

@@ -69,7 +69,7 @@ class Checked(Struct):
 
 class Matched(Struct):
     sets: list[ResourceSet]
-    """Best first. A `rank` that is not a finite number is null."""
+    """Best first."""
     obstacle: str
     """When there is no set: why."""
     clauses: list[Clause]
@@ -86,7 +86,7 @@ async def check_description(request: Request, account: CurrentAccount, body: Dra
     """Answers 200 for an invalid description too. It needs no agent."""
     try:
         portal = portal_of(request)
-        async with portal.reading[account.name], submission.uploads(portal, body.uploads()) as folder:
+        async with portal.parse_locks[account.name], submission.uploads(portal, body.uploads()) as folder:
             document = await run_in_threadpool(submission.check, body.description, folder)
     except InvalidJob as error:
         return Checked(valid=False, type=None, jobs=0, errors=[Remark.of(str(error))], warnings=[])

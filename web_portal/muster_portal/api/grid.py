@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Self
 
 from fastapi import Query
-from msgspec import Struct, convert
+from msgspec import Meta, Struct, convert
 from pydantic import AwareDatetime, Field, field_validator
 
 import jdl
@@ -15,6 +15,8 @@ from muster.messages.queries import LONGEST_HISTORY, PastLoad
 from muster_portal.api.routing import Body, CallersAgent, RequestId, Router, T
 
 router = Router("grid")
+
+Time = Annotated[datetime, Meta(tz=True)]
 
 
 class Site(Struct):
@@ -71,7 +73,7 @@ class Site(Struct):
 
 
 class Load(Struct):
-    times: list[datetime]
+    times: list[Time]
     """When each period begins. The last one ends now."""
     series: dict[str, list[float]]
     """For each site, the mean number of CPUs that your jobs had in each period."""
@@ -85,8 +87,8 @@ class Reservation(Struct):
     member: str
     state: str
     """`pending`, `active`, `ended` or `cancelled`."""
-    start: datetime
-    end: datetime
+    start: Time
+    end: Time
     resources: dict[str, int]
     used: dict[str, int]
     site_reservation: str

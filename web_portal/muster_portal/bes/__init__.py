@@ -1,5 +1,1 @@
-"""The OGSA-BES endpoint, with the HPC Basic Profile and WS-Eventing."""
-
-from muster_portal.bes.routes import router
-
-__all__ = ["router"]
+"""The OGSA-BES endpoint, with the HPC Basic Profile and WS-Eventing. Requests arrive in `routes`."""

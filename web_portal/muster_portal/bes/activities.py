@@ -1,4 +1,4 @@
-"""The endpoint's view of its activities: the ledger, brought up to date from their agents."""
+"""The endpoint's view of its activities: the store, brought up to date from their agents."""
 
 import asyncio
 import sqlite3
@@ -25,56 +25,55 @@ T = TypeVar("T")
 class Activities:
     def __init__(self, portal: Portal) -> None:
         self.portal = portal
-        self.news = asyncio.Event()
+        self.notices_due = asyncio.Event()
         """Set when there may be notices to send."""
-        self._thread = ThreadPoolExecutor(1, "bes-ledger")
-        self._ledger: Ledger | None = None
+        self._thread = ThreadPoolExecutor(1, "bes-store")
+        self._opened: Ledger | None = None
 
     @property
     def endpoint(self) -> str:
         return f"{self.portal.public_url}/bes"
 
-    async def ledger(self, work: Callable[[Ledger], T]) -> T:
-        """Do this as one transaction, off the event loop."""
+    async def store(self, work: Callable[[Ledger], T]) -> T:
+        """Run `work` on the store as one transaction, off the event loop."""
 
         def run() -> T:
-            self._ledger = self._ledger or Ledger(self.portal.folder / "bes.db")
+            self._opened = self._opened or Ledger(self.portal.folder / "bes.db")
             try:
-                with self._ledger.transaction():
-                    return work(self._ledger)
+                with self._opened.transaction():
+                    return work(self._opened)
             except sqlite3.Error as error:
                 raise explain(error) from None
 
         return await asyncio.wrap_future(self._thread.submit(run))
 
-    async def standings(self, account: Account, uris: list[str]) -> dict[str, ReportedState]:
-        """Of those that the account has. An activity that has ended is answered without its agent."""
-        known = await self.ledger(lambda ledger: ledger.standings(account.id, uris))
-        ended = {uri: standing for uri, standing in known.items() if standing.state.ended}
+    async def states(self, account: Account, uris: list[str]) -> dict[str, ReportedState]:
+        """The states of those uris that are the account's. An activity that has ended needs no call to its agent."""
+        known = await self.store(lambda store: store.standings(account.id, uris))
+        ended = {uri: reported for uri, reported in known.items() if reported.state.ended}
         if not (underway := [uri for uri in known if uri not in ended]):
             return ended
         seen = await self.portal.call(account, lambda client: histories(client, underway))
-        moved = await self.ledger(lambda ledger: ledger.record(account.id, underway, seen))
-        if any(standing.state is not known[uri].state for uri, standing in moved.items()):
-            self.news.set()
+        moved = await self.store(lambda store: store.record(account.id, underway, seen))
+        if any(reported.state is not known[uri].state for uri, reported in moved.items()):
+            self.notices_due.set()
         return ended | moved
 
-    async def forget_the_past(self) -> None:
+    async def run_retention(self) -> None:
         async for settings in retention.rounds(Home(self.portal.folder.parent).config_file):
             await self.forget_old(settings.days, time.time())
 
     async def forget_old(self, days: float, wall: float) -> None:
-        cutoff, accounts = await self.ledger(lambda ledger: ledger.cutoff(wall, days)), list(self.portal.accounts)
+        cutoff, accounts = await self.store(lambda store: store.cutoff(wall, days)), list(self.portal.accounts)
         for account in accounts:
             with suppress(MusterError):  # Its agent is away.
-                await self.standings(
-                    account, await self.ledger(partial(Ledger.unheard_of, account=account.id, cutoff=cutoff))
-                )
-        while await self.ledger(lambda ledger: ledger.forget_old(cutoff, (each.id for each in accounts))):
+                stale = await self.store(partial(Ledger.unheard_of, account=account.id, cutoff=cutoff))
+                await self.states(account, stale)
+        while await self.store(lambda store: store.forget_old(cutoff, (each.id for each in accounts))):
             pass
-        while self._ledger and not await asyncio.wrap_future(self._thread.submit(self._ledger.shrink)):
+        while self._opened and not await asyncio.wrap_future(self._thread.submit(self._opened.shrink)):
             pass
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(lambda: self._ledger and self._ledger.close()))
+        await asyncio.wrap_future(self._thread.submit(lambda: self._opened and self._opened.close()))
         self._thread.shutdown()

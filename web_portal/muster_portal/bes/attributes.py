@@ -24,8 +24,8 @@ _EXTENSIONS = (
 async def get_factory_attributes(call: Call) -> None:
     owner, wanted = call.account.id, _wanted(call.message.request)
     most = MOST_LISTED if wanted["ActivityReferences"] else 0
-    stopped, count, uris = await call.activities.ledger(
-        lambda ledger: (ledger.stopped(owner), ledger.count(owner), ledger.latest(owner, most))
+    stopped, count, uris = await call.activities.store(
+        lambda store: (store.stopped(owner), store.count(owner), store.latest(owner, most))
     )
     sites = await call.activities.portal.call(
         call.account, lambda client: [_resource(site, ad) for site, ad in client.resources().items()]

@@ -28,21 +28,21 @@ async def create_activity(call: Call) -> None:
     if document is None or (sent := child(document, "JobDefinition")) is None:
         raise invalid("CreateActivity needs an ActivityDocument that holds a JobDefinition", "ActivityDocument")
     parts = {local_name(each): each for each in (*message.request, *document)}
-    if strange := sorted(parts.keys() - _KNOWN - _HARMLESS):
-        raise unsupported(f"{', '.join(strange)} is not supported beside a JobDefinition; leave it out", *strange)
-    async with call.activities.portal.reading[call.account.name]:
+    if unknown := sorted(parts.keys() - _KNOWN - _HARMLESS):
+        raise unsupported(f"{', '.join(unknown)} is not supported beside a JobDefinition; leave it out", *unknown)
+    async with call.activities.portal.parse_locks[call.account.name]:
         definition = await asyncio.to_thread(prepare, sent, call.account.name)
     subscription = await eventing.read_subscription(call, parts["Subscribe"]) if "Subscribe" in parts else None
     request = _request_id(parts.get("IdempotentActivityID"), call)
 
-    def earlier(ledger: Ledger) -> str | None:
-        uri = ledger.created_by(owner, request)
-        if not uri and ledger.stopped(owner):
+    def earlier(store: Ledger) -> str | None:
+        uri = store.created_by(owner, request)
+        if not uri and store.stopped(owner):
             raise Fault("this endpoint has been told to stop accepting activities", "NotAcceptingNewActivitiesFault")
-        return uri if uri and ledger.document(owner, uri) == definition.document else None
+        return uri if uri and store.document(owner, uri) == definition.document else None
 
     job, warnings = "", list[str]()
-    if not (uri := await call.activities.ledger(earlier)):
+    if not (uri := await call.activities.store(earlier)):
         via = tuple(dict.fromkeys(each for at in (message.header, message.request, document) for each in read_via(at)))
         job, uri, warnings = await call.activities.portal.call(
             call.account, lambda client: _submit(client, definition, request, via)
@@ -50,14 +50,14 @@ async def create_activity(call: Call) -> None:
     if subscription:  # Named after its activity, so that a repeated request makes no second one.
         subscription = subscription._replace(id=uuid.uuid5(uuid.NAMESPACE_URL, f"{owner} {uri}").urn, uri=uri)
 
-    def enter(ledger: Ledger) -> None:
+    def record(store: Ledger) -> None:
         if subscription:
-            ledger.subscribe(subscription)
-        if job and ledger.add(owner, uri, job, request, definition.document):
-            ledger.announce(owner, uri, ReportedState())
+            store.subscribe(subscription)
+        if job and store.add(owner, uri, job, request, definition.document):
+            store.add_notices(owner, uri, ReportedState())
 
-    await call.activities.ledger(enter)
-    call.courier.follow(call.account)
+    await call.activities.store(record)
+    call.notifier.follow(call.account)
     add_activity(call.response, call.activities.endpoint, uri)
     if subscription:
         eventing.describe(call, subscription, add(call.response, "wse:SubscribeResponse"))
@@ -73,12 +73,12 @@ def _request_id(stated: Element | None, call: Call) -> str | None:
 def _submit(
     client: Client, definition: Definition, request: str | None, via: tuple[str, ...]
 ) -> tuple[str, str, list[str]]:
-    def amend(work: Work) -> Work:
+    def modify(work: Work) -> Work:
         job = replace(work.description, gives_up=True, via=tuple(dict.fromkeys((*work.description.via, *via))))
         return replace(work, description=job, umask=definition.umask)
 
     try:
-        job, warnings = submission.submit(client, definition.text, request_id=request, amend=amend)
+        job, warnings = submission.submit(client, definition.text, request_id=request, modify=modify)
         return job, client.status(job).uri, warnings
     except NotAuthorized:
         raise

@@ -1,4 +1,4 @@
-"""Tells whose request it is. A session's cookie never counts: SOAP has no place for a CSRF token."""
+"""Finds the account of a SOAP request. A session's cookie never counts: SOAP has no place for a CSRF token."""
 
 import base64
 
@@ -6,7 +6,7 @@ from fastapi import Request
 
 from muster.bes.soap import child, descendant, text_of
 from muster_portal.access.accounts import Account
-from muster_portal.access.auth import bearer_of, certified, portal_of
+from muster_portal.access.auth import certificate_account, portal_of, token_account
 from muster_portal.bes.messages import Message, not_authorized
 from muster_portal.errors import NotLoggedIn, TooManyLogins
 
@@ -24,7 +24,7 @@ async def caller(request: Request, message: Message) -> Account:
         except ValueError:
             raise not_authorized("the Authorization header is not UTF-8 in base 64") from None
         return await _log_in(request, name, secret)
-    if account := bearer_of(request) if scheme else certified(request):
+    if account := token_account(request) if scheme else certificate_account(request):
         return account
     raise not_authorized("send a UsernameToken, a valid bearer token, or a client certificate that the portal knows")
 

@@ -22,9 +22,9 @@ _UNSUPPORTED = re.compile(
 @dataclass(frozen=True)
 class Definition:
     text: str
-    """To submit."""
+    """The JSDL to submit."""
     document: bytes
-    """To keep: as it came, but for its credentials."""
+    """The JSDL to store: as it came, but without its credentials."""
     umask: int | None
 
 
@@ -58,7 +58,7 @@ def _stagings(definition: Element) -> list[Element]:
 
 
 def _move_credential(staging: Element) -> None:
-    """From the HPC File Staging Profile's element to the URLs, where transfers look for it."""
+    """Move a login from the HPC File Staging Profile's element into the URLs, where transfers look for it."""
     if (credential := child(staging, "Credential")) is None:
         return
     if (token := child(credential, "UsernameToken")) is None:

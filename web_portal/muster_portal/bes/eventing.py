@@ -14,12 +14,12 @@ from muster.clock import iso
 from muster.errors import Refused, Unreachable
 from muster_portal.bes.calls import Call
 from muster_portal.bes.messages import Fault, activity_of, unknown_activity
-from muster_portal.bes.notices import add_manager
+from muster_portal.bes.notifier import add_manager
 from muster_portal.bes.store import Ledger, Subscription
 
 LONGEST: Final = 30 * 86400
 MOST_SUBSCRIPTIONS: Final = 20
-"""Of one account to one activity, or to all."""
+"""The limit on an account's subscriptions to one activity, and on its subscriptions to all."""
 
 _LARGEST_REFERENCE = 16_384
 _PUSH = f"{NAMESPACES['wse']}/DeliveryModes/Push"
@@ -28,7 +28,7 @@ _SECONDS = (365 * 86400, 30 * 86400, 86400, 3600, 60, 1)
 
 
 async def subscribe(call: Call) -> None:
-    """To the activity that the request is addressed to or that its Filter names; else to all of the caller's."""
+    """Subscribe to the activity that the header or the Filter names, or else to all of the caller's."""
     request, owner = call.message.request, call.account.id
     identifier = descendant(child(request, "Filter"), "ActivityIdentifier")
     uri = text_of(child(call.message.header, "Activity")) if identifier is None else activity_of(identifier) or "?"
@@ -36,32 +36,36 @@ async def subscribe(call: Call) -> None:
     if call.message.id:
         subscription = subscription._replace(id=uuid.uuid5(uuid.NAMESPACE_URL, f"{owner}\n{call.message.id}").urn)
 
-    def enter(ledger: Ledger) -> None:
-        ledger.expire(time.time())
-        if uri and not ledger.standings(owner, [uri]):
+    def record(store: Ledger) -> None:
+        store.expire(time.time())
+        if uri and not store.standings(owner, [uri]):
             raise unknown_activity()
-        if ledger.subscriptions_to(owner, uri) >= MOST_SUBSCRIPTIONS:
+        if store.subscriptions_to(owner, uri) >= MOST_SUBSCRIPTIONS:
             advice = f"you have {MOST_SUBSCRIPTIONS} such subscriptions; end one"
             raise Fault(advice, code="wse:EventSourceUnableToProcess")
-        ledger.subscribe(subscription)
+        store.subscribe(subscription)
 
-    await call.activities.ledger(enter)
-    call.courier.follow(call.account)
+    await call.activities.store(record)
+    call.notifier.follow(call.account)
     describe(call, subscription, call.response)
 
 
 async def renew(call: Call) -> None:
     expires = expiry(text_of(child(call.message.request, "Expires")), time.time())
-    await call.activities.ledger(lambda ledger: ledger.subscribe(_named(call, ledger)._replace(expires=expires)))
+    await call.activities.store(lambda store: store.subscribe(_own_subscription(call, store)._replace(expires=expires)))
     add(call.response, "wse:Expires", iso(expires))
 
 
 async def get_status(call: Call) -> None:
-    add(call.response, "wse:Expires", iso(await call.activities.ledger(lambda ledger: _named(call, ledger).expires)))
+    add(
+        call.response,
+        "wse:Expires",
+        iso(await call.activities.store(lambda store: _own_subscription(call, store).expires)),
+    )
 
 
 async def unsubscribe(call: Call) -> None:
-    await call.activities.ledger(lambda ledger: ledger.unsubscribe(_named(call, ledger).id))
+    await call.activities.store(lambda store: store.unsubscribe(_own_subscription(call, store).id))
 
 
 async def read_subscription(call: Call, request: Element) -> Subscription:
@@ -104,15 +108,15 @@ async def _reference(call: Call, element: Element) -> bytes:
     if len(reference) > _LARGEST_REFERENCE:
         raise Fault(f"an endpoint reference may have {_LARGEST_REFERENCE:,} bytes", code="wse:InvalidMessage")
     try:
-        await call.courier.sinks.resolve(text_of(child(element, "Address")))
+        await call.notifier.sinks.resolve(text_of(child(element, "Address")))
     except (Refused, Unreachable) as error:
         raise Fault(str(error), code="wse:EventSourceUnableToProcess") from None
     return reference
 
 
-def _named(call: Call, ledger: Ledger) -> Subscription:
+def _own_subscription(call: Call, store: Ledger) -> Subscription:
     name = text_of(child(call.message.header, "Identifier")) or text_of(child(call.message.request, "Identifier"))
-    subscription = ledger.subscription(name, time.time())
+    subscription = store.subscription(name, time.time())
     if not subscription or subscription.account != call.account.id:
         advice = "you have no such subscription; send its manager's Identifier in the header"
         raise Fault(advice, code="wsa:DestinationUnreachable")

@@ -1,4 +1,4 @@
-"""The operations on activities in bulk, each with its own answer; and the two of the Management port."""
+"""The bulk operations, which answer for each activity separately, and the two operations of the Management port."""
 
 import asyncio
 from typing import Final
@@ -25,46 +25,46 @@ _MOST_BYTES = 16 << 20
 
 async def get_activity_statuses(call: Call) -> None:
     answers = _answers(call)
-    standings = await call.activities.standings(call.account, [uri for uri, _ in answers])
+    states = await call.activities.states(call.account, [uri for uri, _ in answers])
     for uri, answer in answers:
-        if uri in standings:
-            add_status(answer, standings[uri])
+        if uri in states:
+            add_status(answer, states[uri])
         else:
             unknown_activity().add_to(answer, "bes:Fault")
 
 
 async def terminate_activities(call: Call) -> None:
     answers = _answers(call)
-    standings = await call.activities.standings(call.account, [uri for uri, _ in answers])
+    states = await call.activities.states(call.account, [uri for uri, _ in answers])
     # The job of an activity that has ended may be running again, and is no longer the activity's to end.
-    if underway := [uri for uri, standing in standings.items() if not standing.state.ended]:
+    if underway := [uri for uri, reported in states.items() if not reported.state.ended]:
         await call.activities.portal.call(call.account, lambda client: client.cancel(underway))
-        standings = await call.activities.standings(call.account, list(standings))
+        states = await call.activities.states(call.account, list(states))
     for uri, answer in answers:
-        fault = _objection(standings.get(uri))
+        fault = _termination_fault(states.get(uri))
         add(answer, f"bes:{call.termination_flag}", "false" if fault else "true")
         if fault:
             fault.add_to(answer, "bes:Fault")
 
 
-def _objection(standing: ReportedState | None) -> Fault | None:
-    if not standing:
+def _termination_fault(reported: ReportedState | None) -> Fault | None:
+    if not reported:
         return unknown_activity()
-    if standing.state is ActivityState.CANCELLED:
+    if reported.state is ActivityState.CANCELLED:
         return None
-    if standing.state.ended:
-        return Fault(f"it is {standing.state} already", "CantApplyOperationToCurrentStateFault", standing=standing)
-    return Fault("it is being cancelled", "OperationWillBeAppliedEventuallyFault", standing=standing)
+    if reported.state.ended:
+        return Fault(f"it is {reported.state} already", "CantApplyOperationToCurrentStateFault", reported=reported)
+    return Fault("it is being cancelled", "OperationWillBeAppliedEventuallyFault", reported=reported)
 
 
 async def get_activity_documents(call: Call) -> None:
     room = _MOST_BYTES
 
-    def fetch(ledger: Ledger, uri: str) -> bytes | Fault:
+    def fetch(store: Ledger, uri: str) -> bytes | Fault:
         nonlocal room
         if room <= 0:
             return invalid("the reply is full; ask for this document in another call")
-        document = ledger.document(call.account.id, uri)
+        document = store.document(call.account.id, uri)
         room -= len(document or b"")
         return document or unknown_activity()
 
@@ -78,7 +78,7 @@ async def get_activity_documents(call: Call) -> None:
                 _hide_secrets(definition)
 
     answers = _answers(call)
-    documents = await call.activities.ledger(lambda ledger: [fetch(ledger, uri) for uri, _ in answers])
+    documents = await call.activities.store(lambda store: [fetch(store, uri) for uri, _ in answers])
     await asyncio.to_thread(fill)
 
 
@@ -110,15 +110,15 @@ def _answers(call: Call) -> list[tuple[str, Element]]:
 
 async def stop_accepting(call: Call) -> None:
     whose = EVERYONE if call.account.admin else call.account.id
-    await call.activities.ledger(lambda ledger: ledger.set_stopped(whose, True))
+    await call.activities.store(lambda store: store.set_stopped(whose, True))
 
 
 async def start_accepting(call: Call) -> None:
-    def start(ledger: Ledger) -> None:
+    def start(store: Ledger) -> None:
         if call.account.admin:
-            ledger.set_stopped(EVERYONE, False)
-        elif ledger.stopped(EVERYONE):
+            store.set_stopped(EVERYONE, False)
+        elif store.stopped(EVERYONE):
             raise not_authorized("an administrator has stopped this endpoint, and only one can start it")
-        ledger.set_stopped(call.account.id, False)
+        store.set_stopped(call.account.id, False)
 
-    await call.activities.ledger(start)
+    await call.activities.store(start)

@@ -8,13 +8,13 @@ from muster.events import Kind
 from muster.messages.agent import PAGE, JobStatus
 from muster.messages.watch import WatchJobs
 from muster.states import State
-from muster_portal.bes.states import Sighting
+from muster_portal.bes.states import Observation
 
-Histories = dict[str, list[Sighting]]
+Histories = dict[str, list[Observation]]
 
 
 def histories(client: Client, uris: list[str]) -> Histories:
-    """By uri, each ending with the present. A job that has been purged has none."""
+    """The history of each uri, which ends with its present state. A job that has been purged has none."""
     found: Histories = {}
     for start in range(0, len(uris), PAGE):
         page = uris[start : start + PAGE]
@@ -34,15 +34,15 @@ def _of_page(client: Client, uris: list[str]) -> Histories:
     while more:
         page = client.ask(WatchJobs(singles, cursor, 0))
         for change in page.changes:
-            past[change.id].append(Sighting(change.state, change.reason, change.exit_code))
+            past[change.id].append(Observation(change.state, change.reason, change.exit_code))
         cursor, more = page.cursor, page.more
-    return {job.uri: [*past[job.id], Sighting(job.state, job.reason, job.exit_code)] for job in jobs.values()}
+    return {job.uri: [*past[job.id], Observation(job.state, job.reason, job.exit_code)] for job in jobs.values()}
 
 
-def _of_group(client: Client, group: JobStatus) -> Iterator[Sighting]:
-    """Watching it would bring the changes of all its members."""
+def _of_group(client: Client, group: JobStatus) -> Iterator[Observation]:
+    """A group's history is read from its events, as watching it would bring the changes of all its members."""
     if group.started_at:
-        yield Sighting(State.RUNNING)
+        yield Observation(State.RUNNING)
     for event in client.events(group.id):
         if event.event == Kind.DONE and event.source == "agent" and event.job == group.uri:
-            yield Sighting(State(str(event.details["state"])), str(event.details.get("reason") or ""))
+            yield Observation(State(str(event.details["state"])), str(event.details.get("reason") or ""))

@@ -35,10 +35,10 @@ class Fault(Exception):
         *,
         code: str = "soap:Client",
         naming: tuple[str, ...] = (),
-        standing: ReportedState | None = None,
+        reported: ReportedState | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind, self.code, self.naming, self.standing = kind, code, naming, standing
+        self.kind, self.code, self.naming, self.reported = kind, code, naming, reported
 
     def add_to(self, parent: Element, name: str) -> None:
         fault, message = add(parent, name), printable(str(self))
@@ -48,8 +48,8 @@ class Fault(Exception):
             return
         detail = add(fault, "detail")
         entry = add(detail, f"bes:{self.kind}")
-        if self.standing:
-            add_status(entry, self.standing)
+        if self.reported:
+            add_status(entry, self.reported)
         for each in self.naming:
             add(entry, "bes:Feature" if self.kind == "UnsupportedFeatureFault" else "bes:InvalidElement", each)
         if not self.kind.startswith(("Not", "Unsupported")):  # The others have no place for it.
@@ -108,7 +108,7 @@ class Message:
                 raise Fault(advice, code="wsa:OnlyAnonymousAddressSupported")
 
     def address_reply(self, header: Element, action: str) -> None:
-        """In the request's version of WS-Addressing, if it used any."""
+        """Address the reply in the request's version of WS-Addressing, if it used any."""
         used = child(self.header, "MessageID", "Action")
         if used is not None:
             address(header, action, etree.QName(used).namespace or NAMESPACES["wsa"], self.id)
@@ -151,14 +151,14 @@ def activity_of(identifier: Element) -> str:
     return text_of(child(parameters, "Activity")) or text_of(parameters)
 
 
-def add_status(parent: Element, standing: ReportedState) -> None:
-    status = add(parent, "bes:ActivityStatus", state=standing.state)
-    if standing.sub_state:
-        add(status, "m:State", standing.sub_state)
-    if standing.reason:
-        add(status, "m:Reason", printable(standing.reason))
-    if standing.exit_code is not None:
-        add(status, "m:ExitCode", standing.exit_code)
+def add_status(parent: Element, reported: ReportedState) -> None:
+    status = add(parent, "bes:ActivityStatus", state=reported.state)
+    if reported.sub_state:
+        add(status, "m:State", reported.sub_state)
+    if reported.reason:
+        add(status, "m:Reason", printable(reported.reason))
+    if reported.exit_code is not None:
+        add(status, "m:ExitCode", reported.exit_code)
 
 
 def printable(text: str) -> str:

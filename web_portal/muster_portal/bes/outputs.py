@@ -44,10 +44,10 @@ async def _outputs(call: Call) -> list[OutputFile]:
     if (identifier := child(call.message.request, "ActivityIdentifier")) is None:
         raise invalid(f"{call.message.operation} needs an ActivityIdentifier", "ActivityIdentifier")
     uri = activity_of(identifier)
-    if not (standing := (await call.activities.standings(call.account, [uri])).get(uri)):
+    if not (reported := (await call.activities.states(call.account, [uri])).get(uri)):
         raise unknown_activity()
-    if not standing.state.ended:
-        raise Fault("it has no outputs until it ends", "CantApplyOperationToCurrentStateFault", standing=standing)
+    if not reported.state.ended:
+        raise Fault("it has no outputs until it ends", "CantApplyOperationToCurrentStateFault", reported=reported)
 
     def ask(client: Client) -> list[OutputFile]:
         return client.ask(JobOutputs(uri)) if client.status(uri).attempts else []

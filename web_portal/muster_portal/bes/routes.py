@@ -14,7 +14,7 @@ from muster_portal.bes.activities import Activities
 from muster_portal.bes.calls import Call
 from muster_portal.bes.credentials import caller
 from muster_portal.bes.messages import Fault, Message
-from muster_portal.bes.notices import Courier
+from muster_portal.bes.notifier import Notifier
 from muster_portal.bes.operations import EVENTING, PORTS
 from muster_portal.bes.wsdl import wsdl
 
@@ -26,12 +26,12 @@ _XML = "text/xml; charset=utf-8"
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     activities = app.state.activities = Activities(app.state.portal)
-    courier = app.state.courier = Courier(activities)
+    notifier = app.state.notifier = Notifier(activities)
     try:
-        await courier.start()
+        await notifier.start()
         yield
     finally:
-        await courier.stop()
+        await notifier.stop()
         await activities.close()
 
 
@@ -74,7 +74,7 @@ async def _answer(request: Request, message: Message) -> bytes:
     response = add(body, f"{port.prefix}:{operation}Response")
     flag = "Cancelled" if request.query_params.get("flag") == "Cancelled" else "Terminated"
     state = request.app.state
-    await port.operations[operation](Call(state.activities, state.courier, account, message, response, flag))
+    await port.operations[operation](Call(state.activities, state.notifier, account, message, response, flag))
     if operation == "Unsubscribe":  # WS-Eventing gives its reply an empty body.
         body.remove(response)
     return await asyncio.to_thread(messages.serialised, root)

@@ -11,7 +11,7 @@ import msgspec
 from muster.errors import ConfigError, Refused, Unreachable, describe
 from muster.security.public_addresses import Address, is_barred, is_public, unmapped
 
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -37,7 +37,7 @@ class Sinks:
             parsed = httpx.URL(url)
             if parsed.scheme not in ("http", "https") or not parsed.host or not 0 < (parsed.port or 1) < 65536:
                 raise ValueError(url)
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_TIMEOUT):
                 found = await asyncio.get_running_loop().getaddrinfo(parsed.raw_host, None, type=socket.SOCK_STREAM)
         except (ValueError, httpx.InvalidURL):
             raise Refused("a sink's Address must be an http or https URL") from None
@@ -52,7 +52,7 @@ class Sinks:
         return addresses
 
     async def post(self, url: str, action: str, message: bytes) -> None:
-        """To the very address that was judged, with no proxy and no redirection. The answer's body is not read."""
+        """Post to the very address that was checked, with no proxy or redirection. The answer's body is not read."""
         import httpx
 
         addresses, named = await self.resolve(url), httpx.URL(url)
@@ -68,7 +68,7 @@ class Sinks:
             for target in (named.copy_with(host=address) for address in addresses[:4]):
                 try:
                     async with (
-                        asyncio.timeout(_PATIENCE),
+                        asyncio.timeout(_TIMEOUT),
                         client.stream("POST", target, content=message, extensions=extensions) as reply,
                     ):
                         if reply.is_success:

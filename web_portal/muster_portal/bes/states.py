@@ -17,7 +17,7 @@ _BASE = {
 }
 
 
-class Sighting(Struct, frozen=True):
+class Observation(Struct, frozen=True):
     """A job in one of its states."""
 
     state: State
@@ -34,21 +34,20 @@ class ReportedState(Struct, frozen=True):
     exit_code: int | None = None
 
 
-def advance(standing: ReportedState, history: Iterable[Sighting]) -> tuple[list[ReportedState], ReportedState]:
-    """The changes of base state that a job's history adds to `standing`, and where the activity stands then.
+def advance(reported: ReportedState, history: Iterable[Observation]) -> tuple[list[ReportedState], ReportedState]:
+    """The changes of base state that a job's history adds to `reported`, and the activity's state after them.
 
     What has been seen before changes nothing, so the history may be given from its beginning each time.
     """
     steps = []
     for seen in history:
-        if standing.state.ended:
+        if reported.state.ended:
             break
-        before, state = standing.state, _BASE.get(seen.state, standing.state)
+        before, state = reported.state, _BASE.get(seen.state, reported.state)
         if before is ActivityState.PENDING and state in (ActivityState.FINISHED, ActivityState.FAILED):
-            steps.append(
-                ReportedState(ActivityState.RUNNING)
-            )  # The only way there, though the job may never be seen on it.
-        standing = ReportedState(state, seen.state, seen.reason, seen.exit_code)
+            # BES allows an end only from Running, though the job may never have been seen to run.
+            steps.append(ReportedState(ActivityState.RUNNING))
+        reported = ReportedState(state, seen.state, seen.reason, seen.exit_code)
         if state is not before:
-            steps.append(standing)
-    return steps, standing
+            steps.append(reported)
+    return steps, reported

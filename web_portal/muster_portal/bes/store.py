@@ -49,7 +49,7 @@ class Subscription(NamedTuple):
     id: str
     account: str
     uri: str
-    """Of its activity; empty for all of the account's."""
+    """The activity's uri; empty for all of the account's activities."""
     sink: bytes
     """An endpoint reference, as is `end_to`."""
     end_to: bytes | None
@@ -59,14 +59,14 @@ class Subscription(NamedTuple):
 class Notice(NamedTuple):
     number: int
     uri: str
-    standing: ReportedState
+    reported: ReportedState
 
 
 _encode = msgspec.json.encode
 
 
 class Ledger:
-    """For one thread only. Each `with ledger.transaction()` is one commit."""
+    """For one thread only. Each `with store.transaction()` is one commit."""
 
     def __init__(self, path: Path) -> None:
         self._database = open_database(path, SCHEMA)
@@ -89,7 +89,7 @@ class Ledger:
     # Activities.
 
     def add(self, account: str, uri: str, job: str, request: str | None, document: bytes) -> bool:
-        """Whether it is new."""
+        """Returns whether the activity is new."""
         row = account, uri, job, request, _encode(ReportedState()), document
         query = "insert or ignore into activities values (?,?,?,?,?,0,?,strftime('%s', 'now'))"
         return bool(self._database.execute(query, row).rowcount)
@@ -115,7 +115,7 @@ class Ledger:
         }
 
     def record(self, account: str, asked: list[str], histories: Histories) -> dict[str, ReportedState]:
-        """Move activities on, with notices for those who subscribe. One whose job went unseen is forgotten."""
+        """Advance the activities, with notices for subscribers. One whose job has no history is forgotten."""
         found = {}
         for uri, before in self.standings(account, asked).items():
             if uri not in histories and not before.state.ended:
@@ -123,7 +123,7 @@ class Ledger:
                 continue
             steps, found[uri] = advance(before, histories.get(uri, ()))
             for step in steps:
-                self.announce(account, uri, step)
+                self.add_notices(account, uri, step)
                 query = """update activities set standing = ?, ended = ?, changed = strftime('%s', 'now')
                 where account = ? and uri = ?"""
                 self._database.execute(query, [_encode(step), step.state.ended, account, uri])
@@ -133,14 +133,14 @@ class Ledger:
         return retention.advance_clock(self._database, wall) - days * retention.DAY
 
     def forget_old(self, cutoff: float, accounts: Iterable[str]) -> bool:
-        """A few that ended long ago, or whose accounts are gone. Returns whether there may be more."""
+        """Delete a few old activities that have ended, or whose accounts are gone. Returns whether any were."""
         self._database.create_function("is_account", 1, set(accounts).__contains__)
         query = """delete from activities where rowid in (select rowid from activities where changed < ?
         and (ended or not is_account(account)) limit ?)"""
         return bool(self._database.execute(query, [cutoff, retention.STEP]).rowcount)
 
     def unheard_of(self, account: str, cutoff: float) -> list[str]:
-        """Some whose end, if they have had one, nobody has asked about."""
+        """Some old activities that are not known to have ended, as nobody may have asked."""
         query = "select uri from activities where account = ? and not ended and changed < ? order by random() limit ?"
         return self._column(query, account, cutoff, 10 * retention.STEP)
 
@@ -177,19 +177,19 @@ class Ledger:
 
     # Notices.
 
-    def announce(self, account: str, uri: str, standing: ReportedState) -> None:
+    def add_notices(self, account: str, uri: str, reported: ReportedState) -> None:
         query = """insert into notices (subscription, uri, standing)
         select id, :uri, :standing from subscriptions where account = :account and uri in ('', :uri)"""
-        self._database.execute(query, {"account": account, "uri": uri, "standing": _encode(standing)})
+        self._database.execute(query, {"account": account, "uri": uri, "standing": _encode(reported)})
 
-    def owed(self) -> list[str]:
+    def with_notices(self) -> list[str]:
         """The subscriptions that have notices waiting."""
         return self._column("select distinct subscription from notices")
 
     def next_notice(self, subscription: str) -> Notice | None:
         query = "select number, uri, standing from notices where subscription = ? order by number limit 1"
         rows = self._database.execute(query, [subscription])
-        return next((Notice(number, uri, decode(standing, ReportedState)) for number, uri, standing in rows), None)
+        return next((Notice(number, uri, decode(reported, ReportedState)) for number, uri, reported in rows), None)
 
     def delivered(self, notice: Notice) -> None:
         self._database.execute("delete from notices where number = ?", [notice.number])

@@ -7,7 +7,7 @@ import { date, DAY, duration, moment } from "./format.js";
 const QUARTERS = 96;
 /** The first day shown, counted from today. */
 let first = 0;
-let bookings = [];
+let listed = [];
 const { identified, forget } = repeatable();
 
 function midnight(daysAhead) {
@@ -19,20 +19,20 @@ const amounts = ({ resources }) =>
   Object.entries(resources)
     .map(([name, count]) => `${name} × ${count}`)
     .join(", ");
-const standing = ({ state }) => state === "pending" || state === "active";
+const isCurrent = ({ state }) => state === "pending" || state === "active";
 
 function day(ahead) {
   const [from, to] = [midnight(ahead), midnight(ahead + 1)];
   // By the clock, so that a day on which the clocks change still agrees with the scale.
   const quarter = (time) => (time <= from ? 0 : time >= to ? QUARTERS : time.getHours() * 4 + time.getMinutes() / 15);
-  const bar = (booking) => {
-    const start = Math.floor(quarter(date(booking.start)));
-    const end = Math.max(start + 1, Math.ceil(quarter(date(booking.end))));
-    const words = [booking.name, amounts(booking)].filter(Boolean).join(": ");
+  const bar = (reservation) => {
+    const start = Math.floor(quarter(date(reservation.start)));
+    const end = Math.max(start + 1, Math.ceil(quarter(date(reservation.end))));
+    const words = [reservation.name, amounts(reservation)].filter(Boolean).join(": ");
     const style = { "--from": start + 1, "--to": end + 1 };
-    return html("div", { class: `booking ${booking.state}`, title: words, style }, words);
+    return html("div", { class: `reservation ${reservation.state}`, title: words, style }, words);
   };
-  const within = bookings.filter(
+  const within = listed.filter(
     ({ start, end, state }) => state !== "cancelled" && date(start) < to && date(end) > from,
   );
   return html(
@@ -45,10 +45,10 @@ function day(ahead) {
 
 const cancelButton = ({ id }) => html("button", { class: "danger", value: id, "aria-label": `Cancel ${id}` }, "Cancel");
 
-const title = (booking) => [
-  html("code", {}, booking.id),
-  ` ${booking.name}`,
-  aside([amounts(booking), booking.member].filter(Boolean).join(", for ")),
+const title = (reservation) => [
+  html("code", {}, reservation.id),
+  ` ${reservation.name}`,
+  aside([amounts(reservation), reservation.member].filter(Boolean).join(", for ")),
 ];
 
 const COLUMNS = [
@@ -80,8 +80,8 @@ function showWeek() {
 
 const refresh = poll(async () => {
   const { reservations, unanswered = [] } = await get("/reservations");
-  bookings = reservations;
-  const coming = bookings.filter(standing);
+  listed = reservations;
+  const coming = listed.filter(isCurrent);
   showWeek();
   show(
     $("reservations"),
@@ -110,7 +110,7 @@ $("reserve").addEventListener("submit", (event) => {
       name: purpose,
     };
     let made = await post("/reservations", identified(asked));
-    if (!standing(made)) {
+    if (!isCurrent(made)) {
       // What these values made before is over, so they ask for another.
       forget();
       made = await post("/reservations", identified(asked));

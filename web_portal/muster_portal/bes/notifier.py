@@ -1,6 +1,6 @@
 """Tells subscribers of their activities' changes: at least once, and in order for each subscription.
 
-A notice is stored in the commit of its change, and struck only when its sink has taken it.
+A notice is stored in the commit of its change, and deleted only when its sink has taken it.
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from functools import partial
 from typing import Final
 
 from muster import Client
+from muster.backoff import Backoff
 from muster.bes.soap import NAMESPACES, Element, add, child, parse, tag, text_of
 from muster.errors import MusterError
 from muster.messages.watch import WatchJobs
@@ -31,24 +32,24 @@ _POLL = 0.5
 _TRIES, _LONGEST_PAUSE, _AT_ONCE = 20, 300.0, 4
 
 
-class Courier:
+class Notifier:
     def __init__(self, activities: Activities) -> None:
         self.sinks = Sinks(activities.portal.folder / "bes.toml")
         self._activities = activities
-        self._ledger = activities.ledger
+        self._store = activities.store
         self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
-        self._stirred: set[str] = set()
-        """The accounts that may have more to follow than their followers know."""
-        self._shares: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
+        self._changed_accounts: set[str] = set()
+        """The accounts with an activity or a subscription that their `_follow` task may not know of yet."""
+        self._slots: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE))
 
     async def start(self) -> None:
-        await self._ledger(lambda ledger: ledger.expire(time.time()))
-        subscribers = await self._ledger(Ledger.subscribers)
+        await self._store(lambda store: store.expire(time.time()))
+        subscribers = await self._store(Ledger.subscribers)
         for account in self._activities.portal.accounts if subscribers else ():
             if account.id in subscribers:
                 self.follow(account)
         self._spawn("dispatch", "", self._dispatch())
-        self._spawn("forget", "the past", self._activities.forget_the_past())
+        self._spawn("forget", "old activities", self._activities.run_retention())
 
     async def stop(self) -> None:
         for task in (tasks := list(self._tasks.values())):
@@ -56,9 +57,9 @@ class Courier:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def follow(self, account: Account) -> None:
-        """An account has a new activity or a new subscription."""
-        self._stirred.add(account.id)
-        self._activities.news.set()
+        """Call this when an account has a new activity or a new subscription."""
+        self._changed_accounts.add(account.id)
+        self._activities.notices_due.set()
         self._spawn("follow", account.id, self._follow(account.name, account.id))
 
     def _spawn(self, kind: str, name: str, work: Coroutine[None, None, None]) -> None:
@@ -76,63 +77,65 @@ class Courier:
             self._tasks[kind, name] = asyncio.create_task(run())
 
     async def _follow(self, name: str, owner: str) -> None:
-        """For as long as the account has an activity that somebody waits to hear of."""
+        """Poll the account's agent for as long as any of its activities has a subscriber."""
         followed: dict[str, str] = {}
-        cursor, pause = None, _POLL
+        cursor, backoff = None, Backoff(2 * _POLL, 30, 2)
         while (account := self._activities.portal.accounts.find(name)) and account.id == owner:
             known = followed
-            self._stirred.discard(owner)
-            followed = await self._ledger(lambda ledger: ledger.followed(owner, time.time()))
-            if not followed and owner not in self._stirred:
+            self._changed_accounts.discard(owner)
+            followed = await self._store(lambda store: store.followed(owner, time.time()))
+            if not followed and owner not in self._changed_accounts:
                 return
             try:
                 changed, cursor = await self._activities.portal.call(account, partial(_changed, after=cursor))
                 due = [uri for job, uri in followed.items() if job in changed or job not in known]
-                await self._activities.standings(account, due)
+                await self._activities.states(account, due)
+                backoff.reset()
                 pause = _POLL
             except MusterError as error:
                 log.info("cannot follow the activities of %s for now: %s", name, error)
-                followed, cursor, pause = {}, None, min(pause * 2, 30)
+                followed, cursor, pause = {}, None, backoff.next_pause()
             await asyncio.sleep(pause)
 
     async def _dispatch(self) -> None:
         while True:
-            self._activities.news.clear()
-            for name in await self._ledger(Ledger.owed):
+            self._activities.notices_due.clear()
+            for name in await self._store(Ledger.with_notices):
                 self._spawn("deliver", name, self._deliver(name))
-            await self._activities.news.wait()
+            await self._activities.notices_due.wait()
 
     async def _deliver(self, name: str) -> None:
-        def next_due(ledger: Ledger) -> tuple[Subscription, Notice] | None:
-            if not (subscription := ledger.subscription(name, time.time())):
-                ledger.unsubscribe(name)
-            return (subscription, notice) if subscription and (notice := ledger.next_notice(name)) else None
+        def next_due(store: Ledger) -> tuple[Subscription, Notice] | None:
+            if not (subscription := store.subscription(name, time.time())):
+                store.unsubscribe(name)
+            return (subscription, notice) if subscription and (notice := store.next_notice(name)) else None
 
-        failures = 0
-        while due := await self._ledger(next_due):
+        failures, backoff = 0, Backoff(1, _LONGEST_PAUSE, 2)
+        while due := await self._store(next_due):
             subscription, notice = due
             try:
-                await self._tell(subscription, notice)
+                await self._send_notice(subscription, notice)
             except MusterError as error:
                 if (failures := failures + 1) == _TRIES:
                     await self._give_up(subscription, str(error))
                 else:
-                    await asyncio.sleep(min(2.0 ** (failures - 1), _LONGEST_PAUSE))
+                    await backoff.wait()
             else:
                 failures = 0
-                await self._ledger(partial(Ledger.delivered, notice=notice))
-        self._activities.news.set()  # One may have come since the last look.
+                backoff.reset()
+                await self._store(partial(Ledger.delivered, notice=notice))
+        self._activities.notices_due.set()  # A notice may have come since the last query.
 
-    async def _tell(self, subscription: Subscription, notice: Notice) -> None:
+    async def _send_notice(self, subscription: Subscription, notice: Notice) -> None:
         root, _, body = messages.envelope()
         change = add(body, "m:ActivityStatusChanged")
         messages.add_activity(change, self._activities.endpoint, notice.uri)
-        messages.add_status(change, notice.standing)
+        messages.add_status(change, notice.reported)
         await self._post(subscription.account, subscription.sink, CHANGED, root)
 
     async def _give_up(self, subscription: Subscription, problem: str) -> None:
         log.warning("ended the subscription %s: %s", subscription.id, problem)
-        await self._ledger(lambda ledger: ledger.unsubscribe(subscription.id))
+        await self._store(lambda store: store.unsubscribe(subscription.id))
         if subscription.end_to:
             root, _, body = messages.envelope()
             end = add(body, "wse:SubscriptionEnd")
@@ -152,7 +155,7 @@ class Courier:
         for holder in ("ReferenceProperties", "ReferenceParameters"):
             for parameter in () if (found := child(reference, holder)) is None else found:
                 messages.add_copy(header, parameter).set(tag("wsa:IsReferenceParameter"), "true")
-        async with self._shares[account]:
+        async with self._slots[account]:
             await self.sinks.post(url, action, messages.serialised(message))
 
 
