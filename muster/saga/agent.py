@@ -16,8 +16,8 @@ from muster.messages.retention import Fetched
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
-from muster.saga.pending_deliveries import Owed, announce
-from muster.saga.translation import Order, Target
+from muster.saga.pending_deliveries import PendingDeliveries, report_problems
+from muster.saga.translation import PreparedJob, Target
 from muster.saga.url import Url
 from muster.states import State
 
@@ -49,20 +49,20 @@ class AgentBackend:
         self.target = Target(site if url.scheme == "muster" else "localhost", in_place=True)
         self._home = _home_of(url)
         self._client = Client(self._home.path)
-        self._stuck: set[str] = set()
+        self._warned_held: set[str] = set()
 
     def serves(self, url: Url) -> bool:
         return url.scheme in SCHEMES and _home_of(url).path.resolve() == self._home.path.resolve()
 
-    def submit(self, orders: Sequence[Order]) -> Iterator[str]:
+    def submit(self, jobs: Sequence[PreparedJob]) -> Iterator[str]:
         submitted = time.time()
         with as_saga():
-            ids = self._client.submit_many([order.text for order in orders], require_match=True)
-            for job_id, order in zip(ids, orders, strict=True):
-                Owed(self._home, job_id).note(order.owed(submitted))
+            ids = self._client.submit_many([prepared.text for prepared in jobs], require_match=True)
+            for job_id, prepared in zip(ids, jobs, strict=True):
+                PendingDeliveries(self._home, job_id).save(prepared.deliveries_at(submitted))
         return iter(ids)
 
-    def look(self, ids: Sequence[str]) -> list[Report | None]:
+    def poll(self, ids: Sequence[str]) -> list[Report | None]:
         with as_saga():
             return [self._report(status) if status else None for status in self._client.find(ids)]
 
@@ -80,22 +80,24 @@ class AgentBackend:
         if status.state.ended:
             if (problem := self._deliver(status)) and status.state is State.DONE:
                 return replace(report, state=c.FAILED, reason=problem)
-        elif status.settled and status.id not in self._stuck:  # Or a script would wait for ever, and not say why.
-            self._stuck.add(status.id)
+        elif (
+            status.settled and status.id not in self._warned_held
+        ):  # Else a script would wait for ever, and not say why.
+            self._warned_held.add(status.id)
             warnings.warn(f"job {status.id} is held until you release or cancel it: {status.reason}", stacklevel=1)
         return report
 
     def _deliver(self, status: JobStatus) -> str:
-        """Returns what went wrong, if anything."""
+        """Make the job's pending deliveries. Returns what went wrong, if anything."""
 
         def fetch() -> Outputs:
             entries = self._client.ask(JobOutputs(status.id)) if status.attempts else []
             return Outputs(entries, lambda key, offset: self._client.ask(ReadFile(key, offset), continued=True))
 
-        made = Owed(self._home, status.id).settle(fetch)
+        made = PendingDeliveries(self._home, status.id).make(fetch)
         if made and status.attempts and not any(each.problem for each in made.values()):
             self._client.ask(Fetched(status.id))
-        return announce(made)
+        return report_problems(made)
 
     def ids(self) -> list[str]:
         with as_saga():

@@ -25,7 +25,7 @@ class Callback:
 
 
 class Attributes:
-    """Values by name. One that is declared is converted when set, and is None until then; others may be added."""
+    """Values by name. A declared attribute is converted when set, and is None until then; others may be added."""
 
     _declared: ClassVar[Mapping[str, Conversion]] = {}
     _spellings: ClassVar[Mapping[str, str]] = {}
@@ -59,7 +59,7 @@ class Attributes:
         self.set_attribute(key, None)
 
     def attribute_exists(self, key: str) -> bool:
-        """Whether it is set."""
+        """Whether the attribute is set."""
         return self._name(key) in self._values
 
     def list_attributes(self) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from muster import errors
 from muster.saga import exceptions as saga
-from muster.saga.translation import Order, Target
+from muster.saga.translation import PreparedJob, Target
 from muster.saga.url import Url
 
 Action = Literal["cancel", "suspend", "resume", "signal"]
@@ -56,15 +56,15 @@ class Backend(Protocol):
 
     target: Target
     longest_pause: float
-    """Between two looks at jobs that are waited for."""
+    """The longest time between two polls of jobs that are waited for."""
 
     def serves(self, url: Url) -> bool:
         """Whether a service of that URL has the same jobs."""
 
-    def submit(self, orders: Sequence[Order]) -> Iterator[str]:
-        """The ids, in order. If it raises, the orders whose ids have not come were not taken."""
+    def submit(self, jobs: Sequence[PreparedJob]) -> Iterator[str]:
+        """The ids, in order. If it raises, the jobs whose ids have not come were not taken."""
 
-    def look(self, ids: Sequence[str]) -> list[Report | None]:
+    def poll(self, ids: Sequence[str]) -> list[Report | None]:
         """None for an id that names no job. A job is in a final state only once its deliveries are made."""
 
     def ids(self) -> list[str]: ...

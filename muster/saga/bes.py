@@ -36,9 +36,9 @@ from muster.home import Home
 from muster.saga import constants as c
 from muster.saga import exceptions as saga
 from muster.saga.backend import Action, Report, as_saga
-from muster.saga.pending_deliveries import Owed, announce
+from muster.saga.pending_deliveries import PendingDeliveries, report_problems
 from muster.saga.session import Context, Session
-from muster.saga.translation import Order, Target
+from muster.saga.translation import PreparedJob, Target
 from muster.saga.url import Url
 from muster.submission import inputs
 from muster.submission.submitter import Submitter
@@ -91,14 +91,14 @@ class BESBackend:
     def serves(self, url: Url) -> bool:
         return _endpoint(url) == self._client.url
 
-    def submit(self, orders: Sequence[Order]) -> Iterator[str]:
-        for order in orders:
+    def submit(self, jobs: Sequence[PreparedJob]) -> Iterator[str]:
+        for prepared in jobs:
             with as_saga(), self._lock:
-                document = jdl.read(order.text)
+                document = jdl.read(prepared.text)
                 assert isinstance(document.body, jdl.Reading)
                 job = document.body.description
                 who = Submitter.current()
-                own = _Own(order.owed(who.time), (job.stdout, job.stderr))
+                own = _Own(prepared.deliveries_at(who.time), (job.stdout, job.stderr))
                 try:
                     definition = _definition(document, document.body, self._staged(job, own))
                     add_umask(definition, who.umask if self._factory.keeps_outputs else None)
@@ -109,7 +109,7 @@ class BESBackend:
                     raise
                 if self._factory.keeps_outputs:  # It has fetched the inputs too.
                     self._withdraw(own)
-                    _owed(job_id).note(own.deliveries)
+                    _pending(job_id).save(own.deliveries)
                 self._own[job_id] = own
                 who.outwait_tick()
             yield job_id
@@ -154,7 +154,7 @@ class BESBackend:
             own.transfer.discard()
         own.share = None
 
-    def look(self, ids: Sequence[str]) -> list[Report | None]:
+    def poll(self, ids: Sequence[str]) -> list[Report | None]:
         with as_saga(), self._lock:
             answers = self._client.statuses(list(map(_activity, ids)))
             return [self._report(job_id, answer) for job_id, answer in zip(ids, answers, strict=True)]
@@ -193,10 +193,10 @@ class BESBackend:
                 rest = f"; what the endpoint sent is in {kept}"
             self._withdraw(own)
         else:
-            made = _owed(job_id).settle(lambda: kept_at(self._client, activity))
+            made = _pending(job_id).make(lambda: kept_at(self._client, activity))
         if own:
             own.made = made
-        if (problem := announce(made)) and status.state is ActivityState.FINISHED and not status.exit_code:
+        if (problem := report_problems(made)) and status.state is ActivityState.FINISHED and not status.exit_code:
             return replace(status, state=ActivityState.FAILED, reason=problem + rest, exit_code=0)
         is_news = problem and status.state is not ActivityState.CANCELLED and (rest or not status.exit_code)
         return replace(status, reason=f"{status.reason}; {problem}{rest}".lstrip("; ")) if is_news else status
@@ -211,7 +211,7 @@ class BESBackend:
         with as_saga():
             for job_id, answer in zip(ids, self._client.terminate(list(map(_activity, ids))), strict=True):
                 if isinstance(answer, Fault) and answer.kind != "OperationWillBeAppliedEventuallyFault":
-                    report = self.look([job_id])[0]
+                    report = self.poll([job_id])[0]
                     if report and report.state not in c.FINAL:
                         raise answer
 
@@ -229,13 +229,13 @@ class BESBackend:
             return Path(path).read_bytes() if path else b""
 
     def log(self, job_id: str) -> str:
-        report = self.look([job_id])[0]
+        report = self.poll([job_id])[0]
         return report.reason if report else ""
 
     def close(self) -> None:
         if self._staging:
             with suppress(saga.SagaException):
-                self.look([job_id for job_id, own in self._own.items() if own.share])
+                self.poll([job_id for job_id, own in self._own.items() if own.share])
             self._staging.close()
         if self._spool:
             shutil.rmtree(self._spool, ignore_errors=True)
@@ -243,8 +243,8 @@ class BESBackend:
             warnings.warn(f"jobs that have not ended can no longer transfer their files: {stranded}", stacklevel=4)
 
 
-def _owed(job_id: str) -> Owed:
-    return Owed(Home(), hashlib.sha256(job_id.encode()).hexdigest()[:12])
+def _pending(job_id: str) -> PendingDeliveries:
+    return PendingDeliveries(Home(), hashlib.sha256(job_id.encode()).hexdigest()[:12])
 
 
 def _endpoint(url: Url) -> str:

@@ -21,7 +21,7 @@ __all__ = [
 
 
 class SagaException(MusterError):
-    """The base of them all."""
+    """The base of all SAGA's exceptions."""
 
     def get_message(self) -> str:
         return str(self)

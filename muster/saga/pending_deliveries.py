@@ -11,21 +11,21 @@ from muster.files.delivery import Delivered, Delivery, Outputs
 from muster.home import Home
 
 
-class Owed:
-    """Those of the job with that key."""
+class PendingDeliveries:
+    """The record of one job, which is named by `key`."""
 
     def __init__(self, home: Home, key: str) -> None:
         self._home = home
         self._key = key
         self._path = home.path / "saga" / f"{key}.json"
 
-    def note(self, deliveries: Sequence[Delivery]) -> None:
+    def save(self, deliveries: Sequence[Delivery]) -> None:
         if deliveries:
             self._home.folder("saga")
             self._path.write_bytes(msgspec.json.encode(deliveries))
 
-    def settle(self, fetch: Callable[[], Outputs]) -> dict[Delivery, Delivered]:
-        """Those that fail are still owed. Nothing is appended twice."""
+    def make(self, fetch: Callable[[], Outputs]) -> dict[Delivery, Delivered]:
+        """Deliveries that fail stay pending. Nothing is appended twice."""
         try:
             record = self._path.open("r+b")
         except FileNotFoundError:
@@ -48,7 +48,7 @@ class Owed:
             return made
 
 
-def announce(made: dict[Delivery, Delivered]) -> str:
+def report_problems(made: dict[Delivery, Delivered]) -> str:
     """Warns of files that stand under other names, and returns what went wrong."""
     for note in filter(None, (each.note for each in made.values())):
         warnings.warn(note, stacklevel=1)

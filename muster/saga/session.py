@@ -9,21 +9,10 @@ from muster.saga.exceptions import BadParameter, DoesNotExist
 class Context(Attributes):
     """One credential. A BES endpoint takes `UserPass` and `X509`; the agent has logins of its own, and needs none."""
 
-    _declared: ClassVar = dict.fromkeys(
-        (
-            "Type",
-            "Server",
-            "Token",
-            "CertRepository",
-            "UserProxy",
-            "UserCert",
-            "UserKey",
-            "UserID",
-            "UserPass",
-            "UserVO",
-        ),
-        str,
-    )
+    _declared: ClassVar = {
+        **dict.fromkeys(("Type", "Server", "Token", "CertRepository"), str),
+        **dict.fromkeys(("UserProxy", "UserCert", "UserKey", "UserID", "UserPass", "UserVO"), str),
+    }
 
     def __init__(self, ctype: str) -> None:
         super().__init__()

@@ -27,7 +27,7 @@ class Transfers:
         self.deliveries: list[Delivery] = []
         self.before: list[str] = []
         self.after: list[str] = []
-        self.spares: list[str] = []
+        self.temporaries: list[str] = []
         """Inputs that are only there to be copied by `before`."""
 
     def add(self, directive: str) -> None:
@@ -49,10 +49,12 @@ class Transfers:
             self.inputs[source] = posixpath.normpath(remote)
             return
         if source not in self.inputs:
-            self.inputs[source] = _spare_name()
-            self.spares.append(self.inputs[source])
-        if (name := self.inputs[source]) not in self.spares:  # It arrives once, and may be appended to meanwhile.
-            self.spares.append(name := _spare_name())
+            self.inputs[source] = _temporary_name()
+            self.temporaries.append(self.inputs[source])
+        if (
+            name := self.inputs[source]
+        ) not in self.temporaries:  # The input arrives once, and may be appended to meanwhile.
+            self.temporaries.append(name := _temporary_name())
             self.before.insert(0, f"cp -RpH -- {shlex.quote(self.inputs[source])} {name}")
         target = shell_word(remote)
         copy = f"cat {name} >> {target}" if append else f"cp -RpH {name} {target}"
@@ -63,7 +65,7 @@ class Transfers:
             raise BadParameter(f"the pattern {remote!r} cannot be transferred; name each file, or their folder")
         name = posixpath.normpath(remote)
         if not is_plain(remote):
-            name = _spare_name()
+            name = _temporary_name()
             self.after.append(f"cp -RpH {shell_word(remote)} {name}")
         if not jdl.is_url(local):
             into = posixpath.basename(local) in ("", ".")
@@ -81,7 +83,7 @@ def expands(path: str) -> bool:
 
 
 def is_plain(path: str) -> bool:
-    """Whether a sandbox can name it."""
+    """Whether a sandbox can name this path."""
     return not (path.startswith("/") or ".." in path.split("/") or expands(path))
 
 
@@ -102,6 +104,6 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(os.path.expandvars(path)))
 
 
-def _spare_name() -> str:
-    """Jobs may share a working directory."""
+def _temporary_name() -> str:
+    """A random name, as jobs may share a working directory."""
     return f".saga-{os.urandom(6).hex()}"

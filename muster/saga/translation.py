@@ -16,11 +16,11 @@ from jdl.jsdl import names
 from muster.files.delivery import Delivery
 from muster.files.manifest import shown
 from muster.saga import constants as c
+from muster.saga.description import Description
 from muster.saga.exceptions import BadParameter
-from muster.saga.job.description import Description
 from muster.saga.transfers import Transfers, expands, is_plain, shell_word
 
-_HARMLESS = {
+_IGNORED = {
     c.QUEUE: "each site has its own queue; choose a site with candidate_hosts",
     c.PROJECT: "each site has its own account",
     c.JOB_CONTACT: "no mail is sent",
@@ -43,18 +43,19 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Order:
+class PreparedJob:
     """A job that is ready to be submitted."""
 
     text: str
     deliveries: Sequence[Delivery]
     warnings: Sequence[str]
 
-    def owed(self, submitted: float) -> list[Delivery]:
+    def deliveries_at(self, submitted: float) -> list[Delivery]:
+        """The deliveries, stamped with the time of submission."""
         return [replace(each, submitted=submitted) for each in self.deliveries]
 
 
-def translate(jd: Description, target: Target) -> Order:
+def translate(jd: Description, target: Target) -> PreparedJob:
     warnings = _check(jd)
     folder = jd.working_directory
     if folder and target.site == "localhost" and not expands(folder):
@@ -84,11 +85,11 @@ def translate(jd: Description, target: Target) -> Order:
         jdl.read_job(text)
     except jdl.JDLError as error:
         raise BadParameter(f"this job cannot be run: in JDL, {error.message}") from None
-    return Order(text, transfers.deliveries, warnings)
+    return PreparedJob(text, transfers.deliveries, warnings)
 
 
 def _check(jd: Description) -> list[str]:
-    """Refuses what is not supported, and returns warnings of what is harmless."""
+    """Refuses attributes that are not supported, and returns a warning for each that is only ignored."""
     given = [name for name, value in jd.as_dict().items() if value]
     for name in given:
         if name in _UNSUPPORTED or name not in jd._declared:
@@ -96,7 +97,7 @@ def _check(jd: Description) -> list[str]:
             raise BadParameter(f"the attribute {name} is not supported{advice or '; leave it out'}")
     if not (jd.executable or "").strip():
         raise BadParameter("the description has no executable; set jd.executable")
-    return [f"{name} is ignored: {_HARMLESS[name]}" for name in given if name in _HARMLESS]
+    return [f"{name} is ignored: {_IGNORED[name]}" for name in given if name in _IGNORED]
 
 
 def _program(jd: Description) -> str:
@@ -104,7 +105,7 @@ def _program(jd: Description) -> str:
 
 
 def _transfers(jd: Description) -> Transfers:
-    """The directives, and those that a script which was written for its own machine takes for granted."""
+    """The job's directives, and the transfers that a script which was written for its own machine takes for granted."""
     transfers = Transfers(jd.working_directory)
     for directive in jd.file_transfer or ():
         transfers.add(directive)
@@ -146,7 +147,7 @@ def _streams(jd: Description, ranked: bool) -> tuple[dict[str, object], str]:
 
 
 def _steps(commands: Iterable[str]) -> list[str]:
-    """Each runs only if those before it succeeded. Standard output is the program's alone."""
+    """Each command runs only if those before it succeeded. Standard output is the program's alone."""
     return [f"{{ {command}\n}} >&2 || exit" for command in commands if command.strip()]
 
 
@@ -156,8 +157,8 @@ def _setup(jd: Description, transfers: Transfers) -> str:
         lines.append(f"export OMP_NUM_THREADS={jd.threads_per_process}")
     lines += [f"export {name}={shell_word(value)}" for name, value in (jd.environment or {}).items()]
     lines += _steps(transfers.before)
-    if transfers.spares:
-        lines.append(f"rm -rf {shlex.join(transfers.spares)}")
+    if transfers.temporaries:
+        lines.append(f"rm -rf {shlex.join(transfers.temporaries)}")
     if posixpath.normpath(program := _program(jd)) in transfers.inputs.values():
         lines.append(f"[ -x {shlex.quote(program)} ] || chmod +x {shlex.quote(program)}")
     return "\n".join(lines + _steps(jd.pre_exec or ()))

@@ -2,8 +2,8 @@
 
 from muster.saga import constants
 from muster.saga.constants import *  # noqa: F403
+from muster.saga.description import Description
 from muster.saga.job.container import Container
-from muster.saga.job.description import Description
 from muster.saga.job.job import Job
 from muster.saga.job.service import Service
 

@@ -5,25 +5,24 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
+from muster.backoff import Backoff
+from muster.saga import constants as c
 from muster.saga.backend import Backend, Report
-from muster.saga.constants import FAILED
 from muster.saga.exceptions import IncorrectState, SagaException
-
-if TYPE_CHECKING:
-    from muster.saga.job.job import Job
+from muster.saga.translation import PreparedJob
+from muster.saga.url import Url
 
 log = logging.getLogger("muster.saga")
 _THREAD = "saga-callbacks"
 
 
-def pauses(longest: float) -> Iterator[float]:
-    """Short at first, for the sake of short jobs."""
-    pause = 0.01
-    while True:
-        yield (pause := min(pause * 1.3, longest))
+def poll_backoff(longest: float) -> Backoff:
+    """Pauses are short at first, for the sake of short jobs."""
+    return Backoff(0.013, longest, 1.3)
 
 
 def deadline_of(timeout: float | None) -> float:
@@ -31,17 +30,70 @@ def deadline_of(timeout: float | None) -> float:
     return time.monotonic() + timeout if timeout is not None and timeout >= 0 else math.inf
 
 
+class TrackedJob:
+    """What a monitor knows of one job, and who is to be told of its changes. A `Job` is the user's view of it."""
+
+    def __init__(self, monitor: "Monitor", prepared: PreparedJob | None, native_id: str = "") -> None:
+        self.monitor, self._prepared, self.native_id = monitor, prepared, native_id
+        self.report = Report(c.NEW, created=time.time()) if prepared else Report(c.UNKNOWN)
+        self.listeners: dict[int, tuple[str, Callable[[str], object]]] = {}
+        """By cookie: a metric, and the function that is given its new values."""
+
+    @property
+    def id(self) -> str | None:
+        return f"[{self.monitor.url}]-[{self.native_id}]" if self.native_id else None
+
+    @property
+    def ended(self) -> bool:
+        return self.report.state in c.FINAL
+
+    @property
+    def underway(self) -> bool:
+        return bool(self.native_id) and not self.ended
+
+    def to_submit(self) -> PreparedJob:
+        if not self._prepared or self.report.state != c.NEW:
+            raise IncorrectState(f"job {self.id} has been run already; create another from its description")
+        return self._prepared
+
+    def update(self, report: Report) -> None:
+        if self.ended:
+            return
+        old, self.report = self.report, replace(report, created=self.report.created or report.created)
+        ran = report.started or report.exit_code is not None or report.state in (c.SUSPENDED, c.DONE)
+        if old.state == c.PENDING and ran and report.state not in (c.PENDING, c.RUNNING):
+            self._notify(c.STATE, c.RUNNING)  # It ran between two polls.
+        if report.state != old.state:
+            self._notify(c.STATE, report.state)
+        if report.detail and report.detail != old.detail:
+            self._notify(c.STATE_DETAIL, report.detail)
+
+    def _notify(self, metric: str, value: str) -> None:
+        for cookie, (wanted, _) in list(self.listeners.items()):
+            if wanted == metric:
+                self.monitor.post(partial(self._call, cookie, value))
+
+    def _call(self, cookie: int, value: str) -> None:
+        if entry := self.listeners.get(cookie):
+            _, listener = entry
+            try:
+                if not listener(value):
+                    self.listeners.pop(cookie, None)
+            except BaseException:  # Even `sys.exit` must not take the other callbacks with it.
+                log.exception("a callback of job %s raised an exception", self.id)
+
+
 class Monitor:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, url: Url) -> None:
+        self._backend, self.url = backend, url
         self.longest_pause = backend.longest_pause
         self.closed = False
-        self._asking = threading.RLock()
-        """Held from a question to the use of its answer, so that no answer overtakes another."""
+        self._requesting = threading.RLock()
+        """Held from a request to the use of its answer, so that no answer overtakes another."""
         self._changed = threading.Condition()
-        self._watched: set[Job] = set()
+        self._watched: set[TrackedJob] = set()
         self._calls: deque[Callable[[], None]] = deque()
-        """Each stays until it has returned."""
+        """The callbacks that are due. Each stays here until it has returned."""
         self._thread: threading.Thread | None = None
 
     @property
@@ -50,27 +102,29 @@ class Monitor:
             raise IncorrectState("this job service has been closed; open another, and use its get_job")
         return self._backend
 
-    def run(self, jobs: Sequence["Job"]) -> None:
+    def run(self, jobs: Sequence[TrackedJob]) -> None:
         """Submit new jobs. Those that are not taken have failed."""
-        with self._asking:
-            backend, orders, left = self.backend, [job._order_to_run() for job in jobs], deque(jobs)
+        with self._requesting:
+            backend, prepared, left = self.backend, [job.to_submit() for job in jobs], deque(jobs)
             try:
-                for native_id in backend.submit(orders):
-                    left.popleft()._submitted(native_id)
+                for native_id in backend.submit(prepared):
+                    job = left.popleft()
+                    job.native_id = native_id
+                    job.update(Report(c.PENDING))
             except SagaException as error:
                 for job in left:
-                    job._learn(Report(FAILED, reason=str(error)))
+                    job.update(Report(c.FAILED, reason=str(error)))
                 raise
 
-    def refresh(self, jobs: Iterable["Job"]) -> None:
-        if not (underway := [job for job in jobs if job._underway]):
+    def refresh(self, jobs: Iterable[TrackedJob]) -> None:
+        if not (underway := [job for job in jobs if job.underway]):
             return
-        with self._asking:
-            reports = self.backend.look([job._native_id for job in underway])
+        with self._requesting:
+            reports = self.backend.poll([job.native_id for job in underway])
             for job, report in zip(underway, reports, strict=True):
-                job._learn(report or Report(FAILED, reason="the service no longer knows this job"))
+                job.update(report or Report(c.FAILED, reason="the service no longer knows this job"))
 
-    def watch(self, job: "Job") -> None:
+    def watch(self, job: TrackedJob) -> None:
         with self._changed:
             if not (self._thread or self.closed):
                 self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
@@ -88,14 +142,14 @@ class Monitor:
         if not self._thread or threading.current_thread().name == _THREAD:
             return
         reached = threading.Event()
-        with self._asking, self._changed:  # Another thread may be between learning of a change and posting it.
+        with self._requesting, self._changed:  # Another thread may be between learning of a change and posting it.
             if not self._calls:
                 return
             self.post(reached.set)
         reached.wait(None if deadline == math.inf else max(deadline - time.monotonic(), 0))
 
     def close(self) -> None:
-        with self._asking, self._changed:
+        with self._requesting, self._changed:
             self.closed = True
             self._changed.notify_all()
         if self._thread and self._thread is not threading.current_thread():
@@ -103,14 +157,14 @@ class Monitor:
         self._backend.close()
 
     def _serve(self) -> None:
-        pace, due, complaint = pauses(self.longest_pause), 0.0, ""
+        backoff, due, last_error = poll_backoff(self.longest_pause), 0.0, ""
         while True:
             with self._changed:
                 if not self._calls:
                     if self.closed:
                         return
-                    self._watched = {job for job in self._watched if job._needs_watching}
-                    underway = [job for job in self._watched if job._underway]
+                    self._watched = {job for job in self._watched if job.listeners and not job.ended}
+                    underway = [job for job in self._watched if job.underway]
                     if not underway or time.monotonic() < due:
                         self._changed.wait(due - time.monotonic() if underway else None)
                         continue
@@ -123,6 +177,6 @@ class Monitor:
             try:
                 self.refresh(underway)
             except Exception as error:  # Whoever waits for a callback depends on this thread.
-                if not self.closed and complaint != str(error):
-                    log.warning("callbacks are delayed: %s", complaint := str(error))
-            due = time.monotonic() + next(pace)
+                if not self.closed and last_error != str(error):
+                    log.warning("callbacks are delayed: %s", last_error := str(error))
+            due = time.monotonic() + backoff.next_pause()

@@ -7,10 +7,10 @@ from typing import Self
 
 from muster.saga import agent
 from muster.saga.backend import Backend
+from muster.saga.description import Description
 from muster.saga.exceptions import BadParameter, DoesNotExist, IncorrectURL
-from muster.saga.job.description import Description
 from muster.saga.job.job import Job
-from muster.saga.job.monitor import Monitor
+from muster.saga.job.monitor import Monitor, TrackedJob
 from muster.saga.session import Session
 from muster.saga.translation import translate
 from muster.saga.url import Url
@@ -22,7 +22,7 @@ def _backend(url: Url, session: Session) -> Backend:
     if url.scheme in agent.SCHEMES:
         return agent.AgentBackend(url)
     if url.scheme in ("bes+https", "https", "bes+http"):
-        from muster.saga.bes import BESBackend  # Only it needs XML and HTTP.
+        from muster.saga.bes import BESBackend  # Only this back end needs XML and HTTP.
 
         return BESBackend(url, session)
     raise IncorrectURL(
@@ -35,7 +35,7 @@ class Service:
     def __init__(self, rm: str | Url | None = None, session: Session | None = None) -> None:
         self.session = session or Session()
         self._url = Url(rm or "muster://localhost")
-        self._monitor = Monitor(_backend(Url(self._url), self.session))
+        self._monitor = Monitor(_backend(Url(self._url), self.session), self._url)
         self._url.password = None  # The URL is a part of every job's id.
 
     def create_job(self, job_desc: Description) -> Job:
@@ -45,10 +45,10 @@ class Service:
             raise BadParameter(f"a job is created from a saga.job.Description, not a {type(job_desc).__name__}")
         description = Description()
         description.from_dict(job_desc.as_dict())  # This also checks what was added to a list in place.
-        order = translate(description, target)
-        for warning in order.warnings:
+        prepared = translate(description, target)
+        for warning in prepared.warnings:
             warnings.warn(warning, stacklevel=2)
-        return Job(self, description, order)
+        return Job(self, description, TrackedJob(self._monitor, prepared))
 
     def run_job(self, cmd: str, host: str | None = None) -> Job:
         """Create and run a job of shell text."""
@@ -67,11 +67,11 @@ class Service:
             raise BadParameter(f"{job_id!r} is no job id; one reads [{self._url}]-[ID]")
         if not backend.serves(Url(parts[1])):
             raise BadParameter(f"job {job_id} is of another service than {self._url}")
-        if not (report := backend.look([parts[2]])[0]):
+        if not (report := backend.poll([parts[2]])[0]):
             raise DoesNotExist(f"there is no job {job_id}")
-        job = Job(self, None, None, parts[2])
-        job._learn(report)
-        return job
+        tracked = TrackedJob(self._monitor, None, parts[2])
+        tracked.update(report)
+        return Job(self, None, tracked)
 
     def get_url(self) -> Url:
         return Url(self._url)
