@@ -126,7 +126,7 @@ def test_the_readers_have_no_other_way_to_the_disk():
     )
     sources = [
         *(ROOT / "jdl").rglob("*.py"),
-        *(ROOT / f"muster/{n}.py" for n in ("submission", "inputs", "composition")),
+        *(ROOT / f"muster/submission/{n}.py" for n in ("prepare", "inputs", "groups")),
     ]
     found = {str(path.relative_to(ROOT)) for path in sources if direct.search(path.read_text())}
     # Only the writer of JSDL makes a job portable. Inputs are walked from paths that `disk` has let through, and

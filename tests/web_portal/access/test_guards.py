@@ -177,7 +177,7 @@ def test_a_subject_may_be_written_in_either_form():
             certificates.subject(wrong)
 
 
-@pytest.digest.parametrize(("cookie", "page"), [(None, "/jobs/7.B"), ("%2F%2Felsewhere.example", "/")])
+@pytest.mark.parametrize(("cookie", "page"), [(None, "/jobs/7.B"), ("%2F%2Felsewhere.example", "/")])
 def test_logging_in_leads_to_the_page_that_was_asked_for_and_never_to_another_site(browser, cookie, page):
     assert browser("GET", "/jobs/7.B").headers["location"] == "/login"
     for each in browser.http.cookies.jar:

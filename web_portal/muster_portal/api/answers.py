@@ -77,7 +77,7 @@ def _public_schema(struct: type[Struct], schema: dict[str, Any]) -> dict[str, An
         if field.encode_name not in _PRIVATE_KEYS.get(struct, ())
     }
     properties |= _OTHER_PROPERTIES.get(struct, {})
-    heading = {key: schema[key] for key in ("title", "description") if key in schema}
+    heading: dict[str, Any] = {key: schema[key] for key in ("title", "description") if key in schema}
     return {**heading, "type": "object", "properties": properties, "required": list(properties)}
 
 
