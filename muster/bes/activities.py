@@ -41,7 +41,7 @@ class Activity:
 
     @property
     def key(self) -> tuple[str, ...]:
-        """What tells it from others, however an endpoint lays it out when it echoes it."""
+        """What identifies the activity, however an endpoint lays out the reference when it echoes it."""
         root = parse(self.xml.encode())
         return text_of(child(root, "Address")), text_of(child(root, "ReferenceParameters", "ReferenceProperties"))
 
@@ -70,21 +70,21 @@ _STATES = {state.lower(): state for state in ActivityState} | dict.fromkeys(
 class ActivityStatus:
     state: ActivityState
     exit_code: int | None = None
-    """BES has no place for it or for a reason, but some endpoints add them."""
+    """BES has no place for an exit code or a reason, but some endpoints add them."""
     reason: str = ""
 
     @classmethod
     def of(cls, response: Element) -> Self:
         status = descendant(response, "ActivityStatus")
-        name = "" if status is None else _said(status, "state") or text_of(status)
+        name = "" if status is None else _find_text(status, "state") or text_of(status)
         if status is None or name.lower() not in _STATES:
             raise Malformed(f'"{name[:50]}" is not a state of BES')
-        code = _said(response, "exitcode")
+        code = _find_text(response, "exitcode")
         exit_code = int(code) if re.fullmatch(r"-?[0-9]{1,10}", code) else None
-        return cls(_STATES[name.lower()], exit_code, _said(response, "reason", "faultstring")[:2000])
+        return cls(_STATES[name.lower()], exit_code, _find_text(response, "reason", "faultstring")[:2000])
 
 
-def _said(parent: Element, *names: str) -> str:
+def _find_text(parent: Element, *names: str) -> str:
     """The first attribute or element with such a name, in any namespace and case."""
     for element in parent.iter():
         for name, value in (*element.items(), (element.tag, None)):
@@ -154,7 +154,7 @@ class FactoryAttributes:
 
     @property
     def idempotent(self) -> bool:
-        """It says that a repeated creation gives the first one's activity."""
+        """The endpoint says that a repeated creation gives the first one's activity."""
         return any("idempotent" in each.lower() for each in self.extensions)
 
 

@@ -23,7 +23,7 @@ from muster.messages.jss import OutputFile
 
 _T = TypeVar("_T")
 _File = str | os.PathLike[str] | None
-_AT_ONCE = 200
+_BATCH_SIZE = 200
 MOST_PIECES = 200
 
 
@@ -70,7 +70,7 @@ class BESClient:
         if parts.scheme == "http" and (certificate or ca):
             raise ConfigError(f"certificates are of no use with {url}; use an https URL")
         self.url, self._timeout = url, timeout
-        self._target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
+        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         self._username, self._password = username, password
         self._tls = _context(certificate, key, ca) if parts.scheme == "https" else None
 
@@ -92,7 +92,7 @@ class BESClient:
         return self._bulk("GetActivityStatuses", activities, "ActivityStatus", ActivityStatus.of)
 
     def terminate(self, activities: Sequence[Activity]) -> list[bool | Fault]:
-        """False means that it has not ended yet, or had ended before."""
+        """False means that the activity has not ended yet, or had ended before."""
         return self._bulk(
             "TerminateActivities", activities, "", lambda each: is_true(child(each, "Terminated", "Cancelled"))
         )
@@ -109,14 +109,14 @@ class BESClient:
 
         try:
             response = self._call("GetFactoryAttributesDocument", fill)
-        except soap.NotAdmitted:
+        except soap.CredentialsRefused:
             raise
         except Fault:  # The filter is the HPC Basic Profile's, which an endpoint need not know.
             response = self._call("GetFactoryAttributesDocument", lambda request: None)
         return FactoryAttributes.of(response)
 
     def outputs(self, activity: Activity) -> list[OutputFile]:
-        """The manifest of one that has ended, at an endpoint whose attributes say `keeps_outputs`."""
+        """The manifest of an activity that has ended, at an endpoint whose attributes say `keeps_outputs`."""
         try:
             return msgspec.json.decode(b"".join(self._pieces("ListOutputs", activity.add_to)), type=list[OutputFile])
         except msgspec.DecodeError as error:
@@ -143,8 +143,8 @@ class BESClient:
         self, operation: str, activities: Sequence[Activity], content: str, read: Callable[[Element], _T]
     ) -> list[_T | Fault]:
         """An answer that has its `content` stands, even beside a fault: that is how some say why an activity failed."""
-        if len(activities) > _AT_ONCE:
-            batches = (activities[start : start + _AT_ONCE] for start in range(0, len(activities), _AT_ONCE))
+        if len(activities) > _BATCH_SIZE:
+            batches = (activities[start : start + _BATCH_SIZE] for start in range(0, len(activities), _BATCH_SIZE))
             return [each for batch in batches for each in self._bulk(operation, batch, content, read)]
 
         def fill(request: Element) -> None:
@@ -153,13 +153,13 @@ class BESClient:
 
         def result(response: Element | None) -> _T | Fault:
             if response is None:
-                return soap.PassingFault(f"{self.url} left this activity out of its answer")
+                return soap.TransientFault(f"{self.url} left this activity out of its answer")
             if (fault := child(response, "Fault")) is not None and child(response, content) is None:
                 return soap.read_fault(fault)
             try:
                 return read(response)
             except Malformed as error:
-                return soap.PassingFault(f"{self.url} gave an answer that makes no sense: {error}")
+                return soap.TransientFault(f"{self.url} gave an answer that makes no sense: {error}")
 
         try:
             responses = children(self._call(operation, fill), "Response") if activities else []
@@ -192,7 +192,7 @@ class BESClient:
             _, response = soap.open_envelope(reply)
         except Malformed as error:
             if status in (401, 403):
-                raise soap.NotAdmitted(f"{self.url} does not accept these credentials (HTTP {status})") from None
+                raise soap.CredentialsRefused(f"{self.url} does not accept these credentials (HTTP {status})") from None
             if 300 <= status < 500 and status not in (408, 429):
                 raise Fault(f"{self.url} answered HTTP {status}, and not in SOAP; check the URL") from None
             raise Unreachable(f"{self.url} answered HTTP {status}, but {error}") from None
@@ -236,7 +236,7 @@ def _context(certificate: _File, key: _File, ca: _File) -> ssl.SSLContext:
 
 
 def _in_order(responses: list[Element], activities: Sequence[Activity]) -> list[Element | None]:
-    """By the identifiers that they echo; or by place, if the endpoint has rewritten all of those."""
+    """Match responses by the identifiers that they echo; or by place, if the endpoint has rewritten them all."""
     echoes = ((child(each, "ActivityIdentifier"), each) for each in responses)
     by_key = {Activity.of(echo).key: each for echo, each in echoes if echo is not None}
     found = [by_key.get(activity.key) for activity in activities]

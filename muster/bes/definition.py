@@ -16,8 +16,8 @@ _FOR_THE_ENDPOINT = (
     *("mpi", "flavour", "cpu_number", "cpus_per_rank", "hosts", "cpus_per_host", "whole_nodes"),
     *("wall_time", "memory", "gpus", "output_limit"),
 )
-"""The rest is the business of the scheduler that sends it."""
-_INDISPENSABLE = {
+"""The fields that are sent. The others concern only the scheduler that sends the job."""
+_REQUIRED_EXTENSIONS = {
     "prologue": "a Prologue",
     "epilogue": "an Epilogue",
     "environment": "an Environment that reads the site's variables",
@@ -27,7 +27,7 @@ _INDISPENSABLE = {
 
 
 def for_the_endpoint(job: JobDescription) -> JobDescription:
-    """With no files."""
+    """The job with only those fields, and so with no files."""
     return JobDescription(**{name: getattr(job, name) for name in _FOR_THE_ENDPOINT})
 
 
@@ -45,7 +45,7 @@ def define(job: JobDescription, *, label: str, extended: bool, umask: int | None
         raise InvalidJob(error.message) from None
     description = root[0]
     for own in [] if extended else description.findall("muster:*", NAMESPACES):
-        if what := _INDISPENSABLE.get(own.get("name", "")):
+        if what := _REQUIRED_EXTENSIONS.get(own.get("name", "")):
             raise InvalidJob(f"JSDL has no way to ask this endpoint for {what}; do without, or choose another site")
         description.remove(own)
     if (identification := child(description, "JobIdentification")) is None:

@@ -17,7 +17,7 @@ from muster.messages.jss import OutputFile
 
 
 def kept_at(client: BESClient, activity: Activity) -> Outputs:
-    """Each request also brings the chunks that are likely to be read next."""
+    """The outputs that an endpoint keeps. Each request also brings the chunks that are likely to be read next."""
     entries = client.outputs(activity)
     stored = {each.key: each.size for each in in_order(entries) if each.content is None}
     places = [(key, offset) for key, size in stored.items() for offset in range(0, size, CHUNK)]
@@ -35,7 +35,7 @@ def kept_at(client: BESClient, activity: Activity) -> Outputs:
 
 
 class Received:
-    """Files of this machine. `outputs` has all that were added."""
+    """Builds the manifest of the files that an endpoint has sent to this machine."""
 
     def __init__(self) -> None:
         self._entries: dict[str, OutputFile] = {}
@@ -86,7 +86,7 @@ class Received:
 
 
 def _time(member: tarfile.TarInfo) -> int | None:
-    """A float has too few digits for it."""
+    """In nanoseconds, for which a float has too few digits."""
     try:
         nanoseconds = int(Decimal(member.pax_headers.get("mtime", member.mtime)) * 10**9)
     except (ArithmeticError, ValueError):

@@ -1,4 +1,4 @@
-"""One query for all the errands at an endpoint: whichever proxy finds the last answer old asks for all of them."""
+"""One query for all the activities at an endpoint: whichever proxy finds the last answer old asks for all of them."""
 
 import time
 from pathlib import Path
@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 
 from muster.bes.activities import ActivityStatus
-from muster.bes.activity_records import Errand, errands_in, locked
+from muster.bes.activity_records import ActivityRecord, locked, records_in
 from muster.bes.client import BESClient
-from muster.bes.soap import NotAdmitted, UnknownActivity
+from muster.bes.soap import CredentialsRefused, UnknownActivity
 from muster.errors import MusterError
 
 _Answers = dict[str, ActivityStatus | None]
-"""By errand. None if the endpoint denies knowing it."""
+"""By the record's id. None if the endpoint denies knowing the activity."""
 _OVERDUE = 120
-_AFTER_A_REFUSAL = 120
+AFTER_A_REFUSAL = 120
 """Failed logins that come any faster could lock their user out."""
 
 
@@ -24,18 +24,20 @@ class Poll(msgspec.Struct, frozen=True):
     refusal: str = ""
 
 
-def latest(errand: Errand, client: BESClient, interval: float) -> Poll:
-    """It lacks the errands about which the endpoint has said nothing."""
-    desk = errand.folder.parent
-    with locked(desk / "poll.lock") as my_turn:
-        poll = _read(desk / "poll")
-        age, interval = abs(time.time() - poll.time), max(interval, _AFTER_A_REFUSAL * bool(poll.refusal))
-        # The one whose turn it is may have been suspended.
-        if age < interval or not (my_turn or (poll.time and age > interval + _OVERDUE)):
+def latest(record: ActivityRecord, client: BESClient, interval: float) -> Poll:
+    """The last poll, or a new one if that is older than `interval`. It omits what the endpoint did not answer for."""
+    directory = record.folder.parent
+    with locked(directory / "poll.lock") as has_lock:
+        poll = _read(directory / "poll")
+        age = abs(time.time() - poll.time)
+        if poll.refusal:
+            interval = max(interval, AFTER_A_REFUSAL)
+        # The proxy that holds the lock may have been suspended.
+        if age < interval or not (has_lock or (poll.time and age > interval + _OVERDUE)):
             return poll
-        poll, draft = _ask(desk, client), errand.folder / "poll"
+        poll, draft = _ask(directory, client), record.folder / "poll"
         draft.write_bytes(msgspec.json.encode(poll))
-        draft.replace(desk / "poll")
+        draft.replace(directory / "poll")
         return poll
 
 
@@ -46,15 +48,15 @@ def _read(path: Path) -> Poll:
         return Poll()
 
 
-def _ask(desk: Path, client: BESClient) -> Poll:
-    activities = {each.record.id: each.activity for each in errands_in(desk) if each.activity}
+def _ask(directory: Path, client: BESClient) -> Poll:
+    activities = {each.data.id: each.activity for each in records_in(directory) if each.activity}
     answers: _Answers = {}
     try:
         for name, status in zip(activities, client.statuses(list(activities.values())), strict=True):
             if isinstance(status, ActivityStatus | UnknownActivity):
                 answers[name] = status if isinstance(status, ActivityStatus) else None
-    except NotAdmitted as error:
+    except CredentialsRefused as error:
         return Poll(time.time(), refusal=str(error))
     except MusterError:
-        pass  # Silence is not death.
+        pass  # An endpoint that does not answer may still be running the jobs.
     return Poll(time.time(), answers)

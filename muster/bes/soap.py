@@ -36,21 +36,26 @@ class Fault(Refused):
         super().__init__(message)
         self.kind = kind
 
+    @property
+    def deferred(self) -> bool:
+        """The request was accepted, and will take effect later."""
+        return self.kind == "OperationWillBeAppliedEventuallyFault"
+
 
 class UnknownActivity(Fault, UnknownJob):
     """The endpoint does not know the activity, or no longer does."""
 
 
-class NotAdmitted(Fault, NotAuthorized):
+class CredentialsRefused(Fault, NotAuthorized):
     """The endpoint does not accept our credentials."""
 
 
-class PassingFault(Fault):
+class TransientFault(Fault):
     """The endpoint's own trouble. The request may have taken effect, and may succeed later."""
 
 
 _UNKNOWN = {"UnknownActivityIdentifierFault", "InvalidActivityIdentifierFault"}
-_NOT_ADMITTED = {"NotAuthorizedFault", "FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken"}
+_CREDENTIALS_REFUSED = {"NotAuthorizedFault", "FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken"}
 _FINAL = {
     "NotAcceptingNewActivitiesFault",
     "UnsupportedFeatureFault",
@@ -134,19 +139,17 @@ def read_via(header: Element | None) -> tuple[str, ...]:
 
 
 def read_fault(fault: Element) -> Fault:
-    """Some name the standard fault in the detail, some in the code, and some send it bare."""
+    """Some endpoints name the standard fault in the detail, some in the code, and some send it bare."""
     code = text_of(child(fault, "faultcode", "Code")).rpartition(":")[2]
     named = [*map(local_name, fault.iter()), code]
-    kind = next((name for name in named if name in _UNKNOWN | _NOT_ADMITTED | _FINAL), "")
+    kind = next((name for name in named if name in _UNKNOWN | _CREDENTIALS_REFUSED | _FINAL), "")
     said = text_of(child(fault, "faultstring", "Reason"))
     detail = text_of(child(fault, "detail", "Detail")) if said else text_of(fault)
-    message = (
-        ": ".join(filter(None, (said, "" if said and (detail in said or said in detail) else detail)))[:2000]
-        or kind
-        or "an unnamed fault"
-    )
+    if said and (detail in said or said in detail):
+        detail = ""
+    message = ": ".join(filter(None, (said, detail)))[:2000] or kind or "an unnamed fault"
     if kind in _UNKNOWN:
         return UnknownActivity(message, kind)
-    if kind in _NOT_ADMITTED:
-        return NotAdmitted(message, kind)
-    return PassingFault(message) if not kind and code.startswith(("Server", "Receiver")) else Fault(message, kind)
+    if kind in _CREDENTIALS_REFUSED:
+        return CredentialsRefused(message, kind)
+    return TransientFault(message) if not kind and code.startswith(("Server", "Receiver")) else Fault(message, kind)

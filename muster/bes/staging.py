@@ -26,10 +26,10 @@ from muster.security.quotas import PendingConnections
 from muster.security.self_signed import SelfSigned
 
 MOST_STRANGERS = 128
-"""Connections that have not yet asked for a job's URL."""
+"""The limit on connections that have not yet asked for a job's URL."""
 MOST_TRANSFERS = 64
-"""At once, for each job."""
-_PATIENCE = 120
+"""The limit on one job's simultaneous transfers."""
+_TIMEOUT = 120
 _RESERVE = 32 << 20
 _ADDRESS = re.compile(
     r"(?:(?P<scheme>https?)://)?(?:(?P<name>[\w.-]+)|\[(?P<ipv6>[0-9a-fA-F:]+)\])"
@@ -41,9 +41,9 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 
 class StagingAddress(NamedTuple):
     host: str
-    """The one to advertise."""
+    """The host name to advertise."""
     ports: range
-    """Those to try; 0 is any."""
+    """The ports to try; 0 is any."""
     encrypted: bool
 
 
@@ -92,7 +92,7 @@ class Share:
     def expect(self, path: Path) -> str:
         """The URL at which what is sent becomes that file. What is sent below it makes a folder of that name.
 
-        It replaces what is there, so `path` is to be no file of a user's.
+        An upload replaces what is there, so `path` must not be a user's file.
         """
         return self._enter(self._outputs, "out", path)
 
@@ -133,12 +133,12 @@ class StagingServer:
                 tls.load_cert_chain(certificate, key or None, password="")
             self._server = _listen(host, ports, tls)
         except OSError as error:
-            with_files = f" with {certificate}" * bool(certificate)
+            with_files = f" with {certificate}" if certificate else ""
             raise ConfigError(f"cannot serve files at {address or host}{with_files}: {error.strerror}") from None
         self._server.prefix = pin
         scheme, name = "https" if tls else "http", f"[{host}]" if ":" in host else host
         self.address = f"{scheme}://{name}:{self._server.server_address[1]}"
-        """A later server that is given it has the same URLs."""
+        """A later server that is given this address has the same URLs."""
         self.url = self.address + pin
         self._listener = threading.Thread(target=self._server.serve_forever, name="staging", daemon=True)
         self._listener.start()
@@ -148,8 +148,8 @@ class StagingServer:
         self._server.shares[share.secret] = share
         return share
 
-    def withdraw(self, share: Share) -> None:
-        self._server.shares.pop(share.secret, None)
+    def withdraw(self, secret: str) -> None:
+        self._server.shares.pop(secret, None)
 
     def close(self) -> None:
         self._server.shares.clear()
@@ -179,25 +179,25 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.shares: dict[str, Share] = {}
         self._tls = tls
-        self._strangers, self._counting = PendingConnections(MOST_STRANGERS), threading.Lock()
+        self._unidentified, self._counting = PendingConnections(MOST_STRANGERS), threading.Lock()
         super().__init__((host if is_loopback(host) else "", port), _Handler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         """The handshake is made here, in the connection's own thread, where a silent peer holds up no other."""
-        request.settimeout(_PATIENCE)
+        request.settimeout(_TIMEOUT)
         with suppress(OSError), request.dup() as handle:  # TLS takes the socket itself away.
             with self._counting:
-                self._strangers.enter(threading.get_ident(), lambda: _hang_up(handle))
+                self._unidentified.enter(threading.get_ident(), lambda: _hang_up(handle))
             try:
                 with self._tls.wrap_socket(request, server_side=True) if self._tls else request as stream:
                     _Handler(stream, client_address, self)
             finally:
-                self.recognise()
+                self.identified()
 
-    def recognise(self) -> None:
-        """The connection that this thread serves is a stranger no more."""
+    def identified(self) -> None:
+        """The connection that this thread serves no longer counts as unidentified."""
         with self._counting:
-            self._strangers.leave(threading.get_ident())
+            self._unidentified.leave(threading.get_ident())
 
 
 def _hang_up(connection: socket.socket) -> None:
@@ -217,16 +217,16 @@ class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
     def do_GET(self) -> None:
-        self._in_turn(self._send)
+        self._limited(self._send)
 
     def do_PUT(self) -> None:
-        self._in_turn(self._receive)
+        self._limited(self._receive)
 
-    def _in_turn(self, transfer: Callable[[], None]) -> None:
+    def _limited(self, transfer: Callable[[], None]) -> None:
         if not (share := self._route()[0]):
             transfer()
         elif share.transfers.acquire(blocking=False):
-            self.server.recognise()
+            self.server.identified()
             try:
                 transfer()
             finally:
@@ -269,7 +269,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_POST = do_PUT
 
     def log_message(self, format: str, *args: object) -> None:
-        """A request's line holds the secret."""
+        """Nothing is logged, as a request's line holds the secret."""
 
     def _route(self) -> tuple[Share | None, str, str]:
         path = self.path.partition("?")[0].removeprefix(self.server.prefix)

@@ -34,25 +34,27 @@ from muster.messages.jss import InputFile
 from muster.submission.inputs import Sandbox
 
 PATTERN = re.compile(r"[*?[]")
+INBOX = "out"
+"""The subfolder for what the endpoint sends."""
 _CODES = re.compile(rb"^([0-9]{1,3}) ([0-9]{1,3})$", re.MULTILINE)
 
 
 class Transfer(Struct, kw_only=True):
-    """It may be stored, and gives the same URLs again. Names and paths are encoded."""
+    """The plan for one job's files. It can be stored, and gives the same URLs again. Names and paths are encoded."""
 
     folder: str
-    """Of this machine, for its use alone."""
+    """A folder on this machine, for this transfer alone."""
     tag: str
     sources: dict[str, str] = {}
     """The path of each file that the endpoint fetches, by its name there."""
     stdin: str = ""
-    """The one of those that holds the standard input, if that has another name."""
+    """The name in `sources` that holds the standard input, if the job knows it by another."""
     kept: list[str] = []
     """Outputs that are fetched from the endpoint."""
     sent: list[str] = []
-    """Those that it sends by themselves."""
+    """Outputs that the endpoint sends one by one."""
     packed: list[str] = []
-    """Those that it sends in the archive."""
+    """Outputs that the endpoint sends in the archive."""
     reports: bool = False
     """The job leaves its exit code in a file, since BES need not tell it."""
 
@@ -79,13 +81,15 @@ class Transfer(Struct, kw_only=True):
         elif outputs or transfer.sources:
             transfer.packed = [each for each in outputs if each not in streams_of(job)]
             transfer.sent = [each for each in outputs if each not in transfer.packed]
-            transfer.sent += [f"{transfer.stem}.code", *[f"{transfer.stem}.tar"] * bool(transfer.packed)]
+            transfer.sent.append(f"{transfer.stem}.code")
+            if transfer.packed:
+                transfer.sent.append(f"{transfer.stem}.tar")
             transfer.reports = True
         return transfer
 
     @property
     def stem(self) -> str:
-        """Begins the names of its own files in the job's folder."""
+        """The prefix of the transfer's own files in the job's folder."""
         return f".muster-job-{self.tag}"
 
     @property
@@ -94,21 +98,21 @@ class Transfer(Struct, kw_only=True):
 
     @property
     def inbox(self) -> Path:
-        return Path(decode(self.folder), "out")
+        return Path(decode(self.folder), INBOX)
 
     # To the endpoint.
 
     def _plan_inputs(self, job: JobDescription, inputs: Sandbox, is_windows: bool) -> None:
-        entries, stand_ins = [], dict[str, str]()
+        entries, staged_names = [], dict[str, str]()
         for name, path in inputs.paths.items():
             status = os.stat(path, follow_symlinks=name not in inputs.links)
             entries.append(entry := InputFile(name, "", 0, **manifest.attributes_at(str(path), status)))
             if manifest.is_file(entry):
                 if not name.isprintable() or name != name.strip():  # XML would not carry it.
-                    stand_ins[name] = f"{self.stem}.in{len(stand_ins)}"
-                self.sources[stand_ins.get(name, name)] = encode(str(path))
+                    staged_names[name] = f"{self.stem}.in{len(staged_names)}"
+                self.sources[staged_names.get(name, name)] = encode(str(path))
         stdin = manifest.Tree(entries).resolve(job.stdin) if job.stdin and job.stdin in inputs.paths else None
-        self.stdin = stand_ins.get(stdin, stdin) if stdin else ""
+        self.stdin = staged_names.get(stdin, stdin) if stdin else ""
         if is_windows:
             if odd := next((each for each in manifest.leaves(entries) if each.name not in self.sources), None):
                 what = f"the input {shown(decode(odd.name))!r}"
@@ -116,11 +120,11 @@ class Transfer(Struct, kw_only=True):
         elif entries:
             script = Path(decode(self.folder), "in", "restore")
             script.parent.mkdir(parents=True, exist_ok=True)
-            script.write_bytes(scripts.restoration(entries, stand_ins, self.tag, bool(job.working_directory)))
+            script.write_bytes(scripts.restore_script(entries, staged_names, self.tag, bool(job.working_directory)))
             self.sources[f"{self.stem}.sh"] = encode(str(script))
 
     def copy_inputs(self) -> None:
-        """For an endpoint that may fetch them after their user has gone on to change them."""
+        """Copy the inputs, for an endpoint that may fetch them after their user has gone on to change them."""
         for number, (name, path) in enumerate(self.sources.items()):
             os.makedirs(f"{decode(self.folder)}/in", exist_ok=True)
             self.sources[name] = encode(shutil.copyfile(decode(path), f"{decode(self.folder)}/in/{number}"))
@@ -131,7 +135,7 @@ class Transfer(Struct, kw_only=True):
         targets = dict(job.output_destinations)
         for number, name in enumerate(self.sent):
             assert share
-            targets["./" * (name in targets) + name] = share.expect(self.inbox / str(number))
+            targets[f"./{name}" if name in targets else name] = share.expect(self.inbox / str(number))
         job = replace(
             job,
             stdin=self.stdin or job.stdin,
@@ -144,16 +148,16 @@ class Transfer(Struct, kw_only=True):
         if self.reports:  # The job's own shell text gets a shell of its own, where it may `cd`, `trap` and `exec`.
             job = portable(Reading(job, (), Source("", "the job"), {}))
             lines.append(
-                scripts.reporting(self.stem, self.packed, streams_of(job), bool(job.working_directory), job.mpi)
+                scripts.exit_trap(self.stem, self.packed, streams_of(job), bool(job.working_directory), job.mpi)
             )
         if (script := f"{self.stem}.sh") in self.sources:
-            lines.append(scripts.restoring(script))
+            lines.append(scripts.run_once(script))
         return replace(job, setup="\n".join(filter(None, (*lines, job.setup))))
 
     # Back from it.
 
     def collect(self, client: BESClient, activity: Activity, status: ActivityStatus) -> tuple[ActivityStatus, Outputs]:
-        """How an activity that has ended really did, and the outputs that it has."""
+        """The true status of an activity that has ended, and its outputs."""
         if self.kept:
             return status, kept_at(client, activity)
         received, problem = Received(), ""
@@ -172,18 +176,20 @@ class Transfer(Struct, kw_only=True):
         if report and status.state is ActivityState.FINISHED and not status.exit_code:
             code = max((code for code, _ in codes), default=status.exit_code)
             status = dataclasses.replace(status, exit_code=code)
-            if not code and (problem := "it ended without an exit code" if code is None else problem):
+            if code is None:
+                problem = "it ended without an exit code"
+            if problem and not code:
                 status = dataclasses.replace(status, state=ActivityState.FAILED, reason=problem, exit_code=None)
         return status, received.outputs()
 
-    def discard(self, outputs: bool = True) -> None:
+    def discard(self, keep_outputs: bool = False) -> None:
         shutil.rmtree(Path(decode(self.folder), "in"), ignore_errors=True)
-        if outputs:
+        if not keep_outputs:
             shutil.rmtree(self.inbox, ignore_errors=True)
 
 
 def streams_of(job: JobDescription) -> list[str]:
-    """The files of its standard output and error that lie in its folder."""
+    """The files of the job's standard output and error that lie in its folder."""
     names = (posixpath.normpath(name) for name in (job.stdout, job.stderr) if name and manifest.stays_inside(name))
     return list(dict.fromkeys(names))
 

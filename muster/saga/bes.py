@@ -8,7 +8,6 @@ import shutil
 import tempfile
 import threading
 import time
-import uuid
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
@@ -21,14 +20,13 @@ from lxml import etree
 from msgspec import structs
 
 import jdl
-from jdl.jsdl import write_jsdl_element
 from muster.bes import Activity, ActivityState, ActivityStatus, BESClient, Fault, UnknownActivity
+from muster.bes.activity_records import ActivityRecord
 from muster.bes.client import is_loopback
-from muster.bes.definition import add_umask
+from muster.bes.driver import JobDriver, gather_inputs
 from muster.bes.outputs import kept_at
-from muster.bes.soap import Element, Malformed
-from muster.bes.staging import Share, StagingServer, require_trust
-from muster.bes.transfer import Transfer
+from muster.bes.soap import Malformed
+from muster.bes.staging import StagingServer, require_trust
 from muster.errors import ConfigError, NotAuthorized
 from muster.files.delivery import Delivered, Delivery
 from muster.files.manifest import decode
@@ -40,7 +38,6 @@ from muster.saga.pending_deliveries import PendingDeliveries, report_problems
 from muster.saga.session import Context, Session
 from muster.saga.translation import PreparedJob, Target
 from muster.saga.url import Url
-from muster.submission import inputs
 from muster.submission.submitter import Submitter
 
 _STATES = {
@@ -52,18 +49,16 @@ _STATES = {
 }
 _LONGEST_REFERENCE = 1 << 20
 _OPTIONS = ("staging", "staging_certificate", "staging_key")
-"""Of a service's URL. They are not sent to the endpoint."""
+"""The options in a service's URL that are not sent to the endpoint."""
 
 
 @dataclass
-class _Own:
+class _Submitted:
     """A job that this service submitted."""
 
+    driver: JobDriver
     deliveries: Sequence[Delivery]
     streams: tuple[str | None, str | None]
-    transfer: Transfer | None = None
-    share: Share | None = None
-    """For as long as the endpoint needs it."""
     made: dict[Delivery, Delivered] = field(default_factory=dict)
     end: ActivityStatus | None = None
     started: float | None = None
@@ -79,7 +74,7 @@ class BESBackend:
         self._staging_address, self._certificate, self._key = (os.path.expanduser(options.get(n, "")) for n in _OPTIONS)
         self._staging: StagingServer | None = None
         self._spool: Path | None = None
-        self._own: dict[str, _Own] = {}
+        self._submitted: dict[str, _Submitted] = {}
         self._lock = threading.Lock()
         with as_saga():
             self._client = _client(url, session)
@@ -94,51 +89,44 @@ class BESBackend:
     def submit(self, jobs: Sequence[PreparedJob]) -> Iterator[str]:
         for prepared in jobs:
             with as_saga(), self._lock:
-                document = jdl.read(prepared.text)
-                assert isinstance(document.body, jdl.Reading)
-                job = document.body.description
-                who = Submitter.current()
-                own = _Own(prepared.deliveries_at(who.time), (job.stdout, job.stderr))
+                job, submitter, tag = jdl.read_job(prepared.text).description, Submitter.current(), os.urandom(6).hex()
+                driver = JobDriver(self._client, ActivityRecord(self._private_folder() / tag, on_disk=False), tag)
+                own = _Submitted(driver, prepared.deliveries_at(submitter.time), (job.stdout, job.stderr))
                 try:
-                    definition = _definition(document, document.body, self._staged(job, own))
-                    add_umask(definition, who.umask if self._factory.keeps_outputs else None)
-                    once = uuid.uuid4().urn if self._factory.idempotent else None
-                    job_id = _id_of(self._client.create(definition, idempotent_id=once))
+                    job_id = _id_of(driver.send(self._staged(job, own), self._factory, extended=True))
                 except BaseException:
-                    self._withdraw(own)
+                    driver.withdraw()
                     raise
-                if self._factory.keeps_outputs:  # It has fetched the inputs too.
-                    self._withdraw(own)
+                if self._factory.keeps_outputs:  # Such an endpoint has fetched the inputs too.
+                    driver.withdraw()
                     _pending(job_id).save(own.deliveries)
-                self._own[job_id] = own
-                who.outwait_tick()
+                self._submitted[job_id] = own
+                submitter.outwait_tick()
             yield job_id
 
-    def _staged(self, job: jdl.JobDescription, own: _Own) -> jdl.JobDescription:
+    def _staged(self, job: jdl.JobDescription, own: _Submitted) -> jdl.JobDescription:
         """The job with URLs of ours in place of this machine's files."""
-        names = {entry: job.input_names.get(entry) or jdl.file_name(entry) for entry in job.input_sandbox}
-        found, tag = inputs.Sandbox(), os.urandom(6).hex()
-        for entry in [entry for entry in job.input_sandbox if not jdl.is_url(entry)]:
-            if not Path(entry).exists():
+        urls, paths = {}, {}
+        for entry in job.input_sandbox:
+            name = job.input_names.get(entry) or jdl.file_name(entry)
+            if jdl.is_url(entry):
+                urls[entry] = name
+            elif Path(entry).exists():
+                paths[name] = Path(entry)
+            else:
                 raise saga.BadParameter(f"the input file {entry} does not exist")
-            found.add(names.pop(entry), Path(entry), lambda: "file_transfer")
-        found.close()
         outputs = [each.name for each in own.deliveries]
-        own.transfer = Transfer.plan(job, found, outputs, self._factory, self._private_folder() / tag, tag)
-        if own.transfer.needs_staging:
-            self._staging = self._staging or self._serve()
-            own.share = self._staging.share()
-        if not self._factory.is_muster:  # That fetches them before it answers.
-            own.transfer.copy_inputs()
-        return own.transfer.expose(structs.replace(job, input_sandbox=tuple(names), input_names=names), own.share)
+        own.driver.plan(job, gather_inputs(paths, "file_transfer"), outputs, self._factory, copy=True)
+        return own.driver.expose(structs.replace(job, input_sandbox=tuple(urls), input_names=urls), self._serve)
 
     def _serve(self) -> StagingServer:
         endpoint, address = self._client.url, self._staging_address
         try:
             require_trust(self._factory, endpoint, address, bool(self._certificate))
-            return StagingServer(
+            self._staging = self._staging or StagingServer(
                 endpoint, address, folder=self._private_folder(), certificate=self._certificate, key=self._key
             )
+            return self._staging
         except ConfigError as error:
             where = "in a service's URL, these are ?staging=HOST[:PORT]&staging_certificate=FILE"
             raise saga.BadParameter(f"{error}; {where}") from None
@@ -146,13 +134,6 @@ class BESBackend:
     def _private_folder(self) -> Path:
         self._spool = self._spool or Path(tempfile.mkdtemp(prefix="muster-saga-"))
         return self._spool
-
-    def _withdraw(self, own: _Own) -> None:
-        if own.share and self._staging:
-            self._staging.withdraw(own.share)
-        if own.transfer:
-            own.transfer.discard()
-        own.share = None
 
     def poll(self, ids: Sequence[str]) -> list[Report | None]:
         with as_saga(), self._lock:
@@ -164,7 +145,7 @@ class BESBackend:
             return None
         if isinstance(status, Fault):
             raise status
-        own = self._own.get(job_id)
+        own = self._submitted.get(job_id)
         if status.state.ended:
             status = (own and own.end) or self._finish(job_id, own, status)
         finished = status.state is ActivityState.FINISHED
@@ -182,18 +163,17 @@ class BESBackend:
             own.end, own.finished = status, own.finished or time.time()
         return replace(report, started=own.started, finished=own.finished)
 
-    def _finish(self, job_id: str, own: _Own | None, status: ActivityStatus) -> ActivityStatus:
-        """Make its deliveries. It has failed if one of those does."""
-        activity, rest = _activity(job_id), ""
-        if own and own.share and own.transfer:
-            status, outputs = own.transfer.collect(self._client, activity, status)
-            made = {each: each.make(outputs, own.transfer.tag) for each in own.deliveries}
+    def _finish(self, job_id: str, own: _Submitted | None, status: ActivityStatus) -> ActivityStatus:
+        """Make the job's deliveries. The job has failed if one of them does."""
+        rest = ""
+        if own and own.driver.staging:
+            status, made = own.driver.deliver(status, own.deliveries)
             if any(each.problem for each in made.values()):
-                kept = shutil.move(own.transfer.inbox, Home().folder("saga") / own.transfer.tag)
+                kept = shutil.move(own.driver.transfer.inbox, Home().folder("saga") / own.driver.transfer.tag)
                 rest = f"; what the endpoint sent is in {kept}"
-            self._withdraw(own)
+            own.driver.withdraw()
         else:
-            made = _pending(job_id).make(lambda: kept_at(self._client, activity))
+            made = _pending(job_id).make(lambda: kept_at(self._client, _activity(job_id)))
         if own:
             own.made = made
         if (problem := report_problems(made)) and status.state is ActivityState.FINISHED and not status.exit_code:
@@ -210,16 +190,16 @@ class BESBackend:
             raise saga.NotImplemented(f"BES cannot {action} a job; a muster:// service can")
         with as_saga():
             for job_id, answer in zip(ids, self._client.terminate(list(map(_activity, ids))), strict=True):
-                if isinstance(answer, Fault) and answer.kind != "OperationWillBeAppliedEventuallyFault":
+                if isinstance(answer, Fault) and not answer.deferred:
                     report = self.poll([job_id])[0]
                     if report and report.state not in c.FINAL:
                         raise answer
 
     def stream(self, job_id: str, stderr: bool) -> bytes:
-        own = self._own.get(job_id, _Own((), (None, None)))
-        name = own.streams[stderr]
-        delivery = next((each for each in own.deliveries if name and each.name == posixpath.normpath(name)), None)
-        if not delivery:
+        own = self._submitted.get(job_id)
+        name = own and own.streams[stderr]
+        delivery = own and name and next((d for d in own.deliveries if d.name == posixpath.normpath(name)), None)
+        if not (own and delivery):
             attribute = "error" if stderr else "output"
             raise saga.NotImplemented(f"BES has no streams; set jd.{attribute} to a file that comes back")
         if not own.finished:
@@ -235,11 +215,11 @@ class BESBackend:
     def close(self) -> None:
         if self._staging:
             with suppress(saga.SagaException):
-                self.poll([job_id for job_id, own in self._own.items() if own.share])
+                self.poll([job_id for job_id, own in self._submitted.items() if own.driver.staging])
             self._staging.close()
         if self._spool:
             shutil.rmtree(self._spool, ignore_errors=True)
-        if stranded := sum(bool(own.share) for own in self._own.values()):
+        if stranded := sum(bool(own.driver.staging) for own in self._submitted.values()):
             warnings.warn(f"jobs that have not ended can no longer transfer their files: {stranded}", stacklevel=4)
 
 
@@ -267,14 +247,6 @@ def _client(url: Url, session: Session) -> BESClient:
     )
     username, password = url.username or login.user_id, url.password or login.user_pass
     return BESClient(endpoint, username=username, password=password, certificate=certificate, key=key, ca=ca)
-
-
-def _definition(document: jdl.Document, reading: jdl.Reading, job: jdl.JobDescription) -> Element:
-    try:
-        definition, _ = write_jsdl_element(replace(document, body=replace(reading, description=job)), hpc_profile=True)
-    except jdl.JDLError as error:
-        raise saga.BadParameter(error.message) from None
-    return definition
 
 
 def _id_of(activity: Activity) -> str:

@@ -31,7 +31,7 @@ _MOST = 1_000_000
 class GridJob:
     url: str
     identity: str
-    """What HTCondor knows it by, if the ad says."""
+    """HTCondor's id for the job, if the ad says."""
     description: jdl.JobDescription
     inputs: dict[str, Path | str]
     """By its name in the job's folder, a local file or folder, or a URL."""
@@ -119,7 +119,7 @@ class _Reader:
         return value if isinstance(value, str) else ""
 
     def _words(self, new: str, old: str) -> str:
-        """As a submit file has them. An ad holds the new syntax without its double quotes."""
+        """Arguments or variables as a submit file has them. An ad holds the new syntax without its double quotes."""
         if text := self._text(new):
             return '"' + text.replace('"', '""') + '"'
         return self._text(old).replace('"', '\\"') if old == "Args" else self._text(old)

@@ -1,4 +1,4 @@
-"""The four `JSDL_JOB_*` commands. A job's id names its errand, so any later server of the same home knows it."""
+"""The four `JSDL_JOB_*` commands. A job's id names its record, so any later server of the same home knows it."""
 
 import dataclasses
 import hashlib
@@ -14,43 +14,38 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from muster.bes.activities import Activity, ActivityState, ActivityStatus, FactoryAttributes
-from muster.bes.activity_records import Errand, Record
-from muster.bes.client import BESClient
-from muster.bes.definition import define
+from muster.bes.activities import Activity, ActivityState, ActivityStatus
+from muster.bes.activity_records import ActivityRecord, RecordData
+from muster.bes.driver import JobDriver, gather_inputs
 from muster.bes.endpoint import check_staging, client_for, settings_for, staging_for
 from muster.bes.gahp.ads import GridJob, read_ad, status_ad
 from muster.bes.gahp.protocol import Command
 from muster.bes.soap import Fault
-from muster.bes.staging import Share, StagingServer
-from muster.bes.transfer import Transfer
+from muster.bes.staging import StagingServer
+from muster.bes.transfer import INBOX
 from muster.errors import InvalidJob, Refused, UnknownJob
 from muster.files.delivery import Delivery
 from muster.files.manifest import encode
 from muster.home import Home
 from muster.security.keys import scheduler_id
-from muster.submission.inputs import Sandbox
-from muster.submission.submitter import Submitter
 
-_ENDED, _CALLED_OFF = "ended", "called-off"
+_ENDED, _CANCELLED = "ended", "called-off"
 _KEPT = 30 * 86400
 
 
 class GridJobs:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._desk = home.folder("gahp")
+        self._directory = home.folder("gahp")
         self._lock = threading.Lock()
-        self._turns: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+        self._job_locks: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
         self._servers: dict[str, StagingServer] = {}
-        """Under their own addresses, and under the URLs of the endpoints that new jobs use them for."""
-        self._shares: dict[Path, tuple[StagingServer, Share]] = {}
-        for mark in self._desk.glob(f"*/{_ENDED}"):
-            if (
-                mark.stat().st_mtime < time.time() - _KEPT
-                and not _transfer(errand := Errand(mark.parent)).inbox.exists()
-            ):
-                errand.forget()
+        """By their own addresses, and by the URLs of the endpoints for whose new jobs they are used."""
+        self._exposed: dict[Path, JobDriver] = {}
+        """The jobs whose files are being served, by their folders."""
+        for mark in self._directory.glob(f"*/{_ENDED}"):
+            if mark.stat().st_mtime < time.time() - _KEPT and not (mark.parent / INBOX).exists():
+                ActivityRecord(mark.parent).forget()
 
     def commands(self) -> dict[str, Command]:
         return {
@@ -62,162 +57,136 @@ class GridJobs:
 
     def submit(self, request: str, ad: str) -> str:
         job = read_ad(ad)
-        with self._errand(name := _name(job, request, ad)) as errand:
-            if (errand.folder / _CALLED_OFF).exists():  # HTCondor submits a job anew when it is released.
-                errand.forget()
-                errand.record = Record()
-            if not errand.record.sent:
-                for path in job.inputs.values():
-                    if isinstance(path, Path) and not os.path.lexists(path):
+        with self._record(name := _name(job, request, ad)) as record:
+            if (record.folder / _CANCELLED).exists():  # HTCondor submits a job anew when it is released.
+                record.forget()
+                record.data = RecordData()
+            if not record.data.sent:
+                for path in _local(job.inputs).values():
+                    if not os.path.lexists(path):
                         raise InvalidJob(f"the input {path} does not exist")
-                errand.folder.mkdir(exist_ok=True)
-                errand.record = Record(ad=ad, submitted=time.time())
-            self._send(errand)
+                record.folder.mkdir(exist_ok=True)
+                record.data = RecordData(ad=ad, submitted=time.time())
+            self._send(record)
         return name
 
     def recover(self, request: str, ad: str) -> str:
-        with self._errand(name := _name(read_ad(ad), request, ad)) as errand:
-            if not errand.record.sent:
+        with self._record(name := _name(read_ad(ad), request, ad)) as record:
+            if not record.data.sent:
                 raise UnknownJob("this job was never submitted from here; submit it")
-            self._send(errand)
+            self._send(record)
         return name
 
     def status(self, request: str, name: str) -> str:
-        with self._errand(name) as errand:
-            job, client, activity = self._known(errand)
-            [status] = [errand.record.end] if errand.record.end else client.statuses([activity])
+        with self._record(name) as record:
+            job, driver, activity = self._known(record)
+            [status] = [record.data.end] if record.data.end else driver.client.statuses([activity])
             if isinstance(status, Fault):
                 raise status
             if status.state.ended:
-                self._close(errand)
-                status = errand.record.end or _deliver(errand, job, client, activity, status)
-            elif errand.folder not in self._shares:
-                self._expose(errand, job)
+                self._close(driver)
+                status = record.data.end or _deliver(driver, job, status)
+            elif record.folder not in self._exposed:
+                self._expose(driver, job)
             return status_ad(status)
 
     def terminate(self, request: str, name: str) -> None:
-        with self._errand(name) as errand:
-            _, client, activity = self._known(errand)
-            [answer] = client.terminate([activity])
-            promised = isinstance(answer, Fault) and answer.kind == "OperationWillBeAppliedEventuallyFault"
-            if not (answer is True or promised or errand.call_off(client)):
-                raise answer or Refused(f"{client.url} has not ended it yet; ask again")
-            (errand.folder / _CALLED_OFF).touch()
-            self._close(errand)
+        with self._record(name) as record:
+            _, driver, activity = self._known(record)
+            [answer] = driver.client.terminate([activity])
+            if not (answer is True or (isinstance(answer, Fault) and answer.deferred) or driver.cancel()):
+                raise answer or Refused(f"{driver.client.url} has not ended it yet; ask again")
+            (record.folder / _CANCELLED).touch()
+            self._close(driver)
 
     @contextmanager
-    def _errand(self, name: str) -> Iterator[Errand]:
-        """Commands on one job take turns."""
+    def _record(self, name: str) -> Iterator[ActivityRecord]:
+        """Commands on one job run one at a time."""
         if not re.fullmatch(r"[0-9a-f]{24}", name):
             raise UnknownJob(f'"{name[:50]}" is not the id of a job; give what JSDL_JOB_SUBMIT returned')
         with self._lock:
-            turn = self._turns.setdefault(name, threading.Semaphore())
-        with turn:
-            yield Errand(self._desk / name)
+            job_lock = self._job_locks.setdefault(name, threading.Semaphore())
+        with job_lock:
+            yield ActivityRecord(self._directory / name)
 
-    def _known(self, errand: Errand) -> tuple[GridJob, BESClient, Activity]:
-        if not (activity := errand.activity):
-            raise UnknownJob(f"there is no job {errand.folder.name}")
-        job = read_ad(errand.record.ad)
-        return job, client_for(settings_for(job.url, self._home), self._home), activity
-
-    def _send(self, errand: Errand) -> None:
-        if (errand.folder / _ENDED).exists():
-            return
-        job = read_ad(errand.record.ad)
+    def _open(self, record: ActivityRecord) -> tuple[GridJob, JobDriver]:
+        job = read_ad(record.data.ad)
         client = client_for(settings_for(job.url, self._home), self._home)
-        try:
-            if errand.activity:
-                self._expose(errand, job)
-                return
-            if errand.record.sent:  # The endpoint may be fetching its inputs.
-                self._expose(errand, job)
-            factory = client.attributes(resources=False)
-            errand.record.transfer = errand.record.transfer or _plan(errand, job, factory)
-            if errand.record.transfer.needs_staging:
-                check_staging(settings_for(job.url, self._home), factory)
-            umask = Submitter.current().umask if factory.keeps_outputs else None
-            definition = define(
-                self._expose(errand, job), label=errand.record.id, extended=factory.is_muster, umask=umask
-            )
-            errand.send(client, factory, definition, [scheduler_id(self._home.key_file)])
-        finally:
-            if not errand.record.sent:
-                self._close(errand)
-                errand.forget()
+        driver = JobDriver(client, record, record.folder.name[:12])
+        if record.data.sent and not record.data.transfer:  # An earlier release had each output sent by itself.
+            driver.transfer.sent = list(_local(job.outputs))
+        return job, driver
 
-    def _expose(self, errand: Errand, job: GridJob) -> JobDescription:
-        """The job with the URLs of its inputs and outputs: the same after a restart as before."""
-        record, transfer = errand.record, _transfer(errand)
+    def _known(self, record: ActivityRecord) -> tuple[GridJob, JobDriver, Activity]:
+        if not record.activity:
+            raise UnknownJob(f"there is no job {record.folder.name}")
+        return *self._open(record), record.activity
+
+    def _send(self, record: ActivityRecord) -> None:
+        if (record.folder / _ENDED).exists():
+            return
+        job, driver = self._open(record)
+        try:
+            if record.data.sent:  # The endpoint may be fetching its inputs.
+                self._expose(driver, job)
+            if record.activity:
+                return
+            factory = driver.client.attributes(resources=False)
+            if not record.data.transfer:
+                inputs = gather_inputs(_local(job.inputs), "TransferInput")
+                driver.plan(job.description, inputs, list(_local(job.outputs)), factory, copy=True)
+                record.data.transfer = driver.transfer
+            if driver.transfer.needs_staging:
+                check_staging(settings_for(job.url, self._home), factory)
+            driver.send(self._expose(driver, job), factory, [scheduler_id(self._home.key_file)])
+        finally:
+            if not record.data.sent:
+                self._close(driver)
+                record.forget()
+
+    def _expose(self, driver: JobDriver, job: GridJob) -> JobDescription:
         sources = {url: name for name, url in job.inputs.items() if isinstance(url, str)}
         targets = {name: url for name, url in job.outputs.items() if isinstance(url, str)}
         described = replace(
             job.description, input_sandbox=(*sources,), input_names=sources, output_destinations=targets
         )
-        if not transfer.needs_staging:
-            return transfer.expose(described, None)
+        exposed = driver.expose(described, lambda: self._server(job.url, driver.record.data.address))
+        self._exposed[driver.record.folder] = driver
+        return exposed
+
+    def _server(self, url: str, address: str) -> StagingServer:
+        """`address` is where the job's files were served before, if anywhere."""
         with self._lock:
-            if not (server := self._servers.get(wanted := record.address or job.url)):
-                server = staging_for(settings_for(job.url, self._home), self._home, record.address)
-                self._servers |= {wanted: server, server.address: server}
-                self._servers.setdefault(job.url, server)
-        record.address, share = server.address, server.share(record.secret)
-        self._shares[errand.folder] = server, share
-        return transfer.expose(described, share)
+            if not (server := self._servers.get(address or url)):
+                server = staging_for(settings_for(url, self._home), self._home, address)
+                self._servers |= {address or url: server, server.address: server}
+                self._servers.setdefault(url, server)
+            return server
 
-    def _close(self, errand: Errand) -> None:
-        (errand.folder / _ENDED).touch()
-        _transfer(errand).discard(outputs=False)
-        if exposed := self._shares.pop(errand.folder, None):
-            exposed[0].withdraw(exposed[1])
+    def _close(self, driver: JobDriver) -> None:
+        (driver.record.folder / _ENDED).touch()
+        self._exposed.pop(driver.record.folder, driver).withdraw(keep_outputs=True)
 
 
-def _plan(errand: Errand, job: GridJob, factory: FactoryAttributes) -> Transfer:
-    inputs = Sandbox()
-    for name, path in job.inputs.items():
-        if isinstance(path, Path):
-            inputs.add(name, path, lambda: "TransferInput")
-    inputs.close()
-    transfer = Transfer.plan(job.description, inputs, list(_places(job)), factory, errand.folder, _tag(errand))
-    if not factory.is_muster:  # That fetches them before it answers.
-        transfer.copy_inputs()
-    return transfer
-
-
-def _transfer(errand: Errand) -> Transfer:
-    """A job whose record has none takes each of its outputs by itself."""
-    if errand.record.transfer:
-        return errand.record.transfer
-    outputs = list(_places(read_ad(errand.record.ad))) if errand.record.sent else []
-    return Transfer(folder=encode(str(errand.folder)), tag=_tag(errand), sent=outputs)
-
-
-def _deliver(
-    errand: Errand, job: GridJob, client: BESClient, activity: Activity, status: ActivityStatus
-) -> ActivityStatus:
-    """If that fails, the outputs wait for the next try."""
-    record, transfer = errand.record, _transfer(errand)
-    status, outputs = transfer.collect(client, activity, status)
-    deliveries = [Delivery(name, encode(str(path)), submitted=record.submitted) for name, path in _places(job).items()]
-    made = {each: each.make(outputs, transfer.tag) for each in deliveries}
+def _deliver(driver: JobDriver, job: GridJob, status: ActivityStatus) -> ActivityStatus:
+    """If a delivery fails, the outputs are kept for the next try."""
+    record, places = driver.record, _local(job.outputs)
+    deliveries = [Delivery(name, encode(str(path)), submitted=record.data.submitted) for name, path in places.items()]
+    status, made = driver.deliver(status, deliveries)
     problems = [each.problem for each in made.values() if each.problem]
     lacks = [what.lack() for what, each in made.items() if not each.path and status.state is ActivityState.FINISHED]
     reason = "; ".join(filter(None, (status.reason, *problems, *lacks, *(each.note for each in made.values()))))
     failed = (problems or lacks) and status.state is ActivityState.FINISHED
     status = dataclasses.replace(status, state=ActivityState.FAILED if failed else status.state, reason=reason)
     if not problems:
-        record.end = status
-        errand.save()
-        transfer.discard()
+        record.data.end = status
+        record.save()
+        driver.withdraw()
     return status
 
 
-def _places(job: GridJob) -> dict[str, Path]:
-    return {name: path for name, path in job.outputs.items() if isinstance(path, Path)}
-
-
-def _tag(errand: Errand) -> str:
-    return errand.folder.name[:12]
+def _local(places: dict[str, Path | str]) -> dict[str, Path]:
+    return {name: path for name, path in places.items() if isinstance(path, Path)}
 
 
 def _name(job: GridJob, request: str, ad: str) -> str:

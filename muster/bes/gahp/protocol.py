@@ -12,11 +12,11 @@ VERSION = r"$GahpVersion: 1.0.0 Dec 25 2026 Muster\ JSDL\ GAHP $"
 LONGEST_LINE = 4 << 20
 _WORKERS = 8
 _WORD = re.compile(r"(?:\\.|[^ \\])+", re.DOTALL)
-_OWN = ("ASYNC_MODE_OFF", "ASYNC_MODE_ON", "COMMANDS", "QUIT", "RESULTS", "VERSION")
+_BUILT_IN = ("ASYNC_MODE_OFF", "ASYNC_MODE_ON", "COMMANDS", "QUIT", "RESULTS", "VERSION")
 
 
 class Command(NamedTuple):
-    """It takes a request id and one argument, and may block."""
+    """`run` takes a request id and one argument, and may block."""
 
     run: Callable[[str, str], str | None]
     has_value: bool = True
@@ -31,7 +31,7 @@ def join(words: Iterable[str]) -> str:
 
 
 def _lines(source: BinaryIO) -> Iterator[str]:
-    """One that is too long comes out empty. An escaped line break does not end a line."""
+    """A line that is too long comes out empty. An escaped line break does not end a line."""
     line, excess = b"", False
     while piece := source.readline(LONGEST_LINE):
         line += piece
@@ -54,17 +54,17 @@ class Session:
 
     def serve(self, source: BinaryIO) -> None:
         """Until `QUIT` or the end of the input. Requests that were accepted are carried out first."""
-        self._say(VERSION)
+        self._write(VERSION)
         with ThreadPoolExecutor(_WORKERS) as workers:
             for line in _lines(source):
                 name, *arguments = split(line) or [""]
                 name = name.upper()
                 with self._lock:
                     if name in self._commands and len(arguments) == 2 and arguments[0] != "0":
-                        workers.submit(self._carry_out, self._commands[name], *arguments)
-                        self._say("S")
+                        workers.submit(self._run, self._commands[name], *arguments)
+                        self._write("S")
                     else:
-                        self._say(*(self._answer(name) if name in _OWN and not arguments else ["E"]))
+                        self._write(*(self._answer(name) if name in _BUILT_IN and not arguments else ["E"]))
                         self._notify()
                 if name == "QUIT" and not arguments:
                     break
@@ -73,7 +73,7 @@ class Session:
 
     def _answer(self, name: str) -> list[str]:
         if name == "COMMANDS":
-            return [join(["S", *sorted((*_OWN, *self._commands))])]
+            return [join(["S", *sorted((*_BUILT_IN, *self._commands))])]
         if name == "VERSION":
             return [f"S {VERSION}"]
         if name == "RESULTS":
@@ -82,13 +82,14 @@ class Session:
         self._notifies = name == "ASYNC_MODE_ON"
         return ["S"]
 
-    def _carry_out(self, command: Command, request: str, argument: str) -> None:
+    def _run(self, command: Command, request: str, argument: str) -> None:
         try:
-            words = ["S", *[command.run(request, argument) or ""] * command.has_value]
+            value = command.run(request, argument)
+            words = ["S", value or ""] if command.has_value else ["S"]
         except Exception as error:  # Whatever it is, the caller waits for a result.
             text = describe(error) if isinstance(error, OSError) else str(error)
-            expected = isinstance(error, MusterError | OSError)
-            words = ["F", *[""] * command.has_value, text if expected else repr(error)]
+            text = text if isinstance(error, MusterError | OSError) else repr(error)
+            words = ["F", "", text] if command.has_value else ["F", text]
         with self._lock:
             self._results.append(join([request, *words]))
             self._notify()
@@ -96,8 +97,8 @@ class Session:
     def _notify(self) -> None:
         if self._notifies and self._results and not self._notified:
             self._notified = True
-            self._say("R")
+            self._write("R")
 
-    def _say(self, *lines: str) -> None:
+    def _write(self, *lines: str) -> None:
         self._output.write("".join(f"{line}\n" for line in lines).encode(errors="replace"))
         self._output.flush()

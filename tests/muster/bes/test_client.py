@@ -1,4 +1,4 @@
-"""The client, errands and staging, against an endpoint with other implementations' habits."""
+"""The client, activity records and staging, against an endpoint with other implementations' habits."""
 
 import asyncio
 import socket
@@ -15,7 +15,7 @@ from jss.sites import adaptor_for
 from jss.sites.adaptor import SiteError
 from jss.staging import urls
 from muster.bes import Activity, ActivityState, BESClient, Fault, UnknownActivity, polling, soap
-from muster.bes.activity_records import Errand, end_orphans, locked
+from muster.bes.activity_records import ActivityRecord, end_orphans, locked
 from muster.bes.client import NotConnected
 from muster.bes.definition import define
 from muster.bes.endpoint import staging_for
@@ -48,13 +48,13 @@ def script(text, label="label", extended=False, **fields):
     return define(JobDescription(executable="sh", argv=("-c", text), **fields), label=label, extended=extended)
 
 
-def new_errand(desk, name):
-    (desk / name).mkdir(parents=True)
-    return Errand(desk / name)
+def new_record(directory, name):
+    (directory / name).mkdir(parents=True)
+    return ActivityRecord(directory / name)
 
 
-def send(errand, client):
-    return errand.send(client, client.attributes(), script("sleep 100", errand.record.id), ["one", "two"])
+def send(record, client):
+    return record.send(client, client.attributes(), script("sleep 100", record.data.id), ["one", "two"])
 
 
 def test_each_activity_gets_its_own_answer_however_the_endpoint_replies(client):
@@ -87,37 +87,37 @@ def test_extensions_go_only_to_an_endpoint_that_knows_them(client):
 def test_a_lost_answer_makes_no_second_activity(endpoint, client, tmp_path):
     endpoint.answers_to_lose = 1
     with pytest.raises(Unreachable):
-        send(new_errand(tmp_path, "a"), client)
-    activity = send(Errand(tmp_path / "a"), client)
-    assert send(Errand(tmp_path / "a"), client) == activity
+        send(new_record(tmp_path, "a"), client)
+    activity = send(ActivityRecord(tmp_path / "a"), client)
+    assert send(ActivityRecord(tmp_path / "a"), client) == activity
     assert (len(endpoint.jobs), client.terminate([activity])) == (1, [True])
     creation = next(each for each in endpoint.requests if soap.local_name(each) == "CreateActivity")
     assert soap.read_via(soap.child(creation.getroottree().getroot(), "Header")) == ("one", "two")
 
 
-def test_one_query_serves_all_errands(endpoint, client, tmp_path):
-    errands = [new_errand(tmp_path / "desk", name) for name in "abc"]
-    for errand in errands:
-        send(errand, client)
+def test_one_query_serves_all_activities(endpoint, client, tmp_path):
+    records = [new_record(tmp_path / "records", name) for name in "abc"]
+    for record in records:
+        send(record, client)
     endpoint.requests.clear()
-    assert all(polling.latest(each, client, 1000).answers[each.record.id] for each in errands)
+    assert all(polling.latest(each, client, 1000).answers[each.data.id] for each in records)
     assert [len(each) for each in endpoint.requests] == [3]
 
 
-def test_only_errands_without_a_proxy_are_called_off(endpoint, client, tmp_path):
-    tended, orphan = (new_errand(tmp_path / "desk", name) for name in "ab")
-    send(tended, client), send(orphan, client)
-    with locked(tended.folder / "lock"):
-        assert end_orphans(tmp_path / "desk", client) == 0
+def test_only_activities_without_a_proxy_are_cancelled(endpoint, client, tmp_path):
+    followed, orphan = (new_record(tmp_path / "records", name) for name in "ab")
+    send(followed, client), send(orphan, client)
+    with locked(followed.folder / "lock"):
+        assert end_orphans(tmp_path / "records", client) == 0
     assert [job.state == "Cancelled" for job in endpoint.jobs.values()] == [False, True]
-    assert (tended.folder.exists(), orphan.folder.exists()) == (True, False)
+    assert (followed.folder.exists(), orphan.folder.exists()) == (True, False)
 
 
 def test_an_endpoint_that_was_never_reached_does_not_have_the_job(client, tmp_path):
-    errand = new_errand(tmp_path, "a")
+    record = new_record(tmp_path, "a")
     with pytest.raises(NotConnected):
-        errand.send(BESClient(f"http://127.0.0.1:{free_port()}/"), client.attributes(), script("true"), [])
-    assert not Errand(errand.folder).record.sent
+        record.send(BESClient(f"http://127.0.0.1:{free_port()}/"), client.attributes(), script("true"), [])
+    assert not ActivityRecord(record.folder).data.sent
 
 
 @pytest.mark.parametrize("text", [b"", b"<a", b"<a/>", b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'])
@@ -131,8 +131,8 @@ def test_what_is_not_soap_is_refused(text):
     [
         ("<faultcode>s:Client</faultcode><detail><UnknownActivityIdentifierFault/></detail>", UnknownActivity),
         ("<faultcode>b:InvalidActivityIdentifierFault</faultcode>", UnknownActivity),
-        ("<faultcode>wsse:FailedAuthentication</faultcode>", soap.NotAdmitted),
-        ("<faultcode>s:Server.userException</faultcode>", soap.PassingFault),
+        ("<faultcode>wsse:FailedAuthentication</faultcode>", soap.CredentialsRefused),
+        ("<faultcode>s:Server.userException</faultcode>", soap.TransientFault),
         ("<faultcode>s:Client</faultcode>", Fault),
     ],
 )

@@ -1,16 +1,22 @@
 """`muster gahp`, as HTCondor's grid manager would drive it."""
 
 import io
+import json
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 from lxml import etree
 
+from jdl import JobDescription
+from muster.bes import BESClient
+from muster.bes.definition import define
 from muster.bes.gahp import protocol
 from muster.bes.gahp.ads import read_ad
+from muster.bes.gahp.jobs import GridJobs
 from muster.config.editor import editing
 from muster.errors import InvalidJob
+from muster.home import Home
 from muster_testbed.grid import until
 from tests.support.bes_endpoint import other_endpoint
 from tests.support.bes_trees import described, make_tree
@@ -81,6 +87,21 @@ def test_a_staged_job_is_submitted_recovered_and_completed(new_user, tmp_path):
             assert ask("TERMINATE", "../x")[0] == ask("STATUS", "0" * 24)[0] == "F"
         assert len(endpoint.jobs) == 2
     assert (user.lines("sorted"), user.lines("logs/out")) == (["a", "b"], [r"two\ words"])
+
+
+def test_a_job_whose_record_has_no_transfer_gets_its_outputs(tmp_path):
+    home, name = Home(tmp_path / "home"), "a" * 24
+    folder = home.folder("gahp") / name
+    (folder / "out").mkdir(parents=True)
+    (folder / "out/0").write_text("sent")
+    with other_endpoint(tmp_path / "endpoint") as endpoint:
+        client = BESClient(endpoint.url)
+        activity = client.create(define(JobDescription(executable="true"), label="", extended=False))
+        until(lambda: client.statuses([activity])[0].state.ended)
+        ad = xml(GridResource=f"jsdl {endpoint.url}", Iwd=tmp_path, Cmd="job.sh", TransferOutput="result")
+        (folder / "record").write_text(json.dumps({"sent": True, "activity": str(activity), "ad": ad}))
+        assert "Finished" in GridJobs(home).status("1", name)
+    assert (tmp_path / "result").read_text() == "sent"
 
 
 def ended(ask, job):
