@@ -1,8 +1,11 @@
 """The client, activity records and staging, against an endpoint with other implementations' habits."""
 
 import asyncio
+import logging
 import socket
 import ssl
+import threading
+from contextlib import contextmanager, suppress
 from urllib.error import HTTPError
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
@@ -115,9 +118,48 @@ def test_only_activities_without_a_proxy_are_cancelled(endpoint, client, tmp_pat
 
 def test_an_endpoint_that_was_never_reached_does_not_have_the_job(client, tmp_path):
     record = new_record(tmp_path, "a")
-    with pytest.raises(NotConnected):
+    with pytest.raises(NotConnected, match=r"/: Connection refused"):
         record.send(BESClient(f"http://127.0.0.1:{free_port()}/"), client.attributes(), script("true"), [])
     assert not ActivityRecord(record.folder).data.sent
+
+
+@contextmanager
+def answering(reply):
+    """A server that sends these bytes to one request, and then keeps the connection open."""
+
+    def serve():
+        with suppress(OSError), listener.accept()[0] as connection:
+            connection.recv(1 << 16)
+            connection.sendall(reply)
+            while connection.recv(1 << 16):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/bes?key=s3cr3t"
+
+
+def test_a_redirection_or_a_proxy_gets_no_password_and_the_log_no_url(endpoint, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("http_proxy", endpoint.url)
+    monkeypatch.setenv("no_proxy", "")
+    redirection = f"HTTP/1.1 307 Moved\r\nLocation: {endpoint.url}\r\nContent-Length: 0\r\n\r\n"
+    with answering(redirection.encode()) as url, pytest.raises(Fault, match="HTTP 307"):
+        BESClient(url, username="me", password="s3cr3t").create(script("true"))
+    assert not endpoint.requests
+    assert "s3cr3t" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "timeout", "complaint"),
+    [(b"", 0.2, "did not answer: timed out"), (b"HTTP/1.1 200 OK\r\n\r\n" + bytes(2000), 60, "MB at most")],
+    ids=["silent", "endless"],
+)
+def test_an_answer_that_is_late_or_too_large_leaves_the_request_in_doubt(monkeypatch, reply, timeout, complaint):
+    monkeypatch.setattr(soap, "LARGEST_MESSAGE", 1000)
+    with answering(reply) as url, pytest.raises(Unreachable, match=complaint) as failure:
+        BESClient(url, timeout=timeout).create(script("true"))
+    assert not isinstance(failure.value, NotConnected)
 
 
 @pytest.mark.parametrize("text", [b"", b"<a", b"<a/>", b'<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'])
