@@ -2,13 +2,11 @@
 
 import base64
 import copy
-import http.client
 import ipaddress
 import os
 import ssl
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -57,7 +55,7 @@ class BESClient:
     ) -> None:
         try:
             parts = urlsplit(url)
-            self.host, self._port = parts.hostname or "", parts.port
+            self.host, _ = parts.hostname or "", parts.port  # Reading the port checks it.
             self.host.encode("idna")
         except ValueError:
             raise ConfigError("the endpoint's URL has a malformed host or port") from None
@@ -70,7 +68,6 @@ class BESClient:
         if parts.scheme == "http" and (certificate or ca):
             raise ConfigError(f"certificates are of no use with {url}; use an https URL")
         self.url, self._timeout = url, timeout
-        self._target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         self._username, self._password = username, password
         self._tls = _context(certificate, key, ca) if parts.scheme == "https" else None
 
@@ -201,26 +198,32 @@ class BESClient:
         return response
 
     def _post(self, action: str, message: bytes) -> tuple[int, bytes]:
-        connection = (
-            http.client.HTTPSConnection(self.host, self._port, timeout=self._timeout, context=self._tls)
-            if self._tls
-            else http.client.HTTPConnection(self.host, self._port, timeout=self._timeout)
-        )
+        """Through a bare transport, which unlike httpx's client logs no URL, and follows no redirection or proxy."""
+        import httpx
+
         headers = {"Content-Type": "text/xml; charset=utf-8", "SOAPAction": f'"{action}"'}
-        with closing(connection):
-            try:
-                connection.connect()
-            except ssl.SSLCertVerificationError as error:
-                advice = "name its authority's certificate as `ca`"
-                raise NotConnected(f"{self.url} is not trusted: {error.verify_message}; {advice}") from None
-            except OSError as error:
-                raise NotConnected(f"cannot reach {self.url}: {error.strerror or error}") from None
-            try:
-                connection.request("POST", self._target, message, headers)
-                reply = connection.getresponse()
-                return reply.status, reply.read(soap.LARGEST_MESSAGE + 1)
-            except (OSError, http.client.HTTPException) as error:
-                raise Unreachable(f"{self.url} did not answer: {error}") from None
+        limits = {"timeout": httpx.Timeout(self._timeout).as_dict()}
+        try:
+            request = httpx.Request("POST", self.url, headers=headers, content=message, extensions=limits)
+            with httpx.HTTPTransport(verify=self._tls or False, trust_env=False) as transport:
+                reply, body = transport.handle_request(request), bytearray()
+                for chunk in reply.iter_raw():
+                    body += chunk
+                    if len(body) > soap.LARGEST_MESSAGE:
+                        break
+                return reply.status_code, bytes(body)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL, UnicodeError) as error:
+            raise NotConnected(_why_not_connected(self.url, error)) from None
+        except (httpx.HTTPError, OSError) as error:
+            raise Unreachable(f"{self.url} did not answer: {error}") from None
+
+
+def _why_not_connected(url: str, error: BaseException) -> str:
+    while not isinstance(error, OSError) and error.__context__:  # httpx wraps the socket's error twice.
+        error = error.__context__
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"{url} is not trusted: {error.verify_message}; name its authority's certificate as `ca`"
+    return f"cannot reach {url}: {getattr(error, 'strerror', None) or error}"
 
 
 def _context(certificate: _File, key: _File, ca: _File) -> ssl.SSLContext:
