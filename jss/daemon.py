@@ -5,8 +5,8 @@ import resource
 import secrets
 from contextlib import suppress
 
-from jss.api.event_feed import Feed
-from jss.api.handlers import FrontDesk
+from jss.api.event_feed import EventFeed
+from jss.api.handlers import RequestHandlers
 from jss.api.purge import Purge
 from jss.client import port_from_environment
 from jss.credentials.watch import CredentialWatch
@@ -14,11 +14,11 @@ from jss.gateway.identity import PilotIdentity
 from jss.gateway.server import Gateway
 from jss.model import PilotState
 from jss.provisioning.site_driver import SiteDriver
-from jss.provisioning.site_registry import SiteBook
-from jss.scheduling.scheduler import Service
+from jss.provisioning.site_registry import SiteRegistry
+from jss.scheduling.scheduler import Scheduler
 from jss.sites.login import close_logins
 from jss.staging.deliveries import Deliveries
-from jss.staging.replica_transfer import Depot
+from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
 from muster.clock import now
@@ -33,7 +33,7 @@ from muster.storage import inventory
 
 _CONFIG_INTERVAL = 2.0
 _AD_AGE = 120.0
-_FAREWELL = 10.0
+_SHUTDOWN_PATIENCE = 10.0
 
 
 class Daemon:
@@ -45,26 +45,22 @@ class Daemon:
         self._store = Store(path)
         inventory.keep_track_of(path)
         # A tag starts with a letter and has ten characters, which every batch system takes and lists whole.
-        self._service = Service(self._store.load(), lambda: f"m{secrets.token_hex(5)[:9]}", now())
-        self._committer = Committer(self._turn, lifecycle.fail)
-        self._sites = SiteBook(lifecycle.home, self._service, self._store, self._committer)
-        self._sandboxes = Sandboxes(lifecycle.folder)
-        self._credentials = CredentialWatch(lambda: self._sites.settings.credentials, self._service, self._committer)
+        self._scheduler = Scheduler(self._store.load(), lambda: f"m{secrets.token_hex(5)[:9]}", now())
+        self._committer = Committer(self._run_tick, lifecycle.fail)
+        self._sites = SiteRegistry(lifecycle.home, self._scheduler, self._store, self._committer)
+        sandboxes = Sandboxes(lifecycle.folder)
+        self._credentials = CredentialWatch(lambda: self._sites.settings.credentials, self._scheduler, self._committer)
         identity = PilotIdentity(lifecycle.folder)
-        self._depot = Depot(lifecycle.folder / "data", self._sandboxes, self._sites, self._service.queue.attempts)
-        self._gateway = Gateway(
-            self._service, self._committer, identity, self._sandboxes, self._credentials, self._depot
-        )
+        replicas = ReplicaTransfer(lifecycle.folder / "data", sandboxes, self._sites, self._scheduler.queue.attempts)
+        self._gateway = Gateway(self._scheduler, self._committer, identity, sandboxes, self._credentials, replicas)
         self._deliveries = Deliveries(
-            self._service, self._committer, self._store.copies, self._sandboxes, self._depot, self._sites.ssh_options
+            self._scheduler, self._committer, self._store.copies, sandboxes, replicas, self._sites.ssh_options
         )
-        self._driver = SiteDriver(self._service, self._committer, self._gateway, lifecycle)
-        desk = FrontDesk(self._service, self._store, self._committer, self._sites, self._sandboxes, self._gateway)
-        feed, purge = (
-            Feed(self._store, self._committer),
-            Purge(self._service, self._store, self._committer, self._sandboxes),
-        )
-        self._server = Server({**desk.handlers(), **feed.handlers(), **purge.handlers()})
+        self._driver = SiteDriver(self._scheduler, self._committer, self._gateway, lifecycle)
+        api = RequestHandlers(self._scheduler, self._store, self._committer, self._sites, sandboxes, self._gateway)
+        feed = EventFeed(self._store, self._committer)
+        purge = Purge(self._scheduler, self._store, self._committer, sandboxes)
+        self._server = Server({**api.handlers(), **feed.handlers(), **purge.handlers()})
 
     async def run(self) -> None:
         direct = load_config(self._life.home.config_file).jss.addresses
@@ -74,30 +70,25 @@ class Daemon:
             self._sites.refresh()
             self._listen_for_clients()
             await self._committer.commit()
-            for work in (
-                self._gateway.hang_up_on_the_silent,
-                self._credentials.run,
-                self._watch_sites,
-                self._watch_departures,
-            ):
-                self._life.spawn(work())
+            self._life.spawn(self._gateway.close_silent_connections())
+            self._life.spawn(self._credentials.run())
+            self._life.spawn(self._watch_sites())
+            self._life.spawn(self._watch_disconnections())
             await self._life.serve()
         finally:
             self._server.close()
-        await self._say_farewell()
+        await self._shut_down()
 
-    async def _say_farewell(self) -> None:
+    async def _shut_down(self) -> None:
         self._driver.closing = True
-        self._service.close(now())
+        self._scheduler.close(now())
         await self._committer.commit()
 
-        def all_gone() -> bool:
-            return all(
-                each.record.state in (PilotState.QUEUED, PilotState.RUNNING)
-                for each in self._service.pool.pilots.values()
-            )
+        def dismissed_are_gone() -> bool:
+            pilots = self._scheduler.pool.pilots.values()
+            return all(each.record.state in (PilotState.QUEUED, PilotState.RUNNING) for each in pilots)
 
-        await self._committer.committed.until(all_gone, _FAREWELL)
+        await self._committer.committed.until(dismissed_are_gone, _SHUTDOWN_PATIENCE)
         await self._driver.close()
         await close_logins()
         self._gateway.close()
@@ -109,29 +100,29 @@ class Daemon:
             identity = key_pair(home.key_file)
             self._server.listen(f"tcp://127.0.0.1:{port}", identity, lambda key: key == identity.public)
 
-    def _turn(self) -> float | None:
-        changes = self._service.plan(now())
+    def _run_tick(self) -> float | None:
+        changes = self._scheduler.plan(now())
         if changes.durable:
             self._store.commit(changes)
         for pilot, batch in changes.mail.items():
             self._gateway.send(pilot, batch)
-        for attempt in changes.exports:
-            self._life.spawn(self._deliveries.deliver(attempt))
+        for dispatch in changes.exports:
+            self._life.spawn(self._deliveries.deliver(dispatch))
         if changes.pilots:
-            self._driver.nudge()
+            self._driver.wake()
         return changes.wake_at
 
-    async def _watch_departures(self) -> None:
+    async def _watch_disconnections(self) -> None:
         while True:
-            self._driver.nudge()
-            await self._gateway.departures.wait(60)
+            self._driver.wake()
+            await self._gateway.disconnections.wait(60)
 
     async def _watch_sites(self) -> None:
         """Notice changed settings, and keep the ads fresh while there is work. An idle JSS asks no site anything."""
         while True:
             with suppress(ConfigError):  # Clients are told when they next ask.
                 self._sites.refresh()
-            busy = self._service.queue.attempts or self._service.claims.open
+            busy = self._scheduler.queue.attempts or self._scheduler.claims.open
             if busy and not self._driver.closing:
                 self._sites.discover(older_than=_AD_AGE)
                 self._committer.touch()  # A pilot's silence becomes worth reporting as time passes.

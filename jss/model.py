@@ -1,4 +1,4 @@
-"""What the JSS keeps track of: attempts, claims, pilots and sites."""
+"""What the JSS keeps track of: dispatches, claims, pilots and sites."""
 
 import hashlib
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, json
+from msgspec import field as struct_field
 
 from jdl import ClassAd
 from jss.pilot.messages import Finished
@@ -40,21 +41,21 @@ class Credential(NamedTuple):
 
 
 class Part(Struct, omit_defaults=True):
-    """The share of an attempt that one pilot runs."""
+    """The share of a dispatch that one pilot runs."""
 
     pilot: str
     site: str
     cpus: int
     result: Finished | None = None
     spare: int = 0
-    """Those of its CPUs that it has only because it has the whole node."""
+    """The CPUs that the part has only because it takes the whole node."""
     in_place: bool = False
-    """It runs in the folder where the job was submitted."""
+    """The part runs in the folder where the job was submitted."""
     gpus: int = 0
     ahead: bool = False
-    """It was sent before its slot was free, and has not been recalled."""
+    """The part was sent before its slot was free, and has not been recalled."""
     frozen: bool = False
-    """As its pilot last said."""
+    """Whether the part is suspended, as its pilot last reported."""
 
     @property
     def ran_in_place(self) -> bool:
@@ -67,15 +68,15 @@ class Copy(Struct, frozen=True, array_like=True):
     place: str
     identity: str
     held: bool
-    """Muster put it there, and has another."""
+    """Muster put the file there, and holds another copy."""
 
 
 class Delivery(Struct):
-    """What came of sending an attempt's outputs on."""
+    """The result of delivering a dispatch's outputs."""
 
     errors: list[str] = []
     beside: str = ""
-    """Which of them could not have its own name."""
+    """A note on the outputs that had to take another name."""
     note: str = ""
     copies: list[Copy] = []
 
@@ -86,8 +87,8 @@ class Intent(StrEnum):
     PREEMPT = "preempt"
 
 
-class Attempt(Struct, omit_defaults=True):
-    """One execution of a job. It waits until it has `parts`, and is over when it has an `ending`."""
+class Dispatch(Struct, omit_defaults=True):
+    """One hand-over of a job to the JSS. It waits until it has `parts`, and is over when it has an `ending`."""
 
     id: int
     """The jss-jobId."""
@@ -96,14 +97,14 @@ class Attempt(Struct, omit_defaults=True):
     output_dir: str = ""
     """Where a job that came by `job_submit` wants its output sandbox."""
     not_before: float = 0
-    """When it may start in the folder of its submission: see `SETTLING`."""
+    """When the job may start in its submission folder: see `SETTLING`."""
     parts: list[Part] = []
     build: str = ""
     """The MPI that all its parts use."""
     launched: bool = False
     """The parts of an MPI world were told to start their ranks."""
     proxies: list[list[str]] = []
-    """With which commands. A part may miss that order, and be back only when the others have ended."""
+    """The parts' launch commands. A part may miss its order, and be back only when the others have ended."""
     started: bool = False
     started_at: float = 0
     paused: bool = False
@@ -115,11 +116,11 @@ class Attempt(Struct, omit_defaults=True):
     intent: Intent | None = None
     ending: m.Ended | None = None
     exporting: bool = False
-    """It has ended, and its outputs are on their way to where it asked for them."""
+    """The job has ended, and its outputs are being delivered."""
     outputs: list[m.OutputFile] = []
     """The output sandbox, and the two streams under an empty name."""
-    visit: list[float] = []
-    """When it was sent to a folder that is not its own; and, once it has ended, till when it may have written there."""
+    write_interval: list[float] = struct_field(default_factory=list, name="visit")
+    """For a job that runs in a folder not its own: when it was sent there, and, once ended, its last possible write."""
     copies: list[Copy] = []
 
     @property
@@ -138,7 +139,7 @@ class Attempt(Struct, omit_defaults=True):
 
     @property
     def world(self) -> list[int]:
-        """An MPI job has the ranks that it asked for, and a plain one a slot wherever it has the CPUs."""
+        """Each part's number of ranks. An MPI job has those that it asked for, and a plain one as many as fit."""
         size = self.order.work.description.cpus_per_rank
         return [(part.cpus - part.spare if self.build else part.cpus) // size for part in self.parts]
 
@@ -166,7 +167,7 @@ class Attempt(Struct, omit_defaults=True):
 
     @property
     def is_requeued(self) -> bool:
-        """When it is pre-empted. One that may start only once is suspended instead."""
+        """Whether pre-emption requeues the job. One that may start only once is suspended instead."""
         job = self.order.work.description
         return job.preemption == "requeue" and job.retry_count > 0 and self.started and not self.paused
 
@@ -194,7 +195,7 @@ class PilotState(StrEnum):
     RUNNING = "running"
     LEAVING = "leaving"
     GONE = "gone"
-    """The site says that it has ended. Its spool is being collected."""
+    """The site says that the pilot has ended. Its spool is being collected."""
 
 
 class PilotRecord(Struct, omit_defaults=True):
@@ -203,28 +204,28 @@ class PilotRecord(Struct, omit_defaults=True):
     id: str
     site: str
     config: SiteConfig
-    """The settings that it was started with."""
+    """The settings that the pilot was started with."""
     state: PilotState = PilotState.QUEUED
     sent: bool = False
-    """Its site may have heard of it."""
+    """The submission may have reached the site."""
     native_id: str | None = None
     host: str | None = None
     node: str = ""
     pid: int | None = None
     incarnation: str = ""
     expires: float | None = None
-    stillborn: bool = False
-    """It ended unasked, before it ever connected."""
+    never_connected: bool = struct_field(default=False, name="stillborn")
+    """The pilot ended by itself while it was queued."""
     faulty: bool = False
-    """It gets no more work."""
+    """The pilot gets no more work."""
     reservation: str = ""
-    """The batch system's own, into which it is submitted."""
+    """The batch system's reservation into which the pilot is submitted."""
     revision: int = 0
-    """That of the orders which it understands."""
+    """The revision of the orders that the pilot understands."""
 
     @property
     def allocation(self) -> str:
-        """The tag by which its site finds it. The pilots of one batch job share it."""
+        """The tag by which the site finds the pilot. The pilots of one batch job share it."""
         return self.id.partition(".")[0]
 
 
@@ -232,12 +233,12 @@ class PilotRecord(Struct, omit_defaults=True):
 class Pilot:
     record: PilotRecord
     since: float
-    """When it was asked for, or last had work."""
+    """When the pilot was requested, or last had work."""
     connected: bool = False
     lost_at: float = 0
-    """When it was last connected, or this JSS started."""
+    """When the pilot was last connected, or this JSS started."""
     heard_at: float = 0
-    """When it last spoke, or this JSS started."""
+    """When the pilot last sent a message, or this JSS started."""
     last_call: int = 0
     """The highest `call` of its greetings."""
     skew: float = 0
@@ -245,16 +246,16 @@ class Pilot:
 
     attempts: set[int] = field(default_factory=set)
     given_at: dict[int, float] = field(default_factory=dict)
-    """When each of them came, in that order."""
+    """When each dispatch was sent to the pilot, in that order."""
     used: int = 0
-    """CPUs of its attempts; more than it has when work was sent ahead."""
+    """CPUs of its dispatches; more than it has when work was sent ahead."""
     pinned: int = 0
-    """Those of them that an interactive job cannot have."""
+    """The used CPUs that an interactive job cannot take."""
     gpus_used: int = 0
     held: int = 0
     """CPUs kept for claims."""
     kept: bool = False
-    """A reservation needs it, idle or not."""
+    """A reservation or the site's `warm` needs the pilot, idle or not."""
     fresh: bool = False
     quick_streak: int = 0
     pace: float = 0
@@ -302,21 +303,21 @@ class SiteTraits:
     queues: bool = False
     """Pilots wait in a batch queue, where a place is worth keeping and a query is a burden."""
     runs_in_place: bool = False
-    """It sees the submitter's folders, so a bare command can run where it was typed."""
+    """The site sees the submitter's folders, so a bare command can run where it was typed."""
     delegates: bool = False
     """Its pilots run a proxy in each job's place, which sends the job on to another scheduler."""
 
 
 class SitePlan(NamedTuple):
     config: SiteConfig
-    """With nothing left to fill in."""
+    """The settings, completed with what suits the site."""
     traits: SiteTraits
     builds: Mapping[str, str] = {}
     veto: str = ""
     """Why no pilot may be asked for."""
 
 
-class Figure(NamedTuple):
+class Measurement(NamedTuple):
     """A measurement between two sites."""
 
     bandwidth: float
@@ -333,7 +334,7 @@ class SiteRecord(Struct):
     paused_until: float = 0
     problem: str = ""
     bad_nodes: dict[str, float] = {}
-    links: dict[str, Figure] = {}
+    links: dict[str, Measurement] = {}
 
 
 @dataclass(slots=True)
@@ -345,7 +346,7 @@ class Site:
     trouble: str = ""
     """Why commands fail there just now."""
     ad: ClassAd = field(default_factory=lambda: ClassAd.from_values({}))
-    """As it was when the site last answered."""
+    """The site's ad as of its last answer."""
 
     @property
     def config(self) -> SiteConfig:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from jss.model import Attempt, PilotRecord, SiteRecord
+from jss.model import Dispatch, PilotRecord, SiteRecord
 from jss.scheduling import quarantine
 from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
@@ -21,7 +21,7 @@ from muster.states import Code
 from muster.storage import outbox
 from muster.storage.database import decode, open_database, opened
 
-_ATTEMPTS_SKIPPED = 1_000_000
+_IDS_SKIPPED = 1_000_000
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,48 +38,47 @@ class Store:
                 self._abort_faulty(name, reason)
 
     def _abort_faulty(self, name: str, reason: str) -> None:
-        """Its pilot is told to forget it when it next calls. What it has left here stays."""
+        """End a quarantined dispatch. Its files stay, and its pilot is told to forget it when it next connects."""
         uri, now = name.partition(" ")[2], time.time()
         query = "select record from attempts where uri = ? and record is not null"
-        for attempt in [decode(record, Attempt) for (record,) in self.sql.execute(query, (uri,))]:
-            if quarantine.name(attempt.order) == name:
-                ending = quarantine.ending(attempt.order, reason, now)
-                ending.started, ending.sites = attempt.started, attempt.sites
-                kept = _encode(attempt.outputs), attempt.id
+        for dispatch in [decode(record, Dispatch) for (record,) in self.sql.execute(query, (uri,))]:
+            if quarantine.name(dispatch.order) == name:
+                ending = dispatch.order.ended(now, m.Outcome.ABORTED, Code.REFUSED, reason)
+                ending.started, ending.sites = dispatch.started, dispatch.sites
+                kept = _encode(dispatch.outputs), dispatch.id
                 self.sql.execute("update attempts set record = null, outputs = ? where id = ?", kept)
-                self.outbox.write(attempt.client, [ending])
+                self.outbox.write(dispatch.client, [ending])
         for client, record in self.sql.execute("select client, record from claims where uri = ?", (uri,)).fetchall():
             if quarantine.name(claim := decode(record, m.Claim)) == name:
                 self.sql.execute("delete from claims where uri = ?", (uri,))
-                self.outbox.write(client, [quarantine.ending(claim, reason, now)])
+                self.outbox.write(client, [claim.ended(now, m.Outcome.ABORTED, Code.REFUSED, reason)])
 
     def _recover_after_restore(self, replaced: Path) -> None:
         """What was in the queue may have run since, and its pilots gone on to other things: all are given up."""
         now, reason = time.time(), "the JSS was restored from a backup, since which it may have run"
         self.outbox.leap(now)
-        for attempt in self.load().attempts:
-            order = attempt.order
-            lost = m.Ended(order.uri, order.dispatch_number, now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
-            self.outbox.write(attempt.client, [lost])
+        for dispatch in self.load().dispatches:
+            lost = dispatch.order.ended(now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
+            self.outbox.write(dispatch.client, [lost])
         self.sql.execute("update attempts set record = null, outputs = ? where record is not null", (_encode([]),))
         self.sql.execute("delete from claims")
         self.sql.execute("delete from pilots")
-        self.sql.facts["last_attempt"] = str(self._last_attempt() + _ATTEMPTS_SKIPPED)
+        self.sql.facts["last_attempt"] = str(self._last_id() + _IDS_SKIPPED)
 
     def load(self) -> Stored:
         rows = self.sql.execute
         return Stored(
-            attempts=[decode(r, Attempt) for (r,) in rows("select record from attempts where record is not null")],
+            dispatches=[decode(r, Dispatch) for (r,) in rows("select record from attempts where record is not null")],
             claims=[(client, decode(r, m.Claim)) for client, r in rows("select client, record from claims")],
             pilots=[_read_pilot(r) for (r,) in rows("select record from pilots order by rowid")],
             sites={name: decode(r, SiteRecord) for name, r in rows("select name, record from sites")},
             cursors=dict(rows("select client, number from cursors")),
-            last_id=self._last_attempt(),
+            last_id=self._last_id(),
             faulty=self._faulty,
         )
 
-    def _last_attempt(self) -> int:
-        """It may have been purged, and a pilot still know of it."""
+    def _last_id(self) -> int:
+        """The highest id ever used. That dispatch may have been purged while a pilot still knows of it."""
         kept = self.sql.execute("select coalesce(max(id), 0) from attempts").fetchone()[0]
         return max(int(kept), int(self.sql.facts.get("last_attempt", 0)))
 
@@ -89,11 +88,11 @@ class Store:
             many(
                 "insert into attempts values (?, ?, ?, ?, ?)"
                 " on conflict (id) do update set record = excluded.record, outputs = excluded.outputs",
-                map(_attempt_row, changes.attempts.values()),
+                map(_dispatch_row, changes.dispatches.values()),
             )
-            for attempt in changes.attempts.values():
-                if (attempt.copies or attempt.visit) and attempt.ending and not attempt.exporting:
-                    self.copies.note_end(attempt)
+            for dispatch in changes.dispatches.values():
+                if (dispatch.copies or dispatch.write_interval) and dispatch.ending and not dispatch.exporting:
+                    self.copies.note_end(dispatch)
             many(
                 "insert into events (uri, time, source, event, details) values (?, ?, ?, ?, ?)",
                 [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
@@ -113,14 +112,13 @@ class Store:
             for client, notices in changes.notices.items():
                 self.outbox.write(client, notices)
 
-    def last_serial(self, uri: str) -> int:
+    def last_dispatch_number(self, uri: str) -> int:
         """0 for a job that was never accepted."""
-        return int(
-            self.sql.execute("select coalesce(max(serial), 0) from attempts where uri = ?", (uri,)).fetchone()[0]
-        )
+        query = "select coalesce(max(serial), 0) from attempts where uri = ?"
+        return int(self.sql.execute(query, (uri,)).fetchone()[0])
 
     def ended(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]] | None:
-        """The jss-jobId and the files of an attempt that has left the queue."""
+        """The jss-jobId and the files of a dispatch that has left the queue."""
         query = "select id, outputs from attempts where uri = ? and serial = ? and record is null order by id desc"
         row = self.sql.execute(query, (uri, dispatch_number)).fetchone()
         return (row[0], decode(row[1], list[m.OutputFile])) if row else None
@@ -139,7 +137,7 @@ class Store:
         ]
 
     def last_event(self) -> int:
-        """The number of the newest that was ever logged, though it may have been purged."""
+        """The number of the newest event that was ever logged, though it may have been purged."""
         query = "select coalesce(max(seq), 0) from sqlite_sequence where name = 'events'"
         return int(self.sql.execute(query).fetchone()[0])
 
@@ -148,7 +146,7 @@ class Store:
         return min(filter(None, firsts), default=None)
 
     def agent_events(self, after: int, last: int, kinds: list[str], stems: list[str] | None, most: int) -> list[Event]:
-        """In order, of all jobs or of those whose uris begin so. Here `sequence` is the number in the whole log."""
+        """Events of all jobs, or of those whose uris begin with a stem. Here `sequence` counts in the whole log."""
         known = [kind.value for kind in Kind if kind.value in kinds]
         # An old SQLite may lack `json_each` and takes only 999 values, so the stems are compared here.
         wanted, length = set(stems or ()), len(stems[0]) if stems else 0
@@ -175,12 +173,12 @@ class Store:
                 found.update(self.sql.execute(query, {"uri": uri, "most": most - len(found)}))
         return found
 
-    def attempts_of(self, uris: list[str], most: int) -> dict[int, str]:
+    def dispatches_of(self, uris: list[str], most: int) -> dict[int, str]:
         return self._rows_of("attempts", uris, most)
 
-    def forget_attempts(self, numbers: list[int]) -> None:
+    def forget_dispatches(self, numbers: list[int]) -> None:
         with self.sql.atomic():
-            self.sql.facts["last_attempt"] = str(self._last_attempt())
+            self.sql.facts["last_attempt"] = str(self._last_id())
             self.sql.executemany("delete from attempts where id = ?", [(number,) for number in numbers])
 
     def forget_rows(self, table: str, uris: list[str], most: int) -> bool:
@@ -201,8 +199,8 @@ def _read_pilot(record: bytes) -> PilotRecord:
     return pilot
 
 
-def _attempt_row(attempt: Attempt) -> tuple[int, str, int, bytes | None, bytes | None]:
-    key = attempt.id, attempt.order.uri, attempt.order.dispatch_number
-    if attempt.ending and not attempt.exporting:
-        return *key, None, _encode(attempt.outputs)
-    return *key, _encode(attempt), None
+def _dispatch_row(dispatch: Dispatch) -> tuple[int, str, int, bytes | None, bytes | None]:
+    key = dispatch.id, dispatch.order.uri, dispatch.order.dispatch_number
+    if dispatch.ending and not dispatch.exporting:
+        return *key, None, _encode(dispatch.outputs)
+    return *key, _encode(dispatch), None

@@ -18,7 +18,7 @@ def socket_folder(home: Home) -> Path:
 
 
 def socket_name(site: SiteConfig, interactive: bool) -> str:
-    """Of a shared connection: the one that the user opened by hand, or the one that the JSS opens."""
+    """The socket of a shared connection: the one that the user opened by hand, or the one that the JSS opens."""
     return hashlib.sha256("\0".join([site.login, *site.ssh_options]).encode()).hexdigest()[:16] + ".login" * interactive
 
 
@@ -27,7 +27,7 @@ def control_options(site: SiteConfig, interactive: bool) -> list[str]:
 
 
 def command(site: SiteConfig, options: list[str], *remote: str) -> list[str]:
-    # The first value of an option counts, so ours come before the user's. Of flags it is the last.
+    # The first value of an option counts, so ours come before the user's. For flags the last counts.
     quiet = ["-o", "RemoteCommand=none", "-o", "ClearAllForwardings=yes", "-o", "PermitLocalCommand=no"]
     return ["ssh", *quiet, *options, *user_options(site), "-T", "-x", "--", site.login, *remote]
 

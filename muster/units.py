@@ -22,7 +22,7 @@ _PREFIXES = "kmgtp"
 
 
 def seconds(text: str) -> float | None:
-    """None unless it is a duration. `1:30` is none, as batch systems differ on whether it has hours or minutes."""
+    """None if the text is no duration. `1:30` is none, as batch systems differ on whether it has hours or minutes."""
     text = text.strip().lower()
     if re.fullmatch(_NUMBER, text):
         return float(text)
@@ -38,7 +38,7 @@ def seconds(text: str) -> float | None:
 
 
 def size(text: str, unit: int = 1) -> int | None:
-    """How many `unit`s of bytes, rounded up; None unless it is a size. A bare number counts those units already.
+    """How many `unit`s of bytes, rounded up; None if the text is no size. A bare number is already in units.
 
     As in Slurm and HTCondor, `G`, `GB` and `GiB` all mean 1024 M.
     """

@@ -10,10 +10,10 @@ from muster.runtime.group_commit import Committer
 
 _MOST_EVENTS = 500
 _MOST_SCANNED = 20_000
-"""In one turn of the event loop."""
+"""The most rows to scan without yielding to the event loop."""
 
 
-class Feed:
+class EventFeed:
     def __init__(self, store: Store, committer: Committer) -> None:
         self._store = store
         self._committer = committer

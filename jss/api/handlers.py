@@ -13,8 +13,8 @@ from jss.gateway.server import Gateway
 from jss.model import Copy, PilotState
 from jss.pilot.messages import STDERR, STDOUT
 from jss.provisioning import site_check
-from jss.provisioning.site_registry import SiteBook
-from jss.scheduling.scheduler import Service
+from jss.provisioning.site_registry import SiteRegistry
+from jss.scheduling.scheduler import Scheduler
 from jss.staging import urls
 from jss.staging.sandboxes import Sandboxes
 from jss.staging.threads import in_background
@@ -31,22 +31,22 @@ from muster.runtime.group_commit import Committer
 _DISCOVERY_PATIENCE = 30.0
 _FRESH = 30.0
 _LOAD_SETTLES = 0.1
-"""So that no ad is worked out, or announced, for a slot that is busy only for a moment."""
+"""A pause, so that no ad is worked out, or announced, for a slot that is busy only for a moment."""
 _NAMES_SHOWN = 10
 _decode_orders = msgspec.msgpack.Decoder(list[m.Order]).decode
 
 
-class FrontDesk:
+class RequestHandlers:
     def __init__(
         self,
-        service: Service,
+        scheduler: Scheduler,
         store: Store,
         committer: Committer,
-        sites: SiteBook,
+        sites: SiteRegistry,
         sandboxes: Sandboxes,
         gateway: Gateway,
     ) -> None:
-        self._service = service
+        self._scheduler = scheduler
         self._store = store
         self._committer = committer
         self._sites = sites
@@ -54,7 +54,7 @@ class FrontDesk:
         self._gateway = gateway
         self._fetches: dict[str, asyncio.Future[m.InputFile]] = {}
         self._denied: dict[str, int] = {}
-        """The turns that a client was told we lack. Their submissions may be under way, but not after a restart."""
+        """Dispatches that a client was told we lack. They may still be on their way, though not after a restart."""
 
     def handlers(self) -> Handlers:
         return {
@@ -62,8 +62,8 @@ class FrontDesk:
             m.FetchNotices: self._fetch_notices,
             m.JobSubmit: self._job_submit,
             JobSubmitOnce: self._job_submit,
-            ConfirmTurn: self._confirm_turn,
-            WithdrawTurn: self._withdraw_turn,
+            ConfirmTurn: self._confirm,
+            WithdrawTurn: self._withdraw,
             m.JobCancel: self._job_cancel,
             m.FetchSites: self._fetch_sites,
             m.InspectSite: self._inspect_site,
@@ -79,7 +79,7 @@ class FrontDesk:
             m.ReadFile: lambda request: asyncio.to_thread(self._sandboxes.read_output, request.key, request.offset),
             m.ReadStreams: self._read_streams,
             MeasureStreams: self._measure_streams,
-            **self._gateway.switchboard.handlers(),
+            **self._gateway.consoles.handlers(),
         }
 
     async def _deliver(self, request: m.Deliver) -> int:
@@ -89,12 +89,12 @@ class FrontDesk:
             raise Refused(f"malformed orders: {error}") from None
         moment = now()
         for _, orders in batches:
-            self._store.copies.brief_all(orders)
+            self._store.copies.note_replaceable(orders)
         with self._committer.changing():
             for number, orders in batches:
-                self._service.deliver(request.client, number, orders, moment)
+                self._scheduler.deliver(request.client, number, orders, moment)
         await self._committer.commit()
-        return self._service.applied(request.client)
+        return self._scheduler.applied(request.client)
 
     async def _fetch_notices(self, request: m.FetchNotices) -> m.NoticeBatches:
         after = request.after.number if request.after.stream == self._store.stream else 0
@@ -123,57 +123,57 @@ class FrontDesk:
             self._sites.refresh()
             await self._sites.first_answers(_DISCOVERY_PATIENCE)
             sites = job_submit.choose_sites(
-                job, self._service.pool.sites, self._sites.ads(), self._sites.settings.sites
+                job, self._scheduler.pool.sites, self._sites.ads(), self._sites.settings.sites
             )
-            queued = self._service.queue.by_uri.get(uri)
+            queued = self._scheduler.queue.by_uri.get(uri)
             if queued and queued.order.work.description != job:
                 raise InvalidJob("another job with that dg-jobId is in the queue")
             if turn and turn.dispatch_number <= self._denied.get(uri, 0):
                 raise InvalidJob("its client has given this submission up")
-            # A job that brings its own id may come again once it has ended. Any other repeat is an echo.
-            dispatch_number = self._store.last_serial(uri) + 1 if job.job_id else 1
+            # A job that brings its own id may come again once it has ended. Any other repeat is a duplicate.
+            dispatch_number = self._store.last_dispatch_number(uri) + 1 if job.job_id else 1
             turn = turn or Turn(dispatch_number, uri, dispatch_number)
             if not queued and not self._has_had(uri, turn.dispatch_number):
                 orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=came), sites, now().wall)
-                self._store.copies.brief_all(orders)
+                self._store.copies.note_replaceable(orders)
                 with self._committer.changing():
                     for order in orders:
-                        self._service.obey(request.client, order, now(), request.output_dir)
+                        self._scheduler.obey(request.client, order, now(), request.output_dir)
         except (jdl.JDLError, InvalidJob, ConfigError) as error:
-            self._service.refuse(uri, str(error), now())
+            self._scheduler.refuse(uri, str(error), now())
             raise Refused(f"the JSS refused {uri}: {error}") from None
         finally:
             await self._committer.commit()
         return uri
 
     def _has_had(self, uri: str, dispatch_number: int) -> bool:
-        queued = self._service.queue.by_uri.get(uri)
-        return (queued.order.dispatch_number if queued else self._store.last_serial(uri)) >= dispatch_number
+        queued = self._scheduler.queue.by_uri.get(uri)
+        return (queued.order.dispatch_number if queued else self._store.last_dispatch_number(uri)) >= dispatch_number
 
-    async def _confirm_turn(self, request: ConfirmTurn) -> bool:
+    async def _confirm(self, request: ConfirmTurn) -> bool:
         await self._committer.settled()
         if not (had := self._has_had(request.uri, request.dispatch_number)):
             self._denied[request.uri] = request.dispatch_number
         await self._committer.settled()
         return had
 
-    async def _withdraw_turn(self, request: WithdrawTurn) -> None:
+    async def _withdraw(self, request: WithdrawTurn) -> None:
         with self._committer.changing():
-            self._service.obey("", m.Withdraw(request.uri, request.dispatch_number), now())
+            self._scheduler.obey("", m.Withdraw(request.uri, request.dispatch_number), now())
         await self._committer.commit()
 
     async def _job_cancel(self, request: m.JobCancel) -> list[str]:
         with self._committer.changing():
-            for uri in self._service.queue.by_uri.keys() & request.uris:
-                self._service.obey("", m.Cancel(uri), now())
+            for uri in self._scheduler.queue.by_uri.keys() & request.uris:
+                self._scheduler.obey("", m.Cancel(uri), now())
         await self._committer.commit()
-        return [uri for uri in request.uris if not self._store.last_serial(uri)]
+        return [uri for uri in request.uris if not self._store.last_dispatch_number(uri)]
 
     async def _fetch_sites(self, request: m.FetchSites) -> m.Sites:
         self._sites.refresh()
         await self._sites.first_answers(_DISCOVERY_PATIENCE)
-        if request.discover and (inquiries := self._sites.discover(older_than=_FRESH)):
-            await asyncio.wait(inquiries, timeout=_DISCOVERY_PATIENCE / 3)
+        if request.discover and (discoveries := self._sites.discover(older_than=_FRESH)):
+            await asyncio.wait(discoveries, timeout=_DISCOVERY_PATIENCE / 3)
         clock = asyncio.get_running_loop().time
         deadline = clock() + request.patience
         while self._sites.edition() == request.known and clock() < deadline:
@@ -191,11 +191,11 @@ class FrontDesk:
         self._sites.discover(older_than=math.inf)
         if entry.discovery and (await asyncio.wait([entry.discovery], timeout=50))[1]:
             return [m.Finding("connect", False, "the site has not answered in 50 s")]
-        site = self._service.pool.sites[request.name]
+        site = self._scheduler.pool.sites[request.name]
         findings = site_check.findings(entry, site)
         if request.forgive and all(finding.ok for finding in findings):
             with self._committer.changing():
-                self._service.pool.forgive(site)
+                self._scheduler.pool.clear_failures(site)
         return findings
 
     def _download(self, url: str, public_only: bool = False) -> m.InputFile:
@@ -222,24 +222,14 @@ class FrontDesk:
     async def _list_pilots(self, request: m.ListPilots) -> list[m.PilotStatus]:
         await self._committer.settled()
         listed = []
-        for pilot in self._service.pool.pilots.values():
+        for pilot in self._scheduler.pool.pilots.values():
             record = pilot.record
             if record.state is not PilotState.GONE:
                 state = "silent" if record.state is PilotState.RUNNING and not pilot.connected else record.state.value
                 claimed = min(pilot.used + pilot.held, pilot.cpus)
-                listed.append(
-                    m.PilotStatus(
-                        pilot.id,
-                        record.site,
-                        state,
-                        record.host,
-                        record.pid,
-                        pilot.cpus,
-                        claimed,
-                        record.native_id,
-                        pilot.note,
-                    )
-                )
+                status = m.PilotStatus(pilot.id, record.site, state, record.host, record.pid, pilot.cpus, claimed)
+                status.native_id, status.note = record.native_id, pilot.note
+                listed.append(status)
         return listed
 
     async def _history(self, request: m.History) -> list[Event]:
@@ -257,7 +247,7 @@ class FrontDesk:
         return {each.place: each.identity for each in known if each.held or each.uri == request.uri}
 
     async def _note_copies(self, request: m.NoteCopies) -> None:
-        if self._store.last_serial(request.uri):  # It may have been purged meanwhile.
+        if self._store.last_dispatch_number(request.uri):  # It may have been purged meanwhile.
             with self._store.sql.atomic():
                 self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
 
@@ -267,28 +257,27 @@ class FrontDesk:
             raise Refused(f"{request.uri} has no ended attempt with the serial {request.dispatch_number}")
         outputs = {output.name: output for output in ended[1] if output.name}
         if unknown := [name for name in request.names if name not in outputs]:
-            known = ", ".join(list(outputs)[:_NAMES_SHOWN]) + ", ..." * (len(outputs) > _NAMES_SHOWN)
+            known = ", ".join(list(outputs)[:_NAMES_SHOWN]) + (", ..." if len(outputs) > _NAMES_SHOWN else "")
             raise Refused(f'{request.uri} has no output "{unknown[0]}"; it has {known or "none"}')
         return await in_background(self._sandboxes.share, [outputs[name] for name in request.names])
 
     async def _measure_streams(self, request: MeasureStreams) -> tuple[int, int]:
-        number, outputs = await self._attempt_of(request.uri, request.dispatch_number)
+        number, outputs = await self._id_and_outputs(request.uri, request.dispatch_number)
         sizes = {output.key: output.size for output in outputs}
         keys = (f"{number}/0.{index}" for index in (STDOUT, STDERR))
         out, err = (sizes.get(key) or self._sandboxes.size_of_output(key) for key in keys)
         return out, err
 
-    async def _attempt_of(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]]:
-        """Its number, and its outputs if it has ended."""
-        attempt = self._service.queue.by_uri.get(uri)
-        if attempt and attempt.order.dispatch_number == dispatch_number:
-            return attempt.id, attempt.outputs
+    async def _id_and_outputs(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]]:
+        """A dispatch's id, and its outputs if it has ended."""
+        if dispatch := self._scheduler.queue.find(uri, dispatch_number):
+            return dispatch.id, dispatch.outputs
         await self._committer.settled()
         return self._store.ended(uri, dispatch_number) or (0, [])
 
     async def _read_streams(self, request: m.ReadStreams) -> tuple[bytes, bytes]:
-        attempt = self._service.queue.by_uri.get(request.uri)
-        number, outputs = await self._attempt_of(request.uri, request.dispatch_number)
+        dispatch = self._scheduler.queue.by_uri.get(request.uri)
+        number, outputs = await self._id_and_outputs(request.uri, request.dispatch_number)
         small = {output.key: output.content for output in outputs if output.content is not None}
         wanted = [(f"{number}/0.{index}", request.offsets[index]) for index in (STDOUT, STDERR)]
 
@@ -298,10 +287,10 @@ class FrontDesk:
         async def read(key: str, offset: int | None) -> bytes:
             if offset is not None and key in small:
                 return small[key][offset:]
-            return (
-                await asyncio.to_thread(self._sandboxes.read_output, key, offset or 0) if has_more(key, offset) else b""
-            )
+            if not has_more(key, offset):
+                return b""
+            return await asyncio.to_thread(self._sandboxes.read_output, key, offset or 0)
 
-        if attempt and not outputs:
+        if dispatch and not outputs:
             await self._gateway.streamed.until(lambda: any(has_more(*each) for each in wanted), request.patience)
         return await read(*wanted[STDOUT]), await read(*wanted[STDERR])

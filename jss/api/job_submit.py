@@ -50,10 +50,8 @@ def import_inputs(
             sandbox.close()
         listed = {file.name: file for file in Digests().describe(sandbox) if file.name != "./"}
         for file in (each for each in listed.values() if manifest.is_file(each) and sandboxes.missing([each.sha256])):
-            if (
-                sandboxes.import_input(file.name, partial(shutil.copyfile, sandbox.paths[file.name])).sha256
-                != file.sha256
-            ):
+            stored = sandboxes.import_input(file.name, partial(shutil.copyfile, sandbox.paths[file.name]))
+            if stored.sha256 != file.sha256:
                 raise InvalidJob(f"{sandbox.paths[file.name]} changed while it was being taken in; submit again")
         arrivals = [(name, listed[own]) for name, own in _arrivals(job, folder, listed).items()]
         files = [replace(file, name=name) for name, file in manifest.Tree(listed.values()).moved(arrivals)]
@@ -91,7 +89,7 @@ def _arrivals(job: jdl.JobDescription, folder: Path, listed: Iterable[str]) -> d
 def choose_sites(
     job: jdl.JobDescription, sites: dict[str, Site], ads: dict[str, jdl.ClassAd], given: dict[str, SiteConfig]
 ) -> list[Site]:
-    """Those that `GlobusResourceContactString` names; without it, those that it and they both accept.
+    """The sites that `GlobusResourceContactString` names; without it, those that match the job both ways.
 
     Each must have the job's `QueueName` and `LocalDiskPathname`, as `given` in its settings or as found there.
     """

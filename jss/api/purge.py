@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from jss.pilot.messages import STDERR, STDOUT
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler
 from jss.staging import copies
 from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
@@ -21,8 +21,8 @@ _INPUT_GRACE = 86400.0
 
 
 class Purge:
-    def __init__(self, service: Service, store: Store, committer: Committer, sandboxes: Sandboxes) -> None:
-        self._service = service
+    def __init__(self, scheduler: Scheduler, store: Store, committer: Committer, sandboxes: Sandboxes) -> None:
+        self._scheduler = scheduler
         self._store = store
         self._committer = committer
         self._sandboxes = sandboxes
@@ -40,38 +40,38 @@ class Purge:
         ended = [self._store.ended(uri, dispatch_number) or (0, []) for uri, dispatch_number in request.attempts]
         return await asyncio.to_thread(lambda: [self._results(*each) for each in ended])
 
-    def _results(self, attempt: int, outputs: list[m.OutputFile]) -> Results:
+    def _results(self, dispatch: int, outputs: list[m.OutputFile]) -> Results:
         by_key, digests = {each.key: each for each in outputs}, {each.sha256 for each in outputs if each.name}
 
         def stream(index: int) -> tuple[int, bool]:
-            if output := by_key.get(key := f"{attempt}/0.{index}"):
+            if output := by_key.get(key := f"{dispatch}/0.{index}"):
                 return output.size, output.sha256 in digests
-            return self._sandboxes.size_of_output(key), False  # What came before its pilot was lost.
+            return self._sandboxes.size_of_output(key), False  # The part that arrived before the pilot was lost.
 
         out, err = stream(STDOUT), stream(STDERR)
-        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]), self._sandboxes.keeps_replaced(attempt))
+        return Results(bool(digests), (out[0], err[0]), (out[1], err[1]), self._sandboxes.keeps_replaced(dispatch))
 
     async def _purge(self, request: m.PurgeJobs) -> bool:
         await self._committer.settled()
         # First, as nothing may be replaced for having a copy that is about to go.
         if not all(self._store.forget_rows(table, request.uris, 10 * _STEP) for table in copies.TABLES):
             return False
-        if attempts := self._store.attempts_of(request.uris, _STEP):
-            if queued := [uri for number, uri in attempts.items() if number in self._service.queue.attempts]:
+        if dispatches := self._store.dispatches_of(request.uris, _STEP):
+            if queued := [uri for number, uri in dispatches.items() if number in self._scheduler.queue.attempts]:
                 raise Refused(f"{queued[0]} cannot be purged before it has left the JSS's queue")
             # The files go first: after a crash, only the rows could lead to them.
-            await asyncio.to_thread(self._sandboxes.remove_outputs, list(attempts))
-            self._store.forget_attempts(list(attempts))
+            await asyncio.to_thread(self._sandboxes.remove_outputs, list(dispatches))
+            self._store.forget_dispatches(list(dispatches))
             return False
         if done := self._store.forget_rows("events", request.uris, 10 * _STEP):
             await retention.shrink(self._store.sql)
         return done
 
     async def _list_inputs(self, request: m.ListInputs) -> list[str]:
-        return await asyncio.to_thread(self._sandboxes.unwanted_inputs, request.shelf, time.time() - _INPUT_GRACE)
+        return await asyncio.to_thread(self._sandboxes.unwanted_inputs, request.prefix, time.time() - _INPUT_GRACE)
 
     async def _drop_inputs(self, request: m.DropInputs) -> list[str]:
-        attempts = self._service.queue.attempts.values()
-        used = {file.sha256 for each in attempts for file in each.order.work.inputs}.intersection(request.digests)
+        dispatches = self._scheduler.queue.attempts.values()
+        used = {file.sha256 for each in dispatches for file in each.order.work.inputs}.intersection(request.digests)
         free = [digest for digest in request.digests if digest not in used]
         return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

@@ -111,7 +111,7 @@ def _could_replace(old: bytes, new: bytes) -> bool:
 
 
 async def _run(tool: str, command: list[str], variables: dict[str, str], credential: Path) -> bytes:
-    """What a tool prints. Whatever it started ends with it."""
+    """Run a tool and return its output. Whatever it started ends with it."""
     old = _read(credential)
     # Files, because a child left in the background would hold pipes open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
@@ -139,16 +139,16 @@ async def _run(tool: str, command: list[str], variables: dict[str, str], credent
         printed = out.read(_LARGEST + 1)
         if failure:
             err.seek(max(0, err.seek(0, os.SEEK_END) - _LARGEST))
-            words = _last_words(err.read(), [old, _read(credential), printed])
+            words = _error_tail(err.read(), [old, _read(credential), printed])
             raise MusterError(f"{tool} {failure}: {words}" if words else f"{tool} {failure}")
     if len(printed) > _LARGEST:
         raise MusterError(f"{tool} printed too much for a credential")
     return printed
 
 
-def _last_words(complaints: bytes, secrets: list[bytes]) -> str:
+def _error_tail(stderr: bytes, secrets: list[bytes]) -> str:
     """The end of a tool's error output, less any credential that a trace put there."""
-    text = _SECRET_LOOKING.sub("***", complaints.decode(errors="replace"))
+    text = _SECRET_LOOKING.sub("***", stderr.decode(errors="replace"))
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     words = "; ".join(lines[-4:])
     for secret in secrets:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from jss.credentials import renewal
 from jss.model import Credential
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler
 from muster.clock import iso, now
 from muster.config.settings import CredentialsConfig
 from muster.errors import MusterError, Refused
@@ -37,14 +37,14 @@ class _Watched:
 
 
 class CredentialWatch:
-    def __init__(self, settings: Callable[[], CredentialsConfig], service: Service, committer: Committer) -> None:
+    def __init__(self, settings: Callable[[], CredentialsConfig], scheduler: Scheduler, committer: Committer) -> None:
         self._settings = settings
-        self._service = service
+        self._scheduler = scheduler
         self._committer = committer
         self._watched: dict[Credential, _Watched] = {}
 
     async def run(self) -> None:
-        users = self._service.queue.credential_users
+        users = self._scheduler.queue.credential_users
         while True:
             await self._committer.committed.until(lambda: users, 3600)
             await asyncio.gather(*(self._review(each) for each in list(users)))
@@ -56,10 +56,10 @@ class CredentialWatch:
             await self.current(credential)
         except MusterError as error:
             with self._committer.changing():
-                self._service.credential_failed(credential, str(error), now())
+                self._scheduler.credential_failed(credential, str(error), now())
 
     async def current(self, credential: Credential) -> bytes:
-        """Its content, renewed if that is due. Raises if no job should start with it."""
+        """The credential's content, renewed if that is due. Raises if no job should start with it."""
         watched = self._watched.setdefault(credential, _Watched())
         async with watched.lock:
             settings = self._settings()
@@ -77,21 +77,20 @@ class CredentialWatch:
             return watched.content
 
     async def _read(self, credential: Credential, watched: _Watched) -> tuple[float, float]:
-        """When it is valid. A file that makes no sense may be half written, so the last content stands a while."""
+        """From when until when the credential is valid. An unreadable file may be half written, so the last is kept."""
         try:
             content = await asyncio.to_thread(_read_file, Path(credential.path))
             begins, ends = renewal.expiry(credential.kind, content) or (0, math.inf)
         except (OSError, MusterError) as error:
             if time.time() < watched.validity[1]:
                 return watched.validity
-            raise Refused(
-                f"cannot use {credential}: {error.strerror if isinstance(error, OSError) else error}"
-            ) from None
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Refused(f"cannot use {credential}: {cause}") from None
         # Half of a token with a date looks like a whole one without.
         if content != watched.content and not (ends == math.inf and time.time() < watched.validity[1] < math.inf):
             watched.content, watched.validity, watched.failure = content, (begins or time.time(), ends), ""
             with self._committer.changing():
-                self._service.credential_renewed(credential, now())
+                self._scheduler.credential_renewed(credential, now())
         return watched.validity
 
     async def _renew(self, credential: Credential, watched: _Watched, settings: CredentialsConfig, ends: float) -> None:

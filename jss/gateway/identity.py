@@ -14,8 +14,8 @@ class PilotIdentity:
         self.fingerprint, self.tls = certificate.fingerprint, certificate.tls
 
     def token(self, pilot: str) -> str:
-        """Good for as long as the JSS has a record of that pilot."""
+        """A token is valid for as long as the JSS has a record of its pilot."""
         return hmac.new(self._secret, pilot.encode(), "sha256").hexdigest()
 
-    def vouches_for(self, pilot: str, token: str) -> bool:
+    def is_valid(self, pilot: str, token: str) -> bool:
         return hmac.compare_digest(self.token(pilot).encode(), token.encode())

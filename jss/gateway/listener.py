@@ -1,4 +1,4 @@
-"""Accepting TLS connections from anyone, at a bounded cost until each has said whose it is."""
+"""Accepting TLS connections from anyone, at a bounded cost until each has authenticated."""
 
 import asyncio
 import logging
@@ -14,12 +14,12 @@ from muster.security.quotas import PendingConnections, Rate, RateLimitedLog
 
 log = logging.getLogger("gateway")
 
-MOST_STRANGERS = 2048
+MOST_UNAUTHENTICATED = 2048
 _BACKLOG = 4096
 _PER_SECOND = 1000
 
 Conversation = Callable[[asyncio.StreamReader, asyncio.StreamWriter, Callable[[], None]], Awaitable[None]]
-"""Its last argument is to be called once the peer has proved who it is."""
+"""Serves one connection, and calls its last argument once the peer has authenticated."""
 
 
 class Listener:
@@ -31,8 +31,8 @@ class Listener:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Its connections inherit this.
         self._tls = tls
         self._converse = converse
-        self._strangers = PendingConnections(MOST_STRANGERS)
-        self._complain = RateLimitedLog(log)
+        self._unauthenticated = PendingConnections(MOST_UNAUTHENTICATED)
+        self._warn = RateLimitedLog(log)
         self._tasks: set[asyncio.Task[None]] = set()
         self._accepting = asyncio.create_task(self._accept())
         self._accepting.add_done_callback(lambda _: self._socket.close())
@@ -50,18 +50,18 @@ class Listener:
             try:
                 connection, _ = await loop.sock_accept(self._socket)
             except OSError as error:
-                self._complain(f"cannot accept a pilot's connection: {describe(error)}")
+                self._warn(f"cannot accept a pilot's connection: {describe(error)}")
                 await asyncio.sleep(0.1)
                 continue
             task = asyncio.create_task(self._serve(connection))
             self._tasks.add(task)
             task.add_done_callback(self._ended)
-            self._strangers.enter(task, task.cancel)
+            self._unauthenticated.enter(task, task.cancel)
             await asyncio.sleep(0)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        self._strangers.leave(task)
+        self._unauthenticated.leave(task)
 
     async def _serve(self, connection: socket.socket) -> None:
         loop, reader, task = asyncio.get_running_loop(), asyncio.StreamReader(CHUNK), asyncio.current_task()
@@ -71,8 +71,8 @@ class Listener:
             )
             writer = asyncio.StreamWriter(transport, protocol, reader, loop)
             try:
-                await self._converse(reader, writer, lambda: self._strangers.leave(task))
+                await self._converse(reader, writer, lambda: self._unauthenticated.leave(task))
                 writer.close()
-                await writer.wait_closed()  # So a stranger that does not read its refusal is still counted.
+                await writer.wait_closed()  # So an unknown peer that does not read its refusal is still counted.
             finally:
                 transport.abort()

@@ -10,16 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from jss.api.consoles import Switchboard
+from jss.api.consoles import Consoles
 from jss.credentials.watch import CredentialWatch
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.listener import Listener
-from jss.gateway.validation import vetted
+from jss.gateway.validation import validated
 from jss.model import Pilot, PilotState, SiteTraits, lifetime
 from jss.pilot import messages as m
 from jss.pilot.console import messages
-from jss.scheduling.scheduler import Service
-from jss.staging.replica_transfer import Depot
+from jss.scheduling.scheduler import Scheduler
+from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
 from muster.clock import now
 from muster.errors import MusterError, Refused, describe
@@ -49,29 +49,29 @@ class _Connection:
 class Gateway:
     def __init__(
         self,
-        service: Service,
+        scheduler: Scheduler,
         committer: Committer,
         identity: PilotIdentity,
         sandboxes: Sandboxes,
         credentials: CredentialWatch,
-        depot: Depot,
+        replicas: ReplicaTransfer,
     ) -> None:
         self.port = 0
         self.streamed = Wakeup()
-        """Rung when a running job's output grows."""
-        self.departures = Wakeup()
-        self.switchboard = Switchboard(service, lambda pilot: self.send(pilot, [m.Summon()]))
-        self._service = service
+        """Notified when a running job's output grows."""
+        self.disconnections = Wakeup()
+        self.consoles = Consoles(scheduler, lambda pilot: self.send(pilot, [m.Summon()]))
+        self._scheduler = scheduler
         self._committer = committer
         self._identity = identity
         self._credentials = credentials
-        self._depot = depot
+        self._replicas = replicas
         self._addresses: list[str] = []
         self._sandboxes = sandboxes
         self._control: dict[str, asyncio.StreamWriter] = {}
         self._heard: dict[asyncio.StreamWriter, float] = {}
         self._connections: dict[str, PendingConnections] = {}
-        self._complain = RateLimitedLog(log)
+        self._warn = RateLimitedLog(log)
 
     async def listen(self, last_port: int, hosts: tuple[str, ...]) -> None:
         """Take the same port as before if it is free: pilots that outlived us are trying it.
@@ -94,8 +94,8 @@ class Gateway:
         return bool(self._addresses) and not traits.runs_in_place
 
     def ticket(self, pilot: Pilot, addresses: list[str]) -> m.Ticket:
-        """`addresses` are those of the site's own way home, which is tried after the direct one."""
-        config, site = pilot.record.config, self._service.pool.sites.get(pilot.record.site)
+        """`addresses` are those of the site's relay, which are tried after the direct ones."""
+        config, site = pilot.record.config, self._scheduler.pool.sites.get(pilot.record.site)
         direct = self._addresses if not site or self.is_reachable(site.traits) else []
         token, idle = self._identity.token(pilot.id), (site.config if site else config).idle
         ticket = m.Ticket(pilot.id, token, [*direct, *addresses], self._identity.fingerprint, pilot.cpus, idle)
@@ -106,12 +106,12 @@ class Gateway:
         """What cannot be sent is dropped: the two sides reconcile when the pilot is back."""
         if (writer := self._control.get(pilot)) and not writer.is_closing():
             if writer.transport.get_write_buffer_size() > MOST_UNREAD:
-                self._complain(f"hung up on the pilot {pilot}, which does not read its orders")
+                self._warn(f"hung up on the pilot {pilot}, which does not read its orders")
                 writer.transport.abort()
             else:
                 writer.write(m.frames(batch))
 
-    async def hang_up_on_the_silent(self) -> None:
+    async def close_silent_connections(self) -> None:
         while True:
             await asyncio.sleep(m.HEARTBEAT)
             for writer, heard in self._heard.items():
@@ -133,12 +133,12 @@ class Gateway:
             greeted()
             await self._welcome(pilot, hello, _Connection(reader, writer, Rate(MESSAGES_A_SECOND, MESSAGES_A_SECOND)))
         except Refused as refusal:
-            self._complain(f"refused a pilot: {refusal}")
+            self._warn(f"refused a pilot: {refusal}")
             writer.write(m.frame([m.Rejected(str(refusal))]))
         except (MusterError, OSError, EOFError):
             pass
         except (ValueError, TypeError, KeyError, RecursionError) as error:
-            self._complain(f"closed a connection that sent a malformed message: {type(error).__name__}: {error}")
+            self._warn(f"closed a connection that sent a malformed message: {type(error).__name__}: {error}")
         finally:
             del self._heard[writer]
 
@@ -148,15 +148,14 @@ class Gateway:
                 f"the pilot speaks protocol {greeting['protocol']!r:.20} and the JSS {m.PROTOCOL} (Muster {RELEASE}); "
                 "the JSS starts pilots of its own version once it has been restarted with `muster down`"
             )
-        hello = vetted(greeting, m.Hello)
-        pilot = self._service.pool.pilots.get(hello.pilot)
-        if not pilot or not self._identity.vouches_for(hello.pilot, hello.token):
+        hello = validated(greeting, m.Hello)
+        pilot = self._scheduler.pool.pilots.get(hello.pilot)
+        if not pilot or not self._identity.is_valid(hello.pilot, hello.token):
             raise Refused("its token is not, or no longer, valid")
         if hello.role not in _ROLES:
             raise Refused(f"the JSS ({_OWN_VERSION}) does not know the role {hello.role!r:.40}")
-        if hello.role not in ("files", "console") and (hello.role == "collector") != (
-            pilot.record.state is PilotState.GONE
-        ):
+        is_gone = pilot.record.state is PilotState.GONE
+        if hello.role == ("control" if is_gone else "collector"):
             raise Refused(f"a {hello.role} connection does not fit a pilot that is {pilot.record.state}")
         if hello.role == "control" and pilot.record.incarnation not in ("", hello.incarnation):
             raise Refused("it has run before")
@@ -171,7 +170,7 @@ class Gateway:
             if hello.role == "files":
                 await self._serve_files(pilot, connection)
             elif hello.role == "console":
-                await self.switchboard.serve(pilot.id, writer, lambda: self._read(connection, messages.ANSWERS))
+                await self.consoles.serve(pilot.id, writer, lambda: self._read(connection, messages.ANSWERS))
             else:
                 await self._serve_control(pilot, hello, connection)
         finally:
@@ -180,7 +179,7 @@ class Gateway:
                 del self._connections[pilot.id]
 
     async def _read(self, connection: _Connection, kinds: dict[str, type] = m.FROM_PILOT) -> tuple[list[Any], bytes]:
-        """A pilot that says too much is not refused, but read more slowly."""
+        """A pilot that sends too much is not refused, but read more slowly."""
         items, payload = await m.read_frame(connection.reader)
         self._heard[connection.writer] = time.monotonic()
         if len(items) > MOST_IN_A_FRAME:
@@ -188,39 +187,39 @@ class Gateway:
         while pause := connection.rate.take(len(items) or 1, time.monotonic()):
             await asyncio.sleep(pause)
         if unknown := next((name for name, _ in items if name not in kinds), None):
-            self._complain(f"ignored a pilot's {unknown!r:.40}, which the JSS ({_OWN_VERSION}) does not know")
-        return [vetted(fields, kinds[name]) for name, fields in items if name in kinds], payload
+            self._warn(f"ignored a pilot's {unknown!r:.40}, which the JSS ({_OWN_VERSION}) does not know")
+        return [validated(fields, kinds[name]) for name, fields in items if name in kinds], payload
 
     async def _serve_control(self, pilot: Pilot, hello: m.Hello, connection: _Connection) -> None:
         writer = connection.writer
         if hello.role == "control":
             if hello.call < pilot.last_call:
-                return  # It was held up on its way, and its list lacks the attempts that the pilot has had since.
+                return  # This greeting was delayed, and its list lacks the dispatches that the pilot has had since.
             pilot.last_call = hello.call
         if older := self._control.get(pilot.id):
             older.transport.abort()
         self._control[pilot.id] = writer
         try:
             with self._committer.changing():
-                self._service.pilot_connected(pilot, hello, now())
+                self._scheduler.pilot_connected(pilot, hello, now())
             while True:
                 batch, _ = await self._read(connection)
                 if self._control.get(pilot.id) is not writer:
                     return
                 moment = now()
-                if len(batch) == 1 and type(batch[0]) is m.Ping and self._service.may_echo(pilot, moment):
+                if len(batch) == 1 and type(batch[0]) is m.Ping and self._scheduler.may_echo(pilot, moment):
                     self.send(pilot.id, batch)
                     continue
                 with self._committer.changing():
                     for message in batch:
                         if type(message) in _REPORTS:
-                            self._service.pilot_said(pilot, message, moment)
+                            self._scheduler.pilot_said(pilot, message, moment)
         finally:
             if self._control.get(pilot.id) is writer:
                 del self._control[pilot.id]
-                self._service.pilot_disconnected(pilot, now())
+                self._scheduler.pilot_disconnected(pilot, now())
                 self._committer.touch()
-                self.departures.notify()
+                self.disconnections.notify()
 
     async def _serve_files(self, pilot: Pilot, connection: _Connection) -> None:
         writer = connection.writer
@@ -246,22 +245,22 @@ class Gateway:
             return m.Receipt(error=f"the JSS ({_OWN_VERSION}) does not know that request"), b""
         if request.attempt not in pilot.attempts:
             return m.Receipt(error="that attempt is not this pilot's"), b""
-        attempt, files = self._service.queue.attempts[request.attempt], self._sandboxes
+        dispatch, files = self._scheduler.queue.attempts[request.attempt], self._sandboxes
         if isinstance(request, m.GetCredential):
             try:
-                (credential,) = (each for each in attempt.credentials if each.variable == request.variable)
+                (credential,) = (each for each in dispatch.credentials if each.variable == request.variable)
                 return m.Receipt(), await self._credentials.current(credential)
             except MusterError as error:
                 return m.Receipt(error=str(error)), b""
         if isinstance(request, m.Procure):
-            return await self._depot.procure(attempt, request.number), b""
+            return await self._replicas.procure(dispatch, request.number), b""
         if isinstance(request, m.Get):
-            listed = any(file.sha256 == request.sha256 for file in attempt.order.work.inputs)
-            if not (listed or self._depot.has_procured(attempt, request.sha256)):
+            listed = any(file.sha256 == request.sha256 for file in dispatch.order.work.inputs)
+            if not (listed or self._replicas.has_procured(dispatch, request.sha256)):
                 return m.Receipt(error="that file is not an input of the attempt"), b""
             data = await asyncio.to_thread(files.read_input, request.sha256, request.offset)
             return m.Receipt(crc32=zlib.crc32(data)), data
-        key = f"{attempt.id}/{[part.pilot for part in attempt.parts].index(pilot.id)}.{request.index}"
+        key = f"{dispatch.id}/{[part.pilot for part in dispatch.parts].index(pilot.id)}.{request.index}"
         if isinstance(request, m.Seal):
             return m.Receipt(await asyncio.to_thread(files.seal_output, key, request.size, request.sha256)), b""
         if zlib.crc32(payload) != request.crc32:

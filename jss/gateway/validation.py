@@ -1,4 +1,4 @@
-"""Reading what a pilot says. What the logic could not digest is refused here, where it harms only its connection."""
+"""Refusing a pilot's messages that the scheduler could not handle, here where they harm only their connection."""
 
 import base64
 import re
@@ -10,12 +10,12 @@ import msgspec
 from jss.pilot import messages as m
 
 _MOST_SECONDS = 1e10
-"""For any fraction. Sums of a few such times are still dates."""
+"""The limit for any float. Sums of a few such times are still dates."""
 _MOST_COUNT = 1 << 53
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-def vetted(fields: object, kind: type[m.M]) -> m.M:
+def validated(fields: object, kind: type[m.M]) -> m.M:
     """The message that `fields` stand for, or `ValueError`."""
     message = msgspec.convert(fields, kind)
     _check_fields(message)

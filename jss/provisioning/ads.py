@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jdl
 from jss.model import PilotState, Site, SiteTraits, lifetime
-from jss.scheduling.pilots import Pool
+from jss.scheduling.pilots import PilotPool
 from jss.sites.adaptor import Facts
 from muster.clock import Now
 from muster.config.settings import SiteConfig
@@ -25,7 +25,7 @@ class Condition(NamedTuple):
     waiting_jobs: int
     problem: str
     ready: int = 0
-    """The CPUs of its pilots that an interactive job could have at once."""
+    """The CPUs of the site's pilots that an interactive job could have at once."""
 
 
 def given_attributes(site: SiteConfig, where: str) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def mismatch(site: SiteConfig, facts: Facts, traits: SiteTraits) -> str:
     return ""
 
 
-def condition(pool: Pool, site: Site, facts: Facts, unanswered: str, now: Now) -> Condition:
+def condition(pool: PilotPool, site: Site, facts: Facts, unanswered: str, now: Now) -> Condition:
     nodes = site.nodes - site.nodes % site.config.nodes_per_job
     total = min(nodes, max(facts.cpus // site.cpus, 1) if facts.cpus else nodes) * site.cpus
     pilots = [pilot for pilot in pool.pilots.values() if pilot.record.site == site.name]

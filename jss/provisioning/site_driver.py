@@ -1,6 +1,6 @@
 """Making the sites agree with the pool: submitting, probing, cancelling and collecting pilots.
 
-It acts on the committed state of the pilots, and not on a list of things to do, so after a
+The driver acts on the committed state of the pilots, and not on a list of things to do, so after a
 restart it simply carries on.
 """
 
@@ -16,9 +16,10 @@ from typing import Any
 from jss.gateway.server import Gateway
 from jss.model import Pilot, PilotState
 from jss.pilot.deadline import within
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler
 from jss.sites import adaptor_for
 from jss.sites.adaptor import NotSent, Presence, Sighting, SiteError
+from muster.backoff import Backoff
 from muster.clock import now
 from muster.errors import ConfigError
 from muster.runtime.daemon import Lifecycle
@@ -33,13 +34,13 @@ _UNLISTED_POLLS = 6
 
 
 class SiteDriver:
-    def __init__(self, service: Service, committer: Committer, gateway: Gateway, lifecycle: Lifecycle) -> None:
-        self.service = service
+    def __init__(self, scheduler: Scheduler, committer: Committer, gateway: Gateway, lifecycle: Lifecycle) -> None:
+        self.scheduler = scheduler
         self.committer = committer
         self.gateway = gateway
         self.lifecycle = lifecycle
         self.closing = False
-        self.tenders: dict[bytes, Tender] = {}
+        self.provisioners: dict[bytes, Provisioner] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -47,38 +48,38 @@ class SiteDriver:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def nudge(self) -> None:
-        """A pilot has changed, or lost its connection."""
-        for pilot in self.service.pool.pilots.values():
-            if pilot.origin not in self.tenders:
+    def wake(self) -> None:
+        """Call this when a pilot has changed, or lost its connection."""
+        for pilot in self.scheduler.pool.pilots.values():
+            if pilot.origin not in self.provisioners:
                 try:
-                    self.tenders[pilot.origin] = Tender(self, pilot)
+                    self.provisioners[pilot.origin] = Provisioner(self, pilot)
                 except ConfigError as error:  # Its kind was a plug-in that is no longer installed.
                     pilot.note = str(error)
                     continue
-                self.spawn(self.tenders[pilot.origin].run())
+                self.spawn(self.provisioners[pilot.origin].run())
             if not pilot.connected:
-                self.tenders[pilot.origin].nudged.set()
+                self.provisioners[pilot.origin].woken.set()
 
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*(tender.adaptor.close_way_home() for tender in self.tenders.values()))
+        await asyncio.gather(*(provisioner.adaptor.close_way_home() for provisioner in self.provisioners.values()))
 
 
-class Tender:
+class Provisioner:
     """Looks after the pilots that were started at one site under one set of settings, while there are any."""
 
     def __init__(self, driver: SiteDriver, first: Pilot) -> None:
         self.adaptor = adaptor_for(first.record.site, first.record.config, driver.lifecycle.home)
-        self.nudged = asyncio.Event()
+        self.woken = asyncio.Event()
         self._driver = driver
-        self._pool = driver.service.pool
+        self._pool = driver.scheduler.pool
         self._origin = first.origin
         self._addresses: list[str] | None = None
         self._polled_at = -math.inf
-        self._troubles: dict[str, str] = {}
-        self._burying: set[str] = set()
+        self._problems: dict[str, str] = {}
+        self._collecting: set[str] = set()
 
     def _pilots(self) -> list[Pilot]:
         return [pilot for pilot in self._pool.pilots.values() if pilot.origin == self._origin]
@@ -96,28 +97,30 @@ class Tender:
         return min(self._interval, 0.5) if self._driver.closing else self._interval
 
     async def run(self) -> None:
-        pause = _FIRST_PROBE
+        backoff = Backoff(_FIRST_PROBE, math.inf, factor=2)
         while True:
             await self._driver.committer.settled()
             if not self._pilots():
                 await self.adaptor.close_way_home()
                 if not self._pilots():
                     break
-            pause = _FIRST_PROBE if self.nudged.is_set() else min(2 * pause, self._interval)
-            self.nudged.clear()
-            await self._visit()
-            idle = "way home" not in self._troubles and all(pilot.connected for pilot in self._pilots())
+            if self.woken.is_set():
+                backoff.reset()
+            pause = min(backoff.next_pause(), self._interval)
+            self.woken.clear()
+            await self._reconcile()
+            idle = "way home" not in self._problems and all(pilot.connected for pilot in self._pilots())
             with suppress(TimeoutError):
-                await within(None if idle and self._pilots() else pause, self.nudged.wait())
-        del self._driver.tenders[self._origin]
-        self._troubles.clear()
-        self._tell_troubles()
+                await within(None if idle and self._pilots() else pause, self.woken.wait())
+        del self._driver.provisioners[self._origin]
+        self._problems.clear()
+        self._publish_problem()
 
-    async def _visit(self) -> None:
+    async def _reconcile(self) -> None:
         self._forget_unsent()
         addresses: list[str] | None = [] if self._driver.gateway.is_reachable(self.adaptor.traits) else None
         with self._reporting("way home"):
-            addresses = await self.adaptor.open_way_home(self._driver.gateway.port, self.nudged.set)
+            addresses = await self.adaptor.open_way_home(self._driver.gateway.port, self.woken.set)
         self._addresses = addresses
         with self._reporting("submit"):
             await self._submit()
@@ -127,24 +130,24 @@ class Tender:
             with self._reporting("poll"):
                 await self._poll()
         for pilot in self._pilots():
-            if pilot.record.state is PilotState.GONE and pilot.id not in self._burying:
-                self._burying.add(pilot.id)
-                self._driver.spawn(self._bury(pilot))
+            if pilot.record.state is PilotState.GONE and pilot.id not in self._collecting:
+                self._collecting.add(pilot.id)
+                self._driver.spawn(self._collect(pilot))
 
     @contextmanager
     def _reporting(self, task: str) -> Iterator[None]:
         """A failure stands as the site's problem until that task next succeeds."""
         try:
             yield
-            self._troubles.pop(task, None)
+            self._problems.pop(task, None)
         except SiteError as error:
-            if self._troubles.get(task) != str(error):
+            if self._problems.get(task) != str(error):
                 log.warning("%s: %s: %s", self.adaptor.name, task, error)
-            self._troubles[task] = str(error)
-        self._tell_troubles()
+            self._problems[task] = str(error)
+        self._publish_problem()
 
-    def _tell_troubles(self) -> None:
-        site, trouble = self._pool.sites.get(self.adaptor.name), next(iter(self._troubles.values()), "")
+    def _publish_problem(self) -> None:
+        site, trouble = self._pool.sites.get(self.adaptor.name), next(iter(self._problems.values()), "")
         if site and site.trouble != trouble:
             with self._driver.committer.changing():
                 site.trouble = trouble
@@ -164,19 +167,19 @@ class Tender:
             if self._addresses is None or pilots[0].record.state is not PilotState.QUEUED:
                 continue
             tickets = [self._driver.gateway.ticket(pilot, self._addresses) for pilot in pilots]
-            native_id, complaint = None, ""
+            native_id, error_text = None, ""
             await self._mark_sent(pilots, True)
             try:
                 avoid = self._pool.nodes_to_avoid(self.adaptor.name)
                 native_id = await self.adaptor.submit_into(pilots[0].record.reservation, tickets, avoid)
             except NotSent:
                 await self._mark_sent(pilots, False)
-                await asyncio.sleep(1)  # That change nudges this very loop.
+                await asyncio.sleep(1)  # That change wakes this very loop.
                 raise
             except SiteError as error:  # It may have made a pilot all the same. Polls look for its tag.
-                complaint = f"a pilot could not be submitted: {error}"
+                error_text = f"a pilot could not be submitted: {error}"
             with self._driver.committer.changing():
-                self._driver.service.pilots_submitted(pilots, native_id, complaint, now())
+                self._driver.scheduler.pilots_submitted(pilots, native_id, error_text, now())
 
     async def _mark_sent(self, pilots: list[Pilot], sent: bool) -> None:
         with self._driver.committer.changing():
@@ -191,9 +194,8 @@ class Tender:
                 pilot.cancelled = True
 
     async def _poll(self) -> None:
-        pilots = [
-            p for p in self._pilots() if p.record.sent and not p.connected and p.record.state is not PilotState.GONE
-        ]
+        unconnected = (pilot for pilot in self._pilots() if pilot.record.sent and not pilot.connected)
+        pilots = [pilot for pilot in unconnected if pilot.record.state is not PilotState.GONE]
         if not pilots:
             return
         try:
@@ -208,24 +210,24 @@ class Tender:
         with self._driver.committer.changing():
             for pilot, sighting in zip(pilots, sightings, strict=True):
                 if not pilot.connected:
-                    self._conclude(pilot, sighting)
-        # One that was told to leave has had its chance to do so gracefully by now.
+                    self._apply_sighting(pilot, sighting)
+        # A pilot that was told to leave has had its chance to do so gracefully by now.
         await self._cancel([pilot for pilot in pilots if now().steady - pilot.since > 1 or pilot.record.host is None])
 
-    def _conclude(self, pilot: Pilot, sighting: Sighting) -> None:
-        service, leaving = self._driver.service, pilot.record.state is PilotState.LEAVING
+    def _apply_sighting(self, pilot: Pilot, sighting: Sighting) -> None:
+        scheduler, leaving = self._driver.scheduler, pilot.record.state is PilotState.LEAVING
         pilot.note = sighting.note
         if sighting.native_id and sighting.native_id != pilot.record.native_id:
-            service.pilots_submitted([pilot], sighting.native_id, "", now())
+            scheduler.pilots_submitted([pilot], sighting.native_id, "", now())
         beyond_reach = leaving and sighting.presence is Presence.UNKNOWN and now().steady - pilot.since > _LEFT_BY_NOW
         if sighting.presence is Presence.GONE or _is_written_off(pilot) or (beyond_reach and not pilot.attempts):
-            service.pilot_gone(pilot, now())
+            scheduler.pilot_gone(pilot, now())
         elif sighting.presence is Presence.STUCK and not leaving:
-            service.pilot_stuck(pilot, sighting.note, now())
+            scheduler.pilot_stuck(pilot, sighting.note, now())
 
-    async def _bury(self, pilot: Pilot) -> None:
-        pause, last_words = 0.25, None
-        while last_words is None:
+    async def _collect(self, pilot: Pilot) -> None:
+        backoff, last_output = Backoff(0.5, 30, factor=2), None
+        while last_output is None:
             await self._driver.committer.settled()
             with self._reporting(f"collect {pilot.id}"):
                 if pilot.attempts and self._addresses is not None:
@@ -234,13 +236,13 @@ class Tender:
                 if not pilot.attempts or self._addresses is not None:
                     others = (p for p in self._pilots() if p is not pilot and p.record.state is not PilotState.GONE)
                     last = all(other.record.allocation != pilot.record.allocation for other in others)
-                    last_words = await self.adaptor.discard(pilot.record, last)
-            if last_words is None:
-                await asyncio.sleep(pause := min(2 * pause, 30))
+                    last_output = await self.adaptor.discard(pilot.record, last)
+            if last_output is None:
+                await backoff.wait()
         with self._driver.committer.changing():
-            self._driver.service.pilot_buried(pilot, last_words, now())
-        self._burying.remove(pilot.id)
-        self.nudged.set()
+            self._driver.scheduler.pilot_buried(pilot, last_output, now())
+        self._collecting.remove(pilot.id)
+        self.woken.set()
 
 
 def _is_written_off(pilot: Pilot) -> bool:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 import jdl
 from jss.model import SitePlan, digest
 from jss.provisioning import ads
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler
 from jss.sites import adaptor_for
 from jss.sites.adaptor import Adaptor, Facts, NotSent, SiteError
 from jss.store import Store
@@ -33,7 +34,7 @@ _RETRY_AGE = 10.0
 
 
 @dataclass
-class Entry:
+class SiteEntry:
     config: SiteConfig
     adaptor: Adaptor
     given: dict[str, Any]
@@ -48,16 +49,16 @@ class Entry:
     @property
     def settings_digest(self) -> str:
         """Stored facts count only under the settings with which they were found."""
-        site = msgspec.structs.replace(self.config, kind_settings=self.adaptor.config.kind_settings)
+        site = replace(self.config, kind_settings=self.adaptor.config.kind_settings)
         return digest(site.for_pilots().as_table())
 
 
-class SiteBook:
-    def __init__(self, home: Home, service: Service, store: Store, committer: Committer) -> None:
-        self.entries: dict[str, Entry] = {}
+class SiteRegistry:
+    def __init__(self, home: Home, scheduler: Scheduler, store: Store, committer: Committer) -> None:
+        self.entries: dict[str, SiteEntry] = {}
         self.settings = parse_config({}, home.config_file)
         self._home = home
-        self._service = service
+        self._scheduler = scheduler
         self._store = store
         self._committer = committer
         self._watch = ConfigWatch(home.config_file)
@@ -81,7 +82,7 @@ class SiteBook:
             given = ads.given_attributes(site, f"{self._home.config_file}: [sites.{name}] attributes")
             entry = self.entries.get(name)
             if not entry or entry.config != site:
-                entry = Entry(site, adaptor_for(name, site, self._home), given)
+                entry = SiteEntry(site, adaptor_for(name, site, self._home), given)
                 entry.facts = self._stored_facts(name, entry)
             if not (site.relay or settings.jss.addresses):
                 raise ConfigError(f"{self._home.config_file}: [sites.{name}] has no relay, so [jss] needs `addresses`")
@@ -89,7 +90,7 @@ class SiteBook:
         self.settings, self.entries = settings, entries
         self._apply()
 
-    def _stored_facts(self, name: str, entry: Entry) -> Facts | None:
+    def _stored_facts(self, name: str, entry: SiteEntry) -> Facts | None:
         stored = self._store.sql.facts.get(f"site:{name}", None)
         settings, facts = msgspec.json.decode(stored, type=tuple[str, Facts]) if stored else ("", None)
         return facts if settings == entry.settings_digest else None
@@ -101,38 +102,35 @@ class SiteBook:
             site = entry.adaptor.complete(facts)
             veto = ads.mismatch(site, facts, entry.adaptor.traits) if entry.facts else "it has not answered yet"
             plans[name] = SitePlan(site, entry.adaptor.traits, facts.builds, veto)
-        lasting = [
-            msgspec.structs.replace(e.facts, free_cpus=None, waiting_jobs=0) for e in self.entries.values() if e.facts
-        ]
+        lasting = [replace(e.facts, free_cpus=None, waiting_jobs=0) for e in self.entries.values() if e.facts]
         self._digest = digest([self.settings.sites, lasting])
         with self._committer.changing():
-            self._service.configure(plans, now())
+            self._scheduler.configure(plans, now())
             for name, ad in self.ads().items():
-                self._service.pool.sites[name].ad = ad
+                self._scheduler.pool.sites[name].ad = ad
 
     def ssh_options(self, login: str) -> list[str]:
         """For sftp to a host: the options of a site on it, and its shared connection if one is open."""
         for site in self.settings.sites.values():
             if site.login and site.login.rpartition("@")[2] == login.rpartition("@")[2]:
-                sockets = (ssh.socket_folder(self._home) / ssh.socket_name(site, each) for each in (True, False))
-                usable = [path for path in sockets if path.exists() and len(bytes(path)) < 100]
-                shared = (
-                    ["-o", f'ControlPath="{usable[0]}"']
-                    if usable and login in (site.login, site.login.rpartition("@")[2])
-                    else []
-                )
-                return [*shared, *ssh.user_options(site)]
+                return [*self._control_path(site, login), *ssh.user_options(site)]
+        return []
+
+    def _control_path(self, site: SiteConfig, login: str) -> list[str]:
+        if login in (site.login, site.login.rpartition("@")[2]):
+            for interactive in (True, False):
+                path = ssh.socket_folder(self._home) / ssh.socket_name(site, interactive)
+                if path.exists() and len(bytes(path)) < 100:
+                    return ["-o", f'ControlPath="{path}"']
         return []
 
     # Discovery.
 
     def discover(self, older_than: float) -> list[asyncio.Task[None]]:
-        """Ask the sites whose facts are that old. Returns the inquiries that are under way."""
+        """Ask the sites whose facts are that old. Returns the discoveries that are under way."""
         for name, entry in self.entries.items():
-            age = time.monotonic() - entry.asked_at
-            if not entry.discovery and age >= (
-                min(older_than, _RETRY_AGE) if entry.problem and older_than < math.inf else older_than
-            ):
+            limit = min(older_than, _RETRY_AGE) if entry.problem and older_than < math.inf else older_than
+            if not entry.discovery and time.monotonic() - entry.asked_at >= limit:
                 entry.discovery = asyncio.create_task(self._discover(name, entry))
         return [entry.discovery for entry in self.entries.values() if entry.discovery]
 
@@ -140,20 +138,18 @@ class SiteBook:
         """Wait for the sites that have never been asked, and for the local ones, which answer at once."""
         self.discover(older_than=math.inf)
         entries = [entry for entry in self.entries.values() if entry.asked_at == -math.inf]
-        inquiries = [e.discovery for e in entries if e.discovery and (not e.facts or e.adaptor.traits.runs_in_place)]
-        if inquiries:
-            await asyncio.wait(inquiries, timeout=patience)
+        pending = [e.discovery for e in entries if e.discovery and (not e.facts or e.adaptor.traits.runs_in_place)]
+        if pending:
+            await asyncio.wait(pending, timeout=patience)
 
-    async def _discover(self, name: str, entry: Entry) -> None:
+    async def _discover(self, name: str, entry: SiteEntry) -> None:
         try:
             facts = await entry.adaptor.discover()
             if facts.partial and entry.facts and not entry.facts.partial:
-                facts = msgspec.structs.replace(
-                    facts, builds=entry.facts.builds, python=entry.facts.python, partial=False
-                )
+                facts = replace(facts, builds=entry.facts.builds, python=entry.facts.python, partial=False)
             if facts != entry.facts and self.entries.get(name) is entry:
                 remembered = msgspec.json.encode([entry.settings_digest, facts]).decode()
-                with suppress(sqlite3.Error):  # They can be asked for again.
+                with suppress(sqlite3.Error):  # The facts can be discovered again.
                     self._store.sql.facts[f"site:{name}"] = remembered
             entry.facts, entry.problem = facts, ""
         except SiteError as error:
@@ -167,27 +163,27 @@ class SiteBook:
     # Reports.
 
     def _conditions(self) -> dict[str, ads.Condition]:
-        pool, moment = self._service.pool, now()
+        pool, moment = self._scheduler.pool, now()
         return {
             name: ads.condition(pool, pool.sites[name], e.facts or Facts(), e.problem, moment)
             for name, e in self.entries.items()
         }
 
     def _measured(self) -> tuple[Link, ...]:
-        return self._service.queue.bandwidths.links(now().wall)
+        return self._scheduler.queue.bandwidths.links(now().wall)
 
     def edition(self) -> str:
         """Changes whenever an ad, a site's problem or a measurement does."""
         return digest([self._digest, self._conditions(), self._measured()])
 
     def ads(self) -> dict[str, jdl.ClassAd]:
-        sites, conditions = self._service.pool.sites, self._conditions()
+        sites, conditions = self._scheduler.pool.sites, self._conditions()
         return {
             name: ads.ad(sites[name], e.facts or Facts(), conditions[name], e.given) for name, e in self.entries.items()
         }
 
     def report(self) -> Sites:
-        sites, conditions = self._service.pool.sites, self._conditions()
+        sites, conditions = self._scheduler.pool.sites, self._conditions()
         reports = (
             SiteReport(
                 name,

@@ -16,7 +16,7 @@ _SHARED = ("muster/files/__init__.py", "muster/files/landing.py", "muster/files/
 
 @cache
 def pilot_zipapp(compiled: bool = False) -> bytes:
-    """With our own Python's bytecode it is three times as large, and starts in half the time."""
+    """With our own Python's bytecode the zipapp is three times as large, and starts in half the time."""
     sources = {name: source for name, source in files("jss").items() if name.startswith("jss/pilot/")}
     sources |= {name: files("muster")[name] for name in _SHARED}
     packed = io.BytesIO()

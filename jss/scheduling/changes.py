@@ -1,9 +1,9 @@
-"""The way out of the JSS's logic: what to store, and what to do once it is stored."""
+"""The output of the JSS's logic in one tick: what to store, and what to do once it is stored."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from jss.model import Attempt, Claim, PilotRecord, SiteRecord
+from jss.model import Claim, Dispatch, PilotRecord, SiteRecord
 from muster.clock import Now
 from muster.events import Detail, Event, Kind
 from muster.messages.jss import AnyNotice
@@ -12,7 +12,7 @@ from muster.messages.jss import AnyNotice
 @dataclass(slots=True)
 class Changes:
     # To commit, together. None marks a removal.
-    attempts: dict[int, Attempt] = field(default_factory=dict)
+    dispatches: dict[int, Dispatch] = field(default_factory=dict)
     claims: dict[str, Claim | None] = field(default_factory=dict)
     pilots: dict[str, PilotRecord | None] = field(default_factory=dict)
     sites: dict[str, SiteRecord] = field(default_factory=dict)
@@ -22,16 +22,16 @@ class Changes:
 
     # To do afterwards.
     mail: defaultdict[str, list[object]] = field(default_factory=lambda: defaultdict(list))
-    exports: list[Attempt] = field(default_factory=list)
+    exports: list[Dispatch] = field(default_factory=list)
     wake_at: float | None = None
 
     @property
     def durable(self) -> bool:
-        return any((self.attempts, self.claims, self.pilots, self.sites, self.events, self.notices, self.cursors))
+        return any((self.dispatches, self.claims, self.pilots, self.sites, self.events, self.notices, self.cursors))
 
 
-class Ledger:
-    """Shared by the parts of the logic: the time of the event in hand, and the changes so far."""
+class Tick:
+    """Shared by the parts of the logic: the time of the current event, and the changes since the last commit."""
 
     def __init__(self, now: Now) -> None:
         self.now = now

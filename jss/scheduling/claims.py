@@ -6,11 +6,11 @@ The client decides which sets to try. It is told who is slow, and widens the cla
 from collections.abc import Iterable
 from functools import partial
 
-from jss.model import Attempt, Claim, PilotState, patience
-from jss.scheduling.changes import Ledger
+from jss.model import Claim, PilotState, patience
+from jss.scheduling.changes import Tick
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.needs import Needs, needs_of
-from jss.scheduling.pilots import Pool
+from jss.scheduling.pilots import PilotPool
 from jss.scheduling.preemption import Preemption
 from jss.scheduling.slots import Slots
 from muster.events import Kind
@@ -23,26 +23,29 @@ _UNUSED_GRANT = 30.0
 
 
 class Claims:
-    def __init__(self, ledger: Ledger, pool: Pool, queue: JobQueue, stored: Iterable[tuple[str, m.Claim]]) -> None:
+    def __init__(self, tick: Tick, pool: PilotPool, queue: JobQueue, stored: Iterable[tuple[str, m.Claim]]) -> None:
         self.open = {order.uri: Claim(client, order) for client, order in stored}
-        self._ledger = ledger
+        self._tick = tick
         self._pool = pool
         self._queue = queue
 
+    def find(self, uri: str, dispatch_number: int) -> Claim | None:
+        claim = self.open.get(uri)
+        return claim if claim and claim.order.dispatch_number == dispatch_number else None
+
     def place(self, client: str, order: m.Claim) -> None:
-        claim = self.open.get(order.uri)
-        if claim and claim.order.dispatch_number == order.dispatch_number:
+        if claim := self.find(order.uri, order.dispatch_number):
             claim.order, claim.review_at, claim.reported = order, None, None
         elif order.widens:
             return
         else:
             claim = self.open[order.uri] = Claim(client, order)
             self.release_places(order.uri)
-        self._ledger.changes.claims[order.uri] = claim
+        self._tick.changes.claims[order.uri] = claim
 
     def drop(self, uri: str) -> None:
         if self.open.pop(uri, None):
-            self._ledger.changes.claims[uri] = None
+            self._tick.changes.claims[uri] = None
 
     def release_places(self, uri: str) -> None:
         """Queued pilots need no longer be kept for this job."""
@@ -50,11 +53,11 @@ class Claims:
             pilot.kept_for.pop(uri, None)
 
     def fill(self, claim: Claim, slots: Slots, preemption: Preemption | None = None) -> bool:
-        """Returns whether its turn in this round is over. With `preemption`, it may displace batch work."""
+        """Returns whether the claim is settled for this round. With `preemption`, it may displace batch work."""
         if claim.order.layout and not all(member.hosts > 0 for each in claim.order.sets for member in each.members):
-            self._give_up(claim, m.Outcome.ABORTED, "its broker is too old to choose hosts; upgrade it", ())
+            self._give_up(claim, m.Outcome.ABORTED, "its broker chose no hosts for its layout", ())
             return True
-        if claim.order.start_by and self._ledger.passed(claim.order.start_by):
+        if claim.order.start_by and self._tick.passed(claim.order.start_by):
             self._pool.keep_places(claim.order.uri, {name for each in claim.order.sets for name in each.resources})
             self._give_up(claim, m.Outcome.WITHDRAWN, LAPSED, ())
             return True
@@ -73,26 +76,26 @@ class Claims:
         # Waiting only for our own jobs to end cannot deadlock, and giving up would let small jobs
         # starve this one. So that wait has no deadline, unless the job set one itself.
         stuck = all(set(each.resources) & set(silent) for each in claim.order.sets)
-        now = self._ledger.now.steady
+        now = self._tick.now.steady
         claim.holding_since = (claim.holding_since or now) if holding and (stuck or claim.order.timeout) else None
         claim.review_at = claim.review_at or now + patience(timeout)
-        if claim.holding_since and self._ledger.reached(claim.holding_since + timeout):
+        if claim.holding_since and self._tick.reached(claim.holding_since + timeout):
             self._expire(claim, silent, busy, timeout)
-        elif stuck and claim.order.patience and self._ledger.reached(claim.review_at + claim.order.patience):
+        elif stuck and claim.order.patience and self._tick.reached(claim.review_at + claim.order.patience):
             self._expire(claim, silent, busy, claim.order.patience)
-        elif self._ledger.reached(claim.review_at) and claim.reported != (silent, busy):
+        elif self._tick.reached(claim.review_at) and claim.reported != (silent, busy):
             claim.reported = silent, busy
             order = claim.order
-            self._ledger.notify(
-                claim.client, m.Stalled(order.uri, order.dispatch_number, self._ledger.now.wall, silent, busy)
+            self._tick.notify(
+                claim.client, m.Stalled(order.uri, order.dispatch_number, self._tick.now.wall, silent, busy)
             )
 
     def _displace(self, claim: Claim, needs: Needs, preemption: Preemption) -> bool:
-        """Nobody is touched unless a whole set can be had, and the job is here to run on it."""
+        """No job is pre-empted unless a whole set can be had, and the claim's job has arrived."""
         for candidate in filter(None, (claim.granted, *claim.order.sets)):
             if victims := preemption.victims(candidate.resources, partial(_is_free, needs, candidate)):
-                if attempt := self._attempt(claim):
-                    preemption.evict(victims, attempt)
+                if dispatch := self._queue.find(claim.order.uri, claim.order.dispatch_number):
+                    preemption.evict(victims, dispatch)
                 else:
                     preemption.earmark(victims)
                 self._complete(claim, candidate, needs)
@@ -100,29 +103,25 @@ class Claims:
         return False
 
     def amend(self, order: m.Amend) -> None:
-        if (claim := self.open.get(order.uri)) and claim.order.dispatch_number == order.dispatch_number:
+        if claim := self.find(order.uri, order.dispatch_number):
             claim.order.precedence, claim.order.wall_time = order.precedence, order.wall_time
-            self._ledger.changes.claims[order.uri] = claim
-
-    def _attempt(self, claim: Claim) -> Attempt | None:
-        attempt = self._queue.by_uri.get(claim.order.uri)
-        return attempt if attempt and attempt.order.dispatch_number == claim.order.dispatch_number else None
+            self._tick.changes.claims[order.uri] = claim
 
     def _default_timeout(self, claim: Claim) -> float:
         sites = (self._pool.sites.get(name) for each in claim.order.sets for name in each.resources)
         return max((site.coallocation_timeout for site in sites if site), default=1.0)
 
     def _complete(self, claim: Claim, chosen: ResourceSet, needs: Needs) -> None:
-        order, now = claim.order, self._ledger.now
+        order, now = claim.order, self._tick.now
         layout = [share for member in chosen.members for share in needs.take(member)]
-        if attempt := self._attempt(claim):
+        if dispatch := self._queue.find(claim.order.uri, claim.order.dispatch_number):
             self.drop(order.uri)
-            self._queue.dispatch(attempt, layout, chosen.mpi)
+            self._queue.assign(dispatch, layout, chosen.mpi)
             return
         if claim.granted is None:
             claim.granted, claim.granted_at = chosen, now.steady
-            self._ledger.notify(claim.client, m.Granted(order.uri, order.dispatch_number, now.wall, chosen))
-        if self._ledger.reached(claim.granted_at + _UNUSED_GRANT):
+            self._tick.notify(claim.client, m.Granted(order.uri, order.dispatch_number, now.wall, chosen))
+        if self._tick.reached(claim.granted_at + _UNUSED_GRANT):
             self._give_up(claim, m.Outcome.WITHDRAWN, "its slots were granted, but the job did not follow", ())
             return
         for pilot, cpus in layout:
@@ -146,15 +145,15 @@ class Claims:
         return tuple(silent), tuple(busy), holding
 
     def _expire(self, claim: Claim, silent: tuple[str, ...], busy: tuple[str, ...], timeout: float) -> None:
-        causes = [f"no pilot came from {', '.join(silent)}"] * bool(silent)
-        causes += [f"no slot came free at {', '.join(busy)}"] * bool(busy)
+        slow = {"no pilot came from": silent, "no slot came free at": busy}
+        causes = [f"{cause} {', '.join(sites)}" for cause, sites in slow.items() if sites]
         self._give_up(claim, m.Outcome.UNALLOCATED, f"{' and '.join(causes)} within {timeout:g} s", silent)
         wanted = {name for other in self.open.values() for each in other.order.sets for name in each.resources}
         wanted.update(name for lane in self._queue.lanes for name in lane.sites)
         self._pool.keep_places(claim.order.uri, silent)
         for pilot in self._pool.pilots.values():
             site = self._pool.sites.get(pilot.record.site)
-            # With no queue to wait in, it hangs. The next trial gets a fresh one.
+            # A pilot with no queue to wait in must be hung. The next trial gets a fresh one.
             hangs = site and site.name in silent and not site.traits.queues and pilot.record.state is PilotState.QUEUED
             if hangs and pilot.record.site not in wanted:
                 self._pool.dismiss(pilot)
@@ -162,15 +161,12 @@ class Claims:
     def _give_up(self, claim: Claim, outcome: m.Outcome, reason: str, silent: tuple[str, ...]) -> None:
         order = claim.order
         self.drop(order.uri)
-        self._ledger.changes.wake_at = self._ledger.now.steady  # For another round, with what it held.
-        if attempt := self._attempt(claim):
-            self._queue.abandon(attempt, outcome, reason=reason, silent=silent)
+        self._tick.changes.wake_at = self._tick.now.steady  # Another round gives out what the claim held.
+        if dispatch := self._queue.find(claim.order.uri, claim.order.dispatch_number):
+            self._queue.abandon(dispatch, outcome, reason=reason, silent=silent)
         else:
-            self._ledger.log(order.uri, Kind.ABORT, reason=reason)
-            ended = m.Ended(
-                order.uri, order.dispatch_number, self._ledger.now.wall, outcome, reason=reason, silent=silent
-            )
-            self._ledger.notify(claim.client, ended)
+            self._tick.log(order.uri, Kind.ABORT, reason=reason)
+            self._tick.notify(claim.client, order.ended(self._tick.now.wall, outcome, reason=reason, silent=silent))
 
 
 def _is_free(needs: Needs, candidate: ResourceSet) -> bool:

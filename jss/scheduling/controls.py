@@ -1,66 +1,66 @@
-"""Steering attempts that are on pilots: suspending, resuming and signalling them, and telling their clients."""
+"""Controlling dispatches that are on pilots: suspending, resuming and signalling them, and telling their clients."""
 
-from jss.model import Attempt, Part
+from jss.model import Dispatch, Part
 from jss.pilot.messages import Extend, Freeze, Signal
-from jss.scheduling.changes import Ledger
-from jss.scheduling.pilots import Pool
+from jss.scheduling.changes import Tick
+from jss.scheduling.pilots import PilotPool
 from muster.messages import jss as m
 
 
 class Controls:
-    def __init__(self, ledger: Ledger, pool: Pool) -> None:
-        self._ledger = ledger
+    def __init__(self, tick: Tick, pool: PilotPool) -> None:
+        self._tick = tick
         self._pool = pool
 
-    def pause(self, attempt: Attempt, paused: bool) -> None:
-        if attempt.started and not attempt.ending:
-            attempt.paused = paused
-            self.freeze(attempt)
+    def pause(self, dispatch: Dispatch, paused: bool) -> None:
+        if dispatch.started and not dispatch.ending:
+            dispatch.paused = paused
+            self.freeze(dispatch)
 
-    def signal(self, attempt: Attempt, number: int) -> None:
-        for part in attempt.open_parts if attempt.started else ():
-            self._ledger.send(part.pilot, Signal(attempt.id, number))
+    def signal(self, dispatch: Dispatch, number: int) -> None:
+        for part in dispatch.open_parts if dispatch.started else ():
+            self._tick.send(part.pilot, Signal(dispatch.id, number))
 
-    def freeze(self, attempt: Attempt) -> None:
-        """Have its pilots make it as it should now be."""
-        self._ledger.changes.attempts[attempt.id] = attempt
-        for part in attempt.open_parts:
-            self._ledger.send(part.pilot, _freeze(attempt))
-        self._tell(attempt)
+    def freeze(self, dispatch: Dispatch) -> None:
+        """Tell the dispatch's pilots whether it should now be suspended."""
+        self._tick.changes.dispatches[dispatch.id] = dispatch
+        for part in dispatch.open_parts:
+            self._tick.send(part.pilot, _freeze(dispatch))
+        self._notify_suspension(dispatch)
 
-    def repeat(self, attempt: Attempt, part: Part) -> None:
-        """For a pilot that has been out of touch."""
-        self._ledger.send(part.pilot, _freeze(attempt))
-        self._ledger.send(part.pilot, Extend(attempt.id, attempt.order.work.description.wall_time))
+    def repeat(self, dispatch: Dispatch, part: Part) -> None:
+        """Send the dispatch's state and wall time again, to a pilot that has been out of touch."""
+        self._tick.send(part.pilot, _freeze(dispatch))
+        self._tick.send(part.pilot, Extend(dispatch.id, dispatch.order.work.description.wall_time))
 
-    def confirmed(self, attempt: Attempt, part: Part, frozen: bool) -> None:
+    def confirmed(self, dispatch: Dispatch, part: Part, frozen: bool) -> None:
         part.frozen = frozen
-        self._tell(attempt)
+        self._notify_suspension(dispatch)
 
-    def announce(self, attempt: Attempt) -> None:
-        """That it has started."""
-        hosts = ((part, self._pool.pilots.get(part.pilot)) for part in attempt.parts)
-        ranks = attempt.world if attempt.build else [0] * len(attempt.parts)
+    def announce(self, dispatch: Dispatch) -> None:
+        """Tell the client that the dispatch has started."""
+        hosts = ((part, self._pool.pilots.get(part.pilot)) for part in dispatch.parts)
+        ranks = dispatch.world if dispatch.build else [0] * len(dispatch.parts)
         places = tuple(
             m.Place(part.site, (pilot and pilot.record.host) or "", part.cpus, count)
             for (part, pilot), count in zip(hosts, ranks, strict=True)
         )
-        order = attempt.order
-        self._ledger.notify(
-            attempt.client, m.Running(order.uri, order.dispatch_number, attempt.started_at, attempt.sites, places)
+        running = m.Running(
+            dispatch.order.uri, dispatch.order.dispatch_number, dispatch.started_at, dispatch.sites, places
         )
-        self._tell(attempt)
+        self._tick.notify(dispatch.client, running)
+        self._notify_suspension(dispatch)
 
-    def _tell(self, attempt: Attempt) -> None:
+    def _notify_suspension(self, dispatch: Dispatch) -> None:
         """The client hears of a change once every pilot has made it."""
-        state = ("" if attempt.paused else attempt.yields_to) if attempt.frozen else None
-        if state == attempt.shown or not attempt.started or attempt.intent:
+        state = ("" if dispatch.paused else dispatch.yields_to) if dispatch.frozen else None
+        if state == dispatch.shown or not dispatch.started or dispatch.intent:
             return
-        if all(part.frozen == attempt.frozen for part in attempt.open_parts):
-            attempt.shown, self._ledger.changes.attempts[attempt.id] = state, attempt
-            what = attempt.order.uri, attempt.order.dispatch_number, self._ledger.now.wall
-            self._ledger.notify(attempt.client, m.Resumed(*what) if state is None else m.Suspended(*what, state))
+        if all(part.frozen == dispatch.frozen for part in dispatch.open_parts):
+            dispatch.shown, self._tick.changes.dispatches[dispatch.id] = state, dispatch
+            what = dispatch.order.uri, dispatch.order.dispatch_number, self._tick.now.wall
+            self._tick.notify(dispatch.client, m.Resumed(*what) if state is None else m.Suspended(*what, state))
 
 
-def _freeze(attempt: Attempt) -> Freeze:
-    return Freeze(attempt.id, attempt.frozen, bool(attempt.yields_to), attempt.paused)
+def _freeze(dispatch: Dispatch) -> Freeze:
+    return Freeze(dispatch.id, dispatch.frozen, bool(dispatch.yields_to), dispatch.paused)

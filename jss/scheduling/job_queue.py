@@ -1,4 +1,4 @@
-"""The JSS's queue: each attempt's way from being accepted to its end."""
+"""The JSS's queue: each dispatch from its acceptance to its end."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jss.model import Attempt, Credential, Delivery, Intent, Part, Pilot
+from jss.model import Credential, Delivery, Dispatch, Intent, Part, Pilot
 from jss.pilot.messages import (
     SETTLING,
     Cause,
@@ -26,12 +26,12 @@ from jss.pilot.messages import (
     Started,
     Surveyed,
 )
-from jss.scheduling import outcome as verdict
+from jss.scheduling import outcome
 from jss.scheduling.bandwidth import Bandwidths
-from jss.scheduling.changes import Ledger
+from jss.scheduling.changes import Tick
 from jss.scheduling.controls import Controls
 from jss.scheduling.lanes import Lanes
-from jss.scheduling.pilots import Pool
+from jss.scheduling.pilots import PilotPool
 from jss.scheduling.rendezvous import Apart, Rendezvous
 from jss.staging import logical_files, outputs
 from jss.wrapper import run as wrapper
@@ -49,142 +49,138 @@ _QUICK = 0.1
 _WORLD_SETTLES = 2.0
 _CANCEL_PATIENCE = 5.0
 _LAUNCH_PATIENCE = 120.0
-_HARVEST_TIME = 5.0
+_RENAMING_TIME = 5.0
 """After its program has ended, a job's pilot may still be giving its outputs their names."""
 _CLOCK_DRIFT, _LEASE_MARGIN = 1.01, 3.0
 
 
 class JobQueue:
-    def __init__(self, ledger: Ledger, pool: Pool, attempts: Iterable[Attempt], last_id: int) -> None:
-        self.attempts: dict[int, Attempt] = {}
-        self.by_uri: dict[str, Attempt] = {}
+    def __init__(self, tick: Tick, pool: PilotPool, dispatches: Iterable[Dispatch], last_id: int) -> None:
+        self.attempts: dict[int, Dispatch] = {}
+        self.by_uri: dict[str, Dispatch] = {}
         self.lanes = Lanes()
-        self.yielding: dict[int, Attempt] = {}
+        self.yielding: dict[int, Dispatch] = {}
         self._ended_lately: deque[tuple[int, str]] = deque(maxlen=1000)
-        """Attempts with their jobs' ids, so that a late report can be logged under its job."""
-        self.controls = Controls(ledger, pool)
+        """Dispatches with their jobs' ids, so that a late report can be logged under its job."""
+        self.controls = Controls(tick, pool)
         self.credential_users: dict[Credential, set[int]] = {}
-        self.bandwidths = Bandwidths(ledger, pool)
-        self._ledger = ledger
+        self.bandwidths = Bandwidths(tick, pool)
+        self._tick = tick
         self._pool = pool
         self._last_id = last_id
-        self._rendezvous = Rendezvous(ledger, self.bandwidths)
-        for attempt in attempts:
-            self._admit(attempt)
+        self._rendezvous = Rendezvous(tick, self.bandwidths)
+        for dispatch in dispatches:
+            self._admit(dispatch)
 
-    def _admit(self, attempt: Attempt) -> None:
-        self.attempts[attempt.id] = self.by_uri[attempt.order.uri] = attempt
-        for credential in attempt.credentials:
-            self.credential_users.setdefault(credential, set()).add(attempt.id)
-        if attempt.ending:
-            self._ledger.changes.exports.append(attempt)
-        elif attempt.parts:
-            if attempt.yields_to:
-                self.yielding[attempt.id] = attempt
-            for part in attempt.parts:
-                if part.result is None:
-                    self._occupy(attempt, part)
+    def _admit(self, dispatch: Dispatch) -> None:
+        self.attempts[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
+        for credential in dispatch.credentials:
+            self.credential_users.setdefault(credential, set()).add(dispatch.id)
+        if dispatch.ending:
+            self._tick.changes.exports.append(dispatch)
+        elif dispatch.parts:
+            if dispatch.yields_to:
+                self.yielding[dispatch.id] = dispatch
+            for part in dispatch.open_parts:
+                self._occupy(dispatch, part)
         else:
-            self.lanes.add(attempt)
+            self.lanes.add(dispatch)
+
+    def find(self, uri: str, dispatch_number: int) -> Dispatch | None:
+        dispatch = self.by_uri.get(uri)
+        return dispatch if dispatch and dispatch.order.dispatch_number == dispatch_number else None
 
     # Orders from clients.
 
     def accept(self, client: str, order: m.Submit, output_dir: str) -> None:
         self._last_id += 1
-        attempt = Attempt(self._last_id, client, order, output_dir)
-        if (
-            (work := order.work).is_command
-            and work.inputs
-            and not (work.replaces_copies or work.description.interactive)
-        ):
-            attempt.not_before = min(self._ledger.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
-        self._admit(attempt)
-        self._save(attempt)
-        self._ledger.log(order.uri, Kind.ACCEPTED, jss_job_id=attempt.id, attempt=order.attempt)
+        dispatch = Dispatch(self._last_id, client, order, output_dir)
+        work = order.work
+        if work.is_command and work.inputs and not (work.replaces_copies or work.description.interactive):
+            dispatch.not_before = min(self._tick.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
+        self._admit(dispatch)
+        self._save(dispatch)
+        self._tick.log(order.uri, Kind.ACCEPTED, jss_job_id=dispatch.id, attempt=order.attempt)
 
-    def reroute(self, attempt: Attempt, sites: tuple[str, ...]) -> None:
-        waiting = not attempt.parts and not attempt.ending
-        self.lanes.discard(attempt)
-        attempt.order.sites = sites
-        self._save(attempt)
+    def reroute(self, dispatch: Dispatch, sites: tuple[str, ...]) -> None:
+        waiting = not dispatch.parts and not dispatch.ending
+        self.lanes.discard(dispatch)
+        dispatch.order.sites = sites
+        self._save(dispatch)
         if waiting:
-            self.lanes.add(attempt)
+            self.lanes.add(dispatch)
 
-    def amend(self, attempt: Attempt, order: m.Amend) -> None:
-        work, changed = attempt.order.work, order.wall_time != attempt.order.work.description.wall_time
-        self.lanes.discard(attempt)
-        attempt.order.precedence = order.precedence
-        attempt.order.work = replace(work, description=replace(work.description, wall_time=order.wall_time))
-        self.reroute(attempt, attempt.order.sites)
-        for part in attempt.open_parts if changed else ():
-            self._ledger.send(part.pilot, Extend(attempt.id, order.wall_time))
+    def amend(self, dispatch: Dispatch, order: m.Amend) -> None:
+        work, changed = dispatch.order.work, order.wall_time != dispatch.order.work.description.wall_time
+        self.lanes.discard(dispatch)
+        dispatch.order.precedence = order.precedence
+        dispatch.order.work = replace(work, description=replace(work.description, wall_time=order.wall_time))
+        self.reroute(dispatch, dispatch.order.sites)
+        for part in dispatch.open_parts if changed else ():
+            self._tick.send(part.pilot, Extend(dispatch.id, order.wall_time))
 
-    def withdraw(self, attempt: Attempt) -> None:
-        if attempt.started or attempt.launched or attempt.intent or attempt.ending:
+    def withdraw(self, dispatch: Dispatch) -> None:
+        if dispatch.started or dispatch.launched or dispatch.intent or dispatch.ending:
             return
-        if attempt.parallel or not attempt.parts:
-            self.abandon(attempt, m.Outcome.WITHDRAWN)
+        if dispatch.parallel or not dispatch.parts:
+            self.abandon(dispatch, m.Outcome.WITHDRAWN)
         else:
-            attempt.intent = Intent.WITHDRAW
-            self._save(attempt)
-            self._ledger.send(attempt.parts[0].pilot, Recall(attempt.id))
+            dispatch.intent = Intent.WITHDRAW
+            self._save(dispatch)
+            self._tick.send(dispatch.parts[0].pilot, Recall(dispatch.id))
 
-    def cancel(self, attempt: Attempt) -> None:
-        if attempt.ending:
+    def cancel(self, dispatch: Dispatch) -> None:
+        if dispatch.ending:
             return
-        attempt.intent = Intent.CANCEL
-        self._save(attempt)
-        if not attempt.parts:
-            self.abandon(attempt, m.Outcome.CANCELLED)
-        for part in attempt.parts:
-            if part.result is None:
-                self._ledger.send(part.pilot, Kill(attempt.id))
+        dispatch.intent = Intent.CANCEL
+        self._save(dispatch)
+        if not dispatch.parts:
+            self.abandon(dispatch, m.Outcome.CANCELLED)
+        for part in dispatch.open_parts:
+            self._tick.send(part.pilot, Kill(dispatch.id))
 
-    def abandon(self, attempt: Attempt, outcome: m.Outcome, **how: Any) -> None:
-        """End an attempt whose program has not started, and cannot."""
-        for part in attempt.parts:
-            if part.result is None:
-                self._vacate(attempt, part)
-                self._ledger.send(part.pilot, Forget(attempt.id))
-        self._end(
-            attempt, m.Ended(attempt.order.uri, attempt.order.dispatch_number, self._ledger.now.wall, outcome, **how)
-        )
+    def abandon(self, dispatch: Dispatch, result: m.Outcome, **how: Any) -> None:
+        """End a dispatch whose program has not started, and cannot."""
+        for part in dispatch.open_parts:
+            self._vacate(dispatch, part)
+            self._tick.send(part.pilot, Forget(dispatch.id))
+        self._end(dispatch, dispatch.order.ended(self._tick.now.wall, result, **how))
 
     # Placement.
 
-    def dispatch(self, attempt: Attempt, layout: list[tuple[Pilot, int]], build: str = "", ahead: bool = False) -> None:
-        self.lanes.discard(attempt)
-        attempt.parts = [Part(pilot.id, pilot.record.site, cpus, ahead=ahead) for pilot, cpus in layout]
-        attempt.build = build
-        job = attempt.order.work.description
-        for part in attempt.parts if job.gpus else ():
+    def assign(self, dispatch: Dispatch, layout: list[tuple[Pilot, int]], build: str = "", ahead: bool = False) -> None:
+        self.lanes.discard(dispatch)
+        dispatch.parts = [Part(pilot.id, pilot.record.site, cpus, ahead=ahead) for pilot, cpus in layout]
+        dispatch.build = build
+        job = dispatch.order.work.description
+        for part in dispatch.parts if job.gpus else ():
             part.gpus = job.gpus * (part.cpus // job.cpus_per_rank if job.mpi else 1)
-        if attempt.order.work.description.whole_nodes:
-            for part, (pilot, cpus) in zip(attempt.parts, layout, strict=True):
+        if job.whole_nodes:
+            for part, (pilot, cpus) in zip(dispatch.parts, layout, strict=True):
                 part.cpus, part.spare = pilot.cpus, pilot.cpus - cpus
-        if attempt.order.work.origin and not attempt.order.work.description.working_directory:
-            for part in attempt.parts:
+        if dispatch.order.work.origin and not job.working_directory:
+            for part in dispatch.parts:
                 part.in_place = self._pool.sites[part.site].traits.runs_in_place
-        if attempt.order.work.leaves_scratch or any(part.in_place for part in attempt.parts):
-            attempt.visit = attempt.visit or [self._ledger.now.wall]
-        if attempt.parallel and self._pool.sites[attempt.parts[0].site].traits.delegates:
-            attempt.launched = True  # It has no rendezvous: its ranks may start at any time from now.
-        self._save(attempt)
-        for index, part in enumerate(attempt.parts):
-            self._occupy(attempt, part)
-            run = wrapper.wrap(attempt, index, self._pool.sites, self._pool.pilots[part.pilot], ahead)
-            self._ledger.send(part.pilot, run)
-            self._ledger.log(attempt.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
+        if dispatch.order.work.leaves_scratch or any(part.in_place for part in dispatch.parts):
+            dispatch.write_interval = dispatch.write_interval or [self._tick.now.wall]
+        if dispatch.parallel and self._pool.sites[dispatch.parts[0].site].traits.delegates:
+            dispatch.launched = True  # It has no rendezvous: its ranks may start at any time from now.
+        self._save(dispatch)
+        for index, part in enumerate(dispatch.parts):
+            self._occupy(dispatch, part)
+            run = wrapper.wrap(dispatch, index, self._pool.sites, self._pool.pilots[part.pilot], ahead)
+            self._tick.send(part.pilot, run)
+            self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:
         """Work that was sent ahead comes back, if it would start before a job of a higher priority."""
         bar = precedence[0], precedence[1] + m.AGEING / 2
-        for attempt in map(self.attempts.__getitem__, pilot.given_at):
-            if attempt.order.precedence > bar and attempt.parts[0].ahead and not attempt.started:
-                attempt.parts[0].ahead = False
-                self._ledger.send(pilot.id, Recall(attempt.id, only_in_line=True))
+        for dispatch in map(self.attempts.__getitem__, pilot.given_at):
+            if dispatch.order.precedence > bar and dispatch.parts[0].ahead and not dispatch.started:
+                dispatch.parts[0].ahead = False
+                self._tick.send(pilot.id, Recall(dispatch.id, only_in_line=True))
 
-    def make_way(self, victim: Attempt, interactive: Attempt) -> None:
+    def preempt(self, victim: Dispatch, interactive: Dispatch) -> None:
         requeued = victim.is_requeued
         self._set_yielding(victim, interactive.order.label)
         if requeued:
@@ -192,230 +188,225 @@ class JobQueue:
             for part in victim.open_parts:
                 self._remind(victim, part)
 
-    def take_back(self, victim: Attempt) -> None:
+    def resume_victim(self, victim: Dispatch) -> None:
         self._set_yielding(victim, "")
 
-    def _set_yielding(self, attempt: Attempt, label: str) -> None:
-        for part in attempt.open_parts:
+    def _set_yielding(self, dispatch: Dispatch, label: str) -> None:
+        for part in dispatch.open_parts:
             self._pool.pilots[part.pilot].used += -part.cpus if label else part.cpus
-        attempt.yields_to = label
+        dispatch.yields_to = label
         if label:
-            self.yielding[attempt.id] = attempt
+            self.yielding[dispatch.id] = dispatch
         else:
-            del self.yielding[attempt.id]
-        self.controls.freeze(attempt)
+            del self.yielding[dispatch.id]
+        self.controls.freeze(dispatch)
 
-    # Word from pilots.
+    # Reports from pilots.
 
-    def hear(self, pilot: Pilot, report: Report) -> None:
-        attempt = self.attempts.get(report.attempt) if report.attempt in pilot.attempts else None
-        part = attempt.open_part(pilot.id) if attempt else None
-        if not attempt or not part:
+    def on_report(self, pilot: Pilot, report: Report) -> None:
+        dispatch = self.attempts.get(report.attempt) if report.attempt in pilot.attempts else None
+        part = dispatch.open_part(pilot.id) if dispatch else None
+        if not dispatch or not part:
             known = self.attempts.get(report.attempt)
             label = known.order.label if known else dict(self._ended_lately).get(report.attempt)
             about = {"job": label, "attempt": report.attempt, "pilot": pilot.id}
             log.info("dropped a stale %s", type(report).__name__, extra=about)
             if isinstance(report, Finished):
-                self._ledger.send(pilot.id, Forget(report.attempt))
+                self._tick.send(pilot.id, Forget(report.attempt))
             return
         match report:
             case Finished():
-                self._finished(attempt, part, pilot, report)
+                self._finished(dispatch, part, pilot, report)
             case Started():
-                self._started(attempt, report.time + pilot.skew)
+                self._started(dispatch, report.time + pilot.skew)
             case Staged() | Surveyed() | Ready():
                 try:
-                    self._rendezvous.hear(attempt, attempt.parts.index(part), report)
+                    self._rendezvous.on_report(dispatch, dispatch.parts.index(part), report)
                 except Apart as apart:
                     self.bandwidths.apart(*apart.sites)
-                    self.abandon(attempt, m.Outcome.APART, reason=str(apart), silent=apart.sites)
+                    self.abandon(dispatch, m.Outcome.APART, reason=str(apart), silent=apart.sites)
             case Frozen():
-                self.controls.confirmed(attempt, part, report.frozen)
+                self.controls.confirmed(dispatch, part, report.frozen)
             case Returned():
                 pilot.quick_streak = 0
-                self._never_started(attempt, part)
+                self._never_started(dispatch, part)
 
     def reconcile(self, pilot: Pilot, known: Iterable[int], certain: bool) -> None:
-        """Agree with a pilot, or with what it left behind, on which attempts it has."""
+        """Agree with a pilot, or with what it left behind, on which dispatches it has."""
         held = set(known)
         for stale in held - pilot.attempts:
-            self._ledger.send(pilot.id, Forget(stale))
-        for attempt, part in self._open_parts(pilot):
-            if attempt.id in held:
-                self.controls.repeat(attempt, part)
-                self._remind(attempt, part)
-            elif certain and not (attempt.started and not attempt.parallel):
-                self._never_started(attempt, part)
+            self._tick.send(pilot.id, Forget(stale))
+        for dispatch, part in self._open_parts(pilot):
+            if dispatch.id in held:
+                self.controls.repeat(dispatch, part)
+                self._remind(dispatch, part)
+            elif certain and not (dispatch.started and not dispatch.parallel):
+                self._never_started(dispatch, part)
             else:
-                self._lose(attempt, part, "its pilot ended and left no result")
+                self._lose(dispatch, part, "its pilot ended and left no result")
 
     def review_lease(self, pilot: Pilot, lease: float) -> None:
-        """By now its keepers have ended its jobs, unless their whole node stands still."""
-        if self._ledger.reached(pilot.heard_at + lease * _CLOCK_DRIFT + _LEASE_MARGIN):
+        """Give up a pilot's jobs at its silence limit. Its keepers have ended them, unless the node is frozen."""
+        if self._tick.reached(pilot.heard_at + lease * _CLOCK_DRIFT + _LEASE_MARGIN):
             self._pool.drain(pilot)
-            for attempt, part in self._open_parts(pilot):
-                self._ledger.send(pilot.id, Forget(attempt.id))
-                self._lose(attempt, part, f"its pilot was silent for longer than the site's lease of {lease:g} s")
+            for dispatch, part in self._open_parts(pilot):
+                self._tick.send(pilot.id, Forget(dispatch.id))
+                self._lose(dispatch, part, f"its pilot was silent for longer than the site's lease of {lease:g} s")
 
-    def _lose(self, attempt: Attempt, part: Part, why: str) -> None:
-        started = attempt.launched or not attempt.parallel
-        self._close_part(attempt, part, _unreported(attempt, Cause.FAULT, why, started))
+    def _lose(self, dispatch: Dispatch, part: Part, why: str) -> None:
+        started = dispatch.launched or not dispatch.parallel
+        self._close_part(dispatch, part, _unreported(dispatch, Cause.FAULT, why, started))
 
     def review_silence(self, pilot: Pilot) -> None:
         """Silence ends no job. But a cancellation does not wait for ever, nor does a world that has yet to start."""
-        for attempt, part in self._open_parts(pilot):
-            if attempt.intent is Intent.CANCEL and self._ledger.reached(pilot.lost_at + _CANCEL_PATIENCE):
+        for dispatch, part in self._open_parts(pilot):
+            if dispatch.intent is Intent.CANCEL and self._tick.reached(pilot.lost_at + _CANCEL_PATIENCE):
                 doubt = f"its pilot at {part.site} is out of touch, and will end it when it is next heard from"
-                self._close_part(attempt, part, _unreported(attempt, Cause.UNHEARD, doubt, attempt.started))
-            elif attempt.parallel and not attempt.launched and self._ledger.reached(pilot.lost_at + _LAUNCH_PATIENCE):
-                self.abandon(attempt, m.Outcome.WITHDRAWN, reason=f"its pilot at {part.site} fell silent")
+                self._close_part(dispatch, part, _unreported(dispatch, Cause.UNHEARD, doubt, dispatch.started))
+            elif dispatch.parallel and not dispatch.launched and self._tick.reached(pilot.lost_at + _LAUNCH_PATIENCE):
+                self.abandon(dispatch, m.Outcome.WITHDRAWN, reason=f"its pilot at {part.site} fell silent")
 
-    def stored(self, attempt: Attempt, replicas: tuple[Replica, ...], note: str) -> None:
-        """Its `OutputData` is on the storage elements. `exported` follows."""
-        assert attempt.ending
-        attempt.ending.replicas, attempt.ending.reason = replicas, verdict.joined(attempt.ending.reason, note)
-        attempt.outputs = logical_files.without_results(attempt)
+    def stored(self, dispatch: Dispatch, replicas: tuple[Replica, ...], note: str) -> None:
+        """Note that the job's `OutputData` is on the storage elements. `exported` follows."""
+        assert dispatch.ending
+        dispatch.ending.replicas, dispatch.ending.reason = replicas, outcome.joined(dispatch.ending.reason, note)
+        dispatch.outputs = logical_files.without_results(dispatch)
 
-    def exported(self, attempt: Attempt, delivery: Delivery) -> None:
-        assert attempt.ending
-        verdict.add_delivery(attempt.ending, delivery)
-        attempt.copies += delivery.copies
-        attempt.exporting = False
-        self._retire(attempt, attempt.ending)
+    def exported(self, dispatch: Dispatch, delivery: Delivery) -> None:
+        assert dispatch.ending
+        outcome.add_delivery(dispatch.ending, delivery)
+        dispatch.copies += delivery.copies
+        dispatch.exporting = False
+        self._retire(dispatch, dispatch.ending)
 
-    def _open_parts(self, pilot: Pilot) -> list[tuple[Attempt, Part]]:
-        attempts = (self.attempts[number] for number in sorted(pilot.attempts))
-        return [(attempt, part) for attempt in attempts if (part := attempt.open_part(pilot.id))]
+    def _open_parts(self, pilot: Pilot) -> list[tuple[Dispatch, Part]]:
+        dispatches = (self.attempts[number] for number in sorted(pilot.attempts))
+        return [(dispatch, part) for dispatch in dispatches if (part := dispatch.open_part(pilot.id))]
 
-    def _started(self, attempt: Attempt, time: float) -> None:
-        if not attempt.started:
-            attempt.started, attempt.started_at = True, min(time, self._ledger.now.wall)
-            self._save(attempt)
-            self.controls.announce(attempt)
+    def _started(self, dispatch: Dispatch, time: float) -> None:
+        if not dispatch.started:
+            dispatch.started, dispatch.started_at = True, min(time, self._tick.now.wall)
+            self._save(dispatch)
+            self.controls.announce(dispatch)
 
-    def _finished(self, attempt: Attempt, part: Part, pilot: Pilot, report: Finished) -> None:
-        time = min(report.time + pilot.skew, self._ledger.now.wall)
+    def _finished(self, dispatch: Dispatch, part: Part, pilot: Pilot, report: Finished) -> None:
+        time = min(report.time + pilot.skew, self._tick.now.wall)
         if report.started:
-            self._started(attempt, time - report.runtime)
-        if report.cause == Cause.FAULT and (pilot.record.expires or math.inf) < self._ledger.now.wall + 1:
+            self._started(dispatch, time - report.runtime)
+        if report.cause == Cause.FAULT and (pilot.record.expires or math.inf) < self._tick.now.wall + 1:
             report.cause, report.detail = Cause.EXPIRED, "its pilot's wall time ran out"
         pilot.quick_streak = pilot.quick_streak + 1 if report.started and report.runtime < _QUICK else 0
         pilot.pace += (min(report.runtime, _QUICK) - pilot.pace) / 8
-        self._pool.record_outcome(pilot, attempt.order.uri, report)
-        self._ledger.send(pilot.id, Forget(attempt.id))
-        self._close_part(attempt, part, report, None if report.cause in (Cause.FAULT, Cause.EXPIRED) else time)
+        self._pool.record_outcome(pilot, dispatch.order.uri, report)
+        self._tick.send(pilot.id, Forget(dispatch.id))
+        self._close_part(dispatch, part, report, None if report.cause in (Cause.FAULT, Cause.EXPIRED) else time)
 
-    def _never_started(self, attempt: Attempt, part: Part) -> None:
-        if attempt.parallel:
+    def _never_started(self, dispatch: Dispatch, part: Part) -> None:
+        if dispatch.parallel:
             detail = "a pilot ended before its ranks started"
-            self._close_part(attempt, part, Finished(attempt.id, Cause.STOPPED, None, detail, started=False))
-        elif attempt.intent:
-            self.abandon(attempt, m.Outcome.CANCELLED if attempt.intent is Intent.CANCEL else m.Outcome.WITHDRAWN)
+            self._close_part(dispatch, part, Finished(dispatch.id, Cause.STOPPED, None, detail, started=False))
+        elif dispatch.intent:
+            self.abandon(dispatch, m.Outcome.CANCELLED if dispatch.intent is Intent.CANCEL else m.Outcome.WITHDRAWN)
         else:
-            self._vacate(attempt, part)
-            attempt.parts, attempt.yields_to = [], ""
-            self.yielding.pop(attempt.id, None)
-            self._save(attempt)
-            self.lanes.add(attempt)
+            self._vacate(dispatch, part)
+            dispatch.parts, dispatch.yields_to = [], ""
+            self.yielding.pop(dispatch.id, None)
+            self._save(dispatch)
+            self.lanes.add(dispatch)
 
-    def _close_part(self, attempt: Attempt, part: Part, report: Finished, time: float | None = None) -> None:
+    def _close_part(self, dispatch: Dispatch, part: Part, report: Finished, time: float | None = None) -> None:
         if report.cause == Cause.FAULT:
-            about = {"job": attempt.order.label, "attempt": attempt.id, "pilot": part.pilot, "site": part.site}
+            about = {"job": dispatch.order.label, "attempt": dispatch.id, "pilot": part.pilot, "site": part.site}
             log.info("lost an attempt: %s", report.detail, extra=about)
-        self._vacate(attempt, part)
+        self._vacate(dispatch, part)
         part.result = report
-        self._save(attempt)
-        if others := [each for each in attempt.parts if each.result is None]:
+        self._save(dispatch)
+        if others := dispatch.open_parts:
             for other in others:
-                self._remind(attempt, other)
+                self._remind(dispatch, other)
         else:
-            attempt.outputs = outputs.final(attempt)
-            self._end(attempt, verdict.judge(attempt, time or self._ledger.now.wall))
+            dispatch.outputs = outputs.final(dispatch)
+            self._end(dispatch, outcome.ending_of(dispatch, time or self._tick.now.wall))
 
-    def _remind(self, attempt: Attempt, part: Part) -> None:
-        """Tell a part what follows for it from the state of the whole."""
-        failures = [each.result for each in attempt.parts if each.result and not verdict.succeeded(each.result)]
-        if attempt.intent in (Intent.CANCEL, Intent.PREEMPT):
-            self._ledger.send(part.pilot, Kill(attempt.id))
-        elif attempt.intent is Intent.WITHDRAW:
-            self._ledger.send(part.pilot, Recall(attempt.id))
+    def _remind(self, dispatch: Dispatch, part: Part) -> None:
+        """Send a part the order that follows from the state of the whole dispatch."""
+        failures = [each.result for each in dispatch.parts if each.result and not outcome.succeeded(each.result)]
+        if dispatch.intent in (Intent.CANCEL, Intent.PREEMPT):
+            self._tick.send(part.pilot, Kill(dispatch.id))
+        elif dispatch.intent is Intent.WITHDRAW:
+            self._tick.send(part.pilot, Recall(dispatch.id))
         elif failures:
-            # A proxy that merely gave up is not the cause: let the part that knows it speak.
+            # A proxy that merely gave up is not the cause: wait for the part that knows the cause.
             delay = 2 * _WORLD_SETTLES if all(each.cause == Cause.PROXY for each in failures) else 0
-            self._ledger.send(part.pilot, Kill(attempt.id, delay, stage_out=True))
-        elif attempt.parallel and (attempt.parts[0].result or all(each.result for each in attempt.parts[1:])):
-            self._ledger.send(part.pilot, Conclude(attempt.id))
+            self._tick.send(part.pilot, Kill(dispatch.id, delay, stage_out=True))
+        elif dispatch.parallel and (dispatch.parts[0].result or all(each.result for each in dispatch.parts[1:])):
+            self._tick.send(part.pilot, Conclude(dispatch.id))
 
-    def _end(self, attempt: Attempt, ending: m.Ended) -> None:
-        self.lanes.discard(attempt)
-        self._rendezvous.forget(attempt)
-        self.yielding.pop(attempt.id, None)
-        if attempt.intent is Intent.PREEMPT and any(
-            part.result and part.result.cause == Cause.STOPPED for part in attempt.parts
-        ):
+    def _end(self, dispatch: Dispatch, ending: m.Ended) -> None:
+        self.lanes.discard(dispatch)
+        self._rendezvous.forget(dispatch)
+        self.yielding.pop(dispatch.id, None)
+        causes = (part.result.cause for part in dispatch.parts if part.result)
+        if dispatch.intent is Intent.PREEMPT and Cause.STOPPED in causes:
             ending.outcome, ending.code, ending.exit_code = m.Outcome.PREEMPTED, Code.PREEMPTED, None
-            ending.reason = f"it made way for the interactive job {attempt.yields_to}"
-        attempt.ending = ending
-        self._close_visit(attempt, ending)
-        self._save(attempt)
-        wanted = attempt.has_deliveries or logical_files.has_results(attempt)
-        attempt.exporting = bool(
-            wanted and ending.started and ending.outcome not in (m.Outcome.LOST, m.Outcome.PREEMPTED)
-        )
-        if attempt.exporting:
-            self._ledger.changes.exports.append(attempt)
+            ending.reason = f"it made way for the interactive job {dispatch.yields_to}"
+        dispatch.ending = ending
+        self._close_write_interval(dispatch, ending)
+        self._save(dispatch)
+        wanted = dispatch.has_deliveries or logical_files.has_results(dispatch)
+        dispatch.exporting = wanted and ending.started and ending.outcome not in (m.Outcome.LOST, m.Outcome.PREEMPTED)
+        if dispatch.exporting:
+            self._tick.changes.exports.append(dispatch)
         else:
-            self._retire(attempt, ending)
+            self._retire(dispatch, ending)
 
-    def _close_visit(self, attempt: Attempt, ending: m.Ended) -> None:
-        work = attempt.order.work
-        if attempt.visit and (work.leaves_scratch or any(part.ran_in_place for part in attempt.parts)):
-            attempt.visit = [attempt.visit[0], min(self._ledger.now.wall, ending.time + _HARVEST_TIME)]
-            attempt.copies = outputs.in_place(attempt)
+    def _close_write_interval(self, dispatch: Dispatch, ending: m.Ended) -> None:
+        work = dispatch.order.work
+        if dispatch.write_interval and (work.leaves_scratch or any(part.ran_in_place for part in dispatch.parts)):
+            dispatch.write_interval[1:] = [min(self._tick.now.wall, ending.time + _RENAMING_TIME)]
+            dispatch.copies = outputs.in_place(dispatch)
         else:
-            attempt.visit = []
+            dispatch.write_interval = []
 
-    def _retire(self, attempt: Attempt, ending: m.Ended) -> None:
-        self._save(attempt)
-        for credential in attempt.credentials:
-            self.credential_users[credential].remove(attempt.id)
+    def _retire(self, dispatch: Dispatch, ending: m.Ended) -> None:
+        self._save(dispatch)
+        for credential in dispatch.credentials:
+            self.credential_users[credential].remove(dispatch.id)
             if not self.credential_users[credential]:
                 del self.credential_users[credential]
-        del self.attempts[attempt.id], self.by_uri[ending.uri]
-        self._ended_lately.append((attempt.id, attempt.order.label))
+        del self.attempts[dispatch.id], self.by_uri[ending.uri]
+        self._ended_lately.append((dispatch.id, dispatch.order.label))
         if ending.outcome not in (m.Outcome.DONE, m.Outcome.FAILED):
-            self._ledger.log(
-                ending.uri, Kind.ABORT, jss_job_id=attempt.id, reason=ending.reason or ending.outcome.value
-            )
-        self._ledger.notify(attempt.client, ending)
+            self._tick.log(ending.uri, Kind.ABORT, jss_job_id=dispatch.id, reason=ending.reason or ending.outcome.value)
+        self._tick.notify(dispatch.client, ending)
 
     # Bookkeeping.
 
-    def _save(self, attempt: Attempt) -> None:
-        self._ledger.changes.attempts[attempt.id] = attempt
+    def _save(self, dispatch: Dispatch) -> None:
+        self._tick.changes.dispatches[dispatch.id] = dispatch
 
-    def _occupy(self, attempt: Attempt, part: Part) -> None:
+    def _occupy(self, dispatch: Dispatch, part: Part) -> None:
         pilot = self._pool.pilots[part.pilot]
-        pilot.attempts.add(attempt.id)
-        pilot.given_at[attempt.id] = self._ledger.now.steady
-        self._charge(attempt, part, 1)
+        pilot.attempts.add(dispatch.id)
+        pilot.given_at[dispatch.id] = self._tick.now.steady
+        self._charge(dispatch, part, 1)
 
-    def _vacate(self, attempt: Attempt, part: Part) -> None:
+    def _vacate(self, dispatch: Dispatch, part: Part) -> None:
         pilot = self._pool.pilots[part.pilot]
-        pilot.attempts.remove(attempt.id)
-        del pilot.given_at[attempt.id]
-        self._charge(attempt, part, -1)
-        pilot.since = self._ledger.now.steady
+        pilot.attempts.remove(dispatch.id)
+        del pilot.given_at[dispatch.id]
+        self._charge(dispatch, part, -1)
+        pilot.since = self._tick.now.steady
 
-    def _charge(self, attempt: Attempt, part: Part, sign: int) -> None:
+    def _charge(self, dispatch: Dispatch, part: Part, sign: int) -> None:
         """A job that has yielded its CPUs keeps its GPUs, as its data is in their memory."""
         pilot = self._pool.pilots[part.pilot]
-        pilot.used += sign * part.cpus * (not attempt.yields_to)
-        pilot.pinned += sign * part.cpus * (not attempt.order.work.description.preemptible)
+        pilot.used += 0 if dispatch.yields_to else sign * part.cpus
+        pilot.pinned += 0 if dispatch.order.work.description.preemptible else sign * part.cpus
         pilot.gpus_used += sign * part.gpus
 
 
-def _unreported(attempt: Attempt, cause: str, why: str, started: bool) -> Finished:
-    """One with inputs may have run in scratch, so what changed in its user's folder is not taken for its own."""
-    work = attempt.order.work
-    return Finished(attempt.id, cause, None, why, started, in_scratch=bool(work.inputs or work.description.input_data))
+def _unreported(dispatch: Dispatch, cause: str, why: str, started: bool) -> Finished:
+    """A job with inputs may have run in scratch, so changes in its user's folder are not taken for its outputs."""
+    work = dispatch.order.work
+    return Finished(dispatch.id, cause, None, why, started, in_scratch=bool(work.inputs or work.description.input_data))

@@ -1,4 +1,4 @@
-"""Waiting sequential attempts, in lanes of equal needs.
+"""Waiting sequential dispatches, in lanes of equal needs.
 
 A round of placement looks only at the heads of the lanes, however long the queue.
 """
@@ -6,7 +6,7 @@ A round of placement looks only at the heads of the lanes, however long the queu
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from jss.model import Attempt, Shape
+from jss.model import Dispatch, Shape
 from muster.priority_queue import PriorityQueue
 
 
@@ -14,8 +14,8 @@ from muster.priority_queue import PriorityQueue
 class Lane:
     sites: tuple[str, ...]
     shape: Shape
-    line: PriorityQueue[Attempt] = field(default_factory=PriorityQueue)
-    deserted_since: float | None = None
+    line: PriorityQueue[Dispatch] = field(default_factory=PriorityQueue)
+    no_pilot_since: float | None = None
     """Since when none of its sites has had a pilot."""
 
 
@@ -26,19 +26,19 @@ class Lanes:
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
 
-    def add(self, attempt: Attempt) -> None:
-        if not attempt.parallel:  # That waits in its claim.
-            key = _key(attempt)
+    def add(self, dispatch: Dispatch) -> None:
+        if not dispatch.parallel:  # A parallel job waits in its claim.
+            key = _key(dispatch)
             lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
-            lane.line.add(attempt.id, attempt.order.precedence, attempt)
+            lane.line.add(dispatch.id, dispatch.order.precedence, dispatch)
 
-    def discard(self, attempt: Attempt) -> None:
-        if lane := self._lanes.get(key := _key(attempt)):
-            lane.line.discard(attempt.id)
+    def discard(self, dispatch: Dispatch) -> None:
+        if lane := self._lanes.get(key := _key(dispatch)):
+            lane.line.discard(dispatch.id)
             if not lane.line:
                 del self._lanes[key]
 
 
-def _key(attempt: Attempt) -> tuple[tuple[str, ...], Shape]:
-    job = attempt.order.work.description
-    return attempt.order.sites, Shape(job.cpus, job.wall_time, job.whole_nodes, job.gpus)
+def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Shape]:
+    job = dispatch.order.work.description
+    return dispatch.order.sites, Shape(job.cpus, job.wall_time, job.whole_nodes, job.gpus)

@@ -13,7 +13,7 @@ from muster.rank_layout import Spread
 class Hold(NamedTuple):
     taken: list[tuple[Pilot, int]]
     short: bool
-    """More is needed, and has been called for."""
+    """More is needed, and has been requested."""
     silent: bool
     """The site's pilots would be too few even if they had nothing else to do."""
 
@@ -29,7 +29,7 @@ class AnySlots(NamedTuple):
         return self.slots.take(member.resource, member.cpus // self.shape.cpus, self.shape)
 
     def hold(self, site: str, members: list[Member]) -> Hold:
-        """Take what there is towards any of these members, and call for the rest."""
+        """Take what there is towards any of these members, and request pilots for the rest."""
         slots, shape = self
         units = max(member.cpus for member in members) // shape.cpus
         taken = slots.take(site, units, shape)

@@ -1,6 +1,6 @@
-"""What an attempt came to, judged from the reports of all its parts."""
+"""A dispatch's outcome, worked out from the reports of all its parts."""
 
-from jss.model import Attempt, Delivery, Intent
+from jss.model import Delivery, Dispatch, Intent
 from jss.pilot.messages import Cause, Finished, too_much_output
 from jss.staging import outputs
 from muster.files import manifest
@@ -8,6 +8,7 @@ from muster.messages.jss import Ended, Outcome, Usage
 from muster.states import Code
 
 _MOST_NAMED = 20
+_NOT_WRITTEN = " (the job did not write the one that was there)"
 _OUTCOMES = {
     Cause.FAULT: (Outcome.LOST, Code.SITE_FAULT),
     Cause.STOPPED: (Outcome.LOST, Code.SITE_FAULT),
@@ -35,68 +36,65 @@ def succeeded(report: Finished) -> bool:
     return report.cause == Cause.EXIT and report.exit_code == 0
 
 
-def judge(attempt: Attempt, time: float) -> Ended:
-    reports = [(part.result, part.site) for part in attempt.parts if part.result]
-    started = _has_started(attempt)
-    ending = Ended(
-        attempt.order.uri, attempt.order.dispatch_number, time, Outcome.DONE, started=started, sites=attempt.sites
-    )
-    missing = _missing([report for report, _ in reports])
+def ending_of(dispatch: Dispatch, time: float) -> Ended:
+    reports = [part.result for part in dispatch.parts if part.result]
+    started = _has_started(dispatch, reports)
+    ending = dispatch.order.ended(time, Outcome.DONE, started=started, sites=dispatch.sites)
+    missing = _missing(reports)
     note = f"its output sandbox lacks {', '.join(missing)}" if missing else ""
-    if failures := [(report, site) for report, site in reports if not succeeded(report)]:
+    if failures := [(part.result, part.site) for part in dispatch.parts if part.result and not succeeded(part.result)]:
         report, site = min(failures, key=lambda each: Cause.BY_WEIGHT.index(each[0].cause))
         ending.outcome, ending.code = _OUTCOMES[report.cause]
         ending.exit_code = report.exit_code
-        located = ending.outcome is Outcome.LOST or (attempt.parallel and report.cause != Cause.MPIEXEC)
+        located = ending.outcome is Outcome.LOST or (dispatch.parallel and report.cause != Cause.MPIEXEC)
         place = f"at site {site}, " if located else ""
         ending.reason = place + (report.detail or "it was stopped") + (f"; {note}" if note else "")
-    elif (limit := attempt.order.work.description.output_limit) and (size := _output_size(attempt)) > limit:
+    elif (limit := dispatch.order.work.description.output_limit) and (size := _output_size(dispatch)) > limit:
         ending.outcome, ending.code, ending.reason = Outcome.ABORTED, Code.OUTPUT_SIZE, too_much_output(size, limit)
     else:
         ending.exit_code = 0
         if missing:
             ending.outcome, ending.code, ending.reason = Outcome.FAILED, Code.OUTPUT_MISSING, note
-        elif replaced := next((report.replaced_input for report, _ in reports if report.replaced_input), ""):
+        elif replaced := next((report.replaced_input for report in reports if report.replaced_input), ""):
             ending.outcome, ending.code = Outcome.FAILED, Code.INPUT_REPLACED
             ending.reason = (
                 f"another job replaced its input {replaced} while it ran; give each a WorkingDirectory of its own"
             )
-        elif any(report.beside for report, _ in reports):
+        elif any(report.beside for report in reports):
             ending.code = Code.OUTPUT_BESIDE
-        elif any(report.has_changed_input for report, _ in reports):
+        elif any(report.has_changed_input for report in reports):
             ending.code = Code.INPUT_CHANGED
     if ending.outcome is not Outcome.LOST:
-        ending.reason = joined(ending.reason, *_notes(attempt, [report for report, _ in reports]))
-    if attempt.intent is Intent.CANCEL and ending.outcome is not Outcome.DONE:
+        ending.reason = joined(ending.reason, *_notes(dispatch, reports))
+    if dispatch.intent is Intent.CANCEL and ending.outcome is not Outcome.DONE:
         ending.outcome, ending.code, ending.exit_code = Outcome.CANCELLED, "", None
-        ending.reason = next((report.detail for report, _ in reports if report.cause == Cause.UNHEARD), "")
+        ending.reason = next((report.detail for report in reports if report.cause == Cause.UNHEARD), "")
     if started:
-        ending.usage = _usage(attempt, [report for report, _ in reports], time)
+        ending.usage = _usage(dispatch, reports, time)
     return ending
 
 
-def _has_started(attempt: Attempt) -> bool:
-    """A pilot tells of a start beforehand, and takes that back if its node then refuses the program."""
-    reports = [part.result for part in attempt.parts if part.result]
+def _has_started(dispatch: Dispatch, reports: list[Finished]) -> bool:
+    """A pilot reports a start beforehand, and takes that back if its node then refuses the program."""
     refused = [report.cause in (Cause.FAULT, Cause.EXPIRED) and not report.started for report in reports]
-    if refused[0] and not attempt.build:  # Without an MPI, only the first part runs anything.
+    if refused[0] and not dispatch.build:  # Without an MPI, only the first part runs anything.
         return False
-    return (attempt.started and not any(refused)) or any(report.started for report in reports)
+    return (dispatch.started and not any(refused)) or any(report.started for report in reports)
 
 
 def _missing(reports: list[Finished]) -> list[str]:
     """An output may be written by any rank, so it is missing only if every part says so."""
     stale = {name for report in reports for name in report.stale}
     names = (name for name in reports[0].missing if all(name in report.missing for report in reports))
-    missing = [_shown(name) + " (the job did not write the one that was there)" * (name in stale) for name in names]
+    missing = [_shown(name) + (_NOT_WRITTEN if name in stale else "") for name in names]
     missing += dict.fromkeys(name for report in reports for name in report.unreadable)
     spare = len(missing) - _MOST_NAMED
     return [*missing[:_MOST_NAMED], f"and {spare:,} more"] if spare > 1 else missing
 
 
-def _notes(attempt: Attempt, reports: list[Finished]) -> list[str]:
+def _notes(dispatch: Dispatch, reports: list[Finished]) -> list[str]:
     notes = [note for report in reports for note in (report.beside, *report.notes)]
-    if names := outputs.clashes(attempt):
+    if names := outputs.clashes(dispatch):
         others = f" and {len(names) - 1:,} more" if names[1:] else ""
         notes.append(f"its ranks wrote different versions of {_shown(names[0])}{others}, which are kept side by side")
     return notes
@@ -106,19 +104,19 @@ def _shown(name: str) -> str:
     return manifest.shown(manifest.decode(name))
 
 
-def _output_size(attempt: Attempt) -> int:
+def _output_size(dispatch: Dispatch) -> int:
     """Each pilot has held its own part to the limit. Only here are they seen together."""
-    return sum({file.key: file.size for file in outputs.versions(attempt)}.values()) if len(attempt.parts) > 1 else 0
+    return sum({file.key: file.size for file in outputs.versions(dispatch)}.values()) if len(dispatch.parts) > 1 else 0
 
 
-def _usage(attempt: Attempt, reports: list[Finished], time: float) -> Usage:
-    """If every pilot was lost, all that is known is for how long the attempt was believed to run."""
+def _usage(dispatch: Dispatch, reports: list[Finished], time: float) -> Usage:
+    """If every pilot was lost, all that is known is for how long the dispatch was believed to run."""
     walls = [report.wall_time for report in reports if report.wall_time is not None]
     cpus = [report.cpu_time for report in reports if report.cpu_time is not None]
     peaks = [report.peak_memory for report in reports if report.peak_memory is not None]
     return Usage(
-        attempt.order.attempt,
-        round(max(walls, default=max(time - (attempt.started_at or time), 0)), 3),
+        dispatch.order.attempt,
+        round(max(walls, default=max(time - (dispatch.started_at or time), 0)), 3),
         round(sum(cpus), 3) if cpus else None,
         round(sum(peaks), 1) if peaks else None,
     )

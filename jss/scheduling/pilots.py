@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest
 from jss.pilot.messages import REVISION, Cause, Exit, Finished, Hello
-from jss.scheduling.changes import Ledger
+from jss.scheduling.changes import Tick
 
 _SURPLUS_GRACE = 1.0
 _FAULTS_IN_A_ROW = 3
@@ -14,24 +14,24 @@ _NODE_BAN = 3600.0
 _PLACE_KEPT = 2400.0
 """Longer than any pause between two trials by default."""
 _PAUSES = (1, 2, 30, 60, 120, 300, 600, 1800)
-"""After the first, the second and the later pilots in a row that fail."""
+"""A site's pause, in seconds, after the first, the second and each later pilot in a row that fails."""
 
 
-class Pool:
+class PilotPool:
     def __init__(
-        self, ledger: Ledger, pilots: Iterable[PilotRecord], sites: Mapping[str, SiteRecord], new_tag: Callable[[], str]
+        self, tick: Tick, pilots: Iterable[PilotRecord], sites: Mapping[str, SiteRecord], new_tag: Callable[[], str]
     ) -> None:
         self.sites: dict[str, Site] = {}
-        now = ledger.now.steady
+        now = tick.now.steady
         self.pilots = {record.id: Pilot(record, now, lost_at=now, heard_at=now) for record in pilots}
         self._records = dict(sites)
-        self._ledger = ledger
+        self._tick = tick
         self._new_tag = new_tag
 
     # Sites.
 
     def configure(self, plans: Mapping[str, SitePlan]) -> None:
-        """A site whose pilots' settings changed is forgiven its failures: its user may have mended it."""
+        """A site's failures are cleared when its pilots' settings change: its user may have fixed the cause."""
         old, self.sites = self.sites, {}
         for name, plan in plans.items():
             launch = plan.config.for_pilots()
@@ -40,18 +40,18 @@ class Pool:
             site = self.sites[name] = Site(name, plan, launch, record)
             if record.settings != settings:
                 record.settings = settings
-                self.forgive(site)
+                self.clear_failures(site)
             elif name in old:
                 site.trouble = old[name].trouble
 
-    def forgive(self, site: Site) -> None:
+    def clear_failures(self, site: Site) -> None:
         record = site.record
         record.failures, record.paused_until, record.problem, record.bad_nodes = 0, 0, "", {}
         record.links = {}
         self._save_site(site)
 
     def bring_forward(self, seconds: float) -> None:
-        """The wall clock has been set back."""
+        """Shift the stored times, after the wall clock was set back by `seconds`."""
         for site in self.sites.values():
             record = site.record
             record.paused_until = max(record.paused_until - seconds, 0)
@@ -64,17 +64,17 @@ class Pool:
             self._save(pilot.record)
 
     def may_request(self, site: Site) -> bool:
-        """Whether its pause and its rate allow another allocation now."""
+        """Whether the site's pause and rate allow another allocation now."""
         record, rate = site.record, site.config.rate or site.traits.rate
         limited = rate and len(record.requests) >= rate
         soonest = max(record.paused_until, record.requests[-rate] + _RATE_PERIOD if rate and limited else 0)
-        return not site.plan.veto and self._ledger.passed(soonest)
+        return not site.plan.veto and self._tick.passed(soonest)
 
     def nodes_to_avoid(self, name: str) -> list[str]:
         banned = self.sites[name].record.bad_nodes if name in self.sites else {}
-        return [node for node, until in banned.items() if until > self._ledger.now.wall]
+        return [node for node, until in banned.items() if until > self._tick.now.wall]
 
-    def complain(self, pilot: Pilot, problem: str) -> None:
+    def set_problem(self, pilot: Pilot, problem: str) -> None:
         if self.current(pilot):
             site = self.sites[pilot.record.site]
             site.record.problem = problem
@@ -83,7 +83,7 @@ class Pool:
     def penalise(self, pilot: Pilot) -> None:
         """Pause the site of a pilot that has failed. Many that fail together count as three."""
         if self.current(pilot):
-            site, now = self.sites[pilot.record.site], self._ledger.now.wall
+            site, now = self.sites[pilot.record.site], self._tick.now.wall
             if site.record.failures < 3 or site.record.paused_until <= now:
                 site.record.failures += 1
                 site.record.paused_until = now + _PAUSES[min(site.record.failures, len(_PAUSES)) - 1]
@@ -100,11 +100,10 @@ class Pool:
 
     def request(self, site: Site, reservation: str = "") -> list[Pilot]:
         """Ask for one allocation. It is on disk before the site hears of it, so a crash cannot orphan it."""
-        tag, now = self._new_tag(), self._ledger.now
+        tag, now = self._new_tag(), self._tick.now
         tags = [f"{tag}.{node}" if node else tag for node in range(site.config.nodes_per_job)]
-        for record in (
-            PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION) for each in tags
-        ):
+        for each in tags:
+            record = PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION)
             self.pilots[record.id] = Pilot(record, now.steady)
             self._save(record)
         site.record.requests = [*(time for time in site.record.requests if time > now.wall - _RATE_PERIOD), now.wall]
@@ -116,7 +115,7 @@ class Pool:
         for pilot in self.pilots.values():
             site = self.sites.get(pilot.record.site)
             if site and site.name in sites and site.traits.queues and pilot.record.state is PilotState.QUEUED:
-                pilot.kept_for[uri] = self._ledger.now.steady + _PLACE_KEPT
+                pilot.kept_for[uri] = self._tick.now.steady + _PLACE_KEPT
 
     def mark_sent(self, pilots: list[Pilot], sent: bool) -> None:
         for pilot in pilots:
@@ -127,24 +126,24 @@ class Pool:
         pilot.record.native_id, pilot.complaint = native_id, complaint
         self._save(pilot.record)
         if complaint:
-            self.complain(pilot, complaint)
+            self.set_problem(pilot, complaint)
 
     def connected(self, pilot: Pilot, hello: Hello) -> None:
-        record, now = pilot.record, self._ledger.now
+        record, now = pilot.record, self._tick.now
         pilot.connected, pilot.since, pilot.skew = True, now.steady, now.wall - hello.clock
         pilot.note, pilot.unlisted = "", 0
         if record.state is PilotState.LEAVING:
-            self._ledger.send(pilot.id, Exit())
+            self._tick.send(pilot.id, Exit())
         elif record.state is PilotState.QUEUED:
             record.state, record.host, record.pid = PilotState.RUNNING, hello.host, hello.pid
             record.node, record.incarnation = hello.node or hello.host, hello.incarnation
             record.expires = None if hello.remaining is None else now.wall + hello.remaining
             pilot.fresh = True
             self._save(record)
-            self.complain(pilot, "")
+            self.set_problem(pilot, "")
 
     def disconnected(self, pilot: Pilot) -> None:
-        pilot.connected, pilot.lost_at = False, self._ledger.now.steady
+        pilot.connected, pilot.lost_at = False, self._tick.now.steady
 
     def record_outcome(self, pilot: Pilot, job: str, report: Finished) -> None:
         """Set aside a pilot that would fail every job it is given. One bad job is not enough to show that."""
@@ -154,7 +153,7 @@ class Pool:
         if report.cause == Cause.FAULT and not report.started:
             pilot.faulted.add(job)
             if report.node_at_fault or len(pilot.faulted) >= _FAULTS_IN_A_ROW:
-                site.record.bad_nodes[pilot.record.node] = self._ledger.now.wall + _NODE_BAN
+                site.record.bad_nodes[pilot.record.node] = self._tick.now.wall + _NODE_BAN
                 self.set_aside(pilot, f"the pilot on {pilot.record.host} could start no job: {report.detail}")
         elif report.started:
             pilot.faulted.clear()
@@ -163,40 +162,40 @@ class Pool:
                 self._save_site(site)
 
     def set_aside(self, pilot: Pilot, problem: str) -> None:
-        self.complain(pilot, problem)
+        self.set_problem(pilot, problem)
         self.penalise(pilot)
         self.drain(pilot)
 
     def drain(self, pilot: Pilot) -> None:
-        """Give it no more work, and let it go when it has none."""
+        """Give the pilot no more work, and let it go when it has none."""
         pilot.record.faulty = True
         self._save(pilot.record)
 
     def replace(self, pilot: Pilot) -> None:
         """Make room for a pilot with more time left than this one."""
-        if pilot.fresh and self._ledger.now.steady - pilot.since < 1:
+        if pilot.fresh and self._tick.now.steady - pilot.since < 1:
             self.set_aside(pilot, "a new pilot had too little time left for the waiting job; raise its `walltime`")
         self.drain(pilot)
 
     def gone(self, pilot: Pilot) -> None:
-        pilot.record.stillborn = pilot.record.state is PilotState.QUEUED
+        pilot.record.never_connected = pilot.record.state is PilotState.QUEUED
         pilot.record.state = PilotState.GONE
         pilot.connected, pilot.held = False, 0
         self._save(pilot.record)
-        if pilot.record.stillborn:
+        if pilot.record.never_connected:
             self.penalise(pilot)
 
     def forget(self, pilot: Pilot) -> None:
         del self.pilots[pilot.id]
-        self._ledger.changes.pilots[pilot.id] = None
+        self._tick.changes.pilots[pilot.id] = None
 
     def dismiss(self, pilot: Pilot) -> None:
-        pilot.record.state, pilot.since = PilotState.LEAVING, self._ledger.now.steady
+        pilot.record.state, pilot.since = PilotState.LEAVING, self._tick.now.steady
         self._save(pilot.record)
-        self._ledger.send(pilot.id, Exit())
+        self._tick.send(pilot.id, Exit())
 
     def allocations(self) -> list[list[Pilot]]:
-        """The pilots that have not been sent away, by the batch job that holds them. Those go together."""
+        """The pilots that have not been dismissed, grouped by batch job. Each group leaves together."""
         groups = defaultdict(list)
         for pilot in self.pilots.values():
             if pilot.record.state in (PilotState.QUEUED, PilotState.RUNNING):
@@ -208,15 +207,16 @@ class Pool:
         spare = dict(surplus)
         for group in reversed(self.allocations()):  # The youngest have the least to lose.
             running = [pilot for pilot in group if pilot.record.state is PilotState.RUNNING]
-            if all([self._idled(pilot) for pilot in running]) if running else self._unwanted(group, spare):  # noqa: C419
+            idled = [self._idled(pilot) for pilot in running]  # Asked of every pilot, as it also sets their timers.
+            if all(idled) if running else self._unwanted(group, spare):
                 for pilot in group:
                     self.dismiss(pilot)
 
     def _idled(self, pilot: Pilot) -> bool:
         if pilot.attempts or pilot.held or pilot.kept:
-            pilot.since, pilot.fresh = self._ledger.now.steady, False
+            pilot.since, pilot.fresh = self._tick.now.steady, False
             return False
-        return not self.current(pilot) or self._ledger.reached(pilot.since + self.sites[pilot.record.site].config.idle)
+        return not self.current(pilot) or self._tick.reached(pilot.since + self.sites[pilot.record.site].config.idle)
 
     def _unwanted(self, group: list[Pilot], spare: dict[str, int]) -> bool:
         first = group[0]
@@ -226,11 +226,11 @@ class Pool:
             first.surplus_since = None
             return False
         spare[first.record.site] -= len(group)
-        first.surplus_since = first.surplus_since or self._ledger.now.steady
-        return self._ledger.reached(max(first.surplus_since + _SURPLUS_GRACE, *first.kept_for.values(), 0))
+        first.surplus_since = first.surplus_since or self._tick.now.steady
+        return self._tick.reached(max(first.surplus_since + _SURPLUS_GRACE, *first.kept_for.values(), 0))
 
     def _save(self, record: PilotRecord) -> None:
-        self._ledger.changes.pilots[record.id] = record
+        self._tick.changes.pilots[record.id] = record
 
     def _save_site(self, site: Site) -> None:
-        self._ledger.changes.sites[site.name] = site.record
+        self._tick.changes.sites[site.name] = site.record

@@ -1,6 +1,6 @@
 """Taking slots from batch work for interactive jobs, inside the pilots, and giving them back.
 
-Only `Attempt.yields_to` is stored. Each round resumes what has room again, so a restart forgets no victim.
+Only `Dispatch.yields_to` is stored. Each round resumes what has room again, so a restart forgets no victim.
 """
 
 import bisect
@@ -8,32 +8,32 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from jss.model import Attempt
-from jss.scheduling.changes import Ledger
+from jss.model import Dispatch
+from jss.scheduling.changes import Tick
 from jss.scheduling.job_queue import JobQueue
-from jss.scheduling.pilots import Pool
+from jss.scheduling.pilots import PilotPool
 from jss.scheduling.slots import Slots
 
 _MOST_TRIES = 2000
 
 
 class Preemption:
-    """For one round of placement."""
+    """Chooses and pre-empts victims during one round of placement."""
 
-    def __init__(self, ledger: Ledger, pool: Pool, queue: JobQueue, slots: Slots) -> None:
-        self._ledger = ledger
+    def __init__(self, tick: Tick, pool: PilotPool, queue: JobQueue, slots: Slots) -> None:
+        self._tick = tick
         self._pool = pool
         self._queue = queue
         self._slots = slots
-        self._earmarked: dict[int, Attempt] = {}
+        self._earmarked: dict[int, Dispatch] = {}
 
-    def victims(self, sites: Collection[str], fits: Callable[[], bool]) -> list[Attempt] | None:
-        """The fewest, and of those the cheapest, without whom `fits` holds; None if even all would not do."""
+    def victims(self, sites: Collection[str], fits: Callable[[], bool]) -> list[Dispatch] | None:
+        """The fewest, and then the cheapest, jobs whose slots make `fits` true; None if even all would not do."""
         pilots = (pilot for pilot in self._pool.pilots.values() if pilot.record.site in sites)
         found = (self._queue.attempts[number] for number in {number for pilot in pilots for number in pilot.attempts})
         candidates = sorted(filter(self._can_yield, found), key=lambda each: (self._cost([each]), -each.id))
 
-        def enough(chosen: Sequence[Attempt]) -> bool:
+        def enough(chosen: Sequence[Dispatch]) -> bool:
             return self._slots.would(chosen, fits)
 
         if not candidates or not enough(candidates):
@@ -50,9 +50,9 @@ class Preemption:
 
     @staticmethod
     def _greedy(
-        candidates: list[Attempt], sites: Collection[str], enough: Callable[[Sequence[Attempt]], bool]
-    ) -> list[Attempt]:
-        """The widest until there are enough, less those that then prove to be spare."""
+        candidates: list[Dispatch], sites: Collection[str], enough: Callable[[Sequence[Dispatch]], bool]
+    ) -> list[Dispatch]:
+        """Take the widest jobs until there are enough, and then drop those that prove unnecessary."""
         widest = sorted(candidates, key=lambda each: -sum(part.cpus for part in each.open_parts if part.site in sites))
         chosen = widest[: bisect.bisect_left(range(len(widest) + 1), True, key=lambda count: enough(widest[:count]))]
         for victim in reversed(chosen.copy()):
@@ -60,33 +60,33 @@ class Preemption:
                 chosen = others
         return chosen
 
-    def _can_yield(self, attempt: Attempt) -> bool:
+    def _can_yield(self, dispatch: Dispatch) -> bool:
         """A parallel job yields as a whole, so all its pilots must be listening, and its ranks started."""
-        if attempt.yields_to or attempt.intent or attempt.id in self._earmarked:
+        if dispatch.yields_to or dispatch.intent or dispatch.id in self._earmarked:
             return False
-        heard = all(self._pool.pilots[part.pilot].connected for part in attempt.open_parts)
-        return heard and attempt.order.work.description.preemptible and (attempt.started or not attempt.parallel)
+        heard = all(self._pool.pilots[part.pilot].connected for part in dispatch.open_parts)
+        return heard and dispatch.order.work.description.preemptible and (dispatch.started or not dispatch.parallel)
 
-    def _cost(self, victims: Sequence[Attempt]) -> tuple[int, int, float, int]:
+    def _cost(self, victims: Sequence[Dispatch]) -> tuple[int, int, float, int]:
         """Jobs that stand still anyway cost nothing. Then priority counts, then work thrown away, then CPUs."""
         busy = [each for each in victims if each.started and not each.paused]
-        lost = (each.cpus * (self._ledger.now.wall - each.started_at + 1) for each in busy if each.is_requeued)
+        lost = (each.cpus * (self._tick.now.wall - each.started_at + 1) for each in busy if each.is_requeued)
         priority = sum(each.order.work.description.priority for each in busy)
         return len(busy), priority, sum(lost), sum(each.cpus for each in busy)
 
-    def evict(self, victims: list[Attempt], interactive: Attempt) -> None:
+    def evict(self, victims: list[Dispatch], interactive: Dispatch) -> None:
         self._slots.lend(victims)
         for victim in victims:
-            self._queue.make_way(victim, interactive)
+            self._queue.preempt(victim, interactive)
 
-    def earmark(self, victims: list[Attempt]) -> None:
-        """Count on their slots for a claim whose job has yet to come. They are not touched."""
+    def earmark(self, victims: list[Dispatch]) -> None:
+        """Reserve the victims' slots for a claim whose job has yet to come. They keep running."""
         self._slots.lend(victims)
         self._earmarked |= {victim.id: victim for victim in victims}
 
     def restore(self) -> None:
-        """After the interactive jobs have had their turn: no batch job gets a victim's slots before the victim."""
+        """Resume victims that have room again. Called after interactive jobs are placed, and before batch jobs are."""
         self._slots.withhold(part for each in self._earmarked.values() for part in each.open_parts)
         for victim in sorted(self._queue.yielding.values(), key=lambda each: each.order.precedence):
             if not victim.intent and self._slots.withhold(victim.open_parts):
-                self._queue.take_back(victim)
+                self._queue.resume_victim(victim)

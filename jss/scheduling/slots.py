@@ -7,9 +7,9 @@ can be taken by one that ranks before it, and two claims can never wait for each
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from jss.model import Attempt, Part, Pilot, PilotState, Shape, Site
-from jss.scheduling.changes import Ledger
-from jss.scheduling.pilots import Pool
+from jss.model import Dispatch, Part, Pilot, PilotState, Shape, Site
+from jss.scheduling.changes import Tick
+from jss.scheduling.pilots import PilotPool
 
 _AHEAD_PER_CPU, _AHEAD_SECONDS = 64, 0.25
 """A slot is sent no more than so many jobs ahead, nor more than it would get through in that time."""
@@ -19,20 +19,20 @@ _LAST_STRETCH = 0.1
 
 
 class Slots:
-    def __init__(self, pool: Pool, ledger: Ledger) -> None:
+    def __init__(self, pool: PilotPool, tick: Tick) -> None:
         self._pool = pool
-        self._ledger = ledger
+        self._tick = tick
         self._live: defaultdict[str, list[Pilot]] = defaultdict(list)
         self._free: dict[Pilot, int] = {}
-        self._debt: dict[Pilot, int] = {}  # CPUs of work that was sent ahead.
+        self._ahead: dict[Pilot, int] = {}  # CPUs of work that was sent ahead.
         self._gpus: dict[Pilot, int] = {}
         self._contested: set[str] = set()
         self._existing: Counter[str] = Counter()
         self._queued: set[str] = set()
-        self._coming: Counter[str] = Counter()  # CPUs of queued pilots that no work has spoken for.
+        self._coming: Counter[str] = Counter()  # CPUs of queued pilots that no work counts on yet.
         self._overdue: set[str] = set()
         # So that a run of equal jobs looks through a site's pilots only once. The next to be chosen is last.
-        self._roomy: dict[str, tuple[Shape, list[Pilot]]] = {}
+        self._with_room: dict[str, tuple[Shape, list[Pilot]]] = {}
         self._quick: dict[tuple[str, Shape], list[Pilot]] = {}
         for pilot in pool.pilots.values():
             self._count(pilot)
@@ -40,34 +40,34 @@ class Slots:
     def _count(self, pilot: Pilot) -> None:
         site, state = pilot.record.site, pilot.record.state
         if pilot.held or pilot.kept:
-            pilot.held, pilot.kept, pilot.since = 0, False, self._ledger.now.steady
-        # One that was told to leave long ago has left by itself, even if its site cannot say so.
-        written_off = state is PilotState.LEAVING and self._ledger.reached(pilot.since + _LEAVING_TAKES)
+            pilot.held, pilot.kept, pilot.since = 0, False, self._tick.now.steady
+        # A pilot that was told to leave long ago has left by itself, even if its site cannot say so.
+        written_off = state is PilotState.LEAVING and self._tick.reached(pilot.since + _LEAVING_TAKES)
         if state is not PilotState.GONE and not written_off:
             self._existing[site] += 1
         if not self._pool.current(pilot):
             return
         if state is PilotState.RUNNING and pilot.connected:
             self._live[site].append(pilot)
-            self._free[pilot], self._debt[pilot] = max(pilot.cpus - pilot.used, 0), max(pilot.used - pilot.cpus, 0)
+            self._free[pilot], self._ahead[pilot] = max(pilot.cpus - pilot.used, 0), max(pilot.used - pilot.cpus, 0)
             self._gpus[pilot] = max(pilot.gpus - pilot.gpus_used, 0)
         elif state is PilotState.QUEUED:
             self._queued.add(site)
             self._coming[site] += pilot.cpus
-            if self._ledger.reached(pilot.since + self._pool.sites[site].patience):
+            if self._tick.reached(pilot.since + self._pool.sites[site].patience):
                 self._overdue.add(site)
 
     def _lasts(self, pilot: Pilot, shape: Shape) -> bool:
         if pilot.record.expires is None:
             return True
         needed = shape.seconds or _LAST_STRETCH * (pilot.record.config.walltime or 0)
-        return pilot.record.expires - self._ledger.now.wall >= needed
+        return pilot.record.expires - self._tick.now.wall >= needed
 
     def _usable(self, site: str, shape: Shape) -> list[Pilot]:
         return [pilot for pilot in self._live[site] if self._lasts(pilot, shape)]
 
     def _freest(self, site: str, shape: Shape) -> list[Pilot]:
-        self._roomy.pop(site, None)  # What is taken from them changes their order.
+        self._with_room.pop(site, None)  # What is taken from them changes their order.
         return sorted(self._usable(site, shape), key=lambda pilot: self._room(pilot, shape), reverse=True)
 
     def _width(self, name: str, shape: Shape) -> int:
@@ -88,25 +88,25 @@ class Slots:
 
     # Pre-emption.
 
-    def lend(self, victims: Iterable[Attempt]) -> None:
-        """Count their CPUs as free, and the GPUs of those that will be ended."""
-        self._roomy.clear()
+    def lend(self, victims: Iterable[Dispatch]) -> None:
+        """Count the victims' CPUs as free, and the GPUs of those that will be ended."""
+        self._with_room.clear()
         for victim in victims:
             for part in victim.open_parts:
                 if (pilot := self._pool.pilots[part.pilot]) in self._free:
-                    repaid = min(self._debt[pilot], part.cpus)
-                    self._debt[pilot] -= repaid
-                    self._free[pilot] += part.cpus - repaid
-                    self._gpus[pilot] += part.gpus and part.gpus * victim.is_requeued
+                    absorbed = min(self._ahead[pilot], part.cpus)
+                    self._ahead[pilot] -= absorbed
+                    self._free[pilot] += part.cpus - absorbed
+                    self._gpus[pilot] += part.gpus if part.gpus and victim.is_requeued else 0
 
-    def would(self, victims: Sequence[Attempt], test: Callable[[], bool]) -> bool:
-        """Whether `test` would hold if they were lent."""
+    def would(self, victims: Sequence[Dispatch], test: Callable[[], bool]) -> bool:
+        """Whether `test` would hold if the victims' slots were free."""
         pilots = {self._pool.pilots[part.pilot] for each in victims for part in each.open_parts} & self._free.keys()
-        before = [(pilot, self._free[pilot], self._debt[pilot], self._gpus[pilot]) for pilot in pilots]
+        before = [(pilot, self._free[pilot], self._ahead[pilot], self._gpus[pilot]) for pilot in pilots]
         self.lend(victims)
         answer = test()
         for pilot, free, debt, gpus in before:
-            self._free[pilot], self._debt[pilot], self._gpus[pilot] = free, debt, gpus
+            self._free[pilot], self._ahead[pilot], self._gpus[pilot] = free, debt, gpus
         return answer
 
     def withhold(self, parts: Iterable[Part]) -> bool:
@@ -131,17 +131,17 @@ class Slots:
         return sum(self._room(pilot, shape) // self._width(site, shape) for pilot in self._usable(site, shape))
 
     def live_units(self, site: str, shape: Shape) -> int:
-        """How many could, if its pilots had nothing else to do."""
+        """How many such processes could start if the site's pilots had nothing else to do."""
         return sum(_units(pilot.cpus, pilot.gpus, shape) for pilot in self._usable(site, shape))
 
     def take_one(self, sites: Iterable[str], shape: Shape) -> Pilot | None:
         """The fullest pilot that has room, at the first site that has one: the others can then go idle."""
         for site in sites:
             cpus = self._width(site, shape) if shape.whole else shape.cpus
-            if site not in self._roomy or self._roomy[site][0] != shape:
+            if site not in self._with_room or self._with_room[site][0] != shape:
                 free = (pilot for pilot in self._live[site] if self._free[pilot] and self._lasts(pilot, shape))
-                self._roomy[site] = shape, sorted(free, key=self._free.__getitem__)[::-1]
-            pilots = self._roomy[site][1]
+                self._with_room[site] = shape, sorted(free, key=self._free.__getitem__)[::-1]
+            pilots = self._with_room[site][1]
             while pilots and self._room(pilots[-1], shape) < cpus:
                 pilots.pop()
             if pilots:
@@ -156,15 +156,15 @@ class Slots:
                 continue
             if (pilots := self._quick.get((site, shape))) is None:
                 pilots = self._quick[site, shape] = self._usable(site, shape)[::-1]
-            while pilots and not 0 <= pilots[-1].used - pilots[-1].cpus < _appetite(pilots[-1]):
+            while pilots and not 0 <= pilots[-1].used - pilots[-1].cpus < _ahead_limit(pilots[-1]):
                 pilots.pop()
             if pilots:
                 return pilots[-1]
         return None
 
-    def indebted(self, sites: Iterable[str]) -> list[Pilot]:
-        """Those that began the round with work in hand."""
-        return [pilot for site in sites for pilot in self._live[site] if self._debt[pilot]]
+    def with_work_ahead(self, sites: Iterable[str]) -> list[Pilot]:
+        """The pilots that began the round with work that was sent ahead."""
+        return [pilot for site in sites for pilot in self._live[site] if self._ahead[pilot]]
 
     def take(self, site: str, units: int, shape: Shape) -> list[tuple[Pilot, int]]:
         """Up to `units` processes' worth of CPUs, on as few pilots as will do."""
@@ -187,7 +187,7 @@ class Slots:
         )
 
     def take_hosts(self, site: str, shares: list[int], shape: Shape) -> list[tuple[Pilot, int]]:
-        """As much as there is of each share. The freest pilots are taken, so those that drain are kept to."""
+        """As much as there is of each share. The freest pilots are taken, so the same ones keep draining."""
         taken = []
         for pilot, share in zip(self._freest(site, shape), shares, strict=False):
             if cpus := min(self._room(pilot, shape), max(share, self._width(site, shape))):
@@ -209,18 +209,18 @@ class Slots:
         for pilot in (pilot for site in sites for pilot in self._live[site]) if shape.gpus > 1 else ():
             self._gpus[pilot] = 0 if self._gpus[pilot] < shape.gpus else self._gpus[pilot]
         if wide:
-            freest, liveliest = max(wide, key=self._free.__getitem__), min(wide, key=self._age)
+            freest, youngest = max(wide, key=self._free.__getitem__), min(wide, key=self._age)
             # The freest may be pinned by one long job, so another drains too while its jobs are much younger.
-            for pilot in (freest, liveliest) if self._age(freest) > 2 * self._age(liveliest) + 1 else (freest,):
+            for pilot in (freest, youngest) if self._age(freest) > 2 * self._age(youngest) + 1 else (freest,):
                 self._free[pilot] = 0
 
     def _age(self, pilot: Pilot) -> float:
-        """That of its oldest job."""
-        now = self._ledger.now.steady
+        """The age of the pilot's oldest job."""
+        now = self._tick.now.steady
         return now - next(iter(pilot.given_at.values()), now)
 
     def call_for(self, name: str, units: int, shape: Shape) -> int:
-        """See that pilots are on their way for `units` processes. Returns how many can count on them."""
+        """Make sure that pilots are on their way for `units` processes. Returns how many can count on them."""
         site = self._pool.sites.get(name)
         if site is None or not (fitting := _units(site.cpus, site.config.gpus, shape)):
             return 0
@@ -252,7 +252,7 @@ class Slots:
         self._queued.add(site.name)
         self._existing[site.name] += site.config.nodes_per_job
         self._coming[site.name] += site.config.nodes_per_job * site.cpus
-        self._ledger.reached(self._ledger.now.steady + site.patience)
+        self._tick.reached(self._tick.now.steady + site.patience)
         return self._pool.request(site, reservation)
 
     def surplus(self) -> dict[str, int]:
@@ -260,7 +260,7 @@ class Slots:
         return {name: cpus // self._pool.sites[name].cpus for name, cpus in self._coming.items()}
 
 
-def _appetite(pilot: Pilot) -> float:
+def _ahead_limit(pilot: Pilot) -> float:
     return min(pilot.quick_streak, pilot.cpus * _AHEAD_SECONDS / max(pilot.pace, _AHEAD_SECONDS / _AHEAD_PER_CPU))
 
 

@@ -3,25 +3,25 @@
 from collections import Counter
 
 from jss.model import Pilot, PilotState, Site
-from jss.scheduling.changes import Ledger
-from jss.scheduling.pilots import Pool
+from jss.scheduling.changes import Tick
+from jss.scheduling.pilots import PilotPool
 from jss.scheduling.slots import Slots
 from muster.messages.jss import ReservedSlots
 
 _LEAD, _LEAD_IN_A_QUEUE = 60.0, 900.0
 
 
-def prepare(bookings: tuple[ReservedSlots, ...] | None, pool: Pool, slots: Slots, ledger: Ledger) -> None:
-    """`bookings` is None until a client has said what it expects."""
+def prepare(reservations: tuple[ReservedSlots, ...] | None, pool: PilotPool, slots: Slots, tick: Tick) -> None:
+    """`reservations` is None until a client has said what it expects."""
     wanted: Counter[tuple[str, str]] = Counter()
-    for booking in bookings or ():
-        site = pool.sites.get(booking.site)
-        if site and not ledger.passed(booking.end) and ledger.passed(booking.start - _lead(site)):
-            wanted[site.name, booking.site_reservation] += booking.cpus
+    for each in reservations or ():
+        site = pool.sites.get(each.site)
+        if site and not tick.passed(each.end) and tick.passed(each.start - _lead(site)):
+            wanted[site.name, each.site_reservation] += each.cpus
     for site in pool.sites.values():
         if site.config.warm:
             wanted[site.name, ""] = max(wanted[site.name, ""], site.config.warm * site.cpus)
-    for pilot in pool.pilots.values() if bookings is not None else ():
+    for pilot in pool.pilots.values() if reservations is not None else ():
         record = pilot.record
         if record.reservation and (record.site, record.reservation) not in wanted and pool.current(pilot):
             pool.drain(pilot)  # Its batch system will end it with the reservation.
@@ -41,6 +41,6 @@ def _lead(site: Site) -> float:
 
 
 def _counts(pilot: Pilot, reservation: str) -> bool:
-    """One that waits in the ordinary queue is no substitute for one in the site's reservation."""
+    """A pilot that waits in the ordinary queue is no substitute for one in the site's reservation."""
     queued = pilot.record.state is PilotState.QUEUED and pilot.record.reservation == reservation
     return queued or pilot.record.state is PilotState.RUNNING

@@ -30,7 +30,7 @@ __all__ = [
 
 
 class SiteError(MusterError):
-    """A site could not do what it was asked. It may have done it all the same."""
+    """A site could not do what it was asked. The command may have taken effect all the same."""
 
 
 class NotSent(SiteError):
@@ -40,11 +40,11 @@ class NotSent(SiteError):
 class Presence(Enum):
     PRESENT = auto()
     GONE = auto()
-    """The site says that it has ended."""
+    """The site says that the pilot has ended."""
     UNLISTED = auto()
-    """The site does not mention it, which a batch system in trouble also does of jobs that run."""
+    """The site does not list the pilot, which a batch system in trouble also does of jobs that run."""
     STUCK = auto()
-    """It is there, but will never run."""
+    """The pilot is listed, but will never run."""
     UNKNOWN = auto()
 
 
@@ -61,11 +61,11 @@ class Facts(Struct, frozen=True):
     architecture: str = ""
     python: str = ""
     builds: dict[str, str] = {}
-    """Its MPIs as `flavour major.minor`, the default first, each with the folder that must lead the `PATH`."""
+    """The site's MPIs as `flavour major.minor`, the default first, each with the folder that must lead the `PATH`."""
     partial: bool = False
-    """Its `setup` failed or took too long, so there may be more of both."""
+    """The site's `setup` failed or took too long, so `python` and `builds` may be incomplete."""
     workdir: str = ""
-    """With its variables expanded."""
+    """The `workdir` setting, with its variables expanded."""
     node_cpus: int = 0
     node_memory: int = 0
     nodes: int = 0
@@ -75,11 +75,7 @@ class Facts(Struct, frozen=True):
     free_cpus: int | None = None
     waiting_jobs: int = 0
     attributes: dict[str, str | list[str]] = {}
-    """More for its ad."""
-
-
-class _NoSettings(Struct):
-    pass
+    """More attributes for the site's ad."""
 
 
 class Adaptor(ABC):
@@ -88,10 +84,10 @@ class Adaptor(ABC):
     traits: ClassVar[SiteTraits]
     settings: ClassVar[frozenset[str]] = frozenset()
     """The fields of `SiteConfig` that this kind honours, beyond those that every kind does."""
-    kind_settings_type: ClassVar[type[Struct]] = _NoSettings
+    kind_settings_type: ClassVar[type[Struct]] = Struct
     """Declares the keys that only this kind has. Their values are in `self.kind_settings`."""
     cancels_by_tag: ClassVar[bool] = False
-    """Its `cancel` looks for each pilot's tag itself, and never relies on a `native_id`."""
+    """This kind's `cancel` looks for each pilot's tag itself, and never relies on a `native_id`."""
 
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         self.name = name
@@ -100,11 +96,11 @@ class Adaptor(ABC):
         self.kind_settings: Any = convert(config.kind_settings, self.kind_settings_type)
 
     def objection(self) -> str:
-        """What is wrong with the settings in themselves."""
+        """What is wrong with the settings, as far as can be told without asking the site; empty if nothing."""
         return ""
 
     def try_again_now(self) -> None:  # noqa: B027 - a kind may have no pause to end
-        """Its user asks for a try, whatever has failed before."""
+        """End any pause after failures, because the user has asked for a try."""
 
     @abstractmethod
     async def discover(self) -> Facts: ...
@@ -133,7 +129,7 @@ class Adaptor(ABC):
 
     @abstractmethod
     async def poll(self, pilots: list[PilotRecord]) -> list[Sighting]:
-        """Ask after all of these with one query, by their tags: ids may be unknown, or be used twice."""
+        """Ask about all these pilots with one query, by their tags: ids may be unknown, or be used twice."""
 
     @abstractmethod
     async def cancel(self, pilots: list[PilotRecord]) -> None:
@@ -143,7 +139,7 @@ class Adaptor(ABC):
         """
 
     async def cancel_proven(self, pilots: list[PilotRecord]) -> None:
-        """What the JSS calls. A recorded id may have been misread, or be another job's by now."""
+        """The JSS cancels through this, as a recorded id may have been misread, or be another job's by now."""
         if not self.cancels_by_tag:
             sighted = zip(pilots, await self.poll(pilots), strict=True)
             pilots = [
@@ -160,4 +156,4 @@ class Adaptor(ABC):
 
     @abstractmethod
     async def discard(self, pilot: PilotRecord, last: bool) -> str:
-        """Remove what a pilot left, and its allocation too if it was the `last`. Returns its last words."""
+        """Remove what a pilot left, and its allocation too if it was the `last`. Returns the end of its log."""

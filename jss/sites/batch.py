@@ -77,7 +77,7 @@ class BatchSite(QueueingSite):
         return self._fill(self.kind_settings.status)
 
     def read(self, listing: list[str], pilot: PilotRecord) -> Sighting:
-        """Only its name proves that a line is the pilot's, and only such a line gives a sighting an id."""
+        """Only the pilot's name proves that a line is about it, and only such a line gives a sighting an id."""
         name = re.compile(rf"(?<![^\W_]){re.escape(pilot.allocation)}(?![^\W_])")
         others = {_short(word[0]) for line in listing if not name.search(line) and (word := _WORD.search(line))}
         if line := next(filter(name.search, listing), None):

@@ -17,7 +17,7 @@ from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, MusterError, Unreachable, describe
 from muster.messages.delegation import BESSettings, desk_of
 
-if TYPE_CHECKING:  # It brings lxml, which a JSS with no such site does without.
+if TYPE_CHECKING:  # `muster.bes` brings lxml, which a JSS with no such site does without.
     from muster.bes import BESClient, FactoryAttributes
 
 _T = TypeVar("_T")

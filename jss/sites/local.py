@@ -28,7 +28,7 @@ class LocalSite(SshSite):
         super().__init__(name, replace(config, python=config.python or sys.executable, relay=False), home)
 
     @property
-    def desk(self) -> str:
+    def control_folder(self) -> str:
         return shlex.quote(str(self.home.path / "work"))
 
     @property

@@ -6,9 +6,9 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 
 from jss.pilot.deadline import within
-from jss.sites.backoff import Backoff
 from jss.sites.inheritance import without_locale
-from jss.sites.runner import Runner, end, last_words, spawn
+from jss.sites.retry_gate import RetryGate
+from jss.sites.runner import Runner, end, output_tail, spawn
 from muster import ssh
 from muster.config.settings import SiteConfig
 from muster.home import Home
@@ -25,12 +25,12 @@ class Login(Runner):
 
     def __init__(self, name: str, site: SiteConfig, home: Home) -> None:
         super().__init__()
-        self.backoff = Backoff()
+        self.retries = RetryGate()
         self._name = name
         self._site = site
         self._folder = ssh.socket_folder(home)
         self._ours = ssh.control_options(site, interactive=False)
-        self._ways: list[list[str]] = []
+        self._connections: list[list[str]] = []
         self._options = _UNATTENDED
         self._opening = asyncio.Lock()
 
@@ -45,42 +45,41 @@ class Login(Runner):
     def _failure(self, code: int, words: str) -> str:
         if code != _SSH_FAILED:
             return super()._failure(code, words)
-        return f"the connection to {self._site.login} was lost, or a command ended with {code}" + (
-            words and f": {words}"
-        )
+        lost = f"the connection to {self._site.login} was lost, or a command ended with {code}"
+        return f"{lost}: {words}" if words else lost
 
     async def _connect(self) -> list[str]:
         """The options for ssh that select an open connection."""
         async with self._opening:
-            if not self._ways:
+            if not self._connections:
                 await self._read_config()
-            for way in self._ways:
-                if (await self._ssh([*way, "-O", "check"]))[0] == 0:
-                    self._ways.sort(key=lambda each: each is not way)
-                    return way
-            self.backoff.check()
+            for each in self._connections:
+                if (await self._ssh([*each, "-O", "check"]))[0] == 0:
+                    self._connections.sort(key=lambda other: other is not each)
+                    return each
+            self.retries.check()
             master = ["-o", "ControlMaster=auto", "-o", "ControlPersist=300", "-o", "ConnectTimeout=15"]
             code, said = await self._ssh([*self._ours, *master, *ssh.KEEP_ALIVE], "true")
             if not code:
-                self.backoff.reset()
+                self.retries.reset()
                 return self._ours
-            text = f"cannot log in to {self._site.login}: {last_words(said) or 'ssh does not answer'}"
+            text = f"cannot log in to {self._site.login}: {output_tail(said) or 'ssh does not answer'}"
             if not any(sign in text for sign in _DENIED):
-                raise self.backoff.failed(text)
+                raise self.retries.failed(text)
             advice = f"If it needs a password, a code or a yes, run `muster site login {self._name}`"
-            raise self.backoff.failed(f"{text} {advice}", _DENIAL_PAUSE)
+            raise self.retries.failed(f"{text} {advice}", _DENIAL_PAUSE)
 
     async def _read_config(self) -> None:
-        """Their `ControlPath` is taken as ssh resolves it. It may depend on the proxy, which our commands override."""
+        """Take the user's `ControlPath` as ssh resolves it: it may depend on the proxy, which our commands override."""
         options = ssh.resolved((await self._ssh(["-G"]))[1])
         path = options.get("controlpath", "none")
         theirs = [["-o", f'ControlPath="{path}"']] if path != "none" else []
-        self._ways = [*theirs, ssh.control_options(self._site, interactive=True), self._ours]
+        self._connections = [*theirs, ssh.control_options(self._site, interactive=True), self._ours]
         self._options = [*_UNATTENDED, *ssh.for_commands(options)]
 
     async def _ssh(self, options: list[str], *remote: str) -> tuple[int, bytes]:
-        # What it says goes to a file: a connection that stays behind would hold a pipe open.
-        # It is in memory, for a full disk's sake, unless this Python lacks the call, as conda-forge's does.
+        # Its output goes to a file: a connection that stays behind would hold a pipe open.
+        # The file is in memory, for a full disk's sake, unless this Python lacks the call, as conda-forge's does.
         with open(os.memfd_create("ssh"), "w+b") if hasattr(os, "memfd_create") else TemporaryFile() as said:
             argv = ssh.command(self._site, [*options, *self._options], *remote)
             process = await spawn(argv, without_locale(), self._folder, said.fileno())
@@ -97,7 +96,7 @@ _logins: dict[tuple[object, ...], Login] = {}
 
 
 def login_for(name: str, site: SiteConfig, home: Home) -> Login:
-    """One for each account, whichever sites use it, so that they share its connection."""
+    """There is one `Login` for each account, whichever sites use it, so that they share its connection."""
     key = home.path, site.login, site.ssh_options
     return _logins.get(key) or _logins.setdefault(key, Login(name, site, home))
 

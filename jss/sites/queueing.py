@@ -31,7 +31,7 @@ class QueueingSite(ShellSite):
 
     @abstractmethod
     def query(self, allocations: list[str]) -> str:
-        """The one command that lists them."""
+        """The one command that lists these allocations."""
 
     @abstractmethod
     def read(self, listing: list[str], pilot: PilotRecord) -> Sighting: ...

@@ -1,4 +1,4 @@
-"""The JSS's end of a relay: each connection that comes through it is put through to the pilots' port."""
+"""The JSS's end of a relay: each connection that comes through it is forwarded to the pilots' port."""
 
 import asyncio
 import json
@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from jss.pilot.connection.tunnel import BANNER, CLOSE, Tunnel
 from jss.pilot.deadline import within
-from jss.sites.backoff import Backoff
-from jss.sites.runner import Runner, end, last_words
+from jss.sites.retry_gate import RetryGate
+from jss.sites.runner import Runner, end, output_tail
 
 log = logging.getLogger("relay")
 
@@ -25,16 +25,16 @@ class RelayLink:
         self._script = script
         self._addresses: list[str] = []
         self._port = 0
-        self._backoff = Backoff()
+        self._retries = RetryGate()
         self._serving: asyncio.Task[None] | None = None
 
     async def open(self, port: int, on_cut: Callable[[], None]) -> list[str]:
         if self._serving and not self._serving.done():
             return self._addresses
-        self._backoff.check()
+        self._retries.check()
         process = await self._runner.start(self._script())
         assert process.stdout and process.stderr
-        complaints = asyncio.create_task(_tail(process.stderr))
+        stderr_tail = asyncio.create_task(_tail(process.stderr))
         try:
             async with asyncio.timeout(_START_UP):
                 while not (line := (await process.stdout.readuntil()).decode(errors="replace")).startswith(BANNER):
@@ -46,26 +46,27 @@ class RelayLink:
             await end(process)
             said = b""
             with suppress(TimeoutError):
-                said = await within(1, complaints)
-            raise self._backoff.failed(f"the relay did not start: {last_words(said) or 'it does not answer'}") from None
+                said = await within(1, stderr_tail)
+            cause = output_tail(said) or "it does not answer"
+            raise self._retries.failed(f"the relay did not start: {cause}") from None
         except asyncio.CancelledError:
             await end(process)
             raise
-        self._serving = asyncio.create_task(_serve(process, port, complaints))
+        self._serving = asyncio.create_task(_serve(process, port, stderr_tail))
         opened = time.monotonic()
 
         def closed(serving: asyncio.Task[None]) -> None:
             if serving.cancelled() or time.monotonic() - opened > _STEADY:
-                self._backoff.reset()
+                self._retries.reset()
             else:
-                self._backoff.failed("the relay was cut")
+                self._retries.failed("the relay was cut")
             on_cut()
 
         self._serving.add_done_callback(closed)
         return self._addresses
 
     def loopback(self) -> list[str]:
-        """Its address on its own host, if it has been opened."""
+        """The relay's address on its own host, if it has been opened."""
         return [f"127.0.0.1:{self._port}"] if self._port else []
 
     async def close(self) -> None:
@@ -81,12 +82,12 @@ async def _tail(stream: asyncio.StreamReader) -> bytes:
     return kept
 
 
-async def _serve(process: asyncio.subprocess.Process, port: int, complaints: asyncio.Task[bytes]) -> None:
+async def _serve(process: asyncio.subprocess.Process, port: int, stderr_tail: asyncio.Task[bytes]) -> None:
     assert process.stdin and process.stdout
     tunnel = Tunnel(process.stdout, process.stdin)
     tasks = {asyncio.create_task(tunnel.pulse())}
 
-    async def put_through() -> None:
+    async def forward() -> None:
         with suppress(OSError, EOFError):
             while True:
                 channel = await tunnel.next_opening()
@@ -99,13 +100,13 @@ async def _serve(process: asyncio.subprocess.Process, port: int, complaints: asy
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
 
-    tasks.add(asyncio.create_task(put_through()))
+    tasks.add(asyncio.create_task(forward()))
     try:
         await asyncio.wait(set(tasks), return_when=asyncio.FIRST_COMPLETED)
         log.warning("a relay was cut")
     finally:
         tunnel.close()
-        for task in (*tasks, complaints):
+        for task in (*tasks, stderr_tail):
             task.cancel()
         process.stdin.close()
         with suppress(TimeoutError):

@@ -15,12 +15,12 @@ from muster.errors import describe
 
 _MARK = "MUSTER-OUTPUT-FOLLOWS"
 _RUN_THE_REST = 'eval "$(cat || echo exit 127)"; exit'
-"""bash itself would read it from a pipe a byte at a time, and a pilot's script has hundreds of thousands."""
+"""bash itself would read a script from a pipe a byte at a time, and a pilot's script has hundreds of thousands."""
 _MOST_MEGABYTES = 16
-"""Of each stream of a command."""
+"""The most that a command may print on each stream."""
 
 
-def last_words(output: bytes) -> str:
+def output_tail(output: bytes) -> str:
     return "\n".join(output[-1000:].decode(errors="replace").strip().splitlines()[-5:])
 
 
@@ -38,12 +38,12 @@ class Runner:
             process = await self.start(f"echo {_MARK}\n{_RUN_THE_REST}\n{{\n{script}\n}} </dev/null\n")
             try:
                 async with asyncio.timeout(timeout):
-                    output, complaint = await _communicate(process)
+                    output, errors = await _communicate(process)
             except TimeoutError:
                 raise SiteError(f"a command did not end in {timeout:g} s") from None
             finally:
                 await end(process)
-        if b"Session open refused" in complaint:
+        if b"Session open refused" in errors:
             raise NotSent("sshd allows no more sessions on the connection")
         _, began, output = output.partition(f"{_MARK}\n".encode())
         if not began and not process.returncode:
@@ -51,7 +51,7 @@ class Runner:
                 "the login shell swallowed a command; do its start-up files, such as ~/.bashrc, read input?"
             )
         if process.returncode:
-            raise SiteError(self._failure(process.returncode, last_words(complaint) or last_words(output)))
+            raise SiteError(self._failure(process.returncode, output_tail(errors) or output_tail(output)))
         return output.decode(errors="replace")
 
     def _failure(self, code: int, words: str) -> str:
@@ -83,7 +83,7 @@ async def _communicate(process: asyncio.subprocess.Process) -> tuple[bytes, byte
         while data := await stream.read(1 << 16):
             kept += data
             if len(kept) > _MOST_MEGABYTES << 20:
-                raise SiteError(f"a command printed over {_MOST_MEGABYTES} MB, and was stopped: {last_words(data)}")
+                raise SiteError(f"a command printed over {_MOST_MEGABYTES} MB, and was stopped: {output_tail(data)}")
         return bytes(kept)
 
     assert process.stdin

@@ -72,10 +72,10 @@ export PYTHONPATH={folder}/proxy{shlex.quote(f":{packages}") if packages else ""
 
 
 def setup(site: SiteConfig, output: str = ">&2") -> str:
-    """The site's own lines. They get no input, and their output joins the complaints."""
+    """The site's own lines. They get no input, and their output goes to standard error."""
     if not site.setup:
         return ":"
-    # Through `eval`, a slip in them is reported as theirs, and does not spoil the script around them.
+    # Through `eval`, a mistake in them is reported as theirs, and does not spoil the script around them.
     return f"site_setup() {{ eval {shlex.quote(with_modules(site.setup))}; }}\nsite_setup </dev/null {output}"
 
 
@@ -83,7 +83,7 @@ def _pilots_setup(site: SiteConfig) -> str:
     """The `setup`, with its output passed to the log by a process that ends it if there is too much.
 
     That process is no child of the script's, for a `wait` in the setup would wait for it. It holds a file,
-    `copying`, by which a script that fails knows when its last words have reached the log.
+    `copying`, by which a script that fails knows when its last output has reached the log.
     """
     if not site.setup:
         return ""
@@ -121,7 +121,7 @@ def python(*arguments: str) -> str:
     return f'"$python" -I -S -X utf8 {" ".join(arguments)}'
 
 
-def furnish(tickets: list[Ticket], workdir: str, compiled: bool = False) -> str:
+def create_folder(tickets: list[Ticket], workdir: str, compiled: bool = False) -> str:
     """Make a pilot's folder, `$folder`. Of several tickets, each node takes the one with its number."""
     cases = "\n".join(
         f"{number}) folder={workdir}/pilot-{ticket.pilot} ticket={shlex.quote(to_json(ticket))} ;;"
@@ -145,7 +145,7 @@ def pilot(site: SiteConfig, tickets: list[Ticket], workdir: str) -> str:
     return f"""\
 {{
 export MUSTER_PILOT_BEGAN=$(date +%s) MUSTER_PILOT_LIMITS="$(</proc/$$/limits)"
-{furnish(tickets, workdir, compiled=site.python == sys.executable)}
+{create_folder(tickets, workdir, compiled=site.python == sys.executable)}
 readonly muster_folder=$folder
 trap ': > "$muster_folder/{LEFT}"' EXIT
 {_pilots_setup(site)}

@@ -1,6 +1,6 @@
 """What all the built-in kinds share: a site is a place where bash scripts can be run.
 
-Each allocation has a script and a log on the site's "desk", a private folder on the host where
+Each allocation has a script and a log in the site's control folder, a private one on the host where
 commands run. Each pilot has a folder under the `workdir`, which need not be the same disk.
 """
 
@@ -10,7 +10,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable
 
-import msgspec
+from msgspec.structs import replace
 
 from jss.model import PilotRecord, digest
 from jss.pilot.messages import Ticket
@@ -19,12 +19,12 @@ from jss.sites.adaptor import Adaptor, Facts
 from jss.sites.inheritance import PILOT_PATH
 from jss.sites.login import Login, login_for
 from jss.sites.relay_link import RelayLink
-from jss.sites.runner import Runner, last_words
+from jss.sites.runner import Runner, output_tail
 from muster.config.settings import SiteConfig
 from muster.home import Home
 from muster.security.keys import key_pair
 
-_DESK = "~/.muster-site"
+_CONTROL_FOLDER = "~/.muster-site"
 
 
 def values(output: str) -> defaultdict[str, list[str]]:
@@ -50,30 +50,30 @@ class ShellSite(Adaptor):
         self._relay = RelayLink(self.runner, self._relay_script)
 
     @property
-    def desk(self) -> str:
-        return scripts.path(_DESK)
+    def control_folder(self) -> str:
+        return scripts.path(_CONTROL_FOLDER)
 
     @property
     def workdir(self) -> str:
         if not self.config.workdir:
-            return self.desk
+            return self.control_folder
         absolute = self.config.workdir.startswith(("/", "~", "$"))
         return scripts.path(self.config.workdir if absolute else f"~/{self.config.workdir}")
 
     def paper(self, allocation: str, suffix: str) -> str:
-        """One of an allocation's files on the desk, as a shell word."""
-        return f"{self.desk}/pilot-{allocation}.{suffix}"
+        """One of an allocation's files in the control folder, as a shell word."""
+        return f"{self.control_folder}/pilot-{allocation}.{suffix}"
 
-    def open_desk(self) -> str:
-        return f"mkdir -p {self.desk} && chmod 700 {self.desk} && cd {self.desk} || exit"
+    def enter_control_folder(self) -> str:
+        return f"mkdir -p {self.control_folder} && chmod 700 {self.control_folder} && cd {self.control_folder} || exit"
 
     def begin_allocation(self, allocation: str) -> str:
-        """Makes its script, which will hold tickets, private.
+        """Creates the allocation's script, which will hold tickets, as a private file.
 
         Also notes whether the `workdir` can be seen from here: if so, its absence later is an outage.
         """
         return f"""\
-{self.open_desk()}
+{self.enter_control_folder()}
 (umask 077; : > {self.paper(allocation, "sh")}) || exit
 ! mkdir -p {self.workdir} 2>/dev/null || : > {self.paper(allocation, "seen")}"""
 
@@ -81,7 +81,7 @@ class ShellSite(Adaptor):
         return scripts.pilot(self.config, self.with_relay_note(tickets), self.workdir)
 
     def with_relay_note(self, tickets: list[Ticket]) -> list[Ticket]:
-        note = f"{_DESK}/{self._relay_name}" if self.config.relay else ""
+        note = f"{_CONTROL_FOLDER}/{self._relay_name}" if self.config.relay else ""
         return [dataclasses.replace(ticket, relay_note=note) for ticket in tickets]
 
     async def discover(self) -> Facts:
@@ -98,13 +98,11 @@ class ShellSite(Adaptor):
 
     def complete(self, facts: Facts) -> SiteConfig:
         """A pilot's record gets its `workdir` as a plain path, which means the same to every shell that sees it."""
-        return msgspec.structs.replace(
-            self.config, workdir=self.config.workdir and (facts.workdir or self.config.workdir)
-        )
+        return replace(self.config, workdir=self.config.workdir and (facts.workdir or self.config.workdir))
 
     def try_again_now(self) -> None:
         if isinstance(self.runner, Login):
-            self.runner.backoff.reset()
+            self.runner.retries.reset()
 
     @staticmethod
     def host_facts(found: defaultdict[str, list[str]]) -> Facts:
@@ -114,12 +112,8 @@ class ShellSite(Adaptor):
             version = re.search(r"[0-9]+\.[0-9]+", text)
             builds.setdefault(f"{text.split()[0]} {version[0] if version else '?'}", folder)
         one = defaultdict(str, {name: lines[0] for name, lines in found.items() if lines})
-        software = Facts(
-            one["system"].upper(), one["architecture"].upper(), one["python"], builds, bool(one["partial"])
-        )
-        return msgspec.structs.replace(
-            software, workdir=one["workdir"], node_cpus=number(one["cpus"]), node_memory=number(one["memory"])
-        )
+        facts = Facts(one["system"].upper(), one["architecture"].upper(), one["python"], builds, bool(one["partial"]))
+        return replace(facts, workdir=one["workdir"], node_cpus=number(one["cpus"]), node_memory=number(one["memory"]))
 
     @property
     def _relay_name(self) -> str:
@@ -130,7 +124,8 @@ class ShellSite(Adaptor):
     def _relay_script(self) -> str:
         site, name = self.config, self._relay_name
         arguments = f'"$zipapp" relay "$note" {shlex.join(self._relay_hosts())}'
-        steps = [self.open_desk(), f'readonly note="$PWD/{name}" zipapp="$PWD/{name}.pyz"', scripts.unpack('"$zipapp"')]
+        paths = f'readonly note="$PWD/{name}" zipapp="$PWD/{name}.pyz"'
+        steps = [self.enter_control_folder(), paths, scripts.unpack('"$zipapp"')]
         return "\n".join(["{", *steps, self._python_here(site), f"exec {scripts.python(arguments)}", "}\n"])
 
     def _relay_hosts(self) -> tuple[str, ...]:
@@ -167,6 +162,6 @@ class ShellSite(Adaptor):
         steps = [
             f"tail -c 1000 {self.paper(pilot.allocation, 'log')} 2>/dev/null",
             f"chmod -R u+rwX {folder} 2>/dev/null; rm -rf {folder}",
-            f"rm -f {self.desk}/pilot-{pilot.allocation}.{{sh,log,pid,seen,sub,events}}" if last else "",
+            f"rm -f {self.control_folder}/pilot-{pilot.allocation}.{{sh,log,pid,seen,sub,events}}" if last else "",
         ]
-        return last_words((await self.runner.run("\n".join([*steps, "true"]), timeout=None)).encode())
+        return output_tail((await self.runner.run("\n".join([*steps, "true"]), timeout=None)).encode())

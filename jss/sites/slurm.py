@@ -1,14 +1,18 @@
-"""The `slurm` kind."""
+"""The `slurm` kind.
+
+The variables of a user's login outrank a batch script's directives, and add filters to a query, so they are unset.
+Those that only supply what the site's settings leave open, such as `SBATCH_ACCOUNT`, are left in force.
+"""
 
 import math
 import re
 import shlex
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
-from jss.sites import slurm_variables
 from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
@@ -28,10 +32,22 @@ _ENDED = {
 }
 _HELD = {"REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 # Slurm accepts such a job, and then lets it wait for ever. PartitionNodeLimit may only mean that nodes are down.
-_HOPELESS = re.compile(
+_NEVER_STARTS = re.compile(
     r"Partition(Config|TimeLimit)|BadConstraints|Invalid(Account|QOS)|NotAllowed|NeverSatisfied|ReservationDeleted"
     r"|Max\w+Per(Job|Node|Limit)|QOSMin|JobH[eo]ld|[ _]held$"
 )
+
+_FILTERS = "${!SQUEUE_@} ${!SCANCEL_@} ${!SINFO_@}"
+_NEVER_SET = (
+    *("SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_REQUEUE", "SBATCH_EXPORT", "SBATCH_GET_USER_ENV", "SBATCH_SIGNAL"),
+    *("SBATCH_INPUT", "SBATCH_ERROR", "SBATCH_CPUS_PER_GPU", "${!SLURM_MEM_PER_@}"),
+)
+"""With any of these sbatch would not return, or would queue something other than one pilot with one log."""
+
+_OPTION = re.compile(r"(?<!\S)(?:--([a-z-]+)|-([A-Za-z]))(?:=|\s+(?!-))?(\S*)")
+_LONG = {"A": "account", "C": "constraint", "G": "gpus", "M": "clusters", "p": "partition", "q": "qos", "t": "time"}
+_MEMORY = "${!SBATCH_MEM_PER_@}"  # Its three forms exclude each other.
+_IRREGULAR = {"time": "SBATCH_TIMELIMIT", "mem": _MEMORY, "mem-per-cpu": _MEMORY, "mem-per-gpu": _MEMORY}
 
 
 class SlurmSite(QueueingSite):
@@ -40,7 +56,7 @@ class SlurmSite(QueueingSite):
     cancels_by_tag = True
 
     async def run(self, *steps: str) -> str:
-        return await super().run(slurm_variables.for_every_command(self.config.directives), *steps)
+        return await super().run(_environment_for_commands(self.config.directives), *steps)
 
     async def discover(self) -> Facts:
         queue = f"-p {shlex.quote(self.config.queue)}" if self.config.queue else ""
@@ -95,7 +111,7 @@ class SlurmSite(QueueingSite):
             body = f'[ "$1" = node ] || {spread}\nexport MUSTER_PILOT_NODE=$SLURM_NODEID\n{body}'
         log = f'--output="$PWD/pilot-{tag}.log"'
         command = f"sbatch --parsable --job-name=muster-{tag} {log} --chdir=/ {self.paper(tag, 'sh')}"
-        output = await self.run(self.write_script(tag, header, body), slurm_variables.for_sbatch(header), command)
+        output = await self.run(self.write_script(tag, header, body), _environment_for_sbatch(header), command)
         return "".join(output.split()[-1:]).partition(";")[0]
 
     def query(self, allocations: list[str]) -> str:
@@ -103,7 +119,7 @@ class SlurmSite(QueueingSite):
         return f"squeue -h -a -t all -u \"$(id -un)\" -n {names} -o '%j|%i|%T|%r'"
 
     def read(self, listing: list[str], pilot: PilotRecord) -> Sighting:
-        """In a federation each cluster may list it, and one that says it has ended does not speak for the rest."""
+        """In a federation each cluster may list the pilot, and it has ended only if all of them say so."""
         rows = (line.strip().split("|", 3) for line in listing if line.count("|") >= 3)
         sightings = [_sighting(*row) for name, *row in rows if name == f"muster-{pilot.allocation}"]
         order = [Presence.PRESENT, Presence.STUCK, Presence.GONE]
@@ -118,10 +134,28 @@ def _sighting(job: str, state: str, reason: str) -> Sighting:
     note = f"Slurm says {state}" + (f" ({reason})" if reason not in ("", "None") else "")
     if state in _ENDED:
         return Sighting(Presence.GONE, note, job)
-    stuck = state in _HELD or (state == "PENDING" and _HOPELESS.search(reason))
+    stuck = state in _HELD or (state == "PENDING" and _NEVER_STARTS.search(reason))
     return Sighting(Presence.STUCK if stuck else Presence.PRESENT, note, job)
 
 
 def _seconds(limit: str) -> float:
     """Slurm's `days-hours:minutes:seconds`, of which the first two may be left out; 0 for no limit."""
     return units.seconds(f"0:{limit.strip()}" if limit.count(":") == 1 else limit) or 0
+
+
+def _options(directives: Iterable[str]) -> dict[str, str]:
+    found = (option for line in directives for option in _OPTION.findall(line))
+    return {long or _LONG.get(short, short): value.strip("\"'") for long, short, value in found}
+
+
+def _environment_for_commands(directives: Iterable[str]) -> str:
+    """Pilots are looked for, and cancelled, in the cluster to which sbatch sends them."""
+    options = _options(directives)
+    named = options.get("clusters") or options.get("cluster")
+    cluster = shlex.quote(named) if named else '"${SBATCH_CLUSTERS:-$SLURM_CLUSTERS}"'
+    return f'unset {_FILTERS}\ncluster={cluster}; [ -z "$cluster" ] || export SLURM_CLUSTERS=$cluster'
+
+
+def _environment_for_sbatch(directives: Iterable[str]) -> str:
+    names = (_IRREGULAR.get(name, f"SBATCH_{name.upper().replace('-', '_')}") for name in _options(directives))
+    return f"unset {' '.join([*_NEVER_SET, *names])}"

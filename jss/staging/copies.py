@@ -5,18 +5,18 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from jss.model import Attempt, Copy
+from jss.model import Copy, Dispatch
 from muster.files import lineage, manifest
 from muster.files.landing import Replaceable, beside
 from muster.messages import jss as m
 from muster.storage.database import Database
 
 TABLES = ("copies", "visits")
-_TICK = 0.02
+_FILE_TIME_LAG = 0.02
 """A file's times lag the clock by no more than this."""
 
 
-class Known(NamedTuple):
+class KnownCopy(NamedTuple):
     place: str
     identity: str
     uri: str
@@ -31,36 +31,34 @@ class Copies:
         rows = [(each.place, each.identity, uri, each.held) for each in copies]
         self._sql.executemany("insert or replace into copies values (null, ?, ?, ?, ?)", rows)
 
-    def note_end(self, attempt: Attempt) -> None:
-        order = attempt.order
-        if attempt.copies:
-            self.note(order.uri, attempt.copies)
-        if attempt.visit and _leaves_files(order.work):
-            self._sql.execute("insert into visits values (null, ?, ?, ?)", (order.uri, *attempt.visit))
-        if attempt.visit and order.lineage and any(part.ran_in_place for part in attempt.parts):
+    def note_end(self, dispatch: Dispatch) -> None:
+        order = dispatch.order
+        if dispatch.copies:
+            self.note(order.uri, dispatch.copies)
+        if dispatch.write_interval and _leaves_files(order.work):
+            self._sql.execute("insert into visits values (null, ?, ?, ?)", (order.uri, *dispatch.write_interval))
+        if dispatch.write_interval and order.lineage and any(part.ran_in_place for part in dispatch.parts):
             group = min(order.lineage, key=len)
             self._sql.execute("delete from visits where uri = ?", (group,))
-            self._sql.execute("insert into visits values (null, ?, ?, ?)", (group, *attempt.visit))
+            self._sql.execute("insert into visits values (null, ?, ?, ?)", (group, *dispatch.write_interval))
 
-    def at(self, places: Iterable[str]) -> Iterator[Known]:
+    def at(self, places: Iterable[str]) -> Iterator[KnownCopy]:
         query = "select place, identity, uri, held from copies where place = ?"
-        return (Known(*row) for place in places for row in self._sql.execute(query, (place,)).fetchall())
+        return (KnownCopy(*row) for place in places for row in self._sql.execute(query, (place,)).fetchall())
 
     def users_own(self, linked: dict[str, str]) -> list[str]:
         """The targets of those links that no job put there."""
-        planted = {each.place for each in self.at(linked) if each.held}
-        return [target for link, target in linked.items() if link not in planted]
+        made_by_jobs = {each.place for each in self.at(linked) if each.held}
+        return [target for link, target in linked.items() if link not in made_by_jobs]
 
-    def brief_all(self, orders: Iterable[m.Order]) -> None:
+    def note_replaceable(self, orders: Iterable[m.Order]) -> None:
         """Note in orders that have just come what their jobs may replace, as far as their pilots must know."""
         for order in orders:
-            if isinstance(order, m.Submit):
-                self._brief(order)
+            if isinstance(order, m.Submit) and order.work.shares_a_folder:
+                self._note_replaceable(order)
 
-    def _brief(self, order: m.Submit) -> None:
+    def _note_replaceable(self, order: m.Submit) -> None:
         work, job = order.work, order.work.description
-        if not work.shares_a_folder:
-            return
         rule = order.replaceable = self._by_time(order)
         if work.origin and _leaves_files(work):
             folder = work.origin.folder
@@ -68,21 +66,21 @@ class Copies:
             paths = [posixpath.normpath(posixpath.join(folder, name)) for name in names]
             paths += [manifest.encode(beside(manifest.decode(path), order.label)) for path in paths]
             own = self._sql.execute("select place, identity, uri, held from copies where uri = ?", (order.uri,))
-            _apply(rule, order, {*self.at(paths), *map(Known._make, own)})
+            _apply(rule, order, {*self.at(paths), *map(KnownCopy._make, own)})
 
     def _by_time(self, order: m.Submit) -> Replaceable:
         query = "select began, ended from visits where uri = ?"
         before = order.work.submitted or time.time()
-        visits = self._sql.execute(query, (order.uri,)).fetchall() if order.dispatch_number > 1 else []
-        rule = Replaceable(before, [[max(began - _TICK, before), ended] for began, ended in visits])
+        intervals = self._sql.execute(query, (order.uri,)).fetchall() if order.dispatch_number > 1 else []
+        rule = Replaceable(before, [[max(began - _FILE_TIME_LAG, before), ended] for began, ended in intervals])
         if any(order.lineage.values()):  # An ancestor that ran in the folder may have written any file of it.
             rule.before = max([before, *(end for _, end in self._sql.execute(query, (min(order.lineage, key=len),)))])
         return rule
 
-    def for_delivery(self, attempt: Attempt, known: list[Known]) -> Replaceable:
-        order, work = attempt.order, attempt.order.work
-        brief = order.replaceable or Replaceable(work.submitted)
-        rule = Replaceable(brief.before or attempt.started_at, brief.during, work.unchanged_inputs(work.deliver_to))
+    def for_delivery(self, dispatch: Dispatch, known: list[KnownCopy]) -> Replaceable:
+        order, work = dispatch.order, dispatch.order.work
+        noted = order.replaceable or Replaceable(work.submitted)
+        rule = Replaceable(noted.before or dispatch.started_at, noted.during, work.unchanged_inputs(work.deliver_to))
         _apply(rule, order, known)
         return rule
 
@@ -92,7 +90,7 @@ def is_rival(order: m.Submit, uri: str) -> bool:
     return uri != order.uri and lineage.is_fellow(order.lineage, uri) and not lineage.is_ancestor(order.lineage, uri)
 
 
-def _apply(rule: Replaceable, order: m.Submit, known: Iterable[Known]) -> None:
+def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> None:
     inputs = set(rule.copies)  # What has replaced one since is a result that this job has not seen.
     for copy in known:
         if copy.uri == order.uri:

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote, urlsplit
 from msgspec.structs import replace
 
 from jdl.urls import scheme
-from jss.model import Attempt, Copy, Delivery
+from jss.model import Copy, Delivery, Dispatch
 from jss.pilot.files.names import belongs
 from jss.staging import outputs, urls
 from jss.staging.sandboxes import Sandboxes
@@ -31,48 +31,47 @@ SshOptions = Callable[[str], list[str]]
 
 @dataclass
 class Routes:
-    """Where an attempt's outputs are to go."""
+    """Where a dispatch's outputs are to go."""
 
     folders: dict[str, list[OutputFile]] = field(default_factory=lambda: defaultdict(list))
-    """Those of this machine, each with files under their names there."""
+    """Folders on this machine, each with its files under the names that they get there."""
     remote: list[tuple[str, OutputFile]] = field(default_factory=list)
     """Files, each with its URL."""
     faults: list[str] = field(default_factory=list)
 
     def paths(self, label: str) -> Iterator[str]:
-        """Those of this machine that may be written."""
+        """The paths on this machine that may be written."""
         for folder, files in self.folders.items():
             for path in (os.path.normpath(os.path.join(folder, decode(each.name))) for each in files):
                 yield from (encode(path), encode(beside(path, label)))
 
 
-def routes(attempt: Attempt) -> Routes:
-    work, found = attempt.order.work, Routes()
+def routes(dispatch: Dispatch) -> Routes:
+    work, found = dispatch.order.work, Routes()
     bound: set[tuple[str, str]] = set()
-    files = [each for each in outputs.versions(attempt) if each.name] if work.description.output_destinations else []
+    files = [each for each in outputs.versions(dispatch) if each.name] if work.description.output_destinations else []
     for entry, url in work.description.output_destinations.items():
         chosen = [(name, file) for file in files if (name := _name_at(file.name, entry, url))]
         bound.update((file.key, file.name) for _, file in chosen)
-        _route(attempt, url, chosen, files, found)
-    named = [each for each in attempt.outputs if each.name]
-    if attempt.output_dir:
-        found.folders[attempt.output_dir] += named
+        _route(dispatch, url, chosen, files, found)
+    named = [each for each in dispatch.outputs if each.name]
+    if dispatch.output_dir:
+        found.folders[dispatch.output_dir] += named
     # As in HTCondor, a file that is bound for a URL is not left in the submitter's folder as well.
-    if due := [each for each in _due(attempt, named) if (each.key, each.name) not in bound] if work.deliver_to else []:
+    if due := [each for each in _due(dispatch, named) if (each.key, each.name) not in bound] if work.deliver_to else []:
         found.folders[decode(work.deliver_to)] += due
     return found
 
 
-def _due(attempt: Attempt, files: list[OutputFile]) -> list[OutputFile]:
+def _due(dispatch: Dispatch, files: list[OutputFile]) -> list[OutputFile]:
     """The folder of the submission is not given what was written in it, nor the inputs that came from it unchanged."""
-    work = attempt.order.work
+    work = dispatch.order.work
     if not work.origin or posixpath.normpath(work.origin.folder) != posixpath.normpath(work.deliver_to):
         return files
     own = {_state(each) for each in work.inputs if each.source is None and not each.fetched}
-    own |= {
-        (*state[:3], state[3] | 0o100) for state in own if state[0] == posixpath.normpath(work.description.executable)
-    }
-    return [each for each in files if not outputs.part_of(attempt, each).ran_in_place and _state(each) not in own]
+    program = posixpath.normpath(work.description.executable)
+    own |= {(*state[:3], state[3] | 0o100) for state in own if state[0] == program}
+    return [each for each in files if not outputs.part_of(dispatch, each).ran_in_place and _state(each) not in own]
 
 
 def _state(file: InputFile | OutputFile) -> tuple[str, str, int | None, int]:
@@ -88,20 +87,21 @@ def _name_at(name: str, entry: str, url: str) -> str:
 
 
 def _route(
-    attempt: Attempt, url: str, chosen: list[tuple[str, OutputFile]], files: list[OutputFile], found: Routes
+    dispatch: Dispatch, url: str, chosen: list[tuple[str, OutputFile]], files: list[OutputFile], found: Routes
 ) -> None:
     if scheme(url) == "file":
         folder, last = posixpath.split(unquote(urlsplit(url).path, errors="surrogateescape"))
-        if any(name == "_" for name, _ in chosen) and os.path.exists(path := os.path.join(folder, last)):
-            found.faults += [] if os.path.isfile(path) else [f"cannot send to {url}: it is not a regular file"]
-            chosen = chosen if os.path.isfile(path) else []
+        path = os.path.join(folder, last)
+        if any(name == "_" for name, _ in chosen) and os.path.exists(path) and not os.path.isfile(path):
+            found.faults.append(f"cannot send to {url}: it is not a regular file")
+            return
         chosen = [(encode(last) + name[1:] if last else name, file) for name, file in chosen]
         if chosen:
-            found.folders[folder] += outputs.distinct(attempt, outputs.moved(files, chosen))
+            found.folders[folder] += outputs.distinct(dispatch, outputs.moved(files, chosen))
         return
     tree = manifest.Tree(files)
     copies = [copy for name, file in chosen for copy in tree.contents(file, name) or [(name, file)]]
-    for file in manifest.leaves(outputs.distinct(attempt, (replace(each, name=name) for name, each in copies))):
+    for file in manifest.leaves(outputs.distinct(dispatch, (replace(each, name=name) for name, each in copies))):
         name = file.name if url.endswith("/") else file.name[1:]
         if manifest.is_file(file) and manifest.stays_inside(file.name):
             found.remote.append((_extended(url, name), file))
@@ -117,7 +117,7 @@ def _extended(url: str, more: str) -> str:
 
 
 def url_key(url: str) -> str:
-    """Stands for it in the record of copies, which is to hold no secret."""
+    """Stands for a URL in the record of copies, which is to hold no secret."""
     return hashlib.sha256(url.encode()).hexdigest()
 
 
@@ -126,17 +126,17 @@ def beside_url(url: str, label: str, number: int) -> str:
 
 
 class Export:
-    """`run` blocks until all have arrived. It may be repeated after a crash.
+    """`run` blocks until all outputs have arrived, and may be repeated after a crash.
 
     `held` are the files of which the JSS has another copy, and `taken` the URLs that hold other members' results.
     """
 
     def __init__(
-        self, attempt: Attempt, sandboxes: Sandboxes, ssh_options: SshOptions, delivery: Delivery, linked: list[str]
+        self, dispatch: Dispatch, sandboxes: Sandboxes, ssh_options: SshOptions, delivery: Delivery, linked: list[str]
     ) -> None:
         self._linked = linked
         self._delivery = delivery
-        self._attempt = attempt
+        self._attempt = dispatch
         self._sandboxes = sandboxes
         self._ssh_options = ssh_options
         self._beside: list[Landed] = []
@@ -182,12 +182,12 @@ class Export:
         delivery.copies += [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
         self._beside += [each for each in landed if each.is_beside]
         if is_submitters and (store := self._sandboxes.replaced(self._attempt.id)).exists():
-            # Those that were replaced before a crash.
+            # Files that were replaced before a crash.
             copies = ((each.wanted, store / os.path.relpath(each.wanted, folder)) for each in landed if each.identity)
             self._replaced = dict(each for each in copies if os.path.lexists(each[1])) | self._replaced
 
     def _keep(self, held: dict[str, str], path: str, name: str) -> None:
-        """It only looks old: the job may have meant to add to it, and a clock may have been set back."""
+        """Keep a replaced file: the job may have meant to add to it, or it looks old because a clock was set back."""
         if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
             self._replaced[path] = self._sandboxes.keep_replaced(self._attempt.id, name, path)
 
@@ -195,7 +195,7 @@ class Export:
 def send(
     output: OutputFile, url: str, sandboxes: Sandboxes, ssh_options: SshOptions, public_only: bool = False
 ) -> None:
-    """For a URL that is the job's to replace."""
+    """Send an output to a URL that the job may replace."""
     if not manifest.is_file(output):
         raise MusterError(f"cannot send to {urls.redacted(url)}: {output.name} is a link to no file of the job's")
     if scheme(url) == "file":

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from jdl import literal, urls
 from jdl.description import OutputData, arrival
-from jss.model import Attempt, Site
+from jss.model import Dispatch, Site
 from jss.pilot.files.names import belongs
 from jss.pilot.messages import LogicalFile, Source
 from jss.staging import outputs
@@ -47,15 +47,15 @@ def _ranked(order: Submit, site: Site) -> dict[str, list[tuple[int, Replica]]]:
     return ranked
 
 
-def lends_access(attempt: Attempt) -> bool:
+def may_fetch_for(dispatch: Dispatch) -> bool:
     """Whether the JSS may read replicas for a job. One that came by `job_submit` may be another person's."""
-    return not attempt.output_dir
+    return not dispatch.output_dir
 
 
-def logical_files(attempt: Attempt, site: Site) -> list[LogicalFile]:
+def logical_files(dispatch: Dispatch, site: Site) -> list[LogicalFile]:
     """The JSS fetches what takes its user's credentials, and as a last resort what the pilot has failed to."""
-    renames, files = attempt.order.work.description.input_names, []
-    for lfn, replicas in _ranked(attempt.order, site).items():
+    renames, files = dispatch.order.work.description.input_names, []
+    for lfn, replicas in _ranked(dispatch.order, site).items():
         routes = [(place, each, _is_for_jss(each)) for place, each in replicas]
         routes += [(place, each, True) for place, each, by_jss in routes if not by_jss]
         sources = [
@@ -103,20 +103,19 @@ def broker_info(order: Submit, site: Site) -> str:
 # Output.
 
 
-def has_results(attempt: Attempt) -> bool:
-    """Whether it has `OutputData` to store. What a job that failed has left stays among its outputs."""
-    return bool(
-        attempt.order.work.description.output_data and attempt.ending and attempt.ending.outcome is Outcome.DONE
-    )
+def has_results(dispatch: Dispatch) -> bool:
+    """Whether the job has `OutputData` to store. What a job that failed has left stays among its outputs."""
+    ending = dispatch.ending
+    return bool(dispatch.order.work.description.output_data and ending and ending.outcome is Outcome.DONE)
 
 
-def results(attempt: Attempt) -> Iterator[tuple[OutputFile, OutputData]]:
+def results(dispatch: Dispatch) -> Iterator[tuple[OutputFile, OutputData]]:
     """The files of a job's `OutputData`, each with its own logical name and the storage element it asks for."""
-    files = [each for each in outputs.as_written(attempt) if not each.name.endswith("/")]
-    for entry in attempt.order.work.description.output_data:
+    files = [each for each in outputs.as_written(dispatch) if not each.name.endswith("/")]
+    for entry in dispatch.order.work.description.output_data:
         for file in (each for each in files if belongs(each.name, entry.file)):
             if not entry.lfn:
-                lfn = f"/jobs/{posixpath.basename(attempt.order.uri)}/{file.name}"
+                lfn = f"/jobs/{posixpath.basename(dispatch.order.uri)}/{file.name}"
             elif entry.lfn.endswith("/"):
                 lfn = entry.lfn + file.name
             else:  # It names one file, or a folder.
@@ -125,26 +124,24 @@ def results(attempt: Attempt) -> Iterator[tuple[OutputFile, OutputData]]:
             yield file, OutputData(file.name, lfn, entry.storage)
 
 
-def choose_store(attempt: Attempt, wanted: str, sites: Sites) -> tuple[str, str] | None:
+def choose_store(dispatch: Dispatch, wanted: str, sites: Sites) -> tuple[str, str] | None:
     """A storage element and its folder's URL: the one that is wanted, else one close to the job, else any."""
-    stores = attempt.order.data.stores if attempt.order.data else {}
-    close = (each for name in attempt.sites if name in sites for each in close_storage(name, sites[name]))
+    stores = dispatch.order.data.stores if dispatch.order.data else {}
+    close = (each for name in dispatch.sites if name in sites for each in close_storage(name, sites[name]))
     return next(((name, stores[name]) for name in (wanted, *close, *stores) if name in stores), None)
 
 
 def stored_name(order: Submit, name: str) -> str:
-    """A file's path within a store, quoted. No other job or attempt has it, and a repeat of this one does."""
+    """A file's path within a store, quoted. No other job or dispatch has it, and a repeat of this one does."""
     path = quote(os.fsencode(manifest.decode(name)))
     return f"{hashlib.sha256(order.uri.encode()).hexdigest()[:20]}.{order.dispatch_number}/{path}"
 
 
-def without_results(attempt: Attempt) -> list[OutputFile]:
-    """Its outputs, less those that came home only to be stored."""
-    job = attempt.order.work.description
-    stored = {file.key for file, _ in results(attempt) if not any(belongs(file.name, e) for e in job.output_sandbox)}
-    kept = [each for each in attempt.outputs if not each.name or each.key not in stored]
+def without_results(dispatch: Dispatch) -> list[OutputFile]:
+    """The job's outputs, less those that came home only to be stored."""
+    job = dispatch.order.work.description
+    stored = {file.key for file, _ in results(dispatch) if not any(belongs(file.name, e) for e in job.output_sandbox)}
+    kept = [each for each in dispatch.outputs if not each.name or each.key not in stored]
     needed = {parent for each in kept for parent in manifest.parents(each.name) if not manifest.is_folder(each)}
-    spare = {
-        parent for each in attempt.outputs if each.key in stored for parent in manifest.parents(each.name)
-    } - needed
-    return [each for each in kept if each.name not in spare]
+    emptied = {parent for each in dispatch.outputs if each.key in stored for parent in manifest.parents(each.name)}
+    return [each for each in kept if each.name in needed or each.name not in emptied]

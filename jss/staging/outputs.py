@@ -1,4 +1,4 @@
-"""An attempt's outputs, put together from the reports of its parts. No version of a file is dropped."""
+"""A dispatch's outputs, put together from the reports of its parts. No version of a file is dropped."""
 
 import base64
 import itertools
@@ -8,19 +8,19 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from jss.model import Attempt, Copy, Part
+from jss.model import Copy, Dispatch, Part
 from jss.pilot.files.names import Renaming
 from muster.files import manifest
 from muster.files.landing import beside
 from muster.messages.jss import OutputFile
 
 
-def final(attempt: Attempt) -> list[OutputFile]:
-    """Its streams, and its files under their final names. A renamed one goes before one that had that name."""
-    files, job = versions(attempt), attempt.order.work.description
+def final(dispatch: Dispatch) -> list[OutputFile]:
+    """The job's streams, and its files under their final names. A renamed one goes before one that had that name."""
+    files, job = versions(dispatch), dispatch.order.work.description
     streams, files = [each for each in files if not each.name], [each for each in files if each.name]
     if not job.output_names:
-        return streams + distinct(attempt, files)
+        return streams + distinct(dispatch, files)
     renaming = Renaming(job.output_names, job.output_sandbox)
     owners: dict[str, str] = {}
     renamed: list[tuple[str, OutputFile]] = []
@@ -31,12 +31,12 @@ def final(attempt: Attempt) -> list[OutputFile]:
                 others[file] = None
             elif name != "./":
                 renamed.append((name, file))
-    return streams + distinct(attempt, moved(files, [*renamed, *((each.name, each) for each in others)]))
+    return streams + distinct(dispatch, moved(files, [*renamed, *((each.name, each) for each in others)]))
 
 
-def as_written(attempt: Attempt) -> list[OutputFile]:
-    """Its files under the names that the job knows, with a copy of its target in the place of each link."""
-    files = distinct(attempt, (each for each in versions(attempt) if each.name))
+def as_written(dispatch: Dispatch) -> list[OutputFile]:
+    """The job's files under the names that it wrote, with a copy of its target in the place of each link."""
+    files = distinct(dispatch, (each for each in versions(dispatch) if each.name))
     tree = manifest.Tree(files)
     return [
         replace(copy, name=name)
@@ -49,71 +49,68 @@ def moved(files: Iterable[OutputFile], chosen: list[tuple[str, OutputFile]]) -> 
     return [replace(file, name=name) for name, file in manifest.Tree(files).moved(chosen)]
 
 
-def versions(attempt: Attempt) -> list[OutputFile]:
+def versions(dispatch: Dispatch) -> list[OutputFile]:
     """The files of all parts. Of those that have one name, the first is to keep it."""
     by_name: dict[str, list[OutputFile]] = defaultdict(list)
-    for number, part in enumerate(attempt.parts):
+    for number, part in enumerate(dispatch.parts):
         for output in part.result.outputs if part.result else ():
             content = None if output.content is None else base64.b64decode(output.content)
-            key, attributes = f"{attempt.id}/{number}.{output.index}", manifest.attributes(output)
+            key, attributes = f"{dispatch.id}/{number}.{output.index}", manifest.attributes(output)
             file = OutputFile(output.name, output.sha256, output.size, key=key, content=content, **attributes)
             by_name[output.name or key].append(file)
-    if len(attempt.parts) > 1:
-        inputs = {(each.name, manifest.identity(each)) for each in attempt.order.work.inputs}
-        by_name = {name: _rivals(attempt, files, inputs) for name, files in by_name.items()}
+    if len(dispatch.parts) > 1:
+        inputs = {(each.name, manifest.identity(each)) for each in dispatch.order.work.inputs}
+        by_name = {name: _true_versions(dispatch, files, inputs) for name, files in by_name.items()}
     return [file for files in by_name.values() for file in files]
 
 
-def _rivals(attempt: Attempt, files: list[OutputFile], inputs: set[tuple[str, str]]) -> list[OutputFile]:
-    """Those that are versions of their own: not an input that a part left alone, nor an early look at a shared file."""
+def _true_versions(dispatch: Dispatch, files: list[OutputFile], inputs: set[tuple[str, str]]) -> list[OutputFile]:
+    """Leave out inputs that a part did not change, and all but the newest copy of a file in a shared folder."""
     files = [each for each in files if (each.name, manifest.identity(each)) not in inputs] or files[:1]
     newest_first = sorted(files, key=lambda each: (-(each.mtime or 0), -each.size))
-    if attempt.order.work.description.working_directory:  # It may be one folder, or one on each node.
+    if dispatch.order.work.description.working_directory:  # It may be one folder, or one on each node.
         return newest_first
-    in_place = [each for each in newest_first if part_of(attempt, each).ran_in_place]
+    in_place = [each for each in newest_first if part_of(dispatch, each).ran_in_place]
     return [*in_place[:1], *(each for each in files if each not in in_place)]
 
 
-def distinct(attempt: Attempt, files: Iterable[OutputFile]) -> list[OutputFile]:
+def distinct(dispatch: Dispatch, files: Iterable[OutputFile]) -> list[OutputFile]:
     """Each different version of a name but the first gets a name beside it."""
     named: dict[str, OutputFile] = {}
     for file in files:
         name, numbers = file.name, itertools.count(1)
         while manifest.identity(named.get(name, file)) != manifest.identity(file):
-            path = beside(manifest.decode(file.name), attempt.order.label + _ranks(attempt, file), next(numbers))
+            path = beside(manifest.decode(file.name), dispatch.order.label + _ranks(dispatch, file), next(numbers))
             name = manifest.encode(path)
         named.setdefault(name, file if name == file.name else replace(file, name=name))
     return list(named.values())
 
 
-def clashes(attempt: Attempt) -> list[str]:
-    """The names of which its parts wrote different versions."""
+def clashes(dispatch: Dispatch) -> list[str]:
+    """The names of which the job's parts wrote different versions."""
     seen: dict[str, set[str]] = defaultdict(set)
-    for file in versions(attempt) if len(attempt.parts) > 1 else ():
+    for file in versions(dispatch) if len(dispatch.parts) > 1 else ():
         seen[file.name].add(manifest.identity(file))
     return [name for name, identities in seen.items() if name and len(identities) > 1]
 
 
-def in_place(attempt: Attempt) -> list[Copy]:
-    """The outputs that it wrote in the folder of its submission."""
-    origin = attempt.order.work.origin
-    files = (each for each in attempt.outputs if each.name and not manifest.is_folder(each))
-    there = (each for each in files if part_of(attempt, each).ran_in_place)
-    return (
-        [Copy(posixpath.join(origin.folder, each.name), manifest.identity(each), False) for each in there]
-        if origin
-        else []
-    )
+def in_place(dispatch: Dispatch) -> list[Copy]:
+    """The outputs that the job wrote in its submission folder."""
+    if not (origin := dispatch.order.work.origin):
+        return []
+    files = (each for each in dispatch.outputs if each.name and not manifest.is_folder(each))
+    there = (each for each in files if part_of(dispatch, each).ran_in_place)
+    return [Copy(posixpath.join(origin.folder, each.name), manifest.identity(each), False) for each in there]
 
 
-def part_of(attempt: Attempt, file: OutputFile) -> Part:
-    return attempt.parts[_part_number(file)]
+def part_of(dispatch: Dispatch, file: OutputFile) -> Part:
+    return dispatch.parts[_part_number(file)]
 
 
 def _part_number(file: OutputFile) -> int:
     return int(file.key.partition("/")[2].partition(".")[0])
 
 
-def _ranks(attempt: Attempt, file: OutputFile) -> str:
-    """The first rank of the part that wrote it."""
-    return f".rank{sum(attempt.world[: _part_number(file)])}" if len(attempt.parts) > 1 else ""
+def _ranks(dispatch: Dispatch, file: OutputFile) -> str:
+    """The first rank of the part that wrote the file."""
+    return f".rank{sum(dispatch.world[: _part_number(file)])}" if len(dispatch.parts) > 1 else ""

@@ -1,4 +1,4 @@
-"""The files that the JSS holds: inputs by content, and outputs by attempt.
+"""The files that the JSS holds: inputs by content, and outputs by dispatch.
 
 No name that a user or a pilot chose is part of a path here, but that of a file which an output replaced. Every
 method blocks on the disk, so the daemon calls them in threads.
@@ -26,26 +26,26 @@ class Sandboxes:
         self._inputs = folder / "inputs"
         self._outputs = folder / "outputs"
         self._incoming = folder / "incoming"
-        self._promising = threading.Lock()
+        self._inputs_lock = threading.Lock()
         shutil.rmtree(self._incoming, ignore_errors=True)
         for each in (self._inputs, self._outputs, self._incoming):
             each.mkdir(exist_ok=True)
 
     def missing(self, digests: list[str]) -> list[str]:
-        """The caller will count on the others, so they are marked as wanted now."""
-        return [digest for digest in digests if not self._promise(digest)]
+        """The inputs that are not here. The caller will count on the others, so they are marked as wanted now."""
+        return [digest for digest in digests if not self._mark_wanted(digest)]
 
-    def _promise(self, digest: str) -> bool:
-        with self._promising, suppress(FileNotFoundError):
+    def _mark_wanted(self, digest: str) -> bool:
+        with self._inputs_lock, suppress(FileNotFoundError):
             os.utime(self._inputs / digest)
             return True
         return False
 
     def remove_inputs(self, digests: list[str], unwanted_since: float) -> list[str]:
-        """Returns those that stay, as they came or were asked for after that time."""
+        """Returns the inputs that stay, as they came or were asked for after that time."""
         spared = []
         for digest in digests:
-            with self._promising, suppress(FileNotFoundError):
+            with self._inputs_lock, suppress(FileNotFoundError):
                 # Not the time of modification, which an output keeps when it is linked here.
                 if (self._inputs / digest).stat().st_ctime > unwanted_since:
                     spared.append(digest)
@@ -61,8 +61,8 @@ class Sandboxes:
                     found.append(name)
         return found
 
-    def remove_outputs(self, attempts: list[int]) -> None:
-        for number in attempts:
+    def remove_outputs(self, dispatches: list[int]) -> None:
+        for number in dispatches:
             with suppress(FileNotFoundError):
                 shutil.rmtree(self._outputs / str(number))
         atomic.sync(self._outputs)
@@ -111,24 +111,24 @@ class Sandboxes:
         for folder in (each for each in target.parents if each.is_relative_to(self._inputs.parent)):
             atomic.sync(folder)
 
-    def journal(self, attempt: int) -> Path:
-        """For the `Lander` that delivers its outputs."""
-        return self._outputs / str(attempt) / "journal"
+    def journal(self, dispatch: int) -> Path:
+        """The journal of the `Lander` that delivers a dispatch's outputs."""
+        return self._outputs / str(dispatch) / "journal"
 
-    def replaced(self, attempt: int) -> Path:
-        return self._outputs / str(attempt) / "replaced"
+    def replaced(self, dispatch: int) -> Path:
+        return self._outputs / str(dispatch) / "replaced"
 
-    def keep_replaced(self, attempt: int, name: str, path: str) -> Path:
-        """Keep a user's file, which has that name in its folder, for as long as the attempt's outputs."""
-        lander = Lander(str(self.replaced(attempt)), "again", Replaceable())
+    def keep_replaced(self, dispatch: int, name: str, path: str) -> Path:
+        """Keep a user's file, which has that name in its folder, for as long as the dispatch's outputs."""
+        lander = Lander(str(self.replaced(dispatch)), "again", Replaceable())
         status = os.lstat(path)
         entry = InputFile(name, "", status.st_size, **manifest.attributes_at(path, status))
         kept = lander.land(entry, lambda draft: shutil.copyfile(path, draft))
         lander.finish()
         return Path(kept.path)
 
-    def keeps_replaced(self, attempt: int) -> bool:
-        return (self._outputs / str(attempt) / "replaced").exists()
+    def keeps_replaced(self, dispatch: int) -> bool:
+        return self.replaced(dispatch).exists()
 
     def _duplicate(self, output: OutputFile, target: Path) -> None:
         draft = self._incoming / os.urandom(16).hex()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 import jdl
 from jdl import ClassAd, JobDescription
 from jdl.classad.values import Special
-from jss.model import Attempt, Part, Site
+from jss.model import Dispatch, Part, Site
 
 _SCRATCH_VARIABLES = ("_CONDOR_SCRATCH_DIR", "TMPDIR", "TMP", "TEMP", "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
 _AD_FILES = {"_CONDOR_JOB_AD": ".job.ad", "_CONDOR_MACHINE_AD": ".machine.ad"}
@@ -37,18 +37,18 @@ class _Undefined(Exception):
     """The site gives no value for a `$$()`, or one that names no input."""
 
 
-def matched(attempt: Attempt, part: Part, site: Site, host: str) -> Matched:
+def matched(dispatch: Dispatch, part: Part, site: Site, host: str) -> Matched:
     """The job as one of its parts runs it. Any job but HTCondor's stays as it is."""
-    job = attempt.order.work.description
+    job = dispatch.order.work.description
     if not (job.htcondor_ad or job.site_values):
         return Matched(job, {})
-    job_ad, machine_ad = _job_ad(attempt), _machine_ad(job, part, site, host)
+    job_ad, machine_ad = _job_ad(dispatch), _machine_ad(job, part, site, host)
     try:
         values = {word: _value(text, job_ad, machine_ad) for word, text in job.site_values.items()}
         job = _with_values(job, values)
         job_ad = job_ad.with_values(_parsed({name: _fill(str(each), values, True) for name, each in job_ad.items()}))
         if job.site_values:
-            _check_inputs(job_ad, attempt)
+            _check_inputs(job_ad, dispatch)
     except _Undefined as error:
         # As in HTCondor the program never starts, and the job ends up held.
         complaint = f"printf '%s\\n' {shlex.quote(f'at site {site.name}, {error}')} >&2; false"
@@ -91,8 +91,8 @@ def _cpus(job: JobDescription, part: Part) -> int:
     return job.cpus_per_rank if job.mpi else part.cpus
 
 
-def _job_ad(attempt: Attempt) -> ClassAd:
-    order, job = attempt.order, attempt.order.work.description
+def _job_ad(dispatch: Dispatch) -> ClassAd:
+    order, job = dispatch.order, dispatch.order.work.description
     number = order.label.partition(".")[0]
     known: dict[str, object] = {"ClusterId": int(number)} if re.fullmatch("[0-9]{1,18}", number) else {}
     known |= {"RequestCpus": job.cpus_per_rank if job.mpi else job.cpu_number, "JobPrio": job.priority}
@@ -114,7 +114,7 @@ def _machine_ad(job: JobDescription, part: Part, site: Site, host: str) -> Class
 
 
 def _parsed(texts: Mapping[str, str]) -> dict[str, jdl.Expression]:
-    """Those that are expressions. A description may come from anyone."""
+    """The texts that parse as expressions. A description may come from anyone."""
     expressions = {}
     for name, text in texts.items():
         with suppress(jdl.JDLError):
@@ -168,8 +168,8 @@ def _with_values(job: JobDescription, values: Mapping[str, str]) -> JobDescripti
     )
 
 
-def _check_inputs(job_ad: ClassAd, attempt: Attempt) -> None:
-    sent = {file.name.partition("/")[0] for file in attempt.order.work.inputs}
+def _check_inputs(job_ad: ClassAd, dispatch: Dispatch) -> None:
+    sent = {file.name.partition("/")[0] for file in dispatch.order.work.inputs}
     listed = job_ad.evaluate("TransferInput")
     for name in listed.split(",") if isinstance(listed, str) else ():
         if posixpath.basename(name) not in sent:

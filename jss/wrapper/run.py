@@ -1,4 +1,4 @@
-"""The wrapper: what one pilot must stage in, run and stage out for its part of an attempt."""
+"""The wrapper: what one pilot must stage in, run and stage out for its part of a dispatch."""
 
 import dataclasses
 import glob
@@ -14,7 +14,7 @@ from msgspec import convert, json
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from jss.model import Attempt, Pilot, Site
+from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
 from jss.pilot.messages import Input, Run
 from jss.staging import logical_files
@@ -31,17 +31,17 @@ LOG_IN = (
 """Bash that reads what a login shell would, and keeps the `PATH` so far in front."""
 
 
-def usable_builds(attempt: Attempt, site: Site, sites: Mapping[str, Site]) -> dict[str, str]:
-    """With their folders: the one that was matched, and then the others that all its sites have.
+def usable_builds(dispatch: Dispatch, site: Site, sites: Mapping[str, Site]) -> dict[str, str]:
+    """MPI builds with their folders: the one that was matched, and then the others that all its sites have.
 
     A job that starts no MPI world has only the site's default, whose compilers it is to find.
     """
     builds = site.plan.builds
-    if not attempt.build:
+    if not dispatch.build:
         return dict(islice(builds.items(), 1))
-    flavour = attempt.order.work.description.flavour
-    shared = (each for each in builds if all(each in sites[name].plan.builds for name in attempt.sites))
-    return {each: builds.get(each, "") for each in (attempt.build, *shared) if each.startswith(flavour)}
+    flavour = dispatch.order.work.description.flavour
+    shared = (each for each in builds if all(each in sites[name].plan.builds for name in dispatch.sites))
+    return {each: builds.get(each, "") for each in (dispatch.build, *shared) if each.startswith(flavour)}
 
 
 def with_modules(setup: str) -> str:
@@ -49,12 +49,12 @@ def with_modules(setup: str) -> str:
     return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
-def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, ahead: bool = False) -> Run:
-    order, part = attempt.order, attempt.parts[index]
+def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilot: Pilot, ahead: bool = False) -> Run:
+    order, part = dispatch.order, dispatch.parts[index]
     site, work = sites[part.site], order.work
-    job, ad_files = htcondor.matched(attempt, part, site, pilot.record.host or part.site)
+    job, ad_files = htcondor.matched(dispatch, part, site, pilot.record.host or part.site)
     origin = work.origin if part.in_place else None
-    logical = logical_files.logical_files(attempt, site) if job.input_data else []
+    logical = logical_files.logical_files(dispatch, site) if job.input_data else []
     names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
     if work.is_command and work.origin and names and posixpath.isabs(job.executable):
         sent = _arrivals(work, work.origin.folder).get(job.executable)
@@ -67,15 +67,15 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
     if origin:
         placed = _in_place(job, work, origin, [file.name for file in logical]) | {
             "fallback": placed if names or work.inputs else {},
-            "not_before": attempt.not_before,
+            "not_before": dispatch.not_before,
         }
     shares = bool(origin or work.leaves_scratch)
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
     run = Run(
-        attempt=attempt.id,
+        attempt=dispatch.id,
         cpus=part.cpus,
         script=f'{with_modules(job.setup)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
-        credentials=[credential.variable for credential in attempt.credentials],
+        credentials=[credential.variable for credential in dispatch.credentials],
         environment={name: text.replace("$", "$$") for name, text in identity.items()} | job.environment,
         path=origin.path if origin else "",
         stdout=job.stdout,
@@ -90,7 +90,7 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
         label=order.label if shares else "",
         **placed,
         wall_time=job.wall_time,
-        memory=_memory(attempt),
+        memory=_memory(dispatch),
         output_limit=job.output_limit,
         gpus=part.gpus,
         gpu_pool=site.config.gpus * (1 if site.traits.queues else site.nodes),
@@ -98,12 +98,12 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
         interactive=job.interactive,
         terminal="" if job.mpi or job.stdin else job.terminal,
         ahead=ahead,
-        world=attempt.world if job.mpi else [],
+        world=dispatch.world if job.mpi else [],
         part=index,
-        spans_sites=len(attempt.sites) > 1,
-        flavour=(attempt.build.partition(" ")[0] or "plain") if job.mpi else "",
-        mpi_folder=site.plan.builds.get(attempt.build, ""),
-        mpis=usable_builds(attempt, site, sites),
+        spans_sites=len(dispatch.sites) > 1,
+        flavour=(dispatch.build.partition(" ")[0] or "plain") if job.mpi else "",
+        mpi_folder=site.plan.builds.get(dispatch.build, ""),
+        mpis=usable_builds(dispatch, site, sites),
         umask=order.work.umask,
         limits=order.work.limits if site.traits.runs_in_place else {},
         home=order.work.home if site.traits.runs_in_place else "",
@@ -114,7 +114,7 @@ def wrap(attempt: Attempt, index: int, sites: Mapping[str, Site], pilot: Pilot, 
 def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:
     """The fields of a `Run` that depend on its folder: here a scratch folder, or its `WorkingDirectory`."""
     is_unbounded = (work.is_command and not job.output_sandbox) or (job.in_place and job.collects_new_files)
-    collects = "all" if is_unbounded else "top" * job.collects_new_files
+    collects = "all" if is_unbounded else "top" if job.collects_new_files else ""
     placed = _programs(job, lambda path: _in_sandbox(path, names))
     if work.is_command and work.origin:
         arrivals = _arrivals(work, work.origin.folder)
@@ -155,10 +155,10 @@ def _arrivals(work: Work, folder: str) -> dict[str, str]:
 
 
 def _respelt(word: str, arrivals: dict[str, str]) -> str:
-    """For a path, or an option with one after `=`."""
+    """An argument with its path, if it is one or has one after `=`, replaced by the file's name in scratch."""
     option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
     name = arrivals.get(path.rstrip("/"))
-    return option + equals + name + "/" * path.endswith("/") if name else word
+    return option + equals + name + ("/" if path.endswith("/") else "") if name else word
 
 
 def _input(file: InputFile, is_program: bool) -> Input:
@@ -170,7 +170,7 @@ def _input(file: InputFile, is_program: bool) -> Input:
 
 
 def _replaceable(order: Submit, skew: float) -> Replaceable:
-    """On the pilot's clock, which is `skew` behind ours.
+    """What the job may replace, on the pilot's clock, which is `skew` behind ours.
 
     A pilot keeps no copy of what it replaces, so a file that changed while an ancestor ran is not taken for that one's.
     """
@@ -212,10 +212,10 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
     )
 
 
-def _memory(attempt: Attempt) -> int | None:
+def _memory(dispatch: Dispatch) -> int | None:
     """A plain parallel job starts its own processes, which cannot be told apart. They share what all may have."""
-    job = attempt.order.work.description
-    return job.memory and job.memory * (sum(attempt.world) if job.mpi and not attempt.build else 1)
+    job = dispatch.order.work.description
+    return job.memory and job.memory * (sum(dispatch.world) if job.mpi and not dispatch.build else 1)
 
 
 def _final_paths(job: JobDescription) -> dict[str, str]:
@@ -226,7 +226,7 @@ def _final_paths(job: JobDescription) -> dict[str, str]:
 
 
 def _streams_joined(job: JobDescription) -> tuple[str | None, list[str]]:
-    """Its standard error and its outputs, given that two streams with one final name are one file."""
+    """The job's standard error and outputs, given that two streams with one final name are one file."""
     final = Renaming(job.output_names, job.output_sandbox)
     if job.stdout and job.stderr and final(job.stdout) == final(job.stderr):
         return job.stdout, [job.stdout if entry == job.stderr else entry for entry in job.output_sandbox]

@@ -12,7 +12,7 @@ from muster.messages.delegation import BESSettings
 
 
 def settings_for(url: str, home: Home) -> BESSettings:
-    """Those of the site that has this `url`, if any: credentials go only to the URL that they were configured for."""
+    """The settings of the site with this `url`, if any: credentials go only to the URL that they were set for."""
     for name, site in load_config(home.config_file).sites.items():
         if site.kind_settings.get("url") == url:
             return site.read_kind_settings(BESSettings, f"{home.config_file}: [sites.{name}]")

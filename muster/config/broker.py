@@ -14,7 +14,7 @@ Amount = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 
 class Link(Struct, frozen=True):
     between: tuple[Line, Line]
-    """Sites, computing elements or storage elements."""
+    """Two names of sites, computing elements or storage elements."""
     bandwidth: Annotated[float, Meta(ge=0, le=1e12)]
     """Mbit/s. At 0 the two cannot reach each other."""
 
@@ -28,7 +28,7 @@ class Source(Struct, frozen=True):
 
 
 class Shared(Struct, frozen=True):
-    """A computing element whose home this broker is."""
+    """A computing element that this broker owns."""
 
     cpus: Amount | None = None
     vos: tuple[Word, ...] = ()
@@ -36,7 +36,7 @@ class Shared(Struct, frozen=True):
 
 
 class Unique(Struct, frozen=True):
-    """Something other than CPUs that jobs take turns with: an instrument, a room, licences."""
+    """Something other than CPUs that jobs must lease: an instrument, a room, licences."""
 
     count: Amount = 1
     vos: tuple[Word, ...] = ()
@@ -46,7 +46,7 @@ class OtherBroker(Struct, frozen=True):
     address: str
     key: str
     vo: Word = ""
-    """Of a peer: its VO, if that is not ours."""
+    """A peer's VO, if that is not ours."""
 
 
 class BrokerConfig(Struct, frozen=True):

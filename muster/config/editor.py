@@ -16,7 +16,7 @@ from muster.home import Home
 
 @contextmanager
 def editing(home: Home) -> Iterator[tomlkit.TOMLDocument]:
-    """The file is written when the block ends, if it is then valid."""
+    """Yields the document, and writes the file when the block ends, if it is then valid."""
     home.create()
     path = home.config_file
     try:

@@ -14,7 +14,7 @@ from muster.config.settings import Config, SiteConfig
 from muster.home import SHARED_BROKER, Home
 
 _LOGIN = re.compile(r"(\w[\w.@-]*)@([\w.:%-]+)", re.ASCII)
-_APART = ("ControlPath=none", "ForwardAgent=no", "GSSAPIDelegateCredentials=no")
+_ISOLATION = ("ControlPath=none", "ForwardAgent=no", "GSSAPIDelegateCredentials=no")
 """Whatever the broker's ssh settings say, a member's job gets none of its connections, keys or tickets."""
 
 
@@ -23,7 +23,7 @@ def direct_folder(home: Home) -> Path:
 
 
 def paired_home(home: Home) -> Home:
-    """That of the JSS which is paired with this home's shared broker."""
+    """The home of the JSS that is paired with this home's shared broker."""
     return Home(direct_folder(home) / "paired")
 
 
@@ -60,7 +60,7 @@ def sites_of(settings: Config, member: str) -> dict[str, SiteConfig]:
 
 
 def lack(settings: Config, member: str) -> str:
-    """For a member who has no site: what the administrator must do."""
+    """The message for a member who has no site, which says what the administrator must do."""
     logins = settings.broker.logins.get(member, {})
     faults = "".join(f" (at {name}: {objection(settings, member, name, login)})" for name, login in logins.items())
     state = f"you have no usable login{faults}" if any(settings.broker.logins.values()) else "it is off at this broker"
@@ -72,7 +72,7 @@ def lack(settings: Config, member: str) -> str:
 
 def _as_member(site: SiteConfig, name: str, member: str, login: str) -> SiteConfig:
     # ssh takes the first value of an option, and a `-l` among the site's would win over USER@.
-    ours = [word for option in (f"User={login.rpartition('@')[0]}", *_APART) for word in ("-o", option)]
+    ours = [word for option in (f"User={login.rpartition('@')[0]}", *_ISOLATION) for word in ("-o", option)]
     common = site.workdir.startswith("/")
     return replace(
         site,

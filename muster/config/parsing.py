@@ -1,6 +1,5 @@
 """Reading the tables of a settings file as typed structs, with errors that point at the wrong setting."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from enum import Enum
@@ -39,14 +38,12 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 
 def read_text(path: Path) -> str:
     """A settings file as editors save it; a missing file is an empty one."""
+    from jdl.text import decode
+
     try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return raw.decode("utf-16" if wide else "utf-8-sig")
+        return decode(path.read_bytes())
     except FileNotFoundError:
         return ""
-    except UnicodeError:
-        raise ConfigError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
         raise ConfigError(f"cannot read {describe(error)}") from None
 

@@ -38,13 +38,13 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: str = "local"
     nodes: Count | None = None
     cpus: Count | None = None
-    """Both are None only until the JSS has filled in what suits the site."""
+    """`nodes` and `cpus` are None only until the JSS has filled in what suits the site."""
     attributes: dict[str, Scalar | list[Scalar]] = {}
     storage: tuple[str, ...] = ()
     ce: Line = ""
     """The computing element of the VO that this is a login to."""
 
-    # Getting there, and getting home.
+    # Reaching the site, and the JSS from it.
     login: Word = ""
     ssh_options: tuple[Line, ...] = ()
     addresses: tuple[Word, ...] = ()
@@ -58,7 +58,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     interface: Word = ""
     walltime: Period | None = None
     lease: Period | None = None
-    """Out of touch for this long, it stops its jobs, and they may run elsewhere."""
+    """The silence limit: a pilot that is out of touch for this long stops its jobs, and they may run elsewhere."""
 
     # The batch system.
     queue: Word = ""
@@ -68,10 +68,10 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes_per_job: Count = 1
     directives: tuple[Line, ...] = ()
 
-    # How it is treated.
+    # How the JSS treats the site.
     idle: Seconds = 60
     warm: Annotated[int, Meta(ge=0, le=100_000)] = 0
-    """So many pilots are kept, however idle."""
+    """How many pilots are kept, however idle."""
     rate: Count | None = None
     poll_interval: Period | None = None
     coallocation_timeout: Period | None = None
@@ -100,23 +100,13 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return tuple(filter(None, (self.mpi,) if isinstance(self.mpi, str) else self.mpi))
 
     def for_pilots(self) -> "SiteConfig":
-        """Only the settings that a pilot is started with. When these change, it is replaced."""
-        return msgspec.structs.replace(
-            self,
-            nodes=None,
-            attributes={},
-            storage=(),
-            ce="",
-            reservation_lead=None,
-            idle=60,
-            warm=0,
-            rate=None,
-            poll_interval=None,
-            coallocation_timeout=None,
-        )
+        """Only the settings that a pilot is started with. When these change, the pilot is replaced."""
+        return msgspec.structs.replace(self, **_NOT_FOR_PILOTS)
 
 
 COMMON_SITE_SETTINGS = tuple(name for name in SiteConfig.__struct_fields__ if name != "kind_settings")
+_TREATMENT = ("idle", "warm", "rate", "poll_interval", "coallocation_timeout", "reservation_lead")
+_NOT_FOR_PILOTS = {name: getattr(SiteConfig(), name) for name in ("nodes", "attributes", "storage", "ce", *_TREATMENT)}
 
 
 class JSSConfig(Struct, frozen=True):
@@ -237,7 +227,7 @@ def _site(name: str, value: object, path: Path) -> SiteConfig:
 
 
 class ConfigWatch:
-    """Tells whether a file has changed since it was last asked. The first answer is yes."""
+    """Tells whether a file has changed since the last call of `changed`. The first answer is yes."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -27,11 +27,11 @@ class Settings(Struct):
 
 class Member(Entry, frozen=True):
     vos: tuple[Name, ...] = ()
-    """With none, the broker's own, whatever that is at the time."""
+    """If empty, the broker's own VO, whatever that is at the time."""
     groups: tuple[Annotated[str, Meta(pattern=rf"\A{_GROUP}\Z")], ...] = ()
 
     def identity(self, name: str, default_vo: str) -> Identity:
-        """To be in a group is to be in its VO."""
+        """A member of a group is also a member of the group's VO."""
         vos = (*(self.vos or [default_vo]), *(group.split("/")[1] for group in self.groups))
         return Identity(self.key, name, tuple(dict.fromkeys(filter(None, vos))), self.groups)
 
@@ -92,7 +92,7 @@ class SharedBroker:
         return key_pair(self._folder / "broker.key")
 
     def name(self, settings: BrokerConfig) -> str:
-        """By default it comes from the key, so it is unique, and outlasts a move to another host."""
+        """The default name comes from the key, so it is unique, and outlasts a move to another host."""
         return settings.name or f"broker-{self.identity().public[:8]}"
 
     def members(self, problems: list[str] | None = None) -> dict[str, Member]:
@@ -127,7 +127,7 @@ class SharedBroker:
             file.write(msgspec.json.encode(charters))
 
     def dismiss(self, name: str) -> None:
-        """Leave word for the daemon, which need not be running, to forget a broker."""
+        """Leave a file that tells the daemon, which need not be running, to forget a broker."""
         self._dismissals.mkdir(exist_ok=True)
         (self._dismissals / name).touch()
 

@@ -20,7 +20,7 @@ class ConsoleFacts(Struct):
     """None for a member whose description has yet to be read."""
     terminal: bool
     outputs: tuple[str, ...]
-    """The names and patterns that it declared."""
+    """The names and patterns that the job declared."""
     run: int
     sizes: tuple[int, int]
     """How much of that run's standard output and error has arrived, if that was asked."""
@@ -37,7 +37,7 @@ class MeasureStreams(Request[tuple[int, int]]):
 
 
 class ToPilot(Request[R], Generic[R], kw_only=True):
-    """It goes through the agent and the JSS to the job's pilot. None means that it could not yet: ask again."""
+    """A request that the agent and the JSS pass to the job's pilot. None means that they could not yet: ask again."""
 
     job: str
     """The agent puts the uri in the place of an id, and adds the `dispatch_number`."""
@@ -48,7 +48,7 @@ class ToPilot(Request[R], Generic[R], kw_only=True):
 
 
 class SendInput(ToPilot[int | None]):
-    """Bytes from `offset` of all that `sender` has to say. Answered with how far the job's input has taken that.
+    """Bytes from `offset` in `sender`'s input. Answered with how far the job's input has taken that.
 
     The pilot alone keeps the count, so a repeat from anywhere on the way adds nothing. The `end` counts as a byte.
     """
@@ -80,7 +80,7 @@ class FileChunk(Struct):
     size: int
     executable: bool
     inodes: tuple[int, int]
-    """Of the file's folder and of the file."""
+    """The inodes of the file's folder and of the file."""
     mode: int | None = None
     mtime: int | None = None
 

@@ -31,7 +31,7 @@ class ProxySettings(BESSettings, frozen=True):
 class Delegation(Struct, frozen=True):
     site: ProxySettings
     job: JobDescription
-    """Its program, its input and its outputs are named as they are in its folder."""
+    """Its program, input and outputs have the names that they have in the job's folder."""
     inputs: list[str]
 
 

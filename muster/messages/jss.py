@@ -6,7 +6,7 @@ and an order or a notice with an older one is stale.
 
 import posixpath
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
@@ -54,9 +54,9 @@ class InputFile(Entry, frozen=True):
     size: int
     executable: bool = False
     fetched: bool = False
-    """It came from a URL or from another job, so it is in no folder of the submitter's."""
+    """The file came from a URL or from another job, so it is in no folder of the submitter's."""
     source: str | None = None
-    """Where a job that runs in place has it, if not under its name. Empty if such a job does not count on it."""
+    """The file's path for a job that runs in place, if that is not `name`. Empty if such a job does not need it."""
 
 
 class OutputFile(Entry, frozen=True):
@@ -86,33 +86,35 @@ class Work(Struct, frozen=True, omit_defaults=True):
     deliver_to: str = ""
     """A folder of the JSS's host. Unless the job ran there, its outputs are put there before it counts as ended.
 
-    Those that it sends to a URL are left out.
+    Outputs that go to a URL are left out.
     """
     inode: int = 0
-    """That of the folder of its submission. It tells whether another host has the same one at that path."""
+    """The inode of the submission folder, which tells whether another host has the same folder at that path."""
     umask: Umask | None = None
     limits: Limits = {}
-    """Its submitter's, like `umask`. They hold only on the submitter's machine."""
+    """The submitter's resource limits. They apply only on the submitter's machine."""
     home: str = ""
-    """Its submitter's `HOME`, likewise."""
+    """The submitter's `HOME`, which also applies only there."""
     submitted: float = 0
-    """When its submitter began to read it, on that machine's clock."""
+    """When the submitter began to read the job, on the submitter's clock."""
     is_command: bool = False
-    """If it declares no outputs, it brings back whatever it makes."""
+    """The job is a bare command: if it declares no outputs, it brings back whatever it makes."""
     linked: dict[str, str] = {}
     """The submitter's links to folders that its inputs or outputs are named through, each with its real path."""
     replaces_copies: bool = False
-    """Its user waits to fetch it, so its outputs also replace those of other jobs of which the JSS has a copy."""
+    """The user waits to fetch the job, so its outputs also replace other jobs' outputs of which the JSS has a copy."""
+    public_only: bool = False
+    """The job came from an untrusted portal, so its outputs are sent to public addresses only."""
 
     @property
     def shares_a_folder(self) -> bool:
-        """Whether it writes where its user, or other jobs, may write too."""
+        """Whether the job writes where its user, or other jobs, may write too."""
         job = self.description
         return bool(self.deliver_to or self.origin or job.output_destinations or self.leaves_scratch)
 
     @property
     def leaves_scratch(self) -> bool:
-        """Whether its folder, or the file of a stream, is one of the site's own, wherever it runs."""
+        """Whether the job's folder, or the file of a stream, is one of the site's own, wherever it runs."""
         job = self.description
         streams = (name for name in (job.stdout, job.stderr) if name and not name.startswith("/dev/"))
         return bool(job.working_directory) or not all(map(manifest.stays_inside, streams))
@@ -122,9 +124,6 @@ class Work(Struct, frozen=True, omit_defaults=True):
         files = (each for each in self.inputs if folder and not manifest.is_folder(each))
         return {posixpath.join(folder, each.name): [manifest.identity(each)] for each in files}
 
-    public_only: bool = False
-    """It came from an untrusted portal, so its outputs are sent to public addresses only."""
-
 
 # Orders: a client's durable stream to the JSS.
 
@@ -133,11 +132,19 @@ class Log(Struct, tag=True):
     event: Event
 
 
-class Claim(Struct, tag=True):
-    """Gather all the slots of any one of `sets`. Repeating it with more sets widens the search."""
+class DispatchOrder(Struct, tag=True):
+    """An order about one dispatch of a job."""
 
     uri: str
     dispatch_number: int = field(name="serial")
+
+    def ended(self, time: float, outcome: "Outcome", code: str = "", reason: str = "", **more: Any) -> "Ended":
+        return Ended(self.uri, self.dispatch_number, time, outcome, code, reason, **more)
+
+
+class Claim(DispatchOrder):
+    """Gather all the slots of any one of `sets`. Repeating it with more sets widens the search."""
+
     sets: tuple[ResourceSet, ...]
     cpus_each: int
     precedence: Precedence
@@ -148,17 +155,15 @@ class Claim(Struct, tag=True):
     """How long to wait for silent sites while holding nothing."""
     layout: Layout | None = None
     start_by: float | None = None
-    """Its lease allows no later start."""
+    """The latest start that the job's lease allows."""
     gpus_each: int = 0
     widens: bool = False
-    """It is such a repeat, and void if the claim has ended meanwhile."""
+    """This order widens an earlier claim, and is ignored if that has ended meanwhile."""
 
 
-class Submit(Struct, tag=True, omit_defaults=True):
+class Submit(DispatchOrder, omit_defaults=True):
     """Run a job: on its claim if it is parallel, else in the first free slot of any of `sites`."""
 
-    uri: str
-    dispatch_number: int = field(name="serial")
     label: str
     """The id that the job's user knows it by."""
     attempt: int
@@ -170,59 +175,48 @@ class Submit(Struct, tag=True, omit_defaults=True):
     repeatable: bool = False
     """The job may be run again if it is not known whether it started."""
     start_by: float | None = None
-    """Its lease allows no later start."""
+    """The latest start that the job's lease allows."""
     data: DataPlan | None = None
     lineage: Lineage = {}
-    """Of a member that writes in a folder or at a URL that others may share."""
+    """Set for a member that writes in a folder or at a URL that others may share."""
     replaceable: Replaceable | None = None
-    """The JSS's own note, made as the order comes."""
+    """Filled in by the JSS when the order arrives."""
 
 
-class Reroute(Struct, tag=True):
+class Reroute(DispatchOrder):
     """Change the sites of a job that has no slot yet."""
 
-    uri: str
-    dispatch_number: int = field(name="serial")
     sites: tuple[str, ...]
     start_by: float | None = None
 
 
-class Withdraw(Struct, tag=True):
+class Withdraw(DispatchOrder):
     """Take a claim or a job back, unless its program has started."""
-
-    uri: str
-    dispatch_number: int = field(name="serial")
 
 
 class Cancel(Struct, tag=True):
     uri: str
 
 
-class Pause(Struct, tag=True):
+class Pause(DispatchOrder):
     """Suspend a job for its user, or let it go on. It keeps its slots."""
 
-    uri: str
-    dispatch_number: int = field(name="serial")
     paused: bool
 
 
-class Signal(Struct, tag=True):
-    uri: str
-    dispatch_number: int = field(name="serial")
+class Signal(DispatchOrder):
     number: Annotated[int, Meta(ge=1, le=64)]
 
 
-class Amend(Struct, tag=True):
+class Amend(DispatchOrder):
     """Change what can be changed of a job or a claim that the JSS has."""
 
-    uri: str
-    dispatch_number: int = field(name="serial")
     precedence: Precedence
     wall_time: Annotated[float, Meta(gt=0, le=1e9)] | None
 
 
 class Probe(Struct, tag=True):
-    """Ask after jobs, by uri and serial. Those that the JSS does not have are reported as lost."""
+    """Ask about jobs, by uri and dispatch number. Those that the JSS does not have are reported as lost."""
 
     jobs: dict[str, int]
 
@@ -271,7 +265,7 @@ class Place(Struct, frozen=True):
     host: str
     cpus: int
     ranks: int = 0
-    """How many of an MPI job's it has. They follow those of the places before it."""
+    """How many of an MPI job's ranks run here. Their numbers follow those of the places before this one."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -290,7 +284,7 @@ class Running(Notice):
 
 class Suspended(Notice):
     by: str = ""
-    """The interactive job that has its slots, if it is not its user who wants this."""
+    """The interactive job that took its slots; empty if its user suspended it."""
 
 
 class Resumed(Notice):
@@ -308,11 +302,11 @@ class Outcome(StrEnum):
     APART = "apart"
     """The two sites in `silent` cannot reach each other."""
     HELD = "held"
-    """It cannot start until its user acts."""
+    """The job cannot start until its user acts."""
     PREEMPTED = "preempted"
-    """It was ended for an interactive job, and asked to be run again in that case."""
+    """The job was ended for an interactive job, and had asked to be run again in that case."""
     LOST = "lost"
-    """The grid broke it."""
+    """A fault of the grid ended the job."""
 
 
 class Ended(Notice):
@@ -325,7 +319,7 @@ class Ended(Notice):
     sites: tuple[str, ...] = ()
     silent: tuple[str, ...] = ()
     replicas: tuple[Replica, ...] = ()
-    """Its `OutputData`, now stored, for the catalogue."""
+    """The job's `OutputData`, now stored, for the catalogue."""
     usage: Usage | None = None
 
 
@@ -395,7 +389,7 @@ class SiteReport(Struct, frozen=True):
     ce: str = ""
     node_cpus: int = 1
     delegates: bool = False
-    """Its jobs are run by another scheduler, so they cannot be suspended or signalled."""
+    """The site's jobs are run by another scheduler, so they cannot be suspended or signalled."""
 
 
 class Sites(Struct, frozen=True):
@@ -404,7 +398,7 @@ class Sites(Struct, frozen=True):
     """A digest of the sites' configuration."""
     reports: tuple[SiteReport, ...]
     measured: tuple[Link, ...] = ()
-    """What pilots have found between the sites."""
+    """The bandwidths that pilots have measured between the sites."""
 
 
 class FetchSites(Request[Sites]):
@@ -439,7 +433,7 @@ class PilotStatus(Struct):
     claimed: int
     native_id: str | None = None
     note: str = ""
-    """What its site last said of it."""
+    """What the site last said of the pilot."""
 
 
 class ListPilots(Request[list[PilotStatus]]):
@@ -468,9 +462,9 @@ INPUT_SHELVES = "0123456789abcdef"
 
 
 class ListInputs(Request[list[Digest]]):
-    """The inputs whose digests begin so, and that nobody has asked for lately."""
+    """The inputs whose digests begin with `prefix`, and that nobody has asked for lately."""
 
-    shelf: str
+    prefix: str = field(name="shelf")
 
 
 class MissingInputs(Request[list[str]]):
@@ -488,12 +482,12 @@ class Upload(Request[None]):
 
 
 class Fetch(Request[InputFile | None]):
-    """Have the JSS download an input. None says that it is still at it: ask again, with the same `transfer`."""
+    """Have the JSS download an input. None means that the download goes on: ask again, with the same `transfer`."""
 
     transfer: str
     url: str
     public_only: bool = False
-    """An untrusted portal asks."""
+    """The request comes from an untrusted portal."""
 
 
 class ListOutputs(Request[list[OutputFile]]):
@@ -517,7 +511,7 @@ class NoteCopies(Request[None]):
 
 
 class ShareOutputs(Request[list[InputFile]]):
-    """Make these outputs of an ended attempt fit to be the inputs of other jobs. The answer is in their order.
+    """Make these outputs of an ended dispatch fit to be the inputs of other jobs. The answer is in their order.
 
     Each is read through once, which takes a while if it is large. Asking again does no harm.
     """

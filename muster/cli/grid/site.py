@@ -188,7 +188,7 @@ def _steps(client: Client, name: str, timeout: float) -> Iterator[Finding]:
             yield from _follow(client, name, job, timeout)
             if client.status(job).state is State.DONE:
                 intact = client.output(job, folder)[0].read_bytes() == content
-                yield Finding("files", intact, "a file went there and came back" + " changed" * (not intact))
+                yield Finding("files", intact, "a file went there and came back" + ("" if intact else " changed"))
         finally:
             client.cancel(job)
 

@@ -10,10 +10,10 @@ from tests.support.jss_client import Desk
 URI = "https://rb/1"
 
 
-def test_a_turn_is_taken_once_or_never_and_only_at_the_queue_and_disk_that_it_names(user):
+def test_a_dispatch_is_taken_once_or_never_and_only_at_the_queue_and_disk_that_it_names(user):
     user.configure({"local": {"cpus": 1, "workdir": f"{user.home.path}/disk"}})
     launcher.start(user.home, ["jss"])
-    desk = Desk(user)
+    client = Desk(user)
     with JSS.of(user.home, "broker") as service:
 
         def submit(dispatch_number, more=""):
@@ -23,11 +23,11 @@ def test_a_turn_is_taken_once_or_never_and_only_at_the_queue_and_disk_that_it_na
         for name in ("QueueName", "LocalDiskPathname"):
             assert submit(1, f'{name} = "/other";') == ""
             assert service.status == JSS_REQUEST_REFUSED and f'{name} is "/other"' in service.error_message()
-        assert not desk.ask(ConfirmTurn(URI, 1))
+        assert not client.ask(ConfirmTurn(URI, 1))
         assert submit(1) == "" and "given this submission up" in service.error_message()
         assert submit(2, f'LocalDiskPathname = "{user.home.path}/disk/";') == URI
         until(lambda: any(isinstance(each, Ended) for each in service.notices(1)))
         user.kill_daemon("jss")
         launcher.start(user.home, ["jss"])
-        assert desk.ask(ConfirmTurn(URI, 2)) and submit(2) == URI
+        assert client.ask(ConfirmTurn(URI, 2)) and submit(2) == URI
         assert [each.event for each in service.events(URI)].count("Accepted") == 1

@@ -52,7 +52,7 @@ def test_a_pilot_needs_its_token_and_the_jss_its_certificate(busy, user):
         exchange(dataclasses.replace(busy, fingerprint="0" * 64))
 
 
-def test_a_pilot_reaches_only_its_own_attempts_and_their_inputs(busy):
+def test_a_pilot_reaches_only_its_own_dispatches_and_their_inputs(busy):
     other, unlisted = exchange(busy, messages.Put(2, 0, 0, 0), messages.Get(1, "../jss.db", 0))
     assert "not this pilot's" in other.error and "not an input" in unlisted.error
 

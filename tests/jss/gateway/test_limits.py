@@ -15,7 +15,7 @@ import pytest
 
 from jss.gateway import listener, server
 from jss.gateway.identity import PilotIdentity
-from jss.gateway.validation import vetted
+from jss.gateway.validation import validated
 from jss.pilot import messages as m
 from jss.pilot.connection import link
 from jss.pilot.console import messages
@@ -37,10 +37,10 @@ class Port:
         self.world.submit(count=2)
         self.jss, self.opened = self.world.jss, []
         self.one, self.other = (pilot for pilot in self.jss.pool.pilots.values())
-        committer = Committer(self.turn, self.failures.append)
+        committer = Committer(self.tick, self.failures.append)
         self.gateway = server.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None)
 
-    def turn(self):
+    def tick(self):
         for pilot, batch in self.jss.plan(self.world.now).mail.items():
             self.gateway.send(pilot, batch)
 
@@ -132,7 +132,7 @@ def test_what_the_jss_does_not_know_is_answered_with_its_version(serving):
     serving(test)
 
 
-def test_a_pilot_acts_only_on_its_own_attempts_in_every_role(serving):
+def test_a_pilot_acts_only_on_its_own_dispatches_in_every_role(serving):
     async def test(port):
         (theirs,), token = port.other.attempts, port.gateway.ticket(port.one, []).token
         before = repr(port.jss.queue.attempts[theirs])
@@ -175,7 +175,7 @@ def test_a_silent_crowd_locks_no_pilot_out(serving, monkeypatch):
         say(writer, ["Ping", {"sent": 1}])
         await echo(reader, 1)
 
-    monkeypatch.setattr(listener, "MOST_STRANGERS", 4)
+    monkeypatch.setattr(listener, "MOST_UNAUTHENTICATED", 4)
     serving(test)
 
 
@@ -242,11 +242,11 @@ def sample(kind, chance, wild, name=""):
     return chance.choice({float: [0.01, 1e9], int: [0, 1], str: ["a", "b"], bool: [True, False]}.get(kind, [None]))
 
 
-def test_the_consoles_answers_are_vetted_too():
-    assert vetted({"call": 1, "inodes": [(1 << 64) - 1, 1]}, messages.Answer).inodes[1] == 1
+def test_the_consoles_answers_are_validated_too():
+    assert validated({"call": 1, "inodes": [(1 << 64) - 1, 1]}, messages.Answer).inodes[1] == 1
     for absurd in ({"sizes": [-1]}, {"size": 1 << 60}, {"inodes": [1 << 64, 1]}):
         with pytest.raises(ValueError):
-            vetted({"call": 1} | absurd, messages.Answer)
+            validated({"call": 1} | absurd, messages.Answer)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -267,7 +267,7 @@ def test_no_report_that_passes_halts_the_logic_in_whatever_order(seed):
             )
             fields = sample(kind, chance, wild=0.1) | {"attempt": chance.choice(sorted(pilot.attempts))}
             try:
-                message = vetted(fields | {"role": "control", "attempts": list(pilot.attempts)}, kind)
+                message = validated(fields | {"role": "control", "attempts": list(pilot.attempts)}, kind)
             except ValueError:
                 continue
             (world.jss.pilot_connected if kind is m.Hello else world.jss.pilot_said)(pilot, message, world.now)

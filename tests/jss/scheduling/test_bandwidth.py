@@ -1,4 +1,4 @@
-"""Which links are measured, how, and for how long the figures hold."""
+"""Which links are measured, how, and for how long the measurements hold."""
 
 import asyncio
 
@@ -6,8 +6,8 @@ from jss.model import SitePlan, SiteTraits
 from jss.pilot.messages import Gauge
 from jss.pilot.mpi import network
 from jss.scheduling import bandwidth
-from jss.scheduling.changes import Ledger
-from jss.scheduling.pilots import Pool
+from jss.scheduling.changes import Tick
+from jss.scheduling.pilots import PilotPool
 from muster.clock import Now
 from muster.config.broker import Link
 from muster.config.settings import SiteConfig
@@ -18,42 +18,42 @@ def plans(names, **settings):
 
 
 def grid(names):
-    ledger = Ledger(Now(0, 0))
-    pool = Pool(ledger, [], {}, str)
+    tick = Tick(Now(0, 0))
+    pool = PilotPool(tick, [], {}, str)
     pool.configure(plans(names))
-    return ledger, pool, bandwidth.Bandwidths(ledger, pool)
+    return tick, pool, bandwidth.Bandwidths(tick, pool)
 
 
-def test_figures_are_renewed_and_age_out():
-    ledger, _, figures = grid("abc")
-    figures.measured("b", "a", 941.27)
-    figures.apart("a", "c")
-    figures.apart("c", "c")
-    assert figures.links(1) == (Link(("a", "b"), 941), Link(("a", "c"), 0))
-    assert figures.links(bandwidth.LIFETIME_OF_FAILURE) == (Link(("a", "b"), 941),)
-    assert figures.links(bandwidth.LIFETIME) == ()
-    assert figures.due("ab") == {}
-    assert figures.due("ac") == {"a": ["c"]}
-    ledger.now = Now(bandwidth.RECENT, bandwidth.RECENT)
-    assert figures.due("ab") == {"a": ["b"]}
+def test_measurements_are_renewed_and_age_out():
+    tick, _, measurements = grid("abc")
+    measurements.measured("b", "a", 941.27)
+    measurements.apart("a", "c")
+    measurements.apart("c", "c")
+    assert measurements.links(1) == (Link(("a", "b"), 941), Link(("a", "c"), 0))
+    assert measurements.links(bandwidth.LIFETIME_OF_FAILURE) == (Link(("a", "b"), 941),)
+    assert measurements.links(bandwidth.LIFETIME) == ()
+    assert measurements.due("ab") == {}
+    assert measurements.due("ac") == {"a": ["c"]}
+    tick.now = Now(bandwidth.RECENT, bandwidth.RECENT)
+    assert measurements.due("ab") == {"a": ["b"]}
 
 
-def test_new_settings_for_either_site_void_a_figure():
-    _, pool, figures = grid("ab")
-    figures.apart("a", "b")
+def test_new_settings_for_either_site_void_a_measurement():
+    _, pool, measurements = grid("ab")
+    measurements.apart("a", "b")
     pool.configure(plans("a") | plans("b", interface="ib0"))
-    assert figures.links(1) == ()
+    assert measurements.links(1) == ()
 
 
 def test_a_wide_world_is_measured_a_little_at_each_launch():
     names = "abcdefghij"
-    _, _, figures = grid(names)
-    while duties := figures.due(names):
-        assert max(map(len, duties.values())) <= 3
-        for one, others in duties.items():
+    _, _, measurements = grid(names)
+    while targets := measurements.due(names):
+        assert max(map(len, targets.values())) <= 3
+        for one, others in targets.items():
             for other in others:
-                figures.measured(one, other, 1)
-    assert len(figures.links(1)) == 45
+                measurements.measured(one, other, 1)
+    assert len(measurements.links(1)) == 45
 
 
 def test_only_who_has_the_password_gets_a_burst():

@@ -146,14 +146,14 @@ def test_real_pilots_run_a_job_on_whole_nodes(user, flavour, script, lines):
         require_mpi()
     user.configure({"local": {"cpus": 3, "nodes": 2}})
     user.cli("up")
-    desk, fields = Desk(user), {"mpi": True, "flavour": flavour, "cpu_number": 2, "hosts": 2, "whole_nodes": True}
+    client, fields = Desk(user), {"mpi": True, "flavour": flavour, "cpu_number": 2, "hosts": 2, "whole_nodes": True}
     work = m.Work(JobDescription(executable="/bin/sh", argv=("-c", script), **fields))
-    (report,) = desk.ask(m.FetchSites()).reports
+    (report,) = client.ask(m.FetchSites()).reports
     build = jdl.parse(report.ad).evaluate("MPIBuilds")[0] if flavour != "plain" else ""
     sets = (ResourceSet(0, (Member("local", 2, 2),), build),)
-    desk.order(
+    client.order(
         m.Claim("job", 1, sets, 1, (0, 0), layout=Layout.of(work.description)), m.Submit("job", 1, "1", 1, work, (0, 0))
     )
-    assert desk.wait("job").outcome == "done"
-    assert len(desk.ask(m.ReadStreams("job", 1, (0, None)))[0].splitlines()) == lines
-    assert [each.details["cpus"] for each in desk.ask(m.History("job")) if each.event == "Transfer"] == [3, 3]
+    assert client.wait("job").outcome == "done"
+    assert len(client.ask(m.ReadStreams("job", 1, (0, None)))[0].splitlines()) == lines
+    assert [each.details["cpus"] for each in client.ask(m.History("job")) if each.event == "Transfer"] == [3, 3]

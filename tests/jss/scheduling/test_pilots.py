@@ -76,9 +76,9 @@ def test_a_node_that_fails_three_different_jobs_is_avoided():
     world.submit(count=3)
     tag = world.pilot_at("hpc")
     world.jss.pool.pilots[tag].record.node = "n7"
-    for attempt in (1, 2, 3):
+    for dispatch in (1, 2, 3):
         assert not world.jss.pool.nodes_to_avoid("hpc")
-        world.from_pilot(tag, Finished(attempt, Cause.FAULT, None, "no room", started=False))
+        world.from_pilot(tag, Finished(dispatch, Cause.FAULT, None, "no room", started=False))
     assert world.jss.pool.nodes_to_avoid("hpc") == ["n7"]
     world.advance(3601)
     world.settle()

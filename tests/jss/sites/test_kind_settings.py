@@ -6,7 +6,7 @@ import pytest
 
 from jss.model import SitePlan
 from jss.pilot.messages import REVISION
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler
 from jss.sites import adaptor_for
 from jss.sites.adaptor import Facts
 from jss.sites.batch import BatchSettings
@@ -114,7 +114,7 @@ def test_a_stored_pilot_stays_current_and_finds_its_relay(tmp_path, settings, st
     site, store = adaptor(tmp_path, settings), Store(":memory:")
     record = f'{{"id":"tag","site":"a","config":{stored},"revision":{REVISION}}}'.encode()
     store.sql.execute("insert into pilots values ('tag', ?)", (record,))
-    scheduler = Service(store.load(), str, now())
+    scheduler = Scheduler(store.load(), str, now())
     scheduler.configure({"a": SitePlan(site.complete(Facts()), site.traits)}, now())
     pilot = scheduler.pool.pilots["tag"]
     assert scheduler.pool.current(pilot)

@@ -40,7 +40,7 @@ def open_ftp_server(root):
         yield served
 
 
-def desk_of(user):
+def client_of(user):
     user.cli("up")
     return Desk(user)
 
@@ -56,7 +56,7 @@ def served(tmp_path):
 
 def test_staging_in(user, served):
     user.configure({"local": {"cpus": 1, "python": oldest_python() or sys.executable}})
-    desk = desk_of(user)
+    client = client_of(user)
     with http_server(served) as web, open_ftp_server(served) as ftp:
         good = [(served / "good").as_uri(), web.url("good"), ftp.url("good")]
         faults = {
@@ -69,17 +69,17 @@ def test_staging_in(user, served):
         }
         for _ in range(4):  # More than a pilot is allowed faults of its own.
             replicas = [Replica("/vo/a", url, "se", len(CONTENT), DIGEST) for url in faults]
-            ended = desk.run("true", input_data=("/vo/a",), data=plan(*replicas))
+            ended = client.run("true", input_data=("/vo/a",), data=plan(*replicas))
         assert (ended.outcome, ended.code, ended.started) == (m.Outcome.LOST, "input_data", False)
         for url, fault in faults.items():
             assert fault in ended.reason.partition(f"{url} (")[2].partition(")")[0]
-        assert [report.problem for report in desk.ask(m.FetchSites()).reports] == [""]
+        assert [report.problem for report in client.ask(m.FetchSites()).reports] == [""]
 
         replicas += [Replica(f"/vo/{name}", url, "se", None, DIGEST) for name, url in zip("abc", good, strict=True)]
         script = 'cmp a b && cmp a c && sha256sum a > sum && cp "$GLITE_WMS_RB_BROKERINFO" info'
         names = ("/vo/a", "/vo/b", "/vo/c")
-        ended = desk.run(script, input_data=names, collects_new_files=True, vo="bio", data=plan(*replicas))
-    outputs = desk.outputs(ended)
+        ended = client.run(script, input_data=names, collects_new_files=True, vo="bio", data=plan(*replicas))
+    outputs = client.outputs(ended)
     assert outputs.keys() == {"sum", "info"}
     assert outputs["sum"].decode().startswith(DIGEST)
     info = jdl.parse(outputs["info"].decode())
@@ -102,26 +102,26 @@ def test_a_transfer_that_is_cut_is_noticed_with_no_size_to_go_by(served, tmp_pat
 
 def test_cookies_encodings_and_queries(user, served):
     (served / "zipped").write_bytes(gzip.compress(CONTENT, 1))
-    desk = desk_of(user)
+    client = client_of(user)
     with http_server(served) as web, http_server(served) as zipping:
         web.cookie, zipping.headers = "session=1", {"Content-Encoding": "gzip"}
         urls = {"/a": web.url("good"), "/b": zipping.url("zipped"), "/c": web.url("good") + "/?sig=hush"}
         replicas = [Replica(name, url) for name, url in urls.items()]
         script = 'cmp a b && cmp a c && sha256sum a > sum && cp "$GLITE_WMS_RB_BROKERINFO" info'
-        ended = desk.run(script, input_data=(*urls,), output_sandbox=("sum", "info"), data=plan(*replicas))
-    assert desk.outputs(ended)["sum"].decode().startswith(DIGEST)
-    assert b"/good/?***" in desk.outputs(ended)["info"]
+        ended = client.run(script, input_data=(*urls,), output_sandbox=("sum", "info"), data=plan(*replicas))
+    assert client.outputs(ended)["sum"].decode().startswith(DIGEST)
+    assert b"/good/?***" in client.outputs(ended)["info"]
 
 
 def test_a_strangers_replica_is_not_read_with_the_users_access(user, served):
-    desk = desk_of(user)
+    client = client_of(user)
     with http_server(served) as web, open_ftp_server(served) as ftp:
         urls = (served / "good").as_uri(), web.url("good"), ftp.url("good")
-        ended = desk.run("true", input_data=("/a",), data=plan(*(Replica("/a", u, public_only=True) for u in urls)))
+        ended = client.run("true", input_data=("/a",), data=plan(*(Replica("/a", u, public_only=True) for u in urls)))
     assert (ended.code, ended.started, web.requests, ftp.offsets) == ("input_data", False, [], [])
     assert ended.reason.count("its owner can enter it with --sha256") == 3
 
-    ended = desk.run("true", input_data=("/a",), data=plan(Replica("/a", urls[0], sha256="1" * 64)))
+    ended = client.run("true", input_data=("/a",), data=plan(Replica("/a", urls[0], sha256="1" * 64)))
     assert "SHA-256 is not the catalogue's" in ended.reason
     assert not list(user.home.path.rglob(DIGEST))
 
@@ -130,11 +130,11 @@ def test_sftp_goes_by_way_of_the_jss(user, served):
     with sftp_server(served) as ssh:
         far = {"kind": "ssh", "login": "127.0.0.1", "ssh_options": ssh.options}
         user.configure({"local": {"cpus": 1}, "far": far})
-        desk = desk_of(user)
+        client = client_of(user)
         urls = ssh.url("absent"), ssh.url("bad"), ssh.url("good")
         replicas = [Replica("/a", url, sha256=DIGEST) for url in urls]
         stores = {"se": ssh.url("store")}
-        ended = desk.run("cp a b", input_data=("/a",), output_data=(OutputData("b"),), data=plan(*replicas, **stores))
+        ended = client.run("cp a b", input_data=("/a",), output_data=(OutputData("b"),), data=plan(*replicas, **stores))
         user.cli("down")
     assert ended.outcome is m.Outcome.DONE, ended.reason
     assert [path.read_bytes() == CONTENT for path in served.glob("store/*/b")] == [True]
@@ -142,15 +142,17 @@ def test_sftp_goes_by_way_of_the_jss(user, served):
 
 def test_storing(user, tmp_path):
     user.configure({"local": {"cpus": 2, "storage": ["near"]}})
-    desk, stores = desk_of(user), {name: (tmp_path / name).as_uri() for name in ("far", "near")}
+    client, stores = client_of(user), {name: (tmp_path / name).as_uri() for name in ("far", "near")}
     wanted = OutputData("a", "/vo/x", "far"), OutputData("*.png", "/vo/plots/", "unknown"), OutputData("d", "/vo/e")
     script = "mkdir d; echo $MUSTER_JOB_ID | tee a 'b c.png' d/f"
-    first, second = (desk.run(script, output_data=wanted, output_sandbox=("a",), data=plan(**stores)) for _ in range(2))
+    first, second = (
+        client.run(script, output_data=wanted, output_sandbox=("a",), data=plan(**stores)) for _ in range(2)
+    )
     places = [(each.lfn, each.storage, each.size) for each in first.replicas]
     assert places == [("/vo/x", "far", 2), ("/vo/plots/b c.png", "near", 2), ("/vo/e/f", "near", 2)]
     assert "no folder of unknown" in first.reason
     assert sorted(path.read_text() for path in tmp_path.glob("near/*/b c.png")) == ["1\n", "2\n"]
-    assert desk.outputs(second) == {"a": b"2\n"}
+    assert client.outputs(second) == {"a": b"2\n"}
 
     (tmp_path / "blocked").touch()
     for script, store, code in (
@@ -158,9 +160,9 @@ def test_storing(user, tmp_path):
         ("true", "far", "output_missing"),
         ("touch a", "blocked", "output_undelivered"),
     ):
-        ended = desk.run(script, output_data=wanted[:1], data=plan(far=(tmp_path / store).as_uri()))
+        ended = client.run(script, output_data=wanted[:1], data=plan(far=(tmp_path / store).as_uri()))
         assert (ended.code, ended.replicas) == (code, ())
-        assert ("a" in desk.outputs(ended)) == ("touch" in script)
+        assert ("a" in client.outputs(ended)) == ("touch" in script)
 
 
 def test_a_path_at_another_site_is_reached_through_its_login():

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from jdl import JobDescription
-from jss.model import Attempt, Part
+from jss.model import Dispatch, Part
 from jss.pilot.messages import Finished, Output
 from jss.staging import exports
 from muster.files.fetch import land_outputs
@@ -69,6 +69,6 @@ def test_on_the_way_to_a_job(folder, name):
 def test_on_the_way_to_a_url(name, entry, url):
     job = JobDescription(executable="x", output_sandbox=(entry,), output_destinations={entry: url})
     part = Part("pilot", "site", 1, Finished(1, "exit", 0, outputs=[Output(name, 2, 1, DIGEST)]))
-    routes = exports.routes(Attempt(1, "agent", Submit("uri", 1, "7", 1, Work(job), (0, 0)), parts=[part]))
+    routes = exports.routes(Dispatch(1, "agent", Submit("uri", 1, "7", 1, Work(job), (0, 0)), parts=[part]))
     [fault] = routes.faults
     assert routes.remote == [] and "outside" in fault and "pw" not in fault

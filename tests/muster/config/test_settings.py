@@ -13,11 +13,12 @@ def load(tmp_path, content):
     return load_config(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_settings_as_editors_save_them(tmp_path, encoding):
-    text = '[sites.lab]\r\ncpus = 3\r\nidle = "2m"\r\n[broker]\r\naddress = "rb"\r\nkey = "' + "AB" * 32 + '"'
+    text = '[sites.lab]\r\ncpus = 3\r\nidle = "2m"\r\nworkdir = "café"\r\n'
+    text += '[broker]\r\naddress = "rb"\r\nkey = "' + "AB" * 32 + '"'
     settings = load(tmp_path, text.encode(encoding))
-    assert settings.sites == {"lab": SiteConfig(cpus=3, idle=120)}
+    assert settings.sites == {"lab": SiteConfig(cpus=3, idle=120, workdir="café")}
     assert settings.broker == BrokerConfig("tcp://rb:7846", "ab" * 32)
 
 
@@ -55,7 +56,7 @@ def test_without_sites_there_is_a_local_one(tmp_path):
         ('[broker]\naddress = "tcp://x:1"', "[broker] key: a key is 64"),
         ('[broker]\naddress = "http://x"', "is not an address"),
         ("[sites.a]\nattributes = { Limit = inf }", "Limit must be a finite number"),
-        (b"# caf\xe9", "save it as UTF-8"),
+        (b"\xff\xfe[", "not valid TOML"),
     ],
 )
 def test_a_wrong_setting_is_named(tmp_path, content, message):
