@@ -53,7 +53,7 @@ def test_a_job_held_between_trials_keeps_its_place_in_a_queue_until_it_is_cancel
     job = world.submit(ranks=2)
     place = queued(world)
     world.advance(1000)
-    assert world.job(job).trials >= 2 and queued(world) == place
+    assert world.job(job).retries.trials >= 2 and queued(world) == place
     while world.job(job).state != "held":
         world.advance(1)
     world.control("cancel", job)
