@@ -31,7 +31,7 @@ def test_nothing_that_a_member_sends_halts_the_broker(tmp_path, seed):
         member = key_pair(tmp_path / "member")
         shared.add_member("ann", member.public)
         lifecycle = Lifecycle(home, SHARED_BROKER)
-        lifecycle.serve = lambda: lifecycle._over  # The signals stay pytest's.
+        lifecycle.serve = lambda: lifecycle._stopped  # The signals stay pytest's.
         daemon = Daemon(lifecycle, shared=True)
         running = asyncio.create_task(daemon.run())
         await asyncio.sleep(0)
@@ -47,7 +47,7 @@ def test_nothing_that_a_member_sends_halts_the_broker(tmp_path, seed):
                 except MusterError as error:
                     assert "internal error" not in str(error) and "be stored" not in str(error), request
                     assert "does not answer" not in str(error), request
-                assert not lifecycle._over.done(), request
+                assert not lifecycle._stopped.done(), request
             assert await channel.call(Hello(), 60) and granted > 100
         running.cancel()
 
