@@ -49,18 +49,18 @@ class Attr(msgspec.Struct, frozen=True):
     A flag, a number, a string, a `Literal` and a tuple of strings need none.
     """
     textual: bool = True
-    """Its value may be written as bare words. That of a flag or a number never may."""
+    """The value may be written as bare words. Ignored for a flag or a number."""
     crossgrid: tuple[str, ...] = ()
-    """Its spellings in the CrossGrid specification."""
+    """The attribute's spellings in the CrossGrid specification."""
     sandbox: str = ""
     """The attribute whose list its file joins under those spellings."""
     modify: Modify = Modify.NEVER
     direct: bool = False
-    """A direct job may have it. That is safe if it acts only at the site, or on scheduling."""
+    """A direct job may have the field. That is safe if it acts only at the site, or on scheduling."""
     reason: str = "use `muster submit`"
     """Why a direct job may not, or what to do instead."""
     refused_as: str = ""
-    """What that refusal calls it, if not by its name."""
+    """What the refusal calls the field, if not `name`."""
 
 
 _NO_TRANSFERS = "the broker fetches and sends nothing for a job; let the job do it"

@@ -1,4 +1,4 @@
-"""The only way by which a description looks at the files and variables of the machine where it is read.
+"""All access by readers to the files and variables of the machine where a description is read.
 
 Within `confined(folder)` nothing outside that folder exists, and there are no variables. What a
 path outside would name is never asked of the system, so no answer can depend on it.
@@ -21,7 +21,7 @@ _root: ContextVar[Path | None] = ContextVar("root", default=None)
 
 @contextmanager
 def confined(folder: AnyPath) -> Iterator[None]:
-    """For reading a stranger's description. It holds for this thread or task, however deep the readers go."""
+    """Confine readers to a folder, for a stranger's description. This holds for the current thread or task."""
     token = _root.set(Path(os.path.realpath(folder)))
     try:
         yield
@@ -72,7 +72,7 @@ def real(path: AnyPath) -> str:
 
 
 def glob(pattern: str, folder: Path) -> list[str]:
-    """The names that fit, in order, as seen from `folder`."""
+    """The matching names, sorted and relative to `folder`."""
     if not is_confined():
         return sorted(globbing.glob(pattern, root_dir=folder))
     # A step at a time, so that only folders within bounds are listed.
@@ -91,7 +91,7 @@ def glob(pattern: str, folder: Path) -> list[str]:
 
 
 def with_home(path: str) -> str:
-    """With a leading `~` expanded."""
+    """The path with a leading `~` expanded."""
     return path if is_confined() else os.path.expanduser(path)
 
 
@@ -100,5 +100,5 @@ def environment() -> Mapping[str, str]:
 
 
 def is_command(program: str, path: str | None = None) -> bool:
-    """Whether a shell would find it. When confined it is taken to, since only the site can tell."""
+    """Whether a shell would find the program. Always true when confined, since only the site can tell."""
     return is_confined() or shutil.which(program, path=path) is not None

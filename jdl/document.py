@@ -21,11 +21,11 @@ class Setting:
     macros: Mapping[str, str] = field(default_factory=dict)
     """Values for `$(name)`, from a DAG. They override the file's own."""
     defaults: Mapping[str, str] = field(default_factory=dict)
-    """Likewise, but the file's own override them."""
+    """Values for `$(name)` that the file's own override."""
     within: tuple[Path, ...] = ()
     """The files through which this one was reached."""
     environment: Mapping[str, str] = field(default_factory=disk.environment)
-    """The submitter's, which `getenv` and `$ENV()` read."""
+    """The submitter's variables, which `getenv` and `$ENV()` read."""
 
     def entering(self, path: str | os.PathLike[str]) -> "Setting":
         """The setting in which to read a file. Raises `JDLError` if the file was reached through itself."""
@@ -43,7 +43,7 @@ class Document:
     language: Language
     body: Reading | Sweep[Reading] | Graph[Reading]
     warnings: tuple[str, ...] = ()
-    """All of them, those of its jobs too, each once."""
+    """Every warning, including those of its jobs, each once."""
     previews: tuple[Reading, ...] = ()
     """The jobs and templates of deferred nodes, as their files read now."""
 
@@ -57,11 +57,11 @@ class Document:
 
     @property
     def file(self) -> str:
-        """That of its first job that is written out; empty if none is."""
+        """The file of the first job that is written out; empty if none is."""
         return next((reading.source.file for reading in self._stated()), "")
 
     def disclosures(self) -> list[str]:
-        """Warnings for whoever writes it out, on what the text will hold that its file does not."""
+        """Warnings that a converted text will hold the submitter's variables, which the original does not."""
         copied: dict[str, set[str]] = {}
         for reading in self._stated():
             copied.setdefault(reading.source.file, set()).update(reading.copied_variables)
@@ -76,7 +76,7 @@ class Document:
         return [self.body] if isinstance(self.body, Reading) else stated_jobs(self.body)
 
     def samples(self) -> Iterator[Reading]:
-        """Its jobs, but of those that one template makes only the first."""
+        """The document's jobs, with only the first job of each template."""
         if isinstance(self.body, Reading):
             yield self.body
         else:

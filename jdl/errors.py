@@ -48,7 +48,7 @@ class Source:
 
 
 class Included(Source):
-    """A text that takes some of its parts from the one that names it. Their offsets follow its own."""
+    """A node's file. Attributes that it inherits from the outer file have offsets beyond its own end."""
 
     def __init__(self, text: str, file: str, outer: Source) -> None:
         super().__init__(text, file)

@@ -1,4 +1,4 @@
-"""Composed jobs, whatever language they were written in: sweeps, collections and DAGs.
+"""Groups of jobs, whatever language they were written in: sweeps, collections and DAGs.
 
 `J` is a single job. Readers give `Reading`s; a client puts in their place what it sends to its agent.
 """
@@ -33,7 +33,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     width: Annotated[int, Meta(ge=0, le=100)] = 0
     """Numbers are padded with zeros to this width."""
     stride: Size = 1
-    """So many jobs in a row have the same value."""
+    """This many consecutive jobs have the same value."""
 
     def at(self, index: int) -> str:
         place = index // self.stride % (len(self.values) or self.length)
@@ -64,27 +64,27 @@ class Script(Struct, frozen=True, omit_defaults=True):
 
     argv: Annotated[tuple[str, ...], Meta(min_length=1)]
     defer_code: int | None = None
-    """On this exit code it is run again, after `defer_seconds`."""
+    """On this exit code the script is run again, after `defer_seconds`."""
     defer_seconds: Annotated[float, Meta(ge=0, le=1e9)] = 0
     log: str = ""
     """A file to which its output is added."""
 
 
 class Deferred(Struct, frozen=True, omit_defaults=True):
-    """A description that is read only when its node's turn comes, since earlier nodes and scripts may write it."""
+    """A description that is read only when its node is ready to run, since earlier nodes and scripts may write it."""
 
     file: str
     """As seen from the node's folder."""
     macros: dict[str, str] = {}
-    """They override the file's own."""
+    """Macros that override the file's own."""
     defaults: dict[str, str] = {}
-    """The file's own override them."""
+    """Macros that the file's own override."""
     text: str | None = None
     """The description itself, if it was written within the DAG's `file`."""
     line: int = 1
     """Where in that file `text` begins."""
     jobs: Index = 1
-    """How many jobs it held when the DAG was read."""
+    """How many jobs the description held when the DAG was read."""
 
 
 class Import(Struct, frozen=True):
@@ -119,7 +119,7 @@ class Node(Struct, Generic[J], frozen=True, omit_defaults=True):
     category: str = ""
     done: bool = False
     final: bool = False
-    """It runs last, however the others ended, and its result is the DAG's."""
+    """The node runs last, however the others ended, and its result is the DAG's."""
 
 
 class Edges(Struct, frozen=True, array_like=True):
@@ -135,14 +135,14 @@ class Graph(Struct, Generic[J], frozen=True, tag="graph", omit_defaults=True):
     edges: tuple[Edges, ...] = ()
     name: str = ""
     max_running: Index = 0
-    """0 is no limit."""
+    """The most nodes that may run at once; 0 is no limit."""
     limits: dict[str, Index] = {}
     """The most nodes of each category that may be under way at once."""
     environment: dict[str, str] = {}
-    """For its scripts."""
+    """Variables for the scripts of its nodes."""
     umask: Umask | None = None
     soft_limits: Limits = {}
-    """Its submitter's, like `umask`: for its scripts, and for the jobs that are read when their turn comes."""
+    """The submitter's limits. Like `umask`, they apply to scripts and to the jobs of deferred nodes."""
     submitted: float = 0
 
     @property

@@ -38,7 +38,7 @@ def address(target: str) -> str:
 
 
 def shown(target: str) -> str:
-    """For logs. The path of a webhook is often its secret."""
+    """A target as logs show it, without a webhook's path, which is often its secret."""
     if channel(target) is not Channel.WEBHOOK:
         return quoted(urls.without_paths(target))
     return re.sub(r"(?s)(://)(?:[^/]*@)?([^/?#]*).*", r"\1\2", target, count=1)

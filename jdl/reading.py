@@ -19,7 +19,7 @@ class Reading:
     folder: str = ""
     """Where its relative paths start, as seen from the folder of the submission."""
     copied_variables: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """Those of its environment whose values are the submitter's, and stand nowhere in its file."""
+    """The variables whose values were copied from the submitter's environment, and are not in the file."""
 
     def locate(self, field: str) -> str:
         """Where the attribute that filled a field stands, as `job.jdl:7:1`; just the file if none did."""

@@ -1,4 +1,4 @@
-"""Templates: how a million jobs that differ only in some words are read once, and written out one by one."""
+"""Sweep templates: jobs that differ only in some words are read once, and filled in one at a time."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -84,7 +84,9 @@ def read_runs(
     try:
         template = read([mark(number) for number in range(len(columns))])
         run = Run(replace(template, warnings=first.warnings), count, tuple(columns))
-        if all(member(run, index) == replace(read_at(index), warnings=first.warnings) for index in _telling(run)):
+        if all(
+            member(run, index) == replace(read_at(index), warnings=first.warnings) for index in _indexes_to_check(run)
+        ):
             return [run]
     except (JDLError, msgspec.ValidationError):
         pass
@@ -94,7 +96,7 @@ def read_runs(
     return [Run(first), *(Run(read_at(index)) for index in range(1, count))]
 
 
-def _telling(run: Run[Reading]) -> Iterator[int]:
+def _indexes_to_check(run: Run[Reading]) -> Iterator[int]:
     """The jobs that a template could get wrong: those at the ends, and any with a value that is no plain word."""
     yield from (0, 1, run.count - 1)
     for column in run.columns:

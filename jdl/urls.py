@@ -10,7 +10,7 @@ from jdl import disk
 
 SCHEMES: Final = ("file", "http", "https", "ftp", "sftp")
 GRID_SCHEMES: Final = ("gsiftp", "gridftp", "srm", "lfn", "guid", "sb", "root", "xroot", "dav", "davs", "rfio", "dcap")
-"""Those of grid storage. A description may name them, but no file can be moved."""
+"""The schemes of grid storage. A description may name them, but no file can be moved."""
 
 _START = re.compile(r"[a-z][a-z0-9+.-]*://|(?:lfn|guid|sb):|file:/", re.IGNORECASE)
 _ABSOLUTE_FILE = re.compile(r"file:(?://(?:localhost)?)?/(?!/)", re.IGNORECASE)
@@ -24,9 +24,9 @@ _QUOTED = re.compile(r'(?<=")[a-zA-Z][a-zA-Z0-9+]{0,11}://(?:[^"\\\n]|\\[^"\n])*
 _WORD = re.compile(r"""[a-zA-Z][a-zA-Z0-9+]{0,11}://(?:(?![,;|][a-zA-Z]{1,8}://)[^\s"<])*(?<![>'.,:;)\\])""")
 _HOST = re.compile(r"(?:\[[^]]*\]|[^:]*)(?::[0-9]*)?")
 _STAGING_SECRET = re.compile(r"(?<=/)[0-9a-f]{48}(?=/)")
-"""In the URLs at which Muster serves a job's files to a BES endpoint."""
+"""The secret in the URLs at which Muster serves a job's files to a BES endpoint."""
 _LONGEST_USER = 19
-"""A longer one at a web server is an access key."""
+"""A longer user name at a web server is an access key."""
 
 
 def is_url(entry: str) -> bool:
@@ -42,7 +42,7 @@ def is_on_grid(entry: str) -> bool:
 
 
 def is_local(entry: str) -> bool:
-    """Whether it is a `file:` URL of the submitter's. A stranger's absolute one is left for the agent to fetch."""
+    """Whether an entry is a `file:` URL of the submitter's. The agent fetches a stranger's absolute one."""
     return scheme(entry) == "file" and not (disk.is_confined() and _ABSOLUTE_FILE.match(entry))
 
 
@@ -57,7 +57,7 @@ def file_name(entry: str) -> str:
 
 
 def pinned_certificate(url: str) -> str:
-    """The SHA-256 of its server's certificate, if its path begins by naming it. No authority need then sign that."""
+    """The SHA-256 of the server's certificate, if the URL's path begins with it. The certificate needs no CA then."""
     found = re.match(rf"{PIN_FOLDER}([0-9a-f]{{64}})/", urlsplit(url).path)
     return found[1] if found else ""
 
@@ -67,7 +67,7 @@ def _is_web(url: str) -> bool:
 
 
 def _split(url: str) -> tuple[str, str, str, str]:
-    """What is before its login; its login, with the `@`; its host; and the rest. It need not be well formed."""
+    """A URL's scheme with `://`, its login with `@`, its host, and the rest. The URL need not be well formed."""
     head, slashes, tail = url.partition("://")
     authority = re.split("[/?#]", tail, maxsplit=1)[0]
     end = authority.rfind("@") + 1

@@ -68,7 +68,7 @@ def t_quoted_name(token: Any) -> Any:
 
 @_rule(rf"{INTEGERS.start}(?![\w.])")
 def t_least_integer(token: Any) -> Any:
-    """Its digits are out of range without their sign, so it is one token."""
+    """The least integer is one token, because its digits are out of range without the sign."""
     token.type, token.value = "LITERAL", Literal(INTEGERS.start)
     return token
 

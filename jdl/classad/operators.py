@@ -19,7 +19,7 @@ def fold_case(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_ASCII_LOWER)
 
 
-def _misfit(left: Value, right: Value) -> Value:
+def _wrong_types(left: Value, right: Value) -> Value:
     """The result for operands that an operator cannot take."""
     if left is ERROR or right is ERROR:
         return ERROR
@@ -36,7 +36,7 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Operator:
             return compare(float(left), float(right))
         if isinstance(left, AbsoluteTime | RelativeTime) and isinstance(right, type(left)):
             return compare(left.seconds, right.seconds)
-        return _misfit(left, right)
+        return _wrong_types(left, right)
 
     return apply
 
@@ -53,7 +53,7 @@ def _arithmetic(on_integers: Callable[[int, int], int], on_reals: Callable[[floa
                 return _time_arithmetic(left, on_reals, right)
         except (ZeroDivisionError, ValueError):
             return ERROR
-        return _misfit(left, right)
+        return _wrong_types(left, right)
 
     return apply
 
@@ -88,7 +88,7 @@ def _bitwise(combine: Callable[[int, int], int]) -> Operator:
     def apply(left: Value, right: Value) -> Value:
         if type(left) is int and type(right) is int:
             return wrap(combine(left, right))
-        return _misfit(left, right)
+        return _wrong_types(left, right)
 
     return apply
 
@@ -126,14 +126,14 @@ def _negative(value: Value) -> Value:
         return wrap(-value)
     if isinstance(value, RelativeTime):
         return RelativeTime(-value.seconds)
-    return -value if isinstance(value, float) else _misfit(value, value)
+    return -value if isinstance(value, float) else _wrong_types(value, value)
 
 
 UNARY: Final[dict[str, Callable[[Value], Value]]] = {
     "!": _not,
     "-": _negative,
-    "+": lambda value: value if type(value) in (int, float, RelativeTime) else _misfit(value, value),
-    "~": lambda value: ~value if type(value) is int else _misfit(value, value),
+    "+": lambda value: value if type(value) in (int, float, RelativeTime) else _wrong_types(value, value),
+    "~": lambda value: ~value if type(value) is int else _wrong_types(value, value),
 }
 
 BINARY: Final[dict[str, Operator]] = {

@@ -10,9 +10,9 @@ from jdl.classad.syntax import Binding, Expression, Record, Word, walk
 from jdl.errors import JDLError, Source, quoted
 
 MAX_CHARACTERS: Final = 2**24
-"""In a description, which may hold the nodes of a whole DAG."""
+"""The limit for a description, which may hold the nodes of a whole DAG."""
 MAX_AD_CHARACTERS: Final = 2**20
-"""In a single ad or expression, which a daemon may have to parse while others wait."""
+"""The limit for a single ad or expression, which a daemon may have to parse while others wait."""
 MAX_TOKENS: Final = 2_000_000
 MAX_NESTING: Final = 100
 
@@ -38,8 +38,8 @@ def parse_expression(text: str) -> Expression:
 def parse_bindings(source: Source, take_words: Container[str] = ()) -> list[Binding]:
     """A description's attributes in order, repeats included.
 
-    Those in `take_words` (lower case) may be bare words, at the top or within `Nodes`.
-    So may any, at any depth, that holds an unquoted path.
+    The attributes in `take_words` (lower case) may have bare words as values, at the top or within `Nodes`.
+    So may any attribute, at any depth, that holds an unquoted path.
     """
     return _Parsing(source, "AD", take_words).bindings(MAX_CHARACTERS)
 

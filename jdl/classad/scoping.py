@@ -6,9 +6,8 @@ in a submit file, and would be about the job beside JDL's `Memory = 100`.
 
 from collections.abc import Callable, Container
 
-from jdl.classad.syntax import OTHER_SCOPES, Expression, Literal, Record, Reference, walk
+from jdl.classad.syntax import OTHER_SCOPES, Expression, Literal, Record, Reference, rewrite, walk
 from jdl.classad.values import UNDEFINED
-from jdl.glite.substitution import rewrite
 
 
 def with_references(expression: Expression, change: Callable[[Reference], Expression | None]) -> Expression:

@@ -4,9 +4,9 @@ Parentheses are kept as nodes, so printing needs no knowledge of precedence.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Final, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Final, NamedTuple
 
 from jdl.classad.values import INTEGERS, KEYWORDS, Scalar, quote, write
 
@@ -18,7 +18,7 @@ AD_NAMES: Final = OWN_SCOPES | OTHER_SCOPES | {"parent", "root", "toplevel"}
 EVERY_ATTRIBUTE: Final = "*"
 IDENTIFIER: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-RESERVED = frozenset({*KEYWORDS, "is", "isnt"})
+_RESERVED = frozenset({*KEYWORDS, "is", "isnt"})
 
 
 class Expression:
@@ -199,8 +199,8 @@ class Record(Expression):
 
     @staticmethod
     def of(bindings: Iterable[Binding]) -> "Record":
-        """Of two bindings with one name, the later counts."""
-        return Record({binding.name.lower(): binding for binding in bindings})
+        """If two bindings have one name, the later counts."""
+        return Record(by_name(bindings))
 
     def children(self) -> Sequence[Expression]:
         return [binding.expression for binding in self.bindings.values()]
@@ -209,8 +209,12 @@ class Record(Expression):
         return f"[{'; '.join(map(str, self.bindings.values()))}]"
 
 
+def by_name(bindings: Iterable[Binding]) -> dict[str, Binding]:
+    return {binding.name.lower(): binding for binding in bindings}
+
+
 def _name(name: str) -> str:
-    plain = IDENTIFIER.fullmatch(name) and name.lower() not in RESERVED
+    plain = IDENTIFIER.fullmatch(name) and name.lower() not in _RESERVED
     return name if plain else quote(name, "'")
 
 
@@ -245,6 +249,32 @@ def walk(expression: Expression) -> Iterator[Expression]:
         node = pending.pop()
         yield node
         pending.extend(reversed(node.children()))
+
+
+def rewrite(expression: Expression, change: Callable[[Expression], Expression | None]) -> Expression:
+    """A copy of a tree, with what `change` gives in place of each outermost part for which it gives anything."""
+
+    def copy(part: Any) -> Any:
+        match part:
+            case Expression() if (changed := change(part)) is not None:
+                return changed
+            case Binary():
+                first, steps = part.unchain()
+                chain = copy(first)
+                for step in steps:
+                    chain = replace(step, left=chain, right=copy(step.right))
+                return chain
+            case Record():
+                return Record.of(each._replace(expression=copy(each.expression)) for each in part.bindings.values())
+            case Expression() if part.children():
+                node: Any = part
+                return replace(node, **{each.name: copy(getattr(node, each.name)) for each in fields(node)})
+            case list() | tuple():
+                return [copy(item) for item in part]
+        return part
+
+    rewritten: Expression = copy(expression)
+    return rewritten
 
 
 def references(expression: Expression) -> frozenset[str]:

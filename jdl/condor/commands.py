@@ -24,7 +24,7 @@ _HONOURED = """
     request_gpus deferral_time notification notify_user max_transfer_output_mb
     hold retry_until on_exit_remove on_exit_hold public_input_files transfer_common_input
 """
-_UNNOTICED = """
+_SILENTLY_IGNORED = """
     accounting_group accounting_group_user copy_to_spool coresize image_size job_lease_duration job_machine_attrs
     job_machine_attrs_history_length job_ad_information_attrs keep_claim_idle leave_in_queue log_xml max_idle
     max_job_retirement_time email_attributes skip_filechecks submit_event_notes
@@ -32,7 +32,7 @@ _UNNOTICED = """
     run_as_owner load_profile batch_id allow_startup_script ulog_execute_attrs
     max_transfer_input_mb
 """
-_ONLY_SO_MANY = "to limit the jobs that run at once, use a DAG's MAXJOBS"
+_USE_MAXJOBS = "to limit the jobs that run at once, use a DAG's MAXJOBS"
 _IGNORED = {
     "log dagman_log": "see `muster events` for a job's history",
     "request_disk": "sites are not chosen by their free disk space",
@@ -40,7 +40,7 @@ _IGNORED = {
     "periodic_release": "to run a failed job again, set max_retries",
     "periodic_hold_reason periodic_hold_subcode on_exit_hold_reason on_exit_hold_subcode": "no such hold occurs",
     "kill_sig remove_kill_sig hold_kill_sig kill_sig_timeout job_max_vacate_time": "a job is stopped with SIGTERM",
-    "max_materialize": _ONLY_SO_MANY,
+    "max_materialize": _USE_MAXJOBS,
     "nice_user": "give the job a low priority instead",
     "retry_request_memory retry_request_memory_max retry_request_memory_increase": "ask for enough at once",
     "transfer_checkpoint_files checkpoint_destination erase_output_and_error_on_restart": "a rerun starts afresh",
@@ -49,7 +49,7 @@ _IGNORED = {
     " docker_network_type docker_pull_policy container_target_dir transfer_container stack_size manifest manifest_dir"
     " next_job_start_delay deferral_prep_time": "the job runs without it",
 }
-"""Without these a job takes longer, or fails where it would not have. What it calls done is right."""
+"""Without these commands a job may take longer or fail, but one that succeeds has the right result."""
 _CRON = "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week"
 _REFUSED = {
     "container_image docker_image": IN_A_CONTAINER,
@@ -58,7 +58,7 @@ _REFUSED = {
     "success_exit_code": "wrap the program in a script that exits with 0 on success",
     _CRON: "give one start as deferral_time",
     "deferral_window": "remove it if the job may start late",
-    "concurrency_limits concurrency_limits_expr": _ONLY_SO_MANY,
+    "concurrency_limits concurrency_limits_expr": _USE_MAXJOBS,
     "noop_job skip_if_dataflow": "leave the job out, or mark its node NOOP in a DAG",
     "jar_files java_vm_args": "run java from a script",
     "transfer_plugins use_oauth_services aws_access_key_id_file aws_secret_access_key_file": "let the job move them",
@@ -103,23 +103,23 @@ _TRUTH = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": 
 
 IGNORED: Final = {name: advice for names, advice in _IGNORED.items() for name in names.split()}
 REFUSED: Final = {name: advice for names, advice in _REFUSED.items() for name in names.split()}
-NAMES: Final = (*_HONOURED.split(), *_UNNOTICED.split(), *IGNORED, *REFUSED)
+NAMES: Final = (*_HONOURED.split(), *_SILENTLY_IGNORED.split(), *IGNORED, *REFUSED)
 _AMBIGUOUS = ("env", "shell")
-"""They are plain variables in a file that uses them as such."""
-_USUAL = frozenset(NAMES).difference(_AMBIGUOUS)
+"""These commands are plain variables in a file that uses them as such."""
+_CANONICAL = frozenset(NAMES).difference(_AMBIGUOUS)
 _SPELLINGS = {name.replace("_", ""): name for name in NAMES}
 _BY_KEY = {name: name for name in NAMES} | _SPELLINGS | _SYNONYMS | {"initial_dir": "initialdir"}
 _BY_ATTRIBUTE = {name.replace("_", ""): name for name in (*IGNORED, *REFUSED) if "_" in name} | job_attributes.COMMANDS
 
 
 def command_of(key: str) -> str | None:
-    """The usual name of the command that a macro is, if it is one: `RequestCpus` is `request_cpus`."""
+    """The canonical name of the command that a macro is, if it is one: `RequestCpus` is `request_cpus`."""
     return _BY_KEY.get(key)
 
 
 class Given(NamedTuple):
     name: str
-    """As the author spelt it."""
+    """The name as the author spelt it."""
     value: str
     line: Line
 
@@ -130,14 +130,14 @@ class Commands:
     def __init__(self, macros: Macros, queue: Line) -> None:
         self.given: dict[str, Given] = {}
         self.attributes: dict[str, Given] = {}
-        """Those of the job's own, by their names without `+` or `MY.`."""
+        """The job's own attributes, by their names without `+` or `MY.`."""
         self.environment = macros.scope.environment
         self.site_values: dict[str, str] = {}
         """The expression for each word that stands for a `$$()`."""
         macros.scope.site_values = self.site_values
         self._warnings = macros.warnings
-        # A command's usual name is read first, and wins: `args` and `cmd` are also what authors call their variables.
-        for key in sorted(macros, key=lambda key: key not in _USUAL):
+        # A command's canonical name is read first, and wins: authors also call their variables `args` and `cmd`.
+        for key in sorted(macros, key=lambda key: key not in _CANONICAL):
             command = command_of(key)
             if command in self.given or (key in _AMBIGUOUS and key in macros.used):
                 continue
@@ -147,7 +147,7 @@ class Commands:
                 given = Given(definition.name, value.strip(), line)
                 (self.given if command else self.attributes)[command or key.removeprefix("my.")] = given
         macros.scope.site_values = None
-        for name in [name for name in self.attributes if name in _BY_ATTRIBUTE]:  # They override their commands.
+        for name in [name for name in self.attributes if name in _BY_ATTRIBUTE]:  # Each overrides its command.
             given = self.given[_BY_ATTRIBUTE[name]] = self.attributes.pop(name)
             text = self.get(_BY_ATTRIBUTE[name], partial(job_attributes.command_text, name))
             self.given[_BY_ATTRIBUTE[name]] = given._replace(value=text or "")
@@ -158,7 +158,7 @@ class Commands:
             if (found := macros.get(key))
         ]
 
-    def vet(self) -> None:
+    def check(self) -> None:
         """Refuse what the job could not be right without, and warn of the rest that is not honoured."""
         for command, (name, value, line) in self.given.items():
             if CURLY_QUOTES.match(value):
@@ -170,7 +170,7 @@ class Commands:
             if command in REFUSED:
                 raise line.error(refusal(name, REFUSED[command]))
             if (command, value) == ("max_materialize", "1"):  # Its jobs count on never running side by side.
-                raise line.error(refusal(f"{name} = 1", _ONLY_SO_MANY))
+                raise line.error(refusal(f"{name} = 1", _USE_MAXJOBS))
             if command in IGNORED:
                 self.warn(command, f"is not honoured by this version of Muster; {IGNORED[command]}")
         for key, (name, value, line) in self.attributes.items():

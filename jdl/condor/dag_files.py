@@ -13,8 +13,8 @@ MAX_STEPS: Final = 3_000_000
 FILE_STEPS: Final = 100
 
 
-class Shelf:
-    """What the DAGs of one reading share: each file is parsed once, and their size is bounded together."""
+class DagFiles:
+    """The files of a DAG and its sub-DAGs. Each is parsed once, and one budget bounds them all."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.environment = environment

@@ -1,4 +1,4 @@
-"""A DAGMan node while its file is being read, and the commands that set something of it."""
+"""A DAGMan node while its file is being read, and the commands that set its properties."""
 
 import re
 from collections.abc import Callable
@@ -20,11 +20,11 @@ class Variable(NamedTuple):
     name: str
     value: str
     overrides: bool
-    """It wins over what the node's description says."""
+    """The variable wins over what the node's description says."""
 
 
 @dataclass(slots=True)
-class Draft:
+class NodeDraft:
     key: str
     line: Line
     folder: str
@@ -32,7 +32,7 @@ class Draft:
     inline: Block | None = None
     noop: bool = False
     fields: dict[str, Any] = field(default_factory=dict)
-    """Of `Node`."""
+    """The fields of its `Node`."""
     variables: dict[str, Variable] = field(default_factory=dict)
 
     def macros(self, overriding: bool, sets_job: bool) -> dict[str, str]:
@@ -73,7 +73,7 @@ def _script(words: Words) -> Change:
     for word in arguments.split():
         if word.upper() in _UNFILLED:
             raise words.line.error(refusal(f"the script argument {word}", "use $RETURN, $DONE_COUNT or $FAILED_COUNT"))
-    warning = "a script's arguments are split at every space, and keep their quotes" * ('"' in arguments)
+    warning = "a script's arguments are split at every space, and keep their quotes" if '"' in arguments else ""
     return Change(node, {kind.lower(): Script((program, *arguments.split()), **options)}, warning=warning)
 
 
@@ -99,7 +99,7 @@ def _variables(words: Words) -> Change:
 def _priority(words: Words) -> Change:
     node, priority = words.take("the node"), words.integer("the priority", *_CODES)
     kept = max(-1_000_000, min(priority, 1_000_000))
-    return Change(node, {"priority": kept}, warning=f"this priority counts as {kept:,}" * (kept != priority))
+    return Change(node, {"priority": kept}, warning=f"this priority counts as {kept:,}" if kept != priority else "")
 
 
 CHANGES: Final[dict[str, Callable[[Words], Change]]] = {

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from jdl import disk
 from jdl.condor import words as syntax
-from jdl.condor.dag_files import FILE_STEPS, Shelf
-from jdl.condor.dag_nodes import CHANGES, Change, Draft
+from jdl.condor.dag_files import FILE_STEPS, DagFiles
+from jdl.condor.dag_nodes import CHANGES, Change, NodeDraft
 from jdl.condor.dag_syntax import USAGE, Command, Words, commands, keyword
 from jdl.condor.lines import Block, Line, Lines, load, refusal
 from jdl.errors import quoted, suggestion
@@ -36,7 +36,7 @@ _REFUSED = {
 
 
 class _Ends(NamedTuple):
-    """The nodes that a name stands for in a dependency. They differ only for a splice."""
+    """The nodes that a name stands for in a dependency. `first` and `last` differ only for a splice."""
 
     first: tuple[int, ...]
     last: tuple[int, ...]
@@ -51,7 +51,7 @@ class _Scope:
     prefix: str
     folder: str
     names: dict[str, _Ends] = field(default_factory=dict)
-    own: list[Draft] = field(default_factory=list)
+    own: list[NodeDraft] = field(default_factory=list)
     """What `ALL_NODES` stands for."""
     descriptions: dict[str, Block] = field(default_factory=dict)
 
@@ -60,17 +60,17 @@ class _Scope:
 
 
 class Outline:
-    def __init__(self, block: Block, folder: Path, within: tuple[Path, ...], shelf: Shelf) -> None:
-        self.nodes: list[Draft] = []
+    def __init__(self, block: Block, folder: Path, within: tuple[Path, ...], files: DagFiles) -> None:
+        self.nodes: list[NodeDraft] = []
         self.edges: list[Edges] = []
         self.edge_lines: list[Line] = []
         self.limits: dict[str, int] = {}
         self.environment: dict[str, str] = {}
         self.max_running = 0
         self._folder = folder
-        self._shelf = shelf
+        self._files = files
         self._keys: set[str] = set()
-        self._final: Draft | None = None
+        self._final: NodeDraft | None = None
         written = list(commands(block))
         self._read(written + self._rescued(block.source.file, written, within), _Scope("", ""), within)
 
@@ -80,14 +80,14 @@ class Outline:
         if not (rescues and written):
             return []
         line = written[0].line
-        self._shelf.warn(
+        self._files.warn(
             line, f"the nodes that {quoted(Path(rescues[-1]).name)} marks as done are not run; remove it to run all"
         )
-        return self._shelf.open(Path(), "", rescues[-1], within, line)[0]
+        return self._files.open(Path(), "", rescues[-1], within, line)[0]
 
     def _read(self, written: list[Command], scope: _Scope, within: tuple[Path, ...]) -> None:
         """Commands come in any order, so what can be named is read before what names it."""
-        stated = sorted(self._with_includes(written, scope, within), key=lambda each: _turn(each[0]))
+        stated = sorted(self._with_includes(written, scope, within), key=lambda each: _reading_order(each[0]))
         for command, chain in stated:
             words = Words(command)
             if command.keyword in _NODE_COMMANDS:
@@ -104,12 +104,12 @@ class Outline:
         self, written: list[Command], scope: _Scope, within: tuple[Path, ...]
     ) -> Iterator[tuple[Command, tuple[Path, ...]]]:
         for command in written:
-            self._shelf.spend(1 + len(command.text) // 100, command.line)
+            self._files.spend(1 + len(command.text) // 100, command.line)
             if command.keyword != "INCLUDE":
                 yield command, within
                 continue
             words = Words(command)
-            included, chain = self._shelf.open(self._folder, scope.folder, words.take("the file"), within, command.line)
+            included, chain = self._files.open(self._folder, scope.folder, words.take("the file"), within, command.line)
             words.end()
             yield from self._with_includes(included, scope, chain)
 
@@ -120,7 +120,7 @@ class Outline:
         name = words.take("the name")
         self._check_name(name, scope, line)
         file = "" if inline else words.take("the file")
-        node = Draft(scope.prefix + name, line, scope.folder, file, inline or scope.descriptions.get(file))
+        node = NodeDraft(scope.prefix + name, line, scope.folder, file, inline or scope.descriptions.get(file))
         while option := words.accept(*{"SPLICE": ["DIR"], "FINAL": ["DIR", "NOOP"]}.get(kind, ["DIR", "NOOP", "DONE"])):
             if option == "DIR":
                 folder = posixpath.normpath(posixpath.join(scope.folder, words.take("the folder")))
@@ -156,9 +156,9 @@ class Outline:
             raise line.error(f"{quoted(key)} cannot name a node; use fewer than {MAX_WORDS} dots")
         self._keys.add(key)
 
-    def _splice(self, splice: Draft, within: tuple[Path, ...]) -> _Ends:
+    def _splice(self, splice: NodeDraft, within: tuple[Path, ...]) -> _Ends:
         nodes, edges = len(self.nodes), len(self.edges)
-        written, chain = self._shelf.open(self._folder, splice.folder, splice.file, within, splice.line)
+        written, chain = self._files.open(self._folder, splice.folder, splice.file, within, splice.line)
         self._read(written, _Scope(f"{splice.key}+", splice.folder), chain)
         inner = range(nodes, len(self.nodes))
         if not inner:
@@ -185,10 +185,10 @@ class Outline:
             if nodes[0] is self._final and kind in ("ABORT_DAG_ON", "DONE"):
                 raise line.error("the FINAL node always runs, and runs last; remove this line")
         if change.warning:
-            self._shelf.warn(line, change.warning)
+            self._files.warn(line, change.warning)
         if kind == "CATEGORY":
             change.fields["category"] = scope.category(change.fields["category"])
-        self._shelf.spend(len(nodes) * max(len(change.variables), 1), line)
+        self._files.spend(len(nodes) * max(len(change.variables), 1), line)
         for node in nodes:
             node.fields |= change.fields
             node.variables |= change.variables
@@ -200,7 +200,7 @@ class Outline:
             raise words.misuse("a dependency needs a parent and a child")
         parents = [node for name in dict.fromkeys(names[:split]) for node in self._find(name, scope, line).last]
         children = [node for name in dict.fromkeys(names[split + 1 :]) for node in self._find(name, scope, line).first]
-        self._shelf.spend(len(parents) + len(children), line)
+        self._files.spend(len(parents) + len(children), line)
         if self._final and any(self.nodes[node] is self._final for node in parents + children):
             raise line.error("the FINAL node runs after all others, and can have no parent or child; leave it out")
         self.edges.append(Edges(tuple(parents), tuple(children)))
@@ -222,48 +222,46 @@ class Outline:
             self._read_configuration(self._folder / scope.folder / words.take("the file"), line)
         elif kind in _IGNORED:
             words.rest()
-            self._shelf.warn(line, f"{kind} is not honoured by this version of Muster; {_IGNORED[kind]}")
+            self._files.warn(line, f"{kind} is not honoured by this version of Muster; {_IGNORED[kind]}")
         elif kind in _REFUSED:
             raise line.error(refusal(kind, _REFUSED[kind]))
         elif kind == "REJECT":
             raise line.error("REJECT marks this DAG as one not to run; to run it, remove the line")
         else:
-            word, known = (
-                line.text.split()[0],
-                (name.replace("ABORT_DAG_", "ABORT-DAG-") for name in (*USAGE, *_IGNORED)),
-            )
+            word = line.text.split()[0]
+            known = (name.replace("ABORT_DAG_", "ABORT-DAG-") for name in (*USAGE, *_IGNORED))
             raise line.error(f"unknown command {quoted(word)}{suggestion(word, known) or '; begin a comment with #'}")
 
     def _set_environment(self, words: Words) -> None:
         action, text = words.accept("GET", "SET"), words.rest()
         if not (action and text):
             raise words.misuse("this sets nothing")
-        self._shelf.spend(FILE_STEPS, words.line)
+        self._files.spend(FILE_STEPS, words.line)
         try:
             self.environment |= (
                 syntax.environment(text)
                 if action == "SET"
-                else syntax.inherited(text.replace(",", " ").split(), self._shelf.environment)
+                else syntax.inherited(text.replace(",", " ").split(), self._files.environment)
             )
         except Unfit as unfit:
             raise words.line.error(f"ENV {unfit}") from None
 
     def _read_configuration(self, path: Path, line: Line) -> None:
         if not disk.is_file(path):
-            self._shelf.warn(line, f"the configuration {quoted(path.name)} does not exist, and has no effect")
+            self._files.warn(line, f"the configuration {quoted(path.name)} does not exist, and has no effect")
             return
         block = load(path, line)
-        self._shelf.spend(FILE_STEPS + block.end // 10, line)
+        self._files.spend(FILE_STEPS + block.end // 10, line)
         for setting in Lines(block):
             if found := re.fullmatch(r"DAGMAN_MAX_JOBS_SUBMITTED\s*=\s*([0-9]{1,9})", setting.text, re.IGNORECASE):
                 self.max_running = int(found[1])
             elif re.fullmatch(r"DAGMAN_DEFAULT_APPEND_VARS\s*=\s*(true|t|yes|1)", setting.text, re.IGNORECASE):
                 raise setting.error(refusal("DAGMAN_DEFAULT_APPEND_VARS", "write APPEND in each VARS"))
             else:
-                self._shelf.warn(setting, f"{quoted(setting.text)} is not honoured by this version of Muster")
+                self._files.warn(setting, f"{quoted(setting.text)} is not honoured by this version of Muster")
 
 
-def _turn(command: Command) -> int:
+def _reading_order(command: Command) -> int:
     if command.keyword in _NODE_COMMANDS:
         return 1
     # What is unknown or refused comes first too: the nodes that it would have declared are then not missed.

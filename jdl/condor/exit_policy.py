@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from jdl import description as types
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import Expression, references
@@ -15,17 +14,15 @@ from jdl.condor.functions import value_of
 from jdl.condor.lines import refusal
 from jdl.glite import converters
 
-_USUAL_RETRIES = 2
-"""HTCondor's, for a job that has `retry_until` and no `max_retries`."""
+_DEFAULT_RETRIES = 2
+"""HTCondor's default for a job that has `retry_until` and no `max_retries`."""
 _FAILURES = (*range(1, 256), *(-number for number in range(1, signal.NSIG)))
-_OF_AN_END = {"exitcode", "exitbysignal", "exitsignal", "exitstatus"}
+_EXIT_ATTRIBUTES = {"exitcode", "exitbysignal", "exitsignal", "exitstatus"}
 _AFTER_SUCCESS = {"on_exit_remove": True, "on_exit_hold": False}
-
-_retries = converters.number(types.Retries)
 
 
 def exit_policy(commands: Commands, attributes: Mapping[str, str]) -> dict[str, Any]:
-    """Fields of a `JobDescription`. A job that exits with 0 is done, so a policy that may say otherwise is refused."""
+    """The job's fields for retries. A job that exits with 0 is done, so a policy that may say otherwise is refused."""
     conditions = {name: text for name in ("retry_until", *_AFTER_SUCCESS) if (text := _condition(commands, name))}
     read = {name for text in conditions.values() for name in references(parse_expression(text))}
     own = () if read.isdisjoint(attributes) else tuple(attributes.items())
@@ -34,12 +31,12 @@ def exit_policy(commands: Commands, attributes: Mapping[str, str]) -> dict[str, 
             given = commands.given[command]
             what = f"{given.name} that may not accept an exit code of 0"
             raise given.line.error(refusal(what, "have the program exit with 0 only when it has succeeded"))
-    retries = commands.get("max_retries", lambda text: _retries(value_of(text)))
+    retries = commands.get("max_retries", lambda text: converters.retries(value_of(text)))
     if retries is None and "retry_until" in conditions:
-        retries = _USUAL_RETRIES
+        retries = _DEFAULT_RETRIES
     final: set[int] = set()
     for command, text in conditions.items():
-        if retries and not references(parse_expression(text)) <= _OF_AN_END.union(attributes):
+        if retries and not references(parse_expression(text)) <= _EXIT_ATTRIBUTES.union(attributes):
             given = commands.given[command]
             what = f"{given.name} that reads more than the job's exit code or signal, in a job that has retries,"
             raise given.line.error(refusal(what, "limit the runs with max_retries alone"))

@@ -65,7 +65,7 @@ class Call(NamedTuple):
     def arguments(self, least: int, most: int | None = None) -> list[str]:
         found = [each.strip() for each in self.text.split(",", most - 1 if most else -1)]
         if len(found) < least or not found[0]:
-            raise Unfit(f"needs {least} argument{'s' * (least > 1)}")
+            raise Unfit(f"needs {least} {'arguments' if least > 1 else 'argument'}")
         return found
 
     def operand(self, word: str) -> str:
@@ -85,7 +85,7 @@ class Call(NamedTuple):
 
     def draw(self, count: int) -> int:
         if self.scope.is_template:
-            raise Unfit("differs from job to job")  # Which has each of them read by itself.
+            raise Unfit("differs from job to job")  # The caller then reads each job by itself.
         return random.randrange(count)
 
 
@@ -131,7 +131,7 @@ def _as_text(value: Value, text: str) -> str:
 
 
 def _at_match(call: Call) -> str:
-    """`$$([1 + $(Process)])` is a common way to do sums, and needs no match. Nor do the job's own attributes."""
+    """`$$([1 + $(Process)])` is a common way to do arithmetic, and needs no match. Nor do the job's own attributes."""
     if call.text.upper() == "DOLLARDOLLAR":
         return "$$"
     if not (call.text.startswith("[") and call.text.endswith("]")):
@@ -148,7 +148,7 @@ def _at_match(call: Call) -> str:
 
 
 def _check_own(call: Call, expression: Expression) -> None:
-    """It reads only what is known of the job now. In a template, that is found before any value is worked out."""
+    """Raises `NeedsMachine` unless all that the expression reads is known now. It evaluates nothing."""
     for part in walk(expression):
         if not isinstance(part, Reference) or MARK.search(part.name):
             continue
@@ -220,11 +220,11 @@ def _file_parts(call: Call, options: str) -> str:
             folder = ""
         if "b" in options and "n" not in options:
             folder, extension = folder if "x" in options else folder.removesuffix("/"), extension[1:]
-        path = folder + stem * ("n" in options) + extension * ("x" in options)
+        path = folder + (stem if "n" in options else "") + (extension if "x" in options else "")
     if "w" in options:
         path = path.replace("/", "\\")
-    quote = ("'" if "a" in options else '"') * ("q" in options)
-    return quote + path + quote
+    quote = "'" if "a" in options else '"'
+    return quote + path + quote if "q" in options else path
 
 
 def _base_name(call: Call) -> str:

@@ -4,7 +4,6 @@ import posixpath
 import re
 from typing import Any
 
-from jdl import description as types
 from jdl.condor import words
 from jdl.condor.lines import Block, Line, Lines, refusal
 from jdl.description import JobDescription
@@ -24,8 +23,6 @@ _REFUSED = ("REQUIREMENTS", "WRAPPER", "PRE_WRAPPER", "PRE_WRAPPER_ARGUMENTS")
 _OPTIONS = {"NAME", "EXECUTABLE", "ARGUMENTS", "ENVIRONMENT", "TYPE", "NP", "INPUT_FILES", "OUTPUT_FILES"}
 _OPTIONS |= {"STDIN_FILE", "STDOUT_FILE", "STDERR_FILE", *_IGNORED, *_REFUSED}
 _ALSO_HTCONDORS = {"EXECUTABLE", "ARGUMENTS", "ENVIRONMENT", "REQUIREMENTS", "RANK"}
-
-_count = converters.number(types.Count)
 
 
 def template_options(block: Block) -> dict[str, Line] | None:
@@ -73,7 +70,7 @@ def _fill(fields: dict[str, Any], name: str, value: str) -> None:
         case "ENVIRONMENT":
             fields["environment"] = converters.environment([each.strip() for each in value.split(",")])
         case "NP":
-            fields["cpu_number"] = _count(value)
+            fields["cpu_number"] = converters.count(value)
         case "TYPE" if value.lower() != "single":
             if value.lower() not in ("mpi", "multiple"):
                 raise Unfit(f"cannot be {quoted(value)}; use one of: single, multiple, mpi")

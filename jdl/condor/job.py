@@ -56,14 +56,14 @@ _priority = converters.number(types.Priority)
 
 
 def read_job(commands: Commands, job_ad: dict[str, str], folder: Path, source: Source) -> Reading:
-    """Warnings are left with the macros, which gather those of all the file's jobs."""
+    """Warnings go to `Macros.warnings`, which gathers them for the whole file."""
     universe = _universe(commands)
-    commands.vet()
+    commands.check()
     job_ad = job_ad | {"JobUniverse": str(_UNIVERSES[universe or "vanilla"])}
     needed = _site_values(commands)
     fields = resources(commands, universe, job_ad, needed)
     fields |= exit_policy(commands, fields["attributes"])
-    _settle_rank(commands, is_parallel="mpi" in fields)
+    _fill_rank(commands, is_parallel="mpi" in fields)
     executable, argv = _command_line(commands)
     if "mpi" in fields and argv and (flavour := _MPI_SCRIPTS.get(posixpath.basename(executable))):
         fields["flavour"], executable = flavour, argv.pop(0) or executable
@@ -106,7 +106,7 @@ def _universe(commands: Commands) -> str:
 
 
 def _site_values(commands: Commands) -> dict[str, str]:
-    """Those that the job uses. They are filled in only at the site, so they cannot say where its outputs go."""
+    """The `$$()` values that the job uses. Only the site fills them in, so they cannot say where outputs go."""
     if not commands.site_values:
         return {}
     used = {word for given in commands.attributes.values() for word in site_values.PLACEHOLDER.findall(given.value)}
@@ -119,7 +119,7 @@ def _site_values(commands: Commands) -> dict[str, str]:
     return {word: expression for word, expression in commands.site_values.items() if word in used}
 
 
-def _settle_rank(commands: Commands, is_parallel: bool) -> None:
+def _fill_rank(commands: Commands, is_parallel: bool) -> None:
     for command, given in commands.given.items():
         if RANK not in given.value:
             continue
@@ -139,18 +139,18 @@ def _command_line(commands: Commands) -> tuple[str, list[str]]:
 
 
 class NoExecutable(Exception):
-    """The caller, which sees the macros that are no commands, can tell whether one is a misspelling."""
+    """The job names no program. The caller sees all the macros, and looks among them for a misspelling."""
 
 
 def _copied_variables(commands: Commands) -> dict[str, str]:
     patterns = words.unquoted(commands.text("getenv"))
     if (everything := truth(patterns or "false")) is not None:
-        patterns = "*" * everything
+        patterns = "*" if everything else ""
     return words.inherited(re.findall(r"[^\s,;]+", patterns), commands.environment) if patterns else {}
 
 
 def _mail(commands: Commands) -> tuple[str, ...]:
-    """As in HTCondor, an address alone asks for none."""
+    """As in HTCondor, an address alone asks for no mail."""
     when = commands.choice("notification", "never", "complete", "error", "always", "start")
     if when in ("", "never"):
         if not when and commands.text("notify_user"):

@@ -23,7 +23,7 @@ _TEXTS = {
     "x509userproxy": "x509userproxy",
     "scitokensfile": "scitokens_file",
 }
-"""Each holds a string, which is the text of a command."""
+"""Attributes whose value is a string that holds the text of a command."""
 _QUOTED_WHOLE = ("arguments", "environment", "transfer_output_files")
 
 _EXPRESSIONS = {
@@ -63,7 +63,7 @@ _EXPRESSIONS = {
     "ec2secretaccesskey": "aws_secret_access_key_file",
     "javavmarguments": "java_vm_args",
 }
-"""Each is written as its command is. So is any that is named after a command that Muster does not honour."""
+"""Attributes written just as their commands are, like any named after a command that Muster does not honour."""
 
 COMMANDS: Final = _TEXTS | _EXPRESSIONS
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
-from jdl.condor import functions, site_values, templates
+from jdl.condor import derived_columns, functions, site_values
 from jdl.condor.lines import NOT_TEXT, Line
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.glite.converters import Unfit
@@ -25,7 +25,7 @@ class Definition(NamedTuple):
     name: str
     value: str
     line: Line | None = None
-    """None if it does not come from the file."""
+    """None if the macro does not come from the file."""
 
 
 def key_of(name: str) -> str:
@@ -46,7 +46,7 @@ class Macros:
             self.define(Definition(name, value))
 
     def define(self, definition: Definition) -> None:
-        self._defined[key_of(definition.name)] = self._upon_earlier(definition)
+        self._defined[key_of(definition.name)] = self._with_earlier_value(definition)
 
     def begin_job(self, variables: Mapping[str, str]) -> None:
         """Set what a `queue` statement varies."""
@@ -57,20 +57,20 @@ class Macros:
     def get(self, key: str) -> Definition | None:
         if key in self._live:
             return self._live[key]
-        return self._upon_earlier(self._overrides[key]) if key in self._overrides else self._defined.get(key)
+        return self._with_earlier_value(self._overrides[key]) if key in self._overrides else self._defined.get(key)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._defined | self._overrides | self._live)
 
     def expand(self, text: str, line: Line, is_shell_text: bool = False) -> str:
-        """`line` is the place to blame."""
+        """The text with its macros expanded. Errors and warnings name `line`."""
         self._is_shell_text = is_shell_text
         expanded = self._expand(text, line, ())
         if NOT_TEXT.search(expanded):
             raise line.error("a macro here gives something that is not valid text; use UTF-8")
         return expanded
 
-    def _upon_earlier(self, definition: Definition) -> Definition:
+    def _with_earlier_value(self, definition: Definition) -> Definition:
         """A macro's own name in its value means the value that it had before."""
         if "$(" not in definition.value:
             return definition
@@ -147,7 +147,7 @@ class Macros:
         self._spend(10 * (len(text) + _REFERENCE_COST), line)
         try:
             call = functions.Call(kind, text, lambda name: self._value(name, line, inner), self.scope)
-            value = templates.apply(function, call)
+            value = derived_columns.apply(function, call)
         except functions.NeedsMachine:
             return site_values.placeholder(text, self.scope.site_values, line)
         except Unfit as unfit:

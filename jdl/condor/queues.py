@@ -25,7 +25,7 @@ class Queue(NamedTuple):
     variables: Sequence[str]
     rows: Sequence[Sequence[str]]
     places: range
-    """Those of the rows in the list as written, from which a slice may have picked them."""
+    """The indexes of the rows in the list as written, from which a slice may have picked them."""
 
     @property
     def jobs(self) -> int:
@@ -115,4 +115,5 @@ def _matches(patterns: list[str], kind: str, folder: Path) -> list[str]:
     """As in HTCondor, the name of a folder ends in a slash."""
     found = (name for pattern in dict.fromkeys(patterns) for name in disk.glob(pattern, folder))
     is_folder = {name.rstrip("/"): disk.is_folder(folder / name) for name in found}
-    return [name + "/" * slash for name, slash in is_folder.items() if kind == "any" or slash == kind.startswith("dir")]
+    wanted = (name for name in is_folder if kind == "any" or is_folder[name] == kind.startswith("dir"))
+    return [f"{name}/" if is_folder[name] else name for name in wanted]

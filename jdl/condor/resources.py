@@ -30,7 +30,7 @@ _SITE_NAMES = {"cpus": "CPUsPerNode", "totalcpus": "CPUsPerNode", "totalmemory":
 """What a site's ad calls the attributes of an HTCondor machine, where the two differ."""
 _PUBLISHED = {"name", "kind", "opsys", "arch", "memory", "freecpus", "cpuspernode", "waitingjobs", "gpus"}
 _PUBLISHED |= {"mpi", "mpibuilds", "closestorage", "maxwalltime"}
-_OF_EVERY_SITE = {"hasfiletransfer": "true"}
+_SITE_CONSTANTS = {"hasfiletransfer": "true"}
 _BEFORE_ANY_RUN = dict.fromkeys(("NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"), "0")
 _POOL_TIMES = {"maxruntime": 1, "requestruntime": 1, "requestwalltime": 1, "maxwalltimemins": 60}
 """How the pools of CERN, DESY, KIT and CMS have a job state its time, and the seconds in the unit of each."""
@@ -44,7 +44,6 @@ _FLAVOUR_MINUTES = {
     "nextweek": 10080,
 }
 
-_count = converters.number(types.Count)
 _gpus = converters.number(types.GPUs)
 _megabytes = converters.number(types.Megabytes)
 _seconds = converters.number(types.TimeLimit)
@@ -53,11 +52,11 @@ _seconds = converters.number(types.TimeLimit)
 def resources(
     commands: Commands, universe: str, job_ad: Mapping[str, str], from_site: Mapping[str, str]
 ) -> dict[str, Any]:
-    """Fields of a `JobDescription`."""
+    """The fields of a `JobDescription` that say what the job needs, with its `attributes`."""
     attributes = {name: _expression(given) for name, given in commands.attributes.items() if given.value}
 
     def value(text: str) -> Value:
-        plain = value_of(text)  # It complains if the text is no expression.
+        plain = value_of(text)  # Raises if the text is no expression.
         if not IDENTIFIER.search(text):
             return plain
         known = {**_BEFORE_ANY_RUN, **job_ad, **_requests(commands), **attributes}
@@ -70,7 +69,7 @@ def resources(
             return None
         return _megabytes(math.ceil(amount) if isinstance(amount, float) and math.isfinite(amount) else amount)
 
-    cpus = commands.get("request_cpus", lambda text: _count(value(text))) or 1
+    cpus = commands.get("request_cpus", lambda text: converters.count(value(text))) or 1
     fields: dict[str, Any] = {"cpu_number": cpus, "memory": commands.get("request_memory", megabytes)}
     fields["gpus"] = (
         commands.get("request_gpus", lambda text: 0 if text.lower() == "undefined" else _gpus(value(text))) or 0
@@ -84,7 +83,7 @@ def resources(
     times = [commands.get(name, lambda text: _seconds(value(text))) for name in limits]
     fields["wall_time"] = min(filter(None, [*times, _pool_time(commands, value)]), default=None)
     if universe in ("parallel", "mpi"):
-        if not (ranks := commands.get("machine_count", lambda text: _count(value(text)))):
+        if not (ranks := commands.get("machine_count", lambda text: converters.count(value(text)))):
             raise commands.error("universe", "= parallel needs machine_count, the number of processes; add it")
         fields |= {"mpi": True, "same_site": True, "cpu_number": ranks, "cpus_per_rank": cpus}
         fields["setup"] = f"export _CONDOR_NPROCS={ranks} _CONDOR_PROCNO=${{PMI_RANK:-$OMPI_COMM_WORLD_RANK}}"
@@ -114,7 +113,7 @@ def resources(
 
 
 def _size(text: str) -> float | None:
-    """In megabytes, if the text is a number with or without a unit."""
+    """The size in megabytes, if the text is a number with or without a unit."""
     size = _SIZE.fullmatch(unquoted(text))
     return float(size[1]) * _MEGABYTES[(size[2] or size[3] or "m").lower()] if size else None
 
@@ -132,7 +131,7 @@ def _requests(commands: Commands) -> dict[str, str]:
 
 
 def _pool_time(commands: Commands, value: Callable[[str], Value]) -> float | None:
-    """Without it, a job of days would get a cluster's default time limit."""
+    """The time limit in a pool's own attribute. Without it, a job of days would get a cluster's default."""
     for key in (*_POOL_TIMES, "jobflavour"):
         if not (given := commands.attributes.get(key)) or not given.value:
             continue
@@ -178,8 +177,8 @@ def _add_for_sites(commands: Commands, command: str, job_ad: Mapping[str, str], 
                     pending.append(key)
             elif node.scope in OWN_SCOPES:
                 continue
-            elif key in _OF_EVERY_SITE:
-                node.scope, attributes[key] = "", _OF_EVERY_SITE[key]
+            elif key in _SITE_CONSTANTS:
+                node.scope, attributes[key] = "", _SITE_CONSTANTS[key]
             elif key in _SITE_NAMES:
                 node.scope, node.name = "other", _SITE_NAMES[key]
             elif key not in _PUBLISHED and not key.startswith("glue"):

@@ -5,25 +5,24 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Final
 
 from jdl.classad.parser import parse_expression
-from jdl.classad.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, walk
+from jdl.classad.syntax import IDENTIFIER, OTHER_SCOPES, Expression, Literal, Reference, literal, rewrite, walk
 from jdl.condor.lines import Line, refusal
 from jdl.errors import JDLError, quoted
-from jdl.glite.substitution import rewrite
 from jdl.templates import MARK, OWN_ID
 
 PLACEHOLDER: Final = re.compile(r"mstr[0-9]+site")
 WHERE: Final = "use it in the executable, the arguments, the environment or transfer_input_files"
 
-_OF_A_SLOT: dict[str, str | int] = {
+_SLOT_VALUES: dict[str, str | int] = {
     **dict.fromkeys(("cpus", "memory", "gpus", "totalcpus", "totalmemory"), 1),
     **dict.fromkeys(("machine", "name"), "host"),
 }
 """What every job finds in its machine's ad, with values of the right type."""
-_OF_A_JOB: dict[str, str | int] = dict.fromkeys(("clusterid", "procid", "numjobstarts", "jobruncount", "jobprio"), 1)
+_JOB_VALUES: dict[str, str | int] = dict.fromkeys(("clusterid", "procid", "numjobstarts", "jobruncount", "jobprio"), 1)
 
 
 def placeholder(text: str, values: dict[str, str] | None, line: Line) -> str:
-    """The word that stands for `$$(text)` in a description. It joins `values`, with its expression."""
+    """The word that stands for `$$(text)`. The word and its expression are added to `values`."""
     written = quoted(f"$$({text})")
     if values is None:
         raise line.error(refusal(f"{written}, which is filled in when a job is matched, in this place", WHERE))
@@ -31,7 +30,7 @@ def placeholder(text: str, values: dict[str, str] | None, line: Line) -> str:
     if text.startswith("[") and text.endswith("]"):
         expression = text[1:-1]
     elif IDENTIFIER.fullmatch(name):
-        expression = str(Reference(name, "other")) + f" ?: {literal(default)}" * bool(has_default)
+        expression = str(Reference(name, "other")) + (f" ?: {literal(default)}" if has_default else "")
     else:
         raise line.error(f"{written} names no attribute; write $$(Name), $$(Name:default) or $$([expression])")
     try:
@@ -46,7 +45,7 @@ def placeholder(text: str, values: dict[str, str] | None, line: Line) -> str:
 def conditions(values: Mapping[str, str], attributes: Container[str], job_ad: Mapping[str, str]) -> Iterator[str]:
     """What a site must publish for each value to be defined. HTCondor would hold the job at one that does not."""
     of_the_job = {name.lower(): parse_expression(text) for name, text in job_ad.items()}
-    of_the_job |= {name: Literal(value) for name, value in _OF_A_JOB.items()}
+    of_the_job |= {name: Literal(value) for name, value in _JOB_VALUES.items()}
 
     def stand_in(node: Expression) -> Expression | None:
         if not isinstance(node, Reference):
@@ -54,11 +53,11 @@ def conditions(values: Mapping[str, str], attributes: Container[str], job_ad: Ma
         key = node.name.lower()
         if node.scope not in OTHER_SCOPES and (key in attributes or key in of_the_job):
             return of_the_job.get(key)
-        return Literal(_OF_A_SLOT[key]) if key in _OF_A_SLOT else None
+        return Literal(_SLOT_VALUES[key]) if key in _SLOT_VALUES else None
 
     for text in values.values():
         expression = rewrite(parse_expression(text), stand_in)
         has_default = re.fullmatch(r'other\.\w+ \?: ".*"', text)
         names = (node.name for node in walk(expression) if isinstance(node, Reference))
-        if not has_default and not all(MARK.search(name) or OWN_ID in name for name in names):  # Those are numbers.
+        if not has_default and not all(MARK.search(name) or OWN_ID in name for name in names):  # Marks are numbers.
             yield f"!isUndefined({expression})"

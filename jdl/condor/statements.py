@@ -1,4 +1,4 @@
-"""Going through a submit description: its assignments, conditionals and includes, up to each `queue`."""
+"""Steps through a submit description: its assignments, conditionals and includes, up to each `queue`."""
 
 import operator
 import re
@@ -66,7 +66,9 @@ class Statements:
                     body = lines.until(f"@{value}", line)[0].text.strip()
                     value = "\n".join(each for each in map(str.strip, body.split("\n")) if not each.startswith("#"))
                 if active:
-                    self._macros.define(Definition(name, value if is_block else self._meant(name, value, line), line))
+                    self._macros.define(
+                        Definition(name, value if is_block else self._without_comment(name, value, line), line)
+                    )
                     self.unqueued.append(line)
                 continue
             word, rest = _STATEMENT.findall(line.text)[0]
@@ -88,7 +90,7 @@ class Statements:
         if branches:
             raise branches[-1].opening.error('this "if" is never closed; add "endif"')
 
-    def _meant(self, name: str, value: str, line: Line) -> str:
+    def _without_comment(self, name: str, value: str, line: Line) -> str:
         """HTCondor has no comments after a value, but people write them. Only free text could be meant to hold one."""
         key, short = key_of(name), _uncommented(value)
         command = command_of(key)

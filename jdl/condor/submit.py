@@ -24,8 +24,8 @@ from jdl.templates import MARK, OWN_ID, mark, read_runs
 _MOST_SUGGESTIONS = 50
 _LATER_CLUSTERS = 9000
 """Added to the count of a file's later clusters, which then follows the number of its first: 42, 429001, 429002."""
-_YIELDING = ("Step", "ItemIndex")
-_OF_THE_DAG = {"DAGNodeName": "DAG_NODE_NAME", "DAGParentNodeNames": "DAG_PARENT_NAMES"}
+_OVERRIDABLE = ("Step", "ItemIndex")
+_DAG_MACROS = {"DAGNodeName": "DAG_NODE_NAME", "DAGParentNodeNames": "DAG_PARENT_NAMES"}
 
 
 def read_submit(text: str, file: str, setting: Setting) -> Document:
@@ -113,7 +113,7 @@ class _Reader:
         self._choose_cluster()
         named = queue.columns(self._jobs - self._cluster_start)
         # The description's own `step` or `itemindex` wins, but not its `process` or `cluster`.
-        named = {name: column for name, column in named.items() if name not in _YIELDING or not self._sets(name)}
+        named = {name: column for name, column in named.items() if name not in _OVERRIDABLE or not self._sets(name)}
         for name in ("Cluster", "Process"):
             if (definition := self._macros.get(name.lower())) and definition.line:
                 self._warn(definition.line, f"{definition.name} is set for each job by queue; choose another name")
@@ -152,7 +152,7 @@ class _Reader:
         given = self._setting.defaults
         ad = {"ProcId": process}
         ad |= {"ClusterId": self._cluster} if self._cluster != OWN_ID else {}
-        ad |= {name: literal(given[macro]) for name, macro in _OF_THE_DAG.items() if macro in given}
+        ad |= {name: literal(given[macro]) for name, macro in _DAG_MACROS.items() if macro in given}
         numbers = {"DAGManJobId": given.get("DAGManJobId", ""), "DAGNodeRetry": given.get("RETRY", "")}
         return ad | {name: text for name, text in numbers.items() if text.isdecimal()}
 
@@ -164,7 +164,7 @@ class _Reader:
             raise self._no_executable(queue) from None
 
     def _template(self, queue: Line) -> Reading:
-        warnings, self._macros.warnings = self._macros.warnings, {}  # They would speak of marks.
+        warnings, self._macros.warnings = self._macros.warnings, {}  # A template's warnings would show marks.
         self._scope.is_template = True
         try:
             reading = self._job(queue, mark(0))
@@ -175,7 +175,7 @@ class _Reader:
         paths = repr((job.executable, job.stdin, job.input_sandbox, job.output_sandbox, job.output_names))
         for number, column in enumerate(self._scope.columns):
             if mark(number) in paths and len(set(map(_shape, column.values))) > 1:
-                raise queue.error("the files of these jobs differ in kind")  # Which has each job read by itself.
+                raise queue.error("the files of these jobs differ in kind")  # Each job is then read by itself.
         return reading
 
     def _unknown(self) -> list[Definition]:

@@ -16,6 +16,7 @@ from jdl.glite import converters
 from jdl.glite.converters import Unfit
 
 _INPUT_COMMANDS = ("transfer_input_files", "public_input_files", "transfer_common_input")
+_OUTPUT_COMMANDS = ("output", "error", "transfer_output_remaps", "transfer_output_files")
 _TRANSFER_COMMANDS = (
     "should_transfer_files",
     "when_to_transfer_output",
@@ -24,7 +25,7 @@ _TRANSFER_COMMANDS = (
     "transfer_output_remaps",
     "output_destination",
 )
-_OCCASIONS = ("on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
+_TRANSFER_TIMES = ("on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/", "/dev/")
 _REMAP = re.compile(r"((?:\\.|[^=\\])++)=(.+)", re.DOTALL)
 
@@ -45,7 +46,7 @@ class Transfer:
     def fields(self, executable: str, runs_here: bool) -> dict[str, Any]:
         commands = self._commands
         mode = commands.choice("should_transfer_files", "yes", "no", "if_needed", "true", "false")
-        when = commands.choice("when_to_transfer_output", *_OCCASIONS)
+        when = commands.choice("when_to_transfer_output", *_TRANSFER_TIMES)
         in_place = runs_here or mode in ("no", "false") or not any(map(commands.text, _TRANSFER_COMMANDS))
         fields = {"in_place": in_place, "collects_new_files": not commands.text("transfer_output_files")}
         program = self._program(executable)
@@ -120,9 +121,7 @@ class Transfer:
                 destinations[entry] = target
             elif not _is_inside(target):
                 if disk.is_confined() and not posixpath.join(self._initial, target).startswith("/"):
-                    given = filter(
-                        commands.text, ("output", "error", "transfer_output_remaps", "transfer_output_files")
-                    )
+                    given = filter(commands.text, _OUTPUT_COMMANDS)
                     culprit = max(given, key=lambda command: target in commands.text(command))
                     raise commands.error(culprit, f"leads out of the job's folder; give {quoted(target)} a plain name")
                 path = os.path.abspath(self._submitted_in / self._initial / target)
@@ -150,11 +149,9 @@ class Transfer:
         if not self._commands.flag(f"transfer_{command}", True):
             return path
         # The name in the job's folder is unique if the path is, since jobs that run in place share that folder.
-        name = (
-            path
-            if _is_inside(path) and not urls.is_url(path)
-            else "_" + re.sub(r"[^\w.-]", "_", urls.redacted(path))[-200:]
-        )
+        name = path
+        if urls.is_url(path) or not _is_inside(path):
+            name = "_" + re.sub(r"[^\w.-]", "_", urls.redacted(path))[-200:]
         self._outputs[name] = path
         return name
 
@@ -169,7 +166,7 @@ class Transfer:
                 self._commands.warn("transfer_output_remaps", "names a file that is not in transfer_output_files")
                 continue
             converters.output_files(entry)
-            self._outputs[entry] = _target(target + posixpath.basename(entry) * target.endswith("/"))
+            self._outputs[entry] = _target(target + posixpath.basename(entry) if target.endswith("/") else target)
 
     def _send_all(self, text: str) -> None:
         if not urls.is_url(folder := unquoted(text)):
@@ -179,7 +176,7 @@ class Transfer:
         for entry, target in self._outputs.items():
             if not urls.is_url(target):
                 name = target if _is_inside(target) else posixpath.basename(target)
-                self._outputs[entry] = converters.url(f"{folder.rstrip('/')}/{quote(name) * (name != '.')}")
+                self._outputs[entry] = converters.url(f"{folder.rstrip('/')}/{'' if name == '.' else quote(name)}")
 
 
 def _input_entries(text: str) -> list[str]:

@@ -45,11 +45,11 @@ class Support(enum.Enum):
     MATCHED = enum.auto()
     """An expression that the broker evaluates against each resource."""
     IGNORED = enum.auto()
-    """It draws a warning: the job is still right without it."""
+    """The attribute draws a warning: the job is still right without it."""
     REFUSED = enum.auto()
-    """It is an error, unless it asks for nothing: the job would run, and silently be wrong."""
+    """The attribute is an error, unless it asks for nothing: the job would run, and silently be wrong."""
     GROUP = enum.auto()
-    """It makes several jobs of a description, and is taken out before any of them is read."""
+    """The attribute makes a group, and is taken out before any of the group's jobs is read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +62,11 @@ class Attribute:
     check: Conversion | None = None
     aliases: tuple[str, ...] = ()
     crossgrid: tuple[str, ...] = ()
-    """Its spellings in the CrossGrid specification, under which files join the sandboxes by themselves."""
+    """The spellings in the CrossGrid specification, under which files join the sandboxes by themselves."""
     sandbox: str = ""
     """The attribute whose list its file joins under those spellings."""
     textual: bool = True
-    """Its value is text, which may be written as bare words."""
+    """The value is text, which may be written as bare words."""
     support: Support = Support.HONOURED
     modify: Modify = Modify.NEVER
     instead: str = ""
@@ -128,7 +128,7 @@ ATTRIBUTES: Final = (
         {"mpi": job_types.is_mpi, "flavour": job_types.flavour_of_type, "interactive": job_types.is_interactive},
         {"same_site": job_types.is_one_site},
         crossgrid=("Application_type",),
-        remark=job_types.idle_type,
+        remark=job_types.type_warning,
     ),
     Attribute("SubJobType", {"flavour": job_types.flavour, "mpi": lambda _: True}),
     Attribute("MinNumberOfProcessors", defaults={"cpu_number": to.count}, check=to.count, textual=False),

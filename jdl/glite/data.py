@@ -57,7 +57,7 @@ def logical_files(value: Value) -> tuple[str, ...]:
 
 
 def required_files(value: Value) -> tuple[str, ...]:
-    """Those of `DataRequirements`. The catalogue that each record names gives way to the broker's."""
+    """The logical files of `DataRequirements`. The broker's catalogue is used, whichever a record names."""
     files: list[Value] = []
     for record in to.items(value):
         if isinstance(record, ClassAd) and "InputData" in record:
@@ -107,7 +107,7 @@ def output_folder(value: Value) -> str:
     return _logical(posixpath.join("/", bare(path), ""), folder_too=True) if path else ""
 
 
-def settle(fields: dict[str, Any], values: Mapping[str, Value]) -> None:
+def combine(fields: dict[str, Any], values: Mapping[str, Value]) -> None:
     """Gather the input data from the three attributes that may name it, and give the outputs DIRAC's defaults."""
     sandbox = fields.get("input_sandbox", ())
     if listed := [entry for entry in sandbox if is_logical(entry)]:

@@ -20,13 +20,13 @@ from jdl.glite import data
 
 Fields = dict[str, Any]
 Stated = Mapping[str, tuple[Binding, Value]]
-"""The attributes that Muster knows, under their usual names."""
+"""The attributes that Muster knows, under their canonical names."""
 
 _FIRST_WORD = re.compile(r"""\s*((?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")++)(?:\s+(.*))?""", re.DOTALL)
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]")
 _HERE = re.compile(r"^\$(?:PWD|\{PWD\})/")
 _DIRAC_STREAMS = {"stdout": "std.out", "stderr": "std.err"}
-_USUAL_SI00 = 2500
+_DEFAULT_SI00 = 2500
 """The speed of a CPU that DIRAC counts as 10, for a site that publishes none."""
 
 
@@ -38,18 +38,18 @@ class Conflict(Exception):
         self.attribute = attribute
 
 
-def settle(fields: Fields, stated: Stated) -> None:
+def combine(fields: Fields, stated: Stated) -> None:
     """Change the fields that single attributes have filled to what they mean together."""
     if "Arguments" not in stated or not isinstance(stated["Arguments"][1], list):
         _split_command(fields)
     _place(fields)
     if "ShallowRetryCount" in stated and "shallow_retry_count" not in fields:
-        # It is -1, and gLite then counts every failure against RetryCount.
+        # Its value is -1, and gLite then counts every failure against RetryCount.
         fields["shallow_retry_count"] = fields.get("retry_count", DEFAULTS.retry_count)
     outputs = fields.get("output_sandbox", ())
-    if "JobName" in stated:  # Only DIRAC has it, and there the streams have names by default.
+    if "JobName" in stated:  # Only DIRAC has JobName, and there the streams have names by default.
         fields.update({f: name for f, name in _DIRAC_STREAMS.items() if name in outputs and f not in fields})
-    data.settle(fields, {name: value for name, (_, value) in stated.items()})
+    data.combine(fields, {name: value for name, (_, value) in stated.items()})
     if fault := data.input_fault(fields):
         sources = ("InputData", "DataRequirements", "InputSandbox")
         raise Conflict(next((name for name in sources if name in stated), "Executable"), fault)
@@ -112,4 +112,4 @@ def _conditions(stated: Stated) -> Iterator[str]:
         yield f"Member(other.GlueCEUniqueID, {literal(queues)})"
     if seconds := int(to.score(values.get("CPUTime", 0))):
         # DIRAC's seconds are those of a CPU of 250 SI00. A site with no time limit passes.
-        yield f"(other.MaxWallTime * (other.GlueHostBenchmarkSI00 ?: {_USUAL_SI00}) / 250 >= {seconds}) =!= false"
+        yield f"(other.MaxWallTime * (other.GlueHostBenchmarkSI00 ?: {_DEFAULT_SI00}) / 250 >= {seconds}) =!= false"

@@ -11,9 +11,9 @@ _ONE_SITE_TYPES = ("mpich", "mpich-p4")
 _OPEN_MPI_TYPES = ("openmpi", "open-mpi", "ompi")
 _MPI_TYPES = ("mpi", "mpich-g2", "parallel", *_ONE_SITE_TYPES, *_OPEN_MPI_TYPES)
 _DIRAC_TYPES = ("user", "test", "production", "processing", "merge", "mcsimulation", "mcreconstruction", "sam")
-_IDLE_TYPES = {"checkpointable": "a new attempt starts from the beginning"}
+_IGNORED_TYPES = {"checkpointable": "a new attempt starts from the beginning"}
 _REFUSED_TYPES = ("partitionable", "multiple", "pacx-mpi")
-_RUN_TYPES = (*_SEQUENTIAL_TYPES, *_MPI_TYPES, *_IDLE_TYPES, "interactive", "parametric")
+_RUN_TYPES = (*_SEQUENTIAL_TYPES, *_MPI_TYPES, *_IGNORED_TYPES, "interactive", "parametric")
 SEVERAL_JOBS: Final = "describes several jobs, where only one can be taken"
 
 
@@ -37,11 +37,11 @@ def is_mpi(value: Value) -> bool:
     return any(name.lower() in _MPI_TYPES for name in names(value))
 
 
-def idle_type(value: Value) -> str:
+def type_warning(value: Value) -> str:
     """Why a `JobType` will not do what it says; empty if it will."""
     for name in names(value):
-        if name.lower() in _IDLE_TYPES:
-            return f"{quoted(name)} is not honoured by this version of Muster: {_IDLE_TYPES[name.lower()]}"
+        if name.lower() in _IGNORED_TYPES:
+            return f"{quoted(name)} is not honoured by this version of Muster: {_IGNORED_TYPES[name.lower()]}"
         if name.lower() not in _RUN_TYPES + _DIRAC_TYPES:
             return f'{quoted(name)} is taken as a label, as in DIRAC, and the job is a normal one; for MPI write "mpi"'
     return ""

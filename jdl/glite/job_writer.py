@@ -18,13 +18,13 @@ from jdl.glite.attributes import ATTRIBUTES, BY_NAME, TEXTUAL, Support, canonica
 from jdl.glite.converters import MEGABYTE
 from jdl.glite.parameters import GLITE_PLACEHOLDER
 from jdl.glite.parametric import read_job_or_sweep
-from jdl.glite.reader import RANK_PATIENCE, is_choosy
+from jdl.glite.reader import RANK_PATIENCE, prefers_some_sites
 from jdl.groups import Column, Run, Sweep
 from jdl.reading import Reading
 from jdl.templates import OWN_ID, mark, member
 
 _DEEPEST = 10
-_OF_HTCONDOR = ("requestcpus", "requestmemory", "requestgpus")
+_HTCONDOR_NAMES = ("requestcpus", "requestmemory", "requestgpus")
 """These attributes restate fields, for the sake of expressions that read them."""
 _BY_FIELD = [attribute for field in ATTRS for attribute in ATTRIBUTES if field in attribute.fields]
 _ORDER = {
@@ -48,7 +48,7 @@ def _fields(job: JobDescription) -> dict[str, object]:
         for field, attr in ATTRS.items()
         if attr.name and getattr(job, field) != getattr(DEFAULTS, field)
     }
-    usual_patience = RANK_PATIENCE if is_choosy(job.attributes, job.input_data) and not job.interactive else 0
+    usual_patience = RANK_PATIENCE if prefers_some_sites(job.attributes, job.input_data) and not job.interactive else 0
     values["RankPatience"] = None if job.rank_patience == usual_patience else job.rank_patience
     if job.interactive and not job.stdin:
         values["RetryCount"] = job.retry_count or None
@@ -93,7 +93,7 @@ def _files(job: JobDescription, folder: str) -> dict[str, object]:
     }
     if job.output_destinations:
         values["OutputSandboxDestURI"] = [job.output_destinations.get(entry, "") for entry in job.output_sandbox]
-    # These would otherwise be taken for DIRAC's streams.
+    # These files would otherwise be taken for DIRAC's streams.
     if job.name and not job.stdout and "std.out" in job.output_sandbox:
         values["StdOutput"] = ""
     if job.name and not job.stderr and "std.err" in job.output_sandbox:
@@ -153,7 +153,7 @@ def _for_matching(reading: Reading, stated: Mapping[str, Binding]) -> Iterator[t
 
 def _is_no_field(key: str) -> bool:
     if key not in BY_NAME:
-        return key not in _OF_HTCONDOR
+        return key not in _HTCONDOR_NAMES
     kept = BY_NAME[key].support in (Support.MATCHED, Support.IGNORED)
     return kept and key == canonical(key)
 
@@ -173,7 +173,7 @@ def job_record(reading: Reading) -> Record:
 
 
 def sweep_record(run: Run[Reading]) -> Record:
-    """In gLite's form if it has just the meaning that gLite gives a sweep, and otherwise in Muster's."""
+    """A sweep in gLite's form if that has exactly its meaning, and otherwise in Muster's."""
     text = str(Record.of(statements(run.template))) + str(run.columns)
     if GLITE_PLACEHOLDER not in text and (sweep := _as_in_glite(run)):
         template, words = _without_additions(run.template), [GLITE_PLACEHOLDER]
@@ -235,7 +235,7 @@ def _as_in_glite(run: Run[Reading]) -> Record | None:
 
 
 def _without_additions(template: Reading) -> Reading:
-    """Without what a member of gLite's sweeps has by itself."""
+    """The template without the name and the variable that gLite's sweeps give each member."""
     job = template.description
     environment = {name: value for name, value in job.environment.items() if name != "ParameterValue"}
     name = "" if job.name == f"Node_{mark(0)}" else job.name

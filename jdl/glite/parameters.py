@@ -19,6 +19,7 @@ from jdl.classad.syntax import (
     Reference,
     Select,
     Word,
+    by_name,
     from_value,
     literal,
 )
@@ -26,14 +27,13 @@ from jdl.classad.values import UNDEFINED, Value
 from jdl.errors import Source, quoted
 from jdl.glite import converters as to
 from jdl.glite.reader import convert, value_of
-from jdl.glite.substitution import by_name
 from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, Size
 
 T = TypeVar("T")
 
 GLITE_PLACEHOLDER: Final = "_PARAM_"
 SEPARATOR: Final = "\x1f"
-"""It follows each item of a value that is itself a list."""
+"""Follows each item of a parameter's value that is itself a list."""
 
 _PARTS = ("parameters", "parameterstart", "parameterstep", "parameterfactor")
 _DIRAC_PLACEHOLDER = re.compile(r"%[sn]|%\([\w.]+\)s")
@@ -44,7 +44,7 @@ class Parameters:
     dialect: Literal["glite", "dirac", "muster"]
     count: int
     columns: Mapping[str, Column]
-    """By the placeholder that stands for each."""
+    """The column for each placeholder."""
     rest: Sequence[Binding] = field(repr=False)
     """The attributes that are left for each job."""
     offset: int
@@ -132,7 +132,7 @@ class _Finder:
         return Parameters("dirac", count, columns, self._rest(), first.offset)
 
     def muster(self) -> Parameters:
-        """Columns that repeat, each at its own pace, so that every combination needs no list of its own."""
+        """Columns that repeat, each with its own stride, so that combinations need not be listed."""
         columns = self._get("sweepcolumns", _columns, dict[str, Column]())
         rest = [binding for binding in self._bindings if binding.name.lower() not in ("sweepsize", "sweepcolumns")]
         return Parameters("muster", self._get("sweepsize", _size, 1), columns, rest, self._names["sweepsize"].offset)

@@ -8,18 +8,17 @@ from msgspec import structs
 
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.parser import MAX_CHARACTERS
-from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Reference, Word
+from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Reference, Word, by_name, rewrite
 from jdl.errors import Source
 from jdl.glite import converters as to
 from jdl.glite.parameters import GLITE_PLACEHOLDER, SEPARATOR, Parameters, find_parameters
 from jdl.glite.reader import convert, read_bindings, value_of
-from jdl.glite.substitution import by_name, rewrite
 from jdl.groups import Sweep
 from jdl.reading import Reading
 from jdl.templates import OWN_ID, read_runs
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+)?")
-_MOST_READ_APART = 4 * MAX_CHARACTERS
+_MAX_EXPANSION = 4 * MAX_CHARACTERS
 
 
 def read_job_or_sweep(bindings: Sequence[Binding], source: Source) -> Reading | Sweep[Reading]:
@@ -27,24 +26,24 @@ def read_job_or_sweep(bindings: Sequence[Binding], source: Source) -> Reading | 
     if own_id := names.get("idplaceholder"):
         word = convert(to.nonempty_text, own_id, value_of(own_id.expression, ClassAd(Record(names))), source)
         others = [binding for binding in bindings if binding.name.lower() != "idplaceholder"]
-        bindings = _Blanks(others, [word], source).filled({word: OWN_ID})
+        bindings = _Placeholders(others, [word], source).filled({word: OWN_ID})
     parameters = find_parameters(bindings, source)
     if parameters is None:
         reading = read_bindings(bindings, source)
         return _changed(reading, numbered=True) if own_id else reading
 
-    blanks = _Blanks(parameters.rest, list(parameters.columns), source)
+    with_placeholders = _Placeholders(parameters.rest, list(parameters.columns), source)
 
     def read_member(values: Sequence[str]) -> Reading:
         given = dict(zip(parameters.columns, values, strict=True))
         if "%j" in given:  # DIRAC's job id.
             given["%j"] = f"{OWN_ID}.{given['%j']}"
-        reading = _as_member(read_bindings(blanks.filled(given), source), given, parameters)
+        reading = _as_member(read_bindings(with_placeholders.filled(given), source), given, parameters)
         return _changed(reading, numbered=True) if own_id or "%j" in given else reading
 
     runs = read_runs(parameters.count, list(parameters.columns.values()), read_member, source, parameters.offset)
     name = names.get("jobname")
-    fixed = name and isinstance(name.expression, Literal) and not blanks.has_any(name)
+    fixed = name and isinstance(name.expression, Literal) and not with_placeholders.has_any(name)
     return Sweep(tuple(runs), runs[0].template.description.name if fixed else "")
 
 
@@ -71,7 +70,7 @@ def _joined(value: str) -> str:
     return "{" + value.removesuffix(SEPARATOR).replace(SEPARATOR, ",") + "}" if SEPARATOR in value else value
 
 
-class _Blanks:
+class _Placeholders:
     """Attributes with placeholders in them. Only a name between parentheses ignores case."""
 
     def __init__(self, bindings: Sequence[Binding], placeholders: Sequence[str], source: Source) -> None:
@@ -87,7 +86,9 @@ class _Blanks:
 
     def filled(self, values: Mapping[str, str]) -> list[Binding]:
         self._spend(self._size, self._bindings[0][0] if self._bindings else Binding("", Literal("")))
-        return [self._fill(binding, values) if blank else binding for binding, blank in self._bindings]
+        return [
+            self._fill(binding, values) if has_placeholder else binding for binding, has_placeholder in self._bindings
+        ]
 
     def _fill(self, binding: Binding, values: Mapping[str, str]) -> Binding:
         def value(placeholder: str) -> str:
@@ -125,6 +126,6 @@ class _Blanks:
 
     def _spend(self, characters: int, binding: Binding) -> None:
         self._written += characters
-        if self._written > _MOST_READ_APART:
-            message = f"the jobs of this sweep that must be read one by one exceed {_MOST_READ_APART:,} characters"
+        if self._written > _MAX_EXPANSION:
+            message = f"the jobs of this sweep that must be read one by one exceed {_MAX_EXPANSION:,} characters"
             raise self._source.error(binding.offset, f"{message}; split it, or use shorter values")

@@ -25,8 +25,8 @@ RANK_PATIENCE: Final = 60.0
 _ONE_CPU = Binding("CPUNumber", Literal(1))
 _URL_ATTRIBUTES = ("InputSandbox", "InputSandboxBaseURI", "OutputSandboxBaseDestURI", "OutputSandboxDestURI")
 _PRIVATE = (*_URL_ATTRIBUTES, "InputRenames")
-_DECISIVE = (*_URL_ATTRIBUTES, "OutputSandbox", "InputData", "OutputData", "Arguments", "Environment", "StdInput")
-_COMPANIONS = (
+_CRITICAL = (*_URL_ATTRIBUTES, "OutputSandbox", "InputData", "OutputData", "Arguments", "Environment", "StdInput")
+_PREREQUISITES = (
     ("myproxy_server", "proxy", "there is no proxy to renew; name one with X509UserProxy"),
     ("prologue_arguments", "prologue", "there is no Prologue"),
     ("epilogue_arguments", "epilogue", "there is no Epilogue"),
@@ -44,8 +44,8 @@ def read_job(text: str, file: str = "<string>") -> Reading:
     return read_bindings(parse_bindings(source, TEXTUAL), source)
 
 
-def is_choosy(attributes: Container[str], input_data: Sequence[str]) -> bool:
-    """Whether a job likes some sites better than others, and so by default waits for them."""
+def prefers_some_sites(attributes: Container[str], input_data: Sequence[str]) -> bool:
+    """Whether a job prefers some sites to others, and so by default waits for them."""
     return "rank" in attributes or "setrank" in attributes or bool(input_data)
 
 
@@ -88,8 +88,8 @@ class _Reader:
         for attribute, binding, value in known:
             self._imply(attribute, binding, value)
         self._stage(stated)
-        self._settle(stated, crossgrid_style=any(b.name.lower() in CROSSGRID_NAMES for b in written))
-        self._warn_of_idle_attributes(known, used)
+        self._combine(stated, crossgrid_style=any(b.name.lower() in CROSSGRID_NAMES for b in written))
+        self._warn_of_unused_attributes(known, used)
 
         description = JobDescription(**self._fields, attributes=self._attributes())
         warnings = (f"{self._source.place(offset)}: {message}" for offset, message in sorted(self._warnings))
@@ -180,27 +180,27 @@ class _Reader:
             remarks = staging.remarks(value, inputs=name.startswith("Input"))
             self._warnings += [(binding.offset, f"{binding.name} {remark}") for remark in remarks]
 
-    def _settle(self, stated: dialects.Stated, crossgrid_style: bool) -> None:
+    def _combine(self, stated: dialects.Stated, crossgrid_style: bool) -> None:
         """Fill what depends on several attributes."""
         fields = self._fields
         if "executable" not in fields:
             raise self._no_executable()
         try:
-            dialects.settle(fields, stated)
+            dialects.combine(fields, stated)
         except dialects.Conflict as conflict:
             binding, _ = stated[conflict.attribute]
             raise self._source.error(binding.offset, f"{binding.name} {conflict}") from None
         if crossgrid_style or isinstance(self._origins["executable"].expression, Word):
             fields.setdefault("ships_executable", not fields["executable"].startswith("/"))
-        if is_choosy(self._bindings, fields.get("input_data", ())) and not fields.get("interactive"):
+        if prefers_some_sites(self._bindings, fields.get("input_data", ())) and not fields.get("interactive"):
             fields.setdefault("rank_patience", RANK_PATIENCE)
         if fields.get("interactive") and not fields.get("stdin"):  # A second attempt would lack the input so far.
             fields.setdefault("retry_count", 0)
         if requirements := dialects.requirements(stated):
             self._bindings["requirements"] = Binding("Requirements", requirements)
 
-    def _warn_of_idle_attributes(self, known: Sequence[tuple[Attribute, Binding, Value]], used: set[str]) -> None:
-        for name, needed, lack in _COMPANIONS:
+    def _warn_of_unused_attributes(self, known: Sequence[tuple[Attribute, Binding, Value]], used: set[str]) -> None:
+        for name, needed, lack in _PREREQUISITES:
             if self._fields.get(name) and not self._fields.get(needed):
                 binding = self._origins[name]
                 self._warnings.append((binding.offset, f"{binding.name} has no effect: {lack}"))
@@ -209,7 +209,7 @@ class _Reader:
                 self._warnings.append((binding.offset, f"{binding.name} {remark}"))
         for key in self._bindings.keys() - BY_NAME.keys() - used:
             binding = self._bindings[key]
-            if _meant(key) and _meant(key) not in {attribute.name for attribute, _, _ in known}:
+            if _misspelt(key) and _misspelt(key) not in {attribute.name for attribute, _, _ in known}:
                 raise self._source.error(binding.offset, _unknown(binding.name))
             self._warnings.append((binding.offset, _unknown(binding.name)))
 
@@ -248,12 +248,12 @@ def _remark(attribute: Attribute, value: Value) -> str:
 
 
 @lru_cache(maxsize=256)
-def _meant(key: str) -> str:
-    """The attribute that an unknown one is a slip of the pen for, if the job would give a wrong result without it."""
+def _misspelt(key: str) -> str:
+    """The attribute that an unknown one is a misspelling of, if the job would give a wrong result without it."""
     from difflib import get_close_matches
 
     close = get_close_matches(key[:60], BY_NAME, n=1, cutoff=0.85)
-    return name if close and (name := BY_NAME[close[0]].name) in _DECISIVE else ""
+    return name if close and (name := BY_NAME[close[0]].name) in _CRITICAL else ""
 
 
 @lru_cache(maxsize=256)  # The nodes of a DAG repeat their faults.

@@ -1,48 +1,16 @@
-"""Putting values into a description: a sweep's parameters into its expressions, and a DAG's macros into its text."""
+"""Puts a DAG's macros into the text of a node's JDL."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Mapping
 
 from jdl.classad.parser import MAX_CHARACTERS
-from jdl.classad.syntax import Binary, Binding, Expression, Record
+from jdl.classad.syntax import rewrite as rewrite
 from jdl.classad.values import quote
 from jdl.document import Setting
 from jdl.errors import Source
 
 _MACRO = re.compile(r"\$\(([\w.+]+)\)")
 _STRING_OR_MACRO = re.compile(rf'"(?:[^"\\\n]|\\.)*+"?|{_MACRO.pattern}')
-
-
-def rewrite(expression: Expression, change: Callable[[Expression], Expression | None]) -> Expression:
-    """A copy of a tree, with what `change` gives in place of each outermost part for which it gives anything."""
-
-    def copy(part: Any) -> Any:
-        match part:
-            case Expression() if (changed := change(part)) is not None:
-                return changed
-            case Binary():
-                first, steps = part.unchain()
-                chain = copy(first)
-                for step in steps:
-                    chain = replace(step, left=chain, right=copy(step.right))
-                return chain
-            case Record():
-                return Record.of(each._replace(expression=copy(each.expression)) for each in part.bindings.values())
-            case Expression() if part.children():
-                node: Any = part
-                return replace(node, **{each.name: copy(getattr(node, each.name)) for each in fields(node)})
-            case list() | tuple():
-                return [copy(item) for item in part]
-        return part
-
-    rewritten: Expression = copy(expression)
-    return rewritten
-
-
-def by_name(bindings: Iterable[Binding]) -> dict[str, Binding]:
-    return {binding.name.lower(): binding for binding in bindings}
 
 
 def with_macros(text: str, file: str, setting: Setting) -> str:

@@ -29,7 +29,7 @@ _REFUSED_IN_NODES = {
     "folder": "DIR",
 }
 _CLUSTER = re.compile(r"\$\((?:Cluster|ClusterId|JobId)\b", re.IGNORECASE)
-_OF_A_TURN = re.compile(
+_RUN_TIME_MACRO = re.compile(
     r"\$\((RETRY|MAX_RETRIES|DAG_STATUS|FAILED_COUNT|DAGManJobId|DAG_PARENT_NAMES)\b|(DAGNodeRetry|DAGParentNodeNames)",
     re.IGNORECASE,
 )
@@ -55,12 +55,12 @@ class _Writer:
     def __init__(self, file: str) -> None:
         self.warnings: dict[str, None] = {}
         self.reads_cluster = False
-        """The description of some node of a DAGMan file does."""
+        """Whether the description of any node of a DAGMan file reads `$(Cluster)`."""
         self._file = file
 
     def check_fixed(self, texts: Iterable[str]) -> None:
-        """In JDL a node's file is read once, at submission."""
-        for found in filter(None, map(_OF_A_TURN.search, texts)):
+        """Refuse macros that are known only at run time: in JDL a node's file is read once, at submission."""
+        for found in filter(None, map(_RUN_TIME_MACRO.search, texts)):
             raise self._refusal(f"give a node {found[1] or found[2]}, which is known only when its turn comes")
 
     def deliverable(self, reading: Reading) -> Reading:

@@ -1,4 +1,4 @@
-"""JSDL, in and out. It stands on lxml, which is slow to import, so import this package only where it is needed."""
+"""Reads and writes JSDL. lxml is slow to import, so import this package only where it is needed."""
 
 from jdl.jsdl.reader import read_jsdl, read_jsdl_element
 from jdl.jsdl.writer import write_jsdl, write_jsdl_element

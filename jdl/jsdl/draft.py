@@ -30,7 +30,7 @@ class Draft:
         self.fields: dict[str, Any] = {"retry_count": 0, "cpu_number": 1}
         self.attributes: dict[str, str] = {}
         self.conditions: list[str] = []
-        """Together they are the job's `Requirements`."""
+        """The clauses of the job's `Requirements`."""
         self.folder = ""
         self.notes: list[Note] = []
         self._source = source

@@ -35,7 +35,7 @@ def add(parent: Element, tag: str, text: object = None, **attributes: str) -> El
 
 
 class Definition:
-    """The standard elements of a portable job, and what they leave unsaid."""
+    """The standard elements of a portable job, and the fields and attributes that they cannot express."""
 
     def __init__(self, job: JobDescription, hpc_profile: bool = False) -> None:
         kept = {name: str(scoped(parse_expression(text), job.attributes, IN_THE_AD)) for name, text in _matched(job)}
@@ -53,12 +53,12 @@ class Definition:
         if any(each.text and each.text != each.text.strip() for each in self.root.iter()):
             self.root.set(names.XML_SPACE, "preserve")
 
-        # What reading them does not give back is, by definition, what they cannot say.
+        # Whatever differs when the elements are read back needs one of Muster's own.
         text = etree.tostring(self.root, encoding="unicode")
-        said = read_description(parse(Source(text, "the JSDL")).children[0]).description
+        read_back = read_description(parse(Source(text, "the JSDL")).children[0]).description
         fields = (field for field in job.__struct_fields__ if field != "attributes")
-        self.unsaid = [field for field in fields if getattr(said, field) != getattr(job, field)]
-        self.attributes = {name: text for name, text in kept.items() if said.attributes.get(name) != text}
+        self.unexpressed = [field for field in fields if getattr(read_back, field) != getattr(job, field)]
+        self.attributes = {name: text for name, text in kept.items() if read_back.attributes.get(name) != text}
         self.attributes.pop("requirements", None)
         if conditions:
             self.attributes["requirements"] = names.all_of(conditions)
@@ -143,7 +143,8 @@ class Definition:
     def _staging(self) -> None:
         job = self._job
         for entry in job.input_sandbox:
-            uri = _uri(entry) if is_remote(entry) else "file://" * entry.startswith("/") + quote(entry, safe="/*")
+            scheme = "file://" if entry.startswith("/") else ""
+            uri = _uri(entry) if is_remote(entry) else scheme + quote(entry, safe="/*")
             name = arrival(job, entry)
             add(add(self._file("." if name in ("", "..") else name), "jsdl:Source"), "jsdl:URI", uri)
         for entry in job.output_sandbox:

@@ -11,7 +11,7 @@ from jdl.glite.converters import Unfit
 from jdl.jsdl.draft import FIELD_TYPES, Draft
 from jdl.jsdl.names import NAMESPACES, STREAMS
 from jdl.jsdl.resources import read_resources
-from jdl.jsdl.staging import Places, Staging
+from jdl.jsdl.staging import FileSystems, Staging
 from jdl.jsdl.tree import Node
 from jdl.notify_targets import targets
 from jdl.reading import Reading
@@ -24,17 +24,17 @@ def read_description(description: Node) -> Reading:
     outer, resources = description.part("Application"), description.part("Resources")
     application = outer.part(*_APPLICATIONS)
     _read_labels(draft, description.part("JobIdentification"), outer)
-    places = Places(draft, resources, application)
+    file_systems = FileSystems(draft, resources, application)
     stagings = description.all("DataStaging")
-    staging = Staging(draft, places, stagings)
+    staging = Staging(draft, file_systems, stagings)
     if executable := application.stated("Executable"):
-        _read_executable(draft, executable, places, staging)
+        _read_executable(draft, executable, file_systems, staging)
     elif stagings and not outer.children:
         draft.fill("executable", "true", description)
         draft.warn(description, "the job has no Application, so it only moves its files")
     else:
         raise _no_executable(application, outer)
-    _read_invocation(draft, application, places, staging)
+    _read_invocation(draft, application, file_systems, staging)
     staging.finish()
     read_resources(draft, resources, application)
     _read_extension(draft, description)
@@ -52,8 +52,8 @@ def _read_labels(draft: Draft, identification: Node, application: Node) -> None:
         draft.attributes[label.name.lower()] = literal(label.text)
 
 
-def _read_executable(draft: Draft, executable: Node, places: Places, staging: Staging) -> None:
-    program = places.path(executable, executable.text)
+def _read_executable(draft: Draft, executable: Node, file_systems: FileSystems, staging: Staging) -> None:
+    program = file_systems.path(executable, executable.text)
     draft.fill("executable", program, executable)
     if "/" not in program and not staging.brings(program) and not disk.is_command(program):
         advice = "stage it in, unless the sites have it on their PATH"
@@ -70,18 +70,18 @@ def _no_executable(application: Node, outer: Node) -> JDLError:
     return application.error("the job has no Executable; name its program in Application/POSIXApplication/Executable")
 
 
-def _read_invocation(draft: Draft, application: Node, places: Places, staging: Staging) -> None:
+def _read_invocation(draft: Draft, application: Node, file_systems: FileSystems, staging: Staging) -> None:
     application.attribute("name")
     if arguments := application.all("Argument"):
-        draft.fill("argv", tuple(places.path(argument, argument.word) for argument in arguments), arguments[0])
+        draft.fill("argv", tuple(file_systems.path(argument, argument.word) for argument in arguments), arguments[0])
     for name, field in STREAMS.items():
         if stream := application.stated(name):
-            draft.fill(field, places.path(stream, stream.text), stream)
+            draft.fill(field, file_systems.path(stream, stream.text), stream)
             if field != "stdin":
                 staging.keep_stream(draft.fields[field], stream)
     environment: dict[str, str] = {}
     for variable in application.all("Environment"):
-        name, value = variable.needed_attribute("name").text, places.template(variable, variable.word)
+        name, value = variable.needed_attribute("name").text, file_systems.template(variable, variable.word)
         if not name or "=" in name:
             raise variable.error(f'{quoted(name)} cannot name a variable; write <Environment name="NAME">value')
         if environment.get(name, value) != value:
@@ -91,7 +91,7 @@ def _read_invocation(draft: Draft, application: Node, places: Places, staging: S
 
 
 def _read_extension(draft: Draft, description: Node) -> None:
-    """Muster's own elements, which have the last word."""
+    """Read Muster's own elements, which override the standard ones."""
     for node in description.children:
         if node.namespace != NAMESPACES["muster"] or node.name not in ("Field", "Attribute"):
             continue

@@ -1,4 +1,4 @@
-"""Restates a job in what JSDL has words for, without changing what it does."""
+"""Rewrites a job in terms that JSDL has, without changing what it does."""
 
 import fnmatch
 import posixpath
@@ -36,14 +36,17 @@ def own_folder(reading: Reading) -> str:
 def portable(reading: Reading, in_shell: bool = False) -> JobDescription:
     """The job with an argument vector only, and all its inputs listed. `in_shell` leaves shell text unsplit."""
     job = _with_inputs(reading)
-    setup = "" if job.prologue or job.epilogue else job.setup  # They need it too, so there it stays a field.
+    setup = "" if job.prologue or job.epilogue else job.setup  # Those need it too, so it then stays a field.
     if not setup and not (in_shell and job.arguments) and _ONLY_WORDS.fullmatch(job.arguments):
         return replace(job, argv=(*job.argv, *shlex.split(job.arguments)), arguments="")
     # Whoever runs it makes only the Executable executable, and that is now the shell.
     staged = _staged_as(job, job.executable)
     script = "\n".join(filter(None, (setup, f'"$@" {job.arguments}' if job.arguments else '"$@"')))
     options = "-lc" if "module" in setup else "-c"  # Often only a login shell knows `module`.
-    argv = (options, 'chmod +x "$1"; ' * bool(staged) + script, "job", f"./{staged}" if staged else job.executable)
+    program = job.executable
+    if staged:
+        script, program = f'chmod +x "$1"; {script}', f"./{staged}"
+    argv = (options, script, "job", program)
     return replace(job, executable="/bin/bash", argv=argv + job.argv, arguments="", setup="" if setup else job.setup)
 
 

@@ -13,13 +13,13 @@ from jdl.groups import Sweep, stated_jobs
 from jdl.jsdl.draft import Note, located
 from jdl.jsdl.job import read_description
 from jdl.jsdl.names import NAMESPACES
-from jdl.jsdl.sweeps import Sweeper
+from jdl.jsdl.sweeps import SweepReader
 from jdl.jsdl.tree import Node, parse
 from jdl.reading import Reading
 
 MAX_WARNINGS: Final = 200
 
-_DECISIVE = ("Argument", "Environment", "Input", "WorkingDirectory", "DataStaging", "Source", "Target", "URI")
+_CRITICAL = ("Argument", "Environment", "Input", "WorkingDirectory", "DataStaging", "Source", "Target", "URI")
 """If one of these is misspelt, the job would give another result, or lose it."""
 _ESSENTIAL = {"datastaging", "sweep", "assignment", "argument", "environment", "source", "target", "documentnode"}
 _NOT_HONOURED = {
@@ -46,7 +46,7 @@ def read_jsdl(text: str, file: str = "<string>", setting: Setting | None = None)
         # Some tools put them within the description, where a Match could find them.
         description.children = [child for child in description.children if child.name.lower() != "sweep"]
         definition.children = list(dict.fromkeys(definition.children + sweeps))
-        runs = Sweeper(definition, description, notes).runs(sweeps)
+        runs = SweepReader(definition, description, notes).runs(sweeps)
         body = Sweep(tuple(runs), description.part("JobIdentification").part("JobName").text)
     else:
         body = read_description(description)
@@ -86,7 +86,7 @@ def _unread(parent: Node) -> Iterator[Note]:
     for node in parent.children:
         if node.read:
             yield from _unread(node)
-        elif node.name.lower() in _ESSENTIAL and "jsdl" in node.namespace + parent.namespace * (not node.namespace):
+        elif node.name.lower() in _ESSENTIAL and "jsdl" in (node.namespace or parent.namespace):
             raise node.error(f"{node.name} does not belong in {parent.name}; move it")
         elif node.name.lower() in _NOT_HONOURED:
             yield node.offset, f"{node.name} is not honoured by this version of Muster, and has no effect"
@@ -94,7 +94,7 @@ def _unread(parent: Node) -> Iterator[Note]:
             advice = suggestion(node.name, parent.asked)
             remark = f"unknown element {quoted(node.name)} in {parent.name} has no effect{advice}"
             is_foreign = node.namespace not in ("", parent.namespace, *NAMESPACES.values())
-            if not is_foreign and any(quoted(name) in advice for name in _DECISIVE):
+            if not is_foreign and any(quoted(name) in advice for name in _CRITICAL):
                 raise node.error(remark)
             yield node.offset, remark
 

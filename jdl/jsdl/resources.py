@@ -23,7 +23,7 @@ class Amounts(NamedTuple):
 
     @property
     def least(self) -> int:
-        """0 if it has no lower bound."""
+        """The lower bound; 0 if there is none."""
         return int(min(low for low, _ in self.intervals))
 
     @property
@@ -76,7 +76,7 @@ def _require(draft: Draft, node: Node, attribute: str, known: Mapping[str, tuple
 def _read_sequential(
     draft: Draft, application: Node, total: Amounts | None, each: Amounts | None, hosts: Amounts | None
 ) -> None:
-    """The program starts once. If its CPUs lie on several hosts, it is given their names."""
+    """A job whose program starts once. If its CPUs lie on several hosts, it is given their names."""
     width, count = _least(each), _least(hosts)
     cpus = max(_least(total), width * count)
     if each and cpus > each.most * count > 0 and (not hosts or hosts.most > count):
@@ -129,7 +129,7 @@ def _read_variation(draft: Draft, variation: Node) -> None:
 
 
 def _read_memory(draft: Draft, resources: Node, application: Node) -> None:
-    """The description counts it for each process."""
+    """JSDL counts memory for a host or for the job, and the description for each process."""
     fields = draft.fields
     ranks = fields["cpu_number"] if fields.get("mpi") else 1
     hosts = fields.get("hosts") or 1
@@ -165,7 +165,7 @@ def _limit(draft: Draft, application: Node, name: str) -> Node | None:
 
 
 def _count(node: Node) -> int:
-    """0 if it is absent or nil."""
+    """An element's count; 0 if the element is absent or nil."""
     if node.flag("nil") or not node.text:
         return 0
     if node.integer() < 1:
@@ -174,7 +174,7 @@ def _count(node: Node) -> int:
 
 
 def _least(amounts: Amounts | None) -> int:
-    """The least above 0."""
+    """The least amount above 0 that the range admits."""
     return int(min((max(low, Decimal(1)) for low, high in amounts.intervals if high >= 1), default=1)) if amounts else 1
 
 
@@ -187,7 +187,8 @@ def _amounts(resources: Node, *spellings: str) -> Amounts | None:
 
 
 def _intervals(node: Node) -> Iterator[tuple[Decimal, Decimal]]:
-    for exact in node.all("Exact") or [node] * bool(node.text and not node.children):
+    bare = [node] if node.text and not node.children else []
+    for exact in node.all("Exact") or bare:
         exact.attribute("epsilon")  # The value itself is always within it.
         yield (amount := Decimal(math.ceil(exact.number()))), amount
     # JSDL joins a lower and an upper bound with "or", which admits everything. Authors mean "and".

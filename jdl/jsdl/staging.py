@@ -17,13 +17,13 @@ _WELL_KNOWN = {"ROOT": "/", "HOME": _HOME, "TMP": "", "SCRATCH": ""}
 _THIS_MACHINE = re.compile(r"file:(?://(?:localhost)?(?=/)|(?!//))", re.IGNORECASE)
 
 
-class Places:
+class FileSystems:
     """Turns paths on named file systems into paths that hold in the job's folder."""
 
     def __init__(self, draft: Draft, resources: Node, application: Node) -> None:
         self._draft = draft
         self._mounts = dict(_WELL_KNOWN)
-        """Empty for a file system that the job's folder stands in for."""
+        """The mount point of each file system; empty if the job's folder is used in its place."""
         self._staged: dict[str, str] = {}
         self._folder = ""
         for system in resources.all("FileSystem"):
@@ -44,11 +44,11 @@ class Places:
         return path
 
     def template(self, node: Node, text: str) -> str:
-        """Likewise, for a value in which the site expands variables."""
+        """Like `path`, for a value in which the site expands variables."""
         return _template(self._resolved(node, text))
 
     def stage(self, name: Node, system: Node | None) -> str:
-        """Where a staged file lies in the job's folder. What names it on its file system is led there too."""
+        """Where a staged file lies in the job's folder. Later paths to it on its file system resolve there."""
         path = self._joined(system, name.text)
         inner = self._within_folder(path) or path
         if inner.startswith(("/", _HOME)) and system and not name.text.startswith("/"):
@@ -103,10 +103,10 @@ def _template(path: str) -> str:
 class Staging:
     """The sandboxes, as the `DataStaging` elements fill them."""
 
-    def __init__(self, draft: Draft, places: Places, stagings: list[Node]) -> None:
+    def __init__(self, draft: Draft, file_systems: FileSystems, stagings: list[Node]) -> None:
         self._draft = draft
-        self._places = places
-        self._lasting = "working_directory" in draft.fields
+        self._file_systems = file_systems
+        self._has_working_directory = "working_directory" in draft.fields
         self._arrivals: dict[str, str] = {}
         """The entry of the input sandbox that arrives under each name."""
         self._uses: Counter[tuple[str, str]] = Counter()
@@ -121,7 +121,9 @@ class Staging:
     def keep_stream(self, path: str, origin: Node) -> None:
         """A stream that no `DataStaging` mentions comes back, since it would go with the scratch folder."""
         name = posixpath.normpath(path)
-        if not (self._lasting or name in self._mentioned or name.startswith("/") or ".." in path.split("/")):
+        if not (
+            self._has_working_directory or name in self._mentioned or name.startswith("/") or ".." in path.split("/")
+        ):
             self._mentioned.add(name)
             self._list("output_sandbox", path, origin)
 
@@ -132,27 +134,27 @@ class Staging:
     def _read(self, staging: Node) -> None:
         if not (file_name := staging.stated("FileName")):
             raise staging.error("DataStaging has no FileName; say what the file is called in the job's folder")
-        name = self._places.stage(file_name, staging.stated("FilesystemName"))
+        name = self._file_systems.stage(file_name, staging.stated("FilesystemName"))
         self._mentioned.add(posixpath.normpath(name))
         staging.attribute("name")
         staging.all("AlwaysStageOut")  # Genesis II's. Outputs are sent however the program ends.
         if (archive := staging.one("HandleAsArchive")) and archive.boolean():
             raise archive.refusal("HandleAsArchive", "let the job pack and unpack the archive itself")
         flag, deletion = staging.stated("CreationFlag"), staging.stated("DeleteOnTermination")
-        careful = flag if flag and flag.choice("overwrite", "dontOverwrite", "append") != "overwrite" else None
+        keep_flag = flag if flag and flag.choice("overwrite", "dontOverwrite", "append") != "overwrite" else None
         deleted = deletion is not None and deletion.boolean()
         source, targets = staging.one("Source"), staging.all("Target")
         if source:
-            if careful and self._lasting:
-                raise careful.refusal(f"CreationFlag {careful.text} in a WorkingDirectory", "use overwrite")
+            if keep_flag and self._has_working_directory:
+                raise keep_flag.refusal(f"CreationFlag {keep_flag.text} in a WorkingDirectory", "use overwrite")
             self._stage_in(name, source)
         for target in targets:
-            self._stage_out(name, target, careful)
+            self._stage_out(name, target, keep_flag)
         if not source and not targets and not deleted:
-            self._stage_out(name, staging, careful)
-        if deletion and deleted and self._lasting:
+            self._stage_out(name, staging, keep_flag)
+        if deletion and deleted and self._has_working_directory:
             self._draft.warn(deletion, "DeleteOnTermination has no effect: a WorkingDirectory is never cleaned")
-        elif deletion and not deleted and source and not targets and not self._lasting:
+        elif deletion and not deleted and source and not targets and not self._has_working_directory:
             self._draft.warn(deletion, f"{quoted(name)} is deleted all the same, with the job's scratch folder")
 
     def _stage_in(self, name: str, source: Node) -> None:
@@ -169,7 +171,7 @@ class Staging:
         if arrival != urls.file_name(entry):
             self._map("input_names", entry, arrival, source)
 
-    def _stage_out(self, name: str, target: Node, careful: Node | None) -> None:
+    def _stage_out(self, name: str, target: Node, keep_flag: Node | None) -> None:
         uri = target.stated("URI")
         entry = "./" * self._earlier_uses("out", name, target) + name
         self._list("output_sandbox", entry, target)
@@ -179,16 +181,18 @@ class Staging:
         if path and not path.startswith("/"):
             if ".." in path.split("/"):
                 raise uri.error(f'the Target {quoted(path)} has ".."; for another folder write file:///path')
-            if careful:
-                raise careful.refusal(f"CreationFlag {careful.text} with a Target", "use overwrite, and a new name")
+            if keep_flag:
+                raise keep_flag.refusal(f"CreationFlag {keep_flag.text} with a Target", "use overwrite, and a new name")
             if path.count("\ufffd") > unquote(uri.text, errors="ignore").count("\ufffd"):
                 raise uri.error(f"the Target {quoted(uri.text)} is not UTF-8; choose another name, or a file:/// URL")
-            if (path := path + posixpath.basename(name) * path.endswith("/")) != entry:
+            if path.endswith("/"):
+                path += posixpath.basename(name)
+            if path != entry:
                 self._map("output_names", entry, path, uri)
             return
         url = self._url(uri)
-        if careful and not urls.fault(url):
-            raise careful.refusal(f"CreationFlag {careful.text} with a Target", "use overwrite, and a new name")
+        if keep_flag and not urls.fault(url):
+            raise keep_flag.refusal(f"CreationFlag {keep_flag.text} with a Target", "use overwrite, and a new name")
         if not url.endswith("/") and (other := self._senders.setdefault(url, name)) != name:
             self._draft.warn(uri, f'{quoted(other)} is sent there too; if this is a folder, end it with "/"')
         self._map("output_destinations", entry, url, uri)

@@ -21,7 +21,7 @@ MAX_WORK: Final = 1_000_000
 """The most elements read in all, a hundred characters of text counting as one."""
 
 _LOOKED_UP = {"operatingsystemname", "cpuarchitecturename", "spmdvariation", "filesystemname"}
-"""Their text is looked up in a table. A mark is in none, and would pass for some unknown name."""
+"""The text of these elements is looked up in a table. A mark is in none, and would pass for some unknown name."""
 
 
 class Parameter(NamedTuple):
@@ -37,7 +37,7 @@ class Block(NamedTuple):
     sweep: Node
 
 
-class Sweeper:
+class SweepReader:
     def __init__(self, definition: Node, description: Node, notes: list[Note]) -> None:
         self._notes = notes
         self._description = description

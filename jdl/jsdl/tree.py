@@ -1,4 +1,4 @@
-"""XML as the reader sees it: elements known by their local names, which know their place and whether they were read."""
+"""Parses XML into nodes that have local names, a place in the text, and a mark of whether they were read."""
 
 import re
 from collections.abc import Iterator
@@ -83,7 +83,7 @@ class Node:
         return found is not None and found.boolean()
 
     def descendants(self) -> Iterator["Node"]:
-        """Itself and the elements within it, in reading order."""
+        """The element and those within it, in reading order."""
         pending = [self]
         while pending:
             yield (node := pending.pop())

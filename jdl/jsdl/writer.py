@@ -26,8 +26,8 @@ _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _PREFIXES = {namespace: prefix for prefix, namespace in NAMESPACES.items()}
 
 
-class _Unsayable(Exception):
-    pass
+class _Inexpressible(Exception):
+    """JSDL has no form for a sweep. The message says why."""
 
 
 class Slot(NamedTuple):
@@ -58,7 +58,7 @@ def write_jsdl_element(document: Document, hpc_profile: bool = False) -> tuple[E
     runs = [Run(body)] if isinstance(body, Reading) else list(body.runs)
     try:
         definitions = _definitions(runs, hpc_profile) if isinstance(body, Reading) else _swept(runs, hpc_profile)
-    except _Unsayable as reason:
+    except _Inexpressible as reason:
         raise JDLError(f"this sweep cannot be written as JSDL: {reason}; split it, or keep it as it is", file) from None
     except JDLError as error:
         raise JDLError(f"this job cannot be written as JSDL: {error.message}", file) from None
@@ -87,10 +87,10 @@ def _warnings(definition: Definition, reading: Reading) -> Iterator[str]:
 
 def _definitions(runs: Sequence[Run[Reading]], hpc_profile: bool, in_shell: bool = False) -> list[Definition]:
     definitions = [Definition(portable(run.template, in_shell), hpc_profile) for run in runs]
-    unsaid = dict.fromkeys(field for definition in definitions for field in definition.unsaid)
+    unexpressed = dict.fromkeys(field for definition in definitions for field in definition.unexpressed)
     folders = [own_folder(run.template) for run in runs]
     for definition, folder in zip(definitions, folders, strict=True):
-        definition.extend(unsaid)
+        definition.extend(unexpressed)
         if any(folders):
             definition.start_in(folder)
     return definitions
@@ -107,7 +107,7 @@ def _swept(runs: list[Run[Reading]], hpc_profile: bool) -> list[Definition]:
                 _add_sweep(template, slots, run)
             return [template]
     if sum(run.count for run in runs) > MAX_WRITTEN_OUT:
-        raise _Unsayable(f"each job has to be written out, which is done for at most {MAX_WRITTEN_OUT:,}")
+        raise _Inexpressible(f"each job has to be written out, which is done for at most {MAX_WRITTEN_OUT:,}")
     jobs = [Run(member(run, index)) for run in runs for index in range(run.count)]
     for in_shell in (False, True):
         definitions = _definitions([*map(_as_shell_text, jobs)] if in_shell else jobs, hpc_profile, in_shell)
@@ -120,11 +120,11 @@ def _swept(runs: list[Run[Reading]], hpc_profile: bool) -> list[Definition]:
             if not varying:
                 _assign(sweep, [_annotation(definitions[0])], Column(length=len(jobs)), len(jobs))
             return definitions
-    raise _Unsayable("its jobs differ in which elements they have, and a JSDL sweep changes only their text")
+    raise _Inexpressible("its jobs differ in which elements they have, and a JSDL sweep changes only their text")
 
 
 def _as_shell_text(run: Run[Reading]) -> Run[Reading]:
-    """As one text, any number of arguments take the same elements."""
+    """The job with its arguments as one shell text, so that any number of them take the same elements."""
     job = run.template.description
     job = replace(job, argv=(), arguments=f"{shlex.join(job.argv)} {job.arguments}")
     return Run(dataclasses.replace(run.template, description=job))
@@ -134,7 +134,8 @@ def _slots(definition: Definition) -> list[Slot]:
     slots = []
     for element in definition.description.iter():
         slots += [Slot(element, str(name), str(text)) for name, text in element.items()]
-        slots += [Slot(element, "", element.text or "")] * (not len(element))
+        if not len(element):
+            slots.append(Slot(element, "", element.text or ""))
     return slots
 
 
@@ -192,7 +193,7 @@ def _levels(run: Run[Reading]) -> list[tuple[int, dict[int, Column]]]:
 
 def _listed(column: Column, count: int, stride: int) -> tuple[str, ...]:
     if count > MAX_LISTED:
-        raise _Unsayable(f"its values are no plain loop, and at most {MAX_LISTED:,} are listed")
+        raise _Inexpressible(f"its values are no plain loop, and at most {MAX_LISTED:,} are listed")
     return tuple(column.at(index * stride) for index in range(count))
 
 
@@ -229,5 +230,6 @@ def _path(slot: Slot) -> str:
         name = etree.QName(element)
         place = 1 + sum(1 for _ in element.itersiblings(element.tag, preceding=True))
         repeats = name.localname == "JobAnnotation" or next(element.itersiblings(element.tag), None) is not None
-        steps.append(f"{_PREFIXES[str(name.namespace)]}:{name.localname}" + f"[{place}]" * (repeats or place > 1))
+        predicate = f"[{place}]" if repeats or place > 1 else ""
+        steps.append(f"{_PREFIXES[str(name.namespace)]}:{name.localname}{predicate}")
     return "/" + "/".join(reversed(steps))

@@ -1,10 +1,13 @@
 """Telling a file's language and encoding from its content."""
 
 import codecs
+import subprocess
+import sys
 
 import pytest
 
 import jdl
+from jdl.text import decode
 from tests.support.corpora import corpus
 
 JSDL = """<?xml version="1.0"?>
@@ -36,6 +39,22 @@ def test_every_language_as_editors_save_it(tmp_path, language, encoding, space):
     path.write_bytes(saved.encode(encoding))
     assert jdl.read_file(path) == clean
     assert jdl.read("\ufeff" + saved, str(path), jdl.Setting(tmp_path)) == clean
+
+
+@pytest.mark.parametrize("text", ["a=é", "a=éé", "a=…", "a=†Š", "# coding: koi8-r\n“é”"], ids=ascii)
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_short_text_is_not_taken_for_another_encoding(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_bytes_that_windows_lacks_are_latin_1():
+    assert decode(b"a=\x81\xe9") == "a=\x81é"
+
+
+def test_a_plain_job_loads_no_library_for_encodings_or_patterns(tmp_path):
+    (tmp_path / "job").write_text(TEXTS["jdl"])
+    program = "import sys, jdl; jdl.read_file('job'); print(sys.modules.keys() & {'charset_normalizer', 're2'})"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "set()\n"
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from jdl.description import Modify
 from jdl.errors import Source, quoted, suggestion
 from jdl.glite.attributes import ATTRIBUTES, BY_NAME, SPELLINGS, TEXTUAL
 from jdl.glite.bare_words import is_null
-from jdl.glite.reader import is_choosy
+from jdl.glite.reader import prefers_some_sites
 from muster.errors import InvalidJob
 
 Settings = dict[str, str]
@@ -27,7 +27,7 @@ _SHAPE = ("CPUNumber", "CPUsPerRank", "HostNumber", "SMPGranularity", "WholeNode
 _CONDITIONS = ("Site", "BannedSites", "SubmitTo", "CPUTime")
 
 _NULL = "NULL"
-_OF_HTCONDOR = {"CPUNumber": "requestcpus", "Memory": "requestmemory"}
+_HTCONDOR_NAMES = {"CPUNumber": "requestcpus", "Memory": "requestmemory"}
 _SITE_OPTION_CLAUSE = re.compile(r'other\.Name == "[^"]*"(?: \|\| other\.Name == "[^"]*")*')
 
 
@@ -83,13 +83,17 @@ def amended(job: jdl.JobDescription, settings: Settings) -> jdl.JobDescription:
         attribute, text = BY_NAME[name.lower()], read.attributes.get(name.lower())
         fields |= {field: getattr(read, field) for field in attribute.fields}
         # Expressions may read the attribute by any name under which the job had it.
-        names = [each.lower() for each in (*attribute.spellings, _OF_HTCONDOR.get(name, name))]
+        names = [each.lower() for each in (*attribute.spellings, _HTCONDOR_NAMES.get(name, name))]
         had = [each for each in names if attributes.pop(each, None) is not None]
         if text and (had or name in settings or name == "Requirements"):
             attributes |= dict.fromkeys((name.lower(), *had), text)
     if read.mpi and not job.mpi:  # The job now spans several hosts.
         fields |= {"mpi": True, "flavour": read.flavour, "same_site": read.same_site}
-    if not job.rank_patience and "rankpatience" not in attributes and not is_choosy(job.attributes, job.input_data):
+    if (
+        not job.rank_patience
+        and "rankpatience" not in attributes
+        and not prefers_some_sites(job.attributes, job.input_data)
+    ):
         fields["rank_patience"] = read.rank_patience
     return replace(job, **fields, attributes=attributes)
 

@@ -117,7 +117,8 @@ def _format(budget: Budget, value: "Value | None" = None, form: str = "%c") -> V
 
 def _interval(value: Value) -> Value:
     seconds = to_integer(value)
-    return "-" * (seconds < 0) + str(RelativeTime(abs(seconds))).removeprefix("0")
+    sign = "-" if seconds < 0 else ""
+    return sign + str(RelativeTime(abs(seconds))).removeprefix("0")
 
 
 _FIELDS: dict[str, Callable[[time.struct_time], int] | None] = {
@@ -137,10 +138,10 @@ FUNCTIONS: Final = (
     Function("currentTime", _now, ()),
     Function("dayTime", _day_time, ()),
     Function("timeZoneOffset", lambda: RelativeTime.lasting(_now().offset), ()),
-    Function("absTime", _absolute, (ANY, ANY), optional=2, spreads=()),
+    Function("absTime", _absolute, (ANY, ANY), optional=2, propagates=()),
     Function("relTime", _relative),
     Function("splitTime", _split_time, lazy=True),
-    Function("formatTime", _format, (ANY, str), optional=2, spreads=(), metered=True),
-    Function("interval", _interval, spreads=()),
-    *(Function(f"get{name}", partial(_field, name, read), spreads=()) for name, read in _FIELDS.items()),
+    Function("formatTime", _format, (ANY, str), optional=2, propagates=(), metered=True),
+    Function("interval", _interval, propagates=()),
+    *(Function(f"get{name}", partial(_field, name, read), propagates=()) for name, read in _FIELDS.items()),
 )

@@ -40,13 +40,13 @@ def to_integer(value: Value, rounding: Callable[[float], int] = math.trunc) -> i
 def to_string(budget: Budget, value: Value) -> str:
     if isinstance(value, Special):
         raise ValueError("no value")
-    return str(value) if isinstance(value, str | AbsoluteTime | RelativeTime) else _spelt(budget, value)
+    return str(value) if isinstance(value, str | AbsoluteTime | RelativeTime) else _unparsed(budget, value)
 
 
-def _spelt(budget: Budget, value: Value) -> str:
+def _unparsed(budget: Budget, value: Value) -> str:
     """A value as HTCondor writes it."""
     if isinstance(value, list):
-        text = f"{{ {','.join(_spelt(budget, item) for item in value)} }}"
+        text = f"{{ {','.join(_unparsed(budget, item) for item in value)} }}"
     elif isinstance(value, Mapping):
         text = f"[ {str(value)[1:-1]} ]"
         budget.spend(len(text))  # Each character may be a node to print.
@@ -80,13 +80,13 @@ _TESTS: dict[str, Callable[[Value], bool]] = {
 }
 
 FUNCTIONS: Final = (
-    *(Function(name, test, spreads=()) for name, test in _TESTS.items()),
+    *(Function(name, test, propagates=()) for name, test in _TESTS.items()),
     Function("bool", _bool),
     Function("int", to_integer),
     Function("real", to_real),
     Function("string", to_string, metered=True),
-    Function("floor", partial(to_integer, rounding=math.floor), spreads=()),
-    Function("ceiling", partial(to_integer, rounding=math.ceil), spreads=()),
-    Function("ceil", partial(to_integer, rounding=math.ceil), spreads=()),
-    Function("round", partial(to_integer, rounding=round), spreads=()),
+    Function("floor", partial(to_integer, rounding=math.floor), propagates=()),
+    Function("ceiling", partial(to_integer, rounding=math.ceil), propagates=()),
+    Function("ceil", partial(to_integer, rounding=math.ceil), propagates=()),
+    Function("round", partial(to_integer, rounding=round), propagates=()),
 )

@@ -46,7 +46,7 @@ class Function:
     """How many of the last parameters may be left out."""
     variadic: bool = False
     """Any number of arguments of any type may follow."""
-    spreads: tuple[Special, ...] = (ERROR, UNDEFINED)
+    propagates: tuple[Special, ...] = (ERROR, UNDEFINED)
     """The first of these that is among the arguments is the result, and `apply` is not called."""
     metered: bool = False
     """`apply` may work harder than the size of its arguments shows, and gets the budget before them."""
@@ -66,7 +66,7 @@ class Function:
         return spare <= self.optional if spare >= 0 else self.variadic
 
     def call(self, budget: Budget, arguments: list[Value]) -> Value:
-        for special in self.spreads:
+        for special in self.propagates:
             if special in arguments:
                 return special
         if not all(map(isinstance, arguments, self.parameters)):

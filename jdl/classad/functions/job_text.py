@@ -1,6 +1,6 @@
 """Functions of the text in which HTCondor's ads keep a job's arguments, environment and owner.
 
-In its first syntax blanks part arguments and semicolons part variables. In its second, blanks part both, and
+In the V1 syntax blanks separate arguments and semicolons separate variables. In V2, blanks separate both, and
 single quotes protect blanks and, when doubled, themselves.
 """
 
@@ -88,10 +88,10 @@ def _user_map(name: Value, user: Value, preferred: Value = UNDEFINED, default: V
 
 
 FUNCTIONS: Final = (
-    Function("argsToList", _arguments_to_list, (str, ANY), optional=1, spreads=(), metered=True),
-    Function("listToArgs", _list_to_arguments, (list, ANY), optional=1, spreads=(), metered=True),
+    Function("argsToList", _arguments_to_list, (str, ANY), optional=1, propagates=(), metered=True),
+    Function("listToArgs", _list_to_arguments, (list, ANY), optional=1, propagates=(), metered=True),
     Function("envV1ToV2", _convert_environment, (str,), metered=True),
-    Function("mergeEnvironment", _merge_environments, (), variadic=True, spreads=(), metered=True),
-    Function("userHome", _user_home, (ANY,) * 2, optional=1, spreads=()),
-    Function("userMap", _user_map, (ANY,) * 4, optional=2, spreads=()),
+    Function("mergeEnvironment", _merge_environments, (), variadic=True, propagates=(), metered=True),
+    Function("userHome", _user_home, (ANY,) * 2, optional=1, propagates=()),
+    Function("userMap", _user_map, (ANY,) * 4, optional=2, propagates=()),
 )

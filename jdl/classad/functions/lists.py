@@ -45,9 +45,9 @@ def _quantified(decisive: bool, budget: Budget, sign: Value, items: Value, wante
 
 FUNCTIONS: Final = (
     Function("size", len, (str | list | RECORD,)),
-    Function("Member", partial(_member, "=="), (ANY, ANY), spreads=UNDEFINED_FIRST, metered=True),
-    Function("IsMember", partial(_member, "=="), (ANY, ANY), spreads=UNDEFINED_FIRST, metered=True),
-    Function("identicalMember", partial(_member, "=?="), (ANY, ANY), spreads=(), metered=True),
-    Function("anyCompare", partial(_quantified, True), (ANY, ANY, ANY), spreads=(), metered=True),
-    Function("allCompare", partial(_quantified, False), (ANY, ANY, ANY), spreads=(), metered=True),
+    Function("Member", partial(_member, "=="), (ANY, ANY), propagates=UNDEFINED_FIRST, metered=True),
+    Function("IsMember", partial(_member, "=="), (ANY, ANY), propagates=UNDEFINED_FIRST, metered=True),
+    Function("identicalMember", partial(_member, "=?="), (ANY, ANY), propagates=(), metered=True),
+    Function("anyCompare", partial(_quantified, True), (ANY, ANY, ANY), propagates=(), metered=True),
+    Function("allCompare", partial(_quantified, False), (ANY, ANY, ANY), propagates=(), metered=True),
 )

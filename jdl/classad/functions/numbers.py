@@ -74,9 +74,9 @@ def extreme(comparison: str, items: list[Value]) -> Value:
 
 
 FUNCTIONS: Final = (
-    Function("pow", _pow, (ANY, ANY), spreads=()),
-    Function("quantize", _quantize, (ANY, ANY), spreads=()),
-    Function("random", _random, optional=1, spreads=()),
+    Function("pow", _pow, (ANY, ANY), propagates=()),
+    Function("quantize", _quantize, (ANY, ANY), propagates=()),
+    Function("random", _random, optional=1, propagates=()),
     Function("sum", total, (list,)),
     Function("avg", _average, (list,)),
     Function("min", partial(extreme, "<"), (list,)),

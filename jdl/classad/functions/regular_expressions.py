@@ -41,7 +41,7 @@ def _substitute(implied: str, budget: Budget, pattern: str, text: str, template:
 FUNCTIONS: Final = (
     Function("RegExp", _regexp, (str,) * 3, optional=1, metered=True),
     Function("regexpMember", _member, (str, list, str), optional=1, metered=True),
-    Function("stringList_regexpMember", _string_list_member, (str,) * 4, optional=2, spreads=(), metered=True),
+    Function("stringList_regexpMember", _string_list_member, (str,) * 4, optional=2, propagates=(), metered=True),
     Function("regexps", partial(_substitute, ""), (str,) * 4, optional=1, metered=True),
     Function("replace", partial(_substitute, "f"), (str,) * 4, optional=1, metered=True),
     Function("replaceAll", partial(_substitute, "fg"), (str,) * 4, optional=1, metered=True),

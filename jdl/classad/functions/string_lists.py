@@ -30,7 +30,7 @@ def items_of(budget: Budget, text: str, delimiters: str = DELIMITERS) -> list[st
 
 
 def _split(budget: Budget, text: str, delimiters: str = ", \t") -> Value:
-    """Items as they stand. A delimiter that is no blank, ends no item and repeats the last such makes an empty one."""
+    """The items, not stripped. As in HTCondor, repeating a non-blank delimiter with no item makes an empty one."""
     items: list[Value] = []
     position, previous = 0, ""
     for piece in _cut(budget, text, delimiters):
@@ -85,13 +85,13 @@ def _intersect(budget: Budget, first: str, second: str, delimiters: str = "") ->
     return any(set(first_items).intersection(second_items))
 
 
-_of_one = partial(Function, parameters=(str, str), optional=1, spreads=(), metered=True)
-_of_two = partial(Function, parameters=(ANY, ANY, ANY), optional=1, spreads=(), metered=True)
+_of_one = partial(Function, parameters=(str, str), optional=1, propagates=(), metered=True)
+_of_two = partial(Function, parameters=(ANY, ANY, ANY), optional=1, propagates=(), metered=True)
 
 FUNCTIONS: Final = (
     _of_one("split", _split),
-    Function("splitUserName", partial(_split_at, True), (str,), spreads=()),
-    Function("splitSlotName", partial(_split_at, False), (str,), spreads=()),
+    Function("splitUserName", partial(_split_at, True), (str,), propagates=()),
+    Function("splitSlotName", partial(_split_at, False), (str,), propagates=()),
     _of_one("stringListSize", lambda *arguments: len(items_of(*arguments))),
     _of_one("stringListSum", partial(_summary, sum, 0.0)),
     _of_one("stringListAvg", partial(_summary, lambda numbers: sum(numbers) / len(numbers), 0.0)),

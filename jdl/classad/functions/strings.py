@@ -29,13 +29,13 @@ def _join(budget: Budget, *values: Value) -> Value:
             pass
         case _:
             return ""
-    glue = "" if separator is UNDEFINED else to_string(budget, separator)
+    joiner = "" if separator is UNDEFINED else to_string(budget, separator)
     pieces = [to_string(budget, item) for item in items if item is not UNDEFINED]
     if not pieces and UNDEFINED in (separator, *items):
         return UNDEFINED
-    budget.spend(len(pieces) * len(glue) // CHARACTERS_PER_STEP)
+    budget.spend(len(pieces) * len(joiner) // CHARACTERS_PER_STEP)
     first = next((index for index, piece in enumerate(pieces) if piece), len(pieces))
-    return glue.join(pieces[first:])
+    return joiner.join(pieces[first:])
 
 
 def _bytes(budget: Budget, value: Value) -> bytes:
@@ -86,12 +86,12 @@ def _version_in_range(budget: Budget, version: Value, least: Value, most: Value)
     return max(_version_order(budget, least, version), _version_order(budget, version, most)) <= 0
 
 
-_comparison = partial(Function, parameters=(ANY, ANY), spreads=UNDEFINED_FIRST, metered=True)
+_comparison = partial(Function, parameters=(ANY, ANY), propagates=UNDEFINED_FIRST, metered=True)
 
 FUNCTIONS: Final = (
-    Function("strcat", _strcat, (), variadic=True, spreads=(), metered=True),
-    Function("join", _join, (), variadic=True, spreads=(), metered=True),
-    Function("substr", _substr, (ANY, ANY, ANY), optional=1, spreads=UNDEFINED_FIRST),
+    Function("strcat", _strcat, (), variadic=True, propagates=(), metered=True),
+    Function("join", _join, (), variadic=True, propagates=(), metered=True),
+    Function("substr", _substr, (ANY, ANY, ANY), optional=1, propagates=UNDEFINED_FIRST),
     Function("toLower", partial(_recase, bytes.lower), metered=True),
     Function("toUpper", partial(_recase, bytes.upper), metered=True),
     _comparison("strcmp", partial(_order, bytes)),
@@ -101,5 +101,5 @@ FUNCTIONS: Final = (
         _comparison(f"version{name.upper()}", partial(_version_test, getattr(operator, name)))
         for name in ("lt", "le", "eq", "ge", "gt")
     ),
-    Function("version_in_range", _version_in_range, (ANY, ANY, ANY), spreads=(), metered=True),
+    Function("version_in_range", _version_in_range, (ANY, ANY, ANY), propagates=(), metered=True),
 )

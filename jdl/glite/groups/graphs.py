@@ -1,4 +1,4 @@
-"""A collection or a gLite DAG apart from its jobs: what it says of itself, and the graph that it makes of them."""
+"""Reads the attributes of a collection or a gLite DAG itself, and joins its jobs into a graph."""
 
 import os
 import posixpath
@@ -11,15 +11,14 @@ from msgspec import structs
 
 from jdl import disk
 from jdl.classad.evaluator import evaluate
-from jdl.classad.syntax import Binding, Record
+from jdl.classad.syntax import Binding, Record, by_name
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.glite import converters as to
 from jdl.glite.attributes import canonical
 from jdl.glite.groups.dependencies import Link, Order
-from jdl.glite.groups.inheritance import MOST_CHARACTERS, TOO_MUCH, Root, Wanted, inherit, only_quoted
+from jdl.glite.groups.inheritance import MOST_CHARACTERS, TOO_MUCH, OutputReference, Root, inherit, only_quoted
 from jdl.glite.groups.nodes import Attributes, Entry, entries, retry_count
 from jdl.glite.lint import check_expressions
-from jdl.glite.substitution import by_name
 from jdl.groups import Graph, Import, Node, Sweep
 from jdl.member_ids import Siblings
 from jdl.reading import Reading
@@ -32,7 +31,7 @@ _OWN = frozenset({"type", "nodes", "dependencies", "max_running_nodes", "node_re
 
 class Member(NamedTuple):
     body: Body
-    wanted: Sequence[Wanted]
+    wanted: Sequence[OutputReference]
 
 
 class Outline:
@@ -42,7 +41,7 @@ class Outline:
         nodes = by_name(written)["nodes"]
         self.entries = entries(nodes, source)
         self.base = _base(self.entries, folder)
-        """The folder that its paths start from, as seen from its own."""
+        """The folder that the group's paths start from, relative to the folder of its file."""
         # gLite takes the dependencies and the retry counts among the nodes too.
         inner = nodes.expression.bindings.values() if isinstance(nodes.expression, Record) else ()
         bindings = [*written, *(each for each in inner if not isinstance(each.expression, Record))]
@@ -99,7 +98,7 @@ class Outline:
             message = f"with Nodes, Type cannot be {quoted(kind)}{advice}"
         raise self._source.error(self._stated.names["type"].offset, message)
 
-    def _imports(self, want: Wanted, entry: Entry, members: Sequence[Member]) -> Iterator[Import]:
+    def _imports(self, want: OutputReference, entry: Entry, members: Sequence[Member]) -> Iterator[Import]:
         parent = self._order.place_of(want.node, entry.offset)
         body, taker = members[parent].body, f"the node {quoted(entry.key)} takes"
         if not isinstance(body, Reading):

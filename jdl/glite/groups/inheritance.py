@@ -18,11 +18,12 @@ from jdl.classad.syntax import (
     Select,
     Subscript,
     Word,
+    by_name,
+    rewrite,
     walk,
 )
 from jdl.errors import Source, quoted, suggestion
 from jdl.glite.attributes import BY_NAME, canonical
-from jdl.glite.substitution import by_name, rewrite
 
 MOST_CHARACTERS: Final = 4 * MAX_CHARACTERS
 TOO_MUCH: Final = f"written out in full, its jobs would exceed {MOST_CHARACTERS:,} characters; submit them in parts"
@@ -33,7 +34,7 @@ _MOST_STEPS = 20
 Path = list[str | int]
 
 
-class Wanted(NamedTuple):
+class OutputReference(NamedTuple):
     """An entry of another node's `OutputSandbox`, or all of them, that an `InputSandbox` refers to."""
 
     node: str
@@ -47,9 +48,9 @@ class Root:
         self.source = source
         self._record = Record(by_name(bindings))
         self._meanings: dict[int, tuple[Expression, int]] = {}
-        """For each part of it that has been referred to: what it stands for, and how long that is."""
+        """For each part of the root that has been referred to: what it stands for, and how long that is."""
         self._quoted = 0
-        """The characters that all references to it have stood for so far."""
+        """The characters that all references to the root have stood for so far."""
         # A DAG's own OutputSandbox may gather those of its nodes, which come back in any case.
         kept = [b for b in passed_on if not (canonical(b.name) == "outputsandbox" and refers_to_root(b.expression))]
         self.inheritance = [self._resolved(binding, source) for binding in kept]
@@ -57,9 +58,9 @@ class Root:
         self._sizes = {canonical(each.name): len(str(each.expression)) for each in self.inheritance}
         self._size = sum(self._sizes.values())
 
-    def resolve(self, bindings: Sequence[Binding], source: Source) -> tuple[list[Binding], list[Wanted]]:
+    def resolve(self, bindings: Sequence[Binding], source: Source) -> tuple[list[Binding], list[OutputReference]]:
         """A node's attributes with no reference to the root left, and the outputs of other nodes that they named."""
-        resolved, wanted = [], list[Wanted]()
+        resolved, wanted = [], list[OutputReference]()
         for binding in bindings:
             if canonical(binding.name) == "inputsandbox":
                 binding = binding._replace(expression=_without_outputs(binding.expression, wanted))
@@ -181,14 +182,14 @@ def _word_path(word: str) -> Path | None:
     return list(rest) if first.lower() == "root" and rest and rest[0].lower() in BY_NAME else None
 
 
-def _without_outputs(sandbox: Expression, wanted: list[Wanted]) -> Expression:
+def _without_outputs(sandbox: Expression, wanted: list[OutputReference]) -> Expression:
     def others(part: Expression) -> Iterator[Expression]:
         path = _path(part) or []
         match [step.lower() if isinstance(step, str) else step for step in path]:
             case ["nodes", str(), "description", "outputsandbox", *rest] | ["nodes", str(), "outputsandbox", *rest] if (
                 not rest or (len(rest) == 1 and isinstance(rest[0], int))
             ):
-                wanted.append(Wanted(str(path[1]), int(rest[0]) if rest else None))
+                wanted.append(OutputReference(str(path[1]), int(rest[0]) if rest else None))
             case _ if isinstance(part, List):
                 yield List([kept for item in part.items for kept in others(item)])
             case _:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Final, TypeVar
 
 from jdl.classad.evaluator import ClassAd
-from jdl.classad.syntax import Binding, Expression, List, Literal, Record
+from jdl.classad.syntax import Binding, Expression, List, Literal, Record, by_name
 from jdl.classad.values import Value
 from jdl.errors import Source, quoted
 from jdl.glite import converters as to
 from jdl.glite.attributes import canonical
 from jdl.glite.bare_words import is_null
 from jdl.glite.reader import convert, value_of
-from jdl.glite.substitution import by_name
 from jdl.groups import MAX_MEMBERS, Script
 from jdl.member_ids import MAX_WORDS
 
@@ -54,10 +53,10 @@ class Entry:
 
     key: str
     name: str
-    """That of its attribute, if `Nodes` is a record."""
+    """The name of the node's attribute, if `Nodes` is a record."""
     offset: int
     job: Sequence[Binding]
-    """Its description, or what it changes in that of its `file`."""
+    """The node's description, or the attributes that override those in its `file`."""
     own: Attributes
 
     @property

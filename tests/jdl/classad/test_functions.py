@@ -81,7 +81,7 @@ def test_the_clock():
 @pytest.mark.parametrize(
     "text", ["a = [b = a.b].b", "a = r.b; r = [b = r.b]", 'a = eval("a")', 'a = self[strcat("a")]', "a = root.a"]
 )
-def test_a_cycle_by_any_road_is_undefined(text):
+def test_a_cycle_by_any_path_is_undefined(text):
     assert jdl.parse(text).evaluate("a") is UNDEFINED
 
 

@@ -28,7 +28,7 @@ EXAMPLES = int(os.environ.get("MUSTER_TEST_EXAMPLES", "15"))
 GLITE = {"ismember", "anymatch", "allmatch", "whichmatch", "fqanmember"}
 UNREPEATABLE = {"random", "time", "currenttime", "daytime"}
 SHARED = sorted(FUNCTIONS.keys() - GLITE - UNREPEATABLE - {"userhome", "usermap"})
-SPELLERS = {"string", "strcat", "join", "tolower", "toupper", "strcmp", "stricmp", "eval"} | {
+STRINGIFIERS = {"string", "strcat", "join", "tolower", "toupper", "strcmp", "stricmp", "eval"} | {
     name for name in FUNCTIONS if name.startswith("version")
 }
 NARROW = {"abstime", "reltime", "splittime", "formattime", "interval", "substr"}
@@ -157,7 +157,7 @@ def differs_in_spelling(name, values, result, node):
         reference = node.arguments[0]
         own = isinstance(reference, Reference) and str(reference).isidentifier() and reference.name != "Arch"
         return isinstance(reference, Reference | Select) and (not own or isinstance(values[0], list | ClassAd))
-    return name in SPELLERS and any(
+    return name in STRINGIFIERS and any(
         isinstance(value, list | ClassAd) and not is_plain(argument)
         for value, argument in zip(values, node.arguments, strict=True)
     )

@@ -200,7 +200,7 @@ def test_a_wide_dag_is_the_sum_of_its_lines(dag):
         ("SPLICE {name} {file}", 25, "nested 20 deep"),
     ],
 )
-def test_bombs(dag, line, depth, message):
+def test_dags_that_expand_too_far(dag, line, depth, message):
     files = {f"{n}": "\n".join(line.format(name=name, file=n + 1) for name in "abcd") for n in range(depth)}
     with pytest.raises(JDLError, match=message):
         dag(files["0"], files | {str(depth): "JOB A n.sub"})

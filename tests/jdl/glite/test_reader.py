@@ -302,7 +302,7 @@ def test_the_reference_names_every_attribute_and_its_examples_are_clean():
 
 
 @pytest.mark.parametrize(("slip", "meant"), [("OutputSanbox", "OutputSandbox"), ("argumnets", "Arguments")])
-def test_a_slip_that_would_change_the_result_is_refused(slip, meant):
+def test_a_misspelling_that_would_change_the_result_is_refused(slip, meant):
     with pytest.raises(jdl.JDLError, match=f'did you mean "{meant}"'):
         read(f'{slip} = "x"')
     assert len(read(f'{slip} = "x"; {meant} = "y"').warnings) == 1

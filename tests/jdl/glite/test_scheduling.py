@@ -133,6 +133,6 @@ def test_a_broker_refuses_by_name_what_needs_an_agent():
 
 
 @pytest.mark.parametrize(("name", "value"), [("Notify", "tell"), ("StartTime", NOON)])
-def test_so_does_the_jss(name, value, tmp_path):
+def test_the_jss_refuses_by_name_what_needs_an_agent(name, value, tmp_path):
     with pytest.raises(InvalidJob, match=f"cannot honour {name}"):
         read_job(f'Executable = "x"; {name} = {value}', tmp_path, "uri")

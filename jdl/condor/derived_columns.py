@@ -24,7 +24,7 @@ def apply(function: Callable[[Call], str], call: Call) -> str:
     columns, derived, key = call.scope.columns, call.scope.derived, (call.name, call.text)
     if key not in derived:
         if len(columns) >= _MAX_COLUMNS:
-            raise Unfit("differs from job to job")  # As does any failure of a template, this has each read by itself.
+            raise Unfit("differs from job to job")  # The caller then reads each job by itself.
         columns.append(_column(function, call, operand))
         derived[key] = mark(len(columns) - 1)
     return derived[key]
