@@ -1,8 +1,7 @@
 """Handing one report to one target: a command, a webhook or a mailbox. All of this blocks."""
 
-import base64
 import getpass
-import http.client
+import logging
 import os
 import shutil
 import signal
@@ -17,7 +16,8 @@ from dataclasses import dataclass
 from email.message import EmailMessage
 from email.utils import formatdate
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -71,7 +71,7 @@ def send(target: str, report: Report, settings: NotifyConfig) -> None:
                 _post(target, report, settings)
             case Channel.MAIL:
                 _mail(notify_targets.address(target), report, settings)
-    except (OSError, ValueError, http.client.HTTPException) as error:
+    except (OSError, ValueError) as error:
         raise Undelivered(str(getattr(error, "reason", None) or error) or type(error).__name__) from None
 
 
@@ -98,12 +98,12 @@ def _command(text: str, report: Report, settings: NotifyConfig) -> None:
 
 def _run(argv: Sequence[str], data: bytes, limit: float, variables: Mapping[str, str], folder: Path) -> None:
     # Files, not pipes: a command need not read its input, and may leave a child behind that holds its output.
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
-        given.write(data)
-        given.seek(0)
+    with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+        stdin.write(data)
+        stdin.seek(0)
         environment = {**os.environ, "PWD": str(folder), **variables}
         process = subprocess.Popen(
-            argv, stdin=given, stdout=said, stderr=said, cwd=folder, env=environment, start_new_session=True
+            argv, stdin=stdin, stdout=output, stderr=output, cwd=folder, env=environment, start_new_session=True
         )
         try:
             code = process.wait(limit)
@@ -113,32 +113,42 @@ def _run(argv: Sequence[str], data: bytes, limit: float, variables: Mapping[str,
             process.wait()
             raise Undelivered(f"it was ended after {limit:g} s") from None
         if code:
-            said.seek(max(said.seek(0, os.SEEK_END) - 300, 0))
-            last = said.read(300).decode(errors="replace").strip().rpartition("\n")[2]
-            raise Undelivered(f"it ended with code {code}" + f": {urls.without_paths(last)}" * bool(last))
+            output.seek(max(output.seek(0, os.SEEK_END) - 300, 0))
+            last = output.read(300).decode(errors="replace").strip().rpartition("\n")[2]
+            raise Undelivered(f"it ended with code {code}" + (f": {urls.without_paths(last)}" if last else ""))
 
 
 def _post(url: str, report: Report, settings: NotifyConfig) -> None:
-    parts = urlsplit(url)
+    import httpx
+
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log the URL, which may be a secret.
     headers = {"Content-Type": "application/json", "Idempotency-Key": report.id, "User-Agent": "muster"}
-    if parts.username is not None:
-        login = unquote(f"{parts.username}:{parts.password or ''}").encode()
-        headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    opener = urllib.request.OpenerDirector()  # With only these handlers it follows no redirect.
-    opener.add_handler(urllib.request.ProxyHandler())
-    opener.add_handler(urllib.request.HTTPHandler())
-    opener.add_handler(urllib.request.HTTPSHandler())
-    if not (reply := opener.open(urllib.request.Request(bare, report.json(), headers), timeout=settings.timeout)):
+    # The machine's own certificate authorities count, not the list that comes with httpx.
+    verify = urlsplit(url).scheme == "https" and ssl.create_default_context()
+    options: dict[str, Any] = {"proxy": _proxy(url), "verify": verify, "timeout": settings.timeout, "trust_env": False}
+    try:
+        # No redirect is followed, and the reply's body is never read.
+        with httpx.stream("POST", url, content=report.json(), headers=headers, **options) as reply:
+            if not reply.is_success:
+                raise Undelivered(f"it answered {reply.status_code} {reply.reason_phrase[:100]}")
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise Undelivered(str(error) or type(error).__name__) from None
+
+
+def _proxy(url: str) -> str | None:
+    """Left to itself, httpx would also take `all_proxy`, and fail at a SOCKS proxy that this URL does not use."""
+    parts = urlsplit(url)
+    proxy = urllib.request.getproxies().get(parts.scheme)
+    if not proxy or urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    if "://" in proxy and urlsplit(proxy).scheme not in ("http", "https"):
         raise Undelivered("the proxy that the agent's environment names is no http or https proxy")
-    with reply:
-        if not 200 <= reply.status < 300:
-            raise Undelivered(f"it answered {reply.status} {reply.reason[:100]}")
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _mail(address: str, report: Report, settings: NotifyConfig) -> None:
     sender = settings.sender or f"{getpass.getuser()}@{os.uname().nodename}"
-    message = _letter(sender, address, report)
+    message = _compose(sender, address, report)
     search = os.pathsep.join((os.environ.get("PATH", os.defpath), "/usr/sbin", "/usr/lib"))
     if not settings.smtp and (sendmail := settings.sendmail or shutil.which("sendmail", path=search)):
         _run([os.path.expanduser(sendmail), "-i", address], bytes(message), settings.timeout, {}, report.home)
@@ -167,7 +177,7 @@ def _connect(settings: NotifyConfig) -> smtplib.SMTP:
     return smtplib.SMTP(host, parts.port or (587 if settings.security == "starttls" else 25), name, settings.timeout)
 
 
-def _letter(sender: str, address: str, report: Report) -> EmailMessage:
+def _compose(sender: str, address: str, report: Report) -> EmailMessage:
     status, message = report.status, EmailMessage()
     message["From"], message["To"], message["Date"] = sender, address, formatdate(localtime=True)
     message["Subject"] = f"[muster] {report.headline}"
