@@ -5,12 +5,9 @@ import random
 from jss.client import JSS
 from muster.clock import Steps, now
 from muster.home import AGENT
-from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
 from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster.storage import inventory
-from muster_agent.api import admission
 from muster_agent.api.consoles import Consoles
 from muster_agent.api.queries import Queries
 from muster_agent.api.remote_access import RemoteAccess
@@ -19,10 +16,10 @@ from muster_agent.links.calendar import CalendarLink
 from muster_agent.links.jss import JSSLink
 from muster_agent.notifications.delivery import Notifier
 from muster_agent.scheduler import Scheduler
-from muster_agent.storage.retention import Retirement
+from muster_agent.storage.retention import Retention
 from muster_agent.storage.store import Store
 from muster_agent.user_access import UserAccess
-from muster_agent.workflows.node_tasks import Chores
+from muster_agent.workflows.node_tasks import NodeTaskRunner
 
 
 class Daemon:
@@ -34,24 +31,23 @@ class Daemon:
         store.abort_faulty(lifecycle.folder)
         self._scheduler = scheduler = Scheduler(store, random.Random())
         self._steps = Steps(now())
-        committer = Committer(self._turn, lifecycle.fail)
+        committer = Committer(self._tick, lifecycle.fail)
         jss = JSS.of(lifecycle.home, name=store.uri_prefix)
         self._jss = JSSLink(jss, scheduler, store, committer)
         self._broker = BrokerLink(lifecycle.home, jss, scheduler, committer)
         self._calendar = CalendarLink(lifecycle, store, scheduler, committer, self._broker, jss)
-        self._retirement = Retirement(lifecycle.home.config_file, scheduler, store, committer, jss, self._jss.purger)
+        self._retention = Retention(lifecycle.home.config_file, scheduler, store, committer, jss, self._jss.purger)
         self._access = UserAccess(
-            scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retirement.note_read
+            scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retention.note_read
         )
-        self._notifier = Notifier(lifecycle, scheduler, committer, jss, self._jss)
+        self._notifier = Notifier(lifecycle, scheduler, committer)
         self._consoles = Consoles(scheduler, committer, jss)
         self._queries = Queries(scheduler, store, committer)
-        self._chores = Chores(lifecycle, scheduler.workflows.nodes, committer, jss, self._admit)
-        self._chores.recover(scheduler.queue.changes.chores)
+        self._node_tasks = NodeTaskRunner(lifecycle, scheduler, committer, jss, self._broker)
         committer.touch()
 
     async def run(self) -> None:
-        parts = self._access, self._notifier, self._consoles, self._queries, self._retirement
+        parts = self._access, self._consoles, self._queries, self._retention
         remote = RemoteAccess(self._life.home, {kind: each for part in parts for kind, each in part.handlers().items()})
         server = remote.server
         try:
@@ -62,7 +58,7 @@ class Daemon:
                 self._jss.receive_notices,
                 self._jss.probe,
                 self._jss.purger.run,
-                self._retirement.run,
+                self._retention.run,
                 self._broker.follow_sites,
                 self._broker.follow_news,
                 self._calendar.register_replicas,
@@ -72,14 +68,11 @@ class Daemon:
             ):
                 self._life.spawn(work())
             await self._life.serve()
-            await self._retirement.store_notes()
+            await self._retention.store_notes()
         finally:
             server.close()
 
-    async def _admit(self, body: Work | GroupSpec) -> None:
-        await admission.admit_node(body, self._scheduler.selection, self._broker)
-
-    def _turn(self) -> float | None:
+    def _tick(self) -> float | None:
         moment = now()
         if (step := self._steps.take(moment)) < 0:
             self._scheduler.clock_set_back(-step)
@@ -91,6 +84,6 @@ class Daemon:
         for question in changes.questions:
             self._life.spawn(self._broker.ask(question))
         self._calendar.committed()
-        for chore in changes.chores:
-            self._chores.take(chore)
+        for task in changes.node_tasks:
+            self._node_tasks.take(task)
         return changes.wake_at and changes.wake_at - moment.wall + moment.steady

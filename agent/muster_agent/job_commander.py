@@ -16,7 +16,7 @@ from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
 from muster_agent.model import Job, Result, Retries
 from muster_agent.queue_handler import QueueHandler
-from muster_agent.resource_selection import Ask, JobClass, ResourceSelection, acceptable_sites, avoiding, connected
+from muster_agent.resource_selection import Ask, JobClass, acceptable_sites, avoiding, connected
 
 _WINDOW_PER_SLOT = 32
 _WINDOW_EXTRA = 64
@@ -28,60 +28,59 @@ CANCELLED = Result(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
 
 
 class JobCommander:
-    def __init__(self, queue: QueueHandler, selection: ResourceSelection) -> None:
+    def __init__(self, queue: QueueHandler) -> None:
         self._queue = queue
-        self._selection = selection
+        self._selection = queue.selection
 
     def plan(self, now: float) -> float | None:
         """Act on every class that has changed, and return when to be called again."""
         selection = self._selection
-        for group, when in list(self._selection.impatient.items()):
+        for job_class, when in list(selection.patience_ends.items()):
             if when <= now:
-                del self._selection.impatient[group]
-                group.review = True
-                selection.touched[group] = None
-        for group in sorted(selection.touched, key=lambda group: -group.priority):
-            group.asks = []
-            if group.waiting or group.placed:
-                if question := selection.question(group.demand):
+                del selection.patience_ends[job_class]
+                job_class.review = True
+                selection.dirty[job_class] = None
+        for job_class in sorted(selection.dirty, key=lambda job_class: -job_class.priority):
+            job_class.asks = []
+            if job_class.waiting or job_class.placed:
+                if question := selection.question(job_class.demand):
                     self._queue.changes.questions.append(question)
-                if (answer := selection.answers.get(group.demand)) and answer.void:
-                    for job in group.waiting.head(len(group.waiting)):
+                if (answer := selection.answers.get(job_class.demand)) and answer.void:
+                    for job in job_class.waiting.head(len(job_class.waiting)):
                         self.abort(job, Result(State.ABORTED, answer.obstacle, Code.LEASE_ENDED), now)
                 elif answer:
-                    terms = self._terms(group, answer)
-                    (self._plan_parallel if group.demand.mpi else self._plan_sequential)(group, answer.sets, terms, now)
-        selection.touched.clear()
-        return min(self._selection.impatient.values(), default=None)
+                    plan_class = self._plan_parallel if job_class.demand.mpi else self._plan_sequential
+                    plan_class(job_class, answer.sets, self._lease_needs(job_class, answer), now)
+        selection.dirty.clear()
+        return min(self._selection.patience_ends.values(), default=None)
 
     def precedence(self, job: Job) -> m.Precedence:
         """A job that holds a lease goes first, as others may be waiting for that."""
-        group = self._selection.class_of(job)
-        return m.precedence(group.demand.interactive, group.priority, 0 if job.dispatch.leases else job.queue_position)
+        job_class, position = self._selection.class_of(job), 0 if job.dispatch.leases else job.queue_position
+        return m.precedence(job_class.demand.interactive, job_class.priority, position)
 
     # Leases.
 
-    def _terms(self, group: JobClass, answer: Matches) -> LeaseNeeds:
+    def _lease_needs(self, job_class: JobClass, answer: Matches) -> LeaseNeeds:
         sites = self._selection.sites
-        return LeaseNeeds(
-            group.demand, answer, {name: sites[name].node_cpus for name in answer.leased if name in sites}
-        )
+        widths = {name: sites[name].node_cpus for name in answer.leased if name in sites}
+        return LeaseNeeds(job_class.demand, answer, widths)
 
-    def _ask(self, job: Job, group: JobClass, terms: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]) -> None:
-        """The broker cannot see which of the user's sites their own jobs fill, so those that have room go first."""
-        demand, known = group.demand, self._selection.sites
+    def _ask(self, job: Job, leasing: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]) -> None:
+        """Ask for a lease. Sets with room go first, as the broker cannot see which sites the user's own jobs fill."""
+        job_class = self._selection.class_of(job)
+        demand, known = job_class.demand, self._selection.sites
         sites = [known[name] for name in {name for each in sets for name in each.resources} if name in known]
         roomy = [each for each in sets if self._selection.has_room(each, load)]
         sets, slotless = [*roomy, *sets], bool(demand.unique) and not roomy
-        for owning_broker, options in terms.options(job.dispatch.leases, sets).items():
-            # Slots may be waited for as long as their site's queue takes. What is unique is not held idle so long.
+        for owning_broker, options in leasing.options(job.dispatch.leases, sets).items():
+            # Slots may be waited for as long as their site's queue takes. A unique resource is not held idle so long.
             waits = (site.coallocation_timeout if demand.unique else site.submission_timeout for site in sites)
             key = f"{job.uri_tail}/{job.dispatch.number}/{job.dispatch.lease_round}"
             want = Want(key, tuple(options[:_MOST_OPTIONS]), max(waits, default=60), demand.wall_time)
-            how = {"reservation": terms.reservation_at(owning_broker), "job": job.known_as[:300]}
-            group.asks.append(
-                Ask(job, owning_broker, replace(want, slotless=slotless, urgent=demand.interactive, **how))
-            )
+            how = {"reservation": leasing.reservation_at(owning_broker), "job": job.known_as[:300]}
+            want = replace(want, slotless=slotless, urgent=demand.interactive, **how)
+            job_class.asks.append(Ask(job, owning_broker, want))
 
     def recall(self, job: Job, now: float) -> None:
         """Take a job back from the JSS, unless it has started."""
@@ -96,58 +95,52 @@ class JobCommander:
 
     # Sequential jobs: sites are chosen here, and the slot by the JSS. A lease adds a site to a job's list.
 
-    def _plan_sequential(self, group: JobClass, sets: list[ResourceSet], terms: LeaseNeeds, now: float) -> None:
+    def _plan_sequential(self, job_class: JobClass, sets: list[ResourceSet], leasing: LeaseNeeds, now: float) -> None:
         best, every = acceptable_sites(sets)
-        by_site = {each.members[0].resource: each for each in sets} if terms.apply else {}
+        waiting, placed, patience_ends = job_class.waiting, job_class.placed, self._selection.patience_ends
+        by_site = {each.members[0].resource: each for each in sets} if leasing.apply else {}
 
         def suitable(job: Job) -> tuple[str, ...]:
-            deadline = job.waiting_since + group.patience
+            deadline = job.waiting_since + job_class.patience
             if best == every or now >= deadline or job.retries.trials:
                 return every
-            self._selection.impatient[group] = min(self._selection.impatient.get(group, deadline), deadline)
+            patience_ends[job_class] = min(patience_ends.get(job_class, deadline), deadline)
             return best
 
         def sites_for(job: Job) -> tuple[str, ...]:
-            if not terms.apply:
+            if not leasing.apply:
                 return suitable(job)
-            return tuple(
-                each.members[0].resource
-                for each in terms.usable(job.dispatch.leases, map(by_site.__getitem__, suitable(job)))
-            )
+            usable = leasing.usable(job.dispatch.leases, (by_site[name] for name in suitable(job)))
+            return tuple(each.members[0].resource for each in usable)
 
-        for job in list((group.placed if group.review else group.leased).values()):
-            if (
-                job.state is State.SCHEDULED
-                and not job.control.intent
-                and (sites := sites_for(job)) != job.dispatch.offered
-            ):
+        for job in list((placed if job_class.review else job_class.leased).values()):
+            movable = job.state is State.SCHEDULED and not job.control.intent
+            if movable and (sites := sites_for(job)) != job.dispatch.offered:
                 self._reroute(job, sites, now)
-        group.review = False
-        for job in [job for job in group.leased.values() if job.state is State.WAITING]:
-            self._offer(job, group, sites_for(job), now)
-        slots = self._selection.capacity(sets) // group.demand.cpus_each
-        window = _WINDOW_PER_SLOT * slots + _WINDOW_EXTRA + group.stock
+        job_class.review = False
+        for job in [job for job in job_class.leased.values() if job.state is State.WAITING]:
+            self._dispatch(job, sites_for(job), now)
+        slots = self._selection.capacity(sets) // job_class.demand.cpus_each
+        window = _WINDOW_PER_SLOT * slots + _WINDOW_EXTRA + job_class.prefetch
         # Refilled in bursts, which makes for fewer and larger commits on both sides.
-        if sets and (len(group.placed) + len(group.waiting) <= window or len(group.placed) <= window * 3 // 4):
-            while group.waiting and len(group.placed) < window:
-                if not self._offer(job := group.waiting.first(), group, sites_for(job), now):
+        if sets and (len(placed) + len(waiting) <= window or len(placed) <= window * 3 // 4):
+            while waiting and len(placed) < window:
+                if not self._dispatch(job := waiting.first(), sites_for(job), now):
                     break
-        if terms.apply:
+        if leasing.apply:
             count = min(slots + 1, _MOST_ASKING)
-            unstarted = (
-                job for job in group.placed.values() if job.state is State.SCHEDULED and not job.dispatch.leases
-            )
-            load = self._selection.load(group.demand.interactive)
-            for job in [*islice(unstarted, count), *group.waiting.head(count)][:count]:
+            unstarted = (job for job in placed.values() if job.state is State.SCHEDULED and not job.dispatch.leases)
+            load = self._selection.load(job_class.demand.interactive)
+            for job in [*islice(unstarted, count), *waiting.head(count)][:count]:
                 if not job.control.intent:
-                    self._ask(job, group, terms, [by_site[name] for name in suitable(job)], load)
+                    self._ask(job, leasing, [by_site[name] for name in suitable(job)], load)
 
-    def _offer(self, job: Job, group: JobClass, sites: tuple[str, ...], now: float) -> bool:
+    def _dispatch(self, job: Job, sites: tuple[str, ...], now: float) -> bool:
         if sites:
             job.dispatch.number += 1
             job.dispatch.offered = sites
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
-            self._submit(job, group)
+            self._submit(job)
         return bool(sites)
 
     def _reroute(self, job: Job, sites: tuple[str, ...], now: float) -> None:
@@ -155,7 +148,7 @@ class JobCommander:
         self._queue.save(job)
         if sites:
             self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
-            self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch.number, sites, _start_by(job)))
+            self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch.number, sites, job.dispatch.start_by))
         else:
             self.recall(job, now)
 
@@ -163,116 +156,98 @@ class JobCommander:
         sites = (self._selection.sites.get(name) for name in names)
         return description.submission_timeout or max((site.submission_timeout for site in sites if site), default=None)
 
-    def _submit(self, job: Job, group: JobClass) -> None:
-        work = self._queue.work(job)
-        order = m.Submit(
-            self._queue.uri(job), job.dispatch.number, job.known_as, job.status.attempts + 1, work, self.precedence(job)
-        )
-        order.sites, order.timeout = (
-            job.dispatch.offered,
-            self._submission_timeout(work.description, job.dispatch.offered),
-        )
-        order.start_by = _start_by(job)
+    def _submit(self, job: Job) -> None:
+        work, uri, dispatch = self._queue.work(job), self._queue.uri(job), job.dispatch
+        order = m.Submit(uri, dispatch.number, job.known_as, job.status.attempts + 1, work, self.precedence(job))
+        order.sites, order.start_by = dispatch.offered, dispatch.start_by
+        order.timeout = self._submission_timeout(work.description, dispatch.offered)
         if job.membership.parent and work.shares_a_folder:
             order.lineage = self._queue.lineage(job)
         order.repeatable = job.retries.retries < work.description.retry_count
-        if answer := self._selection.answers.get(group.demand):
+        if answer := self._selection.answer_for(job):
             order.data = answer.data
         self._queue.order(order)
         self._queue.move(job, State.SCHEDULED)
 
     # Parallel jobs: a claim first, widened while sites are slow, and the job once it is granted.
 
-    def _plan_parallel(self, group: JobClass, sets: list[ResourceSet], terms: LeaseNeeds, now: float) -> None:
-        if group.review:
-            group.review = False
-            for job in [job for job in group.placed.values() if job.state is State.ALLOCATING]:
-                if job.dispatch.settings != self._selection.settings or len(
-                    terms.usable(job.dispatch.leases, job.dispatch.sets)
-                ) < len(job.dispatch.sets):
+    def _plan_parallel(self, job_class: JobClass, sets: list[ResourceSet], leasing: LeaseNeeds, now: float) -> None:
+        if job_class.review:
+            job_class.review = False
+            for job in [job for job in job_class.placed.values() if job.state is State.ALLOCATING]:
+                usable = leasing.usable(job.dispatch.leases, job.dispatch.sets)
+                if job.dispatch.settings != self._selection.settings or len(usable) < len(job.dispatch.sets):
                     self.recall(job, now)
                 elif job.dispatch.busy or job.status.reason_code == Code.SITE_SILENT:
                     self.widen(job, sets, now)
-        window = self._selection.capacity(sets) // (group.demand.ranks * group.demand.cpus_each) + 2
-        load = self._selection.load(group.demand.interactive) if sets and group.waiting else Counter()
-        turn = [job for job in group.leased.values() if job.state is State.WAITING]
-        turn += [job for job in group.waiting.head(window - len(group.placed)) if not job.dispatch.leases]
-        for job in (job for job in turn if sets or job.dispatch.apart):
+        window = self._selection.capacity(sets) // (job_class.demand.ranks * job_class.demand.cpus_each) + 2
+        load = self._selection.load(job_class.demand.interactive) if sets and job_class.waiting else Counter()
+        due = [job for job in job_class.leased.values() if job.state is State.WAITING]
+        due += [job for job in job_class.waiting.head(window - len(job_class.placed)) if not job.dispatch.leases]
+        for job in (job for job in due if sets or job.dispatch.apart):
             if not (reachable := connected(sets, job.dispatch.apart)):
                 self._queue.hold(job, now, job.status.reason, Code.SITES_APART)
-            elif chosen := self._choose(job, group, terms, reachable, load):
+            elif chosen := self._choose(job, leasing, reachable, load):
                 job.dispatch.number += 1
                 job.dispatch.settings, job.dispatch.sets, job.dispatch.busy = self._selection.settings, (), ()
                 self._claim(job, chosen, now)
                 self._queue.move(job, State.ALLOCATING)
                 load.update({member.resource: member.cpus for member in chosen[0].members})
 
-    def _choose(
-        self, job: Job, group: JobClass, terms: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]
-    ) -> list[ResourceSet]:
+    def _choose(self, job: Job, leasing: LeaseNeeds, sets: list[ResourceSet], load: Counter[str]) -> list[ResourceSet]:
         """The sets to claim now. If a lease must come first, that is asked for."""
-        selection, usable = self._selection, terms.usable(job.dispatch.leases, sets)
-        if job.dispatch.leases and (paid := [each for each in usable if terms.needs(each)]):
+        selection, usable = self._selection, leasing.usable(job.dispatch.leases, sets)
+        if job.dispatch.leases and (paid := [each for each in usable if leasing.needs(each)]):
             return selection.first_choice(paid, job.dispatch.silent, load)
         first = selection.first_choice(sets, job.dispatch.silent, load)
         if len(usable) == len(sets) or (len(first) == 1 and first[0] in usable):
             return first
-        # Its own idle slots are better than a wait for shared ones.
+        # The user's own idle slots are better than a wait for shared ones.
         idle = [each for each in avoiding(usable, job.dispatch.silent) if selection.has_room(each, load)]
-        self._ask(job, group, terms, [*first, *(avoiding(sets, job.dispatch.silent) or sets)], load)
-        if idle and (selection.delay(job) or not any(ask.job is job for ask in group.asks)):
-            group.asks = [ask for ask in group.asks if ask.job is not job]
+        self._ask(job, leasing, [*first, *(avoiding(sets, job.dispatch.silent) or sets)], load)
+        if idle and (selection.delay(job) or not any(ask.job is job for ask in selection.class_of(job).asks)):
+            selection.withdraw_asks(job)
             return idle[:1]
         return []
 
     def _claim(self, job: Job, more: list[ResourceSet], now: float) -> None:
-        group, description = self._selection.class_of(job), self._queue.work(job).description
-        widens = bool(job.dispatch.sets)
-        job.dispatch.sets = (*job.dispatch.sets, *more)[-_MOST_SETS:]
+        demand, description = self._selection.class_of(job).demand, self._queue.work(job).description
+        dispatch, widens = job.dispatch, bool(job.dispatch.sets)
+        dispatch.sets = (*dispatch.sets, *more)[-_MOST_SETS:]
         self._queue.save(job)
         self._queue.log(job, Kind.MATCH, now, sites=" or ".join(map(str, more)))
-        order = m.Claim(
-            self._queue.uri(job), job.dispatch.number, job.dispatch.sets, group.demand.cpus_each, self.precedence(job)
-        )
+        order = m.Claim(self._queue.uri(job), dispatch.number, dispatch.sets, demand.cpus_each, self.precedence(job))
         order.timeout, order.wall_time = description.coallocation_timeout, description.wall_time
-        order.layout, order.start_by = group.demand.layout, _start_by(job)
+        order.layout, order.start_by = demand.layout, dispatch.start_by
         order.gpus_each, order.widens = description.gpus, widens
-        order.patience = self._submission_timeout(
-            description, (name for each in job.dispatch.sets for name in each.resources)
-        )
+        sites = (name for each in dispatch.sets for name in each.resources)
+        order.patience = self._submission_timeout(description, sites)
         self._queue.order(order)
 
     def stalled(self, job: Job, notice: m.Stalled, now: float) -> None:
         """Try the next set on the list beside the slow sites; if there is none, ask the broker again."""
         job.dispatch.silent, job.dispatch.busy = notice.silent, notice.busy
         if notice.silent:
-            self._queue.move(
-                job, State.ALLOCATING, f"no pilot has come from {', '.join(job.dispatch.silent)}", Code.SITE_SILENT
-            )
-            self._queue.log(job, Kind.ALLOCATION, now, result="stalled", silent=",".join(job.dispatch.silent))
+            reason = f"no pilot has come from {', '.join(notice.silent)}"
+            self._queue.move(job, State.ALLOCATING, reason, Code.SITE_SILENT)
+            self._queue.log(job, Kind.ALLOCATION, now, result="stalled", silent=",".join(notice.silent))
         else:
-            self._queue.move(
-                job, State.ALLOCATING, f"waiting for slots at {', '.join(job.dispatch.busy)}", Code.SLOTS_BUSY
-            )
-        demand = self._selection.class_of(job).demand
-        answer = self._selection.answers.get(demand)
-        if not self.widen(job, answer.sets if answer else [], now) and not avoiding(
-            job.dispatch.sets, job.dispatch.silent
-        ):
-            question = self._selection.phrase(demand, job)
+            self._queue.move(job, State.ALLOCATING, f"waiting for slots at {', '.join(notice.busy)}", Code.SLOTS_BUSY)
+        answer = self._selection.answer_for(job)
+        if not (answer and self.widen(job, answer.sets, now)) and not avoiding(job.dispatch.sets, notice.silent):
+            question = self._selection.new_question(self._selection.class_of(job).demand)
+            question = replace(question, silent=notice.silent, job=job.id, dispatch_number=job.dispatch.number)
             self._queue.changes.questions.append(question)
 
     def widen(self, job: Job, sets: list[ResourceSet], now: float) -> bool:
-        tried, group = {each.members for each in job.dispatch.sets}, self._selection.class_of(job)
-        answer = self._selection.answers.get(group.demand)
-        sets = self._terms(group, answer).usable(job.dispatch.leases, sets) if answer else []
-        fresh = avoiding(
-            (each for each in connected(sets, job.dispatch.apart) if each.members not in tried), job.dispatch.silent
-        )
+        """Add one of the sets to the job's claim. Returns whether any was worth adding."""
+        dispatch, answer = job.dispatch, self._selection.answer_for(job)
+        sets = self._lease_needs(self._selection.class_of(job), answer).usable(dispatch.leases, sets) if answer else []
+        tried = {each.members for each in dispatch.sets}
+        untried = (each for each in connected(sets, dispatch.apart) if each.members not in tried)
+        fresh = avoiding(untried, dispatch.silent)
         # A set that is merely busy too is worth having only if every set so far has a silent site.
-        choices = avoiding(fresh, job.dispatch.busy) or (
-            [] if avoiding(job.dispatch.sets, job.dispatch.silent) else fresh
-        )
+        choices = avoiding(fresh, dispatch.busy) or ([] if avoiding(dispatch.sets, dispatch.silent) else fresh)
         if choices:
             self._claim(job, choices[:1], now)
         return bool(choices)
@@ -280,11 +255,11 @@ class JobCommander:
     def granted(self, job: Job, notice: m.Granted, now: float) -> None:
         demand = self._selection.class_of(job).demand
         if (demand.data or demand.stores_data) and demand not in self._selection.answers:
-            self.recall(job, now)  # Where its data is has been forgotten in a restart.
+            self.recall(job, now)  # A restart has lost the answer that said where its data is.
             return
         job.dispatch.sets, job.dispatch.silent, job.dispatch.busy = (notice.chosen,), (), ()
         self._queue.log(job, Kind.ALLOCATION, now, result="granted", sites=str(notice.chosen))
-        self._submit(job, self._selection.class_of(job))
+        self._submit(job)
 
     # The user's controlling commands. Each returns its objection, or an empty string.
 
@@ -330,7 +305,3 @@ class JobCommander:
         else:
             return f"it is {job.state}, not held"
         return ""
-
-
-def _start_by(job: Job) -> float | None:
-    return min(each.start_by for each in job.dispatch.leases.values()) if job.dispatch.leases else None

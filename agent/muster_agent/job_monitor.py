@@ -1,19 +1,21 @@
 """The Job Monitor: it follows the JSS's notices, and resubmits what the grid, not the job, broke."""
 
 import logging
-import random
+from random import Random
+
+from msgspec.structs import replace
 
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.policy import retries
 from muster.states import Code, State
-from muster_agent.control.modify import Amendments
-from muster_agent.job_commander import JobCommander
+from muster_agent.control.modify import Modifier
+from muster_agent.job_commander import CANCELLED, JobCommander
 from muster_agent.leases import Leases
-from muster_agent.model import Job, NewReplicas, Result, Retries, Spell
+from muster_agent.model import Interval, Job, NewReplicas, Result, Retries
 from muster_agent.queue_handler import QueueHandler, usage_details
-from muster_agent.resource_selection import WITH_THE_JSS, ResourceSelection
+from muster_agent.resource_selection import WITH_THE_JSS
 
 log = logging.getLogger("monitor")
 
@@ -24,36 +26,26 @@ _MOST_USAGES = 100
 
 class JobMonitor:
     def __init__(
-        self,
-        queue: QueueHandler,
-        selection: ResourceSelection,
-        commander: JobCommander,
-        leases: Leases,
-        amendments: Amendments,
-        chance: random.Random,
+        self, queue: QueueHandler, commander: JobCommander, leases: Leases, modifier: Modifier, chance: Random
     ) -> None:
         self._queue = queue
-        self._selection = selection
+        self._selection = queue.selection
         self._commander = commander
         self._leases = leases
-        self._amendments = amendments
+        self._modifier = modifier
         self._chance = chance
 
     def probe(self) -> None:
-        """Ask after every job that is with the JSS: the backstop behind its notices."""
-        jobs = (job for group in self._selection.classes() for job in group.placed.values())
-        if serials := {self._queue.uri(job): job.dispatch.number for job in jobs}:
-            self._queue.order(m.Probe(serials))
+        """Ask the JSS about every job that it has, in case a notice was lost."""
+        jobs = (job for job_class in self._selection.classes() for job in job_class.placed.values())
+        if numbers := {self._queue.uri(job): job.dispatch.number for job in jobs}:
+            self._queue.order(m.Probe(numbers))
         self._leases.expect(again=True)
 
-    def hear(self, notice: m.AnyNotice, now: float) -> None:
-        job = self._queue.addressee(notice.uri)
-        if (
-            not job
-            or job.dispatch.number != notice.dispatch_number
-            or job.state not in WITH_THE_JSS
-            or not job.is_program
-        ):
+    def on_notice(self, notice: m.AnyNotice, now: float) -> None:
+        job = self._queue.by_uri(notice.uri)
+        is_current = job and job.dispatch.number == notice.dispatch_number
+        if not (job and is_current and job.state in WITH_THE_JSS and job.is_program):
             about = {"job": self._queue.id_in(notice.uri), "uri": notice.uri}
             log.info("dropped a stale %s", type(notice).__name__, extra=about)
         elif isinstance(notice, m.Ended):
@@ -78,9 +70,7 @@ class JobMonitor:
             job.control.pending_settings, job.control.too_late = {}, True
         if job.control.intent is Action.HOLD:  # Too late.
             job.control.intent = None
-        self._queue.move(
-            job, State.RUNNING, *((job.status.reason, job.status.reason_code) if job.control.intent else ("", ""))
-        )
+        self._move(job, State.RUNNING)
         self._queue.log(job, Kind.RUNNING, now, sites=",".join(job.status.sites), attempt=job.status.attempts)
 
     def _suspension(self, job: Job, notice: m.Suspended | m.Resumed, now: float) -> None:
@@ -92,22 +82,22 @@ class JobMonitor:
             state, reason, code = State.SUSPENDED, "suspended by its user", Code.SUSPENDED_BY_USER
         kind = Kind.RESUME if state is State.RUNNING else Kind.SUSPEND
         self._queue.log(job, kind, now, reason=reason or None, code=code or None)
-        self._queue.move(
-            job, state, *((job.status.reason, job.status.reason_code) if job.control.intent else (reason, code))
-        )
+        self._move(job, state, reason, code)
+
+    def _move(self, job: Job, state: State, reason: str = "", code: str = "") -> None:
+        if job.control.intent:  # The reason tells of a command that is under way, and stays.
+            reason, code = job.status.reason, job.status.reason_code
+        self._queue.move(job, state, reason, code)
 
     def _count_attempt(self, job: Job, sites: tuple[str, ...]) -> None:
         if job.dispatch.last_started != job.dispatch.number:
-            job.dispatch.last_started, job.status.attempts, job.status.sites = (
-                job.dispatch.number,
-                job.status.attempts + 1,
-                sites,
-            )
+            job.dispatch.last_started, job.status.sites = job.dispatch.number, sites
+            job.status.attempts += 1
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
         if notice.sites:
             self._count_attempt(job, notice.sites)
-        self._queue.changes.spells += self._spells(job, notice, min(notice.time, now))
+        self._queue.changes.intervals += self._intervals(job, notice, min(notice.time, now))
         if job.control.paused and notice.outcome is m.Outcome.LOST and not job.control.intent:
             job.control.intent = Action.HOLD  # Its user did not want it to run.
         job.dispatch.offered, job.dispatch.sets, job.control.paused = (), (), False
@@ -115,13 +105,13 @@ class JobMonitor:
         if (job.control.pending_settings and notice.outcome in _FINAL) or (forced and notice.outcome is m.Outcome.DONE):
             job.control.pending_settings, job.control.too_late = {}, True
         elif job.control.pending_settings:
-            self._amendments.came_back(job, now)
+            self._modifier.apply_pending(job, now)
         if notice.usage:
-            self._selection.took(job, notice.usage.wall_time)
+            self._selection.note_runtime(job, notice.usage.wall_time)
             job.status.usage = (*job.status.usage, notice.usage)[-_MOST_USAGES:]
         if notice.replicas:
             stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
-            self._queue.set_errand(f"{notice.uri} {notice.dispatch_number}", stored)
+            self._queue.set_message(f"{notice.uri} {notice.dispatch_number}", stored)
         if forced and notice.outcome is not m.Outcome.DONE:
             if notice.outcome is m.Outcome.CANCELLED and notice.reason:
                 self._leases.given_up(job)
@@ -134,12 +124,10 @@ class JobMonitor:
             result = Result(_FINAL[notice.outcome], notice.reason, notice.code, notice.exit_code)
             self._queue.end(job, result, now, notice.time)
         elif job.control.intent is Action.CANCEL or notice.outcome is m.Outcome.CANCELLED:
-            doubt = f"; {notice.reason}" if notice.outcome is m.Outcome.CANCELLED and notice.reason else ""
-            if doubt:
+            caveat = f"; {notice.reason}" if notice.outcome is m.Outcome.CANCELLED and notice.reason else ""
+            if caveat:
                 self._leases.given_up(job)
-            self._queue.end(
-                job, Result(State.CANCELLED, f"cancelled by its user{doubt}", Code.CANCELLED), now, notice.time
-            )
+            self._queue.end(job, replace(CANCELLED, reason=CANCELLED.reason + caveat), now, notice.time)
         elif job.control.intent is Action.HOLD and not notice.started:
             self._queue.hold_for_user(job, now)
         elif notice.outcome is m.Outcome.UNALLOCATED:
@@ -157,16 +145,16 @@ class JobMonitor:
         else:
             self._queue.requeue(job, now)
 
-    def _spells(self, job: Job, notice: m.Ended, end: float) -> list[Spell]:
-        if job.state.started and job.status.started_at:
-            return [Spell(place.site, place.cpus, min(job.status.started_at, end), end) for place in job.status.places]
+    def _intervals(self, job: Job, notice: m.Ended, end: float) -> list[Interval]:
+        if job.state.started:
+            return job.intervals(end)
         if not (notice.usage and notice.sites):
             return []
-        # It ended before word of its start arrived.
+        # The job ended before the notice of its start arrived.
         start = end - notice.usage.wall_time
         if job.dispatch.sets:
-            return [Spell(member.resource, member.cpus, start, end) for member in job.dispatch.sets[0].members]
-        return [Spell(notice.sites[0], self._selection.class_of(job).demand.cpus_each, start, end)]
+            return [Interval(member.resource, member.cpus, start, end) for member in job.dispatch.sets[0].members]
+        return [Interval(notice.sites[0], self._selection.class_of(job).demand.cpus_each, start, end)]
 
     def _run_again(self, job: Job, reason: str, code: str, now: float) -> None:
         self._queue.log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason, code=code, **usage_details(job))
@@ -179,19 +167,16 @@ class JobMonitor:
 
     def _unallocated(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description
-        job.retries.trials, job.dispatch.silent = job.retries.trials + 1, notice.silent
-        self._queue.log(
-            job, Kind.ALLOCATION, now, result="failed", silent=",".join(job.dispatch.silent), trial=job.retries.trials
-        )
-        reason = f"allocation trial {job.retries.trials} of {description.allocation_trials} failed: {notice.reason}"
-        if job.retries.trials >= description.allocation_trials:
-            self._queue.order(
-                m.Withdraw(self._queue.uri(job), job.dispatch.number)
-            )  # No place in a queue is kept for it.
+        trial = job.retries.trials = job.retries.trials + 1
+        job.dispatch.silent = notice.silent
+        self._queue.log(job, Kind.ALLOCATION, now, result="failed", silent=",".join(notice.silent), trial=trial)
+        reason = f"allocation trial {trial} of {description.allocation_trials} failed: {notice.reason}"
+        if trial >= description.allocation_trials:
+            self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch.number))  # Give up its queued pilots.
             self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
             return
         first = description.hold_retry_interval
-        pause = min(first * 2 ** min(job.retries.trials - 1, 32), max(first, _LONGEST_PAUSE))
+        pause = min(first * 2 ** min(trial - 1, 32), max(first, _LONGEST_PAUSE))
         # The jitter keeps two agents that blocked each other from meeting again.
         self._queue.hold(job, now, reason, Code.ALLOCATION_FAILED, now + pause * self._chance.uniform(0.8, 1.2))
 

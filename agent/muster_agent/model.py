@@ -1,6 +1,5 @@
 """A job as the agent keeps it, and the changes that the agent's logic hands to its shell."""
 
-import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -28,7 +27,7 @@ class Stage(StrEnum):
     """The member has not been started: it waits for its parents, or for room under its group's limits."""
     PRE = "pre"
     PREPARE = "prepare"
-    """Its description is being read, and its parents' outputs gathered."""
+    """The member's description is being read, and its parents' outputs gathered."""
     BODY = "body"
     POST = "post"
 
@@ -94,6 +93,10 @@ class Dispatch(_Part):
     """By owning broker."""
     lease_round: int = 0
     """A part of the key of each request for a lease, so raising it withdraws the earlier requests."""
+
+    @property
+    def start_by(self) -> float | None:
+        return min(each.start_by for each in self.leases.values()) if self.leases else None
 
 
 class Retries(_Part):
@@ -221,6 +224,10 @@ class Job(Struct, omit_defaults=True):
         return self.membership.tail or f"{self.id:010}"
 
     @property
+    def summary(self) -> str:
+        return f"{self.known_as} {self.state}: {self.status.reason}"
+
+    @property
     def is_program(self) -> bool:
         """Whether this is now a job for the broker and the JSS."""
         return self.membership.stage is Stage.BODY and self.tally is None
@@ -231,20 +238,25 @@ class Job(Struct, omit_defaults=True):
         return self.membership.stage is Stage.BODY and self.tally is not None
 
     @property
+    def has_work(self) -> bool:
+        """Whether a member's own `Work` is certain to have been stored."""
+        return bool(self.dispatch.last_started or (self.id and self.is_program and not self.state.ended))
+
+    @property
     def settled(self) -> bool:
         return self.state.settled(self.status.retry_at)
+
+    def intervals(self, end: float) -> list["Interval"]:
+        """The CPUs that a running job has had until `end`."""
+        start = min(self.status.started_at or end, end)
+        return [Interval(place.site, place.cpus, start, end) for place in self.status.places]
 
     def set_reason(self, reason: str, code: str) -> None:
         self.status.reason, self.status.reason_code = reason, code
 
 
-def folder_of(node: Node[Work]) -> str:
-    """Only a DAG that came over the web has relative ones."""
-    return os.path.normpath(os.path.join(os.path.expanduser("~"), node.folder)) if node.folder else ""
-
-
 class Question(Struct, frozen=True):
-    """For the broker. With a `job`, it seeks others in the place of that job's silent sites."""
+    """A request to the broker for matches. With a `job`, it seeks replacements for that job's silent sites."""
 
     demand: Demand
     settings: str
@@ -255,9 +267,18 @@ class Question(Struct, frozen=True):
     news: str = ""
 
 
-class RunScript(Struct, frozen=True):
+class NodeTask(Struct, frozen=True):
+    """Slow work for a node, which the shell does after the commit."""
+
     job: int
     step: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.job}.{self.step}"
+
+
+class RunScript(NodeTask, frozen=True):
     argv: tuple[str, ...]
     folder: str
     environment: dict[str, str]
@@ -266,16 +287,15 @@ class RunScript(Struct, frozen=True):
     umask: int | None = None
 
 
-class StopScript(Struct, frozen=True):
-    job: int
-    step: int
+class StopScript(NodeTask, frozen=True):
+    pass
 
 
-class Giver(Struct, frozen=True):
+class Producer(Struct, frozen=True):
     """An attempt whose outputs may be inputs of a later node."""
 
     key: str
-    """Its id within the DAG."""
+    """The node's id within the DAG."""
     uri: str
     dispatch_number: int
     streams: tuple[str, ...]
@@ -283,17 +303,15 @@ class Giver(Struct, frozen=True):
     """Where its outputs were delivered, if anywhere."""
 
 
-class Prepare(Struct, frozen=True):
+class Prepare(NodeTask, frozen=True):
     """Read a node's description, if it is deferred, and gather its inputs."""
 
-    job: int
-    step: int
     node: Node[Work]
     macros: dict[str, str]
-    """Those whose values are known only now."""
-    parents: tuple[Giver, ...]
-    imports: tuple[tuple[str, tuple[Giver, ...]], ...]
-    """Each pattern that it asks for, and of whom."""
+    """The macros whose values are known only once the node starts."""
+    parents: tuple[Producer, ...]
+    imports: tuple[tuple[str, tuple[Producer, ...]], ...]
+    """Each pattern that the node asks for, with the attempts to search."""
     submitter: Submitter
 
 
@@ -315,21 +333,19 @@ class Notification(Struct, frozen=True, tag=True):
 
     targets: tuple[str, ...]
     job: Job
-    """As it was then."""
+    """A deep copy, taken at the change."""
     time: float
     umask: int | None = None
     path: str = ""
-    """Its submitter's, like `umask`, for the targets that are commands."""
+    """The submitter's `PATH`. This and `umask` are for targets that are commands."""
 
 
-Errand = UnconfirmedLease | NewReplicas | Notification
-"""Word for others that outlives the job that it is about."""
-
-Chore = RunScript | StopScript | Prepare
+PendingMessage = UnconfirmedLease | NewReplicas | Notification
+"""A message for a broker or a notification target. It is stored until it is sent, even if its job is purged."""
 
 
-class Spell(Struct, frozen=True):
-    """The time for which an attempt had so many CPUs of a site."""
+class Interval(Struct, frozen=True):
+    """A time for which an attempt had some CPUs of a site."""
 
     site: str
     cpus: int
@@ -338,7 +354,7 @@ class Spell(Struct, frozen=True):
 
 
 class Receipt(Struct, frozen=True):
-    """What a submission with a given key came to."""
+    """The ids that a submission was given. A repeat with the same key gets the same ones."""
 
     digest: str
     first: int
@@ -350,23 +366,23 @@ class Changes:
     # To commit, together.
     jobs: dict[int, Job] = field(default_factory=dict)
     work: dict[int, Work] = field(default_factory=dict)
-    plans: dict[int, GroupSpec] = field(default_factory=dict)
-    errands: dict[str, Errand | None] = field(default_factory=dict)
+    group_specs: dict[int, GroupSpec] = field(default_factory=dict)
+    messages: dict[str, PendingMessage | None] = field(default_factory=dict)
     receipts: dict[str, Receipt] = field(default_factory=dict)
     answers: dict[str, tuple[float, list[str]]] = field(default_factory=dict)
     """By a command's key: its time, and its objection for each job."""
     purged: dict[int, str] = field(default_factory=dict)
-    """Jobs' uris."""
-    spells: list[Spell] = field(default_factory=list)
+    """The uri of each."""
+    intervals: list[Interval] = field(default_factory=list)
     orders: list[Order] = field(default_factory=list)
     cursor: Cursor | None = None
 
     # To do afterwards.
     questions: list[Question] = field(default_factory=list)
-    chores: list[Chore] = field(default_factory=list)
+    node_tasks: list[NodeTask] = field(default_factory=list)
     wake_at: float | None = None
     """On the wall clock."""
 
     @property
     def durable(self) -> bool:
-        return any((self.jobs, self.receipts, self.answers, self.purged, self.errands, self.orders, self.cursor))
+        return any((self.jobs, self.receipts, self.answers, self.purged, self.messages, self.orders, self.cursor))

@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from jdl import JobDescription, templates
-from jdl.groups import Sweep, kind_of, with_jobs
+from jdl.groups import Node, Sweep, kind_of, with_jobs
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
@@ -17,7 +17,7 @@ from muster.messages.jss import Log, Order, Work
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
-from muster_agent.model import Changes, Errand, Job, Notification, Receipt, Result, Stage, Tally, folder_of
+from muster_agent.model import Changes, Job, Notification, PendingMessage, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
 from muster_agent.resource_selection import ResourceSelection
 
@@ -32,14 +32,14 @@ class Archive(Protocol):
     def job(self, number: int) -> Job | None: ...
     def member(self, parent: int, place: int) -> Job | None: ...
     def work(self, number: int) -> Work: ...
-    def plan(self, number: int) -> GroupSpec: ...
+    def group_spec(self, number: int) -> GroupSpec: ...
     def receipt(self, key: str) -> Receipt | None: ...
     def answer(self, key: str) -> list[str] | None: ...
-    def errands(self) -> dict[str, Errand]: ...
+    def messages(self) -> dict[str, PendingMessage]: ...
 
 
 def starts_held(body: Work | GroupSpec) -> bool:
-    """A sweep is held as a whole if any of its jobs asks for that. A graph's nodes are held as their turns come."""
+    """A sweep is held as a whole if any of its jobs asks for that. A graph's nodes are held as they start."""
     if isinstance(body, Sweep):
         return any(run.template.description.starts_held for run in body.runs)
     return isinstance(body, Work) and body.description.starts_held
@@ -49,57 +49,61 @@ def name_of(description: JobDescription) -> str:
     return description.name or posixpath.basename(description.executable)
 
 
+def folder_of(node: Node[Work]) -> str:
+    """A node's folder is relative only in a DAG that came over the web."""
+    return posixpath.normpath(posixpath.join(posixpath.expanduser("~"), node.folder)) if node.folder else ""
+
+
 def usage_details(job: Job) -> dict[str, Detail]:
-    """For an event: what its last visit to the JSS took, if it ran then."""
-    if (
-        not job.status.usage
-        or job.dispatch.last_started != job.dispatch.number
-        or (usage := job.status.usage[-1]).attempt != job.status.attempts
-    ):
+    """For an event: what the job's last dispatch used, if its program started."""
+    status, started = job.status, job.dispatch.last_started == job.dispatch.number
+    if not (started and status.usage) or (usage := status.usage[-1]).attempt != status.attempts:
         return {}
     return {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
 
 
 class QueueHandler:
-    def __init__(self, archive: Archive, selection: ResourceSelection) -> None:
+    def __init__(self, archive: Archive) -> None:
+        self.selection = ResourceSelection()
         self.changes = Changes()
         self.active = {job.id: job for job in archive.active_jobs()}
-        self.errands: dict[str, Errand] = {}
-        self.for_brokers: dict[str, Errand] = {}
-        """Those few of them that are looked at in every turn."""
-        for key, errand in archive.errands().items():
-            self._keep_errand(key, errand)
-        self.stirred = {job.id: None for job in self.active.values() if job.is_group}
+        self.messages: dict[str, PendingMessage] = {}
+        self.for_brokers: dict[str, PendingMessage] = {}
+        """The few pending messages that are no notifications. They are looked at in every tick."""
+        for key, message in archive.messages().items():
+            self._keep_message(key, message)
+        self.dirty_groups = {job.id: None for job in self.active.values() if job.is_group}
         """The groups that should be looked at."""
         self.member_ended: Callable[[Job, Result, float], None] = self.close
         """Takes a member whose body has ended, which need not be the end of its node."""
         self.lineage: Callable[[Job], Lineage] = lambda job: {}
         self.suspended: dict[int, dict[int, Job]] = {}
-        """The members that are, by their groups."""
+        """The suspended members of each group."""
         self._archive = archive
-        self._selection = selection
         self._last_id, self._last_member = archive.last_ids()
-        self._last_turn = max((job.queue_position for job in self.active.values()), default=0)
+        self._last_position = max((job.queue_position for job in self.active.values()), default=0)
         self._members = {job.membership.tail: job for job in self.active.values() if job.membership.parent}
-        """Those that are active, or whose end is not yet committed."""
-        self._notable: list[Job] = []
-        self._retries: PriorityQueue[Job] = PriorityQueue()
+        """The members that are active, or whose end is not yet committed."""
+        self._to_notify: list[Job] = []
+        self._timers: PriorityQueue[Job] = PriorityQueue()
+        """The jobs that wait for a `retry_at` or a `not_before`."""
         self.reclassify()
         for job in self.active.values():
             if (job.status.retry_at or job.not_before) and job.is_program:
-                self._file(job)
+                self._refile(job)
         for job in self._members.values():
             self._note_suspension(job)
 
     def reclassify(self) -> None:
         programs = (job for job in self.active.values() if job.is_program)
-        self._selection.enrol_all(programs, lambda job: self.work(job).description)
+        self.selection.classify_all(programs, lambda job: self.work(job).description)
 
     def take_changes(self, now: float) -> Changes:
-        for job in self._notable:
-            if notification := recipients.notification(job, self.plan(job) if job.recipients else self.work(job), now):
-                self.set_errand(f"notify {self._next_turn(now):.5f} {job.id}", notification)
-        self._notable.clear()
+        for job in self._to_notify:
+            body = self.group_spec(job) if job.recipients else self.work(job)
+            if notification := recipients.notification(job, body, now):
+                self.set_message(f"notify {self._next_position(now):.5f} {job.id}", notification)
+        self._to_notify.clear()
         changes, self.changes = self.changes, Changes()
         for job in changes.jobs.values():
             if job.membership.parent and job.state.ended:
@@ -112,9 +116,8 @@ class QueueHandler:
         receipt = self.changes.receipts[key] = Receipt(digest, self._last_id + 1, len(jobs))
         for body in jobs:
             self._last_id += 1
-            job = self.active[self._last_id] = Job(
-                self._last_id, "", State.WAITING, now, now, queue_position=self._next_turn(now)
-            )
+            job = Job(self._last_id, "", State.WAITING, now, now)
+            self.activate(job, now)
             held = hold or starts_held(body)
             if isinstance(body, Work):
                 work = self._numbered(body)
@@ -131,49 +134,48 @@ class QueueHandler:
     def _numbered(self, work: Work) -> Work:
         return templates.filled(work, {templates.OWN_ID: str(self._last_id)}) if work.description.numbered else work
 
-    def _add_group(self, job: Job, plan: GroupSpec, hold: bool) -> None:
-        job.name, job.tally = plan.name or kind_of(plan), Tally(kind_of(plan), plan.size, held=hold)
-        job.recipients = recipients.of_group(plan)
-        if isinstance(plan, Sweep):
-            job.status.folder = plan.runs[0].template.deliver_to
-        elif folders := [folder_of(node) for node in plan.nodes if node.deferred]:
+    def _add_group(self, job: Job, spec: GroupSpec, hold: bool) -> None:
+        job.name, job.tally = spec.name or kind_of(spec), Tally(kind_of(spec), spec.size, held=hold)
+        job.recipients = recipients.of_group(spec)
+        if isinstance(spec, Sweep):
+            job.status.folder = spec.runs[0].template.deliver_to
+        elif folders := [folder_of(node) for node in spec.nodes if node.deferred]:
             job.status.folder = posixpath.commonpath(folders)
-        self.changes.plans[job.id], self.stirred[job.id] = plan, None
-        self.save(job)
+        self.changes.group_specs[job.id] = spec
+        self.mark_dirty(job)
 
-    def _next_turn(self, now: float) -> float:
-        self._last_turn = max(now, self._last_turn + 1e-5)
-        return self._last_turn
+    def _next_position(self, now: float) -> float:
+        self._last_position = max(now, self._last_position + 1e-5)
+        return self._last_position
 
     def activate(self, job: Job, now: float) -> None:
-        """Take in a member that had no record, or take back a job that had ended."""
+        """Put a job at the end of the queue. A member that had no record is given its id."""
         if not job.id:
             job.id = self._last_member = self._last_member + 1
-        job.queue_position = self._next_turn(now)
+        job.queue_position = self._next_position(now)
         self.active[job.id] = job
         self.save(job)
 
     def enter(self, job: Job, work: Work) -> None:
-        """Give a job its program, and so its place in a line."""
+        """Give a job its program, and so its class."""
         job.membership.stage, job.tally, job.status.folder = Stage.BODY, None, work.deliver_to
         job.not_before, job.notifies = work.description.start_time, bool(work.description.notify)
         if job.notifies and job.membership.parent and (top := self.find(job.top_id)):
             top.recipients = recipients.joined(top.recipients, work)
             self.save(top)
-        self.changes.work[job.id] = work
-        job.job_class = self._selection.enrol(job, work.description).mark
-        self.save(job)
-        self._file(job)
+        self._set_work(job, work)
 
     def rewrite(self, job: Job, work: Work) -> None:
-        """Give a job other needs, and so another line. It keeps its turn."""
-        before = self._selection.class_of(job)
-        before.asks = [ask for ask in before.asks if ask.job is not job]
-        self._selection.leave(job)
+        """Give a job other needs, and so another class. It keeps its queue position."""
+        self.selection.withdraw_asks(job)
+        self.selection.leave(job)
+        self._set_work(job, work)
+
+    def _set_work(self, job: Job, work: Work) -> None:
         self.changes.work[job.id] = work
-        job.job_class = self._selection.enrol(job, work.description).mark
+        job.job_class = self.selection.classify(job, work.description).digest
         self.save(job)
-        self._file(job)
+        self._refile(job)
 
     # Looking up.
 
@@ -197,10 +199,10 @@ class QueueHandler:
 
     def id_in(self, uri: str) -> str | None:
         """For the log: the id of the job with this uri, unless it is gone, or a member that has ended."""
-        job = self.addressee(uri)
+        job = self.by_uri(uri)
         return job.known_as if job else None
 
-    def addressee(self, uri: str) -> Job | None:
+    def by_uri(self, uri: str) -> Job | None:
         return self._members.get(self.local(uri)) or self.find(uri)
 
     def member(self, parent: Job, place: int) -> Job | None:
@@ -210,8 +212,8 @@ class QueueHandler:
     def work(self, job: Job) -> Work:
         return self.changes.work.get(job.id) or self._archive.work(job.id)
 
-    def plan(self, job: Job) -> GroupSpec:
-        return self.changes.plans.get(job.id) or self._archive.plan(job.id)
+    def group_spec(self, job: Job) -> GroupSpec:
+        return self.changes.group_specs.get(job.id) or self._archive.group_spec(job.id)
 
     def receipt(self, key: str) -> Receipt | None:
         return self.changes.receipts.get(key) or self._archive.receipt(key)
@@ -234,18 +236,22 @@ class QueueHandler:
         if job.membership.parent:
             self._members[job.membership.tail] = job
 
-    def set_errand(self, key: str, errand: Errand | None) -> None:
-        self.changes.errands[key] = errand
-        if errand:
-            self._keep_errand(key, errand)
+    def mark_dirty(self, group: Job) -> None:
+        self.dirty_groups[group.id] = None
+        self.save(group)
+
+    def set_message(self, key: str, message: PendingMessage | None) -> None:
+        self.changes.messages[key] = message
+        if message:
+            self._keep_message(key, message)
         else:
-            self.errands.pop(key, None)
+            self.messages.pop(key, None)
             self.for_brokers.pop(key, None)
 
-    def _keep_errand(self, key: str, errand: Errand) -> None:
-        self.errands[key] = errand
-        if not isinstance(errand, Notification):
-            self.for_brokers[key] = errand
+    def _keep_message(self, key: str, message: PendingMessage) -> None:
+        self.messages[key] = message
+        if not isinstance(message, Notification):
+            self.for_brokers[key] = message
 
     def order(self, order: Order) -> None:
         self.changes.orders.append(order)
@@ -257,22 +263,21 @@ class QueueHandler:
         log_handler.note(job.known_as, uri, kind, details)
 
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:
-        if state is not job.state and state not in TRANSITIONS[job.state] and self._selection.has(job):
+        if state is not job.state and state not in TRANSITIONS[job.state] and self.selection.has(job):
             raise AssertionError(f"job {job.known_as} cannot go from {job.state} to {state}")
-        if job.membership.parent and (
-            state.started or state.ended or job.state.started or State.HELD in (state, job.state)
-        ):
+        is_member, is_reported = job.membership.parent, state.started or state.ended or state is State.HELD
+        if is_member and (is_reported or job.state.started or job.state is State.HELD):
             self._tell_group(job)
         before, status = (job.state, job.settled), job.status
         job.state, status.reason, status.reason_code, status.retry_at = state, reason, code, retry_at
-        if job.membership.parent and State.SUSPENDED in (state, before[0]):
+        if is_member and State.SUSPENDED in (state, before[0]):
             self._note_suspension(job)
-        if (job.notifies or job.recipients) and (state, job.settled) != before and recipients.is_news(state):
-            self._notable.append(copy.deepcopy(job))
+        if (job.notifies or job.recipients) and (state, job.settled) != before and is_reported:
+            self._to_notify.append(copy.deepcopy(job))
         if not state.started:
             job.control.intent = None
         self.save(job)
-        self._file(job)
+        self._refile(job)
 
     def _note_suspension(self, member: Job) -> None:
         members = self.suspended.setdefault(member.membership.parent, {})
@@ -286,8 +291,7 @@ class QueueHandler:
         group = self.active[member.membership.parent]
         group.status.started_at = group.status.started_at or member.status.started_at
         group.status.sites += tuple(site for site in member.status.sites if site not in group.status.sites)
-        self.stirred[group.id] = None
-        self.save(group)
+        self.mark_dirty(group)
 
     def requeue(self, job: Job, now: float, reason: str = "", code: str = "") -> None:
         if job.state is State.HELD:
@@ -302,7 +306,7 @@ class QueueHandler:
         self.hold(job, now, "held by its user", Code.HELD_BY_USER)
 
     def end(self, job: Job, result: Result, now: float, ended_at: float) -> None:
-        """Its body, a program or a group, has ended."""
+        """A job's body, a program or a group, has ended. A member's node may go on with a script or a retry."""
         if job.control.pending_result and result.state is State.CANCELLED:
             result = job.control.pending_result
         job.control.pending_result = None
@@ -310,7 +314,7 @@ class QueueHandler:
         job.dispatch.offered, job.dispatch.sets, job.dispatch.settings = (), (), ""
         job.job_class = ""
         if job.membership.parent:
-            self._selection.leave(job)
+            self.selection.leave(job)
             self.member_ended(job, result, now)
         else:
             self.close(job, result, now)
@@ -324,32 +328,32 @@ class QueueHandler:
         self.log(job, Kind.DONE, now, state=job.state.value, **details)
         del self.active[job.id]
 
-    def retry_due(self, now: float) -> float | None:
-        """Put in line the jobs whose time has come, and return the time of the next."""
-        while self._retries:
-            job = self._retries.first()
+    def requeue_due(self, now: float) -> float | None:
+        """Requeue the jobs whose time has come, and return the time of the next."""
+        while self._timers:
+            job = self._timers.first()
             if (due := job.status.retry_at or job.not_before or 0) > now:
                 return due
             if job.status.retry_at:
                 self.log(job, Kind.RESUBMISSION, now, reason=f"allocation trial {job.retries.trials + 1}")
             else:
-                job.not_before, job.waiting_since, job.queue_position = None, now, self._next_turn(now)
+                job.not_before, job.waiting_since, job.queue_position = None, now, self._next_position(now)
             self.requeue(job, now)
         return None
 
     def bring_forward(self, seconds: float) -> None:
         for job in self.active.values():
-            job.waiting_since -= seconds * (not job.state.started)
+            if not job.state.started:
+                job.waiting_since -= seconds
             if job.status.retry_at or job.dispatch.leases:
                 job.status.retry_at = job.status.retry_at and job.status.retry_at - seconds
-                job.dispatch.leases = {
-                    home: replace(each, start_by=each.start_by - seconds) for home, each in job.dispatch.leases.items()
-                }
+                for owning_broker, lease in job.dispatch.leases.items():
+                    job.dispatch.leases[owning_broker] = replace(lease, start_by=lease.start_by - seconds)
                 self.save(job)
-                self._file(job)
+                self._refile(job)
 
-    def _file(self, job: Job) -> None:
-        self._retries.discard(job.id)
+    def _refile(self, job: Job) -> None:
+        self._timers.discard(job.id)
         if due := job.status.retry_at or (job.state is State.WAITING and job.is_program and job.not_before):
-            self._retries.add(job.id, due, job)
-        self._selection.file(job)
+            self._timers.add(job.id, due, job)
+        self.selection.refile(job)

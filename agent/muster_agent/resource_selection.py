@@ -21,7 +21,7 @@ from muster_agent.model import Job, Question
 WITH_THE_JSS = (State.ALLOCATING, State.SCHEDULED, State.RUNNING, State.SUSPENDED)
 _CONDITIONS = ("requirements", "rank", "setrequirements", "setrank")
 _MOST_KEPT = 32
-_SHORT, _MOST_STOCK = 0.1, 512
+_SHORT, _MOST_PREFETCH = 0.1, 512
 
 
 @dataclass(slots=True, eq=False)
@@ -32,21 +32,23 @@ class JobClass:
     priority: int
     patience: float
     preemptible: bool
-    mark: str
-    """A digest of the attributes that sites could read when it was formed, and then one of all the above."""
+    digest: str
+    """Two digests, joined: of the attributes that sites could read when the class was formed, and of its fields."""
     size: int = 0
     waiting: PriorityQueue[Job] = field(default_factory=PriorityQueue)
     placed: dict[int, Job] = field(default_factory=dict)
     review: bool = True
-    """The jobs that are with the JSS may have better places now."""
+    """Whether the jobs that are with the JSS may have better places now."""
     leased: dict[int, Job] = field(default_factory=dict)
-    """Those of its jobs that hold a lease."""
+    """The jobs that hold a lease."""
     asks: list["Ask"] = field(default_factory=list)
-    stock: int = 0
-    """How many more of its jobs to keep at hand, because they are so short that a commit outlasts several."""
+    prefetch: int = 0
+    """How many more jobs to give the JSS, because they are so short that a commit outlasts several."""
 
 
 class Ask(NamedTuple):
+    """A job's request for a lease."""
+
     job: Job
     owning_broker: str
     want: Want
@@ -59,20 +61,20 @@ class ResourceSelection:
         self.edition = ""
         self.news = ""
         self.delays: dict[str, dict[str, str]] = {}
-        """For each home broker, why wants are not granted."""
+        """For each owning broker, why wants are not granted."""
         self.broker_problem = ""
         self.answers: dict[Demand, Matches] = {}
-        self.touched: dict[JobClass, None] = {}
+        self.dirty: dict[JobClass, None] = {}
         """The classes that the Job Commander should look at."""
-        self.impatient: dict[JobClass, float] = {}
-        """When it should look at them again, because a job's `RankPatience` runs out."""
-        self.stock = 0
-        """That of the class whose job ended last."""
+        self.patience_ends: dict[JobClass, float] = {}
+        """When it should look at a class again, because a job's `RankPatience` runs out."""
+        self.prefetch = 0
+        """The prefetch of the class whose job ended last."""
         self._classes: dict[tuple[Demand, int, float, bool], JobClass] = {}
         self._by_demand: dict[Demand, list[JobClass]] = {}
         self._class_of: dict[int, JobClass] = {}
         self._significant: frozenset[str] = frozenset()
-        self._lens = _digest([])
+        self._significant_digest = _digest([])
         self._stale: set[Demand] = set()
         self._asking: set[Demand] = set()
 
@@ -96,46 +98,50 @@ class ResourceSelection:
         ad = _ad_text(tuple(sorted(kept.items())))
         return Demand.of(job, ad)
 
-    def enrol(self, job: Job, description: jdl.JobDescription) -> JobClass:
+    def classify(self, job: Job, description: jdl.JobDescription) -> JobClass:
         try:
             demand = self.demand(description)
         except jdl.JDLError:  # In an attribute that no site read when the job was admitted.
             demand = Demand("[ Requirements = false ]")
-        key = (
-            demand,
-            description.priority + job.membership.node_priority,
-            description.rank_patience,
-            description.preemptible,
-        )
-        if not (group := self._classes.get(key)):
-            group = self._classes[key] = JobClass(*key, self._lens + _digest(key))
-            self._by_demand.setdefault(demand, []).append(group)
-        self._class_of[job.id] = group
-        group.size += 1
-        return group
+        priority = description.priority + job.membership.node_priority
+        key = demand, priority, description.rank_patience, description.preemptible
+        if not (job_class := self._classes.get(key)):
+            job_class = self._classes[key] = JobClass(*key, self._significant_digest + _digest(key))
+            self._by_demand.setdefault(demand, []).append(job_class)
+        self._class_of[job.id] = job_class
+        job_class.size += 1
+        return job_class
 
-    def enrol_all(self, jobs: Iterable[Job], describe: Callable[[Job], jdl.JobDescription]) -> None:
+    def classify_all(self, jobs: Iterable[Job], describe: Callable[[Job], jdl.JobDescription]) -> None:
         """Sort jobs into classes anew, and put each where its state says."""
-        for table in (self._classes, self._by_demand, self._class_of, self.touched, self.impatient):
+        for table in (self._classes, self._by_demand, self._class_of, self.dirty, self.patience_ends):
             table.clear()
         known: dict[str, JobClass] = {}
         for job in jobs:
-            if group := known.get(job.job_class):
-                self._class_of[job.id] = group
-                group.size += 1
+            if job_class := known.get(job.job_class):
+                self._class_of[job.id] = job_class
+                job_class.size += 1
             else:
-                group = self.enrol(job, describe(job))
-                if job.job_class and (not self._significant or job.job_class.startswith(self._lens)):
-                    known[job.job_class] = group
-            _place(job, group)
-        self.touched.update(dict.fromkeys(self._classes.values()))
+                job_class = self.classify(job, describe(job))
+                if job.job_class and (not self._significant or job.job_class.startswith(self._significant_digest)):
+                    known[job.job_class] = job_class
+            _place(job, job_class)
+        self.dirty.update(dict.fromkeys(self._classes.values()))
 
-    def took(self, job: Job, seconds: float) -> None:
-        group = self.class_of(job)
-        self.stock = group.stock = min(group.stock + 4, _MOST_STOCK) if seconds < _SHORT else group.stock // 2
+    def note_runtime(self, job: Job, seconds: float) -> None:
+        job_class = self.class_of(job)
+        prefetch = min(job_class.prefetch + 4, _MOST_PREFETCH) if seconds < _SHORT else job_class.prefetch // 2
+        self.prefetch = job_class.prefetch = prefetch
 
     def class_of(self, job: Job) -> JobClass:
         return self._class_of[job.id]
+
+    def answer_for(self, job: Job) -> Matches | None:
+        return self.answers.get(self.class_of(job).demand)
+
+    def withdraw_asks(self, job: Job) -> None:
+        job_class = self.class_of(job)
+        job_class.asks = [ask for ask in job_class.asks if ask.job is not job]
 
     def classes(self) -> Iterable[JobClass]:
         return self._classes.values()
@@ -143,30 +149,31 @@ class ResourceSelection:
     def has(self, job: Job) -> bool:
         return job.id in self._class_of
 
-    def file(self, job: Job) -> None:
+    def refile(self, job: Job) -> None:
         """Put a job where its state says."""
         if job.state.ended:
             self.leave(job)
-        elif group := self._unfile(job):
-            _place(job, group)
+        elif job_class := self._remove_from_class(job):
+            _place(job, job_class)
 
     def leave(self, job: Job) -> None:
-        if group := self._unfile(job):
+        if job_class := self._remove_from_class(job):
             del self._class_of[job.id]
-            group.size -= 1
-            if not group.size:
-                del self._classes[group.demand, group.priority, group.patience, group.preemptible], self.touched[group]
-                self._by_demand[group.demand].remove(group)
-                if not self._by_demand[group.demand]:
-                    del self._by_demand[group.demand]
+            job_class.size -= 1
+            if not job_class.size:
+                del self._classes[job_class.demand, job_class.priority, job_class.patience, job_class.preemptible]
+                del self.dirty[job_class]
+                self._by_demand[job_class.demand].remove(job_class)
+                if not self._by_demand[job_class.demand]:
+                    del self._by_demand[job_class.demand]
 
-    def _unfile(self, job: Job) -> JobClass | None:
-        if group := self._class_of.get(job.id):
-            group.waiting.discard(job.id)
-            group.placed.pop(job.id, None)
-            group.leased.pop(job.id, None)
-            self.touched[group] = None
-        return group
+    def _remove_from_class(self, job: Job) -> JobClass | None:
+        if job_class := self._class_of.get(job.id):
+            job_class.waiting.discard(job.id)
+            job_class.placed.pop(job.id, None)
+            job_class.leased.pop(job.id, None)
+            self.dirty[job_class] = None
+        return job_class
 
     # The broker's answers.
 
@@ -174,39 +181,35 @@ class ResourceSelection:
         """Take in new ads. Returns whether the jobs must be sorted into classes anew."""
         self.sites, self.edition = {report.name: report for report in sites.reports}, sites.edition
         # An answer outlives a change of load, until the next one comes, but not a change of settings.
-        self.doubt(forget=sites.settings != self.settings)
+        self.invalidate(forget=sites.settings != self.settings)
         if sites.settings == self.settings:
             return False
         self.settings, before = sites.settings, self._significant
         ads = [jdl.parse(report.ad) for report in sites.reports]
         self._significant = frozenset(name for ad in ads for each in ad.values() for name in jdl.references(each))
-        self._lens = _digest(sorted(self._significant))
+        self._significant_digest = _digest(sorted(self._significant))
         return self._significant != before
 
-    def hear(self, news: str) -> None:
+    def on_news(self, news: str) -> None:
         self.news = news
         self.answers = {key: each for key, each in self.answers.items() if key in self._by_demand}
-        self.doubt()
+        self.invalidate()
 
-    def doubt(self, forget: bool = False) -> None:
-        """Those for interactive jobs are kept with no job in sight, so that the next one waits for no broker."""
+    def invalidate(self, forget: bool = False) -> None:
+        """Mark every answer as stale. Some for interactive jobs outlive them, so that the next waits for no broker."""
         kept = self._by_demand.keys() | [key for key in self.answers if key.interactive][-_MOST_KEPT:]
         self.answers = {} if forget else {key: each for key, each in self.answers.items() if key in kept}
         self._stale = set(self.answers)
-        self.touched.update(dict.fromkeys(self._classes.values()))
+        self.dirty.update(dict.fromkeys(self._classes.values()))
 
     def question(self, demand: Demand) -> Question | None:
         """What to ask the broker, unless a current answer is here or on its way."""
         if not self.settings or demand in self._asking or (demand in self.answers and demand not in self._stale):
             return None
         self._asking.add(demand)
-        return self.phrase(demand)
+        return self.new_question(demand)
 
-    def phrase(self, demand: Demand, stalled: Job | None = None) -> Question:
-        if stalled:
-            return Question(
-                demand, self.settings, self.edition, stalled.dispatch.silent, stalled.id, stalled.dispatch.number
-            )
+    def new_question(self, demand: Demand) -> Question:
         return Question(demand, self.settings, self.edition, news=self.news)
 
     def still_asks(self, demand: Demand) -> bool:
@@ -223,27 +226,27 @@ class ResourceSelection:
             self.answers[demand] = matches
             current = (question.edition, question.news) == (self.edition, self.news)
             (self._stale.discard if current else self._stale.add)(demand)
-        for group in self._by_demand.get(demand, ()):
-            group.review |= changed
-            self.touched[group] = None
+        for job_class in self._by_demand.get(demand, ()):
+            job_class.review |= changed
+            self.dirty[job_class] = None
 
     def delayed(self, owning_broker: str, reasons: dict[str, str]) -> None:
         if reasons.keys() - self.delays.get(owning_broker, {}).keys():
-            self.touched.update({group: None for group in self._classes.values() if group.asks and group.demand.mpi})
+            self.dirty.update({each: None for each in self._classes.values() if each.asks and each.demand.mpi})
         self.delays[owning_broker] = reasons
 
     def delay(self, job: Job) -> str:
-        """Why it has no lease yet. A job too far back to have asked waits for what those before it do."""
+        """Why a job has no lease yet. One that is too far back to have asked gets the reason of the last that did."""
         asks = self.class_of(job).asks
         own = [ask for ask in asks if ask.job is job] or asks[-1:]
         return next((why for ask in own if (why := self.delays.get(ask.owning_broker, {}).get(ask.want.key))), "")
 
     def has_unmatched(self) -> bool:
-        answers = (self.answers.get(group.demand) for group in self._classes.values() if group.waiting)
+        answers = (self.answers.get(job_class.demand) for job_class in self._classes.values() if job_class.waiting)
         return any(answer and not answer.sets for answer in answers)
 
     def site_problems(self) -> str:
-        """To follow the reason why nothing matches: a site that cannot be reached has little in its ad."""
+        """An addition to the reason why nothing matches, as a site that cannot be reached has little in its ad."""
         return "".join(f"; at site {site.name}, {site.problem}" for site in self.sites.values() if site.problem)
 
     # Choosing.
@@ -255,14 +258,14 @@ class ResourceSelection:
     def load(self, interactive: bool) -> Counter[str]:
         """The CPUs at each site that the user's own jobs have, or are next in line for, and would not give up."""
         load: Counter[str] = Counter()
-        for group in self._classes.values():
-            for job in () if interactive and group.preemptible else group.placed.values():
+        for job_class in self._classes.values():
+            for job in () if interactive and job_class.preemptible else job_class.placed.values():
                 if job.dispatch.sets:
                     load.update({member.resource: member.cpus for member in job.dispatch.sets[0].members})
                 elif job.state.started:
-                    load.update(dict.fromkeys(job.status.sites, group.demand.cpus_each))
+                    load.update(dict.fromkeys(job.status.sites, job_class.demand.cpus_each))
                 elif job.dispatch.leases and len(job.dispatch.offered) == 1:
-                    load[job.dispatch.offered[0]] += group.demand.cpus_each
+                    load[job.dispatch.offered[0]] += job_class.demand.cpus_each
         return load
 
     def first_choice(self, sets: list[ResourceSet], suspects: Collection[str], load: Counter[str]) -> list[ResourceSet]:
@@ -275,13 +278,13 @@ class ResourceSelection:
         return all(load[member.resource] + member.cpus <= self.sites[member.resource].cpus for member in members)
 
 
-def _place(job: Job, group: JobClass) -> None:
+def _place(job: Job, job_class: JobClass) -> None:
     if job.dispatch.leases:
-        group.leased[job.id] = job
+        job_class.leased[job.id] = job
     if job.state is State.WAITING and not job.not_before:
-        group.waiting.add(job.id, job.queue_position, job)
+        job_class.waiting.add(job.id, job.queue_position, job)
     elif job.state in WITH_THE_JSS:
-        group.placed[job.id] = job
+        job_class.placed[job.id] = job
 
 
 def _digest(value: object) -> str:

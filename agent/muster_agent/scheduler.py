@@ -10,38 +10,38 @@ from muster.messages.agent import JobStatus
 from muster.messages.broker import Matches, News
 from muster.messages.jss import AnyNotice, Cursor, Sites
 from muster.states import Code, State
-from muster_agent.control.commands import Controls
-from muster_agent.control.modify import Amendments
+from muster_agent.control.commands import Commands
+from muster_agent.control.modify import Modifier
 from muster_agent.job_commander import JobCommander
 from muster_agent.job_monitor import JobMonitor
 from muster_agent.leases import Leases
 from muster_agent.model import Changes, Job, Question, Stage
 from muster_agent.queue_handler import Archive, QueueHandler
-from muster_agent.resource_selection import ResourceSelection
 from muster_agent.workflows.group import final_counts
-from muster_agent.workflows.runner import Workflows
+from muster_agent.workflows.runner import WorkflowRunner
 
 _OBSTACLES = {Code.NO_MATCH, Code.BROKER_AWAY, Code.SITE_PROBLEM, Code.SITE_SILENT, Code.ALLOCATION_FAILED, Code.LEASE}
 
 
 class Scheduler:
     def __init__(self, archive: Archive, chance: random.Random) -> None:
-        self.selection = ResourceSelection()
-        self.queue = QueueHandler(archive, self.selection)
-        self.commander = JobCommander(self.queue, self.selection)
-        self.leases = Leases(self.queue, self.selection, self.commander)
-        self.workflows = Workflows(self.queue, self.selection, self.commander)
-        self.amendments = Amendments(self.queue, self.selection, self.commander, self.workflows.groups)
-        self.monitor = JobMonitor(self.queue, self.selection, self.commander, self.leases, self.amendments, chance)
-        self.controls = Controls(self.queue, self.selection, self.commander, self.workflows, self.amendments)
+        self.queue = QueueHandler(archive)
+        self.selection = self.queue.selection
+        self.commander = JobCommander(self.queue)
+        self.leases = Leases(self.queue, self.commander)
+        self.workflows = WorkflowRunner(self.queue, self.commander)
+        self.modifier = Modifier(self.queue, self.commander, self.workflows.groups)
+        self.monitor = JobMonitor(self.queue, self.commander, self.leases, self.modifier, chance)
+        self.commands = Commands(self.queue, self.commander, self.workflows, self.modifier)
         self.find, self.require = self.workflows.groups.find, self.workflows.groups.require
 
     def plan(self, now: float) -> Changes:
-        next_retry = self.queue.retry_due(now)
+        next_retry = self.queue.requeue_due(now)
         self.workflows.plan(now)
         self.leases.plan(now)  # First, so that no job takes an old lease to the JSS.
         times = [next_retry, self.commander.plan(now), self.leases.plan(now)]
-        times += [now] * bool(self.queue.stirred or self.selection.touched)
+        if self.queue.dirty_groups or self.selection.dirty:
+            times.append(now)
         changes = self.queue.take_changes(now)
         changes.wake_at = min((time for time in times if time is not None), default=None)
         return changes
@@ -49,57 +49,49 @@ class Scheduler:
     def clock_set_back(self, seconds: float) -> None:
         """Waits keep their length. A step forward only ends them early, which harms nothing."""
         self.queue.bring_forward(seconds)
-        self.selection.impatient = dict.fromkeys(self.selection.impatient, 0)
+        self.selection.patience_ends = dict.fromkeys(self.selection.patience_ends, 0)
 
     def sites_changed(self, sites: Sites) -> None:
         if self.selection.observe(sites):
             self.queue.reclassify()
 
     def broker_changed(self, news: News) -> None:
-        self.selection.hear(news.edition)
+        self.selection.on_news(news.edition)
         self.leases.owning_brokers = set(news.homes)
 
     def broker_answered(self, question: Question, matches: Matches, now: float) -> None:
         if not question.job:
             self.selection.answered(question, matches)
-        elif (job := self.queue.active.get(question.job)) and (
-            job.state,
-            job.dispatch.number,
-            job.dispatch.settings,
-        ) == (
-            State.ALLOCATING,
-            question.dispatch_number,
-            question.settings,
-        ):
-            self.commander.widen(job, matches.sets, now)
+        elif (job := self.queue.active.get(question.job)) and job.state is State.ALLOCATING:
+            is_current = (job.dispatch.number, job.dispatch.settings) == (question.dispatch_number, question.settings)
+            if is_current:
+                self.commander.widen(job, matches.sets, now)
 
-    def jss_said(self, notices: list[AnyNotice], cursor: Cursor, now: float) -> None:
+    def on_notices(self, notices: list[AnyNotice], cursor: Cursor, now: float) -> None:
         self.queue.changes.cursor = cursor
         for notice in notices:
-            self.monitor.hear(notice, now)
+            self.monitor.on_notice(notice, now)
 
     def status(self, job: Job) -> JobStatus:
-        retry_at, started_at, ended_at = (
-            time and iso(time) for time in (job.status.retry_at, job.status.started_at, job.status.ended_at)
-        )
+        status = job.status
         return JobStatus(
             job.known_as,
             self.queue.uri(job),
             job.name,
             job.state,
             *self._reason(job),
-            job.status.exit_code,
-            job.status.attempts,
-            list(job.status.sites),
-            retry_at or None,
+            status.exit_code,
+            status.attempts,
+            list(status.sites),
+            iso(status.retry_at) if status.retry_at else None,
             iso(job.submitted_at),
-            started_at or None,
-            ended_at or None,
+            iso(status.started_at) if status.started_at else None,
+            iso(status.ended_at) if status.ended_at else None,
             job.tally.kind if job.tally else "job",
             self._counts(job),
-            job.status.folder or None,
-            job.status.places,
-            job.status.usage,
+            status.folder or None,
+            status.places,
+            status.usage,
         )
 
     def _counts(self, job: Job) -> dict[State, int] | None:
@@ -113,15 +105,13 @@ class Scheduler:
         """A job that waits does so for reasons outside it, which are looked up and not stored."""
         selection = self.selection
         if not job.is_program:
-            return self._wider_reason(job)
+            return self._group_reason(job)
         if job.state is State.WAITING and job.not_before:
             return f"its StartTime is {spoken_time(job.not_before)}", Code.START_TIME
         if job.state is State.WAITING:
-            answer = selection.answers.get(selection.class_of(job).demand)
-            if answer is None:
-                return (
-                    (selection.broker_problem, Code.BROKER_AWAY) if selection.broker_problem else ("being matched", "")
-                )
+            if (answer := selection.answer_for(job)) is None:
+                problem = selection.broker_problem
+                return (problem, Code.BROKER_AWAY) if problem else ("being matched", "")
             if not answer.sets:
                 return answer.obstacle + selection.site_problems(), Code.NO_MATCH
             if selection.class_of(job).asks:
@@ -134,13 +124,13 @@ class Scheduler:
                     return f"at site {name}, {site.problem}", Code.SITE_PROBLEM
         return job.status.reason, job.status.reason_code
 
-    def _wider_reason(self, job: Job) -> tuple[str, str]:
-        """That of a group, or of a member that is not at its body."""
-        if job.status.reason or job.state.settled(job.status.retry_at):
+    def _group_reason(self, job: Job) -> tuple[str, str]:
+        """The reason of a group, or of a member that is not at its body."""
+        if job.status.reason or job.settled:
             return job.status.reason, job.status.reason_code
         if job.membership.stage is Stage.EARLY:
             delay = self.workflows.groups.above(job).delay(job.membership.place)
             return delay.reason, delay.code
-        member = self.workflows.subject(job)
+        member = self.workflows.representative(job)
         reason, code = self._reason(member) if member is not job else ("", "")
         return (f"{member.membership.label}: {reason}", code) if code in _OBSTACLES else ("", "")

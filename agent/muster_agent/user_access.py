@@ -10,18 +10,18 @@ from muster.errors import MusterError, Refused
 from muster.events import Event
 from muster.files.landing import Replaceable
 from muster.messages import agent as m
-from muster.messages import broker, calendar, data, jss, sources
+from muster.messages import broker, calendar, data, jss, sources, watch
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
 from muster_agent.api import admission
 from muster_agent.api.queries import list_members
+from muster_agent.api.watch import WatchHandlers
 from muster_agent.api.why import explain, explain_group
-from muster_agent.control.handlers import ControlDesk
+from muster_agent.control.handlers import ControlHandlers
 from muster_agent.links.broker import BrokerLink
 from muster_agent.links.calendar import CalendarLink
 from muster_agent.links.jss import JSSLink
-from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 
@@ -50,13 +50,13 @@ class UserAccess:
         self._broker = broker
         self._calendar = calendar_link
         self._on_read = on_read
-        self._desk = ControlDesk(scheduler, committer, orders, broker)
+        self._control = ControlHandlers(scheduler, committer, orders, broker)
 
     def handlers(self) -> Handlers:
         return {
             m.SubmitJobs: self._submit,
             m.Admit: self._admit,
-            m.Control: self._desk.control,
+            m.Control: self._control.control,
             m.Status: self._status,
             m.ListJobs: self._list,
             m.ListMembers: self._members,
@@ -66,6 +66,7 @@ class UserAccess:
             m.FetchTerms: self._fetch_terms,
             m.NoteFetch: self._note_fetch,
             m.JobEvents: self._events,
+            watch.WatchJobs: WatchHandlers(self._scheduler, self._committer, self._jss, self._orders).watch,
             m.Why: self._why,
             m.MatchJob: self._match,
             m.Resources: self._resources,
@@ -100,17 +101,6 @@ class UserAccess:
 
     # Monitoring.
 
-    async def _until_none(self, names: list[str], pending: Callable[[Job], bool], patience: float) -> None:
-        """Wait until `pending` holds for none of the jobs. Each commit costs a look at only one of them."""
-        jobs = list(names)
-
-        def none_left() -> bool:
-            while jobs and not ((job := self._find(jobs[-1])) and pending(job)):
-                jobs.pop()
-            return not jobs
-
-        await self._committer.committed.until(none_left, patience)
-
     async def _status(self, request: m.Status) -> list[m.JobStatus | None]:
         await self._committer.settled()
         return [self._scheduler.status(job) if job else None for job in map(self._find, request.ids)]
@@ -133,7 +123,7 @@ class UserAccess:
 
     async def _wait(self, request: m.Wait) -> list[str]:
         left = [name for name in request.ids if not self._job(name).settled]
-        await self._until_none(left, lambda job: not job.settled, request.patience)
+        await self._control.until_none(left, lambda job: not job.settled, request.patience)
         await self._committer.settled()
         return [name for name in left if not self._job(name).settled]
 
@@ -147,13 +137,13 @@ class UserAccess:
 
         def has_news() -> bool:
             nonlocal job
-            if not job.id:  # A member's turn may have come.
+            if not job.id:  # The member may have been given a record since.
                 job = self._find(request.id) or job
             status = self._scheduler.status(job)
             return (status.state, status.reason) != request.seen or job.dispatch.last_started != request.run
 
         async def read(run: int, patience: float = 0) -> tuple[bytes, bytes]:
-            out, err = (offset if run == request.run else offset and 0 for offset in request.offsets)
+            out, err = (offset if run == request.run or offset is None else 0 for offset in request.offsets)
             return await self._jss.request(jss.ReadStreams(self._queue.uri(job), run, (out, err), patience), patience)
 
         if not has_news():
@@ -191,9 +181,8 @@ class UserAccess:
         return m.Terms(rule, tuple(target for link, target in work.linked.items() if link not in found))
 
     async def _note_fetch(self, request: m.NoteFetch) -> None:
-        await self._jss.request(
-            jss.NoteCopies(self._queue.uri(self._job(request.id)), request.identities, request.held)
-        )
+        uri = self._queue.uri(self._job(request.id))
+        await self._jss.request(jss.NoteCopies(uri, request.identities, request.held))
 
     async def _events(self, request: m.JobEvents) -> list[Event]:
         # The L&B also knows the JSS's own history, and the jobs that other clients gave it.
@@ -206,14 +195,14 @@ class UserAccess:
 
     async def _why(self, request: m.Why) -> m.Explanation:
         asked, selection = self._job(request.id), self._scheduler.selection
-        job = self._scheduler.workflows.subject(asked)
+        job = self._scheduler.workflows.representative(asked)
         analysis, pilots = broker.Analysis([], []), []
         if job.is_program and not job.state.ended and not job.state.started:
             try:
                 await self._broker.refresh(load_too=True)
                 pilots = await self._pilots(jss.ListPilots())
                 demand = selection.demand(self._queue.work(job).description)
-                await self._broker.match(selection.phrase(demand))
+                await self._broker.match(selection.new_question(demand))
                 analysis = await self._broker.call(lambda edition: broker.Analyse(edition, demand))
             except MusterError as error:
                 selection.broker_problem = str(error)
@@ -224,7 +213,8 @@ class UserAccess:
     async def _match(self, request: m.MatchJob) -> broker.Matches:
         await self._calendar.catch_up()
         await self._broker.refresh(load_too=True, discover=True)
-        return await self._broker.survey(admission.validate(request.description, self._scheduler.selection))
+        demand = admission.validate(request.description, self._scheduler.selection)
+        return await self._broker.call(lambda edition: broker.Match(edition, demand, survey=True))
 
     async def _resources(self, request: m.Resources) -> dict[str, str]:
         await self._broker.refresh(load_too=True, discover=True)

@@ -54,7 +54,7 @@ class JobStatus(Struct, frozen=True, omit_defaults=True):
     places: tuple[Place, ...] = ()
     """The hosts that it runs or last ran on, in the order of its ranks."""
     usage: tuple[Usage, ...] = ()
-    """Of each attempt that has ended."""
+    """One for each attempt that has ended."""
 
     def __post_init__(self) -> None:
         if "://" in self.name or "://" in self.reason:  # A sweep's parameter may be a URL, and name its job.
@@ -78,7 +78,7 @@ class Admission(StrEnum):
 
 
 class Admit(Request[list[str]]):
-    """Judge jobs without queueing them. Answered with a warning for each, or an empty string."""
+    """Check jobs without queueing them. Answered with a warning for each, or an empty string."""
 
     descriptions: Annotated[list[JobDescription], Meta(max_length=PAGE)]
     admission: Admission
@@ -113,9 +113,9 @@ class ListJobs(Request[list[JobStatus]]):
 class Which(StrEnum):
     ALL = "all"
     BEGUN = "begun"
-    """Those whose turn has come."""
+    """The members that have a record: they have been started, or their user has acted on them."""
     NOTABLE = "notable"
-    """Those that failed, were aborted, are held or have started."""
+    """The members that failed, were aborted, are held or have started."""
 
 
 class Members(Struct):
@@ -208,7 +208,7 @@ class FetchTerms(Request[Terms]):
 
 
 class NoteFetch(Request[None]):
-    """As the JSS's `NoteCopies`."""
+    """Tell the JSS, as `NoteCopies` does, which copies a fetch of the job's outputs has made."""
 
     id: str
     identities: dict[str, str]

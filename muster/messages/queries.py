@@ -1,4 +1,4 @@
-"""What a screen asks of an agent. Each answer has a bounded cost, however long the history."""
+"""What the portal and other displays ask of an agent. Each answer has a bounded cost, however long the history."""
 
 from typing import Annotated, Final
 
@@ -20,7 +20,7 @@ class Found(Struct):
     next: int | None
     """The `before` of the following page. A page may be short, or empty, although there are more."""
     counts: dict[State, int]
-    """Of all jobs, whatever was asked for. A group counts as one."""
+    """All jobs by state, whatever was asked for. A group counts as one."""
 
 
 class SearchJobs(Request[Found]):
@@ -43,7 +43,7 @@ class Vertex(Struct):
 class Shape(Struct):
     nodes: list[Vertex]
     edges: list[Edges]
-    """Those between `nodes`."""
+    """Only the edges between `nodes`."""
     size: int
     """How many members there are in all."""
 

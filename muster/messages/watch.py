@@ -13,7 +13,7 @@ from muster.states import Code, State
 Position = Annotated[int, Meta(ge=0, le=1 << 62)]
 """The number of an event in the whole log."""
 
-_PLIGHTS: dict[str, str] = {
+_CAUSES: dict[str, str] = {
     Code.RESTORED: "it starts again only if you say so",
     Code.TRIALS_EXHAUSTED: "trials used up",
     Code.RETRIES_EXHAUSTED: "retries used up",
@@ -22,7 +22,7 @@ _PLIGHTS: dict[str, str] = {
 
 
 class Dilemma(Struct, frozen=True):
-    """What a job that is held for its user asks, and the command for each answer."""
+    """The question to the user of a job that stays held until they act, and the command for each answer."""
 
     text: str
     cancel: str
@@ -32,7 +32,7 @@ class Dilemma(Struct, frozen=True):
     def of(job_id: str, state: State, code: str, retry_at: object) -> "Dilemma | None":
         if state is not State.HELD or retry_at or code == Code.HELD_BY_USER:
             return None
-        text = f"{_PLIGHTS.get(code, 'it cannot go on')}: cancel or release?"
+        text = f"{_CAUSES.get(code, 'it cannot go on')}: cancel or release?"
         return Dilemma(text, f"muster cancel {job_id}", f"muster release {job_id}")
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ class Watched(Struct):
     more: bool
     """The log goes on beyond `cursor`."""
     settled: bool
-    """All the named jobs have, and every change up to that has been told."""
+    """All the named jobs have settled, and every change up to that has been reported."""
 
 
 class WatchJobs(Request[Watched]):

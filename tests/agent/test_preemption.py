@@ -157,7 +157,7 @@ def test_warm_pilots_are_kept_and_need_no_new_match():
     world.finish(world.submit(interactive=True))
     world.advance(10_000)
     assert list(world.pilots) == ["pilot-0", "pilot-1"]
-    world.agent.selection.doubt()
+    world.agent.selection.invalidate()
     world.away.add("broker")
     job = world.submit(interactive=True)
     assert world.running() == [job]

@@ -155,7 +155,7 @@ def test_silence_is_not_death():
 def test_a_probe_finds_the_jobs_whose_notices_were_lost():
     def lose_notices():
         missed = world.jss_store.outbox.read("agent", world.agent_store.cursor.number)
-        world.agent.jss_said([], Cursor("", missed[-1].number), world.now.wall)
+        world.agent.on_notices([], Cursor("", missed[-1].number), world.now.wall)
         world.settle()
         world.away.clear()
         world.settle()

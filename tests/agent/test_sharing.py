@@ -48,9 +48,9 @@ def test_licences_are_counted():
     assert serve_all(vo)[1] == 2
 
 
-@pytest.mark.parametrize("homes", [[{"ce1": 2, "ce2": 2, "ce3": 2}], [{"ce1": 2}, {"ce2": 2}, {"ce3": 2}]])
-def test_twenty_users_who_want_overlapping_sets_all_finish(homes):
-    vo, chance = VO(*homes), random.Random(1)
+@pytest.mark.parametrize("owning_brokers", [[{"ce1": 2, "ce2": 2, "ce3": 2}], [{"ce1": 2}, {"ce2": 2}, {"ce3": 2}]])
+def test_twenty_users_who_want_overlapping_sets_all_finish(owning_brokers):
+    vo, chance = VO(*owning_brokers), random.Random(1)
     for number in range(20):
         vo.join(**{f"ce{(number + step) % 3 + 1}": 2 for step in (0, 1)}).submit(ranks=chance.choice((3, 4)))
     assert sorted(serve_all(vo, chance)[0]) == list(range(20))

@@ -16,7 +16,7 @@ class UncheckedWorld(World):
 
 
 def cost_of_some_jobs(world, oldest):
-    """Each turn submits a job, and ends the one that has been in the queue longest."""
+    """Each step submits a job, and ends the one that has been in the queue longest."""
     steps = Counter()
 
     def count_line(*_):

@@ -26,7 +26,7 @@ class Calendar:
         self.leases = Leases(self.book)
         self.reservations = Reservations(self.book, self.leases)
 
-    def turn(self, now):
+    def tick(self, now):
         self.leases.plan(now)
         changes, self.book.changes = self.book.changes, Changes()
         self.store.commit(changes)
@@ -35,7 +35,7 @@ class Calendar:
 
     def sync(self, member, request, now):
         holder = self.leases.sync(member, request, lambda name: "", now)
-        self.turn(now)
+        self.tick(now)
         own = [each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now)]
         booked = [self.reservations.describe(each, now) for each in own]
         return m.LeaseReport(holder.edition, self.leases.standing(holder, now), holder.waiting, holder.refused, booked)
@@ -54,19 +54,19 @@ class Member(World):
         return matches
 
     def sync(self):
-        """Returns what it said and heard."""
+        """Returns each statement that the agent sent, with the edition of its answer."""
         self.settle()
         leases, now, heard = self.agent.leases, self.now.wall, []
         leases.owning_brokers = set(self.vo.calendars)
-        for owning_broker, said in leases.statements().items():
+        for owning_broker, statement in leases.statements().items():
             if self.vo.calendars[owning_broker].away:
-                leases.unheard(owning_broker, said, "its broker is away")
+                leases.on_unreachable(owning_broker, statement, "its broker is away")
             else:
-                standing = self.vo.calendars[owning_broker].sync(
-                    self.identity, m.Sync("agent", (0, next(self._versions)), *said), now
+                report = self.vo.calendars[owning_broker].sync(
+                    self.identity, m.Sync("agent", (0, next(self._versions)), *statement), now
                 )
-                leases.heard(owning_broker, said, standing, now, now)
-                heard.append((said, standing.edition))
+                leases.on_report(owning_broker, statement, report, now, now)
+                heard.append((statement, report.edition))
         self.settle()
         return heard
 

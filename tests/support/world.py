@@ -23,7 +23,7 @@ from muster_broker.matching.matchmaker import Matchmaker
 
 TRAITS = SiteTraits(coallocation_timeout=10, submission_timeout=600)
 QUEUE = SiteTraits(coallocation_timeout=300, submission_timeout=1e6, rate=30, queues=True)
-"""Those of a site that has a `queue`."""
+"""The traits of a site that has a `queue`."""
 
 
 def id_of(order):
@@ -128,7 +128,7 @@ class World:
     def restart_agent(self):
         self.agent = Scheduler(self.agent_store, random.Random(0))
         self._unanswered, self._delivered, self._agent_wake = [], 0, None
-        self.chores = []
+        self.node_tasks = []
         self._tell_sites()
         self.agent.monitor.probe()
 
@@ -175,7 +175,7 @@ class World:
         return receipt.first
 
     def control(self, action, job, **how):
-        objection = self.agent.controls.apply(Action(action), str(job), self.now.wall, **how)
+        objection = self.agent.commands.apply(Action(action), str(job), self.now.wall, **how)
         self.settle()
         return objection
 
@@ -238,14 +238,14 @@ class World:
                     continue
                 self.pilots[tag] = FakePilot(self, tag, record.site, known.cpus)
             if tag not in self.pilots:
-                self._bury(tag, known)
+                self._pilot_gone(tag, known)
             elif not known.connected and tag not in self.away:
                 pilot = self.pilots[tag]
                 self.jss.pilot_connected(known, self._hello(tag, "control", pilot.orders), self.now)
                 for message in [message for news in pilot.news.values() for message in news]:
                     self.from_pilot(tag, message)
 
-    def _bury(self, tag, known):
+    def _pilot_gone(self, tag, known):
         self.jss.pilot_gone(known, self.now)
         pilot, certain = self.spools.get(tag, (None, False))
         if pilot and certain:
@@ -264,7 +264,7 @@ class World:
     def settle(self):
         """Run every part until none has anything left to do at this instant."""
         for _ in range(1000):
-            if not any([self._agent_turn(), self._jss_turn()]):
+            if not any([self._agent_tick(), self._jss_tick()]):
                 return self._check()
         raise AssertionError("the logic does not come to rest")
 
@@ -286,11 +286,11 @@ class World:
     def match(self, question):
         return Matchmaker(question.demand).match(self.resources, question.silent)
 
-    def _agent_turn(self):
+    def _agent_tick(self):
         if "agent" not in self.away and "jss" not in self.away:
             for batch in self.jss_store.outbox.read("agent", self.agent_store.cursor.number):
                 notices = msgspec.msgpack.decode(batch.items, type=list[m.AnyNotice])
-                self.agent.jss_said(notices, m.Cursor("", batch.number), self.now.wall)
+                self.agent.on_notices(notices, m.Cursor("", batch.number), self.now.wall)
         while self._unanswered and "broker" not in self.away:
             question = self._unanswered.pop(0)
             self.questions.append(question)
@@ -298,11 +298,11 @@ class World:
         changes = self.agent.plan(self.now.wall)
         self.agent_store.commit(changes)
         self._unanswered += changes.questions
-        self.chores += changes.chores
+        self.node_tasks += changes.node_tasks
         self._agent_wake = changes.wake_at and changes.wake_at - self.offset
-        return changes.durable or bool(changes.questions or self.agent.queue.stirred)
+        return changes.durable or bool(changes.questions or self.agent.queue.dirty_groups)
 
-    def _jss_turn(self):
+    def _jss_tick(self):
         if "jss" in self.away:
             return False
         for batch in self.agent_store.orders(self._delivered):

@@ -1,4 +1,4 @@
-"""Judging a job before it is queued: is it well formed, and could anything ever run it?"""
+"""Checking a job before it is queued: is it well formed, and could anything ever run it?"""
 
 import re
 from pathlib import PurePosixPath
@@ -42,26 +42,18 @@ def validate(job: jdl.JobDescription, selection: ResourceSelection) -> Demand:
     return demand
 
 
-def refuse_cycle(job: jdl.JobDescription, own_id: str) -> None:
-    if own_id in job.via:
-        raise Refused(
-            f"{job.name or job.executable} has come back to a scheduler that passed it on, in a cycle: "
-            f"{' -> '.join((*job.via, own_id))}. Give one of them a site that runs jobs itself"
-        )
-
-
-def validate_plan(plan: GroupSpec, depth: int = 1) -> None:
-    if depth > MAX_NESTING or plan.size > MAX_SWEEP:
+def validate_group(spec: GroupSpec, depth: int = 1) -> None:
+    if depth > MAX_NESTING or spec.size > MAX_SWEEP:
         raise InvalidJob(f"a group may have {MAX_SWEEP:,} members, and groups may be nested {MAX_NESTING} deep")
-    if isinstance(plan, Sweep):
-        texts = [value for run in plan.runs for column in run.columns for value in column.values]
+    if isinstance(spec, Sweep):
+        texts = [value for run in spec.runs for column in run.columns for value in column.values]
     else:
-        _validate_graph(plan)
-        scripts = [script for node in plan.nodes for script in (node.pre, node.post) if script]
+        _validate_graph(spec)
+        scripts = [script for node in spec.nodes for script in (node.pre, node.post) if script]
         texts = [word for script in scripts for word in (*script.argv, script.log)]
-        texts += [*(node.folder for node in plan.nodes), *plan.environment.values()]
-        for inner in (node.group for node in plan.nodes if node.group):
-            validate_plan(inner, depth + 1)
+        texts += [*(node.folder for node in spec.nodes), *spec.environment.values()]
+        for inner in (node.group for node in spec.nodes if node.group):
+            validate_group(inner, depth + 1)
     if any("\0" in text for text in texts):
         raise InvalidJob("a parameter, a script or a variable holds a NUL character")
 
@@ -92,7 +84,7 @@ def _require_storable(body: Work | GroupSpec) -> None:
 
 
 async def admit_node(body: Work | GroupSpec, selection: ResourceSelection, broker: BrokerLink) -> None:
-    """Nobody is there to try again, so only a fault of its own keeps a DAG's node out."""
+    """Refuse a DAG's node only for a fault of its own, as nobody is there to try again."""
     try:
         encode(body)
         await admit_bodies([body], Admission.PLAUSIBLE, selection, broker)
@@ -107,8 +99,8 @@ async def admit_bodies(
     bodies: list[Work | GroupSpec], admission: Admission, selection: ResourceSelection, broker: BrokerLink
 ) -> list[str]:
     """As `admit`, with one warning for each job or group."""
-    for plan in (body for body in bodies if not isinstance(body, Work)):
-        validate_plan(plan)
+    for spec in (body for body in bodies if not isinstance(body, Work)):
+        validate_group(spec)
     for body in bodies:
         _require_storable(body)
     try:
@@ -126,9 +118,12 @@ async def admit(
 ) -> list[str]:
     """A warning for each job, or an empty string. Raises if any job is refused."""
     for job in jobs:
-        if job.via:
-            refuse_cycle(job, broker.scheduler_id)
-    # The load that was last announced may be half a second old, which is enough to mislead these.
+        if job.via and (own_id := broker.scheduler_id) in job.via:
+            raise Refused(
+                f"{job.name or job.executable} has come back to a scheduler that passed it on, in a cycle: "
+                f"{' -> '.join((*job.via, own_id))}. Give one of them a site that runs jobs itself"
+            )
+    # The load that was last announced may be half a second old, enough to mislead an MPI job or a Rank.
     await broker.refresh(load_too=any(job.mpi or "rank" in job.attributes for job in jobs))
     demands = [validate(job, selection) for job in jobs]
     warnings: dict[Demand, str] = {}
@@ -139,7 +134,7 @@ async def admit(
         try:
             answer = selection.answers.get(demand)
             if answer is None and not away:
-                answer = await broker.match(selection.phrase(demand))
+                answer = await broker.match(selection.new_question(demand))
         except BrokerAway as error:
             if admission is Admission.MATCHED:
                 raise

@@ -1,4 +1,4 @@
-"""Passing a user's talk with a running job on to the JSS."""
+"""Forwarding a console's input and its requests for files to the JSS."""
 
 from typing import Any
 
@@ -9,13 +9,11 @@ from muster.errors import Refused
 from muster.messages import console as m
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
-from muster.states import State
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 
-_AT_A_SITE = (State.RUNNING, State.SUSPENDED)
 _PAUSE = 0.1
-"""Before a client is told to ask again, so that it cannot spin."""
+"""How long to wait before a client is told to ask again, so that it cannot spin."""
 
 
 class Consoles:
@@ -27,7 +25,7 @@ class Consoles:
     def handlers(self) -> Handlers:
         return {
             m.DescribeConsole: self._describe,
-            **dict.fromkeys((m.SendInput, m.ResizeWindow, m.ListFolder, m.ReadFolderFile), self._put_through),
+            **dict.fromkeys((m.SendInput, m.ResizeWindow, m.ListFolder, m.ReadFolderFile), self._forward),
         }
 
     def _job(self, name: str) -> Job:
@@ -39,7 +37,7 @@ class Consoles:
     async def _describe(self, request: m.DescribeConsole) -> m.ConsoleFacts:
         await self._committer.settled()
         job, queue = self._job(request.id), self._scheduler.queue
-        if not (job.dispatch.last_started or (job.id and job.is_program and not job.state.ended)):
+        if not job.has_work:
             return m.ConsoleFacts(job.known_as, None, False, (), 0, (0, 0))
         described, run, sizes = queue.work(job).description, job.dispatch.last_started, (0, 0)
         if request.measure and run:
@@ -49,18 +47,18 @@ class Consoles:
         terminal = takes_input and bool(described.terminal) and not described.mpi
         return m.ConsoleFacts(job.known_as, takes_input, terminal, outputs, run, sizes)
 
-    async def _put_through(self, request: m.ToPilot[Any]) -> object:
-        def can_be_told() -> bool:
+    async def _forward(self, request: m.ToPilot[Any]) -> object:
+        def has_begun() -> bool:
             state = self._job(request.job).state
-            return state in _AT_A_SITE or state.ended
+            return state.started or state.ended
 
-        await self._committer.committed.until(can_be_told, request.patience)
+        await self._committer.committed.until(has_begun, request.patience)
         job = self._job(request.job)
         if job.state.ended:
             raise Refused(f"job {job.known_as} has ended, as {job.state}")
-        if job.state not in _AT_A_SITE:
+        if not job.state.started:
             return None
         forwarded = replace(request, job=self._scheduler.queue.uri(job), dispatch_number=job.dispatch.last_started)
         if (answer := await self._jss.request(forwarded, request.patience)) is None:
-            await self._committer.committed.until(lambda: job.state not in _AT_A_SITE, _PAUSE)
+            await self._committer.committed.until(lambda: not job.state.started, _PAUSE)
         return answer

@@ -4,7 +4,7 @@ A sweep's values are filled in later, so no rule here depends on text that a val
 address be judged here: what is allowed is marked `public_only`, and the JSS checks each connection that it makes.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -24,7 +24,7 @@ def reaches(request: Request[Any]) -> Iterator[str]:
     match request:
         case SubmitJobs():
             for body in request.jobs:
-                yield from _of_work(body.work) if isinstance(body, Single) else _of_plan(body)
+                yield from _of_work(body.work) if isinstance(body, Single) else _of_group(body)
         case Admit():
             for job in request.descriptions:
                 yield from _of_job(job)
@@ -37,15 +37,9 @@ def reaches(request: Request[Any]) -> Iterator[str]:
 def restricted(request: Request[Any]) -> Request[Any]:
     """The request with each of its URLs held to public addresses."""
 
-    def mark(work: jss.Work) -> jss.Work:
-        return replace(work, public_only=True)
-
     match request:
         case SubmitJobs():
-            jobs = [
-                Single(mark(each.work)) if isinstance(each, Single) else with_jobs(each, mark) for each in request.jobs
-            ]
-            return replace(request, jobs=jobs)
+            return with_work(request, lambda work: replace(work, public_only=True))
         case jss.Fetch():
             return replace(request, public_only=True)
         case data.AddReplicas():
@@ -53,12 +47,17 @@ def restricted(request: Request[Any]) -> Request[Any]:
     return request
 
 
-def _of_plan(plan: GroupSpec) -> Iterator[str]:
-    if isinstance(plan, Sweep):
-        for run in plan.runs:
+def with_work(request: SubmitJobs, change: Callable[[jss.Work], jss.Work]) -> SubmitJobs:
+    jobs = [Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change) for body in request.jobs]
+    return replace(request, jobs=jobs)
+
+
+def _of_group(spec: GroupSpec) -> Iterator[str]:
+    if isinstance(spec, Sweep):
+        for run in spec.runs:
             yield from _of_work(run.template)
         return
-    for node in plan.nodes:
+    for node in spec.nodes:
         if node.pre or node.post:
             yield f"the script of the node {node.key}"
         if node.deferred:
@@ -66,7 +65,7 @@ def _of_plan(plan: GroupSpec) -> Iterator[str]:
         if node.job:
             yield from _of_work(node.job)
         if node.group:
-            yield from _of_plan(node.group)
+            yield from _of_group(node.group)
 
 
 def _of_work(work: jss.Work) -> Iterator[str]:
@@ -84,7 +83,7 @@ def _of_job(job: JobDescription) -> Iterator[str]:
 
 
 def _of_urls(given: Iterable[str]) -> Iterator[str]:
-    """Those of the web need neither this machine's disk nor its user's keys."""
+    """Only a URL of the web needs neither this machine's disk nor its user's keys."""
     for url in given:
         if not url.lower().startswith(("http://", "https://", "ftp://")):
             yield f"the URL {urls.redacted(url)[:200]}"

@@ -1,4 +1,4 @@
-"""The agent's answers to a screen: pages of jobs, the shape of a group, and use over time."""
+"""Queries for the portal and other displays: pages of jobs, the shape of a group, and use over time."""
 
 import time
 
@@ -9,15 +9,13 @@ from muster.messages.agent import GroupSpec, ListMembers, Single, Which
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
-from muster_agent.model import Job, Spell
+from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 from muster_agent.workflows.group import Group
 
 _LARGEST_BODY = 1000
 """The most members, or kinds of member, of a group that is described as a whole."""
-
-
 _NOTABLE = (State.HELD, State.RUNNING, State.SUSPENDED)
 
 
@@ -64,23 +62,20 @@ class Queries:
         nodes = [m.Vertex(group.node(member.membership.place).key, member.known_as, member.state) for member in members]
         edges = [
             Edges(parents, children)
-            for each in (group.plan.edges if isinstance(group.plan, Graph) else ())
-            if (parents := _below(shown, each.parents)) and (children := _below(shown, each.children))
+            for each in (group.spec.edges if isinstance(group.spec, Graph) else ())
+            if (parents := tuple(place for place in each.parents if place < shown))
+            and (children := tuple(place for place in each.children if place < shown))
         ]
         return m.Shape(nodes, edges, job.tally.size)
 
     async def _body(self, request: m.JobBody) -> Single | GroupSpec:
         job = await self._job(request.id)
         if job.tally:
-            return _small(job, self._groups.of(job).plan)
-        if (
-            not job.membership.parent
-            or job.dispatch.last_started
-            or (job.id and job.is_program and not job.state.ended)
-        ):
+            return _small(job, self._groups.of(job).spec)
+        if not job.membership.parent or job.has_work:
             return Single(self._queue.work(job))
         group = self._groups.above(job)
-        if isinstance(group.plan, Sweep):
+        if isinstance(group.spec, Sweep):
             return Single(group.work(job.membership.place))
         if (node := group.node(job.membership.place)).group:
             return _small(job, node.group)
@@ -92,21 +87,12 @@ class Queries:
     async def _load(self, request: m.PastLoad) -> m.Load:
         await self._committer.settled()
         now = time.time()
-        under_way = [
-            Spell(place.site, place.cpus, min(job.status.started_at, now), now)
-            for group in self._scheduler.selection.classes()
-            for job in group.placed.values()
-            if job.state.started and job.status.started_at
-            for place in job.status.places
-        ]
+        jobs = (job for job_class in self._scheduler.selection.classes() for job in job_class.placed.values())
+        under_way = [interval for job in jobs if job.state.started for interval in job.intervals(now)]
         return self._store.load.read(request.hours, under_way, now)
 
 
-def _below(limit: int, places: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(place for place in places if place < limit)
-
-
-def _small(job: Job, plan: GroupSpec) -> GroupSpec:
-    if len(plan.runs if isinstance(plan, Sweep) else plan.nodes) > _LARGEST_BODY:
+def _small(job: Job, spec: GroupSpec) -> GroupSpec:
+    if len(spec.runs if isinstance(spec, Sweep) else spec.nodes) > _LARGEST_BODY:
         raise Refused(f"job {job.known_as} has over {_LARGEST_BODY:,} members; ask for the description of one of them")
-    return plan
+    return spec

@@ -9,12 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jdl.groups import with_jobs
 from muster.config.settings import ConfigWatch, load_config
 from muster.errors import ConfigError, MusterError, NotAllowed, Refused, describe
 from muster.files.manifest import decode
 from muster.home import BROKER, JSS, Home
-from muster.messages.agent import Single, SubmitJobs
+from muster.messages.agent import SubmitJobs
 from muster.messages.jss import Work
 from muster.messages.remote import Listen
 from muster.rpc import addresses
@@ -44,7 +43,7 @@ class RemoteAccess:
         self._served = ""
         self._problem = ""
         self._refreshing = asyncio.Lock()
-        self._reviving = asyncio.Lock()
+        self._starting = asyncio.Lock()
         wrapped = {kind: partial(self._handle, handler) for kind, handler in handlers.items()}
         self.server = Server({**wrapped, Listen: self._listen})
 
@@ -94,13 +93,13 @@ class RemoteAccess:
 
     async def _handle(self, handler: Callable[[Any], Awaitable[object]], request: Request[Any]) -> object:
         if key := caller.get():
-            request = self._within_reach(key, request)
-            await self._revive_daemons()
+            request = self._restricted(key, request)
+            await self._start_daemons()
             if isinstance(request, SubmitJobs):
-                request = await asyncio.to_thread(_uprooted, request, key == self._own_key)
+                request = await asyncio.to_thread(_without_local_paths, request, key == self._own_key)
         return await handler(request)
 
-    def _within_reach(self, key: str, request: Request[Any]) -> Request[Any]:
+    def _restricted(self, key: str, request: Request[Any]) -> Request[Any]:
         if key == self._own_key:
             return request
         name = self._clients.name(key) or "NAME"
@@ -114,14 +113,14 @@ class RemoteAccess:
             )
         return portal_rules.restricted(request)
 
-    async def _revive_daemons(self) -> None:
-        """What a local client does for itself before each call."""
-        async with self._reviving:
+    async def _start_daemons(self) -> None:
+        """Start a missing JSS or broker, as a local client does for itself before each call."""
+        async with self._starting:
             if missing := launcher.missing(self._home, (JSS, BROKER)):
                 await asyncio.to_thread(launcher.start, self._home, missing)
 
 
-def _uprooted(request: SubmitJobs, shares_home: bool) -> SubmitJobs:
+def _without_local_paths(request: SubmitJobs, shares_home: bool) -> SubmitJobs:
     """Another home's folder and PATH mean nothing here, or something else. So does a folder on another host's disk."""
     inode_here = cache(inode_of)
 
@@ -131,5 +130,4 @@ def _uprooted(request: SubmitJobs, shares_home: bool) -> SubmitJobs:
             return work
         return replace(work, origin=None, deliver_to="", limits={}, home="")
 
-    jobs = [Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change) for body in request.jobs]
-    return replace(request, jobs=jobs)
+    return portal_rules.with_work(request, change)

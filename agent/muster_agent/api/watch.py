@@ -47,7 +47,7 @@ def change_of(event: Event, job_id: str) -> Change | None:
     )
 
 
-class Watching:
+class WatchHandlers:
     def __init__(self, scheduler: Scheduler, committer: Committer, jss: JSS, orders: JSSLink) -> None:
         self._queue = scheduler.queue
         self._find, self._job = scheduler.find, scheduler.require

@@ -56,11 +56,8 @@ def explain(
     ]
     listed = {note.site for note in notes}
     if not job.state.ended:
-        notes += [
-            SiteNote(name, True, _note(job, sites.get(name), pilots))
-            for name in job.dispatch.silent
-            if name not in listed
-        ]
+        unlisted = (name for name in job.dispatch.silent if name not in listed)
+        notes += [SiteNote(name, True, _note(job, sites.get(name), pilots)) for name in unlisted]
     plain = "all its members are done" if job.tally and job.state is State.DONE else _PLAIN.get(job.state, "")
     reason = status.reason or plain
     advice = _ADVICE.get(status.reason_code, "").format(id=status.id)
@@ -70,7 +67,7 @@ def explain(
 
 
 def explain_group(status: JobStatus, member: Explanation) -> Explanation:
-    """A group that goes on, by way of one of its members."""
+    """Explain an unfinished group by one of its members."""
     reason = f"{count_text(status.counts or {})}; {member.id} is {member.state}: {member.reason}"
     return replace(member, id=status.id, state=status.state, reason=reason, reason_code=status.reason_code)
 

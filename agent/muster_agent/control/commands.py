@@ -3,32 +3,26 @@
 from collections.abc import Callable
 
 from muster.events import Kind
+from muster.messages import jss as m
 from muster.messages.agent import Action
+from muster.signals import signal_name
 from muster.states import Code, State
 from muster_agent.control.modifiable import Settings
-from muster_agent.control.modify import Amendments
-from muster_agent.control.running import Steering
+from muster_agent.control.modify import Modifier
 from muster_agent.job_commander import CANCELLED, JobCommander
 from muster_agent.model import Job, Retries, Stage
 from muster_agent.queue_handler import QueueHandler
-from muster_agent.resource_selection import ResourceSelection
-from muster_agent.workflows.runner import Workflows
+from muster_agent.workflows.runner import WorkflowRunner
 
 
-class Controls:
+class Commands:
     def __init__(
-        self,
-        queue: QueueHandler,
-        selection: ResourceSelection,
-        commander: JobCommander,
-        workflows: Workflows,
-        amendments: Amendments,
+        self, queue: QueueHandler, commander: JobCommander, workflows: WorkflowRunner, modifier: Modifier
     ) -> None:
         self._queue = queue
         self._commander = commander
         self._groups, self._nodes = workflows.groups, workflows.nodes
-        self._amendments = amendments
-        self._steering = Steering(queue, workflows.groups, selection)
+        self._modifier = modifier
 
     def apply(
         self,
@@ -45,10 +39,10 @@ class Controls:
             Action.HOLD: self.hold,
             Action.RELEASE: self.release,
             Action.RESUBMIT: self.force if force else self.resubmit,
-            Action.SUSPEND: lambda job, _: self._steering.suspend(job),
-            Action.RESUME: lambda job, _: self._steering.resume(job),
-            Action.SIGNAL: lambda job, now: self._steering.signal(job, signal, now),
-            Action.MODIFY: lambda job, now: self._amendments.modify(job, settings or {}, now),
+            Action.SUSPEND: lambda job, _: self.suspend(job),
+            Action.RESUME: lambda job, _: self.resume(job),
+            Action.SIGNAL: lambda job, now: self.signal(job, signal, now),
+            Action.MODIFY: lambda job, now: self._modifier.modify(job, settings or {}, now),
             Action.PURGE: lambda job, _: self.purge(job),
         }
         job = self._groups.find(name)
@@ -87,7 +81,7 @@ class Controls:
         return ""
 
     def release(self, job: Job, now: float, undoing: bool = False) -> str:
-        """`undoing` a group's hold is no request to run again a member that has had all its retries."""
+        """When `undoing` a group's hold, a member whose retries are used up stays held."""
         if job.is_group and not job.state.ended:
             return self._release_group(job, now, undoing)
         if undoing and job.status.reason_code == Code.RETRIES_EXHAUSTED:
@@ -96,7 +90,7 @@ class Controls:
             return f"{job.status.reason}; release that"
         objection = self._commander.release(job, now)
         if not objection and job.membership.stage is Stage.EARLY:
-            self._groups.above(job).offer(job.membership.place)
+            self._groups.above(job).enqueue(job.membership.place)
         return objection
 
     def _release_group(self, job: Job, now: float, undoing: bool) -> str:
@@ -106,7 +100,7 @@ class Controls:
             return f"it is {job.state}, and none of its members is held"
         group.tally.held = False
         self._queue.log(job, Kind.RELEASE, now, of=None if job.state is State.HELD else "members")
-        self._queue.stirred[job.id] = None
+        self._queue.mark_dirty(job)
         if job.state is State.HELD:
             self._queue.requeue(job, now)
         return ""
@@ -116,7 +110,7 @@ class Controls:
             return f"a member goes only with its whole group; purge {job.top_id}"
         if not job.state.ended:
             return f"it is {job.state}, and has not ended; cancel it first"
-        self._groups.retire(job)
+        self._groups.unload(job)
         self._queue.purge(job)
         return ""
 
@@ -124,7 +118,7 @@ class Controls:
         """As `resubmit`; but what is running is ended first."""
         if job.state.ended:
             return self.resubmit(job, now)
-        objection = self._steering.restart(job)
+        objection = self.restart(job)
         return self._resubmit_members(job, now) and objection if job.is_group else objection
 
     def resubmit(self, job: Job, now: float) -> str:
@@ -132,12 +126,12 @@ class Controls:
         if not job.state.ended:
             if job.is_group:
                 return self._resubmit_members(job, now)
-            return f"it is {job.state}, and has not ended" + "; --force ends the attempt" * job.state.started
+            return f"it is {job.state}, and has not ended" + ("; --force ends the attempt" if job.state.started else "")
         if job.state is State.DONE and not (job.tally and job.tally.ended.get(State.DONE) != job.tally.size):
             return "it is done; only what did not succeed is run again"
         if job.membership.parent:
             return self._resubmit_member(job, now)
-        self._revive(job, now)
+        self._reactivate(job, now)
         if job.tally:
             self._groups.next_round(job)
         else:
@@ -164,25 +158,97 @@ class Controls:
         if (blocker := group.blocker(job.membership.place)) is not None:
             return f"it depends on {group.node(blocker).key}, which did not succeed; resubmit that"
         if above.state.ended:
-            self._revive(above, now)
+            self._reactivate(above, now)
             group = self._groups.of(above)
         group.tally.ended[job.state] -= 1
         if group.tally.first_failure.startswith(f"{job.membership.label} "):
             group.tally.first_failure = ""
-        self._queue.log(
-            self._groups.enlist(group, job.membership.place, now), Kind.RESUBMISSION, now, reason="by its user"
-        )
+        member = self._groups.create_record(group, job.membership.place, now)
+        self._queue.log(member, Kind.RESUBMISSION, now, reason="by its user")
         self._groups.renew(group)
         return ""
 
-    def _revive(self, job: Job, now: float) -> None:
-        job.state, job.status.reason, job.status.reason_code, job.waiting_since = State.WAITING, "", "", now
+    def _reactivate(self, job: Job, now: float) -> None:
+        job.state, job.waiting_since = State.WAITING, now
+        job.set_reason("", "")
         job.status.exit_code = job.status.started_at = job.status.ended_at = None
         job.retries = Retries()
         job.dispatch.silent = job.dispatch.apart = ()
         job.control.too_late = False
         if job.tally:
             job.tally.held = False
-        self._groups.retire(job)
+        self._groups.unload(job)
         self._queue.activate(job, now)
         self._queue.log(job, Kind.RESUBMISSION, now, reason="by its user")
+
+    # Commands on programs that have started. On a group, they act on each such member.
+
+    def _each(self, job: Job, act: Callable[[Job], str], lack: str) -> str:
+        if job.state.ended:
+            return f"it has already ended, as {job.state}"
+        objections = [act(each) for each in self._groups.underway(job)]
+        if not all(objections):
+            return ""
+        if job.is_program:
+            return objections[0]
+        return f"none of its members is {lack}" if job.is_group else f"it is {job.state}, and has no program running"
+
+    def _at_bes_site(self, job: Job) -> str:
+        name = self._queue.selection.endpoint_of(job)
+        return name and f"it is at the BES site {name}, where a job can only be cancelled"
+
+    def suspend(self, job: Job) -> str:
+        def act(each: Job) -> str:
+            return _not_running(each) or self._at_bes_site(each) or self._pause(each, True)
+
+        return self._each(job, act, "running")
+
+    def resume(self, job: Job) -> str:
+        def act(each: Job) -> str:
+            if each.control.paused or each.status.reason_code == Code.SUSPENDED_BY_USER:
+                return _not_running(each) or self._pause(each, False)
+            if each.state is State.SUSPENDED:
+                return _not_running(each) or f"{each.status.reason}; it goes on by itself when that has ended"
+            return f"it is {each.state}, not suspended"
+
+        return self._each(job, act, "suspended by you")
+
+    def _pause(self, job: Job, paused: bool) -> str:
+        job.control.paused = paused
+        self._queue.save(job)
+        self._queue.order(m.Pause(self._queue.uri(job), job.dispatch.number, paused))
+        return ""
+
+    def signal(self, job: Job, number: int, now: float) -> str:
+        def act(each: Job) -> str:
+            if not (objection := _not_running(each) or self._at_bes_site(each)):
+                self._queue.log(each, Kind.SIGNAL, now, signal=signal_name(number))
+                self._queue.order(m.Signal(self._queue.uri(each), each.dispatch.number, number))
+            return objection
+
+        return self._each(job, act, "running")
+
+    def restart(self, job: Job) -> str:
+        """End the attempt. The Job Monitor requeues the job when the JSS has confirmed that."""
+
+        def act(each: Job) -> str:
+            if each.control.intent is Action.CANCEL:
+                return f"it is {each.status.reason}"
+            # A job that a silent pilot was given is not known to have started.
+            if not (each.state.started or (each.state is State.SCHEDULED and job is each)):
+                return f"it is {each.state}, and has no attempt to end"
+            if each.control.intent is not Action.RESUBMIT:
+                each.control.intent, each.control.too_late = Action.RESUBMIT, False
+                each.set_reason("being ended, to be run again", Code.RESUBMITTED)
+                self._queue.save(each)
+                self._queue.order(m.Cancel(self._queue.uri(each)))
+            return ""
+
+        return self._each(job, act, "running")
+
+
+def _not_running(job: Job) -> str:
+    """Why the job has no program to act on, if so."""
+    if not job.state.started:
+        return f"it is {job.state}, and has not started"
+    return f"it is {job.status.reason}" if job.control.intent else ""

@@ -1,6 +1,7 @@
 """Carrying out a controlling command: once, however often it arrives, and with a result for each job."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 from muster.errors import InvalidJob, Refused
@@ -15,12 +16,10 @@ from muster_agent.links.broker import BrokerLink
 from muster_agent.links.jss import JSSLink
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
-from muster_agent.workflows.registry import Groups
+from muster_agent.workflows.registry import GroupRegistry
 
 _PATIENCE = 20.0
 """How long a command waits for its jobs' sites to confirm it."""
-
-
 _PAST = {
     Action.RELEASE: "released",
     Action.RESUBMIT: "resubmitted",
@@ -30,25 +29,22 @@ _PAST = {
 }
 
 
-def is_pending(action: Action, job: Job, groups: Groups) -> bool:
+def is_pending(action: Action, job: Job, groups: GroupRegistry) -> bool:
     """Whether the command has yet to be confirmed."""
     if action in (Action.CANCEL, Action.HOLD):
         return job.control.intent is action
     programs = groups.underway(job)
     if action in (Action.SUSPEND, Action.RESUME):
         wanted = action is Action.SUSPEND
-        steered = (
-            each
-            for each in programs
-            if each.state.started and each.control.paused is wanted and not each.control.intent
-        )
+        steered = (job for job in programs if job.state.started and not job.control.intent)
+        steered = (job for job in steered if job.control.paused is wanted)
         return any((each.status.reason_code == Code.SUSPENDED_BY_USER) is not wanted for each in steered)
     if action is Action.MODIFY:
         return any(each.control.pending_settings for each in programs)
     return action is Action.RESUBMIT and any(each.control.intent is action for each in programs)
 
 
-def result(request: Control, name: str, objection: str, groups: Groups) -> ActionResult:
+def result(request: Control, name: str, objection: str, groups: GroupRegistry) -> ActionResult:
     action, job = request.action, groups.find(name)
     if job is None:
         return ActionResult(name, not objection, None, objection or "purged")
@@ -61,7 +57,7 @@ def result(request: Control, name: str, objection: str, groups: Groups) -> Actio
 
 
 def _overtaken(action: Action, job: Job) -> str:
-    """Why a command that was accepted came to nothing."""
+    """Why a command that was accepted had no effect, if so."""
     match action:
         case Action.CANCEL if job.state is not State.CANCELLED:
             return f"it ended first, as {job.state}"
@@ -76,7 +72,7 @@ def _overtaken(action: Action, job: Job) -> str:
     return ""
 
 
-def _success(request: Control, job: Job, groups: Groups) -> str:
+def _success(request: Control, job: Job, groups: GroupRegistry) -> str:
     action = request.action
     if action is Action.SIGNAL:
         return f"sent {signal_name(request.signal)}"
@@ -84,19 +80,16 @@ def _success(request: Control, job: Job, groups: Groups) -> str:
         return f"its running members are suspended; `muster hold {job.known_as}` keeps others from starting"
     if action is Action.RESUME and job.status.reason_code == Code.PREEMPTED:
         return f"resumed, but {job.status.reason}"
-    if (
-        action is Action.MODIFY
-        and job.is_group
-        and (left := sum(each.control.too_late for each in groups.underway(job)))
-    ):
+    modified_members = groups.underway(job) if action is Action.MODIFY and job.is_group else ()
+    if left := sum(each.control.too_late for each in modified_members):
         return f"modified, but for {left:,} of its members, which have started or cannot take the change"
     return _PAST.get(action) or job.status.reason.replace(" by its user", "")
 
 
-class ControlDesk:
+class ControlHandlers:
     def __init__(self, scheduler: Scheduler, committer: Committer, orders: JSSLink, broker: BrokerLink) -> None:
         self._scheduler = scheduler
-        self._queue, self._controls, self._find = scheduler.queue, scheduler.controls, scheduler.find
+        self._queue, self._commands, self._find = scheduler.queue, scheduler.commands, scheduler.find
         self._committer = committer
         self._orders = orders
         self._broker = broker
@@ -107,9 +100,13 @@ class ControlDesk:
         if len(objections) != len(request.ids):
             raise Refused("that key was used for another command; choose a new one")
         await self._committer.commit()
-        await self._confirmation(request, [name for name, no in zip(request.ids, objections, strict=True) if not no])
-        await self._committer.settled()
         groups = self._scheduler.workflows.groups
+        accepted = [name for name, no in zip(request.ids, objections, strict=True) if not no]
+        if request.action is Action.PURGE and accepted:
+            await self._orders.purger.catch_up(_PATIENCE)
+        else:
+            await self.until_none(accepted, lambda job: is_pending(request.action, job, groups), _PATIENCE)
+        await self._committer.settled()
         return [result(request, name, no, groups) for name, no in zip(request.ids, objections, strict=True)]
 
     async def _carry_out(self, request: Control) -> list[str]:
@@ -119,7 +116,7 @@ class ControlDesk:
         if request.action in (Action.RELEASE, Action.RESUBMIT):
             await self._broker.refresh()
         refusals = await self._refusals(request.ids, settings) if settings.keys() - AT_ANY_TIME else {}
-        apply = partial(self._controls.apply, force=request.force, signal=request.signal, settings=settings)
+        apply = partial(self._commands.apply, force=request.force, signal=request.signal, settings=settings)
         with self._committer.changing():
             # A repeat may have overtaken this while it waited.
             if (objections := self._queue.answer(request.key)) is None:
@@ -128,14 +125,14 @@ class ControlDesk:
         return objections
 
     async def _refusals(self, names: list[str], settings: Settings) -> dict[str, str]:
-        """New needs are judged as those of a new job are."""
+        """Put modified jobs through admission, as if they were new. Returns why each refused one was."""
         refusals, selection = {}, self._scheduler.selection
         admitted: set[Demand] = set()
         for name in names:
             if not (job := self._find(name)) or job.state.ended or (job.state.started and not job.is_group):
                 continue
             try:
-                for description in self._scheduler.amendments.preview(job, settings):
+                for description in self._scheduler.modifier.preview(job, settings):
                     if (demand := admission.validate(description, selection)) in admitted or job.state is State.HELD:
                         continue
                     await admission.admit([description], Admission.PLAUSIBLE, selection, self._broker)
@@ -144,17 +141,13 @@ class ControlDesk:
                 refusals[name] = str(error)
         return refusals
 
-    async def _confirmation(self, request: Control, names: list[str]) -> None:
-        def pending(job: Job | None) -> bool:
-            return job is not None and is_pending(request.action, job, self._scheduler.workflows.groups)
+    async def until_none(self, names: list[str], pending: Callable[[Job], bool], patience: float) -> None:
+        """Wait until `pending` holds for none of the jobs. Each commit costs a look at only one of them."""
+        left = list(names)
 
         def none_left() -> bool:
-            # Each commit costs a look at only one of the jobs.
-            while names and not pending(self._find(names[-1])):
-                names.pop()
-            return not names
+            while left and not ((job := self._find(left[-1])) and pending(job)):
+                left.pop()
+            return not left
 
-        if request.action is Action.PURGE and names:
-            await self._orders.purger.catch_up(_PATIENCE)
-        else:
-            await self._committer.committed.until(none_left, _PATIENCE)
+        await self._committer.committed.until(none_left, patience)

@@ -16,19 +16,17 @@ from muster_agent.control.modifiable import AT_ANY_TIME, Settings, amended
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job, Stage
 from muster_agent.queue_handler import QueueHandler
-from muster_agent.resource_selection import WITH_THE_JSS, ResourceSelection
-from muster_agent.workflows.registry import Groups
+from muster_agent.resource_selection import WITH_THE_JSS
+from muster_agent.workflows.registry import GroupRegistry
 
 _MOST_SAMPLES = 200
-"""Of a group's jobs, so many are judged at once. Any other is, when its turn comes."""
+"""How many of a group's jobs are checked at once. The others are checked as they start."""
 
 
-class Amendments:
-    def __init__(
-        self, queue: QueueHandler, selection: ResourceSelection, commander: JobCommander, groups: Groups
-    ) -> None:
+class Modifier:
+    def __init__(self, queue: QueueHandler, commander: JobCommander, groups: GroupRegistry) -> None:
         self._queue = queue
-        self._selection = selection
+        self._selection = queue.selection
         self._commander = commander
         self._groups = groups
 
@@ -41,7 +39,7 @@ class Amendments:
         if job.is_program:
             yield self._queue.work(job)
         elif job.is_group:
-            yield from first_jobs(self._queue.plan(job))
+            yield from first_jobs(self._queue.group_spec(job))
         else:
             yield from self._groups.above(job).samples(job.membership.place)
 
@@ -55,7 +53,7 @@ class Amendments:
         return ""
 
     def _for_another_run(self, job: Job, settings: Settings, now: float) -> str:
-        """So that one which met a limit can be resubmitted with a higher one."""
+        """Modify a job that has ended, so that one which met a limit can be resubmitted with a higher one."""
         work = self._queue.work(job)
         try:
             self._queue.changes.work[job.id] = replace(work, description=amended(work.description, settings))
@@ -100,9 +98,8 @@ class Amendments:
             job.control.pending_settings = job.control.pending_settings | settings
             self._commander.recall(job, now)
         else:
-            job.control.pending_settings = {
-                name: text for name, text in job.control.pending_settings.items() if name not in settings
-            }
+            for name in settings:
+                job.control.pending_settings.pop(name, None)
             if job.state is State.ALLOCATING and settings.keys() != {"Priority"}:
                 self._commander.recall(job, now)
             self._rewrite(job, settings, now)
@@ -114,8 +111,8 @@ class Amendments:
         after = amended(self._queue.work(job).description, settings)
         return bool(settings.keys() - AT_ANY_TIME) or _outlasts_lease(job, after)
 
-    def came_back(self, job: Job, now: float) -> None:
-        """The JSS no longer has a job whose changes waited for that."""
+    def apply_pending(self, job: Job, now: float) -> None:
+        """Make the changes that waited for the JSS to give the job back."""
         settings, job.control.pending_settings = job.control.pending_settings, {}
         try:
             self._rewrite(job, settings, now)
@@ -126,9 +123,9 @@ class Amendments:
         work = self._queue.work(job)
         after = amended(work.description, settings)
         if settings.keys() != {"Priority"}:
-            job.dispatch.lease_round += 1  # What it has asked for is given up,
+            job.dispatch.lease_round += 1  # Give up the leases that it has asked for,
             if job.dispatch.leases and job.state is State.WAITING:
-                job.dispatch.number += 1  # and what it holds, which is for its next visit to the JSS.
+                job.dispatch.number += 1  # and those that it holds, which are for its next dispatch.
         if "StartTime" in settings:
             job.not_before = after.start_time
         self._queue.rewrite(job, replace(work, description=after))
@@ -136,7 +133,7 @@ class Amendments:
         self._note(job, settings, now, logged=True)
 
     def _note(self, job: Job, settings: Settings, now: float, logged: bool) -> None:
-        if job.membership.parent or job.tally:  # A member is written out from its group's plan, again at each retry.
+        if job.membership.parent or job.tally:  # A member is written out from its group, again at each retry.
             job.control.modifications, job.control.modified_at = job.control.modifications | settings, now
         if logged:
             self._queue.log(job, Kind.MODIFY, now, **settings)

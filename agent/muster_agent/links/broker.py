@@ -16,6 +16,7 @@ from muster.rpc.wire import R, Request
 from muster.runtime.group_commit import Committer
 from muster.security.keys import scheduler_id
 from muster_agent.links.failover import Brokers
+from muster_agent.links.retry import keep_trying
 from muster_agent.model import Question
 from muster_agent.scheduler import Scheduler
 
@@ -40,7 +41,7 @@ class BrokerLink:
         self._announced = ""
         self._links: tuple[Link, ...] = ()
         self._brokers = Brokers(home, load_config(home.config_file).broker)
-        self._turns = asyncio.Semaphore(8)
+        self._concurrency = asyncio.Semaphore(8)
 
     @property
     def scheduler_id(self) -> str:
@@ -56,7 +57,7 @@ class BrokerLink:
                 # A private broker reads the same file, so any edit may change its answers.
                 self._links, self._announced = settings.links, ""
                 with self._committer.changing():
-                    self._scheduler.selection.doubt(forget=True)
+                    self._scheduler.selection.invalidate(forget=True)
             if self._unread_change or load_too:
                 self._observe(await self._jss.request(FetchSites(discover=discover)))
             self._unread_change = False
@@ -82,19 +83,14 @@ class BrokerLink:
             await asyncio.sleep(_LOAD_INTERVAL + 0.01 * len(self._scheduler.selection.answers))
 
     async def follow_news(self) -> None:
-        """Hear of what changes answers on the broker's side: its sources, its members, replicas, reservations."""
-        backoff, selection = Backoff(), self._scheduler.selection
+        """Learn of what changes answers on the broker's side: its sources, its members, replicas, reservations."""
+        selection = self._scheduler.selection
         while True:
-            try:
-                self._hear(await self.forward(m.AwaitNews(selection.news, _RENEWAL), _RENEWAL))
-            except MusterError as error:
-                await backoff.wait(error)
-                continue
-            backoff.reset()
+            self._on_news(await keep_trying(lambda: self.forward(m.AwaitNews(selection.news, _RENEWAL), _RENEWAL)))
             await asyncio.sleep(0.01 * len(selection.answers))
 
     async def forward(self, request: Request[R], patience: float = 0) -> R:
-        """A request that does not rest on the user's ads."""
+        """Send a request that does not depend on the user's ads."""
         return await self._brokers.call(request, patience + _TIMEOUT)
 
     async def tell(self, request: Request[R]) -> R:
@@ -103,10 +99,10 @@ class BrokerLink:
         if self._announced != self._sites.edition:
             await self._announce()
         answer = await self.forward(request, _TIMEOUT)
-        self._hear(await self.forward(m.AwaitNews("", 0)))
+        self._on_news(await self.forward(m.AwaitNews("", 0)))
         return answer
 
-    def _hear(self, news: m.News) -> None:
+    def _on_news(self, news: m.News) -> None:
         self._brokers.learn(news.brokers)
         if news.edition != self._scheduler.selection.news:
             with self._committer.changing():
@@ -135,9 +131,6 @@ class BrokerLink:
                 self._announced = ""
         raise MusterError("the broker keeps losing this agent's ads; does another agent use the same key?")
 
-    async def survey(self, demand: m.Demand) -> m.Matches:
-        return await self.call(lambda edition: m.Match(edition, demand, survey=True))
-
     async def match(self, question: Question) -> m.Matches:
         try:
             matches = await self.call(lambda edition: m.Match(edition, question.demand, question.silent))
@@ -152,7 +145,7 @@ class BrokerLink:
         backoff, selection = Backoff(), self._scheduler.selection
         while selection.still_asks(question.demand):
             try:
-                async with self._turns:
+                async with self._concurrency:
                     await self.match(question)
                 return
             except MusterError as error:

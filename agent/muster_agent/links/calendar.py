@@ -1,4 +1,4 @@
-"""Keeping each home broker told of the leases that the agent wants and holds, and running errands to brokers."""
+"""Telling each owning broker of the leases that the agent wants and holds, and sending it pending messages."""
 
 import asyncio
 import itertools
@@ -19,6 +19,7 @@ from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer, Wakeup
 from muster_agent.leases import Statement
 from muster_agent.links.broker import BrokerLink
+from muster_agent.links.retry import keep_trying
 from muster_agent.model import NewReplicas, UnconfirmedLease
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
@@ -71,40 +72,30 @@ class CalendarLink:
     async def _follow(self, owning_broker: str) -> None:
         backoff, known = Backoff(), ""
         while True:
-            said, last, asked_at = (
-                self._statements.get(owning_broker, _NOTHING),
-                owning_broker not in self._statements,
-                time.time(),
-            )
-            patience = 0 if last else _WHILE_HOLDING if said[1] else _PATIENCE
-            request = Sync(
-                f"{self._store.uri_prefix} {owning_broker}",
-                (self._epoch, next(self._requests)),
-                *said,
-                known,
-                patience,
-                owning_broker,
-            )
+            statement, last = self._statements.get(owning_broker, _NOTHING), owning_broker not in self._statements
+            patience = 0 if last else _WHILE_HOLDING if statement[1] else _PATIENCE
+            holder, version = f"{self._store.uri_prefix} {owning_broker}", (self._epoch, next(self._requests))
+            request, asked_at = Sync(holder, version, *statement, known, patience, owning_broker), time.time()
             try:
-                standing = await self._until_outdated(request, said)
+                report = await self._until_outdated(request, statement)
             except MusterError as error:
                 with self._committer.changing():
-                    self._leases.unheard(owning_broker, said, str(error))
+                    self._leases.on_unreachable(owning_broker, statement, str(error))
                 await backoff.wait(error)
                 continue
             backoff.reset()
-            if standing:
-                known = standing.edition
+            if report:
+                known = report.edition
                 with self._committer.changing():
-                    self._leases.heard(owning_broker, said, standing, asked_at, time.time())
+                    self._leases.on_report(owning_broker, statement, report, asked_at, time.time())
                 await self._committer.commit()
                 if last and owning_broker not in self._statements:
                     self._followed.remove(owning_broker)
                     return
 
-    async def _until_outdated(self, request: Sync, said: Statement) -> LeaseReport | None:
+    async def _until_outdated(self, request: Sync, statement: Statement) -> LeaseReport | None:
         def outdated() -> bool:
-            return self._statements.get(request.owning_broker, _NOTHING) != said
+            return self._statements.get(request.owning_broker, _NOTHING) != statement
 
         call = asyncio.ensure_future(self._broker.forward(request, request.patience))
         change = asyncio.ensure_future(self._changed.until(outdated, 2 * _PATIENCE))
@@ -122,45 +113,40 @@ class CalendarLink:
         in_touch: set[str] = set()
         while True:
             await self._committer.committed.until(self._unconfirmed, _PATIENCE)
-            if not (errands := self._unconfirmed()):
+            if not (messages := self._unconfirmed()):
                 continue
             with suppress(MusterError):
                 doubtful = {p.site for p in await self._jss.request(ListPilots()) if p.state in ("silent", "leaving")}
-                heard = {key for key, errand in errands.items() if not doubtful.intersection(errand.sites)}
+                heard = {key for key, message in messages.items() if not doubtful.intersection(message.sites)}
                 with self._committer.changing():
                     for key in heard & in_touch & self._queue.for_brokers.keys():
-                        self._queue.set_errand(key, replace(errands[key], held=replace(errands[key].held, over=True)))
+                        held = replace(messages[key].held, over=True)
+                        self._queue.set_message(key, replace(messages[key], held=held))
                 in_touch = heard
             await asyncio.sleep(_TO_END_A_JOB)
 
     def _unconfirmed(self) -> dict[str, UnconfirmedLease]:
-        return {
-            key: e for key, e in self._queue.for_brokers.items() if isinstance(e, UnconfirmedLease) and not e.held.over
-        }
+        messages = self._queue.for_brokers.items()
+        return {key: each for key, each in messages if isinstance(each, UnconfirmedLease) and not each.held.over}
 
     async def register_replicas(self) -> None:
-        backoff = Backoff()
         while True:
             await self._committer.committed.until(self._new_replicas, _PATIENCE)
-            try:
-                await self._register()
-                backoff.reset()
-            except MusterError as error:
-                await backoff.wait(error)
+            await keep_trying(self._register)
 
     async def catch_up(self) -> None:
-        """So that what a job has stored is in the catalogue for the command that follows its end."""
+        """Register jobs' new replicas now, so that the command that follows a job's end finds them."""
         with suppress(MusterError):
             await self._register()
 
     def _new_replicas(self) -> dict[str, NewReplicas]:
-        return {key: errand for key, errand in self._queue.for_brokers.items() if isinstance(errand, NewReplicas)}
+        return {key: message for key, message in self._queue.for_brokers.items() if isinstance(message, NewReplicas)}
 
     async def _register(self) -> None:
         async with self._registering:
-            for key, errand in self._new_replicas().items():
+            for key, message in self._new_replicas().items():
                 try:
-                    await self._broker.tell(AddReplicas(list(errand.replicas), errand.vo))
+                    await self._broker.tell(AddReplicas(list(message.replicas), message.vo))
                 except Refused as refusal:
                     if isinstance(refusal, NotAuthorized):
                         raise
@@ -168,4 +154,4 @@ class CalendarLink:
                     about = {"job": self._queue.id_in(uri), "uri": uri}
                     log.warning("the catalogue refused a job's data: %s", refusal, extra=about)
                 with self._committer.changing():
-                    self._queue.set_errand(key, None)
+                    self._queue.set_message(key, None)

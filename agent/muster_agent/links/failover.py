@@ -1,4 +1,4 @@
-"""The way to the user's broker, and to another of its VO when that one is away."""
+"""The connection to the user's broker, or to another of its VO when that one is away."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ class Brokers:
         self._own = self._peer = broker_peer(home, settings)
         self._channel = WatchedChannel(self._peer, Hello())
         self._search: asyncio.Task[None] | None = None
-        self._homing: asyncio.Task[None] | None = None
+        self._returning: asyncio.Task[None] | None = None
 
     def configure(self, settings: BrokerConfig) -> None:
         own, self._settings = broker_peer(self._home, settings), settings
@@ -50,7 +50,7 @@ class Brokers:
             self._use(own)
 
     def learn(self, others: tuple[OtherBroker, ...]) -> None:
-        """The broker in use says that these serve its VO too."""
+        """Note the other brokers that serve the VO, as the one in use lists them."""
         if self._peer != self._own:
             others = (OtherBroker(str(self._peer.address), self._peer.server_key), *others)
         learnt = _Learnt(self._settings.key, tuple(filter(_well_formed, others)))
@@ -89,8 +89,8 @@ class Brokers:
     def _use(self, peer: Peer) -> None:
         self._channel.close()
         self._peer, self._channel = peer, WatchedChannel(peer, Hello())
-        if peer != self._own and (not self._homing or self._homing.done()):
-            self._homing = asyncio.create_task(self._return())
+        if peer != self._own and (not self._returning or self._returning.done()):
+            self._returning = asyncio.create_task(self._return())
 
     async def _fail_over(self) -> None:
         """Greet all at once, and take the first in order that serves us. That may be the one in use, if it was slow."""
@@ -132,9 +132,7 @@ async def _refusal(peer: Peer) -> MusterError | None:
 
 def _well_formed(broker: OtherBroker) -> bool:
     try:
-        return (parsing.parse_address(broker.address, ""), parsing.parse_key(broker.key, "")) == (
-            broker.address,
-            broker.key,
-        )
+        address, key = parsing.parse_address(broker.address, ""), parsing.parse_key(broker.key, "")
     except ConfigError:
         return False
+    return (address, key) == (broker.address, broker.key)

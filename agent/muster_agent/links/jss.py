@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from functools import partial
 
 from jss.client import JSS
-from muster.backoff import Backoff
-from muster.errors import MusterError, Unreachable
-from muster.messages.jss import Log, Order
+from muster.errors import Unreachable
+from muster.messages.jss import Batch, Log, Order
 from muster.runtime.group_commit import Committer, Wakeup
+from muster_agent.links.retry import keep_trying
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.store import Store
@@ -24,11 +25,11 @@ class JSSLink:
         self._store = store
         self._committer = committer
         self._delivered = 0
-        self._remembered = self._due = store.outbox.newest
+        self._newest_at_start = self._due = store.outbox.newest
         self._lingering: asyncio.TimerHandle | None = None
         self._ordered = Wakeup()
         self._progress = Wakeup()
-        self.purger = Purger(jss, store, self.flush)
+        self.purger = Purger(jss, store.remains, self.flush)
 
     def new_orders(self, orders: list[Order]) -> None:
         """Events alone wait a moment for an order to travel with, which saves the JSS a commit."""
@@ -51,53 +52,32 @@ class JSSLink:
         if not await self._progress.until(lambda: self._delivered >= last, 30):
             raise Unreachable("the JSS does not take the agent's orders; see its log")
 
-    async def _require_memory(self) -> None:
-        """The JSS would skip orders whose numbers it has had, and jobs that it has run would be run again."""
-        backoff = Backoff()
-        while True:
-            try:
-                applied = await self._jss.deliver([])
-                break
-            except MusterError as error:
-                await backoff.wait(error)
-        if applied > self._remembered:
-            raise self._store.sql.fell_behind()
-
     async def send_orders(self) -> None:
-        await self._require_memory()
-        backoff = Backoff()
+        # If the database has lost orders, the JSS would skip new ones with their numbers, and jobs would run twice.
+        if await keep_trying(partial(self._jss.deliver, [])) > self._newest_at_start:
+            raise self._store.sql.fell_behind()
         while True:
-            if self._delivered >= self._due or not (batches := self._store.orders(self._delivered)):
-                await self._ordered.wait(_PATIENCE)
-                continue
-            try:
-                await self._jss.deliver(batches)
-            except MusterError as error:
-                await backoff.wait(error)
-            else:
-                backoff.reset()
+            if batches := self._undelivered():
+                await keep_trying(partial(self._jss.deliver, batches))
                 self._delivered = batches[-1].number
                 self._progress.notify()
+            else:
+                await self._ordered.wait(_PATIENCE)
+
+    def _undelivered(self) -> list[Batch]:
+        return self._store.orders(self._delivered) if self._delivered < self._due else []
 
     async def receive_notices(self) -> None:
-        backoff = Backoff()
         while True:
-            try:
-                cursor, notices = await self._jss.fetch_notices(self._store.cursor, _PATIENCE)
-            except MusterError as error:
-                await backoff.wait(error)
-                continue
-            backoff.reset()
+            cursor, notices = await keep_trying(lambda: self._jss.fetch_notices(self._store.cursor, _PATIENCE))
             if notices:
                 with self._committer.changing():
-                    self._scheduler.jss_said(notices, cursor, time.time())
+                    self._scheduler.on_notices(notices, cursor, time.time())
                 await self._committer.commit()  # The next fetch acknowledges them.
 
     async def probe(self) -> None:
         while True:
-            if self._delivered >= self._due or not self._store.orders(
-                self._delivered
-            ):  # Or probes would pile up while the JSS is away.
+            if not self._undelivered():  # Or probes would pile up while the JSS is away.
                 self._scheduler.monitor.probe()
                 self._committer.touch()
             await asyncio.sleep(_PROBE_INTERVAL)

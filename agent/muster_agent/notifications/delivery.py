@@ -1,6 +1,6 @@
 """Delivering what jobs' `Notify` asks for: at least once, and in order for each job and target.
 
-A notification is an errand, stored in the commit of its change of state. A target is struck from it only after it
+A notification is a pending message, committed with its change of state. A target is removed from it only after it
 has been told or given up, so a new agent goes on where the last one died.
 """
 
@@ -18,18 +18,14 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from jdl.notify_targets import shown
-from jss.client import JSS
+from muster.backoff import Backoff
 from muster.clock import iso
 from muster.config.settings import ConfigWatch, NotifyConfig, load_config
 from muster.errors import ConfigError
 from muster.events import Kind
 from muster.messages.agent import JobStatus
-from muster.messages.watch import WatchJobs
-from muster.rpc.server import Handlers
 from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
-from muster_agent.api.watch import Watching
-from muster_agent.links.jss import JSSLink
 from muster_agent.model import Job, Notification, Stage
 from muster_agent.scheduler import Scheduler
 from muster_agent.workflows.group import final_counts
@@ -39,30 +35,24 @@ log = logging.getLogger("notifier")
 _AT_ONCE, _AT_ONCE_FOR_EACH = 64, 4
 _LONGEST_PAUSE = 3600.0
 _GRACE = 5.0
-"""A sender keeps its own time limit, but not while it looks up a name or is fed a byte at a time."""
+"""A transport keeps its own time limit, but not while it looks up a name or is fed a byte at a time."""
 
 
 class Notifier:
-    def __init__(
-        self, lifecycle: Lifecycle, scheduler: Scheduler, committer: Committer, jss: JSS, orders: JSSLink
-    ) -> None:
+    def __init__(self, lifecycle: Lifecycle, scheduler: Scheduler, committer: Committer) -> None:
         self._life = lifecycle
         self._scheduler, self._queue = scheduler, scheduler.queue
         self._committer = committer
-        self._watching = Watching(scheduler, committer, jss, orders)
         self._pending: dict[str, Notification] = {}
         self._lanes: dict[tuple[int, str], deque[str]] = {}
-        """For a job and a target, the keys of the errands that it has yet to hear."""
+        """For a job and a target, the keys of the notifications that are still to be delivered."""
         self._backlogs: Counter[str] = Counter()
-        """How many of those pending are of members, by their topmost group."""
+        """For each top-level group, how many notifications of its members are pending."""
         self._overflowing: set[str] = set()
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(_AT_ONCE)
         self._shares: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
         self._config = ConfigWatch(lifecycle.home.config_file)
         self._last_settings = NotifyConfig()
-
-    def handlers(self) -> Handlers:
-        return {WatchJobs: self._watching.watch}
 
     async def run(self) -> None:
         while True:
@@ -74,19 +64,19 @@ class Notifier:
             await self._committer.committed.wait(_LONGEST_PAUSE, self._news)
 
     def _news(self) -> dict[str, Notification]:
-        """New errands come last, so a backlog is not looked through again."""
+        """The notifications that are not yet in hand. New messages come last, so a backlog is not read again."""
         news = {}
-        for key, errand in reversed(self._queue.errands.items()):
+        for key, message in reversed(self._queue.messages.items()):
             if key in self._pending:
                 break
-            if isinstance(errand, Notification):
-                news[key] = errand
+            if isinstance(message, Notification):
+                news[key] = message
         return news
 
     def _take(self, key: str, notification: Notification, backlog: int) -> None:
         if group := _group_of(notification.job):
             if self._backlogs[group] >= backlog:
-                self._shed(key, group, backlog)
+                self._drop(key, group, backlog)
                 return
             self._backlogs[group] += 1
         self._pending[key] = notification
@@ -94,15 +84,14 @@ class Notifier:
             if (lane := (notification.job.id, target)) not in self._lanes:
                 self._lanes[lane] = deque()
                 # A sweep may have a URL for each member, and all on one dead host.
-                share = self._shares.setdefault(
-                    (group, place) if group else target, asyncio.Semaphore(_AT_ONCE_FOR_EACH)
-                )
+                sharers = (group, place) if group else target
+                share = self._shares.setdefault(sharers, asyncio.Semaphore(_AT_ONCE_FOR_EACH))
                 self._life.spawn(self._serve(lane, share))
             self._lanes[lane].append(key)
 
-    def _shed(self, key: str, group: str, backlog: int) -> None:
+    def _drop(self, key: str, group: str, backlog: int) -> None:
         with self._committer.changing():
-            self._queue.set_errand(key, None)
+            self._queue.set_message(key, None)
         if group not in self._overflowing:
             self._overflowing.add(group)
             reason = f"{backlog:,} notifications of its members are waiting, so further ones are left out"
@@ -115,21 +104,20 @@ class Notifier:
             if problem := await self._deliver(key, target, share):
                 state = self._pending[key].job.state.value
                 self._record(self._queue.job(number), result="gave up", target=shown(target), of=state, reason=problem)
-            self._strike(key, target)
+            self._remove_target(key, target)
         del self._lanes[lane]
 
     async def _deliver(self, key: str, target: str, share: asyncio.Semaphore) -> str:
         """Returns why the last try failed, if all did."""
-        from muster_agent.notifications import (
-            transports,  # Mail and HTTP take long to import, and most agents need neither.
-        )
+        # Mail and HTTP take long to import, and most agents need neither.
+        from muster_agent.notifications import transports
 
-        notification, tries = self._pending[key], 0
+        notification, tries, backoff = self._pending[key], 0, Backoff(1, _LONGEST_PAUSE, 2)
         status = self._status(notification.job)
         name = hashlib.sha256(f"{status.uri} {key}".encode()).hexdigest()[:32]
         report = transports.Report(name, iso(notification.time), status, self._life.home.path)
         while True:
-            async with share, self._room:
+            async with share, self._concurrency:
                 settings = self._settings()
                 try:
                     async with asyncio.timeout(settings.timeout + _GRACE):
@@ -142,9 +130,9 @@ class Notifier:
                 return problem
             if tries == 1:
                 log.warning("cannot tell %s, and will try again: %s", shown(target), problem, extra={"job": status.id})
-            await asyncio.sleep(min(2.0 ** (tries - 1), _LONGEST_PAUSE))
+            await backoff.wait()
 
-    def _strike(self, key: str, target: str) -> None:
+    def _remove_target(self, key: str, target: str) -> None:
         notification = self._pending.pop(key)
         if left := tuple(each for each in notification.targets if each != target):
             self._pending[key] = replace(notification, targets=left)
@@ -154,7 +142,7 @@ class Notifier:
                 del self._backlogs[group]
                 self._overflowing.discard(group)
         with self._committer.changing():
-            self._queue.set_errand(key, self._pending.get(key))
+            self._queue.set_message(key, self._pending.get(key))
 
     def _record(self, job: Job | None, **details: str) -> None:
         if job:  # Else it has been purged, and has no history to add to.
@@ -163,7 +151,7 @@ class Notifier:
                 self._queue.log(job, Kind.NOTIFICATION, time.time(), **details)
 
     def _status(self, job: Job) -> JobStatus:
-        """Of a job as it was. Its group in memory has moved on, and must not be asked."""
+        """The status of a job as it was. Its group in memory has moved on, and must not be asked."""
         at_body = replace(job.membership, stage=Stage.BODY)
         status = self._scheduler.status(replace(job, tally=None, membership=at_body))
         if not job.tally:
@@ -183,7 +171,7 @@ def _group_of(job: Job) -> str:
 
 
 async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
-    """A thread of its own: in the loop's pool, a dead target would hold up the agent's other work, and its exit."""
+    """Use a thread of its own: in the loop's pool, a dead target would hold up the agent's other work, and its exit."""
     outcome: Future[None] = Future()
     outcome.set_running_or_notify_cancel()
 

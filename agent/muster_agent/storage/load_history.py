@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from muster.messages.queries import LONGEST_HISTORY, Load
-from muster_agent.model import Spell
+from muster_agent.model import Interval
 
 _MINUTE, _HOUR = 60, 3600
 _KEPT = {_MINUTE: 26 * _HOUR, _HOUR: (LONGEST_HISTORY + 72) * _HOUR}
@@ -24,18 +24,18 @@ class LoadHistory:
     def __init__(self, sql: sqlite3.Connection) -> None:
         self._sql = sql
 
-    def add(self, spells: Sequence[Spell]) -> None:
+    def add(self, intervals: Sequence[Interval]) -> None:
         """Within a commit."""
-        now = max(spell.end for spell in spells)
+        now = max(interval.end for interval in intervals)
         for grain, kept in _KEPT.items():
             self._sql.execute("delete from load where grain = ? and start < ?", (grain, now - kept))
             self._sql.executemany(
                 f"insert into load values ({grain}, ?, ?, ?, ?) on conflict (grain, start, site)"
                 " do update set cpus = cpus + excluded.cpus, moment = moment + excluded.moment",
-                _steps(spells, grain),
+                _steps(intervals, grain),
             )
 
-    def read(self, hours: float, under_way: Iterable[Spell], now: float) -> Load:
+    def read(self, hours: float, under_way: Iterable[Interval], now: float) -> Load:
         grain = _MINUTE if hours <= 24 else _HOUR
         period = grain * math.ceil(hours * _HOUR / _MOST_PERIODS / grain)
         times = range(int((now - hours * _HOUR) // period) * period, math.ceil(now), period)
@@ -55,12 +55,12 @@ class LoadHistory:
         return load
 
 
-def _steps(spells: Iterable[Spell], grain: int) -> list[_Step]:
+def _steps(intervals: Iterable[Interval], grain: int) -> list[_Step]:
     cpus: dict[tuple[int, str], int] = defaultdict(int)
     moments: dict[tuple[int, str], float] = defaultdict(float)
-    for spell in spells:
-        for time, rise in ((spell.start, spell.cpus), (spell.end, -spell.cpus)):
-            key = int(time // grain) * grain, spell.site
+    for interval in intervals:
+        for time, rise in ((interval.start, interval.cpus), (interval.end, -interval.cpus)):
+            key = int(time // grain) * grain, interval.site
             cpus[key] += rise
             moments[key] += rise * (time % grain)
     return [(*key, cpus[key], moments[key]) for key in cpus]
@@ -73,7 +73,7 @@ def _cpu_seconds(steps: list[_Step], times: range, now: float) -> list[float]:
         if (place := (start - times.start) // times.step) < len(times):
             rises[place] += cpus
             areas[place] += cpus * (ends[place] - start) - moment
-    # Every spell ends, so the curve does at 0, which says where it must have begun.
+    # Every interval ends, so the curve ends at 0, which says where it must have begun.
     level, used = -sum(step[2] for step in steps), []
     for start, end, rise, area in zip(times, ends, rises, areas, strict=True):
         used.append(max(level * (end - start) + area, 0.0))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
 from muster.storage import retention
-from muster.storage.retention import DAY, STEP, StreamsRead
+from muster.storage.retention import STEP, StreamsRead
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
@@ -27,7 +28,7 @@ _NOTE_DELAY = 1.0
 """Fetches and reads are noted together, and later, so that none waits for the disk. If one is lost, its job stays."""
 
 
-class Retirement:
+class Retention:
     def __init__(
         self, config_file: Path, scheduler: Scheduler, store: Store, committer: Committer, jss: JSS, purger: Purger
     ) -> None:
@@ -50,50 +51,37 @@ class Retirement:
     # Purging.
 
     async def round(self, settings: RetentionConfig, wall: float) -> None:
-        store, now = self._store, retention.advance_clock(self._store.sql, wall)
-        cutoff = now - settings.days * DAY
         await self.store_notes()
-        self._expiry.begin_round(cutoff, settings)
+        this_round = retention.Round(self._store.sql, settings, wall)
         with suppress(MusterError):  # The JSS is away; the next round finds the same work.
-            await self._purge_old(cutoff, now, settings)
+            async for page in this_round.pages(partial(self._store.page, active_only=False), lambda job: job.id):
+                await self._purge_old(page, this_round)
         after: int | None = 0
         while after is not None:
-            after = store.remains.forget_receipts(after, cutoff, STEP)
+            after = self._store.remains.forget_receipts(after, this_round.cutoff, STEP)
             await asyncio.sleep(0)
         with suppress(MusterError):  # The JSS is away.
-            await self._purger.find_strays()
+            await self._purger.find_unused_inputs()
         await self._purger.catch_up(0)
 
-    async def _purge_old(self, cutoff: float, now: float, settings: RetentionConfig) -> None:
-        after = 0
-        while (page := self._store.page(after, STEP, False)) and any(job.submitted_at < cutoff for job in page):
-            old = {
-                job.id: job.status.ended_at
-                for job in page
-                if job.status.ended_at is not None and job.status.ended_at < cutoff
-            }
-            collected = {
-                job.id: await self._is_collected(job)
-                for job in page
-                if job.id in old and job.state.ended and not self._expiry.is_kept(job.id, old[job.id])
-            }
-            with self._committer.changing(), self._store.sql.atomic():
-                for number in (each.id for each in page):
-                    job = self._queue.job(number)  # It may have changed meanwhile.
-                    if not job or not job.state.ended or number not in old or job.status.ended_at != old[number]:
-                        self._expiry.reconsider(number)
-                    elif self._expiry.is_kept(number, old[number]):
-                        if self._expiry.grace_is_over(number, now, settings):
-                            self._scheduler.controls.purge(job)
-                    elif collected.get(number):
-                        self._scheduler.controls.purge(job)
-                    elif number in collected:
-                        self._expiry.keep(number, old[number], _USER)
-            await self._committer.commit()
-            after = page[-1].id
+    async def _purge_old(self, page: list[Job], this_round: retention.Round) -> None:
+        ends = ((job, job.status.ended_at) for job in page if job.state.ended)
+        old = {job.id: ended for job, ended in ends if ended is not None and ended < this_round.cutoff}
+        unjudged = [job for job in page if job.id in old and not self._expiry.is_kept(job.id, old[job.id])]
+        collected = {job.id: await self._is_collected(job) for job in unjudged}
+        with self._committer.changing(), self._store.sql.atomic():
+            for number in (each.id for each in page):
+                job = self._queue.job(number)  # It may have changed meanwhile.
+                if not job or not job.state.ended or number not in old or job.status.ended_at != old[number]:
+                    self._expiry.reconsider(number)
+                elif number not in collected and not self._expiry.is_kept(number, old[number]):
+                    continue  # Some of its output was fetched meanwhile, so the next round judges it.
+                elif this_round.may_remove(number, old[number], _USER, collected.get(number, False)):
+                    self._scheduler.commands.purge(job)
+        await self._committer.commit()
 
     async def _is_collected(self, job: Job) -> bool:
-        """Whether its user has every result of it, and of its members."""
+        """Whether the user has every result of a job, and of its members."""
         programs = self._programs(job, fetched=False, waived=False)
         while some := list(islice(programs, STEP)):
             attempts = [(self._queue.uri(each), each.dispatch.last_started) for each, *_ in some]

@@ -79,7 +79,7 @@ _PARTS_2 = {
     "membership": "parent place label tail round boost gives_up stage step tries result",
 }
 _PART_OF_2 = {key: part for part, keys in _PARTS_2.items() for key in keys.split()}
-_JOB_KEYS_2 = {
+_KEYS_2 = {
     "turn": "queue_position",
     "kin": "job_class",
     "audience": "recipients",
@@ -93,8 +93,7 @@ _JOB_KEYS_2 = {
     "boost": "node_priority",
     "tries": "node_retries",
     "result": "body_result",
-}
-_TALLY_KEYS_2 = {
+    # In a group's tally.
     "fresh": "first_round",
     "culprit": "first_failure",
     "beside": "first_output_beside",
@@ -105,13 +104,13 @@ _TALLY_KEYS_2 = {
 
 def _job_in_parts(old: _Record) -> _Record:
     if "tally" in old:
-        old["tally"] = {_TALLY_KEYS_2.get(key, key): value for key, value in old["tally"].items()}
+        old["tally"] = {_KEYS_2.get(key, key): value for key, value in old["tally"].items()}
     for lease in old.get("leases", {}).values():
         lease["dispatch_number"] = lease.pop("serial")
     new: _Record = {}
     for key, value in old.items():
         part = new.setdefault(_PART_OF_2[key], {}) if key in _PART_OF_2 else new
-        part[_JOB_KEYS_2.get(key, key)] = value
+        part[_KEYS_2.get(key, key)] = value
     return new
 
 

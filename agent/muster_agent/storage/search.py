@@ -6,26 +6,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 
-import msgspec
-
 from muster.messages.queries import SearchJobs
 from muster.states import State
 from muster.storage.database import decode
-from muster_agent.model import FIRST_MEMBER
+from muster_agent.model import FIRST_MEMBER, Job
 
 _MOST_READ = 5000
 """Names and sites have no index, so a search for them reads only so many jobs before it answers."""
-
-
-class _Status(msgspec.Struct, frozen=True):
-    sites: tuple[str, ...] = ()
-
-
-class _Label(msgspec.Struct):
-    """As much of a job's record as a search looks at."""
-
-    name: str
-    status: _Status = _Status()
 
 
 class JobIndex:
@@ -41,14 +28,14 @@ class JobIndex:
         name = request.name.casefold()
         is_glob = "*" in name or "?" in name
 
-        def fits(label: _Label) -> bool:
-            named = fnmatchcase(label.name.casefold(), name) if is_glob else name in label.name.casefold()
-            return named and (not request.site or request.site in label.status.sites)
+        def fits(job: Job) -> bool:
+            named = fnmatchcase(job.name.casefold(), name) if is_glob else name in job.name.casefold()
+            return named and (not request.site or request.site in job.status.sites)
 
         found: list[int] = []
         rows = self._newest(set(request.states), min(request.before or FIRST_MEMBER, FIRST_MEMBER))
         for number, record in islice(rows, _MOST_READ):
-            if fits(decode(record, _Label)):
+            if fits(decode(record, Job)):
                 if len(found) == request.most:
                     return found, number + 1
                 found.append(number)

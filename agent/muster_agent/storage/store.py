@@ -9,46 +9,20 @@ import msgspec
 
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
-from muster.events import Detail, Event, Kind
-from muster.messages.agent import Action, GroupSpec
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Batch, Cursor, Log, Order, Work
 from muster.runtime import faults
-from muster.states import Code, State
 from muster.storage import outbox, retention
 from muster.storage.database import Database, decode, inspect, open_database, reading
-from muster_agent.model import FIRST_MEMBER, Changes, Errand, Job, Receipt, Stage
-from muster_agent.storage import load_history, purge_tables, quarantine, search
+from muster_agent.model import FIRST_MEMBER, Changes, Job, PendingMessage, Receipt
+from muster_agent.storage import load_history, purge, recovery, search
 from muster_agent.storage.schema import SCHEMA
 
 _encode = msgspec.json.Encoder().encode
 _READER = "jss"
 _ANSWERS_LAST = 86400.0
 _IDS_SKIPPED = 100_000
-"""After a restore, if it cannot be told how many were given out since the backup."""
-_TROUBLED = "state in ('failed', 'aborted')"
-
-
-REASON = "restored from a backup, since which it may have run"
-
-
-def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
-    changes = Changes()
-    for job in jobs:
-        # One that was being ended is ended by the next probe; and a POST script has only a result to judge.
-        if job.control.intent is Action.CANCEL or job.membership.stage is Stage.POST:
-            continue
-        if job.is_group and job.tally:
-            job.tally.held = True
-        if job.membership.stage is Stage.PRE:
-            job.membership.stage = Stage.EARLY
-        job.state, job.status.retry_at = State.HELD, None
-        job.set_reason(REASON, Code.RESTORED.value)
-        job.control.intent, job.control.pending_result, job.control.paused = None, None, False
-        job.dispatch.offered, job.dispatch.sets, job.dispatch.leases = (), (), {}
-        changes.jobs[job.id] = job
-        details: dict[str, Detail] = {"reason": job.status.reason, "code": job.status.reason_code}
-        changes.orders.append(Log(Event(uri_prefix + job.uri_tail, now, "agent", Kind.HOLD.value, details)))
-    return changes
+"""How many ids a restore skips, if it cannot tell how many were given out since the backup."""
 
 
 class Store:
@@ -56,7 +30,7 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
         self.expiry = retention.Expiry(self.sql)
-        self.remains = purge_tables.Remains(self.sql)
+        self.remains = purge.PurgeTables(self.sql)
         self.index = search.JobIndex(self.sql)
         self.load = load_history.LoadHistory(self.sql)
         self.uri_prefix = self.sql.facts["uri_prefix"]
@@ -64,7 +38,7 @@ class Store:
         self.sql.after_restore(self._recover_after_restore)
 
     def _recover_after_restore(self, replaced: Path) -> None:
-        """No id is given out again, and nothing runs until its user says so."""
+        """No id is given out again, and nothing runs until its user says so. `replaced` may be of an older format."""
         ours = self.last_ids()
         try:
             inspect(replaced, SCHEMA)
@@ -77,11 +51,11 @@ class Store:
         self._note_last_ids(max(ours[0], theirs[0]), max(ours[1], theirs[1]))
         self.outbox.keep_only(Order, lambda order: isinstance(order, Log))
         self.outbox.leap(time.time())
-        self.commit(hold_all(self.active_jobs(), self.uri_prefix, time.time()))
+        self.commit(recovery.hold_all(self.active_jobs(), self.uri_prefix, time.time()))
 
     def abort_faulty(self, folder: Path) -> None:
         if blamed := faults.noted(folder):
-            self.commit(quarantine.abort(blamed, self, time.time()))
+            self.commit(recovery.abort(blamed, self, time.time()))
             faults.forget(folder)
 
     def _note_last_ids(self, job: int, member: int) -> None:
@@ -95,35 +69,31 @@ class Store:
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
                 map(_row, changes.jobs.values()),
             )
-            for table, records in (("work", changes.work), ("group_specs", changes.plans)):
+            for table, records in (("work", changes.work), ("group_specs", changes.group_specs)):
                 if records:
                     many(f"replace into {table} values (?, ?)", [(n, _encode(each)) for n, each in records.items()])
             if uses := set(_inputs(changes)):
                 self.remains.note_inputs(uses)
-            if changes.spells:
-                self.load.add(changes.spells)
+            if changes.intervals:
+                self.load.add(changes.intervals)
             if changes.purged:
                 self._note_last_ids(*self.last_ids())
                 self.expiry.forget(changes.purged)
-                self.remains.condemn(changes.purged)
+                self.remains.mark_for_purge(changes.purged)
             for key, (when, objections) in changes.answers.items():
                 self.sql.execute("delete from answers where time < ?", (when - _ANSWERS_LAST,))
                 self.sql.execute("insert into answers values (?, ?, ?)", (key, when, _encode(objections)))
-            for key, errand in changes.errands.items():
-                if errand:
-                    self.sql.execute("replace into pending_messages values (?, ?)", (key, _encode(errand)))
+            for key, message in changes.messages.items():
+                if message:
+                    self.sql.execute("replace into pending_messages values (?, ?)", (key, _encode(message)))
                 else:
                     self.sql.execute("delete from pending_messages where key = ?", (key,))
             if changes.receipts:
-                receipts = changes.receipts.items()
-                many(
-                    "insert into receipts (key, digest, first, count) values (?, ?, ?, ?)",
-                    [(k, r.digest, r.first, r.count) for k, r in receipts],
-                )
+                receipts = [(key, each.digest, each.first, each.count) for key, each in changes.receipts.items()]
+                many("insert into receipts (key, digest, first, count) values (?, ?, ?, ?)", receipts)
             if changes.cursor:
-                self.sql.execute(
-                    "update facts set value = ? where name = 'cursor'", (_encode(changes.cursor).decode(),)
-                )
+                cursor = _encode(changes.cursor).decode()
+                self.sql.execute("update facts set value = ? where name = 'cursor'", (cursor,))
             self.outbox.write(_READER, changes.orders)
         self.cursor = changes.cursor or self.cursor
 
@@ -144,42 +114,39 @@ class Store:
         return int(self.sql.execute("select coalesce(max(number), 0) from outbox").fetchone()[0])
 
     def last_ids(self) -> tuple[int, int]:
-        """Of a job and of a member. Those of purged ones count."""
+        """The last ids given to a job and to a member, even if those have been purged."""
         return _last_ids(self.sql)
 
+    def _jobs(self, where: str, *values: int) -> list[Job]:
+        return [decode(record, Job) for (record,) in self.sql.execute(f"select record from jobs where {where}", values)]
+
     def active_jobs(self) -> Iterable[Job]:
-        return [decode(record, Job) for (record,) in self.sql.execute("select record from jobs where active")]
+        return self._jobs("active")
 
     def page(self, after: int, size: int, active_only: bool) -> list[Job]:
-        where = f"id > ? and id < {FIRST_MEMBER} {'and active' if active_only else ''}"
-        rows = self.sql.execute(f"select record from jobs where {where} order by id limit ?", (after, size))
-        return [decode(record, Job) for (record,) in rows]
+        active = "and active" if active_only else ""
+        return self._jobs(f"id > ? and id < {FIRST_MEMBER} {active} order by id limit ?", after, size)
 
     def members(self, parent: int, start: int, size: int, troubled_only: bool = False) -> list[Job]:
-        where = f"parent = ? and place >= ? {f'and {_TROUBLED}' if troubled_only else ''}"
-        rows = self.sql.execute(f"select record from jobs where {where} order by place limit ?", (parent, start, size))
-        return [decode(record, Job) for (record,) in rows]
+        troubled = "and state in ('failed', 'aborted')" if troubled_only else ""
+        return self._jobs(f"parent = ? and place >= ? {troubled} order by place limit ?", parent, start, size)
 
     def member(self, parent: int, place: int) -> Job | None:
-        row = self.sql.execute("select record from jobs where parent = ? and place = ?", (parent, place)).fetchone()
-        return decode(row[0], Job) if row else None
+        return next(iter(self._jobs("parent = ? and place = ?", parent, place)), None)
 
     def job(self, number: int) -> Job | None:
-        row = self.sql.execute("select record from jobs where id = ?", (number,)).fetchone()
-        return decode(row[0], Job) if row else None
+        return next(iter(self._jobs("id = ?", number)), None)
 
     def work(self, number: int) -> Work:
         return decode(self.sql.execute("select record from work where id = ?", (number,)).fetchone()[0], Work)
 
-    def plan(self, number: int) -> GroupSpec:
-        return decode(
-            self.sql.execute("select record from group_specs where id = ?", (number,)).fetchone()[0], GroupSpec
-        )
+    def group_spec(self, number: int) -> GroupSpec:
+        (record,) = self.sql.execute("select record from group_specs where id = ?", (number,)).fetchone()
+        return decode(record, GroupSpec)
 
-    def errands(self) -> dict[str, Errand]:
-        return {
-            key: decode(record, Errand) for key, record in self.sql.execute("select key, record from pending_messages")
-        }
+    def messages(self) -> dict[str, PendingMessage]:
+        rows = self.sql.execute("select key, record from pending_messages")
+        return {key: decode(record, PendingMessage) for key, record in rows}
 
     def receipt(self, key: str) -> Receipt | None:
         row = self.sql.execute("select digest, first, count from receipts where key = ?", (key,)).fetchone()
@@ -191,14 +158,8 @@ class Store:
 
 
 def _row(job: Job) -> tuple[object, ...]:
-    return (
-        job.id,
-        job.membership.parent or None,
-        job.membership.place,
-        job.state.value,
-        not job.state.ended,
-        _encode(job),
-    )
+    member = job.membership
+    return job.id, member.parent or None, member.place, job.state.value, not job.state.ended, _encode(job)
 
 
 def _last_ids(sql: Database) -> tuple[int, int]:
@@ -210,8 +171,8 @@ def _last_ids(sql: Database) -> tuple[int, int]:
 
 def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
     """Each input's digest, with the id of the job or the outermost group that needs it."""
-    planned = ((number, work) for number, plan in changes.plans.items() for work in stated_jobs(plan))
-    for number, work in chain(changes.work.items(), planned):
+    specified = ((number, work) for number, spec in changes.group_specs.items() for work in stated_jobs(spec))
+    for number, work in chain(changes.work.items(), specified):
         if work.inputs:
             root = int(changes.jobs[number].top_id)
             yield from ((file.sha256, root) for file in work.inputs)

@@ -1,4 +1,4 @@
-"""A sweep, a collection or a DAG in memory: who its members are, and whose turn it is."""
+"""A sweep, a collection or a DAG in memory: who its members are, and which of them may start."""
 
 import bisect
 import heapq
@@ -12,11 +12,11 @@ from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from muster.messages.jss import Work
 from muster.states import Code, State
-from muster_agent.model import Giver, Job, Membership, Result, Stage, Tally
+from muster_agent.model import Job, Membership, Producer, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
-from muster_agent.workflows.ready_nodes import Frontier
+from muster_agent.workflows.ready_nodes import ReadyNodes
 
-DISOWNED = -1
+VOID_ROUND = -1
 """The round of a record that no longer counts."""
 
 
@@ -24,27 +24,26 @@ class Group:
     """All of this follows from the stored records, and is worked out again after a restart."""
 
     def __init__(self, queue: QueueHandler, job: Job, tally: Tally, live: list[Job]) -> None:
-        self.job, self.tally, self.plan = job, tally, queue.plan(job)
+        self.job, self.tally, self.spec = job, tally, queue.group_spec(job)
         self.live = {member.membership.place: member for member in live}
         """The members that have a record and have not ended."""
-        self.underway = {
-            member.membership.place: member for member in live if member.membership.stage is not Stage.EARLY
-        }
+        self.underway = {place: job for place, job in self.live.items() if job.membership.stage is not Stage.EARLY}
         self.stopping = False
-        """Its members have yet to be told that it was stopped."""
+        """The group has been stopped, and its members have yet to be."""
         self._queue = queue
-        self._nodes = self.plan.nodes if isinstance(self.plan, Graph) else ()
+        self._nodes = self.spec.nodes if isinstance(self.spec, Graph) else ()
         self.final = next((place for place, node in enumerate(self._nodes) if node.final), None)
-        self.survey()
+        self.rebuild()
 
-    def survey(self) -> None:
+    def rebuild(self) -> None:
         self.outdated = False
-        """Records have changed in a way that calls for a new survey."""
-        self.givers: dict[int, tuple[Giver, ...]] = {}
-        """For each of the frontier's edges, once known."""
-        self.frontier = Frontier(len(self._nodes), self.plan.edges if isinstance(self.plan, Graph) else ())
-        self._ready: list[tuple[int, int]] = []
+        """Records have changed in a way that calls for another `rebuild`."""
+        self.producers: dict[int, tuple[Producer, ...]] = {}
+        """For each edge of `ready_nodes`, once known."""
+        self.ready_nodes = ReadyNodes(len(self._nodes), self.spec.edges if isinstance(self.spec, Graph) else ())
+        self._enqueued: list[tuple[int, int]] = []
         self._parked: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        """By category, the ready members that its limit holds back."""
         self._busy = Counter(self.node(place).category for place in self.underway)
         if self._nodes:
             records = map(self.record, range(len(self._nodes)))
@@ -54,11 +53,11 @@ class Group:
             ]
             self.tally.ended = dict(Counter(state for state in states if state.ended))
             for place in (place for place, state in enumerate(states) if state is State.DONE):
-                self.frontier.succeeded(place)
+                self.ready_nodes.succeeded(place)
             for place in (place for place, state in enumerate(states) if state.ended and state is not State.DONE):
-                self.frontier.failed(place)
+                self.ready_nodes.failed(place)
         for place in range(len(self._nodes)) or self.live:
-            self.offer(place)
+            self.enqueue(place)
 
     # Members.
 
@@ -71,9 +70,9 @@ class Group:
         return templates.filled(run.template, templates.values_at(run.columns, index))
 
     def _run(self, place: int) -> tuple[Run[Work], int]:
-        assert isinstance(self.plan, Sweep)
+        assert isinstance(self.spec, Sweep)
         number = bisect.bisect(self._starts, place) - 1
-        return self.plan.runs[number], place - self._starts[number]
+        return self.spec.runs[number], place - self._starts[number]
 
     @cached_property
     def has_scripts(self) -> bool:
@@ -81,7 +80,7 @@ class Group:
 
     @cached_property
     def _starts(self) -> list[int]:
-        runs = self.plan.runs if isinstance(self.plan, Sweep) else ()
+        runs = self.spec.runs if isinstance(self.spec, Sweep) else ()
         return list(itertools.accumulate((run.count for run in runs), initial=0))
 
     @cached_property
@@ -97,15 +96,15 @@ class Group:
         return record if record and self.tally.counts(record) else None
 
     def member(self, place: int) -> Job:
-        """Its record, or else what stands for one; that has the id 0."""
+        """A member's record. One that has none gets a stand-in, with the id 0."""
         if record := self.record(place):
             return record
-        member, fate = self.blank(place), self._fate(place)
-        member.state, member.status.reason, member.status.reason_code = fate.state, fate.reason, fate.code
-        member.status.ended_at = self.job.status.ended_at if fate.state.ended else None
+        member, result = self.new_member(place), self._implied_result(place)
+        member.state, member.status = result.state, Status(result.reason, result.code)
+        member.status.ended_at = self.job.status.ended_at if result.state.ended else None
         return member
 
-    def blank(self, place: int) -> Job:
+    def new_member(self, place: int) -> Job:
         node, group = self.node(place), self.job
         membership = Membership(
             group.id,
@@ -123,9 +122,9 @@ class Group:
         return member
 
     def samples(self, place: int) -> Iterator[Work]:
-        """The jobs of a member, as far as the plan has them."""
+        """The jobs of a member, as far as the group's specification has them."""
         node = self.node(place)
-        if isinstance(self.plan, Sweep):
+        if isinstance(self.spec, Sweep):
             yield from templates.first_jobs(Sweep((self._run(place)[0],)))
         elif node.job:
             yield node.job
@@ -139,124 +138,121 @@ class Group:
         node = self._nodes[place]
         return name_of(node.job.description) if node.job and node.key == str(place) else node.key
 
-    def _fate(self, place: int) -> Result:
+    def _implied_result(self, place: int) -> Result:
         if self.node(place).done:
             return Result(State.DONE, "its DAG marks it as done")
         if self.tally.stop_result and (place != self.final or self.job.state.ended):
             return self.tally.stop_result
-        if place in self.frontier.doomed:
-            return self.doom(place)
+        if place in self.ready_nodes.blocked:
+            return self.blocked_result(place)
         if self.tally.held:
             return Result(State.HELD, f"its group, {self.job.known_as}, is held", Code.HELD_BY_USER)
         return self.delay(place)
 
     def blocker(self, place: int) -> int | None:
-        if self._nodes and self.outdated and self.frontier.blocker(place) is not None:
-            self.survey()
-        return self.frontier.blocker(place) if self._nodes else None
+        if self._nodes and self.outdated and self.ready_nodes.blocker(place) is not None:
+            self.rebuild()
+        return self.ready_nodes.blocker(place) if self._nodes else None
 
-    def doom(self, place: int) -> Result:
-        culprit = self.node(self.frontier.doomed[place]).key
-        return Result(State.ABORTED, f"it depends on {culprit}, which did not succeed", Code.PARENT_FAILED)
+    def blocked_result(self, place: int) -> Result:
+        ancestor = self.node(self.ready_nodes.blocked[place]).key
+        return Result(State.ABORTED, f"it depends on {ancestor}, which did not succeed", Code.PARENT_FAILED)
 
     def delay(self, place: int) -> Result:
         """Why a member has not been started."""
         if place == self.final:
             return Result(State.WAITING, "it runs when all other nodes have ended", Code.PARENTS)
-        if not self._nodes or self.frontier.free(place):
+        if not self._nodes or self.ready_nodes.free(place):
             return Result(State.WAITING, "waiting for its turn", Code.TURN)
-        keys = [self.node(parent).key for parent in dict.fromkeys(self.frontier.awaited(place))]
-        names = ", ".join(keys[:3]) + " and others" * (len(keys) > 3)
+        keys = [self.node(parent).key for parent in dict.fromkeys(self.ready_nodes.awaited(place))]
+        names = ", ".join(keys[:3]) + (" and others" if len(keys) > 3 else "")
         return Result(State.WAITING, f"waiting for {names or 'its parents'}", Code.PARENTS)
 
     def counts(self) -> Counter[State]:
         counts = Counter(member.state for member in self.live.values()) + Counter(self.tally.ended)
         if not self.tally.stop_result:
-            counts[State.ABORTED] += len(self.frontier.doomed)
+            counts[State.ABORTED] += len(self.ready_nodes.blocked)
         elif self.final is not None and not self.record(self.final):
             counts[State.WAITING] += 1
-        untouched = (
-            self.tally.stop_result.state if self.tally.stop_result else State.HELD if self.tally.held else State.WAITING
+        untouched = State.HELD if self.tally.held else State.WAITING
+        counts[self.tally.stop_result.state if self.tally.stop_result else untouched] += (
+            self.tally.size - counts.total()
         )
-        counts[untouched] += self.tally.size - counts.total()
         return counts
 
     @property
     def left(self) -> int:
         """How many members may yet run, or are running."""
-        return self.tally.size - sum(self.tally.ended.values()) - len(self.frontier.doomed)
+        return self.tally.size - sum(self.tally.ended.values()) - len(self.ready_nodes.blocked)
 
-    # Turns.
+    # Starting and ending members.
 
-    def offer(self, place: int) -> None:
-        """Put a member in line, if nothing but its turn is lacking."""
+    def enqueue(self, place: int) -> None:
+        """Put a member in line to start, if it is ready."""
         if self._nodes:
-            due = self.frontier.free(place) and place not in self.frontier.results and place != self.final
+            due = self.ready_nodes.free(place) and place not in self.ready_nodes.results and place != self.final
         else:
             due = place < self.tally.cursor
         if due and place not in self.underway:
-            heapq.heappush(self._ready, (-self.node(place).priority, place))
+            heapq.heappush(self._enqueued, (-self.node(place).priority, place))
 
     def next_place(self, window: int) -> int | None:
-        """A member whose turn it is; but it may have ended or been held meanwhile. `window` bounds a sweep."""
-        plan, tally = self.plan, self.tally
-        limit = window if isinstance(plan, Sweep) else plan.max_running or tally.size
+        """The next member to start, though it may have ended or been held meanwhile. `window` bounds a sweep."""
+        spec, tally = self.spec, self.tally
+        limit = window if isinstance(spec, Sweep) else spec.max_running or tally.size
         if tally.held or tally.stop_result or len(self.underway) >= limit:
             return None
-        while self._ready:
-            entry = heapq.heappop(self._ready)
+        while self._enqueued:
+            entry = heapq.heappop(self._enqueued)
             category = self.node(entry[1]).category
-            if isinstance(plan, Sweep) or not 0 < plan.limits.get(category, 0) <= self._busy[category]:
+            if isinstance(spec, Sweep) or not 0 < spec.limits.get(category, 0) <= self._busy[category]:
                 return entry[1]
             heapq.heappush(self._parked[category], entry)
-        if isinstance(plan, Sweep) and tally.cursor < tally.size:
+        if isinstance(spec, Sweep) and tally.cursor < tally.size:
             tally.cursor += 1
             return tally.cursor - 1
         return None
 
-    def passed(self, place: int) -> None:
-        """A member does not use its room in its category, or no longer: the next may."""
+    def unpark_next(self, place: int) -> None:
+        """A member leaves its room in its category unused, so the next that waits for that is put in line."""
         if parked := self._parked.get(self.node(place).category):
-            heapq.heappush(self._ready, heapq.heappop(parked))
+            heapq.heappush(self._enqueued, heapq.heappop(parked))
 
-    def began(self, member: Job) -> None:
+    def member_started(self, member: Job) -> None:
         self.underway[member.membership.place] = member
         self._busy[self.node(member.membership.place).category] += 1
 
-    def stepped_back(self, member: Job) -> None:
+    def member_stopped(self, member: Job) -> None:
         if self.underway.pop(member.membership.place, None):
             self._busy[self.node(member.membership.place).category] -= 1
-            self.passed(member.membership.place)
+            self.unpark_next(member.membership.place)
 
     def ended(self, member: Job) -> list[Job]:
-        """Count a member's end. Returns the records of those that can now never run."""
-        self.stepped_back(member)
-        del self.live[member.membership.place]
-        if member.membership.round == DISOWNED:
+        """Count a member's end. Returns the records of the members that can now never run."""
+        tally, place = self.tally, member.membership.place
+        self.member_stopped(member)
+        del self.live[place]
+        if member.membership.round == VOID_ROUND:
             return []
-        self.tally.ended[member.state] = self.tally.ended.get(member.state, 0) + 1
+        tally.ended[member.state] = tally.ended.get(member.state, 0) + 1
         if member.state is not State.DONE:
-            self.tally.first_failure = (
-                self.tally.first_failure or f"{member.membership.label} {member.state}: {member.status.reason}"
-            )
-            doomed = self.frontier.failed(member.membership.place) if self._nodes and not self.tally.stop_result else ()
-            return [self.live[place] for place in doomed if place in self.live]
+            tally.first_failure = tally.first_failure or member.summary
+            blocked = self.ready_nodes.failed(place) if self._nodes and not tally.stop_result else ()
+            return [self.live[each] for each in blocked if each in self.live]
         if member.status.reason_code == Code.OUTPUT_BESIDE:
-            self.tally.first_output_beside = (
-                self.tally.first_output_beside or f"{member.membership.label}: {member.status.reason}"
-            )
-        for place in self.frontier.succeeded(member.membership.place) if self._nodes else ():
-            self.offer(place)
+            tally.first_output_beside = tally.first_output_beside or f"{member.known_as}: {member.status.reason}"
+        for child in self.ready_nodes.succeeded(place) if self._nodes else ():
+            self.enqueue(child)
         return []
 
-    def stop(self, rest: Result, verdict: Result) -> None:
-        self.tally.stop_result, self.tally.group_result, self.stopping = self.tally.stop_result or rest, verdict, True
-        self._queue.stirred[self.job.id] = None
-        self._queue.save(self.job)
+    def stop(self, stop_result: Result, group_result: Result) -> None:
+        self.tally.stop_result = self.tally.stop_result or stop_result
+        self.tally.group_result, self.stopping = group_result, True
+        self._queue.mark_dirty(self.job)
 
 
 def final_counts(tally: Tally) -> Counter[State]:
-    """Of a group that is not under way, without loading it."""
+    """The members by state of a group that is not under way. It need not be loaded."""
     counts = Counter(tally.ended)
     counts[tally.stop_result.state if tally.stop_result else State.ABORTED] += tally.size - counts.total()
     return counts

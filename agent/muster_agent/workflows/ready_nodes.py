@@ -9,11 +9,11 @@ from jdl.groups import Edges
 _REMEMBERED = 2000
 
 
-class Frontier:
+class ReadyNodes:
     def __init__(self, size: int, edges: Sequence[Edges]) -> None:
         self.edges = [each for each in edges if each.parents]
         self.incoming: list[list[int]] = [[] for _ in range(size)]
-        self.doomed: dict[int, int] = {}
+        self.blocked: dict[int, int] = {}
         """The nodes that cannot run, each with the ancestor that failed."""
         self.results: dict[int, bool] = {}
         self._outgoing: list[list[int]] = [[] for _ in range(size)]
@@ -38,10 +38,12 @@ class Frontier:
     def blocker(self, node: int) -> int | None:
         """An ancestor that did not succeed, if the node has one."""
         parents = (parent for number in self.incoming[node] for parent in self.edges[number].parents)
-        return next((self.doomed.get(n, n) for n in parents if n in self.doomed or self.results.get(n) is False), None)
+        return next(
+            (self.blocked.get(n, n) for n in parents if n in self.blocked or self.results.get(n) is False), None
+        )
 
     def ancestors(self, node: int) -> int:
-        """As bits, by their places."""
+        """A node's ancestors, as a bit for each of their places."""
         return functools.reduce(operator.or_, map(self._above, self.incoming[node]), 0)
 
     def _above(self, edge: int) -> int:
@@ -73,15 +75,15 @@ class Frontier:
         return freed
 
     def failed(self, node: int) -> list[int]:
-        """The nodes that this dooms."""
+        """The nodes that this blocks."""
         self.results[node] = False
-        self.doomed.pop(node, None)
+        self.blocked.pop(node, None)
         lost = [node]
         for each in lost:
             for number in set(self._outgoing[each]) - self._cut:
                 self._cut.add(number)
                 for child in self.edges[number].children:
-                    if child not in self.results and child not in self.doomed:
-                        self.doomed[child] = node
+                    if child not in self.results and child not in self.blocked:
+                        self.blocked[child] = node
                         lost.append(child)
         return lost[1:]

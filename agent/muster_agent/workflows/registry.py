@@ -11,18 +11,18 @@ from muster.messages.agent import GroupSpec
 from muster.states import State
 from muster_agent.model import Job, Stage, Tally
 from muster_agent.queue_handler import QueueHandler
-from muster_agent.workflows.group import DISOWNED, Group
+from muster_agent.workflows.group import VOID_ROUND, Group
 
 _MOST_ENDED = 32
 
 
-class Groups:
+class GroupRegistry:
     def __init__(self, queue: QueueHandler) -> None:
         self._queue = queue
         queue.lineage = self.lineage
         self._open: dict[int, Group] = {}
         self._ended: dict[int, Group] = {}
-        """The last few that were asked about."""
+        """The last few groups that were asked about, and are not under way."""
         live = defaultdict(list)
         for job in queue.active.values():
             live[job.membership.parent].append(job)
@@ -32,8 +32,8 @@ class Groups:
 
     def of(self, job: Job) -> Group:
         assert job.tally
-        shelf = self._open if job.is_group and not job.state.ended else self._ended
-        group = shelf[job.id] = shelf.pop(job.id) if job.id in shelf else Group(self._queue, job, job.tally, [])
+        loaded = self._open if job.is_group and not job.state.ended else self._ended
+        group = loaded[job.id] = loaded.pop(job.id) if job.id in loaded else Group(self._queue, job, job.tally, [])
         if len(self._ended) > _MOST_ENDED:
             del self._ended[next(iter(self._ended))]
         return group
@@ -47,22 +47,22 @@ class Groups:
         found = {}
         while job.membership.parent:
             group = self.above(job)
-            places = group.frontier.ancestors(job.membership.place) if group.frontier.edges else 0
+            places = group.ready_nodes.ancestors(job.membership.place) if group.ready_nodes.edges else 0
             if job.membership.place == group.final:  # It comes after all the others.
                 places = (1 << group.tally.size) - 1
             found[self._queue.uri(job := group.job)] = lineage.pack(places)
         return found
 
-    def retire(self, job: Job) -> None:
+    def unload(self, job: Job) -> None:
         self._open.pop(job.id, None)
         self._ended.pop(job.id, None)
 
     def find(self, name: str) -> Job | None:
         """By id or uri. An id names members by their keys, or else by their places; a uri by their places."""
         local = self._queue.local(name)
-        number, dot, rest = local.partition(".")
+        number, dot, stop_result = local.partition(".")
         job = self._queue.find(number)
-        return self._within(job, rest, by_key=local == name) if job and dot else job
+        return self._within(job, stop_result, by_key=local == name) if job and dot else job
 
     def require(self, name: str) -> Job:
         if job := self.find(name):
@@ -84,7 +84,7 @@ class Groups:
         return None
 
     def programs(self, job: Job) -> Iterator[Job]:
-        """A job that has run, or all such among its members."""
+        """A job that has run, or all of a group's members that have."""
         if job.tally:
             group = self.of(job)
             for record in filter(None, map(group.record, range(job.tally.size))):
@@ -103,11 +103,11 @@ class Groups:
     # Changing.
 
     def recorded(self, job: Job, now: float) -> Job:
-        return job if job.id else self.enlist(self.above(job), job.membership.place, now)
+        return job if job.id else self.create_record(self.above(job), job.membership.place, now)
 
-    def enlist(self, group: Group, place: int, now: float) -> Job:
-        """Give a member a record in this round. What must go on from an earlier one, does."""
-        member = group.blank(place)
+    def create_record(self, group: Group, place: int, now: float) -> Job:
+        """Give a member a record in this round. Its id, counts and modifications carry over from an earlier one."""
+        member = group.new_member(place)
         member.waiting_since = now
         if old := self._queue.member(group.job, place):
             member.id, member.dispatch.number = old.id, old.dispatch.number
@@ -123,18 +123,18 @@ class Groups:
             self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
         return member
 
-    def open(self, job: Job, plan: GroupSpec, afresh: bool) -> Tally:
-        """Make a plan the body of a node. If the node ran the like before, the members that were done stay so."""
+    def open(self, job: Job, spec: GroupSpec, afresh: bool) -> Tally:
+        """Make a group the body of a node. If the node had the same members before, those that were done stay so."""
         old, job.membership.stage = job.tally, Stage.BODY
-        alike = old and old.ended.get(State.DONE) != old.size and _keys(self._queue.plan(job)) == _keys(plan)
-        self._queue.changes.plans[job.id] = plan
+        alike = old and old.ended.get(State.DONE) != old.size and _keys(self._queue.group_spec(job)) == _keys(spec)
+        self._queue.changes.group_specs[job.id] = spec
         if not old or not alike or afresh:
-            job.tally = Tally(kind_of(plan), plan.size, first_round=job.membership.step + 1)
-        self.retire(job)
+            job.tally = Tally(kind_of(spec), spec.size, first_round=job.membership.step + 1)
+        self.unload(job)
         return self.next_round(job).tally
 
     def next_round(self, job: Job) -> Group:
-        """Forget how its members ended, unless they are done."""
+        """Forget how a group's members ended, unless they are done."""
         group = self.of(job)
         tally = group.tally
         tally.round = job.membership.step = job.membership.step + 1
@@ -147,14 +147,13 @@ class Groups:
         return group
 
     def renew(self, group: Group) -> None:
-        """Some of its members will run again, and so its FINAL node will."""
+        """Note that some members will run again, and so the group's FINAL node will."""
         if group.final is not None and (final := group.record(group.final)) and final.state.ended:
-            final.membership.round = DISOWNED
+            final.membership.round = VOID_ROUND
             self._queue.save(final)
         group.outdated = True
-        self._queue.stirred[group.job.id] = None
-        self._queue.save(group.job)
+        self._queue.mark_dirty(group.job)
 
 
-def _keys(plan: GroupSpec) -> int | list[str]:
-    return [node.key for node in plan.nodes] if isinstance(plan, Graph) else plan.size
+def _keys(spec: GroupSpec) -> int | list[str]:
+    return [node.key for node in spec.nodes] if isinstance(spec, Graph) else spec.size

@@ -1,91 +1,87 @@
-"""Running composed jobs: giving their members their turns, and ending them when nothing is left to do."""
+"""Running groups: starting the members that are ready, and ending a group when nothing is left to do."""
 
 from muster.events import Kind
 from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job, Result, Stage
 from muster_agent.queue_handler import QueueHandler
-from muster_agent.resource_selection import ResourceSelection
-from muster_agent.workflows.dag_nodes import Nodes
+from muster_agent.workflows.dag_nodes import DagNodes
 from muster_agent.workflows.group import Group, final_counts
-from muster_agent.workflows.registry import Groups
+from muster_agent.workflows.registry import GroupRegistry
 
 _STEPS = 500
-"""The most members that get their turn in one commit, so that the agent keeps answering."""
+"""The most members that are started in one commit, so that the agent keeps answering."""
 
 
-class Workflows:
-    def __init__(self, queue: QueueHandler, selection: ResourceSelection, commander: JobCommander) -> None:
-        self.groups = Groups(queue)
-        self.nodes = Nodes(queue, self.groups)
+class WorkflowRunner:
+    def __init__(self, queue: QueueHandler, commander: JobCommander) -> None:
+        self.groups = GroupRegistry(queue)
+        self.nodes = DagNodes(queue, self.groups)
         self._queue = queue
-        self._selection = selection
+        self._selection = queue.selection
         self._commander = commander
         self._steps = 0
 
     def plan(self, now: float) -> None:
-        """Look at the groups that were stirred. Those with more to do stay so."""
-        stirred, unfinished, self._steps = self._queue.stirred, [], _STEPS
-        while stirred:
-            number, _ = stirred.popitem()
+        """Advance the dirty groups. One with more to do than fits this tick stays dirty."""
+        dirty_groups, unfinished, self._steps = self._queue.dirty_groups, [], _STEPS
+        while dirty_groups:
+            number, _ = dirty_groups.popitem()
             if (job := self._queue.active.get(number)) and job.is_group and not self._advance(self.groups.of(job), now):
                 unfinished.append(number)
-        stirred.update(dict.fromkeys(unfinished))
+        dirty_groups.update(dict.fromkeys(unfinished))
 
     def _window(self) -> int:
         """How many members of a sweep exist at once: enough that no slot is idle while more are written out."""
         cpus = sum(site.cpus for site in self._selection.sites.values())
-        return min(32 * cpus, 2 * cpus + 4096) + 256 + self._selection.stock
+        return min(32 * cpus, 2 * cpus + 4096) + 256 + self._selection.prefetch
 
     def _advance(self, group: Group, now: float) -> bool:
         if group.outdated:
-            group.survey()
+            group.rebuild()
         window = self._window()
         while self._steps and (place := group.next_place(window)) is not None:
             self._steps -= 1
             self._queue.save(group.job)
             if not self._start(group, place, now):
-                group.passed(place)
+                group.unpark_next(place)
         if group.stopping:
             self._stop_members(group, now)
         if not self._steps:
             return False
         tally = group.tally
-        if (
-            group.final is not None
-            and not group.underway
-            and (tally.stop_result or (group.left == 1 and not tally.held))
-        ):
+        only_final_is_left = tally.stop_result or (group.final is not None and group.left == 1 and not tally.held)
+        if group.final is not None and only_final_is_left and not group.underway:
             self._start(group, group.final, now)
         if group.live or (group.left and not tally.stop_result):
-            self._show(group, now)
+            self._update_state(group, now)
         else:
             result = self._result(group)
-            self.groups.retire(group.job)
+            self.groups.unload(group.job)
             self._queue.end(group.job, result, now, now)
         return True
 
     def _start(self, group: Group, place: int, now: float) -> bool:
         if group.node(place).done:
             return False
-        member = group.record(place) or self.groups.enlist(group, place, now)
+        member = group.record(place) or self.groups.create_record(group, place, now)
         if due := member.membership.stage is Stage.EARLY and member.state is State.WAITING:
             self.nodes.start(group, member, now)
         return due
 
     def _stop_members(self, group: Group, now: float) -> None:
-        group.stopping, rest = False, group.tally.stop_result
-        assert rest
+        group.stopping, stop_result = False, group.tally.stop_result
+        assert stop_result
         for member in list(group.live.values()):
             if member.is_program:
                 self._commander.cancel(member, now)
             elif member.is_group:
-                self.groups.of(member).stop(rest, rest)
+                self.groups.of(member).stop(stop_result, stop_result)
             elif member.membership.stage is not Stage.EARLY or member.membership.place != group.final or member.settled:
-                self.nodes.interrupt(member, rest, now)
+                self.nodes.interrupt(member, stop_result, now)
 
-    def _show(self, group: Group, now: float) -> None:
-        """Give a group that goes on the state that its members make."""
+    def _update_state(self, group: Group, now: float) -> None:
+        """Derive the state of an unfinished group from those of its members."""
         job = group.job
         if job.control.intent:
             return
@@ -97,9 +93,7 @@ class Workflows:
             member.state is State.RUNNING for member in group.underway.values()
         ):
             first = next(iter(suspended.values()))
-            shown = Result(
-                State.SUSPENDED, f"{first.membership.label}: {first.status.reason}", first.status.reason_code
-            )
+            shown = Result(State.SUSPENDED, f"{first.known_as}: {first.status.reason}", first.status.reason_code)
         elif any(not member.settled for member in group.underway.values()):
             shown = Result(State.RUNNING if job.status.started_at else State.WAITING)
         elif held := next((member for member in group.live.values() if member.settled), None):
@@ -121,20 +115,17 @@ class Workflows:
             if final.state is State.DONE:
                 forgiven = f"its FINAL node succeeded, though {tally.first_failure}" if tally.first_failure else ""
                 return Result(State.DONE, forgiven, exit_code=0)
-            return Result(
-                State.FAILED, f"{final.membership.label} {final.state}: {final.status.reason}", Code.MEMBERS_FAILED, 1
-            )
+            return Result(State.FAILED, final.summary, Code.MEMBERS_FAILED, 1)
         if tally.group_result:
             return tally.group_result
         if not (short := tally.size - final_counts(tally)[State.DONE]):
-            return Result(
-                State.DONE, tally.first_output_beside, Code.OUTPUT_BESIDE if tally.first_output_beside else "", 0
-            )
-        first = f"; {tally.first_failure}" * bool(tally.first_failure)
+            reason = tally.first_output_beside
+            return Result(State.DONE, reason, Code.OUTPUT_BESIDE if reason else "", 0)
+        first = f"; {tally.first_failure}" if tally.first_failure else ""
         return Result(State.FAILED, f"{short:,} of {tally.size:,} did not succeed{first}", Code.MEMBERS_FAILED, 1)
 
-    def subject(self, job: Job) -> Job:
-        """The member that tells most about a group that goes on; for any other job, itself."""
+    def representative(self, job: Job) -> Job:
+        """The member that tells most about an unfinished group; for any other job, itself."""
         while job.is_group and not job.state.ended:
             group = self.groups.of(job)
             if group.tally.held or not (members := group.underway or group.live):

@@ -23,7 +23,7 @@ _AT_ONCE = 20
 _STARTED = "+"
 _WRAPPER = f'echo $$ >&0 || exit; (echo {_STARTED} >&0 && exec "$@" </dev/null); echo $? >&0'
 _CANNOT_START = 127
-_PASSING = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
+_TRANSIENT = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
 """These are the machine's troubles, and not the script's."""
 
 
@@ -31,19 +31,19 @@ class Scripts:
     def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
         self._folder = folder
         self._environment = environment
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(_AT_ONCE)
         folder.mkdir(exist_ok=True)
 
     async def run(self, script: RunScript) -> tuple[int, str]:
-        """Its exit code, and the last line that it printed. It waits for as long as the machine cannot start it."""
-        record, backoff = self._folder / f"{script.job}.{script.step}", Backoff()
+        """Returns the script's exit code and last line. This waits for as long as the machine cannot start it."""
+        record, backoff = self._folder / script.name, Backoff()
         await asyncio.sleep(script.delay)
-        async with self._room:
+        async with self._concurrency:
             while True:
                 try:
                     return await self._outcome(script, record), _last_line(_output(script, record))
                 except OSError as error:
-                    if error.errno not in _PASSING:
+                    if error.errno not in _TRANSIENT:
                         return _CANNOT_START, f"cannot start it: {describe(error)}"
                     await backoff.wait(MusterError(f"cannot start {script.argv[0]} yet: {describe(error)}"))
 
@@ -81,16 +81,13 @@ class Scripts:
         await _unlocked(record)
         shell.wait()
 
-    def discard(self, job: int, step: int) -> None:
+    def discard_all_but(self, wanted: Collection[str]) -> None:
+        for name in {path.name.removesuffix(".out") for path in self._folder.iterdir()}.difference(wanted):
+            self.discard(name)
+
+    def discard(self, name: str) -> None:
         """End a script if it still runs, and remove what was kept of it."""
-        self._discard(self._folder / f"{job}.{step}")
-
-    def discard_all_but(self, wanted: Collection[tuple[int, int]]) -> None:
-        names = {f"{job}.{step}" for job, step in wanted}
-        for name in {path.name.removesuffix(".out") for path in self._folder.iterdir()} - names:
-            self._discard(self._folder / name)
-
-    def _discard(self, record: Path) -> None:
+        record = self._folder / name
         # While the lock is held, the pid is surely still the shell's. Writing it is the first thing the shell does.
         while _locked(record) and not record.stat().st_size:
             os.sched_yield()
@@ -122,9 +119,9 @@ def _locked(record: Path) -> bool:
 
 
 async def _unlocked(record: Path) -> None:
-    pause = 0.001
+    backoff = Backoff(0.0015, 0.2, 1.5)
     while _locked(record):
-        await asyncio.sleep(pause := min(pause * 1.5, 0.2))
+        await backoff.wait()
 
 
 def _last_line(path: Path) -> str:

@@ -8,7 +8,7 @@ import pytest
 from muster.messages.jss import Running
 from muster.messages.queries import SearchJobs
 from muster.states import State
-from muster_agent.model import Changes, Job, Spell, Status
+from muster_agent.model import Changes, Interval, Job, Status
 from muster_agent.storage import load_history, search, store
 from tests.agent.workflows.test_groups import sweep
 from tests.support.world import World
@@ -103,17 +103,20 @@ def test_counts_follow_every_change_and_leave_out_members():
 def test_load_is_the_mean_of_the_cpus_held_in_each_period(hours):
     chance, now, archive = random.Random(1), 1_800_000_123.5, store.Store(":memory:")
     ends = sorted(now - chance.uniform(0, 2 * hours * 3600) for _ in range(60))
-    spells = [Spell(chance.choice("ab"), chance.randint(1, 9), end - 10 ** chance.uniform(0, 7), end) for end in ends]
-    for spell in spells:
-        archive.load.add([spell])
-    under_way = [Spell("c", 4, now - 1e7, now), Spell("a", 1, now - 20, now)]
+    intervals = [
+        Interval(chance.choice("ab"), chance.randint(1, 9), end - 10 ** chance.uniform(0, 7), end) for end in ends
+    ]
+    for interval in intervals:
+        archive.load.add([interval])
+    under_way = [Interval("c", 4, now - 1e7, now), Interval("a", 1, now - 20, now)]
     load = archive.load.read(hours, under_way, now)
     assert load.times[0] <= now - hours * 3600 < load.times[0] + hours * 40 + 3600
     assert len(load.times) <= load_history._MOST_PERIODS + 1
     for site in "abc":
-        held = [spell for spell in spells + under_way if spell.site == site]
+        held = [interval for interval in intervals + under_way if interval.site == site]
         means = [
-            sum(spell.cpus * max(min(spell.end, end) - max(spell.start, start), 0) for spell in held) / (end - start)
+            sum(interval.cpus * max(min(interval.end, end) - max(interval.start, start), 0) for interval in held)
+            / (end - start)
             for start, end in zip(load.times, [*load.times[1:], now], strict=True)
         ]
         assert load.series[site] == pytest.approx(means, abs=1e-3)
@@ -122,7 +125,7 @@ def test_load_is_the_mean_of_the_cpus_held_in_each_period(hours):
 @pytest.mark.parametrize("ago", [0, 3000])
 def test_every_period_that_holds_a_job_has_the_same_cpu_hours(ago):
     now, archive = 1_800_000_900.0, store.Store(":memory:")
-    archive.load.add([Spell("a", 2, now - ago - 331.2, now - ago)])
+    archive.load.add([Interval("a", 2, now - ago - 331.2, now - ago)])
     totals = [archive.load.read(hours, [], now).cpu_hours for hours in (1, 24, 24 * 7, 24 * 30, 24 * 365)]
     assert totals == [{"a": pytest.approx(0.184)}] * 5
 
@@ -141,8 +144,8 @@ def test_each_site_is_charged_its_share_of_a_parallel_job():
 @pytest.mark.parametrize(("ranks", "shares"), [(0, {"a": 1}), (3, {"a": 2, "b": 1})])
 def test_a_job_that_ends_before_its_start_is_heard_of_is_charged_too(ranks, shares):
     world = World(a=2, b=1)
-    hear = world.agent.monitor.hear
-    world.agent.monitor.hear = lambda notice, now: isinstance(notice, Running) or hear(notice, now)
+    hear = world.agent.monitor.on_notice
+    world.agent.monitor.on_notice = lambda notice, now: isinstance(notice, Running) or hear(notice, now)
     world.advance(40)
     world.submit("" if ranks else 'Requirements = other.Name == "a";', ranks=ranks)
     world.advance(60)

@@ -8,8 +8,8 @@ TARGETS = 'Notify = {"tell", "a@x.org", "mailto:b@x.org?on=failure"};'
 
 
 def stored(world):
-    errands = sorted(world.agent_store.errands().items())
-    return [(each.job.state, len(each.targets)) for _, each in errands if isinstance(each, Notification)]
+    messages = sorted(world.agent_store.messages().items())
+    return [(each.job.state, len(each.targets)) for _, each in messages if isinstance(each, Notification)]
 
 
 def watched(world, job):

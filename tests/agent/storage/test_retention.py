@@ -23,7 +23,7 @@ from muster.storage import database, retention
 from muster.storage.retention import DAY
 from muster_agent.storage import store as agent_store
 from muster_agent.storage.purge import Purger
-from muster_agent.storage.retention import Retirement as AgentRetirement
+from muster_agent.storage.retention import Retention as AgentRetention
 from muster_broker.direct.queue import DirectQueue
 from muster_broker.direct.retention import Retirement
 from muster_broker.direct.sandboxes import Sandboxes as DirectSandboxes
@@ -60,45 +60,45 @@ class Home(World):
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def in_shells(self, work):
-        """Run something of the real purger and retirement, joined to the JSS's side without a socket."""
+        """Run something of the real purger and retention, joined to the JSS's side without a socket."""
 
         async def main():
             committer = Committer(self.settle, pytest.fail)
             handlers = purge.Purge(self.jss, self.jss_store, committer, self.sandboxes).handlers()
             jss = SimpleNamespace(request=lambda request: handlers[type(request)](request))
-            purger = Purger(jss, self.agent_store, committer.settled)
+            purger = Purger(jss, self.agent_store.remains, committer.settled)
             settings = self.folder / "muster.toml"
-            retirement = AgentRetirement(settings, self.agent, self.agent_store, committer, jss, purger)
-            await work(retirement)
-            await retirement.store_notes()
+            agent_retention = AgentRetention(settings, self.agent, self.agent_store, committer, jss, purger)
+            await work(agent_retention)
+            await agent_retention.store_notes()
             await purger.clear()
 
         asyncio.run(main())
 
     def left_after(self, days, settings=SETTINGS):
-        self.in_shells(lambda retirement: retirement.round(settings, self.now.wall + days * DAY))
+        self.in_shells(lambda agent_retention: agent_retention.round(settings, self.now.wall + days * DAY))
         return [job.id for job in self.agent_store.page(0, 1000, False)]
 
     def leaves(self, job, code=0, file="", stdout="", stderr="", undelivered=""):
         """End a job with these contents."""
-        texts = [("", stdout), ("", stderr), *[("file", file)] * bool(file)]
+        texts = [("", stdout), ("", stderr), *([("file", file)] if file else [])]
         outputs = [p.Output(name, n, len(text), text.ljust(64, "0")) for n, (name, text) in enumerate(texts)]
         attempt = self.jss.queue.by_uri[self.status(job).uri]
         pilot = self.pilots[attempt.parts[0].pilot]
         pilot.say(p.Finished(attempt.id, p.Cause.EXIT, code, time=self.now.wall, outputs=outputs))
         if attempt.exporting:
-            self.jss.exported(attempt, Delivery(errors=[undelivered] * bool(undelivered)), self.now)
+            self.jss.exported(attempt, Delivery(errors=[undelivered] if undelivered else []), self.now)
         self.settle()
 
     def fetch(self, job, **how):
-        self.in_shells(lambda retirement: retirement.handlers()[Fetched](Fetched(str(job), **how)))
+        self.in_shells(lambda agent_retention: agent_retention.handlers()[Fetched](Fetched(str(job), **how)))
 
     def read(self, job, offset, data, stderr=False):
         run = self.job(job).dispatch.last_started
         request = Follow(str(job), run, (None, offset) if stderr else (offset, None), None, 0)
 
-        async def tell(retirement):
-            retirement.note_read(request, Progress(self.status(job), run, data * (not stderr), data * stderr))
+        async def tell(agent_retention):
+            agent_retention.note_read(request, Progress(self.status(job), run, data * (not stderr), data * stderr))
 
         self.in_shells(tell)
 
@@ -223,7 +223,7 @@ def test_disk_use_levels_off_over_rounds_of_running_and_purging(home):
         home.reopen()
         full = home.size()
         for job in range(first, first + 500):
-            assert home.agent.controls.purge(home.job(job)) == ""
+            assert home.agent.commands.purge(home.job(job)) == ""
         home.settle()
         home.left_after(0)
         sizes.append(home.size())
@@ -245,10 +245,10 @@ def test_nothing_runs_again_after_a_restore_until_it_is_released(home, tmp_path_
     backup = tmp_path_factory.mktemp("backup")
     done = home.submit()
     drain(home)
-    once, graph, doomed = home.submit("RetryCount = 0;"), home.add([dag("A>B")]), home.submit()
+    once, graph, cancelled = home.submit("RetryCount = 0;"), home.add([dag("A>B")]), home.submit()
     home.away.add("jss")
     unsent = home.submit("RetryCount = 0;")
-    home.control("cancel", doomed)
+    home.control("cancel", cancelled)
     home.reopen(lambda: shutil.copy(home.folder / "agent.db", backup))
     home.away.clear()
     home.settle()
@@ -262,7 +262,7 @@ def test_nothing_runs_again_after_a_restore_until_it_is_released(home, tmp_path_
     home.reopen(lambda: restore(home, backup, "agent.db", "jss.db"))
     home.settle()
     home.advance(3600)
-    assert home.starts == starts and home.states(done, doomed) == ["done", "cancelled"] and not home.claimed()
+    assert home.starts == starts and home.states(done, cancelled) == ["done", "cancelled"] and not home.claimed()
     for job in (once, unsent, graph, f"{graph}.A"):
         assert (home.status(job).state, home.status(job).reason_code) == ("held", "restored")
     assert [event.event for event in home.events(unsent)].count("RegJob") == 1

@@ -16,29 +16,29 @@ from muster_agent import model as m
 from muster_agent.storage.schema import SCHEMA
 from muster_agent.storage.store import Store
 
-SET = {"members": [{"resource": "a", "cpus": 2}], "rank": 1.5}
 LEASE = {"key": "k", "needs": {"ce": 2}, "serial": 9, "start_by": 30, "ends_at": 31, "wall_time": 32, "exclusive": True}
-OLD_TALLY = {
-    **{"kind": "dag", "size": 5, "round": 4, "fresh": 3, "cursor": 2, "ended": {"done": 1}},
-    **{"culprit": "7.A failed", "beside": "7.C: x", "held": True, "fails_fast": True},
-    **{"rest": {"state": "aborted"}, "verdict": {"state": "failed"}},
-}
-OLD_JOB = {
-    **{"id": 7, "name": "n", "state": "held", "submitted_at": 1.5, "waiting_since": 2.5},
-    **{"reason": "why", "reason_code": "code", "exit_code": 3, "attempts": 4, "sites": ["a"]},
-    **{"retry_at": 5.5, "started_at": 6.5, "ended_at": 7.5},
-    **{"intent": "hold", "paused": True, "settings_due": {"Memory": "1"}, "too_late": True},
-    **{"serial": 9, "ran": 8, "offered": ["b"], "sets": [SET], "settings": "digest"},
-    **{"silent": ["c"], "busy": ["d"], "apart": [["e", "f"]]},
-    **{"trials": 10, "retries": 11, "shallow_retries": 12, "failures": 13},
-    **{"leases": {"rb": LEASE}, "leases_had": 14, "doom": {"state": "aborted", "reason": "lease"}},
-    **{"places": [{"site": "a", "host": "h", "cpus": 2}], "usage": [{"attempt": 4, "wall_time": 15}]},
-    **{"notifies": True, "audience": ["a@x.org"], "not_before": 16.5, "kin": "class", "turn": 1798221903.5533135},
-    **{"folder": "/out", "read": [8, [17, 18]], "waived_end": 19.5, "tally": OLD_TALLY},
-    **{"amendments": {"Priority": "2"}, "amended_at": 20.5},
-    **{"parent": 21, "place": 22, "label": "21.B", "tail": "0000000021.22", "round": 23, "boost": 24},
-    **{"gives_up": True, "stage": "post", "step": 25, "tries": 26, "result": {"state": "done"}},
-}
+OLD_TALLY = json.loads("""{
+    "kind": "dag", "size": 5, "round": 4, "fresh": 3, "cursor": 2, "ended": {"done": 1},
+    "culprit": "7.A failed", "beside": "7.C: x", "held": true, "fails_fast": true,
+    "rest": {"state": "aborted"}, "verdict": {"state": "failed"}
+}""")
+OLD_JOB = json.loads("""{
+    "id": 7, "name": "n", "state": "held", "submitted_at": 1.5, "waiting_since": 2.5,
+    "reason": "why", "reason_code": "code", "exit_code": 3, "attempts": 4, "sites": ["a"],
+    "retry_at": 5.5, "started_at": 6.5, "ended_at": 7.5,
+    "intent": "hold", "paused": true, "settings_due": {"Memory": "1"}, "too_late": true,
+    "serial": 9, "ran": 8, "offered": ["b"], "sets": [{"members": [{"resource": "a", "cpus": 2}], "rank": 1.5}],
+    "settings": "digest",
+    "silent": ["c"], "busy": ["d"], "apart": [["e", "f"]],
+    "trials": 10, "retries": 11, "shallow_retries": 12, "failures": 13,
+    "leases_had": 14, "doom": {"state": "aborted", "reason": "lease"},
+    "places": [{"site": "a", "host": "h", "cpus": 2}], "usage": [{"attempt": 4, "wall_time": 15}],
+    "notifies": true, "audience": ["a@x.org"], "not_before": 16.5, "kin": "class", "turn": 1798221903.5533135,
+    "folder": "/out", "read": [8, [17, 18]], "waived_end": 19.5,
+    "amendments": {"Priority": "2"}, "amended_at": 20.5,
+    "parent": 21, "place": 22, "label": "21.B", "tail": "0000000021.22", "round": 23, "boost": 24,
+    "gives_up": true, "stage": "post", "step": 25, "tries": 26, "result": {"state": "done"}
+}""") | {"leases": {"rb": LEASE}, "tally": OLD_TALLY}
 NEW_JOB = m.Job(
     *(7, "n", "held", 1.5, 2.5),
     not_before=16.5,
@@ -46,7 +46,7 @@ NEW_JOB = m.Job(
     job_class="class",
     status=m.Status("why", "code", 3, 4, ("a",), (Place("a", "h", 2),), (Usage(4, 15),), 5.5, 6.5, 7.5, "/out"),
     dispatch=m.Dispatch(
-        *(9, 8, ("b",), (msgspec.convert(SET, ResourceSet),), "digest", ("c",), ("d",), (("e", "f"),)),
+        *(9, 8, ("b",), (msgspec.convert(OLD_JOB["sets"][0], ResourceSet),), "digest", ("c",), ("d",), (("e", "f"),)),
         leases={"rb": m.StoredLease("k", {"ce": 2}, 9, 30, 31, 32, True)},
         lease_round=14,
     ),
@@ -87,7 +87,7 @@ def test_every_field_of_a_job_arrives_in_its_record_and_in_a_pending_notificatio
     write_format_1(tmp_path / "agent.db", {7: OLD_JOB}, messages)
     with closing(Store(tmp_path / "agent.db")) as store:
         assert store.job(7) == NEW_JOB
-        assert store.errands() == {
+        assert store.messages() == {
             "Notification": m.Notification(("tell",), NEW_JOB, 40),
             "Unheard": m.UnconfirmedLease("rb", held, ("a",)),
             "NewReplicas": m.NewReplicas((), "atlas"),

@@ -20,21 +20,21 @@ def start(text, **nodes):
 
 
 def end_script(world, code=0):
-    chore = world.chores.pop(0)
-    assert isinstance(chore, RunScript)
+    task = world.node_tasks.pop(0)
+    assert isinstance(task, RunScript)
     nodes = world.agent.workflows.nodes
-    nodes.script_ended(nodes.awaiting(chore.job, chore.step), code, "", world.now.wall)
+    nodes.script_ended(nodes.awaiting(task.job, task.step), code, "", world.now.wall)
     world.settle()
-    return " ".join(chore.argv)
+    return " ".join(task.argv)
 
 
 def read_as(world, body):
-    chore = world.chores.pop(0)
-    assert isinstance(chore, Prepare)
+    task = world.node_tasks.pop(0)
+    assert isinstance(task, Prepare)
     nodes = world.agent.workflows.nodes
-    nodes.prepared(nodes.awaiting(chore.job, chore.step), body, world.now.wall)
+    nodes.prepared(nodes.awaiting(task.job, task.step), body, world.now.wall)
     world.settle()
-    return chore.macros
+    return task.macros
 
 
 @pytest.mark.parametrize(
@@ -54,12 +54,12 @@ def test_the_post_script_decides(ending, returned, code):
 def test_after_a_failed_pre_script_nothing_runs():
     world = start("A", A={"pre": PRE, "post": POST})
     end_script(world, 2)
-    assert (world.status("1.A").reason, world.chores, world.starts) == ("its PRE script ended with code 2", [], {})
+    assert (world.status("1.A").reason, world.node_tasks, world.starts) == ("its PRE script ended with code 2", [], {})
 
 
 def test_a_node_that_never_started_has_not_failed_when_its_post_script_says_so():
     world = start("A", A=LATE | {"post": POST})
-    world.chores.clear()
+    world.node_tasks.clear()
     world.agent.workflows.nodes.refused(world.job("1.A"), "a.sub is wrong", world.now.wall)
     world.settle()
     assert end_script(world, 1).startswith("post -1001")
@@ -70,7 +70,7 @@ def test_nodes_from_the_web_may_have_relative_and_absolute_folders(monkeypatch):
     monkeypatch.setenv("HOME", "/home/ada")
     world = start("A B", A=LATE | {"folder": "."}, B=LATE | {"folder": "/home/data"})
     assert world.status(1).folder == "/home"
-    assert [chore.node.folder for chore in world.chores] == ["/home/ada", "/home/data"]
+    assert [task.node.folder for task in world.node_tasks] == ["/home/ada", "/home/data"]
 
 
 def test_a_job_whose_launcher_was_killed_before_it_started_is_tried_again():
@@ -80,20 +80,20 @@ def test_a_job_whose_launcher_was_killed_before_it_started_is_tried_again():
     killed = Ended(
         world.status(1).uri, job.dispatch.number, 0, Outcome.FAILED, "mpi_launcher", "mpiexec was killed", 137
     )
-    world.agent.monitor.hear(killed, world.now.wall)
+    world.agent.monitor.on_notice(killed, world.now.wall)
     assert (job.state, job.retries.shallow_retries) == ("waiting", 1)
 
 
 def test_pre_skip():
     world = start("A>B", A={"pre": PRE, "post": POST, "pre_skip": 3})
     end_script(world, 3)
-    assert drain(world) == ["1.B"] and world.states(1) == ["done"] and not world.chores
+    assert drain(world) == ["1.B"] and world.states(1) == ["done"] and not world.node_tasks
 
 
 def test_a_deferred_script_runs_again_later():
     world = start("A", A={"pre": Script(("pre",), defer_code=4, defer_seconds=30)})
     end_script(world, 4)
-    assert world.chores[0].delay == 30
+    assert world.node_tasks[0].delay == 30
     end_script(world)
     assert world.running() == ["1.A"]
 
@@ -104,7 +104,7 @@ def test_a_retry_is_of_the_whole_node():
     for number in (1, 2):
         assert end_script(world) == f"pre A {number}"
         world.finish("1.A", code=1)
-    assert world.states(1, "1.A") == ["failed"] * 2 and not world.chores
+    assert world.states(1, "1.A") == ["failed"] * 2 and not world.node_tasks
 
 
 def test_unless_exit():
@@ -133,7 +133,7 @@ def test_an_abort_overrides_retries_and_ends_the_other_nodes(returns, state, cod
 )
 def test_the_final_node_runs_last_and_its_result_is_the_dags(trouble, status, state):
     world = start("A>B F", A={"abort_on": 3}, F={"final": True, "pre": Script(("s", "$DAG_STATUS", "$FAILED_COUNT"))})
-    assert world.running() == ["1.A"] and not world.chores
+    assert world.running() == ["1.A"] and not world.node_tasks
     trouble(world)
     assert end_script(world) == f"s {status}"
     assert drain(world) == ["1.F"] and world.states(1) == [state]
@@ -153,20 +153,20 @@ def test_nodes_that_are_marked_done_or_do_nothing():
 
 def test_cancelling_stops_a_script_and_runs_no_other():
     world = start("A B", A={"pre": PRE}, B={"post": POST})
-    [script] = world.chores
+    [script] = world.node_tasks
     world.control("cancel", 1)
-    assert world.chores[1:] == [StopScript(script.job, script.step)]
+    assert world.node_tasks[1:] == [StopScript(script.job, script.step)]
     assert world.status(1).counts == {"cancelled": 2}
 
 
-def test_a_new_agent_takes_up_the_same_chores(monkeypatch):
+def test_a_new_agent_takes_up_the_same_node_tasks(monkeypatch):
     monkeypatch.setattr("time.time", lambda: 1e9)
     world = start("A B C", A={"pre": PRE}, B={"post": POST}, C=LATE)
     world.finish("1.B")
-    before = sorted(world.chores, key=lambda chore: chore.job)
+    before = sorted(world.node_tasks, key=lambda task: task.job)
     world.restart_agent()
     world.settle()
-    assert world.chores == before and len(before) == 3
+    assert world.node_tasks == before and len(before) == 3
 
 
 def test_the_jobs_of_one_submit_file_fail_together_and_are_retried_together():
@@ -206,7 +206,7 @@ def test_a_node_may_be_a_group_at_one_try_and_a_job_at_the_next():
 
 def test_a_dag_that_holds_itself_comes_to_an_end():
     world = start("A", A=LATE)
-    while world.chores:
+    while world.node_tasks:
         read_as(world, dag("A", {"A": LATE}))
     assert "nested 20 deep" in world.status(1).reason
 

@@ -1,4 +1,4 @@
-"""Sweeps, collections and DAGs: whose turn it is, and what follows from a failure or a user's command."""
+"""Sweeps, collections and DAGs: which members start, and what follows from a failure or a user's command."""
 
 import random
 
@@ -177,7 +177,7 @@ def test_a_group_is_held_when_only_a_held_member_stands_in_its_way():
     assert drain(world) == ["1.B", "1.C"] and world.states(1) == ["done"]
 
 
-def test_a_member_is_cancelled_before_its_turn():
+def test_a_member_is_cancelled_before_it_is_ready():
     world = World(a=1)
     world.add([dag("A>B B>C")])
     world.control("hold", "1.C")
@@ -234,7 +234,8 @@ def test_any_dag_runs_each_node_once_and_after_its_parents_whatever_is_done_to_i
         place = int(name.split(".")[1][1:])
         parents = [f"1.n{parent}" for edge in edges if place in edge.children for parent in edge.parents]
         assert set(world.states(*parents)) <= {"done"}
-        succeeded.extend([name] * (not code))
+        if not code:
+            succeeded.append(name)
         world.finish(name, code=code)
 
     for _ in range(40):
@@ -264,6 +265,6 @@ def test_a_member_whose_ancestor_failed_is_not_run_again_by_itself():
     world.control("cancel", "1.C")
     world.finish("1.A", code=1)
     assert world.control("resubmit", "1.C") == "it depends on A, which did not succeed; resubmit that"
-    assert [world.agent.controls.apply("resubmit", name, world.now.wall) for name in ("1.A", "1.C")] == ["", ""]
+    assert [world.agent.commands.apply("resubmit", name, world.now.wall) for name in ("1.A", "1.C")] == ["", ""]
     world.settle()
     assert drain(world) == ["1.A", "1.B", "1.C"] and world.states(1) == ["done"]

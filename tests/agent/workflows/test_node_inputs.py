@@ -14,8 +14,8 @@ from muster.errors import NoRoom
 from muster.messages import jss as m
 from muster.storage.database import explain
 from muster.submission.submitter import Submitter
-from muster_agent.model import Giver, Prepare
-from muster_agent.workflows.node_inputs import Preparer
+from muster_agent.model import Prepare, Producer
+from muster_agent.workflows.node_inputs import NodeInputs
 
 DIGEST = hashlib.sha256(b"data").hexdigest()
 
@@ -25,7 +25,7 @@ class FullAtFirst:
 
     def __init__(self, folder, monkeypatch):
         self.sandboxes, self.refusals = Sandboxes(folder), 3
-        self.output = m.OutputFile("gift", DIGEST, 4, False, "1/0.2", b"data")
+        self.output = m.OutputFile("result", DIGEST, 4, False, "1/0.2", b"data")
         real = os.statvfs
 
         def statvfs(path):
@@ -48,16 +48,16 @@ class FullAtFirst:
 
 @pytest.mark.parametrize("source", ["parent", "folder"])
 def test_a_node_waits_for_room_for_its_inputs(tmp_path, monkeypatch, source):
-    (tmp_path / "node.jdl").write_text('Executable = "/bin/true"; InputSandbox = "gift";')
+    (tmp_path / "node.jdl").write_text('Executable = "/bin/true"; InputSandbox = "result";')
     if source == "folder":
-        (tmp_path / "gift").write_text("data")
-    parents = (Giver("A", "uri", 1, (), ""),) if source == "parent" else ()
+        (tmp_path / "result").write_text("data")
+    parents = (Producer("A", "uri", 1, (), ""),) if source == "parent" else ()
     node = Node("B", deferred=Deferred("node.jdl"), folder=str(tmp_path))
     jss = FullAtFirst(tmp_path, monkeypatch)
     work = asyncio.run(
-        Preparer(jss, {}).prepare(Prepare(1, 1, node, {}, parents, (), Submitter.current()), lambda: True)
+        NodeInputs(jss, {}).prepare(Prepare(1, 1, node, {}, parents, (), Submitter.current()), lambda: True)
     )
-    assert [file.name for file in work.inputs] == ["gift"] and jss.sandboxes.read_input(DIGEST, 0) == b"data"
+    assert [file.name for file in work.inputs] == ["result"] and jss.sandboxes.read_input(DIGEST, 0) == b"data"
     assert jss.refusals < 0
 
 

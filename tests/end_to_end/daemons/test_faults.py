@@ -72,7 +72,7 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
     sweep = 'JobType = "Parametric"; Parameters = 3; Executable = "true"; JobName = "poison";'
     group, other = user.client.submit(sweep, hold=True), user.submit_script("true", hold=True)
     user.cli("down")
-    plant("muster_agent.queue_handler", "QueueHandler", "plan")
+    plant("muster_agent.queue_handler", "QueueHandler", "group_spec")
     user.cli("release", other)
     assert user.finish(other).state == "done"
     assert user.client.status(group).counts == {"aborted": 3}
