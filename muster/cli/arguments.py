@@ -1,5 +1,7 @@
 """The client, the arguments and the options that several commands share."""
 
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 
 import click
@@ -10,6 +12,13 @@ from muster.client.client import Client
 from muster.errors import MusterError
 from muster.home import AGENT, Home
 from muster.runtime import launcher
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def combined(*decorators: Decorator) -> Decorator:
+    """One decorator that does what these would, written in this order above a command."""
+    return lambda command: reduce(lambda inner, decorator: decorator(inner), reversed(decorators), command)
 
 
 def connect() -> Client:

@@ -8,7 +8,7 @@ import click
 
 from muster import units
 from muster.cli import option_types
-from muster.cli.arguments import connect, ids_argument
+from muster.cli.arguments import combined, connect, ids_argument
 from muster.cli.filters import Filter, filter_options
 from muster.cli.printing import json_option, print_json, say, tell
 from muster.client.client import Client
@@ -23,10 +23,8 @@ _DURATIONS = ("walltime", "lifetime", "rankpatience", "holdretryinterval", "coal
 _SIZES = ("memory", "maxoutputsize")
 _USUAL_SIGNALS = 31
 
-
-def _on_jobs(command: Callable[..., None]) -> Callable[..., None]:
-    every = click.option("--all", "every", is_flag=True, help="Every job that it applies to.")
-    return ids_argument(every(filter_options(json_option(command))))
+_all_option = click.option("--all", "every", is_flag=True, help="Every job that it applies to.")
+_on_jobs = combined(ids_argument, _all_option, filter_options, json_option)
 
 
 def _in_states(states: Collection[State]) -> Callable[[JobStatus], bool]:

@@ -67,7 +67,7 @@ class Moment(click.ParamType[float]):
             return time.time() + (Duration().convert(delay, param, ctx) if seconds(delay) else 0)
         if re.fullmatch(r"[0-9]{10}(?:\.[0-9]+)?", text):
             return float(text)
-        try:
+        with suppress(ValueError, OverflowError):
             if found := re.fullmatch(r"(tomorrow +)?([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?", text):
                 hour, minute, second = (int(each or 0) for each in found.groups()[1:])
                 today = datetime.now().replace(hour=hour, minute=minute, second=second, microsecond=0)
@@ -75,6 +75,4 @@ class Moment(click.ParamType[float]):
                 return (today + timedelta(days=1) if is_tomorrow else today).timestamp()
             if 0 < (moment := datetime.fromisoformat(text).timestamp()) < 1e11:
                 return moment
-        except (ValueError, OverflowError):
-            pass
         raise click.BadParameter(f"{value!r}: write now, +2h, 14:30, or a date and time such as 2027-03-01T09:00")

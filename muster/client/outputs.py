@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from muster.client.connection import Requester
@@ -20,19 +19,6 @@ _TRIES = 4
 
 class _Replaced(Exception):
     """The job replaced or truncated a file while it was being copied."""
-
-
-@dataclass
-class _LiveFile:
-    """A manifest entry whose digest is not known in advance."""
-
-    name: str
-    size: int
-    executable: bool
-    mode: int | None
-    mtime: int | None
-    sha256: str = ""
-    link: str = ""
 
 
 class Fetcher(Fetch):
@@ -53,13 +39,15 @@ class Fetcher(Fetch):
 
     def live(self, job_id: str, name: str, folder: Path, read: Callable[[int], FileChunk]) -> None:
         """Copy a file that a job may be writing, up to the size that it has now. `read(offset)` gives a chunk of it."""
-        lander = self._lander(job_id, folder, [manifest.encode(name)])
+        encoded = manifest.encode(name)
+        lander = self._lander(job_id, folder, [encoded])
         for _ in range(_TRIES):
             first, target = read(0), folder / name
             if target.exists() and (target.resolve().parent.stat().st_ino, target.stat().st_ino) == first.inodes:
                 self.paths.append(target)  # The job runs in this very folder, and would lose the file that it has open.
                 return
-            entry = _LiveFile(manifest.encode(name), first.size, first.executable, first.mode, first.mtime)
+            # A live file has no digest or key yet.
+            entry = OutputFile(encoded, "", first.size, first.executable, "", mode=first.mode, mtime=first.mtime)
             with suppress(_Replaced):
                 landed = lander.land(entry, lambda draft: _copy(first, read, draft))  # noqa: B023
                 lander.finish()

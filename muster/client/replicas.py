@@ -1,7 +1,6 @@
 """`ReplicaCatalogue`: the broker's catalogue of logical files and their copies, from Python."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from jdl import urls
@@ -42,17 +41,14 @@ class ReplicaCatalogue:
 
     def list(self, pattern: str = "", *, vo: str = "") -> list[m.ListedReplica]:
         """The replicas of a logical file, of the files in a logical folder, or of those that a glob matches."""
-        return [replica for page in self._pages(pattern, vo) for replica in page.replicas]
+        pages = [self._ask(m.ListReplicas(pattern, ("", ""), vo))]
+        while after := pages[-1].next:
+            pages.append(self._ask(m.ListReplicas(pattern, after, vo)))
+        return [replica for page in pages for replica in page.replicas]
 
     def remove(self, lfn: str, url: Place = "", *, storage: str = "", vo: str = "") -> tuple[m.Replica, ...]:
         """Forget and return your replicas of a file, or those at a URL or a storage element. No file is deleted."""
         return tuple(self._ask(m.RemoveReplicas(lfn, _url(url) if url else "", storage, vo)))
-
-    def _pages(self, pattern: str, vo: str) -> Iterator[m.ReplicaPage]:
-        after: tuple[str, str] | None = ("", "")
-        while after:
-            yield (page := self._ask(m.ListReplicas(pattern, after, vo)))
-            after = page.next
 
 
 def _digest(path: str) -> str:

@@ -32,7 +32,7 @@ class Peer(NamedTuple):
     """A daemon to call, and the words for errors about it."""
 
     title: str
-    """Its name in an error, such as "the broker"."""
+    """The daemon's name in an error, such as "the broker"."""
     address: Path | str
     """A local socket, or `tcp://HOST:PORT` with both of the keys below."""
     server_key: str = ""

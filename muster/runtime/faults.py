@@ -19,6 +19,7 @@ from muster.files.atomic import replacing
 Blame = Callable[[list[object]], str | None]
 """Names the job at fault, given the arguments of the calls that were under way, innermost first."""
 
+_FILE = "faults.json"
 _MOST_KEPT = 100
 _WRONG_SQL = (sqlite3.IntegrityError, sqlite3.InterfaceError, sqlite3.ProgrammingError, sqlite3.DataError)
 
@@ -58,20 +59,16 @@ def arguments_at(fault: BaseException) -> list[object]:
 
 def record(folder: Path, job: str, fault: BaseException) -> None:
     kept = list(noted(folder).items())[1 - _MOST_KEPT :]
-    with replacing(_file(folder), 0o600) as file:
+    with replacing(folder / _FILE, 0o600) as file:
         file.write(msgspec.json.encode(dict([*kept, (job, describe(fault))])))
 
 
 def noted(folder: Path) -> dict[str, str]:
     """The jobs that a daemon must end as it starts, each with the reason."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        return msgspec.json.decode(_file(folder).read_bytes(), type=dict[str, str])
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])
     return {}
 
 
 def forget(folder: Path) -> None:
-    _file(folder).unlink(missing_ok=True)
-
-
-def _file(folder: Path) -> Path:
-    return folder / "faults.json"
+    (folder / _FILE).unlink(missing_ok=True)

@@ -211,5 +211,4 @@ def _sync_tree(folder: Path) -> None:
 
 def _within(folder: Path) -> Iterator[Path]:
     """The files and folders below `folder`, without links."""
-    paths = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in (*folders, *names))
-    return (path for path in paths if not path.is_symlink())
+    return (path for path in folder.rglob("*") if not path.is_symlink())

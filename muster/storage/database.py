@@ -117,7 +117,7 @@ class Database(sqlite3.Connection):
             sync(marker.parent)
 
     def fell_behind(self) -> Behind:
-        """For when a peer has read more than the file holds. The owner must exit, and recover as from a restore."""
+        """Mark the file as restored, since a peer has read more than it holds. The owner must raise the result."""
         with replacing(restore_marker(self.path), 0o600):
             pass
         return Behind(
@@ -212,12 +212,6 @@ def inspect(path: Path, schema: Schema) -> None:
             raise Damaged("it is cut short")
         for (table,) in tables:
             database.execute(f'select * from "{table}" limit 1').fetchall()
-
-
-def verify(database: Database) -> None:
-    """Read every page, and check the indexes against the tables."""
-    if (finding := database.execute("pragma integrity_check(1)").fetchone()[0]) != "ok":
-        raise Damaged(finding.splitlines()[-1])
 
 
 def decode(record: bytes | str, kind: type[T] | UnionType) -> T:

@@ -45,7 +45,8 @@ def take(source: Path, target: Path) -> None:
         if not in_use(source) and log.exists() and wal_check.hides_commits(log):
             raise database.Damaged(f"a part of {log.name} cannot be read")
         with closing(database.connect(target, "mode=rw")) as copy:  # Closing folds the log in.
-            database.verify(copy)
+            if (finding := copy.execute("pragma integrity_check(1)").fetchone()[0]) != "ok":
+                raise database.Damaged(finding.splitlines()[-1])
     except sqlite3.Error as error:
         raise database.explain(error, source) from None
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import click
 
-from muster.cli.printing import json_option, print_json, print_table, say, tell, warn
+from muster.cli.printing import json_option, print_json, print_listing, say, tell, warn
 from muster.client.connection import Connection
 from muster.config import parsing
 from muster.config.editor import editing, table
@@ -138,13 +138,10 @@ def list_clients(as_json: bool) -> None:
     for problem in problems:
         warn(problem)
     kinds = {name: "trusted portal" if each.trusted else "portal" for name, each in clients.items() if each.portal}
-    if as_json:
-        more = {name: {"kind": kind} for name, kind in kinds.items()}
-        print_json([{"name": name, "key": each.key, **more.get(name, {})} for name, each in clients.items()])
-    else:
-        print_table(
-            ("NAME", "KEY", "KIND"), ((name, each.key, kinds.get(name, "machine")) for name, each in clients.items())
-        )
+    more = {name: {"kind": kind} for name, kind in kinds.items()}
+    data = [{"name": name, "key": each.key, **more.get(name, {})} for name, each in clients.items()]
+    rows = [(name, each.key, kinds.get(name, "machine")) for name, each in clients.items()]
+    print_listing(as_json, data, ("NAME", "KEY", "KIND"), rows)
 
 
 @agent.command()

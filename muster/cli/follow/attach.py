@@ -11,7 +11,7 @@ import click
 from muster.cli.arguments import connect, id_argument, quiet_option
 from muster.cli.follow import terminal
 from muster.cli.follow.keyboard import DETACH, Keyboard
-from muster.cli.follow.transcript import Transcript, mixed_warning
+from muster.cli.follow.transcript import Transcript
 from muster.cli.printing import json_option, plain, print_json, tell, write
 from muster.cli.printing.progress import JobProgress, headline
 from muster.client.console import Console
@@ -116,9 +116,7 @@ class Attachment:
             write(b"\n", err=True)
             tell(_detached_message(self.console.id))
             click.get_current_context().exit(0)
-        self._stdout.finish()
-        if self._stdout.is_mixed:
-            tell(mixed_warning(self.console.id))
+        self._stdout.finish(self.console.id)
         return update.status
 
     @property

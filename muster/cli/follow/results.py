@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -11,17 +12,31 @@ from typing import NamedTuple
 import click
 
 from muster.cli.arguments import connect, dir_option, force_option, id_argument, optional_id_argument, stderr_option
-from muster.cli.follow.transcript import Transcript, mixed_warning
-from muster.cli.printing import json_option, plain, print_json, print_stream, print_table, say, tell, warn
-from muster.cli.printing.history import print_history, ulm_option
+from muster.cli.follow.transcript import Transcript
+from muster.cli.printing import (
+    json_option,
+    plain,
+    print_json,
+    print_listing,
+    print_stream,
+    print_table,
+    say,
+    tell,
+    warn,
+)
 from muster.cli.printing.progress import headline
 from muster.client.client import Client
 from muster.client.console import Console
 from muster.client.outputs import Fetcher
 from muster.errors import OutputConflict, Refused
+from muster.events import Event, ulm_lines
 from muster.files.manifest import decode, leaves, stays_inside
 from muster.messages.agent import JobOutputs, JobStatus
 from muster.states import State
+
+ulm_option = click.option(
+    "--ulm", is_flag=True, help="Print ULM lines, as the L&B services of EDG and gLite read them."
+)
 
 
 @click.command()
@@ -49,9 +64,7 @@ def _print_live(client: Client, job_id: str, stderr: bool) -> bool:
             transcript.start_over()
         run = piece.run
         transcript.write(piece.stdout + piece.stderr)
-    transcript.finish()
-    if transcript.is_mixed:
-        tell(mixed_warning(job_id))
+    transcript.finish(job_id)
     return transcript.is_mixed
 
 
@@ -185,10 +198,8 @@ def _text(name: str | Path) -> str:
 
 
 def _print_sizes(sizes: dict[str, int], as_json: bool) -> None:
-    if as_json:
-        print_json([{"name": _text(name), "size": size} for name, size in sizes.items()])
-    else:
-        print_table(("BYTES", "NAME"), ((size, _text(name)) for name, size in sizes.items()))
+    data = [{"name": _text(name), "size": size} for name, size in sizes.items()]
+    print_listing(as_json, data, ("BYTES", "NAME"), [(size, _text(name)) for name, size in sizes.items()])
 
 
 @click.command()
@@ -200,6 +211,22 @@ def events(job_id: str, ulm: bool, as_json: bool) -> None:
 
     With no ID, show when the Job Submission Service started, stopped and was reconfigured.
     """
+    print_history(lambda: connect().events(job_id), ulm, as_json)
+
+
+def print_history(read: Callable[[], list[Event]], ulm: bool, as_json: bool) -> None:
     if ulm and as_json:
         raise click.UsageError("give either --ulm or --json")
-    print_history(connect().events(job_id), ulm, as_json)
+    history = read()
+    if as_json:
+        print_json([event.as_dict() for event in history])
+    elif ulm:
+        say("\n".join(ulm_lines(history, os.uname().nodename)))
+    else:
+        print_table(("#", "TIME", "SOURCE", "EVENT", "DETAILS"), map(_event_row, history))
+
+
+def _event_row(event: Event) -> tuple[object, ...]:
+    details = " ".join(f"{name}={value}" for name, value in event.details.items() if value not in (None, ""))
+    time = datetime.fromtimestamp(event.time).isoformat(" ", "milliseconds")
+    return event.sequence, time, event.source, event.event, details

@@ -6,9 +6,9 @@ import click
 
 from muster.cli.arguments import connect, ids_argument, timeout_option
 from muster.cli.filters import Filter, filter_options
-from muster.cli.printing import json_option, print_json, say, tell
+from muster.cli.printing import json_option, print_json, print_table, say, tell
 from muster.cli.printing.expiry import warn_of_expiry
-from muster.cli.printing.job_table import print_jobs, print_trees, size_of, with_members
+from muster.cli.printing.job_table import HEADER, row_of, size_of, tree_rows, with_members
 from muster.states import State
 
 _MOST_LISTED = 20
@@ -60,9 +60,9 @@ def status(
     elif as_json:
         print_json(jobs)
     elif jobs and ids:
-        print_trees(client, jobs, most or _MEMBERS_IN_TABLE)
+        print_table(HEADER, tree_rows(client, jobs, most or _MEMBERS_IN_TABLE))
     elif jobs:
-        print_jobs(jobs)
+        print_table(HEADER, map(row_of, jobs))
     elif not ids:
         tell("no jobs; try `muster run -- hostname`" if not active else "no active jobs")
     warn_of_expiry(client)
@@ -96,7 +96,7 @@ def wait(ids: tuple[str, ...], every: bool, timeout: float | None, only: Filter,
     if as_json:
         print_json(jobs)
     elif listed := (jobs if len(jobs) <= _MOST_LISTED else unsuccessful[:_MOST_LISTED]):
-        print_trees(client, listed, _MOST_LISTED)
+        print_table(HEADER, tree_rows(client, listed, _MOST_LISTED))
     if len(jobs) > _MOST_LISTED:
         tell(", ".join(f"{count} {state}" for state, count in Counter(job.state for job in jobs).items()))
     click.get_current_context().exit(1 if unsuccessful else 0)

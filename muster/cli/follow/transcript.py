@@ -7,7 +7,7 @@ import stat
 import sys
 from io import BufferedRandom
 
-from muster.cli.printing import write
+from muster.cli.printing import tell, write
 from muster.files.atomic import CHUNK
 
 
@@ -29,7 +29,7 @@ class Transcript:
             self._repeated.write(data[:due])
             if len(data) < due:
                 return
-            self.finish()
+            self._flush()
             data = data[due:]
         if data and not self._written:
             self._start = self._end_of_file()
@@ -53,7 +53,15 @@ class Transcript:
         self._written, self._digest = 0, hashlib.sha256()
         return is_seen
 
-    def finish(self) -> None:
+    def finish(self, job_id: str) -> None:
+        self._flush()
+        if self.is_mixed:
+            tell(
+                f"job {job_id} was started again, so what was printed begins with an earlier attempt's output; "
+                f"`muster logs {job_id}` has that of the last alone"
+            )
+
+    def _flush(self) -> None:
         """Print what was held back, unless it is what was printed already."""
         repeated, self._repeated = self._repeated, None
         if not repeated:
@@ -73,10 +81,3 @@ class Transcript:
         status, appends = os.fstat(1), fcntl.fcntl(1, fcntl.F_GETFL) & os.O_APPEND
         at_end = stat.S_ISREG(status.st_mode) and not appends and os.lseek(1, 0, os.SEEK_CUR) == status.st_size
         return status.st_size if at_end else None
-
-
-def mixed_warning(job_id: str) -> str:
-    return (
-        f"job {job_id} was started again, so what was printed begins with an earlier attempt's output; "
-        f"`muster logs {job_id}` has that of the last alone"
-    )

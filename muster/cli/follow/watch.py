@@ -53,21 +53,18 @@ class View:
 
 
 def watch_jobs(view: View, as_json: bool) -> None:
-    if sys.stdout.isatty() and not as_json and _is_smart_terminal():
-        _draw(view)
-        return
+    if sys.stdout.isatty() and not as_json:
+        from rich.console import Console
+
+        if not Console().is_dumb_terminal:
+            _draw(view)
+            return
     for page in watch_pages(view.client, list(view.ids) or None):
         for change in _passing(view, page):
             if as_json:
                 print_json(change, one_line=True)
             else:
                 say(_line(change))
-
-
-def _is_smart_terminal() -> bool:
-    from rich.console import Console
-
-    return not Console().is_dumb_terminal
 
 
 def _passing(view: View, changes: list[Change]) -> list[Change]:

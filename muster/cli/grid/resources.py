@@ -4,7 +4,18 @@ import click
 
 import jdl
 from muster.cli.arguments import connect
-from muster.cli.printing import duration, json_option, plain, print_document, print_json, print_table, say, tell, warn
+from muster.cli.printing import (
+    duration,
+    json_option,
+    plain,
+    print_document,
+    print_json,
+    print_listing,
+    print_table,
+    say,
+    tell,
+    warn,
+)
 from muster.messages.sources import ListSources
 
 _COLUMNS = {
@@ -90,13 +101,9 @@ def _data(value: jdl.Value) -> object:
 def pilots(as_json: bool) -> None:
     """List your live and queued pilots."""
     found = connect().pilots()
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = ((p.id, p.site, p.state, p.host, p.pid, p.cpus, p.claimed, p.native_id, p.note) for p in found)
-        print_table(("ID", "SITE", "STATE", "HOST", "PID", "CPUS", "CLAIMED", "SITE'S ID", "NOTE"), rows)
-    else:
-        tell("no pilots; they start when there is work")
+    header = ("ID", "SITE", "STATE", "HOST", "PID", "CPUS", "CLAIMED", "SITE'S ID", "NOTE")
+    rows = [(p.id, p.site, p.state, p.host, p.pid, p.cpus, p.claimed, p.native_id, p.note) for p in found]
+    print_listing(as_json, found, header, rows, "no pilots; they start when there is work")
 
 
 @click.command()

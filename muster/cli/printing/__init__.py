@@ -95,6 +95,18 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
     click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
 
 
+def print_listing(
+    as_json: bool, data: object, header: Sequence[str], rows: Sequence[Sequence[object]], if_empty: str = ""
+) -> None:
+    """Print `data` as JSON, or else `rows` as a table. With no rows, `if_empty` is told in place of the table."""
+    if as_json:
+        print_json(data)
+    elif rows or not if_empty:
+        print_table(header, rows)
+    else:
+        tell(if_empty)
+
+
 def local_time(iso: str | None) -> str:
     return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M:%S") if iso else ""
 

@@ -1,9 +1,9 @@
 """Jobs as a table, with the members of groups drawn beneath them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
-from muster.cli.printing import duration, local_time, print_table
+from muster.cli.printing import duration, local_time
 from muster.client.client import Client
 from muster.messages.agent import JobStatus, Which
 from muster.messages.watch import Dilemma
@@ -15,14 +15,6 @@ HEADER = ("ID", "NAME", "STATE", "EXIT", "SITES", "SUBMITTED", "RAN", "REASON")
 
 def size_of(job: JobStatus) -> int:
     return sum(job.counts.values()) if job.counts else 0
-
-
-def print_jobs(jobs: Iterable[JobStatus]) -> None:
-    print_table(HEADER, map(row_of, jobs))
-
-
-def print_trees(client: Client, jobs: Sequence[JobStatus], most: int) -> None:
-    print_table(HEADER, tree_rows(client, jobs, most))
 
 
 def tree_rows(client: Client, jobs: Iterable[JobStatus], most: int) -> Iterator[Row]:

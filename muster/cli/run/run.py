@@ -17,8 +17,7 @@ from muster.cli.arguments import connect, dir_option, quiet_option
 from muster.cli.follow.attach import Attachment, exit_code
 from muster.cli.printing import json_option, print_json, tell, warn, write
 from muster.cli.printing.progress import headline, progress_bar
-from muster.cli.run import standard_input
-from muster.cli.run.job_options import JobCommand, job_arguments, jobs_from
+from muster.cli.run.job_options import JobCommand, has_unread_pipe, job_arguments, jobs_from
 from muster.client.client import Client
 from muster.client.console import Console
 from muster.errors import MusterError, OutputConflict
@@ -97,7 +96,7 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         tell(headline(status) + (f"; fetched {shown}" if saved else ""))
     if status.counts and status.state is not State.DONE:
         tell(client.why(job_id).advice or f"`muster status {job_id}` shows its members")
-    if isinstance(job, Command) and not (job.interactive or job.terminal) and standard_input.has_unread_pipe():
+    if isinstance(job, Command) and not (job.interactive or job.terminal) and has_unread_pipe():
         warn("the job was not given what is piped to muster; -i sends it, and < /dev/null silences this")
     if conflict:
         tell(conflict)

@@ -8,7 +8,7 @@ from jdl.glite.data import bare
 from jdl.urls import redacted
 from muster.cli.arguments import connect
 from muster.cli.option_types import Size
-from muster.cli.printing import json_option, plain, print_json, print_table, say, tell, warn
+from muster.cli.printing import json_option, plain, print_listing, say, warn
 from muster.errors import Refused
 from muster.messages.data import ListedReplica
 
@@ -54,15 +54,11 @@ def list_replicas(patterns: tuple[str, ...], vo: str, as_json: bool) -> None:
     """List replicas: all, or those of a logical name, a folder or a glob."""
     replicas = connect().replicas
     found = list(dict.fromkeys(each for pattern in patterns or [""] for each in replicas.list(pattern, vo=vo)))
-    if as_json:
-        print_json(found)
-    elif found:
-        header = ["LFN", "STORAGE", "SIZE", "URL", *(["OWNER"] if any(each.owner for each in found) else [])]
-        rows = ((each.lfn, each.storage, each.size, each.url, each.owner) for each in found)
-        print_table(header, (row[: len(header)] for row in rows))
+    header = ["LFN", "STORAGE", "SIZE", "URL", *(["OWNER"] if any(each.owner for each in found) else [])]
+    rows = [(each.lfn, each.storage, each.size, each.url, each.owner)[: len(header)] for each in found]
+    print_listing(as_json, found, header, rows, "no replicas; `muster replica add LFN URL` enters one")
+    if not as_json:
         _warn_of(found)
-    else:
-        tell("no replicas; `muster replica add LFN URL` enters one")
 
 
 @replica.command()

@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
 
 import click
 
-from muster.cli.arguments import connect
+from muster.cli.arguments import combined, connect
 from muster.cli.option_types import Duration, Moment
-from muster.cli.printing import json_option, local_time, print_json, print_table, say, tell, warn
+from muster.cli.printing import json_option, local_time, print_json, print_listing, say, tell, warn
 from muster.client.client import Client
 from muster.clock import iso
 from muster.errors import Refused
 from muster.messages.calendar import Reservation, spoken
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @click.group()
@@ -29,22 +26,17 @@ def reserve() -> None:
     """
 
 
-def _window_options(function: F) -> F:
-    for option in (
-        json_option,
-        click.option("--end", type=Moment(), help="When it ends, in the place of --duration."),
-        click.option("--duration", type=Duration(), metavar="D", help="How long it lasts, as 90m or 2h."),
-        click.option("--start", type=Moment(), help="When it begins: now, +2h, 14:30 or 2027-03-01T09:00."),
-        click.option(
-            "--unique", "--resource", multiple=True, metavar="NAME[:N]", help="A unique resource; may be repeated."
-        ),
-        click.option(
-            "-n", "--cpus", type=click.IntRange(1, 1_000_000), metavar="N", help="How many CPUs at each site."
-        ),
-        click.option("--site", "--ce", multiple=True, metavar="S[:N]", help="A site, and its CPUs; may be repeated."),
-    ):
-        function = option(function)
-    return function
+_window_options = combined(
+    click.option("--site", "--ce", multiple=True, metavar="S[:N]", help="A site, and its CPUs; may be repeated."),
+    click.option("-n", "--cpus", type=click.IntRange(1, 1_000_000), metavar="N", help="How many CPUs at each site."),
+    click.option(
+        "--unique", "--resource", multiple=True, metavar="NAME[:N]", help="A unique resource; may be repeated."
+    ),
+    click.option("--start", type=Moment(), help="When it begins: now, +2h, 14:30 or 2027-03-01T09:00."),
+    click.option("--duration", type=Duration(), metavar="D", help="How long it lasts, as 90m or 2h."),
+    click.option("--end", type=Moment(), help="When it ends, in the place of --duration."),
+    json_option,
+)
 
 
 @reserve.command()
@@ -157,25 +149,13 @@ def list_reservations(every: bool, as_json: bool) -> None:
 
 def print_reservations(reservations: list[Reservation], every: bool, as_json: bool) -> None:
     shown = sorted((r for r in reservations if every or r.state in ("pending", "active")), key=lambda r: r.start)
-    if as_json:
-        print_json(list(map(_as_dict, shown)))
-    elif shown:
-        rows = (
-            (
-                r.id,
-                r.member or "you",
-                r.state,
-                local_time(iso(r.start)),
-                local_time(iso(r.end)),
-                amounts_text(r.resources),
-                amounts_text(r.used),
-                r.name,
-            )
-            for r in shown
-        )
-        print_table(("ID", "MEMBER", "STATE", "START", "END", "RESOURCES", "IN USE", "NAME"), rows)
-    else:
-        tell("no reservations")
+    header = ("ID", "MEMBER", "STATE", "START", "END", "RESOURCES", "IN USE", "NAME")
+    print_listing(as_json, list(map(_as_dict, shown)), header, list(map(_row, shown)), "no reservations")
+
+
+def _row(r: Reservation) -> tuple[object, ...]:
+    start, end = local_time(iso(r.start)), local_time(iso(r.end))
+    return r.id, r.member or "you", r.state, start, end, amounts_text(r.resources), amounts_text(r.used), r.name
 
 
 def amounts_text(amounts: dict[str, int]) -> str:

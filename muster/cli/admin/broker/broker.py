@@ -6,7 +6,7 @@ import click
 
 from muster.cli.admin.broker import direct, leases
 from muster.cli.admin.broker.peer import peer
-from muster.cli.printing import json_option, print_json, print_table, say, tell, warn
+from muster.cli.printing import json_option, print_json, print_listing, say, tell, warn
 from muster.config import logins, parsing
 from muster.config.broker import BrokerConfig
 from muster.config.editor import editing, table
@@ -123,11 +123,9 @@ def list_members(as_json: bool) -> None:
     members = [each.identity(name, vo) for name, each in SharedBroker(home).members(problems).items()]
     for problem in problems:
         warn(problem)
-    if as_json:
-        print_json([{"name": each.name, "key": each.key, "vos": each.vos, "groups": each.groups} for each in members])
-    else:
-        rows = [(each.name, each.key, ",".join(each.vos), ",".join(each.groups)) for each in members]
-        print_table(("NAME", "KEY", "VOS", "GROUPS"), rows)
+    data = [{"name": each.name, "key": each.key, "vos": each.vos, "groups": each.groups} for each in members]
+    rows = [(each.name, each.key, ",".join(each.vos), ",".join(each.groups)) for each in members]
+    print_listing(as_json, data, ("NAME", "KEY", "VOS", "GROUPS"), rows)
 
 
 @member.command("remove")

@@ -7,11 +7,10 @@ import click
 
 from muster.cli.arguments import dir_option, file_argument, force_option, stderr_option, timeout_option
 from muster.cli.control import exit_with_results
-from muster.cli.follow.results import print_fetched
-from muster.cli.printing import json_option, print_json, print_stream, print_table, say, tell, warn
+from muster.cli.follow.results import print_fetched, print_history, ulm_option
+from muster.cli.printing import json_option, print_json, print_listing, print_stream, say, tell, warn
 from muster.cli.printing.expiry import warn_of_expiry
-from muster.cli.printing.history import print_history, ulm_option
-from muster.cli.printing.job_table import print_jobs
+from muster.cli.printing.job_table import HEADER, row_of
 from muster.cli.printing.progress import headline
 from muster.client.direct import DirectClient
 from muster.config import logins
@@ -54,12 +53,8 @@ def status(ids: tuple[str, ...], as_json: bool) -> None:
     """Show these jobs of yours at the broker, or your latest."""
     client = _connect()
     jobs = client.ask(m.DirectStatus(list(ids)))
-    if as_json:
-        print_json(jobs)
-    elif jobs:
-        print_jobs(jobs)
-    else:
-        tell("the broker has no job of yours; `muster broker submit FILE` gives it one")
+    if_empty = "the broker has no job of yours; `muster broker submit FILE` gives it one"
+    print_listing(as_json, jobs, HEADER, list(map(row_of, jobs)), if_empty)
     warn_of_expiry(client, "muster broker output")
 
 
@@ -73,10 +68,7 @@ def wait(ids: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     The exit code is 0 if all of them are done, and 1 if not.
     """
     jobs = _connect().wait(ids, timeout)
-    if as_json:
-        print_json(jobs)
-    else:
-        print_jobs(jobs)
+    print_listing(as_json, jobs, HEADER, list(map(row_of, jobs)))
     click.get_current_context().exit(0 if all(job.state is State.DONE for job in jobs) else 1)
 
 
@@ -119,9 +111,7 @@ def cancel(ids: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def events(job_id: str, ulm: bool, as_json: bool) -> None:
     """Show the Logging and Bookkeeping history of a job at the broker."""
-    if ulm and as_json:
-        raise click.UsageError("give either --ulm or --json")
-    print_history(_connect().ask(m.DirectEvents(job_id)), ulm, as_json)
+    print_history(lambda: _connect().ask(m.DirectEvents(job_id)), ulm, as_json)
 
 
 @click.group()
@@ -162,10 +152,8 @@ def list_logins(as_json: bool) -> None:
         for site, account in accounts.items()
     ]
     header = ("member", "site", "login", "problem")
-    if as_json:
-        print_json([dict(zip(header, row, strict=True)) for row in rows])
-    else:
-        print_table([name.upper() for name in header], rows)
+    data = [dict(zip(header, row, strict=True)) for row in rows]
+    print_listing(as_json, data, [name.upper() for name in header], rows)
 
 
 @login.command("remove")

@@ -3,7 +3,7 @@
 import click
 from msgspec.structs import asdict
 
-from muster.cli.printing import duration, json_option, local_time, print_json, print_table, tell, warn
+from muster.cli.printing import duration, json_option, local_time, print_listing, tell, warn
 from muster.cli.share.reserve import amounts_text, print_reservations
 from muster.clock import iso
 from muster.config.peers import own_broker_peer
@@ -39,19 +39,9 @@ def lease() -> None:
 def list_leases(as_json: bool) -> None:
     """List the leases that this home's broker has granted."""
     leases = ask(m.ListLeases())
-    if as_json:
-        print_json(
-            [
-                {**asdict(each), "since": iso(each.since), "runs_out": each.runs_out and iso(each.runs_out)}
-                for each in leases
-            ]
-        )
-    elif leases:
-        print_table(
-            ("ID", "MEMBER", "JOB", "RESOURCES", "SINCE", "STARTED", "RUNS OUT", "RESERVATION"), map(_row, leases)
-        )
-    else:
-        tell("no leases")
+    data = [{**asdict(e), "since": iso(e.since), "runs_out": e.runs_out and iso(e.runs_out)} for e in leases]
+    header = ("ID", "MEMBER", "JOB", "RESOURCES", "SINCE", "STARTED", "RUNS OUT", "RESERVATION")
+    print_listing(as_json, data, header, list(map(_row, leases)), "no leases")
 
 
 def _row(each: m.LeaseStatus) -> tuple[object, ...]:
@@ -77,10 +67,8 @@ def free(number: int) -> None:
 def usage(as_json: bool) -> None:
     """Show the members' decayed usage. The least is served first."""
     amounts = sorted(ask(m.ListUsage()).items(), key=lambda item: item[1])
-    if as_json:
-        print_json([{"member": name, "usage": amount} for name, amount in amounts])
-    else:
-        print_table(("MEMBER", "USAGE"), ((name, duration(amount)) for name, amount in amounts))
+    data = [{"member": name, "usage": amount} for name, amount in amounts]
+    print_listing(as_json, data, ("MEMBER", "USAGE"), [(name, duration(amount)) for name, amount in amounts])
 
 
 @click.group()

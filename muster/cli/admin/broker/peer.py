@@ -4,17 +4,15 @@ import click
 import tomlkit
 
 from muster.cli.admin.broker.leases import ask
-from muster.cli.printing import json_option, print_json, print_table, say, tell, warn
+from muster.cli.printing import json_option, print_listing, say, tell, warn
 from muster.config import parsing
 from muster.config.editor import editing, table
-from muster.config.peers import own_broker_peer
 from muster.config.settings import load_config
 from muster.config.vo import SharedBroker, check_name, known_brokers
 from muster.errors import Refused
 from muster.home import SHARED_BROKER, Home
 from muster.messages.calendar import ListUndeclared
 from muster.messages.federation import KnownBroker, ListBrokers
-from muster.rpc.blocking import call_once
 from muster.runtime import launcher
 
 
@@ -75,15 +73,12 @@ def list_peers(as_json: bool) -> None:
     """List the peers, and the brokers that are known through them."""
     home = Home()
     if launcher.running(home, [SHARED_BROKER]):
-        known = call_once(own_broker_peer(home), ListBrokers(), timeout=10)
+        known = ask(ListBrokers())
     else:
         known = _remembered(home)
         tell("the broker is not running, so it reaches none of them")
-    if as_json:
-        print_json(known)
-    else:
-        rows = [(e.name, e.vo, e.address, e.members, e.ads, ",".join(e.offers), _state(e)) for e in known]
-        print_table(("NAME", "VO", "ADDRESS", "MEMBERS", "ADS", "HOME OF", "STATE"), rows)
+    rows = [(e.name, e.vo, e.address, e.members, e.ads, ",".join(e.offers), _state(e)) for e in known]
+    print_listing(as_json, known, ("NAME", "VO", "ADDRESS", "MEMBERS", "ADS", "HOME OF", "STATE"), rows)
 
 
 @peer.command()
