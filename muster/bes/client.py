@@ -11,7 +11,6 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
-from lxml import etree
 
 from muster.bes import soap
 from muster.bes.activities import Activity, ActivityStatus, FactoryAttributes, is_true
@@ -72,7 +71,7 @@ class BESClient:
         self._tls = _context(certificate, key, ca) if parts.scheme == "https" else None
 
     def create(self, definition: Element, *, idempotent_id: str | None = None, via: Sequence[str] = ()) -> Activity:
-        """With an `idempotent_id`, a URI, it is safe to repeat at an endpoint whose attributes say `idempotent`."""
+        """With an `idempotent_id`, a URI, this is safe to repeat at an endpoint whose attributes say `idempotent`."""
 
         def fill(request: Element) -> None:
             document = add(request, "bes:ActivityDocument")
@@ -170,7 +169,7 @@ class BESClient:
         self, operation: str, fill: Callable[[Element], None], via: Sequence[str] = (), prefix: str = "bes"
     ) -> Element:
         action = f"{soap.NAMESPACES[prefix]}/{'Outputs' if prefix == 'm' else 'BESFactory'}PortType/{operation}"
-        root, header, body = soap.envelope()
+        root, header, body = soap.envelope({name: soap.NAMESPACES[name] for name in ("soap", "wsa", "bes")})
         add(header, "wsa:To", self.url)
         add(header, "wsa:Action", action)
         add(header, "wsa:MessageID", uuid.uuid4().urn)
@@ -184,7 +183,7 @@ class BESClient:
             fill(add(body, f"{prefix}:{operation}"))
         except ValueError:
             raise ConfigError("a username, a password or an id holds a control character, which XML cannot") from None
-        status, reply = self._post(action, etree.tostring(root, encoding="utf-8", xml_declaration=True))
+        status, reply = self._post(action, soap.serialised(root))
         try:
             _, response = soap.open_envelope(reply)
         except Malformed as error:

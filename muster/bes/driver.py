@@ -40,7 +40,7 @@ class JobDriver:
         self, job: JobDescription, inputs: Sandbox, outputs: Sequence[str], factory: FactoryAttributes, *, copy: bool
     ) -> None:
         """Decide how the files travel. `copy` is for inputs that their user may go on to change."""
-        self.transfer = Transfer.plan(job, inputs, outputs, factory, self.record.folder, self.transfer.tag)
+        self.transfer.plan(job, inputs, outputs, factory)
         if copy and not factory.is_muster:  # A Muster endpoint fetches the inputs before it answers.
             self.transfer.copy_inputs()
 

@@ -228,7 +228,7 @@ class Proxy:
 
 
 def _other_kind(name: str) -> str:
-    """For the name of a file, that of a folder in its place; and the other way round."""
+    """The name of a folder in a file's place, or of a file in a folder's."""
     return name[:-1] if name.endswith("/") else f"{name}/"
 
 

@@ -1,6 +1,6 @@
 """SOAP 1.1 as BES uses it. Elements are written in their namespaces, but found by their local names alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Final
 
 from lxml import etree
@@ -112,10 +112,14 @@ def parse(data: bytes) -> Element:
     return root
 
 
-def envelope() -> tuple[Element, Element, Element]:
-    """An empty message, its header and its body."""
-    root = etree.Element(tag("soap:Envelope"), nsmap={name: NAMESPACES[name] for name in ("soap", "wsa", "bes")})
+def envelope(namespaces: Mapping[str, str]) -> tuple[Element, Element, Element]:
+    """An empty message that declares these prefixes, its header and its body."""
+    root = etree.Element(tag("soap:Envelope"), nsmap=namespaces)
     return root, add(root, "soap:Header"), add(root, "soap:Body")
+
+
+def serialised(root: Element) -> bytes:
+    return etree.tostring(root, encoding="utf-8", xml_declaration=True)
 
 
 def open_envelope(data: bytes) -> tuple[Element | None, Element]:

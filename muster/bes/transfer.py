@@ -13,7 +13,6 @@ import tarfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -58,34 +57,23 @@ class Transfer(Struct, kw_only=True):
     reports: bool = False
     """The job leaves its exit code in a file, since BES need not tell it."""
 
-    @classmethod
-    def plan(
-        cls,
-        job: JobDescription,
-        inputs: Sandbox,
-        outputs: Sequence[str],
-        factory: FactoryAttributes,
-        folder: Path,
-        tag: str,
-    ) -> Self:
+    def plan(self, job: JobDescription, inputs: Sandbox, outputs: Sequence[str], factory: FactoryAttributes) -> None:
         """`outputs` are the names and patterns that are to come here. Raises `InvalidJob` for what cannot travel."""
-        transfer, outputs = cls(folder=encode(str(folder)), tag=tag), list(dict.fromkeys(outputs))
-        transfer._plan_inputs(job, inputs, factory.is_windows)
+        outputs = list(dict.fromkeys(outputs))
+        self._plan_inputs(job, inputs, factory.is_windows)
         if factory.keeps_outputs:
-            transfer.kept = outputs
+            self.kept = outputs
         elif factory.is_windows:
             if many := next((each for each in outputs if each == "." or PATTERN.search(each)), ""):
                 what = "the files that a job does not name" if many == "." else f"the files that fit {many}"
                 raise InvalidJob(f"a Windows endpoint cannot send {what}; name each output")
-            transfer.sent = outputs
-        elif outputs or transfer.sources:
-            transfer.packed = [each for each in outputs if each not in streams_of(job)]
-            transfer.sent = [each for each in outputs if each not in transfer.packed]
-            transfer.sent.append(f"{transfer.stem}.code")
-            if transfer.packed:
-                transfer.sent.append(f"{transfer.stem}.tar")
-            transfer.reports = True
-        return transfer
+            self.sent = outputs
+        elif outputs or self.sources:
+            self.packed = [each for each in outputs if each not in streams_of(job)]
+            self.sent = [*(each for each in outputs if each not in self.packed), f"{self.stem}.code"]
+            if self.packed:
+                self.sent.append(f"{self.stem}.tar")
+            self.reports = True
 
     @property
     def stem(self) -> str:

@@ -52,7 +52,7 @@ class Report:
 
 
 class Backend(Protocol):
-    """Its methods may be called from several threads, and raise only `SagaException`."""
+    """A back end's methods may be called from several threads, and raise only `SagaException`."""
 
     target: Target
     longest_pause: float

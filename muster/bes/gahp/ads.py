@@ -34,7 +34,7 @@ class GridJob:
     """HTCondor's id for the job, if the ad says."""
     description: jdl.JobDescription
     inputs: dict[str, Path | str]
-    """By its name in the job's folder, a local file or folder, or a URL."""
+    """The source of each name in the job's folder: a local file or folder, or a URL."""
     outputs: dict[str, Path | str]
 
 

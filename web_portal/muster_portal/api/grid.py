@@ -29,7 +29,7 @@ class Site(Struct):
     waiting_jobs: int | None
     cpus_per_node: int | None
     memory: int | None
-    """Of a node, in MB."""
+    """The memory of a node, in MB."""
     gpus: int | None
     max_wall_time: int | None
     os: str | None

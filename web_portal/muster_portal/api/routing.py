@@ -92,7 +92,7 @@ class Router(APIRouter):
     def __init__(self, tag: str) -> None:
         super().__init__(prefix="/api/v1", tags=[tag], responses=FAILURES, route_class=Route)
         self.answer_types: dict[str, Any] = {}
-        """By operation id."""
+        """The type that each route returns, by operation id."""
 
     def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         @wraps(endpoint)

@@ -115,12 +115,7 @@ class Message:
 
 
 def envelope() -> tuple[Element, Element, Element]:
-    root = etree.Element(soap.tag("soap:Envelope"), nsmap=NAMESPACES)
-    return root, add(root, "soap:Header"), add(root, "soap:Body")
-
-
-def serialised(root: Element) -> bytes:
-    return etree.tostring(root, encoding="utf-8", xml_declaration=True)
+    return soap.envelope(NAMESPACES)
 
 
 def address(header: Element, action: str, namespace: str = NAMESPACES["wsa"], relates_to: str = "") -> None:

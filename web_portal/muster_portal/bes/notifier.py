@@ -14,7 +14,7 @@ from typing import Final
 
 from muster import Client
 from muster.backoff import Backoff
-from muster.bes.soap import NAMESPACES, Element, add, child, parse, tag, text_of
+from muster.bes.soap import NAMESPACES, Element, add, child, parse, serialised, tag, text_of
 from muster.errors import MusterError
 from muster.messages.watch import WatchJobs
 from muster_portal.access.accounts import Account
@@ -156,7 +156,7 @@ class Notifier:
             for parameter in () if (found := child(reference, holder)) is None else found:
                 messages.add_copy(header, parameter).set(tag("wsa:IsReferenceParameter"), "true")
         async with self._slots[account]:
-            await self.sinks.post(url, action, messages.serialised(message))
+            await self.sinks.post(url, action, serialised(message))
 
 
 def add_manager(parent: Element, endpoint: str, subscription: Subscription) -> None:

@@ -1,22 +1,25 @@
-"""`/bes`: SOAP over HTTP."""
+"""`/bes`: SOAP over HTTP. Each request is authenticated, and passed to the handler of its operation."""
 
 import asyncio
+import base64
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import APIRouter, FastAPI, Request, Response
 
-from muster.bes.soap import NAMESPACES, add
+from muster.bes.soap import NAMESPACES, add, child, descendant, serialised, text_of
 from muster.errors import MusterError
+from muster_portal.access.accounts import Account
+from muster_portal.access.auth import certificate_account, portal_of, token_account
 from muster_portal.bes import messages
 from muster_portal.bes.activities import Activities
 from muster_portal.bes.calls import Call
-from muster_portal.bes.credentials import caller
-from muster_portal.bes.messages import Fault, Message
+from muster_portal.bes.messages import Fault, Message, not_authorized
 from muster_portal.bes.notifier import Notifier
 from muster_portal.bes.operations import EVENTING, PORTS
 from muster_portal.bes.wsdl import wsdl
+from muster_portal.errors import NotLoggedIn, TooManyLogins
 
 log = logging.getLogger("bes")
 
@@ -61,11 +64,11 @@ async def serve(request: Request) -> Response:
         port = PORTS.get(message.operation, EVENTING)
         message.address_reply(header, f"{NAMESPACES['wsa']}/fault" if port is EVENTING else port.action("Fault"))
     fault.add_to(body, "soap:Fault")
-    return Response(messages.serialised(root), 500, media_type=_XML)
+    return Response(serialised(root), 500, media_type=_XML)
 
 
 async def _answer(request: Request, message: Message) -> bytes:
-    account, operation = await caller(request, message), message.operation
+    account, operation = await _authenticate(request, message), message.operation
     message.check_header()
     if not (port := PORTS.get(operation)):
         raise messages.invalid(f"there is no operation {operation}; there are {', '.join(PORTS)}", operation)
@@ -77,4 +80,34 @@ async def _answer(request: Request, message: Message) -> bytes:
     await port.operations[operation](Call(state.activities, state.notifier, account, message, response, flag))
     if operation == "Unsubscribe":  # WS-Eventing gives its reply an empty body.
         body.remove(response)
-    return await asyncio.to_thread(messages.serialised, root)
+    return await asyncio.to_thread(serialised, root)
+
+
+async def _authenticate(request: Request, message: Message) -> Account:
+    """A session's cookie never counts: SOAP has no place for a CSRF token."""
+    scheme, _, value = request.headers.get("authorization", "").partition(" ")
+    if (token := descendant(child(message.header, "Security"), "UsernameToken")) is not None:
+        password = child(token, "Password")
+        if password is None or password.get("Type", "").endswith("Digest"):
+            raise not_authorized("only a hash of each password is kept, so send the password itself, as PasswordText")
+        return await _log_in(request, text_of(child(token, "Username")), password.text or "")
+    if scheme.lower() == "basic":
+        try:
+            name, _, secret = base64.b64decode(value).decode().partition(":")
+        except ValueError:
+            raise not_authorized("the Authorization header is not UTF-8 in base 64") from None
+        return await _log_in(request, name, secret)
+    if account := token_account(request) if scheme else certificate_account(request):
+        return account
+    raise not_authorized("send a UsernameToken, a valid bearer token, or a client certificate that the portal knows")
+
+
+async def _log_in(request: Request, name: str, secret: str) -> Account:
+    """A token will do for a password, so that a client's settings need hold nothing that cannot be revoked."""
+    portal = portal_of(request)
+    if (account := portal.accounts.of_token(secret)) and account.name == name:
+        return account
+    try:
+        return await portal.log_in(name, secret, request)
+    except (NotLoggedIn, TooManyLogins) as error:
+        raise not_authorized(str(error)) from None

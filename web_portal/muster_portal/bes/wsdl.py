@@ -2,7 +2,7 @@
 
 from lxml import etree
 
-from muster.bes.soap import Element
+from muster.bes.soap import Element, serialised
 from muster_portal.bes import messages
 from muster_portal.bes.operations import FACTORY, MANAGEMENT, Port
 
@@ -73,7 +73,7 @@ def wsdl(endpoint: str) -> bytes:
         entry = _add(service, "wsdl:port", name=f"{port.name}Port", binding=f"bes:{port.name}Binding")
         _add(entry, "binding:address", location=endpoint)
     etree.indent(root)
-    return messages.serialised(root)
+    return serialised(root)
 
 
 def _add_schemas(types: Element) -> None:
