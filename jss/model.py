@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     cpus: int
     seconds: float | None
     whole: bool = False
-    """It wants the pilot to itself."""
+    """The job wants the pilot to itself."""
     gpus: int = 0
 
 
@@ -108,9 +108,9 @@ class Dispatch(Struct, omit_defaults=True):
     started: bool = False
     started_at: float = 0
     paused: bool = False
-    """Its user has suspended it."""
+    """The job's user has suspended it."""
     yields_to: str = ""
-    """The interactive job for which it gave up its CPUs."""
+    """The interactive job for which this one gave up its CPUs."""
     shown: str | None = None
     """The `by` of the last `Suspended` that its client was sent, unless it has been resumed since."""
     intent: Intent | None = None
@@ -305,7 +305,7 @@ class SiteTraits:
     runs_in_place: bool = False
     """The site sees the submitter's folders, so a bare command can run where it was typed."""
     delegates: bool = False
-    """Its pilots run a proxy in each job's place, which sends the job on to another scheduler."""
+    """The site's pilots run a proxy in each job's place, which sends the job on to another scheduler."""
 
 
 class SitePlan(NamedTuple):

@@ -19,7 +19,8 @@ def socket_folder(home: Home) -> Path:
 
 def socket_name(site: SiteConfig, interactive: bool) -> str:
     """The socket of a shared connection: the one that the user opened by hand, or the one that the JSS opens."""
-    return hashlib.sha256("\0".join([site.login, *site.ssh_options]).encode()).hexdigest()[:16] + ".login" * interactive
+    name = hashlib.sha256("\0".join([site.login, *site.ssh_options]).encode()).hexdigest()[:16]
+    return f"{name}.login" if interactive else name
 
 
 def control_options(site: SiteConfig, interactive: bool) -> list[str]:

@@ -112,7 +112,7 @@ class RequestHandlers:
 
     async def _job_submit(self, request: m.JobSubmit) -> str:
         uri = f"https://{os.uname().nodename}:9000/{request.unique}"
-        turn, came = request.turn if isinstance(request, JobSubmitOnce) else None, now().wall
+        turn, received = request.turn if isinstance(request, JobSubmitOnce) else None, now().wall
         try:
             folder = Path(request.input_dir)
             job = await asyncio.to_thread(job_submit.read_job, request.jdl, folder, uri)
@@ -134,7 +134,7 @@ class RequestHandlers:
             dispatch_number = self._store.last_dispatch_number(uri) + 1 if job.job_id else 1
             turn = turn or Turn(dispatch_number, uri, dispatch_number)
             if not queued and not self._has_had(uri, turn.dispatch_number):
-                orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=came), sites, now().wall)
+                orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=received), sites, now().wall)
                 self._store.copies.note_replaceable(orders)
                 with self._committer.changing():
                     for order in orders:
@@ -247,7 +247,7 @@ class RequestHandlers:
         return {each.place: each.identity for each in known if each.held or each.uri == request.uri}
 
     async def _note_copies(self, request: m.NoteCopies) -> None:
-        if self._store.last_dispatch_number(request.uri):  # It may have been purged meanwhile.
+        if self._store.last_dispatch_number(request.uri):  # The job may have been purged meanwhile.
             with self._store.sql.atomic():
                 self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
 

@@ -17,7 +17,6 @@ from jss.staging.sandboxes import Sandboxes
 from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, describe
 from muster.files import manifest
-from muster.files.manifest import stays_inside
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import DEFAULT_DISK, Turn
@@ -41,7 +40,7 @@ def import_inputs(
 ) -> tuple[m.InputFile, ...]:
     """Take in all that the folder holds, which must include all the files that the job lists."""
     for entry, name in job.input_names.items():
-        if not stays_inside(name):
+        if not manifest.stays_inside(name):
             raise InvalidJob(f'the input {entry} would arrive as "{name}", outside the job\'s folder')
     try:
         sandbox = Sandbox()
@@ -67,7 +66,7 @@ def _arrivals(job: jdl.JobDescription, folder: Path, listed: Iterable[str]) -> d
     """The folder's files, by the names under which they arrive. A renamed one displaces one that had its name."""
     spellings: dict[str, str] = {}
     for entry in (entry for entry in job.input_sandbox if not jdl.is_url(entry)):
-        as_written = entry in job.input_names and stays_inside(entry) and (folder / entry).exists()
+        as_written = entry in job.input_names and manifest.stays_inside(entry) and (folder / entry).exists()
         name = entry if as_written else Path(entry).name
         if not (folder / name).exists() and not (name and any(folder.glob(name))):
             raise InvalidJob(f"the input file {name} is not in {folder}")

@@ -23,7 +23,7 @@ def validated(fields: object, kind: type[m.M]) -> m.M:
         if message.cause not in m.Cause.BY_WEIGHT:
             raise ValueError(f"unknown cause {message.cause!r}")
         for output in message.outputs:
-            if not _DIGEST.fullmatch(output.sha256):  # It names a file in the store of inputs.
+            if not _DIGEST.fullmatch(output.sha256):  # The digest names a file in the store of inputs.
                 raise ValueError(f"{output.sha256!r} is not a digest")
             if (output.mode or 0) > 0o7777 or "\0" in output.link:
                 raise ValueError(f"{output.name!r} has the mode {output.mode} and the target {output.link!r}")

@@ -54,7 +54,7 @@ class SiteDriver:
             if pilot.origin not in self.provisioners:
                 try:
                     self.provisioners[pilot.origin] = Provisioner(self, pilot)
-                except ConfigError as error:  # Its kind was a plug-in that is no longer installed.
+                except ConfigError as error:  # The site's kind was a plug-in that is no longer installed.
                     pilot.note = str(error)
                     continue
                 self.spawn(self.provisioners[pilot.origin].run())
@@ -176,7 +176,7 @@ class Provisioner:
                 await self._mark_sent(pilots, False)
                 await asyncio.sleep(1)  # That change wakes this very loop.
                 raise
-            except SiteError as error:  # It may have made a pilot all the same. Polls look for its tag.
+            except SiteError as error:  # The site may have made a pilot all the same. Polls look for its tag.
                 error_text = f"a pilot could not be submitted: {error}"
             with self._driver.committer.changing():
                 self._driver.scheduler.pilots_submitted(pilots, native_id, error_text, now())

@@ -164,7 +164,7 @@ class JobQueue:
         if dispatch.order.work.leaves_scratch or any(part.in_place for part in dispatch.parts):
             dispatch.write_interval = dispatch.write_interval or [self._tick.now.wall]
         if dispatch.parallel and self._pool.sites[dispatch.parts[0].site].traits.delegates:
-            dispatch.launched = True  # It has no rendezvous: its ranks may start at any time from now.
+            dispatch.launched = True  # There is no rendezvous: the ranks may start at any time from now.
         self._save(dispatch)
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)

@@ -43,7 +43,7 @@ def environment(batch: bool, gpus: bool) -> dict[str, str]:
         user, home = str(os.getuid()), "/"
     home, ours = os.environ.get("HOME") or home, sysconfig.get_path("scripts")
     theirs = f"{home}/.local/bin:{home}/bin:{_SYSTEM_PATH}"
-    if batch:  # Its commands may come from a module. The cluster's own Python and MPI go before Muster's.
+    if batch:  # Batch commands may come from a module. The cluster's own Python and MPI go before Muster's.
         path = {"PATH": f"{os.environ.get('PATH') or theirs}:{_SYSTEM_PATH}", PILOT_PATH: f"{theirs}:{ours}"}
     else:
         path = {"PATH": f"{ours}:{theirs}", "MUSTER_PILOT_HOME": home}
@@ -52,12 +52,12 @@ def environment(batch: bool, gpus: bool) -> dict[str, str]:
 
 
 def without_locale() -> dict[str, str]:
-    """For ssh, whose usual settings send these to the site."""
+    """The environment for ssh, whose usual settings would send the locale to the site."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("LANG", "LC_"))}
 
 
 def _cpus() -> set[int]:
-    """Those that a fresh login would have. The kernel keeps a process within its cgroup's, whatever it asks for."""
+    """The CPUs of a fresh login. The kernel keeps a process within its cgroup's, whatever it asks for."""
     allowed = os.sched_getaffinity(0)
     with suppress(OSError):
         allowed |= set() if _in_allocation() else os.sched_getaffinity(1)

@@ -56,7 +56,7 @@ class QueueingSite(ShellSite):
         return self.host_facts(found), found
 
     def take_pilots_path(self) -> str:
-        """With the folder of the batch system's commands, which pilots and jobs may need."""
+        """Also keeps the folder of the batch system's commands, which pilots and jobs may need."""
         folder = '[[ $found != /* || :$PATH: = *:"${found%/*}":* ]] || PATH=$PATH:${found%/*}'
         return f"found=$(command -v {shlex.quote(self.program)}); {super().take_pilots_path()}; {folder}"
 

@@ -118,7 +118,7 @@ def results(dispatch: Dispatch) -> Iterator[tuple[OutputFile, OutputData]]:
                 lfn = f"/jobs/{posixpath.basename(dispatch.order.uri)}/{file.name}"
             elif entry.lfn.endswith("/"):
                 lfn = entry.lfn + file.name
-            else:  # It names one file, or a folder.
+            else:  # The logical name is of one file, or a folder.
                 top = posixpath.normpath(entry.file)
                 lfn = entry.lfn + (f"/{file.name}" if top == "." else file.name.removeprefix(top))
             yield file, OutputData(file.name, lfn, entry.storage)

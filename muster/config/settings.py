@@ -216,7 +216,7 @@ def _site(name: str, value: object, path: Path) -> SiteConfig:
     if not NAME.fullmatch(name):
         raise ConfigError(f"{where}: a site's name has only letters, digits, dots, dashes and underscores")
     site = SiteConfig.from_table(table(value, where), where)
-    if site.kind in ("local", "ssh", "slurm", "htcondor"):  # They have no keys of their own, so no JSS need be asked.
+    if site.kind in ("local", "ssh", "slurm", "htcondor"):  # These have no keys of their own: report typos at once.
         misspelt = (key for key in site.kind_settings if closest(key, COMMON_SITE_SETTINGS))
         check_names(misspelt, COMMON_SITE_SETTINGS, where)
     for attribute, value in site.attributes.items():

@@ -31,7 +31,7 @@ class ProxySettings(BESSettings, frozen=True):
 class Delegation(Struct, frozen=True):
     site: ProxySettings
     job: JobDescription
-    """Its program, input and outputs have the names that they have in the job's folder."""
+    """The job, with its program, input and outputs named as they are in its folder."""
     inputs: list[str]
 
 

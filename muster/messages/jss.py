@@ -393,7 +393,7 @@ class SiteReport(Struct, frozen=True):
 
 
 class Sites(Struct, frozen=True):
-    edition: str
+    edition: str = field(name="edition")
     settings: str
     """A digest of the sites' configuration."""
     reports: tuple[SiteReport, ...]

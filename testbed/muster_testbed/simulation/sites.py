@@ -188,7 +188,7 @@ class SimulatedSite(Adaptor):
             await asyncio.sleep(0.5)
         if not allocation.folder.exists():
             return
-        # On the node itself, as at an ssh site, it can tell whether the journal is whole.
+        # On the node itself, as at an ssh site, the collector can tell whether the journal is whole.
         host = allocation.node if system.chance.random() < 0.5 else system.login
 
         def role(spool: Spool) -> Coroutine[Any, Any, None]:
