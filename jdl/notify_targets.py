@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from jdl import urls
 from jdl.classad.values import Value
 from jdl.errors import quoted
-from jdl.glite.converters import Unfit, names
+from jdl.glite.converters import InvalidValue, names
 
 MOST_TARGETS: Final = 10
 LONGEST: Final = 4096
@@ -83,8 +83,8 @@ def targets(value: Value) -> tuple[str, ...]:
         plain = len(name) <= LONGEST and channel(name) is Channel.COMMAND and _LIKE_ADDRESS.fullmatch(name)
         for target in [f"mailto:{each.strip()}" for each in name.split(",")] if plain else [name]:
             if why := fault(target):
-                raise Unfit(f"names {quoted(urls.without_paths(name))}, but {why}")
+                raise InvalidValue(f"names {quoted(urls.without_paths(name))}, but {why}")
             found[target] = None
     if len(found) > MOST_TARGETS:
-        raise Unfit(f"may name {MOST_TARGETS} targets; name a command that tells the rest")
+        raise InvalidValue(f"may name {MOST_TARGETS} targets; name a command that tells the rest")
     return tuple(found)

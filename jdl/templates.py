@@ -25,7 +25,7 @@ def mark(column: int) -> str:
     return f"mstr{column}prm"
 
 
-def wild(text: str) -> str:
+def as_glob(text: str) -> str:
     """A template's file name as the glob that fits it in every job."""
     return MARK.sub("*", text)
 

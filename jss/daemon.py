@@ -43,7 +43,7 @@ class Daemon:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
         inventory.refuse_if_lost(path := lifecycle.folder / "jss.db")
         self._store = Store(path)
-        inventory.keep_track_of(path)
+        inventory.mark_existing(path)
         # A tag starts with a letter and has ten characters, which every batch system takes and lists whole.
         self._scheduler = Scheduler(self._store.load(), lambda: f"m{secrets.token_hex(5)[:9]}", now())
         self._committer = Committer(self._run_tick, lifecycle.fail)
@@ -51,7 +51,7 @@ class Daemon:
         sandboxes = Sandboxes(lifecycle.folder)
         self._credentials = CredentialWatch(lambda: self._sites.settings.credentials, self._scheduler, self._committer)
         identity = PilotIdentity(lifecycle.folder)
-        replicas = ReplicaTransfer(lifecycle.folder / "data", sandboxes, self._sites, self._scheduler.queue.attempts)
+        replicas = ReplicaTransfer(lifecycle.folder / "data", sandboxes, self._sites, self._scheduler.queue.dispatches)
         self._gateway = Gateway(self._scheduler, self._committer, identity, sandboxes, self._credentials, replicas)
         self._deliveries = Deliveries(
             self._scheduler, self._committer, self._store.copies, sandboxes, replicas, self._sites.ssh_options
@@ -104,7 +104,7 @@ class Daemon:
         changes = self._scheduler.plan(now())
         if changes.durable:
             self._store.commit(changes)
-        for pilot, batch in changes.mail.items():
+        for pilot, batch in changes.to_pilots.items():
             self._gateway.send(pilot, batch)
         for dispatch in changes.exports:
             self._life.spawn(self._deliveries.deliver(dispatch))
@@ -122,7 +122,7 @@ class Daemon:
         while True:
             with suppress(ConfigError):  # Clients are told when they next ask.
                 self._sites.refresh()
-            busy = self._scheduler.queue.attempts or self._scheduler.claims.open
+            busy = self._scheduler.queue.dispatches or self._scheduler.claims.open
             if busy and not self._driver.closing:
                 self._sites.discover(older_than=_AD_AGE)
                 self._committer.touch()  # A pilot's silence becomes worth reporting as time passes.

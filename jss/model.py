@@ -244,7 +244,7 @@ class Pilot:
     skew: float = 0
     """Our wall clock less the pilot's."""
 
-    attempts: set[int] = field(default_factory=set)
+    dispatches: set[int] = field(default_factory=set)
     given_at: dict[int, float] = field(default_factory=dict)
     """When each dispatch was sent to the pilot, in that order."""
     used: int = 0

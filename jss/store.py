@@ -31,7 +31,7 @@ class Store:
         self.outbox = outbox.Outbox(self.sql)
         self.copies = copies.Copies(self.sql)
         self.stream = self.sql.facts["stream"]
-        self._faulty = faults.noted(self.sql.path.parent) if self.sql in opened else {}
+        self._faulty = faults.blamed_jobs(self.sql.path.parent) if self.sql in opened else {}
         self.sql.after_restore(self._recover_after_restore)
         for name, reason in self._faulty.items():
             with self.sql.atomic():
@@ -56,7 +56,7 @@ class Store:
     def _recover_after_restore(self, replaced: Path) -> None:
         """What was in the queue may have run since, and its pilots gone on to other things: all are given up."""
         now, reason = time.time(), "the JSS was restored from a backup, since which it may have run"
-        self.outbox.leap(now)
+        self.outbox.skip_ahead(now)
         for dispatch in self.load().dispatches:
             lost = dispatch.order.ended(now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
             self.outbox.write(dispatch.client, [lost])

@@ -33,6 +33,6 @@ def iso(wall: float) -> str:
     return datetime.fromtimestamp(wall, UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-def spoken_time(wall: float) -> str:
+def local_iso(wall: float) -> str:
     """Local time with its offset, for a message that may be read in another time zone. Options accept it back."""
     return datetime.fromtimestamp(math.ceil(wall - 1e-6)).astimezone().isoformat(timespec="seconds")

@@ -27,7 +27,7 @@ class Daemon:
         self._life = lifecycle
         inventory.refuse_if_lost(path := lifecycle.folder / "agent.db")
         self._store = store = Store(path)
-        inventory.keep_track_of(path)
+        inventory.mark_existing(path)
         store.abort_faulty(lifecycle.folder)
         self._scheduler = scheduler = Scheduler(store, random.Random())
         self._steps = Steps(now())

@@ -19,7 +19,6 @@ from muster_agent.resource_selection import WITH_THE_JSS
 
 log = logging.getLogger("monitor")
 
-_FINAL = {m.Outcome.DONE: State.DONE, m.Outcome.FAILED: State.FAILED, m.Outcome.ABORTED: State.ABORTED}
 _LONGEST_PAUSE = 1800.0
 _MOST_USAGES = 100
 
@@ -102,7 +101,9 @@ class JobMonitor:
             job.control.intent = Action.HOLD  # Its user did not want it to run.
         job.dispatch.offered, job.dispatch.sets, job.control.paused = (), (), False
         forced = job.control.intent is Action.RESUBMIT
-        if (job.control.pending_settings and notice.outcome in _FINAL) or (forced and notice.outcome is m.Outcome.DONE):
+        is_final = notice.outcome in retries.FINAL_STATES
+        may_fail_again = notice.outcome is m.Outcome.FAILED and not job.control.intent
+        if (job.control.pending_settings and is_final) or (forced and notice.outcome is m.Outcome.DONE):
             job.control.pending_settings, job.control.too_late = {}, True
         elif job.control.pending_settings:
             self._modifier.apply_pending(job, now)
@@ -117,11 +118,10 @@ class JobMonitor:
                 self._leases.given_up(job)
             job.retries = Retries()
             self._run_again(job, "its user ended the attempt", Code.RESUBMITTED, now)
-        elif notice.outcome is m.Outcome.FAILED and self._may_fail_again(job, notice):
-            job.retries.failures += 1
+        elif may_fail_again and retries.charge_failure(job.retries, self._queue.work(job).description, notice):
             self._run_again(job, notice.reason, Code.RESUBMITTED, now)
-        elif notice.outcome in _FINAL:
-            result = Result(_FINAL[notice.outcome], notice.reason, notice.code, notice.exit_code)
+        elif is_final:
+            result = Result(retries.FINAL_STATES[notice.outcome], notice.reason, notice.code, notice.exit_code)
             self._queue.end(job, result, now, notice.time)
         elif job.control.intent is Action.CANCEL or notice.outcome is m.Outcome.CANCELLED:
             caveat = f"; {notice.reason}" if notice.outcome is m.Outcome.CANCELLED and notice.reason else ""
@@ -159,11 +159,6 @@ class JobMonitor:
     def _run_again(self, job: Job, reason: str, code: str, now: float) -> None:
         self._queue.log(job, Kind.RESUBMISSION, now, result="WILLRESUB", reason=reason, code=code, **usage_details(job))
         self._queue.requeue(job, now, f"to be run again: {reason}", code)
-
-    def _may_fail_again(self, job: Job, notice: m.Ended) -> bool:
-        description = self._queue.work(job).description
-        is_final = description.is_final(notice.exit_code, notice.code == Code.SIGNAL)
-        return not (job.control.intent or is_final) and job.retries.failures < description.failure_retries
 
     def _unallocated(self, job: Job, notice: m.Ended, now: float) -> None:
         description = self._queue.work(job).description

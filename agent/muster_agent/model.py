@@ -260,7 +260,7 @@ class Question(Struct, frozen=True):
 
     demand: Demand
     settings: str
-    edition: str
+    revision: str
     silent: tuple[str, ...] = ()
     job: int = 0
     dispatch_number: int = 0

@@ -260,7 +260,7 @@ class QueueHandler:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""
         uri = self.uri(job)
         self.order(Log(Event(uri, now, "agent", kind.value, details)))
-        log_handler.note(job.known_as, uri, kind, details)
+        log_handler.log_problem(job.known_as, uri, kind, details)
 
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:
         if state is not job.state and state not in TRANSITIONS[job.state] and self.selection.has(job):

@@ -58,7 +58,7 @@ class ResourceSelection:
     def __init__(self) -> None:
         self.sites: dict[str, SiteReport] = {}
         self.settings = ""
-        self.edition = ""
+        self.revision = ""
         self.news = ""
         self.delays: dict[str, dict[str, str]] = {}
         """For each owning broker, why wants are not granted."""
@@ -179,7 +179,7 @@ class ResourceSelection:
 
     def observe(self, sites: Sites) -> bool:
         """Take in new ads. Returns whether the jobs must be sorted into classes anew."""
-        self.sites, self.edition = {report.name: report for report in sites.reports}, sites.edition
+        self.sites, self.revision = {report.name: report for report in sites.reports}, sites.revision
         # An answer outlives a change of load, until the next one comes, but not a change of settings.
         self.invalidate(forget=sites.settings != self.settings)
         if sites.settings == self.settings:
@@ -210,7 +210,7 @@ class ResourceSelection:
         return self.new_question(demand)
 
     def new_question(self, demand: Demand) -> Question:
-        return Question(demand, self.settings, self.edition, news=self.news)
+        return Question(demand, self.settings, self.revision, news=self.news)
 
     def still_asks(self, demand: Demand) -> bool:
         """Whether any job waits for that answer. If none does, the question is closed."""
@@ -224,7 +224,7 @@ class ResourceSelection:
         changed = matches != self.answers.get(demand)
         if question.settings == self.settings:
             self.answers[demand] = matches
-            current = (question.edition, question.news) == (self.edition, self.news)
+            current = (question.revision, question.news) == (self.revision, self.news)
             (self._stale.discard if current else self._stale.add)(demand)
         for job_class in self._by_demand.get(demand, ()):
             job_class.review |= changed

@@ -5,7 +5,7 @@ It knows no socket, disk or clock: `muster_agent.daemon` is the shell around it.
 
 import random
 
-from muster.clock import iso, spoken_time
+from muster.clock import iso, local_iso
 from muster.messages.agent import JobStatus
 from muster.messages.broker import Matches, News
 from muster.messages.jss import AnyNotice, Cursor, Sites
@@ -56,8 +56,8 @@ class Scheduler:
             self.queue.reclassify()
 
     def broker_changed(self, news: News) -> None:
-        self.selection.on_news(news.edition)
-        self.leases.owning_brokers = set(news.homes)
+        self.selection.on_news(news.revision)
+        self.leases.owning_brokers = set(news.owning_brokers)
 
     def broker_answered(self, question: Question, matches: Matches, now: float) -> None:
         if not question.job:
@@ -107,7 +107,7 @@ class Scheduler:
         if not job.is_program:
             return self._group_reason(job)
         if job.state is State.WAITING and job.not_before:
-            return f"its StartTime is {spoken_time(job.not_before)}", Code.START_TIME
+            return f"its StartTime is {local_iso(job.not_before)}", Code.START_TIME
         if job.state is State.WAITING:
             if (answer := selection.answer_for(job)) is None:
                 problem = selection.broker_problem

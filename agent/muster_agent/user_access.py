@@ -203,7 +203,7 @@ class UserAccess:
                 pilots = await self._pilots(jss.ListPilots())
                 demand = selection.demand(self._queue.work(job).description)
                 await self._broker.match(selection.new_question(demand))
-                analysis = await self._broker.call(lambda edition: broker.Analyse(edition, demand))
+                analysis = await self._broker.call(lambda revision: broker.Analyse(revision, demand))
             except MusterError as error:
                 selection.broker_problem = str(error)
         await self._committer.settled()
@@ -214,7 +214,7 @@ class UserAccess:
         await self._calendar.catch_up()
         await self._broker.refresh(load_too=True, discover=True)
         demand = admission.validate(request.description, self._scheduler.selection)
-        return await self._broker.call(lambda edition: broker.Match(edition, demand, survey=True))
+        return await self._broker.call(lambda revision: broker.Match(revision, demand, survey=True))
 
     async def _resources(self, request: m.Resources) -> dict[str, str]:
         await self._broker.refresh(load_too=True, discover=True)

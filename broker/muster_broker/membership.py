@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from muster.errors import NotAuthorized
 from muster.messages.federation import Identity
 from muster.rpc.server import caller
-from muster.security.authorized_keys import Admitted
+from muster.security.authorized_keys import AdmittedKeys
 from muster_broker.context import Context
 
 log = logging.getLogger("broker")
@@ -29,7 +29,7 @@ _relayed: ContextVar[_Principal | None] = ContextVar("relayed", default=None)
 class Membership:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._folder = Admitted(context.shared.member_keys) if context.shared else None
+        self._folder = AdmittedKeys(context.shared.member_keys) if context.shared else None
         self._own_key = context.shared.identity().public if context.shared else ""
         self._own: tuple[Identity, ...] = ()
         self._remote_members: Mapping[str, tuple[Identity, ...]] = {}

@@ -11,7 +11,7 @@ from jdl.condor.lines import CURLY_QUOTES, Line, refusal
 from jdl.condor.macros import Macros
 from jdl.condor.words import unquoted
 from jdl.errors import JDLError, quoted, suggestion
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 T = TypeVar("T")
 
@@ -187,7 +187,7 @@ class Commands:
     def get(self, command: str, conversion: Callable[[str], T]) -> T | None:
         try:
             return conversion(value) if (value := self.text(command)) else None
-        except Unfit as unfit:
+        except InvalidValue as unfit:
             raise self.error(command, str(unfit)) from None
 
     def flag(self, command: str, default: bool) -> bool:
@@ -221,7 +221,7 @@ def truth(text: str) -> bool | None:
 
 def _flag(text: str) -> bool:
     if (value := truth(text)) is None:
-        raise Unfit(f"must be true or false, not {quoted(text)}")
+        raise InvalidValue(f"must be true or false, not {quoted(text)}")
     return value
 
 

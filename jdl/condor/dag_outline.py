@@ -15,7 +15,7 @@ from jdl.condor.dag_nodes import CHANGES, Change, NodeDraft
 from jdl.condor.dag_syntax import USAGE, Command, Words, commands, keyword
 from jdl.condor.lines import Block, Line, Lines, load, refusal
 from jdl.errors import quoted, suggestion
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.groups import MAX_MEMBERS, Edges
 from jdl.member_ids import MAX_WORDS
 
@@ -243,7 +243,7 @@ class Outline:
                 if action == "SET"
                 else syntax.inherited(text.replace(",", " ").split(), self._files.environment)
             )
-        except Unfit as unfit:
+        except InvalidValue as unfit:
             raise words.line.error(f"ENV {unfit}") from None
 
     def _read_configuration(self, path: Path, line: Line) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from jdl.condor.functions import Call, Varies
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.groups import MAX_MEMBERS, Column
 from jdl.templates import mark
 
@@ -24,7 +24,7 @@ def apply(function: Callable[[Call], str], call: Call) -> str:
     columns, derived, key = call.scope.columns, call.scope.derived, (call.name, call.text)
     if key not in derived:
         if len(columns) >= _MAX_COLUMNS:
-            raise Unfit("differs from job to job")  # The caller then reads each job by itself.
+            raise InvalidValue("differs from job to job")  # The caller then reads each job by itself.
         columns.append(_column(function, call, operand))
         derived[key] = mark(len(columns) - 1)
     return derived[key]
@@ -33,7 +33,7 @@ def apply(function: Callable[[Call], str], call: Call) -> str:
 def _column(function: Callable[[Call], str], call: Call, operand: str) -> Column:
     used = [(mark(n), column) for n, column in enumerate(call.scope.columns) if mark(n) in operand]
     if len(used) != 1:
-        raise Unfit("depends on several variables")
+        raise InvalidValue("depends on several variables")
     word, base = used[0]
     macro = cache(call.macro)
 
@@ -47,7 +47,7 @@ def _column(function: Callable[[Call], str], call: Call, operand: str) -> Column
                 )
             )
         except Varies:
-            raise Unfit("depends on several variables") from None
+            raise InvalidValue("depends on several variables") from None
 
     padding = _PADDED.fullmatch(call.text.partition(",")[2].strip())
     # The mark must stand alone: as digits, "1" and 9 make 19, but "1" and 10 make 110.
@@ -57,5 +57,5 @@ def _column(function: Callable[[Call], str], call: Call, operand: str) -> Column
         return Column((), first, second - first, base.length, int(padding[1] or 0), base.stride)
     size = len(base.values) or base.length
     if size > MAX_MEMBERS or size * len(operand) > _MAX_CHARACTERS:
-        raise Unfit("has too many values to list")
+        raise InvalidValue("has too many values to list")
     return Column(tuple(map(at, range(size))), stride=base.stride)

@@ -17,7 +17,7 @@ from jdl.classad.syntax import OTHER_SCOPES, Expression, Reference, literal, ref
 from jdl.classad.values import Special, Value
 from jdl.condor.lines import Line
 from jdl.errors import JDLError, quoted
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.groups import Column
 from jdl.templates import MARK, OWN_ID
 
@@ -65,7 +65,7 @@ class Call(NamedTuple):
     def arguments(self, least: int, most: int | None = None) -> list[str]:
         found = [each.strip() for each in self.text.split(",", most - 1 if most else -1)]
         if len(found) < least or not found[0]:
-            raise Unfit(f"needs {least} {'arguments' if least > 1 else 'argument'}")
+            raise InvalidValue(f"needs {least} {'arguments' if least > 1 else 'argument'}")
         return found
 
     def operand(self, word: str) -> str:
@@ -77,7 +77,9 @@ class Call(NamedTuple):
         if self.scope.is_template and MARK.search(value):
             raise Varies(value)
         if OWN_ID in value:
-            raise Unfit("needs the cluster number, which is not known before submission; use $(Cluster) as it is")
+            raise InvalidValue(
+                "needs the cluster number, which is not known before submission; use $(Cluster) as it is"
+            )
         return value
 
     def integer(self, word: str) -> int:
@@ -85,7 +87,7 @@ class Call(NamedTuple):
 
     def draw(self, count: int) -> int:
         if self.scope.is_template:
-            raise Unfit("differs from job to job")  # The caller then reads each job by itself.
+            raise InvalidValue("differs from job to job")  # The caller then reads each job by itself.
         return random.randrange(count)
 
 
@@ -94,13 +96,13 @@ def value_of(text: str) -> Value:
     try:
         return int(text) if _WHOLE.fullmatch(text) else evaluate(text)
     except JDLError as error:
-        raise Unfit(f"cannot work out {quoted(text)}: {error.message}") from None
+        raise InvalidValue(f"cannot work out {quoted(text)}: {error.message}") from None
 
 
 def number(text: str) -> float:
     value = value_of(text)
     if not isinstance(value, int | float) or not math.isfinite(value):
-        raise Unfit(f"needs a number, not {quoted(text)}")
+        raise InvalidValue(f"needs a number, not {quoted(text)}")
     return value
 
 
@@ -108,14 +110,14 @@ def _formatted(call: Call, convert: Callable[[str], object], default: str, kinds
     operand, form = [*call.arguments(1, 2), default][:2]
     found = _FORMAT.fullmatch(form)
     if not found or found[2] not in kinds:
-        raise Unfit(f"cannot use the format {quoted(form)}; write one such as {default}")
+        raise InvalidValue(f"cannot use the format {quoted(form)}; write one such as {default}")
     return "".join(found.groups()) % (convert(call.operand(operand)),)
 
 
 def _string(text: str) -> str:
     try:
         value = value_of(text)
-    except Unfit:
+    except InvalidValue:
         return text
     return value if isinstance(value, str) else text
 
@@ -126,7 +128,7 @@ def _evaluated(text: str) -> str:
 
 def _as_text(value: Value, text: str) -> str:
     if isinstance(value, Special) or not isinstance(value, str | int | float):
-        raise Unfit(f"finds no text or number in {quoted(text)}; check its names")
+        raise InvalidValue(f"finds no text or number in {quoted(text)}; check its names")
     return value if isinstance(value, str) else literal(value)
 
 
@@ -143,7 +145,7 @@ def _at_match(call: Call) -> str:
         expression = parse_expression(text)
         own = {name: _own_attribute(call, name) for name in references(expression)}
     except JDLError as error:
-        raise Unfit(f"holds no expression: {error.message}") from None
+        raise InvalidValue(f"holds no expression: {error.message}") from None
     return _as_text(ClassAd.from_values(own).evaluate_expression(expression), text)
 
 
@@ -180,7 +182,7 @@ def _choice(call: Call) -> str:
     first, *rest = call.arguments(2)
     index, choices = call.integer(first), _listed(call, rest)
     if not 0 <= index < len(choices):
-        raise Unfit(f"has no choice number {index}: they go from 0 to {len(choices) - 1}")
+        raise InvalidValue(f"has no choice number {index}: they go from 0 to {len(choices) - 1}")
     return choices[index]
 
 
@@ -192,7 +194,7 @@ def _random_choice(call: Call) -> str:
 def _random_integer(call: Call) -> str:
     low, high, step = [*map(call.integer, call.arguments(2, 3)), 1][:3]
     if high < low or step < 1:
-        raise Unfit("needs the least value, the greatest, and optionally a step of 1 or more")
+        raise InvalidValue("needs the least value, the greatest, and optionally a step of 1 or more")
     return str(low + step * call.draw((high - low) // step + 1))
 
 

@@ -10,7 +10,7 @@ from jdl.description import JobDescription
 from jdl.document import Document, Setting
 from jdl.errors import quoted
 from jdl.glite import converters
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.reading import Reading
 from jdl.templates import OWN_ID
 
@@ -52,7 +52,7 @@ def read_template(options: dict[str, Line], setting: Setting) -> Document:
         try:
             if value or name == "EXECUTABLE":
                 _fill(fields, name, value)
-        except Unfit as unfit:
+        except InvalidValue as unfit:
             raise line.error(f"{name} {unfit}") from None
     attributes = {"cpunumber": str(fields.get("cpu_number", 1))}
     job = JobDescription(**fields, numbered=OWN_ID in repr(fields), attributes=attributes)
@@ -73,7 +73,7 @@ def _fill(fields: dict[str, Any], name: str, value: str) -> None:
             fields["cpu_number"] = converters.count(value)
         case "TYPE" if value.lower() != "single":
             if value.lower() not in ("mpi", "multiple"):
-                raise Unfit(f"cannot be {quoted(value)}; use one of: single, multiple, mpi")
+                raise InvalidValue(f"cannot be {quoted(value)}; use one of: single, multiple, mpi")
             fields["mpi"] = fields["same_site"] = True
         case "STDIN_FILE":
             fields["input_sandbox"] += converters.input_files(value)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from jdl.errors import quoted
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 _SEPARATOR = re.compile(r"\s*+,\s*+|\s++")
 _NO_ROW = re.compile(r"#\s|```|sep=.$")
@@ -28,19 +28,21 @@ def rows(items: Sequence[str], variables: Sequence[str]) -> list[list[str]]:
 def _check(items: Sequence[str], found: Sequence[list[str]], variables: Sequence[str]) -> None:
     count = len(variables)
     if [word.lower() for word in re.findall(r"[\w.+]+", items[0])] == [name.lower() for name in variables]:
-        raise Unfit(f"begins with the header {quoted(items[0])}, which would be a job; remove it, or write from [1:]")
+        raise InvalidValue(
+            f"begins with the header {quoted(items[0])}, which would be a job; remove it, or write from [1:]"
+        )
     for item, fields in zip(items, found, strict=True):
         if len(fields) < count and (stray := re.search("[;|]", item)):
             raise _wrong_delimiter(item, stray[0])
         if not item.strip(", \t") or _NO_ROW.match(item):
-            raise Unfit(f"has the line {quoted(item)}, which holds no values, and would be a job; remove it")
+            raise InvalidValue(f"has the line {quoted(item)}, which holds no values, and would be a job; remove it")
         if any(field.startswith('"') and field.count('"') % 2 for field in fields[:-1]):
-            raise Unfit(f"would split {quoted(item)} within its quotes: {_NO_QUOTING}")
+            raise InvalidValue(f"would split {quoted(item)} within its quotes: {_NO_QUOTING}")
     if all(len(fields) == count and fields[-1].endswith(",") for fields in found):
-        raise Unfit(f"ends each row with a comma, which would be part of {quoted(variables[-1])}; remove those")
+        raise InvalidValue(f"ends each row with a comma, which would be part of {quoted(variables[-1])}; remove those")
     values = [field for fields in found for field in fields]
     if all(value.startswith('"') for value in values) and any(map(_QUOTED_NUMBER.fullmatch, values)):
-        raise Unfit(f"has quotes around every value, as in {quoted(items[0])}, and they would stay; remove them")
+        raise InvalidValue(f"has quotes around every value, as in {quoted(items[0])}, and they would stay; remove them")
     for delimiter in _DELIMITERS:
         if all(delimiter in item for item in items):
             _check_table(items, found, count, delimiter)
@@ -61,12 +63,12 @@ def _check_table(items: Sequence[str], found: Sequence[list[str]], count: int, d
             raise _wrong_delimiter(items[0], delimiter)
     elif misread and (delimiter == "\t" or len(misread) < len(items)):
         cause = "tabs in a row count as one" if "\t\t" in misread[0] else _NO_QUOTING
-        raise Unfit(f"would not split {quoted(misread[0])} at its {_DELIMITERS[delimiter]} alone: {cause}")
+        raise InvalidValue(f"would not split {quoted(misread[0])} at its {_DELIMITERS[delimiter]} alone: {cause}")
 
 
 def _unquoted(fields: Sequence[str]) -> list[str]:
     return [re.sub(r'^"(.*)"$', lambda found: found[1].replace('""', '"').strip(), field) for field in fields]
 
 
-def _wrong_delimiter(item: str, delimiter: str) -> Unfit:
-    return Unfit(f"has {_DELIMITERS[delimiter]} between its values, as in {quoted(item)}; use commas or spaces")
+def _wrong_delimiter(item: str, delimiter: str) -> InvalidValue:
+    return InvalidValue(f"has {_DELIMITERS[delimiter]} between its values, as in {quoted(item)}; use commas or spaces")

@@ -5,7 +5,7 @@ from typing import Final
 
 from jdl.classad.values import UNDEFINED
 from jdl.condor.functions import value_of
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 _TEXTS = {
     "arguments": "arguments",
@@ -114,5 +114,5 @@ def command_text(name: str, expression: str) -> str:
     if value is UNDEFINED and expression.lower() == "undefined":
         return ""
     if not isinstance(value, str):
-        raise Unfit("must be text in double quotes")
+        raise InvalidValue("must be text in double quotes")
     return '"{}"'.format(value.replace('"', '""')) if _TEXTS[name] in _QUOTED_WHOLE else value

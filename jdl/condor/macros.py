@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from jdl.condor import derived_columns, functions, site_values
 from jdl.condor.lines import NOT_TEXT, Line
 from jdl.errors import JDLError, quoted, suggestion
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 MAX_DEPTH: Final = 50
 MAX_EXPANSION: Final = 2**22
@@ -150,7 +150,7 @@ class Macros:
             value = derived_columns.apply(function, call)
         except functions.NeedsMachine:
             return site_values.placeholder(text, self.scope.site_values, line)
-        except Unfit as unfit:
+        except InvalidValue as unfit:
             raise line.error(f"{quoted(f'${kind}({body})')} {unfit}") from None
         if kind.upper() == "ENV" and value == functions.UNSET and len(self.warnings) < 100:
             self.warnings[line.warning(f"your variable {quoted(text)} is not set, and so is {quoted(value)}")] = None

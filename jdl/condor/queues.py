@@ -10,7 +10,7 @@ from jdl.condor import item_lists
 from jdl.condor.functions import number
 from jdl.condor.lines import Block, Line, load, refusal
 from jdl.errors import quoted
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.groups import MAX_SWEEP, Column
 
 _KEYWORD = re.compile(r"(?<![^\s,])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
@@ -67,7 +67,7 @@ def read_queue(text: str, listed: Block | None, line: Line, folder: Path) -> Que
         items = _matches(items, kind, folder)
     try:
         rows = item_lists.rows(items[picked], variables)
-    except Unfit as unfit:
+    except InvalidValue as unfit:
         name = "" if listed or form != "from" or rest.startswith("(") else f" {quoted(rest)}"
         raise line.error(f"the list{name} {unfit}") from None
     return Queue(_count(" ".join(words), line), variables, rows, range(len(items))[picked])
@@ -76,7 +76,7 @@ def read_queue(text: str, listed: Block | None, line: Line, folder: Path) -> Que
 def _count(text: str, line: Line) -> int:
     try:
         count = number(text) if text.strip() else 1
-    except Unfit:
+    except InvalidValue:
         forms = '"queue 5", "queue x in (a, b)", "queue x, y from list.txt" or "queue x matching *.dat"'
         raise line.error(f"{quoted(text)} is not a number of jobs; write {forms}") from None
     if not 0 <= count <= MAX_SWEEP or count != int(count):

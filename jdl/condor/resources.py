@@ -135,7 +135,7 @@ def _pool_time(commands: Commands, value: Callable[[str], Value]) -> float | Non
     for key in (*_POOL_TIMES, "jobflavour"):
         if not (given := commands.attributes.get(key)) or not given.value:
             continue
-        with suppress(converters.Unfit, KeyError):
+        with suppress(converters.InvalidValue, KeyError):
             if key == "jobflavour":
                 return _seconds(60 * _FLAVOUR_MINUTES[unquoted(given.value).lower()])
             return _seconds(_POOL_TIMES[key] * _seconds(value(given.value)))

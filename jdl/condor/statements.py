@@ -15,7 +15,7 @@ from jdl.condor.lines import Block, Line, Lines, descend, load, refusal
 from jdl.condor.macros import Definition, Macros, key_of
 from jdl.condor.queues import Queue, read_queue
 from jdl.errors import quoted, suggestion
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 MAX_INCLUDES: Final = 1000
 VERSION: Final = (25, 0, 0)
@@ -134,7 +134,7 @@ class Statements:
             return bool(_COMPARISONS[version[1]](VERSION[: len(wanted)], wanted)) != bool(negated)
         try:
             value = _WORDS[text.lower()] if text.lower() in _WORDS else value_of(text)
-        except Unfit:
+        except InvalidValue:
             value = text
         if not isinstance(value, int | float):
             raise line.error(f'the condition {quoted(text)} is neither true nor false; write one such as "defined X"')

@@ -13,7 +13,7 @@ from jdl.condor.site_values import PLACEHOLDER
 from jdl.condor.words import unquoted
 from jdl.errors import quoted
 from jdl.glite import converters
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 _INPUT_COMMANDS = ("transfer_input_files", "public_input_files", "transfer_common_input")
 _OUTPUT_COMMANDS = ("output", "error", "transfer_output_remaps", "transfer_output_files")
@@ -159,7 +159,7 @@ class Transfer:
         arriving = {target: entry for entry, target in self._outputs.items()}
         for rule in filter(None, map(str.strip, re.split(r"(?<!\\);", unquoted(text)))):
             if not (found := _REMAP.fullmatch(rule)):
-                raise Unfit(f'has {quoted(rule)}; write "name = new name; other = its new name"')
+                raise InvalidValue(f'has {quoted(rule)}; write "name = new name; other = its new name"')
             name, target = (re.sub(r"\\([=;])", r"\1", part.strip()) for part in found.groups())
             entry = arriving.get(name, posixpath.normpath(name))
             if entry not in self._outputs and self._commands.text("transfer_output_files"):
@@ -170,9 +170,9 @@ class Transfer:
 
     def _send_all(self, text: str) -> None:
         if not urls.is_url(folder := unquoted(text)):
-            raise Unfit(f"must be a URL, not {quoted(folder)}; for a folder of this machine write file:///path")
+            raise InvalidValue(f"must be a URL, not {quoted(folder)}; for a folder of this machine write file:///path")
         if not self._commands.text("transfer_output_files"):
-            raise Unfit("needs to know the files in advance; list them in transfer_output_files")
+            raise InvalidValue("needs to know the files in advance; list them in transfer_output_files")
         for entry, target in self._outputs.items():
             if not urls.is_url(target):
                 name = target if _is_inside(target) else posixpath.basename(target)

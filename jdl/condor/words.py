@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from jdl.classad.syntax import IDENTIFIER
 from jdl.condor.lines import NOT_TEXT
 from jdl.errors import quoted
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _SINGLY_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
@@ -18,7 +18,7 @@ def arguments(text: str) -> list[str]:
     if text.startswith('"'):
         return _new_syntax(text)
     if re.search(r'(?<!\\)"', text):
-        raise Unfit('has a stray double quote; write \\" for one, or group words so: "one \'two words\'"')
+        raise InvalidValue('has a stray double quote; write \\" for one, or group words so: "one \'two words\'"')
     return text.replace('\\"', '"').split()
 
 
@@ -31,7 +31,7 @@ def environment(text: str) -> dict[str, str]:
     for entry in entries:
         name, equals, value = entry.partition("=")
         if not (equals and name):
-            raise Unfit(f"has {quoted(entry)}, which sets no variable; write NAME=value")
+            raise InvalidValue(f"has {quoted(entry)}, which sets no variable; write NAME=value")
         variables[name] = value
     return variables
 
@@ -59,8 +59,8 @@ def unquoted(text: str) -> str:
 def _new_syntax(text: str) -> list[str]:
     whole = _QUOTED.fullmatch(text)
     if not whole:
-        raise Unfit('begins with a double quote, and so must end with one; write "" for each one between')
+        raise InvalidValue('begins with a double quote, and so must end with one; write "" for each one between')
     inner = whole[1].replace('""', '"')
     if inner.count("'") % 2:
-        raise Unfit("has a single quote that is never closed; within single quotes, write '' for one")
+        raise InvalidValue("has a single quote that is never closed; within single quotes, write '' for one")
     return [_SINGLY_QUOTED.sub(lambda part: part[1].replace("''", "'"), word[0]) for word in _WORD.finditer(inner)]

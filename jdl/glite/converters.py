@@ -29,20 +29,20 @@ UNSTATED: Final = object()
 """What a conversion gives when the value says nothing about its field."""
 
 
-class Unfit(Exception):
+class InvalidValue(Exception):
     """A value does not suit its attribute. The message is a sentence that lacks only the attribute's name."""
 
 
-def unsupported(what: str = "") -> Unfit:
-    return Unfit(f"{what} is not supported by this version of Muster".lstrip())
+def unsupported(what: str = "") -> InvalidValue:
+    return InvalidValue(f"{what} is not supported by this version of Muster".lstrip())
 
 
-def _must_be(wanted: str, value: Value) -> Unfit:
+def _must_be(wanted: str, value: Value) -> InvalidValue:
     if isinstance(value, Special):
-        return Unfit(f'must be {wanted}, but evaluates to {value}; check its names, and quote text with "')
+        return InvalidValue(f'must be {wanted}, but evaluates to {value}; check its names, and quote text with "')
     if isinstance(value, list | ClassAd):
-        return Unfit(f"must be {wanted}, not a {'list' if isinstance(value, list) else 'record'}")
-    return Unfit(f"must be {wanted}, not {quoted(value) if isinstance(value, str) else literal(value)}")
+        return InvalidValue(f"must be {wanted}, not a {'list' if isinstance(value, list) else 'record'}")
+    return InvalidValue(f"must be {wanted}, not {quoted(value) if isinstance(value, str) else literal(value)}")
 
 
 def items(value: Value) -> list[Value]:
@@ -53,7 +53,7 @@ def text(value: Value) -> str:
     if not isinstance(value, str):
         raise _must_be("text", value)
     if "\0" in value:
-        raise Unfit("holds a NUL character, which no program can be given; remove it")
+        raise InvalidValue("holds a NUL character, which no program can be given; remove it")
     return value
 
 
@@ -63,7 +63,7 @@ def optional_text(value: Value) -> str | None:
 
 def nonempty_text(value: Value) -> str:
     if not text(value).strip():
-        raise Unfit("has an empty name; fill it in")
+        raise InvalidValue("has an empty name; fill it in")
     return text(value)
 
 
@@ -119,7 +119,7 @@ def choice(words: tuple[str, ...]) -> Callable[[Value], str]:
     def convert(value: Value) -> str:
         if (name := text(value).strip().lower()) not in words:
             advice = suggestion(name, words) or f"; use one of: {', '.join(words)}"
-            raise Unfit(f"cannot be {quoted(text(value))}{advice}")
+            raise InvalidValue(f"cannot be {quoted(text(value))}{advice}")
         return name
 
     return convert
@@ -142,8 +142,8 @@ def shell_lines(value: Value) -> str:
     return "\n".join(texts(value))
 
 
-def unfit_url(name: str, fault: str) -> Unfit:
-    return Unfit(f"names {quoted(urls.redacted(name))}, but {fault}")
+def unfit_url(name: str, fault: str) -> InvalidValue:
+    return InvalidValue(f"names {quoted(urls.redacted(name))}, but {fault}")
 
 
 def url(name: str) -> str:
@@ -200,7 +200,7 @@ def output_files(value: Value) -> tuple[str, ...]:
     for name in files:
         if name.startswith("/") or ".." in name.split("/"):
             advice = 'give a relative path without ".."'
-            raise Unfit(f"names {quoted(name)}, which is outside the job's folder; {advice}")
+            raise InvalidValue(f"names {quoted(name)}, which is outside the job's folder; {advice}")
         if urls.is_url(name):
             raise unfit_url(name, "it takes file names; put the URL in OutputSandboxDestURI")
     return files
@@ -210,7 +210,7 @@ def renames(value: Value) -> dict[str, str]:
     """Pairs of a sandbox entry and the relative path that its file is to have."""
     pairs = [texts(pair) for pair in items(value)]
     if any(len(pair) != 2 for pair in pairs):
-        raise Unfit('must be a list of pairs: {{"entry", "new name"}}')
+        raise InvalidValue('must be a list of pairs: {{"entry", "new name"}}')
     output_files([nonempty_text(name) for _, name in pairs])
     return {local_path(old) if urls.is_local(old) else old: new for old, new in pairs}
 
@@ -247,14 +247,14 @@ def environment(value: Value) -> dict[str, str]:
     for name in variables:
         if not IDENTIFIER.fullmatch(name):
             advice = "use letters, digits and _, and no digit first"
-            raise Unfit(f"sets {quoted(name)}, which cannot name a variable; {advice}")
+            raise InvalidValue(f"sets {quoted(name)}, which cannot name a variable; {advice}")
     return variables
 
 
 def _variable(entry: str) -> tuple[str, str]:
     name, equals, value = entry.partition("=")
     if not equals:
-        raise Unfit(f"has {quoted(entry)} with no value; write NAME=value")
+        raise InvalidValue(f"has {quoted(entry)} with no value; write NAME=value")
     mark = value[0] if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'" else ""
     if mark:
         value = value[1:-1]
@@ -273,7 +273,7 @@ def checked_environment(value: Value) -> dict[str, str]:
     for name, _, content in (entry.partition("=") for entry in entries):
         if not content.startswith("'") and re.search(r"`[^`]++`|(?<!\\)\$(?:\(|\{(?!\w++\})[^{}]++\})", content):
             advice = "compute it in Setup, or put the value in single quotes to keep it as text"
-            raise Unfit(f"expands only $NAME and ${{NAME}}, and {quoted(name)} has more; {advice}")
+            raise InvalidValue(f"expands only $NAME and ${{NAME}}, and {quoted(name)} has more; {advice}")
     return environment(value)
 
 
@@ -289,15 +289,15 @@ def start_time(value: Value) -> float | None:
             value = AbsoluteTime.parse(value)
         if (seconds := _moment(value.seconds if isinstance(value, AbsoluteTime) else value)) >= _EARLIEST:
             return seconds
-    except (ValueError, OverflowError, Unfit):
+    except (ValueError, OverflowError, InvalidValue):
         pass
-    raise Unfit('must be a time: a date such as "2031-05-17T08:00", seconds since 1970, or time() + 3600')
+    raise InvalidValue('must be a time: a date such as "2031-05-17T08:00", seconds since 1970, or time() + 3600')
 
 
 def exit_codes(value: Value) -> tuple[int, ...]:
     codes = [code for code in items(value) if type(code) is int and 0 < abs(code) < 256]
     if len(codes) < len(items(value)):
-        raise Unfit("must list exit codes from 1 to 255, or minus the numbers of signals")
+        raise InvalidValue("must list exit codes from 1 to 255, or minus the numbers of signals")
     return tuple(sorted(set(codes)))
 
 
@@ -307,8 +307,8 @@ def output_bytes(value: Value, unit: int = 1) -> object:
         return UNSTATED
     try:
         return _bytes(math.ceil(size))
-    except (ValueError, OverflowError, Unfit):
-        raise Unfit("is larger than any disk; write -1 for no limit") from None
+    except (ValueError, OverflowError, InvalidValue):
+        raise InvalidValue("is larger than any disk; write -1 for no limit") from None
 
 
 def output_megabytes(value: Value) -> object:
@@ -336,9 +336,9 @@ def unique_resources(value: Value) -> dict[str, int]:
     counts: dict[str, int] = {}
     for name, amount in wanted:
         if not name:
-            raise Unfit('has a count with no name; write "name:2"')
+            raise InvalidValue('has a count with no name; write "name:2"')
         try:
             counts[name] = int(count(counts.get(name, 0) + count(amount)))
-        except Unfit as unfit:
-            raise Unfit(f"has a count for {quoted(name)} that {unfit}") from None
+        except InvalidValue as unfit:
+            raise InvalidValue(f"has a count for {quoted(name)} that {unfit}") from None
     return counts

@@ -63,7 +63,7 @@ def required_files(value: Value) -> tuple[str, ...]:
         if isinstance(record, ClassAd) and "InputData" in record:
             files.append(record.evaluate("InputData"))
         elif record not in to.NOTHING:
-            raise to.Unfit('must be a list of records that each have InputData: {[InputData = {"lfn:/a"}]}')
+            raise to.InvalidValue('must be a list of records that each have InputData: {[InputData = {"lfn:/a"}]}')
     return logical_files(files)
 
 
@@ -90,7 +90,7 @@ def _stored(item: Value) -> Iterator[OutputData]:
         parts = (item.evaluate(name) for name in ("OutputFile", "LogicalFileName", "StorageElement"))
         file, lfn, storage = ("" if part is UNDEFINED else to.text(part) for part in parts)
         if not file.strip():
-            raise to.Unfit('has a record with no OutputFile; name the file: [OutputFile = "result.dat"]')
+            raise to.InvalidValue('has a record with no OutputFile; name the file: [OutputFile = "result.dat"]')
         yield OutputData(file, _logical(lfn, folder_too=True) if lfn.strip() else "", storage.strip())
         return
     for name in to.names(item):

@@ -4,7 +4,7 @@ from typing import Final
 
 from jdl.classad.values import Value
 from jdl.errors import quoted, suggestion
-from jdl.glite.converters import UNSTATED, Unfit, names, text, unsupported
+from jdl.glite.converters import UNSTATED, InvalidValue, names, text, unsupported
 
 _SEQUENTIAL_TYPES = ("normal", "sequential")
 _ONE_SITE_TYPES = ("mpich", "mpich-p4")
@@ -20,10 +20,10 @@ SEVERAL_JOBS: Final = "describes several jobs, where only one can be taken"
 def single_job(value: Value) -> None:
     kind = text(value).strip().lower()
     if kind in ("dag", "collection"):
-        raise Unfit(f"{quoted(text(value))} {SEVERAL_JOBS}")
+        raise InvalidValue(f"{quoted(text(value))} {SEVERAL_JOBS}")
     if kind not in ("job", "normal", ""):
         advice = suggestion(kind, ("job", "dag", "collection")) or "; use one of: job, collection, dag"
-        raise Unfit(f"cannot be {quoted(text(value))}{advice}")
+        raise InvalidValue(f"cannot be {quoted(text(value))}{advice}")
 
 
 def is_mpi(value: Value) -> bool:
@@ -31,9 +31,9 @@ def is_mpi(value: Value) -> bool:
         if name.lower() in _REFUSED_TYPES:
             raise unsupported(quoted(name))
         if name.lower() == "parametric":
-            raise Unfit(f"{quoted(name)} {SEVERAL_JOBS}")
+            raise InvalidValue(f"{quoted(name)} {SEVERAL_JOBS}")
         if name.lower() not in _RUN_TYPES + _DIRAC_TYPES and (advice := suggestion(name, _RUN_TYPES)):
-            raise Unfit(f"cannot be {quoted(name)}{advice}")
+            raise InvalidValue(f"cannot be {quoted(name)}{advice}")
     return any(name.lower() in _MPI_TYPES for name in names(value))
 
 
@@ -67,5 +67,5 @@ def flavour(value: Value) -> str:
     if name in _OPEN_MPI_TYPES:
         return "openmpi"
     if name != "plain":
-        raise Unfit(f"{unsupported(quoted(text(value)))}; use one of: mpich, openmpi, plain")
+        raise InvalidValue(f"{unsupported(quoted(text(value)))}; use one of: mpich, openmpi, plain")
     return name

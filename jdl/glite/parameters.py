@@ -212,28 +212,28 @@ def _size(value: Value) -> int:
 def _whole(value: Value) -> int:
     number = _number(value)
     if not isinstance(number, int) and not (abs(number) < 2**63 and number.is_integer()):
-        raise to.Unfit(f"must be a whole number, not {number}")
+        raise to.InvalidValue(f"must be a whole number, not {number}")
     return int(number)
 
 
 def _columns(value: Value) -> dict[str, Column]:
     if not isinstance(value, ClassAd):
-        raise to.Unfit('must be a record of columns: [_SIZE_ = [Values = {"S", "L"}]; _N_ = [Length = 9]]')
+        raise to.InvalidValue('must be a record of columns: [_SIZE_ = [Values = {"S", "L"}]; _N_ = [Length = 9]]')
     columns = {}
     for name in value:
         column = value.evaluate(name)
         if not IDENTIFIER.fullmatch(name):
-            raise to.Unfit(f"has a column {quoted(name)}; name it with letters, digits and _")
+            raise to.InvalidValue(f"has a column {quoted(name)}; name it with letters, digits and _")
         if not isinstance(column, ClassAd):
-            raise to.Unfit(f"must have a record for {quoted(name)}, with Values, or with Start, Step and Length")
+            raise to.InvalidValue(f"must have a record for {quoted(name)}, with Values, or with Start, Step and Length")
         parts = {part.lower(): value_of(column[part], column) for part in column}
         if unknown := parts.keys() - Column.__struct_fields__:
             known = ", ".join(part.title() for part in Column.__struct_fields__)
-            raise to.Unfit(f"has {quoted(min(unknown))} in {quoted(name)}; a column has only {known}")
+            raise to.InvalidValue(f"has {quoted(min(unknown))} in {quoted(name)}; a column has only {known}")
         if isinstance(listed := parts.get("values"), list):
             parts["values"] = [_text(item) for item in listed]
         try:
             columns[name] = msgspec.convert(parts, Column)
         except msgspec.ValidationError as error:
-            raise to.Unfit(f"has a faulty column {quoted(name)}: {error}") from None
+            raise to.InvalidValue(f"has a faulty column {quoted(name)}: {error}") from None
     return columns

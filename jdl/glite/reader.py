@@ -56,7 +56,7 @@ def read_bindings(written: Sequence[Binding], source: Source) -> Reading:
 def convert(conversion: Callable[[Value], T], binding: Binding, value: Value, source: Source) -> T:
     try:
         return conversion(value)
-    except converters.Unfit as unfit:
+    except converters.InvalidValue as unfit:
         raise source.error(binding.offset, f"{binding.name} {unfit}") from None
 
 

@@ -29,7 +29,7 @@ def based_inputs(base: Value, entries: Sequence[str]) -> tuple[str, ...]:
         if urls.is_url(entry) or entry.startswith(("/", "~")):
             return entry
         if remote and _GLOB.search(entry):
-            raise to.Unfit(f"is a server, where {quoted(entry)} cannot be expanded; name each file")
+            raise to.InvalidValue(f"is a server, where {quoted(entry)} cannot be expanded; name each file")
         return to.input_entry(folder + quote(entry.removeprefix("./"))) if remote else folder + entry
 
     return tuple(dict.fromkeys(map(based, entries)))
@@ -40,7 +40,7 @@ def based_destinations(base: Value, entries: Sequence[str]) -> dict[str, str]:
     if not folder or urls.is_on_grid(folder):
         return {}
     if not urls.is_url(folder):
-        raise to.Unfit(f"must be a URL, not {quoted(folder)}; for a folder of this machine write file:///path")
+        raise to.InvalidValue(f"must be a URL, not {quoted(folder)}; for a folder of this machine write file:///path")
     return dict.fromkeys(entries, _folder_url(folder))
 
 
@@ -50,14 +50,16 @@ def listed_destinations(listed: Value, sandbox: Value) -> dict[str, str]:
         return {}
     targets, entries = to.texts(listed), to.texts(sandbox)
     if len(targets) != len(entries):
-        raise to.Unfit(f"lists {len(targets)} and OutputSandbox {len(entries)}; give one destination for each entry")
+        raise to.InvalidValue(
+            f"lists {len(targets)} and OutputSandbox {len(entries)}; give one destination for each entry"
+        )
     destinations: dict[str, str] = {}
     senders: dict[str, str] = {}
     for entry, url in zip(entries, targets, strict=True):
         if not entry.strip() or not urls.is_url(url) or urls.is_on_grid(url):
             continue
         if destinations.setdefault(entry, to.url(url)) != url:
-            raise to.Unfit(f"gives {quoted(entry)} two destinations; keep one")
+            raise to.InvalidValue(f"gives {quoted(entry)} two destinations; keep one")
         if url.endswith("/"):
             _folder_url(url)
         elif _GLOB.search(entry):

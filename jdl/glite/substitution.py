@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from jdl.classad.parser import MAX_CHARACTERS
-from jdl.classad.syntax import rewrite as rewrite
 from jdl.classad.values import quote
 from jdl.document import Setting
 from jdl.errors import Source

@@ -7,7 +7,7 @@ from jdl.classad.parser import parse_expression
 from jdl.classad.syntax import IDENTIFIER, literal
 from jdl.errors import JDLError, quoted, suggestion
 from jdl.glite import converters
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from jdl.jsdl.draft import FIELD_TYPES, Draft
 from jdl.jsdl.names import NAMESPACES, STREAMS
 from jdl.jsdl.resources import read_resources
@@ -116,7 +116,7 @@ def _read_field(draft: Draft, node: Node, name: str) -> None:
     if name == "folder":
         try:
             draft.folder = converters.text(msgspec.json.decode(node.text, type=str))
-        except (Unfit, msgspec.DecodeError):
+        except (InvalidValue, msgspec.DecodeError):
             raise node.error(f"the field folder cannot be {quoted(node.text)}: give a path in double quotes") from None
         return
     if name not in FIELD_TYPES or name == "attributes":
@@ -124,7 +124,7 @@ def _read_field(draft: Draft, node: Node, name: str) -> None:
     try:
         value = msgspec.json.decode(node.text, type=FIELD_TYPES[name])
         draft.fill(name, targets(list(value)) if name == "notify" else value, node)
-    except Unfit as unfit:
+    except InvalidValue as unfit:
         raise node.error(f"the field {name} {unfit}") from None
     except msgspec.DecodeError as error:
         raise node.error(f"the field {name} cannot be {quoted(node.text)}: {error}") from None

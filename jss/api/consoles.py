@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from jss.pilot import messages
+from jss.pilot import framing, messages
 from jss.pilot.console import messages as console
 from jss.scheduling.scheduler import Scheduler
 from muster.errors import Refused
@@ -58,7 +58,7 @@ class Consoles:
                 batch, payload = await read()
                 for message in batch:
                     if isinstance(message, messages.Ping):
-                        writer.write(messages.frame([message]))
+                        writer.write(framing.frame([message]))
                         await writer.drain()
                     elif (call := connection.calls.get(message.call)) and not call.done():
                         call.set_result((message, payload))
@@ -98,7 +98,7 @@ class Consoles:
             return None
         number, reply = next(self._numbers), None
         call = connection.calls[number] = asyncio.get_running_loop().create_future()
-        connection.writer.write(messages.frame([kind(number, dispatch.id, *fields)], payload))
+        connection.writer.write(framing.frame([kind(number, dispatch.id, *fields)], payload))
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_ANSWER_PATIENCE):

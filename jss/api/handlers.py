@@ -138,7 +138,7 @@ class RequestHandlers:
                 self._store.copies.note_replaceable(orders)
                 with self._committer.changing():
                     for order in orders:
-                        self._scheduler.obey(request.client, order, now(), request.output_dir)
+                        self._scheduler.apply_order(request.client, order, now(), request.output_dir)
         except (jdl.JDLError, InvalidJob, ConfigError) as error:
             self._scheduler.refuse(uri, str(error), now())
             raise Refused(f"the JSS refused {uri}: {error}") from None
@@ -159,13 +159,13 @@ class RequestHandlers:
 
     async def _withdraw(self, request: WithdrawTurn) -> None:
         with self._committer.changing():
-            self._scheduler.obey("", m.Withdraw(request.uri, request.dispatch_number), now())
+            self._scheduler.apply_order("", m.Withdraw(request.uri, request.dispatch_number), now())
         await self._committer.commit()
 
     async def _job_cancel(self, request: m.JobCancel) -> list[str]:
         with self._committer.changing():
             for uri in self._scheduler.queue.by_uri.keys() & request.uris:
-                self._scheduler.obey("", m.Cancel(uri), now())
+                self._scheduler.apply_order("", m.Cancel(uri), now())
         await self._committer.commit()
         return [uri for uri in request.uris if not self._store.last_dispatch_number(uri)]
 
@@ -176,7 +176,7 @@ class RequestHandlers:
             await asyncio.wait(discoveries, timeout=_DISCOVERY_PATIENCE / 3)
         clock = asyncio.get_running_loop().time
         deadline = clock() + request.patience
-        while self._sites.edition() == request.known and clock() < deadline:
+        while self._sites.revision() == request.known and clock() < deadline:
             await self._committer.committed.wait(deadline - clock())
             await asyncio.sleep(_LOAD_SETTLES)
         return self._sites.report()

@@ -57,7 +57,7 @@ class Purge:
         if not all(self._store.forget_rows(table, request.uris, 10 * _STEP) for table in copies.TABLES):
             return False
         if dispatches := self._store.dispatches_of(request.uris, _STEP):
-            if queued := [uri for number, uri in dispatches.items() if number in self._scheduler.queue.attempts]:
+            if queued := [uri for number, uri in dispatches.items() if number in self._scheduler.queue.dispatches]:
                 raise Refused(f"{queued[0]} cannot be purged before it has left the JSS's queue")
             # The files go first: after a crash, only the rows could lead to them.
             await asyncio.to_thread(self._sandboxes.remove_outputs, list(dispatches))
@@ -71,7 +71,7 @@ class Purge:
         return await asyncio.to_thread(self._sandboxes.unwanted_inputs, request.prefix, time.time() - _INPUT_GRACE)
 
     async def _drop_inputs(self, request: m.DropInputs) -> list[str]:
-        dispatches = self._scheduler.queue.attempts.values()
+        dispatches = self._scheduler.queue.dispatches.values()
         used = {file.sha256 for each in dispatches for file in each.order.work.inputs}.intersection(request.digests)
         free = [digest for digest in request.digests if digest not in used]
         return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

@@ -16,6 +16,7 @@ from jss.gateway.identity import PilotIdentity
 from jss.gateway.listener import Listener
 from jss.gateway.validation import validated
 from jss.model import Pilot, PilotState, SiteTraits, lifetime
+from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.console import messages
 from jss.scheduling.scheduler import Scheduler
@@ -109,7 +110,7 @@ class Gateway:
                 self._warn(f"hung up on the pilot {pilot}, which does not read its orders")
                 writer.transport.abort()
             else:
-                writer.write(m.frames(batch))
+                writer.write(framing.frames(batch))
 
     async def close_silent_connections(self) -> None:
         while True:
@@ -128,13 +129,13 @@ class Gateway:
     ) -> None:
         self._heard[writer] = time.monotonic()
         try:
-            ((_, greeting),), _ = await m.read_frame(reader, _GREETING_LIMIT)
+            ((_, greeting),), _ = await framing.read_frame(reader, _GREETING_LIMIT)
             pilot, hello = self._identify(greeting)
             greeted()
             await self._welcome(pilot, hello, _Connection(reader, writer, Rate(MESSAGES_A_SECOND, MESSAGES_A_SECOND)))
         except Refused as refusal:
             self._warn(f"refused a pilot: {refusal}")
-            writer.write(m.frame([m.Rejected(str(refusal))]))
+            writer.write(framing.frame([m.Rejected(str(refusal))]))
         except (MusterError, OSError, EOFError):
             pass
         except (ValueError, TypeError, KeyError, RecursionError) as error:
@@ -166,7 +167,7 @@ class Gateway:
         own = self._connections.setdefault(pilot.id, PendingConnections(MOST_CONNECTIONS_EACH))
         own.enter(writer, writer.transport.abort)
         try:
-            writer.write(m.frame([m.Welcome()]))
+            writer.write(framing.frame([m.Welcome()]))
             if hello.role == "files":
                 await self._serve_files(pilot, connection)
             elif hello.role == "console":
@@ -180,7 +181,7 @@ class Gateway:
 
     async def _read(self, connection: _Connection, kinds: dict[str, type] = m.FROM_PILOT) -> tuple[list[Any], bytes]:
         """A pilot that sends too much is not refused, but read more slowly."""
-        items, payload = await m.read_frame(connection.reader)
+        items, payload = await framing.read_frame(connection.reader)
         self._heard[connection.writer] = time.monotonic()
         if len(items) > MOST_IN_A_FRAME:
             raise ValueError(f"a frame holds {len(items)} messages")
@@ -237,15 +238,15 @@ class Gateway:
                 self._committer.touch()
                 receipt, data = m.Receipt(error=describe(error)), b""
             self._heard[writer] = time.monotonic()
-            writer.write(m.frame([receipt], data))
+            writer.write(framing.frame([receipt], data))
             await writer.drain()
 
     async def _transfer(self, pilot: Pilot, request: object, payload: bytes) -> tuple[m.Receipt, bytes]:
         if not isinstance(request, (m.Get, m.GetCredential, m.Procure, m.Put, m.Seal)):
             return m.Receipt(error=f"the JSS ({_OWN_VERSION}) does not know that request"), b""
-        if request.attempt not in pilot.attempts:
+        if request.attempt not in pilot.dispatches:
             return m.Receipt(error="that attempt is not this pilot's"), b""
-        dispatch, files = self._scheduler.queue.attempts[request.attempt], self._sandboxes
+        dispatch, files = self._scheduler.queue.dispatches[request.attempt], self._sandboxes
         if isinstance(request, m.GetCredential):
             try:
                 (credential,) = (each for each in dispatch.credentials if each.variable == request.variable)

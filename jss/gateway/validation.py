@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from jss.pilot import framing
 from jss.pilot import messages as m
 
 _MOST_SECONDS = 1e10
@@ -15,7 +16,7 @@ _MOST_COUNT = 1 << 53
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-def validated(fields: object, kind: type[m.M]) -> m.M:
+def validated(fields: object, kind: type[framing.M]) -> framing.M:
     """The message that `fields` stand for, or `ValueError`."""
     message = msgspec.convert(fields, kind)
     _check_fields(message)

@@ -21,7 +21,7 @@ def main(folder: str, addresses: list[str]) -> int:
         spool = Spool(folder)
         spool.ticket.addresses = addresses
         asyncio.run(collect(spool))
-    except (*link.BROKEN, link.Unwanted) as error:
+    except (*link.BROKEN, link.PilotRejected) as error:
         print(f"cannot collect the results in {folder}: {str(error) or 'the JSS is silent'}", file=sys.stderr)
         return 1
     return 0

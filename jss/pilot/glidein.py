@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from jss.pilot import messages as m
 from jss.pilot.connection.file_transfer import FileTransfer
-from jss.pilot.connection.link import ControlLink, Unwanted
+from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
 from jss.pilot.files import stage_out
 from jss.pilot.files.stage_in import InputCache
@@ -36,7 +36,7 @@ _AHEAD_TIMEOUT = 0.5
 _BACKLOG, _SHORTEST_JOB, _LINGER = 8, 0.001, 0.05
 """While enough work is queued here, no slot waits for the JSS, so reports are batched and share its commits."""
 _EXIT_TIMEOUT = 30
-_LEAST_PATIENCE = 20.0
+_LEAST_WAIT = 20.0
 """However short the site's `idle`, a JSS gets this long to come back."""
 
 
@@ -130,7 +130,7 @@ class Pilot:
         self._spawn(self._watch_idleness())
         try:
             log.info("leaving: %s", await self._leave)
-        except Unwanted as refusal:
+        except PilotRejected as refusal:
             log.error("the JSS refused this pilot: %s", refusal)
             self._rejected = not self._executions
             return 1
@@ -190,7 +190,7 @@ class Pilot:
             if any(execution.started_at for execution in self._running):
                 busy_at = time.monotonic()
             elif self._link.down_since is not None and self._link.last_error:
-                timeout = 0 if self._jss_closed else max(self._spool.ticket.idle, _LEAST_PATIENCE)
+                timeout = 0 if self._jss_closed else max(self._spool.ticket.idle, _LEAST_WAIT)
                 if time.monotonic() - max(busy_at, self._link.down_since) >= timeout:
                     self._leave_because(f"nothing to do, and {self._link.last_error}")
 

@@ -14,7 +14,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from jss.pilot.messages import Cause, Finished, Ticket, build, to_json
+from jss.pilot.framing import build, to_json
+from jss.pilot.messages import Cause, Finished, Ticket
 from jss.pilot.process.tree import boot_id
 from muster.files.manifest import Attributes
 

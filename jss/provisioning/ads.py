@@ -68,7 +68,7 @@ def condition(pool: PilotPool, site: Site, facts: Facts, unanswered: str, now: N
     if site.record.failures >= 3 and problem == site.record.problem:
         problem += f"; the site is paused until {datetime.fromtimestamp(site.record.paused_until):%H:%M:%S}"
     for pilot in () if problem else pilots:
-        if pilot.attempts and not pilot.connected and now.steady - pilot.lost_at > _SILENT_AFTER:
+        if pilot.dispatches and not pilot.connected and now.steady - pilot.lost_at > _SILENT_AFTER:
             problem = f"the pilot on {pilot.record.host} is out of touch; {pilot.note or 'its jobs go on, if it lives'}"
         problem = problem or pilot.trouble
     ready = sum(max(pilot.cpus - pilot.pinned, 0) for pilot in pilots if pilot.connected and pool.current(pilot))

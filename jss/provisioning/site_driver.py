@@ -220,7 +220,7 @@ class Provisioner:
         if sighting.native_id and sighting.native_id != pilot.record.native_id:
             scheduler.pilots_submitted([pilot], sighting.native_id, "", now())
         beyond_reach = leaving and sighting.presence is Presence.UNKNOWN and now().steady - pilot.since > _LEFT_BY_NOW
-        if sighting.presence is Presence.GONE or _is_written_off(pilot) or (beyond_reach and not pilot.attempts):
+        if sighting.presence is Presence.GONE or _is_written_off(pilot) or (beyond_reach and not pilot.dispatches):
             scheduler.pilot_gone(pilot, now())
         elif sighting.presence is Presence.STUCK and not leaving:
             scheduler.pilot_stuck(pilot, sighting.note, now())
@@ -230,17 +230,17 @@ class Provisioner:
         while last_output is None:
             await self._driver.committer.settled()
             with self._reporting(f"collect {pilot.id}"):
-                if pilot.attempts and self._addresses is not None:
+                if pilot.dispatches and self._addresses is not None:
                     await self.adaptor.collect(self._driver.gateway.ticket(pilot, self._addresses))
                     await self._driver.committer.settled()
-                if not pilot.attempts or self._addresses is not None:
+                if not pilot.dispatches or self._addresses is not None:
                     others = (p for p in self._pilots() if p is not pilot and p.record.state is not PilotState.GONE)
                     last = all(other.record.allocation != pilot.record.allocation for other in others)
                     last_output = await self.adaptor.discard(pilot.record, last)
             if last_output is None:
                 await backoff.wait()
         with self._driver.committer.changing():
-            self._driver.scheduler.pilot_buried(pilot, last_output, now())
+            self._driver.scheduler.pilot_collected(pilot, last_output, now())
         self._collecting.remove(pilot.id)
         self.woken.set()
 

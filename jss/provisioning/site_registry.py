@@ -172,7 +172,7 @@ class SiteRegistry:
     def _measured(self) -> tuple[Link, ...]:
         return self._scheduler.queue.bandwidths.links(now().wall)
 
-    def edition(self) -> str:
+    def revision(self) -> str:
         """Changes whenever an ad, a site's problem or a measurement does."""
         return digest([self._digest, self._conditions(), self._measured()])
 
@@ -198,4 +198,4 @@ class SiteRegistry:
             )
             for name, ad in self.ads().items()
         )
-        return Sites(self.edition(), self._digest, tuple(reports), self._measured())
+        return Sites(self.revision(), self._digest, tuple(reports), self._measured())

@@ -21,7 +21,7 @@ class Changes:
     cursors: dict[str, int] = field(default_factory=dict)
 
     # To do afterwards.
-    mail: defaultdict[str, list[object]] = field(default_factory=lambda: defaultdict(list))
+    to_pilots: defaultdict[str, list[object]] = field(default_factory=lambda: defaultdict(list))
     exports: list[Dispatch] = field(default_factory=list)
     wake_at: float | None = None
 
@@ -44,7 +44,7 @@ class Tick:
         self.changes.notices[client].append(notice)
 
     def send(self, pilot: str, message: object) -> None:
-        self.changes.mail[pilot].append(message)
+        self.changes.to_pilots[pilot].append(message)
 
     def passed(self, time: float) -> bool:
         """As `reached`, for a time on the wall clock."""

@@ -56,7 +56,7 @@ _CLOCK_DRIFT, _LEASE_MARGIN = 1.01, 3.0
 
 class JobQueue:
     def __init__(self, tick: Tick, pool: PilotPool, dispatches: Iterable[Dispatch], last_id: int) -> None:
-        self.attempts: dict[int, Dispatch] = {}
+        self.dispatches: dict[int, Dispatch] = {}
         self.by_uri: dict[str, Dispatch] = {}
         self.lanes = Lanes()
         self.yielding: dict[int, Dispatch] = {}
@@ -73,7 +73,7 @@ class JobQueue:
             self._admit(dispatch)
 
     def _admit(self, dispatch: Dispatch) -> None:
-        self.attempts[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
+        self.dispatches[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
         for credential in dispatch.credentials:
             self.credential_users.setdefault(credential, set()).add(dispatch.id)
         if dispatch.ending:
@@ -175,7 +175,7 @@ class JobQueue:
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:
         """Work that was sent ahead comes back, if it would start before a job of a higher priority."""
         bar = precedence[0], precedence[1] + m.AGEING / 2
-        for dispatch in map(self.attempts.__getitem__, pilot.given_at):
+        for dispatch in map(self.dispatches.__getitem__, pilot.given_at):
             if dispatch.order.precedence > bar and dispatch.parts[0].ahead and not dispatch.started:
                 dispatch.parts[0].ahead = False
                 self._tick.send(pilot.id, Recall(dispatch.id, only_in_line=True))
@@ -204,10 +204,10 @@ class JobQueue:
     # Reports from pilots.
 
     def on_report(self, pilot: Pilot, report: Report) -> None:
-        dispatch = self.attempts.get(report.attempt) if report.attempt in pilot.attempts else None
+        dispatch = self.dispatches.get(report.attempt) if report.attempt in pilot.dispatches else None
         part = dispatch.open_part(pilot.id) if dispatch else None
         if not dispatch or not part:
-            known = self.attempts.get(report.attempt)
+            known = self.dispatches.get(report.attempt)
             label = known.order.label if known else dict(self._ended_lately).get(report.attempt)
             about = {"job": label, "attempt": report.attempt, "pilot": pilot.id}
             log.info("dropped a stale %s", type(report).__name__, extra=about)
@@ -234,7 +234,7 @@ class JobQueue:
     def reconcile(self, pilot: Pilot, known: Iterable[int], certain: bool) -> None:
         """Agree with a pilot, or with what it left behind, on which dispatches it has."""
         held = set(known)
-        for stale in held - pilot.attempts:
+        for stale in held - pilot.dispatches:
             self._tick.send(pilot.id, Forget(stale))
         for dispatch, part in self._open_parts(pilot):
             if dispatch.id in held:
@@ -280,7 +280,7 @@ class JobQueue:
         self._retire(dispatch, dispatch.ending)
 
     def _open_parts(self, pilot: Pilot) -> list[tuple[Dispatch, Part]]:
-        dispatches = (self.attempts[number] for number in sorted(pilot.attempts))
+        dispatches = (self.dispatches[number] for number in sorted(pilot.dispatches))
         return [(dispatch, part) for dispatch in dispatches if (part := dispatch.open_part(pilot.id))]
 
     def _started(self, dispatch: Dispatch, time: float) -> None:
@@ -374,7 +374,7 @@ class JobQueue:
             self.credential_users[credential].remove(dispatch.id)
             if not self.credential_users[credential]:
                 del self.credential_users[credential]
-        del self.attempts[dispatch.id], self.by_uri[ending.uri]
+        del self.dispatches[dispatch.id], self.by_uri[ending.uri]
         self._ended_lately.append((dispatch.id, dispatch.order.label))
         if ending.outcome not in (m.Outcome.DONE, m.Outcome.FAILED):
             self._tick.log(ending.uri, Kind.ABORT, jss_job_id=dispatch.id, reason=ending.reason or ending.outcome.value)
@@ -387,13 +387,13 @@ class JobQueue:
 
     def _occupy(self, dispatch: Dispatch, part: Part) -> None:
         pilot = self._pool.pilots[part.pilot]
-        pilot.attempts.add(dispatch.id)
+        pilot.dispatches.add(dispatch.id)
         pilot.given_at[dispatch.id] = self._tick.now.steady
         self._charge(dispatch, part, 1)
 
     def _vacate(self, dispatch: Dispatch, part: Part) -> None:
         pilot = self._pool.pilots[part.pilot]
-        pilot.attempts.remove(dispatch.id)
+        pilot.dispatches.remove(dispatch.id)
         del pilot.given_at[dispatch.id]
         self._charge(dispatch, part, -1)
         pilot.since = self._tick.now.steady

@@ -213,7 +213,7 @@ class PilotPool:
                     self.dismiss(pilot)
 
     def _idled(self, pilot: Pilot) -> bool:
-        if pilot.attempts or pilot.held or pilot.kept:
+        if pilot.dispatches or pilot.held or pilot.kept:
             pilot.since, pilot.fresh = self._tick.now.steady, False
             return False
         return not self.current(pilot) or self._tick.reached(pilot.since + self.sites[pilot.record.site].config.idle)

@@ -22,9 +22,9 @@ def place(
     tick: Tick, pool: PilotPool, queue: JobQueue, claims: Claims, reservations: tuple[ReservedSlots, ...] | None
 ) -> None:
     for pilot in pool.pilots.values():
-        if pilot.attempts and not pilot.connected:
+        if pilot.dispatches and not pilot.connected:
             queue.review_silence(pilot)
-        if pilot.attempts and pilot.record.config.lease:
+        if pilot.dispatches and pilot.record.config.lease:
             queue.review_lease(pilot, pilot.record.config.lease)
     for lane in list(queue.lanes):
         _drop_lapsed(lane, pool, queue, tick)
@@ -98,7 +98,7 @@ def _place_head(lane: Lane, slots: Slots, queue: JobQueue, preemption: Preemptio
         and len(lane.line) >= _LONG_LANE
     )
     if ahead and (pilot := slots.take_ahead(lane.sites, lane.shape)):
-        last = queue.attempts[next(reversed(pilot.given_at))]
+        last = queue.dispatches[next(reversed(pilot.given_at))]
         if dispatch.order.precedence < last.order.precedence:  # A pilot starts its jobs in the order that they came.
             queue.recall_behind(pilot, dispatch.order.precedence)
     if pilot:

@@ -30,7 +30,7 @@ class Preemption:
     def victims(self, sites: Collection[str], fits: Callable[[], bool]) -> list[Dispatch] | None:
         """The fewest, and then the cheapest, jobs whose slots make `fits` true; None if even all would not do."""
         pilots = (pilot for pilot in self._pool.pilots.values() if pilot.record.site in sites)
-        found = map(self._queue.attempts.__getitem__, {number for pilot in pilots for number in pilot.attempts})
+        found = map(self._queue.dispatches.__getitem__, {number for pilot in pilots for number in pilot.dispatches})
         candidates = sorted(filter(self._can_yield, found), key=lambda each: (self._cost([each]), -each.id))
 
         def enough(chosen: Sequence[Dispatch]) -> bool:

@@ -19,7 +19,7 @@ def blame(arguments: list[Any]) -> str | None:
         if isinstance(subject, Lane) and subject.line:
             subject = subject.line.first()
         elif isinstance(subject, get_args(Report)) and queue:
-            subject = queue.attempts.get(subject.attempt)
+            subject = queue.dispatches.get(subject.attempt)
         if found := name(subject.order if isinstance(subject, Dispatch | Claim) else subject):
             return found
     return None

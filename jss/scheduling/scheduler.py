@@ -63,7 +63,7 @@ class Scheduler:
         """No job may start later than its lease allows, and no pause grows longer."""
         self.pool.bring_forward(seconds)
         changes = self._tick.changes
-        for dispatch in self.queue.attempts.values():
+        for dispatch in self.queue.dispatches.values():
             if dispatch.order.start_by:
                 dispatch.order.start_by -= seconds
                 changes.dispatches[dispatch.id] = dispatch
@@ -82,10 +82,10 @@ class Scheduler:
     def close(self, now: Now) -> None:
         """Dismiss the pilots that have no work. The others finish theirs, and spool the results."""
         self._tick.now, self._closing = now, True
-        self._tick.log("", Kind.COMPONENT_STATUS, status="stopped", jobs=len(self.queue.attempts))
+        self._tick.log("", Kind.COMPONENT_STATUS, status="stopped", jobs=len(self.queue.dispatches))
         for group in self.pool.allocations():
             for pilot in group:
-                if any(each.attempts for each in group):
+                if any(each.dispatches for each in group):
                     self._tick.send(pilot.id, Closing())
                 else:
                     self.pool.dismiss(pilot)
@@ -97,12 +97,12 @@ class Scheduler:
         if number > self._cursors.get(client, 0):
             self._cursors[client] = self._tick.changes.cursors[client] = number
             for order in orders:
-                self.obey(client, order, now)
+                self.apply_order(client, order, now)
 
     def applied(self, client: str) -> int:
         return self._cursors.get(client, 0)
 
-    def obey(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
+    def apply_order(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
         self._tick.now = now
         if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or _unstorable(order):
             if isinstance(order, m.Submit | m.Claim):
@@ -146,7 +146,7 @@ class Scheduler:
     def refuse(self, uri: str, reason: str, now: Now, label: str | None = None) -> None:
         self._tick.now = now
         self._tick.log(uri, Kind.REFUSED, reason=reason)
-        log_handler.note(label, uri, Kind.REFUSED, {"reason": reason})
+        log_handler.log_problem(label, uri, Kind.REFUSED, {"reason": reason})
 
     def _submit(self, client: str, order: m.Submit, output_dir: str) -> None:
         if error := _permanent_error(order.work):
@@ -186,14 +186,14 @@ class Scheduler:
     def credential_renewed(self, credential: Credential, now: Now) -> None:
         self._tick.now = now
         for number in self.queue.credential_users.get(credential, ()):
-            for part in self.queue.attempts[number].parts:
+            for part in self.queue.dispatches[number].parts:
                 self._tick.send(part.pilot, Renewed(number))
 
     def credential_failed(self, credential: Credential, reason: str, now: Now) -> None:
         """Jobs that wait are held. Those that run go on with the credential that they have."""
         self._tick.now = now
         for number in sorted(self.queue.credential_users.get(credential, ())):
-            dispatch = self.queue.attempts[number]
+            dispatch = self.queue.dispatches[number]
             if not (dispatch.parts or dispatch.ending):
                 self.claims.drop(dispatch.order.uri)
                 self.queue.abandon(dispatch, m.Outcome.HELD, code=Code.CREDENTIAL, reason=reason)
@@ -216,13 +216,13 @@ class Scheduler:
             self._tick.send(pilot.id, message)
         else:
             self.queue.on_report(pilot, message)
-        if pilot.record.state is PilotState.GONE and not pilot.attempts:
+        if pilot.record.state is PilotState.GONE and not pilot.dispatches:
             self._tick.send(pilot.id, Exit())
 
     def may_echo(self, pilot: Pilot, now: Now) -> bool:
         """Take a `Ping` with no round of placement. Its echo resets the silence limit, so must overtake no order."""
         pilot.heard_at = now.steady
-        return pilot.record.state is PilotState.RUNNING and pilot.id not in self._tick.changes.mail
+        return pilot.record.state is PilotState.RUNNING and pilot.id not in self._tick.changes.to_pilots
 
     def pilot_disconnected(self, pilot: Pilot, now: Now) -> None:
         self._tick.now = now
@@ -245,7 +245,7 @@ class Scheduler:
         self._tick.now = now
         self.pool.gone(pilot)
 
-    def pilot_buried(self, pilot: Pilot, last_output: str, now: Now) -> None:
+    def pilot_collected(self, pilot: Pilot, last_output: str, now: Now) -> None:
         """The pilot's spool has been collected, or no longer exists. Only now may its jobs run again."""
         self._tick.now = now
         self.queue.reconcile(pilot, (), certain=False)
@@ -277,6 +277,3 @@ def _permanent_error(work: m.Work) -> str:
         if not stays_inside(name):
             return f'its output "{entry}" would come back as "{name}", outside its folder'
     return ""
-
-
-Service = Scheduler

@@ -236,7 +236,7 @@ class Slots:
     def _request(self, site: Site, shape: Shape) -> bool:
         if self._is_full(site):
             for pilot in self._live[site.name]:
-                if not (pilot.attempts or pilot.held or self._lasts(pilot, shape)):
+                if not (pilot.dispatches or pilot.held or self._lasts(pilot, shape)):
                     self._pool.replace(pilot)
         return bool(self.ask_for(site))
 

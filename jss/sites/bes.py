@@ -15,7 +15,7 @@ from jss.sites.adaptor import Facts, NotSent, SiteError
 from jss.sites.local import LocalSite
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, MusterError, Unreachable, describe
-from muster.messages.delegation import BESSettings, desk_of
+from muster.messages.delegation import BESSettings, records_folder
 
 if TYPE_CHECKING:  # `muster.bes` brings lxml, which a JSS with no such site does without.
     from muster.bes import BESClient, FactoryAttributes
@@ -115,7 +115,7 @@ class BESSite(LocalSite):
     async def _end_orphans(self) -> int:
         from muster.bes.activity_records import end_orphans
 
-        return await self._ask(lambda client: end_orphans(desk_of(self.kind_settings, self.home), client))
+        return await self._ask(lambda client: end_orphans(records_folder(self.kind_settings, self.home), client))
 
     async def _ask(self, question: Callable[["BESClient"], _T]) -> _T:
         from muster.bes.endpoint import client_for

@@ -6,7 +6,8 @@ import shlex
 import sys
 from functools import cache
 
-from jss.pilot.messages import Ticket, to_json
+from jss.pilot.framing import to_json
+from jss.pilot.messages import Ticket
 from jss.pilot.spool import LEFT, TICKET
 from jss.provisioning.zipapp import pilot_zipapp, proxy_archive
 from jss.wrapper.run import LOG_IN, with_modules

@@ -87,7 +87,9 @@ class Copies:
 
 def is_rival(order: m.Submit, uri: str) -> bool:
     """Whether that job is another member of this one's group, and no ancestor of it."""
-    return uri != order.uri and lineage.is_fellow(order.lineage, uri) and not lineage.is_ancestor(order.lineage, uri)
+    return (
+        uri != order.uri and lineage.in_same_group(order.lineage, uri) and not lineage.is_ancestor(order.lineage, uri)
+    )
 
 
 def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> None:
@@ -97,7 +99,7 @@ def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> No
             rule.own[copy.place] = copy.identity
         elif is_rival(order, copy.uri):
             rule.spared[copy.place] = copy.identity
-        elif lineage.is_fellow(order.lineage, copy.uri) or (
+        elif lineage.in_same_group(order.lineage, copy.uri) or (
             copy.held and order.work.replaces_copies and copy.place not in inputs
         ):
             rule.copies.setdefault(copy.place, []).append(copy.identity)

@@ -35,7 +35,7 @@ from muster.files.fetch import land_outputs
 from muster.files.landing import Lander, Replaceable
 from muster.files.manifest import decode, encode
 from muster.home import Home
-from muster.messages.delegation import Delegation, desk_of
+from muster.messages.delegation import Delegation, records_folder
 from muster.security.keys import scheduler_id
 from muster.submission.inputs import Sandbox
 
@@ -258,7 +258,7 @@ def main(home: Home, file: Path) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_STOPS, signal.SIGUSR1, signal.SIGUSR2})
     order = msgspec.json.decode(file.read_bytes(), type=Delegation)
     home.folder("bes")
-    record = ActivityRecord(desk_of(order.site, home) / uuid.uuid4().hex)
+    record = ActivityRecord(records_folder(order.site, home) / uuid.uuid4().hex)
     record.folder.mkdir(parents=True)
     with locked(record.folder / "lock"):
         record.save()

@@ -25,7 +25,7 @@ from muster.files.atomic import CHUNK, replacing
 from muster.security.quotas import PendingConnections
 from muster.security.self_signed import SelfSigned
 
-MOST_STRANGERS = 128
+MOST_UNIDENTIFIED = 128
 """The limit on connections that have not yet asked for a job's URL."""
 MOST_TRANSFERS = 64
 """The limit on one job's simultaneous transfers."""
@@ -179,7 +179,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.shares: dict[str, Share] = {}
         self._tls = tls
-        self._unidentified, self._counting = PendingConnections(MOST_STRANGERS), threading.Lock()
+        self._unidentified, self._counting = PendingConnections(MOST_UNIDENTIFIED), threading.Lock()
         super().__init__((host if is_loopback(host) else "", port), _Handler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:

@@ -154,7 +154,7 @@ class Client:
             self._call(m.Admit(part, admission))
         key = os.urandom(16).hex() if request_id is None else f"user:{request_id}"
         digest = upload.digest_of(work)  # Before any download, whose content may differ when the request is repeated.
-        work = upload.ship(work, preparation.sources, self._call)
+        work = upload.send_inputs(work, preparation.sources, self._call)
         pages = list(_pages([m.Single(each) if isinstance(each, jss.Work) else each for each in work]))
         ids: list[str] = []
         for number, page in enumerate(pages):
@@ -165,7 +165,7 @@ class Client:
         if any(
             not isinstance(each, jss.Work) or each.shares_a_folder or each.description.output_sandbox for each in work
         ):
-            preparation.submitter.outwait_tick()
+            preparation.submitter.wait_for_file_clock()
         return ids
 
     # Following.

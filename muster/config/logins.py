@@ -59,7 +59,7 @@ def sites_of(settings: Config, member: str) -> dict[str, SiteConfig]:
     }
 
 
-def lack(settings: Config, member: str) -> str:
+def no_login_message(settings: Config, member: str) -> str:
     """The message for a member who has no site, which says what the administrator must do."""
     logins = settings.broker.logins.get(member, {})
     faults = "".join(f" (at {name}: {objection(settings, member, name, login)})" for name, login in logins.items())

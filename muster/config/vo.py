@@ -13,7 +13,7 @@ from muster.config.broker import BrokerConfig
 from muster.errors import ConfigError, Refused
 from muster.files.atomic import replacing
 from muster.home import SHARED_BROKER, Home
-from muster.messages.federation import Charter, Identity, KnownBroker, Name
+from muster.messages.federation import BrokerRecord, Identity, KnownBroker, Name
 from muster.rpc import addresses
 from muster.security.authorized_keys import Entry, KeyFolder
 from muster.security.keys import KeyPair, key_pair
@@ -36,13 +36,13 @@ class Member(Entry, frozen=True):
         return Identity(self.key, name, tuple(dict.fromkeys(filter(None, vos))), self.groups)
 
 
-def known_brokers(settings: BrokerConfig, charters: Iterable[Charter]) -> list[KnownBroker]:
+def known_brokers(settings: BrokerConfig, broker_records: Iterable[BrokerRecord]) -> list[KnownBroker]:
     """A broker's peers, and the brokers that it has heard of through them."""
     known = {
         each.name: KnownBroker(
-            each.name, each.vo, each.address, False, offers=tuple(each.holdings), members=len(each.members)
+            each.name, each.vo, each.address, False, offers=tuple(each.resources), members=len(each.members)
         )
-        for each in charters
+        for each in broker_records
         if not each.dismissed
     }
     for name, peer in settings.peers.items():
@@ -62,7 +62,7 @@ class SharedBroker:
         self._folder = home.path / SHARED_BROKER
         self._settings = self._folder / "broker.toml"
         self.member_keys = KeyFolder(self._folder / "members", Member, "member", "muster broker member list")
-        self.charters_file = self._folder / "brokers.json"
+        self.records_file = self._folder / "brokers.json"
         self._dismissals = self._folder / "dismissed"
 
     @property
@@ -113,18 +113,18 @@ class SharedBroker:
         self._require()
         self.member_keys.remove(name)
 
-    def charters(self) -> list[Charter]:
+    def broker_records(self) -> list[BrokerRecord]:
         """What the daemon has heard from other brokers."""
         try:
-            return msgspec.json.decode(self.charters_file.read_bytes(), type=list[Charter])
+            return msgspec.json.decode(self.records_file.read_bytes(), type=list[BrokerRecord])
         except FileNotFoundError:
             return []
         except msgspec.DecodeError as error:
-            raise ConfigError(f"{self.charters_file}: {error}; delete it, and the peers will tell it again") from None
+            raise ConfigError(f"{self.records_file}: {error}; delete it, and the peers will tell it again") from None
 
-    def remember(self, charters: list[Charter]) -> None:
-        with replacing(self.charters_file, 0o600) as file:
-            file.write(msgspec.json.encode(charters))
+    def remember(self, broker_records: list[BrokerRecord]) -> None:
+        with replacing(self.records_file, 0o600) as file:
+            file.write(msgspec.json.encode(broker_records))
 
     def dismiss(self, name: str) -> None:
         """Leave a file that tells the daemon, which need not be running, to forget a broker."""

@@ -153,7 +153,7 @@ class Lander:
             if manifest.is_folder(entry):
                 return Landed(self._enter(name, entry), wanted)
             path = os.path.join(self._enter(os.path.dirname(name) or "."), os.path.basename(name))
-            if status := _holding(path, entry):
+            if status := _status_if_same(path, entry):
                 return Landed(path, wanted, manifest.identity(entry), self._bring_up_to_date(path, status, entry))
             with self._draft(entry, path, write) as (draft, identity):
                 path, is_copy = self._settle(draft, identity, path, name)
@@ -380,7 +380,7 @@ def in_order(entries: Iterable[E]) -> list[E]:
     return sorted(entries, key=lambda each: (bool(each.link), each.name))
 
 
-def _holding(path: str, entry: Entry) -> os.stat_result | None:
+def _status_if_same(path: str, entry: Entry) -> os.stat_result | None:
     """What is at `path`, if it has the entry's content already."""
     with suppress(OSError):
         status = os.lstat(path) if entry.link else os.stat(path)

@@ -12,7 +12,7 @@ def pack(places: int) -> bytes:
     return zlib.compress(places.to_bytes((places.bit_length() + 7) // 8, "little"), 1) if places else b""
 
 
-def is_fellow(lineage: Lineage, uri: str) -> bool:
+def in_same_group(lineage: Lineage, uri: str) -> bool:
     """Whether the job `uri` is in one of the lineage's groups."""
     return any(uri.startswith(f"{group}.") for group in lineage)
 

@@ -23,6 +23,10 @@ Ids = Annotated[list[str], Meta(max_length=PAGE)]
 GroupSpec = Sweep[Work] | Graph[Work]
 
 
+class Listen(Request[None]):
+    """Take up `[agent] listen` now. Refused, with the cause, if that address cannot be served."""
+
+
 class Single(Struct, frozen=True, tag="job"):
     """A job among groups. `Work` itself has no tag by which to tell it from them."""
 

@@ -169,7 +169,7 @@ class Hello(Request[str]):
 class Announce(Request[None]):
     """Replace all of the caller's ads, by resource name. They expire after `lifetime` seconds."""
 
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     ads: dict[str, str]
     lifetime: Annotated[float, Meta(gt=0, le=3600)]
     links: tuple[Link, ...] = ()
@@ -179,10 +179,10 @@ class Announce(Request[None]):
 
 
 class News(Struct):
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     brokers: tuple[OtherBroker, ...] = ()
     """The other brokers that serve the caller's VO."""
-    homes: tuple[str, ...] = field(default=(), name="homes")
+    owning_brokers: tuple[str, ...] = field(default=(), name="homes")
     """The brokers at which the caller may have leases or reservations."""
 
 
@@ -194,9 +194,9 @@ class AwaitNews(Request[News]):
 
 
 class Match(Request[Matches]):
-    """`edition`, here and below, names the announcement that the answer must be based on."""
+    """`revision`, here and below, names the announcement that the answer must be based on."""
 
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     demand: Demand
     silent: tuple[str, ...] = ()
     survey: bool = False
@@ -204,9 +204,9 @@ class Match(Request[Matches]):
 
 
 class Analyse(Request[Analysis]):
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     demand: Demand
 
 
 class ListAds(Request[dict[str, str]]):
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")

@@ -89,7 +89,7 @@ class Reservation(Struct, frozen=True):
 
 
 class LeaseReport(Struct):
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     leases: list[Lease]
     waiting: dict[str, str]
     """Why each of the other wants is not granted yet."""

@@ -35,7 +35,7 @@ class Delegation(Struct, frozen=True):
     inputs: list[str]
 
 
-def desk_of(site: BESSettings, home: Home) -> Path:
+def records_folder(site: BESSettings, home: Home) -> Path:
     """Where the activity records of one identity at one endpoint are kept."""
     identity = repr((site.url, site.username, site.certificate))
     return home.path / "bes" / hashlib.sha256(identity.encode()).hexdigest()[:16]

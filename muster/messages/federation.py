@@ -41,7 +41,7 @@ class OwnedResource(Struct, frozen=True, omit_defaults=True):
     """The other VOs that may use it."""
 
 
-class Charter(Struct, frozen=True, omit_defaults=True):
+class BrokerRecord(Struct, frozen=True, omit_defaults=True):
     """What a broker says of itself. It holds until the same broker says otherwise, however long that is silent."""
 
     name: Name
@@ -49,7 +49,7 @@ class Charter(Struct, frozen=True, omit_defaults=True):
     version: Annotated[int, Meta(ge=0)] = 0
     address: str = ""
     key: str = ""
-    holdings: dict[str, OwnedResource] = field(default_factory=dict, name="holdings")
+    resources: dict[str, OwnedResource] = field(default_factory=dict, name="holdings")
     members: tuple[Identity, ...] = ()
     dismissed: bool = False
     """An administrator has said that the broker is gone. Nothing else is then kept of it."""
@@ -58,7 +58,7 @@ class Charter(Struct, frozen=True, omit_defaults=True):
 class Update(Struct, frozen=True, omit_defaults=True):
     """What the sender knows of one broker."""
 
-    record: Charter = field(name="charter")
+    record: BrokerRecord = field(name="charter")
     route: Route = ()
     """From the sender to that broker, both included. It is empty if the sender cannot reach it."""
     ads: str | None = None

@@ -393,7 +393,7 @@ class SiteReport(Struct, frozen=True):
 
 
 class Sites(Struct, frozen=True):
-    edition: str = field(name="edition")
+    revision: str = field(name="edition")
     settings: str
     """A digest of the sites' configuration."""
     reports: tuple[SiteReport, ...]
@@ -402,7 +402,7 @@ class Sites(Struct, frozen=True):
 
 
 class FetchSites(Request[Sites]):
-    """Wait up to `patience` for an edition other than `known`."""
+    """Wait up to `patience` for a revision other than `known`."""
 
     known: str = ""
     patience: Patience = 0
@@ -458,7 +458,7 @@ class DropInputs(Request[list[str]]):
     digests: list[Digest]
 
 
-INPUT_SHELVES = "0123456789abcdef"
+DIGEST_PREFIXES = "0123456789abcdef"
 
 
 class ListInputs(Request[list[Digest]]):

@@ -21,7 +21,7 @@ _CAUSES: dict[str, str] = {
 }
 
 
-class Dilemma(Struct, frozen=True):
+class HoldQuestion(Struct, frozen=True):
     """The question to the user of a job that stays held until they act, and the command for each answer."""
 
     text: str
@@ -29,11 +29,11 @@ class Dilemma(Struct, frozen=True):
     release: str
 
     @staticmethod
-    def of(job_id: str, state: State, code: str, retry_at: object) -> "Dilemma | None":
+    def of(job_id: str, state: State, code: str, retry_at: object) -> "HoldQuestion | None":
         if state is not State.HELD or retry_at or code == Code.HELD_BY_USER:
             return None
         text = f"{_CAUSES.get(code, 'it cannot go on')}: cancel or release?"
-        return Dilemma(text, f"muster cancel {job_id}", f"muster release {job_id}")
+        return HoldQuestion(text, f"muster cancel {job_id}", f"muster release {job_id}")
 
     def __str__(self) -> str:
         return f"{self.text} `{self.cancel}` or `{self.release}`"
@@ -49,7 +49,7 @@ class Change(Struct, frozen=True):
     time: str
     exit_code: int | None
     retry_at: str | None
-    question: Dilemma | None
+    question: HoldQuestion | None
     cursor: int
     """Give it as `after` to go on with the next change."""
 

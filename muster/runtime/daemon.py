@@ -84,9 +84,9 @@ class Lifecycle:
         """Report that the daemon is ready, and return on SIGTERM or SIGINT, or once the lock is lost."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop)
+        log.info("the %s serves, as pid %d", self._name, os.getpid())
         if self._detached:
             self._detached.report_ready()
-        log.info("the %s serves, as pid %d", self._name, os.getpid())
         self.has_served = True
         gc.freeze()
         gc.enable()
@@ -166,13 +166,14 @@ def run(
     log_file.collect_stderr()
     handler = LogHandler(log_file, echo=not arguments.detach)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # At INFO it logs each URL, which may hold a secret.
     faulthandler.enable()
     gc.disable()  # Until the daemon serves, since nothing that it loads is garbage.
     gc.set_threshold(_GC_THRESHOLD)
     try:
         asyncio.run(start())
     except Exception as error:
-        fault = faults.behind(error)
+        fault = faults.code_fault(error)
         blamed = fault and _record_blame(home, name, fault, blame)
         # A daemon that failed to start, and has no job to blame, would only meet the fault again.
         if blamed or (fault and lifecycle and lifecycle.has_served):
@@ -193,7 +194,7 @@ def _record_blame(home: Home, name: str, fault: BaseException, blame: faults.Bla
     """Record the job at fault. Returns whether it is a new one, so that the next start may get further."""
     try:
         if job := blame(faults.arguments_at(fault)):
-            is_new = job not in faults.noted(home.path / name)
+            is_new = job not in faults.blamed_jobs(home.path / name)
             faults.record(home.path / name, job, fault)
             return is_new
     except Exception:  # `blame` reads memory that is half changed.
@@ -225,7 +226,7 @@ def _lock_if_needed(home: Home, name: str, arguments: argparse.Namespace) -> boo
     if (arguments.again or arguments.replace) and name != SHARED_BROKER:
         with suppress(ConfigError):
             if name not in launcher.required_daemons(home):
-                marker.dismiss()
+                marker.remove()
                 return False
     if arguments.replace and not arguments.resume:
         launcher.stop(home, [name])

@@ -36,7 +36,7 @@ def is_storage_error(error: BaseException) -> bool:
     return isinstance(error, sqlite3.Error) and not isinstance(error, _WRONG_SQL)
 
 
-def behind(error: BaseException) -> BaseException | None:
+def code_fault(error: BaseException) -> BaseException | None:
     """The fault in the code that ended a daemon; None for an expected error, such as a full disk."""
     if isinstance(error, InternalError | Restarting) and error.__cause__:
         return error.__cause__
@@ -58,12 +58,12 @@ def arguments_at(fault: BaseException) -> list[object]:
 
 
 def record(folder: Path, job: str, fault: BaseException) -> None:
-    kept = list(noted(folder).items())[1 - _MOST_KEPT :]
+    kept = list(blamed_jobs(folder).items())[1 - _MOST_KEPT :]
     with replacing(folder / _FILE, 0o600) as file:
         file.write(msgspec.json.encode(dict([*kept, (job, describe(fault))])))
 
 
-def noted(folder: Path) -> dict[str, str]:
+def blamed_jobs(folder: Path) -> dict[str, str]:
     """The jobs that a daemon must end as it starts, each with the reason."""
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])

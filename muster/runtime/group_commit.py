@@ -127,7 +127,7 @@ class Committer:
         else:
             self._fault, self._failure = error, faults.Restarting("the daemon is starting again after an error")
             self._failure.__cause__ = error
-            error = error if faults.behind(error) else self._failure
+            error = error if faults.code_fault(error) else self._failure
         self._loop.call_later(0.1, self._fail, error)  # Time enough to tell the callers that wait for a commit.
         return self._failure
 

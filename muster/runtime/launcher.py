@@ -107,7 +107,7 @@ def wanted(home: Home, supervisor: str = SUPERVISOR) -> list[str]:
     return [name for name in _SUPERVISED[supervisor] if RestartMarker(home, name).wanted]
 
 
-def troubles(home: Home) -> dict[str, str]:
+def failures(home: Home) -> dict[str, str]:
     """The daemons that have died and are not back yet, each with the cause."""
     causes = {name: RestartMarker(home, name).cause for supervisor in _SUPERVISED for name in wanted(home, supervisor)}
     return {name: cause for name, cause in causes.items() if cause and not lock.holder(home.lock(name))}
@@ -167,11 +167,11 @@ def stop(home: Home, names: Sequence[str] = _USER_DAEMONS) -> list[str]:
     for name in names:
         RestartMarker(home, name).refuse_if_on_other_host()
     for name in names:
-        RestartMarker(home, name).dismiss()
+        RestartMarker(home, name).remove()
     # Each is looked up afresh, because until the agent has gone it may start the others for a remote caller.
     stopped = [name for name in names if _stop(home, name, "SIGTERM")]
     for name in names:
-        RestartMarker(home, name).dismiss()  # A daemon that was just starting has made its marker again.
+        RestartMarker(home, name).remove()  # A daemon that was just starting has made its marker again.
     for supervisor in {_SUPERVISORS[name] for name in names}:
         with suppress(Elsewhere):  # A supervisor there finds by itself that it has nothing left to do.
             if not wanted(home, supervisor):

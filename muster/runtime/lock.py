@@ -70,7 +70,7 @@ def requiring_locks(path: Path) -> Iterator[None]:
         ) from None
 
 
-def is_unseen_elsewhere(path: Path, mounts: str | None = None) -> bool:
+def is_host_local(path: Path, mounts: str | None = None) -> bool:
     """Whether the file system of `path` is shared, and mounted so that each host sees only its own locks."""
     real, options = Path(os.path.realpath(path)), set[str]()
     lines = Path("/proc/self/mounts").read_text(errors="replace") if mounts is None else mounts

@@ -15,7 +15,7 @@ _FIELDS = ("job", "uri", "attempt", "pilot", "site")
 _PROBLEMS = (Kind.REFUSED, Kind.RESUBMISSION, Kind.HOLD)
 
 
-def note(job: str | None, uri: str, kind: Kind, details: Mapping[str, Detail]) -> None:
+def log_problem(job: str | None, uri: str, kind: Kind, details: Mapping[str, Detail]) -> None:
     """Log an event if it says why a job was refused, resubmitted, held or aborted. `job` is its id, if known."""
     if (kind in _PROBLEMS or details.get("state") == "aborted") and (reason := details.get("reason")):
         log.info("%s: %s", details.get("state") or kind.value, reason, extra={"job": job, "uri": uri})

@@ -41,7 +41,7 @@ class RestartMarker:
         """Where a lock does not show on other hosts, only this file keeps two hosts from opening one database."""
         with suppress(OSError):
             host = self._read()[0].partition("\t")[0]
-            if not self.wanted and lock.is_unseen_elsewhere(self._path):
+            if not self.wanted and lock.is_host_local(self._path):
                 raise MusterError(
                     f"the {self._path.parent.name} was started on {host} and not stopped, and the locks of its folder "
                     f"do not show between hosts; use it there, or if it has gone, remove {self._path}"
@@ -50,7 +50,7 @@ class RestartMarker:
     def create(self) -> None:
         self._write("", os.O_CREAT)
 
-    def dismiss(self) -> None:
+    def remove(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             self._path.unlink()
 

@@ -101,7 +101,7 @@ class BESBackend:
                     driver.withdraw()
                     _pending(job_id).save(own.deliveries)
                 self._submitted[job_id] = own
-                submitter.outwait_tick()
+                submitter.wait_for_file_clock()
             yield job_id
 
     def _staged(self, job: jdl.JobDescription, own: _Submitted) -> jdl.JobDescription:

@@ -90,7 +90,7 @@ def agent_clients(home: Home) -> KeyFolder[ClientEntry]:
     return KeyFolder(home.path / AGENT / "clients", ClientEntry, "client", "muster agent list")
 
 
-class Admitted(Generic[E]):
+class AdmittedKeys(Generic[E]):
     """A daemon's view of a key folder. A change to the files counts from the next request."""
 
     def __init__(self, folder: KeyFolder[E]) -> None:

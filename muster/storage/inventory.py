@@ -58,7 +58,7 @@ def existence_marker(database: Path) -> Path:
     return database.parent.with_name(f".had-{database.name}")
 
 
-def keep_track_of(database: Path) -> None:
+def mark_existing(database: Path) -> None:
     if not existence_marker(database).exists():
         existence_marker(database).touch(0o600)
 

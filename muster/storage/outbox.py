@@ -40,7 +40,7 @@ class Outbox:
             through = self._acknowledged.pop(reader)
             self._connection.execute("delete from outbox where reader = ? and number <= ?", (reader, through))
 
-    def leap(self, now: float) -> None:
+    def skip_ahead(self, now: float) -> None:
         """After a restore, continue beyond every number that a reader can have seen. Call inside a transaction."""
         self.newest = max(self.newest, int(now * 1e6))
         self._connection.execute("delete from sqlite_sequence where name = 'outbox'")

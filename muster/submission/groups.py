@@ -57,7 +57,9 @@ class GroupBuilder:
     def _runs(self, run: Run[jdl.Reading], is_inherited: IsInherited) -> Iterator[Run[Work]]:
         job = run.template.description
         names = [*job.input_sandbox, job.stdin, job.prologue, job.epilogue, job.proxy, job.token_file]
-        if not any(name and templates.wild(name) != name for name in (*names, job.ships_executable and job.executable)):
+        if not any(
+            name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)
+        ):
             yield Run(self._work(run.template, is_inherited), run.count, run.columns)
         elif run.count <= MAX_MEMBERS:
             yield from (Run(self._work(templates.member(run, index), is_inherited)) for index in range(run.count))
@@ -70,7 +72,7 @@ class GroupBuilder:
     def _node(
         self, node: Node[jdl.Reading], imports_for: Callable[[str], list[Import]], outer: IsInherited
     ) -> Node[Work]:
-        entries = {templates.wild(entry) for job in _jobs(node) for entry in node_imports.entries(job.description)}
+        entries = {templates.as_glob(entry) for job in _jobs(node) for entry in node_imports.entries(job.description)}
         imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in imports_for(entry))))
 
         def is_inherited(entry: str) -> bool:

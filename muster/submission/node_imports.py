@@ -47,7 +47,7 @@ class DeclaredOutputs:
         for node, each in enumerate(jobs):
             for job in each:
                 for output in (PurePosixPath(job.output_names.get(name, name)) for name in job.output_sandbox):
-                    self._declared[templates.wild(output.name)][node] = templates.wild(str(output.parent))
+                    self._declared[templates.as_glob(output.name)][node] = templates.as_glob(str(output.parent))
         self._globs = [name for name in self._declared if is_glob(name)]
         self._parents: list[list[frozenset[int]]] = [[] for _ in jobs]
         for edge in edges:
@@ -59,7 +59,7 @@ class DeclaredOutputs:
 
     def imports(self, node: int, entry: str) -> list[Import]:
         """From the nearest ancestors that declare what `entry` names."""
-        name = templates.wild(PurePosixPath(entry).name)
+        name = templates.as_glob(PurePosixPath(entry).name)
         if name not in self._producers:
             candidates = self._declared if is_glob(name) else self._globs
             alike = [name, *(each for each in candidates if _matches(name, each) or _matches(each, name))]

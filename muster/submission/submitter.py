@@ -37,7 +37,7 @@ class Submitter(NamedTuple):
         limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
         return cls(os.environ, _umask(), limits, time.time())
 
-    def outwait_tick(self) -> None:
+    def wait_for_file_clock(self) -> None:
         """Wait until a change to a file would be dated after `time`. Files' times lag the clock by a kernel tick."""
         if 0 <= (lag := self.time - time.clock_gettime(_CLOCK_REALTIME_COARSE)) < _LONGEST_LAG:
             time.sleep(lag + time.clock_getres(_CLOCK_REALTIME_COARSE))

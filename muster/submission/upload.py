@@ -24,7 +24,7 @@ class Call(Protocol):
     def __call__(self, request: Request[R], continued: bool = False) -> R: ...
 
 
-def ship(
+def send_inputs(
     bodies: Sequence[jss.Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
 ) -> list[jss.Work | GroupSpec]:
     """Upload and download the inputs, each only once. Returns the jobs, with the downloads among their inputs."""

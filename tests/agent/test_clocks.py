@@ -36,7 +36,7 @@ def test_a_pilots_clock_may_be_an_hour_out(skew):
     world = World(lab=1)
     job = world.submit()
     (known,) = world.jss.pool.pilots.values()
-    (attempt,) = known.attempts
+    (attempt,) = known.dispatches
     world.jss.pilot_connected(
         known, p.Hello(1, known.id, "", "control", "", 0, world.now.wall + skew, [attempt]), world.now
     )

@@ -191,6 +191,6 @@ def test_orders_that_crossed_the_end_of_their_claim_start_nothing():
     world.silent.clear()
     work = world.agent.queue.work(world.job(job))
     for order in (replace(claim.order, widens=True), Submit(uri, 1, "1", 1, work, claim.order.precedence)):
-        world.jss.obey("agent", order, world.now)
+        world.jss.apply_order("agent", order, world.now)
     world.settle()
-    assert not world.starts[job] and not world.jss.queue.attempts and not world.jss.claims.open
+    assert not world.starts[job] and not world.jss.queue.dispatches and not world.jss.claims.open

@@ -22,7 +22,7 @@ def test_jobs_with_equal_needs_cost_one_question():
 def test_the_jss_holds_only_a_window_of_a_long_queue():
     world = World(a=2)
     world.submit(count=1000)
-    assert len(world.jss.queue.attempts) == 128
+    assert len(world.jss.queue.dispatches) == 128
 
 
 def test_priority_comes_before_the_order_of_submission():
@@ -72,7 +72,7 @@ def test_an_answer_about_ads_that_have_since_changed_is_asked_for_again():
     world.agent.sites_changed(Sites("busier", selection.settings, tuple(selection.sites.values())))
     world.away = set()
     world.settle()
-    assert [question.edition == "busier" for question in world.questions] == [False, True]
+    assert [question.revision == "busier" for question in world.questions] == [False, True]
 
 
 def test_an_idle_pilot_that_falls_silent_gives_up_its_place():
@@ -350,7 +350,7 @@ def test_any_mix_of_work_and_faults_ends_with_every_promise_kept(seed):
         assert world.starts[job] <= most
         assert state in (("done", "cancelled") if job in cancelled else ("done", "held"))
         assert state != "done" or world.starts[job] >= 1
-    assert not (world.jss.queue.attempts or world.jss.claims.open or world.jss.pool.pilots or world.pilots)
+    assert not (world.jss.queue.dispatches or world.jss.claims.open or world.jss.pool.pilots or world.pilots)
 
 
 def test_an_attribute_that_is_read_by_a_computed_name_reaches_the_broker():

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.errors import Refused
 from muster.messages.calendar import ChangeReservation
 from tests.support.vo import VO
@@ -29,7 +29,7 @@ def serve_all(vo, chance=None, seconds=1):
         vo.advance(seconds)
         member.finish(job)
         vo.settle()
-    assert not any(calendar.book.grants for calendar in vo.calendars.values())
+    assert not any(calendar.book.leases for calendar in vo.calendars.values())
     return order, most
 
 
@@ -143,7 +143,7 @@ def test_silence_frees_nothing_even_over_restarts_but_the_administrator_does():
     vo.calendar.restart()
     vo.advance(100_000, steps=4)
     assert not other.running()
-    vo.calendar.leases.free(vo.calendar.book.grants[1], "taken away", vo.now)
+    vo.calendar.leases.free(vo.calendar.book.leases[1], "taken away", vo.now)
     vo.settle()
     assert other.running() == [1]
     vo.dead.clear()
@@ -248,7 +248,7 @@ def test_cancelling_a_reservation_ends_its_jobs_before_others_get_their_room():
     owner.submit(f'{SCANNER} Reservation = "{booked.id}";', count=2)
     other.submit(SCANNER)
     vo.settle()
-    vo.calendar.reservations.cancel(vo.calendar.book.bookings[booked.id], vo.now)
+    vo.calendar.reservations.cancel(vo.calendar.book.reservations[booked.id], vo.now)
     other.sync()
     assert (owner.running(), other.running()) == ([1], [])
     vo.settle()
@@ -264,12 +264,12 @@ def test_an_overlap_is_refused_with_the_next_free_window():
     vo.reserve(user, {"ce": 3}, 100, 100)
     vo.reserve(user, {"scanner": 1}, 220, 80)
     vo.reserve(user, {"ce": 1}, 150, 500)
-    with pytest.raises(Refused, match=re.escape(f"of ce; the next free window is from {spoken_time(vo.now + 300)}")):
+    with pytest.raises(Refused, match=re.escape(f"of ce; the next free window is from {local_iso(vo.now + 300)}")):
         vo.reserve(user, {"ce": 1, "scanner": 1}, 180, 30)
     assert vo.reserve(user, {"ce": 3, "scanner": 1}, 300, 30).id == "r4"
     with pytest.raises(Refused, match="has only 4"):
         vo.reserve(user, {"ce": 5}, 5000, 1)
-    first = vo.calendar.book.bookings["r1"]
+    first = vo.calendar.book.reservations["r1"]
     with pytest.raises(Refused):
         vo.calendar.reservations.change(first, ChangeReservation("r1", duration=250), vo.now)
     assert vo.calendar.reservations.change(first, ChangeReservation("r1", duration=200), vo.now).end == vo.now + 300
@@ -309,7 +309,7 @@ def test_a_reservation_cannot_shrink_below_what_its_jobs_have():
     vo.settle()
     smaller = ChangeReservation("r1", resources={"matlab": 1})
     with pytest.raises(Refused, match="have 3 of matlab now"):
-        vo.calendar.reservations.change(vo.calendar.book.bookings["r1"], smaller, vo.now)
+        vo.calendar.reservations.change(vo.calendar.book.reservations["r1"], smaller, vo.now)
 
 
 def test_a_job_asks_first_for_the_site_that_its_users_other_jobs_do_not_fill():

@@ -17,7 +17,7 @@ from jdl import JobDescription
 from muster.messages.federation import Identity
 from muster_broker.direct.queue import CANCELLED, DirectQueue
 from muster_broker.direct.store import Store
-from muster_portal.bes.store import Ledger, Subscription
+from muster_portal.bes.store import ActivityStore, Subscription
 from muster_testbed.grid import until
 from tests.formats import homes
 from tests.support.harness import ROOT, User
@@ -72,9 +72,9 @@ def fill(user):
         jobs = [queue.submit(alice, request, "", JobDescription(executable="x"), 0, 1.7e9) for request in "ab"]
         queue.stop(jobs[0], CANCELLED, 1.7e9)
         store.commit(queue.take())
-    with closing(Ledger(user.home.path / "portal/bes.db")) as ledger:
-        ledger.add("account", "uri", "1", "request", b"<JobDefinition/>")
-        ledger.subscribe(Subscription("subscription", "account", "", b"<sink/>", None, 1e10))
+    with closing(ActivityStore(user.home.path / "portal/bes.db")) as activities:
+        activities.add("account", "uri", "1", "request", b"<JobDefinition/>")
+        activities.subscribe(Subscription("subscription", "account", "", b"<sink/>", None, 1e10))
 
 
 def store(user, target):

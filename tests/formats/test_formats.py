@@ -12,7 +12,7 @@ from muster.storage.database import open_database
 from muster_broker.direct.store import Store
 from muster_portal.access.accounts import Accounts
 from muster_portal.access.passwords import Logins
-from muster_portal.bes.store import Ledger
+from muster_portal.bes.store import ActivityStore
 from tests.formats import homes
 
 every_home = pytest.mark.parametrize("folder", homes.stored(), ids=lambda folder: folder.name)
@@ -71,9 +71,9 @@ def test_a_stored_home_is_read_whole_and_its_jobs_go_on(new_user, folder):
     accounts = Accounts(home.path / "portal")
     (alice,) = accounts
     assert asyncio.run(Logins(accounts).check("alice", homes.PASSWORD, "")) and len(accounts.tokens(alice)) == 1
-    with closing(Ledger(home.path / "portal/bes.db")) as ledger:
-        assert ledger.document("account", "uri") == b"<JobDefinition/>" and ledger.standings("account", ["uri"])
-        assert ledger.subscription("subscription", 0).sink == b"<sink/>"
+    with closing(ActivityStore(home.path / "portal/bes.db")) as activities:
+        assert activities.document("account", "uri") == b"<JobDefinition/>" and activities.states("account", ["uri"])
+        assert activities.subscription("subscription", 0).sink == b"<sink/>"
     with closing(Store(home.path / "shared-broker/direct/direct.db")) as store:
         assert [job.state for job in store.latest("ab" * 32, 5)] == ["cancelled", "waiting"]
         assert [event.event for event in store.history(store.load()[0][0].uri)] == ["RegJob"]

@@ -145,7 +145,7 @@ class User(Grid):
 
     def kill_daemon(self, name):
         """It stays dead until a command needs it: without its `wanted` file, the supervisor leaves it alone."""
-        RestartMarker(self.home, name).dismiss()
+        RestartMarker(self.home, name).remove()
         os.kill(launcher.running(self.home, [name])[name], signal.SIGKILL)
         until(lambda: not launcher.running(self.home, [name]))
 

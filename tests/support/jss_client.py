@@ -14,7 +14,7 @@ from muster.messages import jss as m
 from muster_testbed.grid import until
 
 
-class Desk:
+class JSSClient:
     """Gives the JSS orders, as an agent does."""
 
     def __init__(self, user):

@@ -40,7 +40,7 @@ _SOUND = {
 
 _IMPATIENT = (
     "import sys; sys.path[0] = sys.argv[0] = sys.argv[1] + '/pilot.pyz'; from jss.pilot import glidein;"
-    "assert glidein._LEAST_PATIENCE; glidein._LEAST_PATIENCE = 0; sys.exit(glidein.main(sys.argv[1]))"
+    "assert glidein._LEAST_WAIT; glidein._LEAST_WAIT = 0; sys.exit(glidein.main(sys.argv[1]))"
 )
 IMPATIENT = f'[ ! -e pilot.pyz ] || exec {sys.executable} -I -S -c "{_IMPATIENT}" "$PWD"'
 """A `setup` whose pilot waits for an absent JSS only as long as the site's `idle`, and not at least 20 seconds."""

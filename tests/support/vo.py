@@ -8,7 +8,7 @@ from muster.messages.federation import Identity
 from muster_broker.calendar.leases import Leases
 from muster_broker.calendar.model import Changes
 from muster_broker.calendar.reservations import Reservations
-from muster_broker.calendar.state import Book, Policy
+from muster_broker.calendar.state import CalendarState, Policy
 from muster_broker.calendar.store import Store
 from tests.support.world import World
 
@@ -22,7 +22,7 @@ class Calendar:
         self.restart()
 
     def restart(self):
-        self.book = Book(self.store.load(), self.policy)
+        self.book = CalendarState(self.store.load(), self.policy)
         self.leases = Leases(self.book)
         self.reservations = Reservations(self.book, self.leases)
 
@@ -36,9 +36,9 @@ class Calendar:
     def sync(self, member, request, now):
         holder = self.leases.sync(member, request, lambda name: "", now)
         self.tick(now)
-        own = [each for each in self.book.bookings.values() if each.member == member.key and each.is_open(now)]
+        own = [each for each in self.book.reservations.values() if each.member == member.key and each.is_open(now)]
         booked = [self.reservations.describe(each, now) for each in own]
-        return m.LeaseReport(holder.edition, self.leases.standing(holder, now), holder.waiting, holder.refused, booked)
+        return m.LeaseReport(holder.revision, self.leases.report(holder, now), holder.waiting, holder.refused, booked)
 
 
 class Member(World):
@@ -66,7 +66,7 @@ class Member(World):
                     self.identity, m.Sync("agent", (0, next(self._versions)), *statement), now
                 )
                 leases.on_report(owning_broker, statement, report, now, now)
-                heard.append((statement, report.edition))
+                heard.append((statement, report.revision))
         self.settle()
         return heard
 

@@ -10,7 +10,7 @@ import jdl
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
-from jss.scheduling.scheduler import Service
+from jss.scheduling.scheduler import Scheduler as JSSScheduler
 from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
@@ -133,7 +133,7 @@ class World:
         self.agent.monitor.probe()
 
     def restart_jss(self):
-        self.jss, self._jss_wake = Service(self.jss_store.load(), lambda: next(self._tags), self.now), None
+        self.jss, self._jss_wake = JSSScheduler(self.jss_store.load(), lambda: next(self._tags), self.now), None
         self.jss.configure(self._plans(), self.now)
 
     def reconfigure(self, name, **settings):
@@ -253,7 +253,7 @@ class World:
             for attempt in sorted(pilot.started):
                 cut_off = p.Finished(attempt, p.Cause.FAULT, None, "its pilot ended while it ran")
                 self.jss.pilot_said(known, pilot.news[attempt][-1] if attempt in pilot.finished else cut_off, self.now)
-        self.jss.pilot_buried(known, "", self.now)
+        self.jss.pilot_collected(known, "", self.now)
 
     def _hello(self, tag, role, attempts):
         remaining = self.jss.pool.pilots[tag].record.config.walltime
@@ -312,15 +312,15 @@ class World:
         changes = self.jss.plan(self.now)
         self.jss_store.commit(changes)
         self._jss_wake = changes.wake_at
-        for tag, mail in changes.mail.items():
+        for tag, mail in changes.to_pilots.items():
             for message in mail:
                 if tag in self.pilots and self.jss.pool.pilots[tag].connected:
                     self.pilots[tag].hear(message)
-        return changes.durable or bool(changes.mail) or (changes.wake_at or self.time + 1) <= self.time
+        return changes.durable or bool(changes.to_pilots) or (changes.wake_at or self.time + 1) <= self.time
 
     def _check(self):
         used = Counter()
-        for attempt in self.jss.queue.attempts.values():
+        for attempt in self.jss.queue.dispatches.values():
             used.update({part.pilot: part.cpus for part in attempt.open_parts if not attempt.yields_to})
         for tag, pilot in self.jss.pool.pilots.items():
             assert pilot.used == used[tag]

@@ -13,7 +13,7 @@ from muster import MusterError
 from muster_testbed.bench import command
 from muster_testbed.bench.harness import chart, report
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import Turns, Unavailable
+from muster_testbed.bench.harness.interleave import Interleaved, Unavailable
 from muster_testbed.bench.peers import hyperqueue, parsl
 from tests.support.harness import require_mpi
 
@@ -153,10 +153,12 @@ def test_systems_take_turns_and_an_absent_one_has_no_ratio():
 
         return take
 
-    turns = Turns(3, {"a": turn("a", 1, 6, 8), "b": turn("b", 2), "c": turn("c"), "d": turn("d", 1)}, once=["d"])
+    interleaved = Interleaved(
+        3, {"a": turn("a", 1, 6, 8), "b": turn("b", 2), "c": turn("c"), "d": turn("d", 1)}, once=["d"]
+    )
     assert "".join(order) == "abc" + "abd" + "ab"
-    assert list(turns.figures("s"))[1:3] == [Figure("b", 2, "s"), Absent("c", "it is away")]
-    assert [*turns.ratio("a", "b", at_most=2), *turns.ratio("a", "c")] == [Figure("a / b", 3, "times", 2)]
+    assert list(interleaved.figures("s"))[1:3] == [Figure("b", 2, "s"), Absent("c", "it is away")]
+    assert [*interleaved.ratio("a", "b", at_most=2), *interleaved.ratio("a", "c")] == [Figure("a / b", 3, "times", 2)]
 
 
 def test_the_table_gives_verdicts_only_against_targets():

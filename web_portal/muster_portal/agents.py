@@ -37,7 +37,7 @@ def client_name(identity: KeyPair) -> str:
     return f"portal-{identity.public[:8]}"
 
 
-class Tie:
+class AgentConnection:
     """A connection to an account's agent. Unlike a home's, it never starts a daemon, nor waits for one."""
 
     def __init__(self, account: Account, identity: KeyPair) -> None:

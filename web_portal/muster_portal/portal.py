@@ -15,7 +15,7 @@ from muster.home import Home
 from muster_portal.access.accounts import Account, Accounts
 from muster_portal.access.passwords import Logins
 from muster_portal.access.sessions import Sessions
-from muster_portal.agents import AgentPool, OwnConnection, Tie
+from muster_portal.agents import AgentConnection, AgentPool, OwnConnection
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ class Portal:
             return Client(connection=OwnConnection(self.own_home), on_warning=_ignore)
         if not account.address:
             raise AgentAway("your login is tied to no agent yet; the administrator's `muster portal user tie` does it")
-        return Client(connection=Tie(account, self.accounts.identity(account)), on_warning=_ignore)
+        return Client(connection=AgentConnection(account, self.accounts.identity(account)), on_warning=_ignore)
 
     def close(self) -> None:
         for _, pool in self._pools.values():

@@ -87,6 +87,7 @@ def bind(host: str, port: int, tls: TLS | None) -> socket.socket:
 def prepare(portal: Portal, tls: TLS | None = None, behind_proxy: bool = False) -> uvicorn.Server:
     """A server to `run` on a socket from `bind`."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("httpx").setLevel(logging.WARNING)  # At INFO it logs each URL, which may hold a secret.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
     config = uvicorn.Config(

@@ -19,7 +19,7 @@ from muster.rpc.wire import Request
 from muster.security.public_addresses import is_plainly_private
 
 
-def reaches(request: Request[Any]) -> Iterator[str]:
+def local_actions(request: Request[Any]) -> Iterator[str]:
     """The parts of a request that would act on this machine, in words. `modify` can change none of them."""
     match request:
         case SubmitJobs():

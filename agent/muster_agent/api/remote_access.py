@@ -13,14 +13,13 @@ from muster.config.settings import ConfigWatch, load_config
 from muster.errors import ConfigError, MusterError, NotAllowed, Refused, describe
 from muster.files.manifest import decode
 from muster.home import BROKER, JSS, Home
-from muster.messages.agent import SubmitJobs
+from muster.messages.agent import Listen, SubmitJobs
 from muster.messages.jss import Work
-from muster.messages.remote import Listen
 from muster.rpc import addresses
 from muster.rpc.server import Handlers, Server, caller
 from muster.rpc.wire import Request
 from muster.runtime import launcher
-from muster.security.authorized_keys import Admitted, agent_clients
+from muster.security.authorized_keys import AdmittedKeys, agent_clients
 from muster.security.keys import key_pair
 from muster.submission.prepare import inode_of
 from muster_agent.api import portal_rules
@@ -36,7 +35,7 @@ class RemoteAccess:
 
     def __init__(self, home: Home, handlers: Handlers) -> None:
         self._home = home
-        self._clients = Admitted(agent_clients(home))
+        self._clients = AdmittedKeys(agent_clients(home))
         self._watch = ConfigWatch(home.config_file)
         self._own_key = ""
         self._wanted = ""
@@ -106,7 +105,7 @@ class RemoteAccess:
         client = self._clients.entries.get(name)
         if client and (client.trusted or not client.portal):
             return request
-        for what in portal_rules.reaches(request):
+        for what in portal_rules.local_actions(request):
             raise NotAllowed(
                 f"{what} would act on your agent's machine, and the agent does not allow this portal that; "
                 f"leave it out, or run there: muster agent authorize {name} {key} --trusted"

@@ -5,7 +5,7 @@ from functools import cache
 from jss.client import JSS
 from muster.clock import iso
 from muster.events import Event, Kind
-from muster.messages.watch import Change, Dilemma, ReadFeed, Watched, WatchJobs
+from muster.messages.watch import Change, HoldQuestion, ReadFeed, Watched, WatchJobs
 from muster.runtime.group_commit import Committer
 from muster.states import Code, State
 from muster_agent.links.jss import JSSLink
@@ -42,7 +42,7 @@ def change_of(event: Event, job_id: str) -> Change | None:
         iso(event.time),
         exit_code if isinstance(exit_code, int) else None,
         str(retry_at) if retry_at else None,
-        Dilemma.of(job_id, state, code, retry_at),
+        HoldQuestion.of(job_id, state, code, retry_at),
         event.sequence,
     )
 

@@ -74,7 +74,7 @@ class BrokerLink:
             except MusterError as error:
                 self._scheduler.selection.broker_problem = str(error)
             try:
-                self._observe(await self._jss.request(FetchSites(self._sites.edition, _RENEWAL), _RENEWAL))
+                self._observe(await self._jss.request(FetchSites(self._sites.revision, _RENEWAL), _RENEWAL))
             except MusterError as error:
                 await backoff.wait(error)
                 continue
@@ -96,7 +96,7 @@ class BrokerLink:
     async def tell(self, request: Request[R]) -> R:
         """As `forward`, for a request that may change the broker's answers: the next job must see that."""
         await self.refresh()
-        if self._announced != self._sites.edition:
+        if self._announced != self._sites.revision:
             await self._announce()
         answer = await self.forward(request, _TIMEOUT)
         self._on_news(await self.forward(m.AwaitNews("", 0)))
@@ -104,12 +104,12 @@ class BrokerLink:
 
     def _on_news(self, news: m.News) -> None:
         self._brokers.learn(news.brokers)
-        if news.edition != self._scheduler.selection.news:
+        if news.revision != self._scheduler.selection.news:
             with self._committer.changing():
                 self._scheduler.broker_changed(news)
 
     def _observe(self, sites: Sites) -> None:
-        if sites.edition != self._sites.edition:
+        if sites.revision != self._sites.revision:
             self._sites = sites
             with self._committer.changing():
                 self._scheduler.sites_changed(sites)
@@ -117,13 +117,13 @@ class BrokerLink:
     async def _announce(self) -> None:
         sites = self._sites
         ads = {report.name: report.ad for report in sites.reports}
-        await self._brokers.call(m.Announce(sites.edition, ads, _AD_LIFETIME, self._links, sites.measured), _TIMEOUT)
-        self._announced, self._scheduler.selection.broker_problem = sites.edition, ""
+        await self._brokers.call(m.Announce(sites.revision, ads, _AD_LIFETIME, self._links, sites.measured), _TIMEOUT)
+        self._announced, self._scheduler.selection.broker_problem = sites.revision, ""
 
     async def call(self, request: Callable[[str], Request[R]]) -> R:
         """Ask about the current ads, announcing them first if the broker has lost them or never had them."""
         for _ in range(3):
-            if self._announced != self._sites.edition:
+            if self._announced != self._sites.revision:
                 await self._announce()
             try:
                 return await self._brokers.call(request(self._announced), _TIMEOUT)
@@ -133,7 +133,7 @@ class BrokerLink:
 
     async def match(self, question: Question) -> m.Matches:
         try:
-            matches = await self.call(lambda edition: m.Match(edition, question.demand, question.silent))
+            matches = await self.call(lambda revision: m.Match(revision, question.demand, question.silent))
         except InvalidJob as error:
             matches = m.Matches([], str(error), hopeless=True, oversized=True)
         with self._committer.changing():

@@ -85,7 +85,7 @@ class CalendarLink:
                 continue
             backoff.reset()
             if report:
-                known = report.edition
+                known = report.revision
                 with self._committer.changing():
                     self._leases.on_report(owning_broker, statement, report, asked_at, time.time())
                 await self._committer.commit()

@@ -29,7 +29,7 @@ class JSSLink:
         self._lingering: asyncio.TimerHandle | None = None
         self._ordered = Wakeup()
         self._progress = Wakeup()
-        self.purger = Purger(jss, store.remains, self.flush)
+        self.purger = Purger(jss, store.purge_tables, self.flush)
 
     def new_orders(self, orders: list[Order]) -> None:
         """Events alone wait a moment for an order to travel with, which saves the JSS a commit."""

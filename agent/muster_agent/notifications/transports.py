@@ -1,7 +1,6 @@
 """Handing one report to one target: a command, a webhook or a mailbox. All of this blocks."""
 
 import getpass
-import logging
 import os
 import shutil
 import signal
@@ -25,7 +24,7 @@ from jdl import notify_targets, urls
 from jdl.notify_targets import Channel
 from muster.config.settings import NotifyConfig
 from muster.messages.agent import JobStatus
-from muster.messages.watch import Dilemma
+from muster.messages.watch import HoldQuestion
 from muster.states import count_text
 
 _LONGEST_VARIABLE = 4096
@@ -44,9 +43,9 @@ class Report:
     home: Path
 
     @property
-    def question(self) -> Dilemma | None:
+    def question(self) -> HoldQuestion | None:
         status = self.status
-        return Dilemma.of(status.id, status.state, status.reason_code, status.retry_at)
+        return HoldQuestion.of(status.id, status.state, status.reason_code, status.retry_at)
 
     @property
     def headline(self) -> str:
@@ -121,7 +120,6 @@ def _run(argv: Sequence[str], data: bytes, limit: float, variables: Mapping[str,
 def _post(url: str, report: Report, settings: NotifyConfig) -> None:
     import httpx
 
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log the URL, which may be a secret.
     headers = {"Content-Type": "application/json", "Idempotency-Key": report.id, "User-Agent": "muster"}
     # The machine's own certificate authorities count, not the list that comes with httpx.
     verify = urlsplit(url).scheme == "https" and ssl.create_default_context()

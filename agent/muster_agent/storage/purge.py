@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from jss.client import JSS
-from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
+from muster.messages.jss import DIGEST_PREFIXES, DropInputs, ListInputs, PurgeJobs
 from muster.runtime.group_commit import Wakeup
 from muster.storage import retention
 from muster.storage.database import Database
@@ -110,7 +110,7 @@ class Purger:
         await self._progress.until(lambda: not self._tables.uris(1), patience)
 
     async def find_unused_inputs(self) -> None:
-        for shelf in INPUT_SHELVES:
+        for shelf in DIGEST_PREFIXES:
             digests = await self._jss.request(ListInputs(shelf))
             for start in range(0, len(digests), _STEP):
                 self._tables.note_unused_inputs(digests[start : start + _STEP])

@@ -58,7 +58,7 @@ class Retention:
                 await self._purge_old(page, this_round)
         after: int | None = 0
         while after is not None:
-            after = self._store.remains.forget_receipts(after, this_round.cutoff, STEP)
+            after = self._store.purge_tables.forget_receipts(after, this_round.cutoff, STEP)
             await asyncio.sleep(0)
         with suppress(MusterError):  # The JSS is away.
             await self._purger.find_unused_inputs()

@@ -30,7 +30,7 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
         self.expiry = retention.Expiry(self.sql)
-        self.remains = purge.PurgeTables(self.sql)
+        self.purge_tables = purge.PurgeTables(self.sql)
         self.index = search.JobIndex(self.sql)
         self.load = load_history.LoadHistory(self.sql)
         self.uri_prefix = self.sql.facts["uri_prefix"]
@@ -50,11 +50,11 @@ class Store:
         theirs = theirs or (ours[0] + _IDS_SKIPPED, ours[1] + _IDS_SKIPPED)
         self._note_last_ids(max(ours[0], theirs[0]), max(ours[1], theirs[1]))
         self.outbox.keep_only(Order, lambda order: isinstance(order, Log))
-        self.outbox.leap(time.time())
+        self.outbox.skip_ahead(time.time())
         self.commit(recovery.hold_all(self.active_jobs(), self.uri_prefix, time.time()))
 
     def abort_faulty(self, folder: Path) -> None:
-        if blamed := faults.noted(folder):
+        if blamed := faults.blamed_jobs(folder):
             self.commit(recovery.abort(blamed, self, time.time()))
             faults.forget(folder)
 
@@ -73,13 +73,13 @@ class Store:
                 if records:
                     many(f"replace into {table} values (?, ?)", [(n, _encode(each)) for n, each in records.items()])
             if uses := set(_inputs(changes)):
-                self.remains.note_inputs(uses)
+                self.purge_tables.note_inputs(uses)
             if changes.intervals:
                 self.load.add(changes.intervals)
             if changes.purged:
                 self._note_last_ids(*self.last_ids())
                 self.expiry.forget(changes.purged)
-                self.remains.mark_for_purge(changes.purged)
+                self.purge_tables.mark_for_purge(changes.purged)
             for key, (when, objections) in changes.answers.items():
                 self.sql.execute("delete from answers where time < ?", (when - _ANSWERS_LAST,))
                 self.sql.execute("insert into answers values (?, ?, ?)", (key, when, _encode(objections)))

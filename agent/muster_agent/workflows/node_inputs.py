@@ -111,7 +111,7 @@ class NodeInputs:
             kept.close()
             body = _with_inputs(body, [replace(file, source="") for file in preparation.describe(kept)])
             outputs = [output for output in outputs if asked or output.producer.folder != here]
-            return upload.ship([body], preparation.sources, call)[0], outputs, asked
+            return upload.send_inputs([body], preparation.sources, call)[0], outputs, asked
 
         body, outputs, asked = await asyncio.to_thread(read)
         if isinstance(body, Graph):
@@ -187,7 +187,7 @@ def _needed(body: m.Work | GroupSpec, document: jdl.Document, parents: OutputInd
     """The parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not parents.outputs or not (jobs := _jobs(body)):
         return [], False
-    entries = {templates.wild(entry) for job in jobs for entry in node_imports.entries(job.description)}
+    entries = {templates.as_glob(entry) for job in jobs for entry in node_imports.entries(job.description)}
     if named := [output for entry in sorted(entries) for output in parents.named(entry)]:
         found = set.intersection(*({file.name for file in job.inputs} for job in jobs))
         return [output for output in named if output.name not in found], True

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.messages.calendar import Want, spoken
 from muster_broker.calendar.model import MARGIN, Reservation
-from muster_broker.calendar.state import Book
+from muster_broker.calendar.state import CalendarState
 from muster_broker.calendar.timeline import Timeline
 
 _LEAST_START = 2.0
@@ -20,7 +20,7 @@ class Fit(NamedTuple):
 
 
 class AllocationRound:
-    def __init__(self, state: Book, now: float) -> None:
+    def __init__(self, state: CalendarState, now: float) -> None:
         self._state = state
         self._now = now
         self._used = state.in_use()
@@ -112,6 +112,6 @@ class AllocationRound:
             return f"it needs {needs[name]} of {spoken(name)}, which has {line.capacity}"
         until = next(end for _, end in line.closed(needs[name]) if end > self._now)
         if since <= self._now:
-            return f"{spoken(name)} is reserved until {spoken_time(until)}"
+            return f"{spoken(name)} is reserved until {local_iso(until)}"
         advice = "its WallTime would run into that" if want.wall_time else "with a WallTime it might fit before that"
-        return f"{spoken(name)} is reserved from {spoken_time(since)}; {advice}"
+        return f"{spoken(name)} is reserved from {local_iso(since)}; {advice}"

@@ -20,7 +20,7 @@ from muster_broker.calendar.model import Changes, Reservation, Stored, no_reserv
 from muster_broker.calendar.pacing import Pacing
 from muster_broker.calendar.reservations import Reservations
 from muster_broker.calendar.resources import ResourceDirectory
-from muster_broker.calendar.state import Book, Policy
+from muster_broker.calendar.state import CalendarState, Policy
 from muster_broker.context import Context
 from muster_broker.federation.handlers import Federation
 from muster_broker.membership import Membership
@@ -40,7 +40,7 @@ class CalendarHandlers:
         self._membership = membership
         self._federation = federation
         self._path = context.lifecycle.folder / "calendar.db"
-        self.state = Book(self._store.load() if self._path.exists() else Stored(), self._policy())
+        self.state = CalendarState(self._store.load() if self._path.exists() else Stored(), self._policy())
         self._leases = Leases(self.state)
         self._reservations = Reservations(self.state, self._leases)
         self._steps = clock.Steps(clock.now())
@@ -119,14 +119,14 @@ class CalendarHandlers:
             raise Refused("a later request of this agent has overtaken this one; was its clock set back?")
         await self._committer.commit()
         await self._committer.committed.until(
-            lambda: holder.edition != request.known or holder.version != request.version, request.patience
+            lambda: holder.revision != request.known or holder.version != request.version, request.patience
         )
         await self._committer.settled()
         now = time.time()
         own = (each for each in self.state.open_reservations(now) if each.member == member.key)
         reserved = [self._reservations.describe(each, now) for each in own]
-        leases = self._leases.standing(holder, arrived)
-        return m.LeaseReport(holder.edition, leases, holder.waiting, holder.refused, reserved)
+        leases = self._leases.report(holder, arrived)
+        return m.LeaseReport(holder.revision, leases, holder.waiting, holder.refused, reserved)
 
     async def _list_leases(self, request: m.ListLeases) -> list[m.LeaseStatus]:
         self._require_admin()
@@ -138,7 +138,7 @@ class CalendarHandlers:
 
     async def _free(self, request: m.FreeLease) -> None:
         self._require_admin()
-        if lease := self.state.grants.get(request.id):
+        if lease := self.state.leases.get(request.id):
             await self._decide(partial(self._leases.free, lease, "the broker's administrator took its lease away"))
         elif not 0 < request.id <= self.state.last_lease:
             raise Refused(f"there is no lease {request.id}; `muster broker lease list` shows them")
@@ -203,7 +203,7 @@ class CalendarHandlers:
         return await self._decide(partial(self._reservations.cancel, self._own(request.id)))
 
     def _own(self, name: str) -> Reservation:
-        reservation = self.state.bookings.get(name)
+        reservation = self.state.reservations.get(name)
         if not reservation or not (self._membership.is_admin() or reservation.member == self._membership.current().key):
             raise Refused(no_reservation(name))
         return reservation
@@ -211,7 +211,7 @@ class CalendarHandlers:
     async def _list_reservations(self, request: m.ListReservations) -> m.Reservations:
         if self._context.shared and self._membership.is_admin():
             now = time.time()
-            return m.Reservations([self._reservations.describe(each, now) for each in self.state.bookings.values()])
+            return m.Reservations([self._reservations.describe(each, now) for each in self.state.reservations.values()])
         return await self.reservations(self._membership.current(), request)
 
     async def reservations(self, member: Identity, request: m.ListReservations) -> m.Reservations:
@@ -225,7 +225,7 @@ class CalendarHandlers:
             own = each.member == member.key
             return own and each.id == request.id if request.id else own or not all(map(denial, each.needs))
 
-        here = filter(shown, self.state.bookings.values())
+        here = filter(shown, self.state.reservations.values())
         found = m.Reservations([self._reservations.describe(each, now) for each in here])
         brokers = self._federation.owning_brokers() if request.everywhere and not request.id else ()
         calls = (self._federation.call(broker, member, m.ListReservations(everywhere=False)) for broker in brokers)

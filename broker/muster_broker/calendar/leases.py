@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.messages import calendar as m
 from muster.messages.federation import Identity
 from muster_broker.calendar.allocation_round import AllocationRound, Fit
 from muster_broker.calendar.model import Lease, no_reservation
-from muster_broker.calendar.state import Book
+from muster_broker.calendar.state import CalendarState
 
 _CALL_PATIENCE = 5.0
 _WANTS_LAST = 90.0
@@ -35,15 +35,15 @@ class Holder:
     called_at: float | None = None
     waiting: dict[str, str] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
-    edition: str = field(default_factory=lambda: secrets.token_hex(8))
+    revision: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def notify(self) -> None:
         """End its long poll."""
-        self.edition = secrets.token_hex(8)
+        self.revision = secrets.token_hex(8)
 
 
 class Leases:
-    def __init__(self, state: Book) -> None:
+    def __init__(self, state: CalendarState) -> None:
         self._state = state
         self._holders: dict[tuple[str, str], Holder] = {}
 
@@ -127,7 +127,7 @@ class Leases:
         for holder in self._holders.values():
             holder.present = False
         times = [lease.runs_out for lease in self._state.live()]
-        times += [time for each in self._state.bookings.values() for time in (each.start, each.end)]
+        times += [time for each in self._state.reservations.values() for time in (each.start, each.end)]
         if wanting:  # Sizes become known, and callers may not come back.
             times.append(now + _REVIEW)
         return min((time for time in times if time and time > now), default=None)
@@ -142,12 +142,12 @@ class Leases:
 
     def _why_closed(self, name: str, member: str, now: float) -> str:
         """Why no job of this member's can run in a reservation; empty if one can, now or later."""
-        reservation = self._state.bookings.get(name)
+        reservation = self._state.reservations.get(name)
         if not reservation or reservation.member != member:
             return no_reservation(name)
         if reservation.cancelled:
             return f"its reservation, {name}, was cancelled"
-        return "" if now < reservation.end else f"its reservation, {name}, ended at {spoken_time(reservation.end)}"
+        return "" if now < reservation.end else f"its reservation, {name}, ended at {local_iso(reservation.end)}"
 
     def _allocate(self, holders: list[Holder], now: float) -> None:
         """Jobs within reservations go first. After those, the member with the least usage is always next."""
@@ -192,9 +192,9 @@ class Leases:
         if why := self._why_closed(want.reservation, holder.member.key, now):
             self._inform(holder, holder.waiting, holder.refused | {want.key: why})
             return ""
-        reservation = self._state.bookings[want.reservation]
+        reservation = self._state.reservations[want.reservation]
         if now < reservation.start:
-            return f"its reservation, {reservation.id}, begins at {spoken_time(reservation.start)}"
+            return f"its reservation, {reservation.id}, begins at {local_iso(reservation.start)}"
         return allocation.consider(want, reservation, Counter())
 
     def _displaceable(self, holder: Holder) -> Counter[str]:
@@ -234,11 +234,11 @@ class Leases:
             holder.notify()
         holder.waiting, holder.refused = waiting, refused
 
-    def standing(self, holder: Holder, arrived: float) -> list[m.Lease]:
+    def report(self, holder: Holder, arrived: float) -> list[m.Lease]:
         """A holder's leases, with their times counted from when its request `arrived`."""
         found = []
         for lease in self.of(holder):
-            reservation = self._state.bookings.get(lease.reservation)
+            reservation = self._state.reservations.get(lease.reservation)
             ends = reservation.end - arrived if reservation else None
             found.append(m.Lease(lease.key, lease.needs, lease.start_by - arrived, ends, lease.recalled, lease.ended))
         return found

@@ -77,17 +77,17 @@ class Changes:
     """What is committed together. None deletes a record."""
 
     leases: dict[int, Lease | None] = field(default_factory=dict)
-    bookings: dict[str, Reservation | None] = field(default_factory=dict)
+    reservations: dict[str, Reservation | None] = field(default_factory=dict)
     usage: dict[str, Usage] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.leases or self.bookings or self.usage)
+        return bool(self.leases or self.reservations or self.usage)
 
 
 @dataclass(slots=True)
 class Stored:
     leases: list[Lease] = field(default_factory=list)
-    bookings: list[Reservation] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
     last_lease: int = 0
     last_reservation: int = 0

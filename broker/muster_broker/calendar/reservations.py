@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.errors import Refused
 from muster.messages import calendar as m
 from muster.messages.federation import Identity
 from muster_broker.calendar.leases import Leases
 from muster_broker.calendar.model import Reservation
-from muster_broker.calendar.state import Book
+from muster_broker.calendar.state import CalendarState
 from muster_broker.calendar.timeline import Timeline, first_window
 
 _MOST_OPEN = 200
@@ -19,13 +19,13 @@ _SLACK = 60.0
 
 
 class Reservations:
-    def __init__(self, state: Book, leases: Leases) -> None:
+    def __init__(self, state: CalendarState, leases: Leases) -> None:
         self._state = state
         self._leases = leases
 
     def create(self, member: Identity, request: m.Reserve, suffix: str, now: float) -> m.Reservation:
         state = self._state
-        own = [each for each in state.bookings.values() if each.member == member.key]
+        own = [each for each in state.reservations.values() if each.member == member.key]
         if made := next((each for each in own if each.request == request.request), None):
             return self.describe(made, now)
         if sum(each.is_open(now) for each in own) >= _MOST_OPEN:
@@ -47,7 +47,7 @@ class Reservations:
         end = request.end or start + (request.duration or old.end - old.start)
         if end <= max(start, now):
             raise Refused(
-                f"{old.id} would end at {spoken_time(end)}, before it can be used; give a later end, or cancel it"
+                f"{old.id} would end at {local_iso(end)}, before it can be used; give a later end, or cancel it"
             )
         needs, used = {**old.needs, **(request.resources or {})}, self._state.in_use(old.id)
         if name := next((name for name in needs if needs[name] < used[name]), None):
@@ -63,9 +63,9 @@ class Reservations:
         return self.describe(reservation, now)
 
     def forget_old(self, cutoff: float) -> None:
-        for reservation in [each for each in self._state.bookings.values() if each.end < cutoff]:
-            del self._state.bookings[reservation.id]
-            self._state.changes.bookings[reservation.id] = None
+        for reservation in [each for each in self._state.reservations.values() if each.end < cutoff]:
+            del self._state.reservations[reservation.id]
+            self._state.changes.reservations[reservation.id] = None
 
     def describe(self, reservation: Reservation, now: float, warning: str = "") -> m.Reservation:
         state = reservation.state(now)
@@ -78,7 +78,7 @@ class Reservations:
         lines = self._timelines(reservation, now)
         if (free := first_window(reservation.needs, lines, start, reservation.end - start)) > start:
             taken = _too_full(reservation, lines, now)
-            window = f"from {spoken_time(free)} to {spoken_time(free + reservation.end - start)}"
+            window = f"from {local_iso(free)} to {local_iso(free + reservation.end - start)}"
             raise Refused(f"that overlaps what others have of {m.spoken(*taken)}; the next free window is {window}")
         self._state.save_reservation(reservation)
         self._leases.notify_member(reservation.member)
@@ -128,5 +128,5 @@ def _too_full(reservation: Reservation, lines: Mapping[str, Timeline], now: floa
 
 def _start(asked: float | None, now: float) -> float:
     if asked is not None and asked < now - _SLACK:
-        raise Refused(f"{spoken_time(asked)} has passed; give a later start, or none for now")
+        raise Refused(f"{local_iso(asked)} has passed; give a later start, or none for now")
     return max(asked or now, now)

@@ -103,7 +103,7 @@ class ResourceDirectory:
             return "" if name == private_resource(member.name, site) else f"the site {site} is another member's"
         declared = settings.shared.get(name) or settings.unique.get(name)
         if not declared and (self._federation.has_peers or not self._context.shared):
-            return f"this broker is not the home of {name}"
+            return f"this broker does not own {name}"
         welcome = {settings.vo, *(declared.vos if declared else ())}
         if member.key and settings.vo and not welcome & set(member.vos):
             return f"{name} is not shared with your VO"

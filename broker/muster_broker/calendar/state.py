@@ -17,12 +17,12 @@ class Policy:
     assumed_wall_time: float = 3600
 
 
-class Book:
+class CalendarState:
     def __init__(self, stored: Stored, policy: Policy) -> None:
         self.policy = policy
         self.changes = Changes()
-        self.bookings = {reservation.id: reservation for reservation in stored.bookings}
-        self.grants = {lease.id: lease for lease in stored.leases}
+        self.reservations = {reservation.id: reservation for reservation in stored.reservations}
+        self.leases = {lease.id: lease for lease in stored.leases}
         self.last_lease, self.last_reservation = stored.last_lease, stored.last_reservation
         self._usage = stored.usage
         self._by_member: dict[str, dict[int, Lease]] = defaultdict(dict)
@@ -36,12 +36,12 @@ class Book:
             self._used.update(lease.needs)
 
     def save(self, lease: Lease) -> None:
-        if lease.id not in self.grants:
+        if lease.id not in self.leases:
             self._enter(lease)
-        self.grants[lease.id] = self.changes.leases[lease.id] = lease
+        self.leases[lease.id] = self.changes.leases[lease.id] = lease
 
     def save_reservation(self, reservation: Reservation) -> None:
-        self.bookings[reservation.id] = self.changes.bookings[reservation.id] = reservation
+        self.reservations[reservation.id] = self.changes.reservations[reservation.id] = reservation
 
     def free(self, lease: Lease, now: float, why: str = "") -> None:
         """With `why`, the lease is kept as `freed` until its holder has heard of that."""
@@ -53,14 +53,14 @@ class Book:
             lease.freed, lease.ended = True, why
             self.save(lease)
         else:
-            del self.grants[lease.id], self._by_member[lease.member][lease.id]
+            del self.leases[lease.id], self._by_member[lease.member][lease.id]
             self.changes.leases[lease.id] = None
 
     def live(self) -> Iterator[Lease]:
-        return (lease for lease in self.grants.values() if not lease.freed)
+        return (lease for lease in self.leases.values() if not lease.freed)
 
     def open_reservations(self, now: float) -> list[Reservation]:
-        return [each for each in self.bookings.values() if each.is_open(now)]
+        return [each for each in self.reservations.values() if each.is_open(now)]
 
     def of_member(self, member: str) -> list[Lease]:
         return list(self._by_member.get(member, {}).values())
@@ -77,7 +77,7 @@ class Book:
 
     def unreserved(self, lease: Lease, now: float) -> dict[str, int]:
         """What a lease holds beyond what an open reservation holds for it."""
-        reservation = self.bookings.get(lease.reservation)
+        reservation = self.reservations.get(lease.reservation)
         covered = reservation.needs if reservation and reservation.state(now) == "active" else {}
         return {name: amount for name, amount in lease.needs.items() if name not in covered}
 

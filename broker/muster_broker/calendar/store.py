@@ -50,7 +50,7 @@ class Store:
         )
 
     def commit(self, changes: Changes) -> None:
-        tables = ("grants", changes.leases), ("bookings", changes.bookings), ("usage", changes.usage)
+        tables = ("grants", changes.leases), ("bookings", changes.reservations), ("usage", changes.usage)
         with self.sql.atomic():
             for table, records in tables:
                 for key, record in records.items():
@@ -58,5 +58,8 @@ class Store:
                         self.sql.execute(f"delete from {table} where id = ?", (key,))
                     else:
                         self.sql.execute(f"replace into {table} values (?, ?)", (key, _encode(record)))
-            last = max(changes.leases, default=0), max((b.number for b in changes.bookings.values() if b), default=0)
+            last = (
+                max(changes.leases, default=0),
+                max((b.number for b in changes.reservations.values() if b), default=0),
+            )
             self.sql.execute("update counters set grants = max(grants, ?), bookings = max(bookings, ?)", last)

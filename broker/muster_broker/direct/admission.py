@@ -73,7 +73,7 @@ class Admission:
 
     async def _draft(self, member: Identity, request: m.DirectSubmit, content: str) -> _Draft:
         if not logins.sites_of(settings := self._parts.context.settings, member.name):
-            raise Refused(logins.lack(settings, member.name))
+            raise Refused(logins.no_login_message(settings, member.name))
         if len(manifest.leaves(request.inputs)) > MOST_FILES:
             raise InvalidJob(f"a job may have {MOST_FILES} input files; pack them in an archive")
         sizes = {file.sha256: file.size for file in request.inputs}

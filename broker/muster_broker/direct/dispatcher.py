@@ -28,7 +28,7 @@ from muster_broker.direct.model import Job, Result
 from muster_broker.direct.paired_jss import PairedJSS
 from muster_broker.direct.queue import DirectQueue
 from muster_broker.direct.sandboxes import Sandboxes
-from muster_broker.direct.selection import Chooser, Site
+from muster_broker.direct.selection import Selection, Site
 from muster_broker.information.announcements import Announcement, Announcements
 from muster_broker.matching.handlers import Matching
 from muster_broker.membership import Membership
@@ -67,7 +67,7 @@ class Dispatcher:
         self._parts = parts
         self._queue = parts.queue
         self._owner = owner
-        self._chooser = Chooser(parts.queue, owner.key)
+        self._selection = Selection(parts.queue, owner.key)
         self._announcements = Announcements()
         self._demands: dict[int, Demand] = {}
         self._answers: dict[Demand, _Answer] = {}
@@ -108,10 +108,10 @@ class Dispatcher:
         except MusterError as error:
             for job in self._jobs(State.WAITING):
                 self._queue.explain(job, str(error), Code.SITE_PROBLEM)
-        await self._lease(self._chooser.wants(waiting, time.time()))
+        await self._lease(self._selection.wants(waiting, time.time()))
         with suppress(MusterError):  # The next round asks the JSS what became of the call.
             for job, matches in waiting:
-                if chosen := self._chooser.choose(job, matches, time.time()):
+                if chosen := self._selection.choose(job, matches, time.time()):
                     await self._dispatch(job, chosen)
 
     async def _reconcile(self, job: Job) -> None:
@@ -125,7 +125,7 @@ class Dispatcher:
         stop = dispatch_number, bool(job.pending_result)
         if not job.with_the_jss or stop == self._stopping.get(job.number):
             return
-        recalled = job.lease and job.lease.key in self._chooser.recalled
+        recalled = job.lease and job.lease.key in self._selection.recalled
         if job.pending_result:
             await self._parts.committer.commit()
             await jss.job_cancel([job.uri])
@@ -148,7 +148,7 @@ class Dispatcher:
             return []
         if not (sites := logins.sites_of(context.settings, member.name)):
             for job in jobs:
-                self._queue.explain(job, logins.lack(context.settings, member.name), Code.NO_MATCH)
+                self._queue.explain(job, logins.no_login_message(context.settings, member.name), Code.NO_MATCH)
             return []
         own, basis = await self._read_sites(member, sites)
         found, before, self._answers = [], self._answers, {}
@@ -181,15 +181,15 @@ class Dispatcher:
         all_sites = await jss.request(FetchSites())
         names = {logins.paired_name(member.name, name): name for name in sites}
         reports = {names[each.name]: each for each in all_sites.reports if each.name in names}
-        announce = Announce(all_sites.edition, {name: each.ad for name, each in reports.items()}, _ANSWER_AGE)
+        announce = Announce(all_sites.revision, {name: each.ad for name, each in reports.items()}, _ANSWER_AGE)
         resources = await asyncio.to_thread(self._announcements.read, member.key, announce)
         self._announcements.announce(member.key, announce, resources, time.monotonic())
         sizes = {each.name: each.count("TotalCPUs") for each in resources}
-        self._chooser.sites = {
+        self._selection.sites = {
             name: Site(sizes[name], each.submission_timeout, each.problem, each.node_cpus)
             for name, each in reports.items()
         }
-        own = self._announcements.of(member.key, announce.edition, time.monotonic())
+        own = self._announcements.of(member.key, announce.revision, time.monotonic())
         return own, (revision, all_sites.settings, tuple(reports))
 
     async def _lease(self, wants: dict[str, list[Want]]) -> None:
@@ -198,7 +198,7 @@ class Dispatcher:
             queue.open_account(owner, broker)
         # A lease is given back by being left out, which is safe only once its job's end is on disk.
         unheard = queue.accounts[owner.key].owning_brokers if owner.key in queue.accounts else {}
-        held_at = {broker: [*self._chooser.held(broker), *leases] for broker, leases in unheard.items()}
+        held_at = {broker: [*self._selection.held(broker), *leases] for broker, leases in unheard.items()}
         await self._parts.committer.commit()
         for broker, held in held_at.items():
             asked_at = time.time()
@@ -209,9 +209,9 @@ class Dispatcher:
             try:
                 report = await self._parts.calendar.sync(owner, request)
             except MusterError as error:
-                self._chooser.unanswered(broker, str(error))
+                self._selection.unanswered(broker, str(error))
                 continue
-            self._chooser.hear(broker, report, asked_at)
+            self._selection.hear(broker, report, asked_at)
             for lease in (each for each in held if each.unheard):
                 queue.forget_unheard(owner, broker, lease.key)
             if not (request.wants or held):

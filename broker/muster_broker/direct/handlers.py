@@ -67,7 +67,7 @@ class DirectHandlers:
             raise Refused("a private broker takes no jobs; use `muster submit`")
         member = self._membership.current()
         if not (service := self._open()):
-            raise Refused(logins.lack(self._context.settings, member.name))
+            raise Refused(logins.no_login_message(self._context.settings, member.name))
         return await getattr(service, method)(member, request)
 
 

@@ -201,7 +201,7 @@ class DirectQueue:
 
     def _log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
         self._changes.events.append(Event(job.uri, now, "broker", kind.value, details))
-        log_handler.note(str(job.number), job.uri, kind, details)
+        log_handler.log_problem(str(job.number), job.uri, kind, details)
         self._save(job)
 
     def _save(self, job: Job) -> None:

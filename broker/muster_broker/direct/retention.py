@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from muster.config.settings import RetentionConfig
 from muster.errors import MusterError
-from muster.messages.jss import INPUT_SHELVES, DropInputs, ListInputs, PurgeJobs
+from muster.messages.jss import DIGEST_PREFIXES, DropInputs, ListInputs, PurgeJobs
 from muster.messages.retention import ListResults
 from muster.storage import retention
 from muster_broker.direct.model import Job
@@ -14,7 +14,7 @@ from muster_broker.direct.sandboxes import Sandboxes
 from muster_broker.direct.store import Store
 
 
-class Retirement:
+class Retention:
     def __init__(self, store: Store, sandboxes: Sandboxes, jss: PairedJSS) -> None:
         self._store = store
         self._sandboxes = sandboxes
@@ -25,7 +25,7 @@ class Retirement:
         with suppress(MusterError):  # The JSS is away; the next round finds the same work.
             async for jobs in this_round.pages(self._store.page, lambda job: job.number):
                 await self._remove(await self._removable(jobs, this_round))
-            for shelf in INPUT_SHELVES:  # The JSS is given a job's inputs anew for each attempt.
+            for shelf in DIGEST_PREFIXES:  # The JSS is given a job's inputs anew for each attempt.
                 await self._jss.request(DropInputs(await self._jss.request(ListInputs(shelf))))
         await retention.shrink(self._store.sql)
 

@@ -34,7 +34,7 @@ class Option(NamedTuple):
     needs: dict[str, int]
 
 
-class Chooser:
+class Selection:
     """Each round calls `wants`, then `hear` for each calendar's answer, then `choose` for each job."""
 
     def __init__(self, queue: DirectQueue, owner: str) -> None:

@@ -27,7 +27,7 @@ from muster_broker.direct.dispatcher import Dispatcher, Parts
 from muster_broker.direct.model import Job
 from muster_broker.direct.paired_jss import PairedJSS
 from muster_broker.direct.queue import CANCELLED, DirectQueue, rename_sites
-from muster_broker.direct.retention import Retirement
+from muster_broker.direct.retention import Retention
 from muster_broker.direct.store import Store
 from muster_broker.matching.handlers import Matching
 from muster_broker.membership import Membership
@@ -46,7 +46,7 @@ class DirectService:
         self._context = context
         self._store = store = Store(folder / "direct.db")
         self._queue = queue = DirectQueue(f"https://{store.host}:9000/{store.stem}", *store.load())
-        for uri, reason in faults.noted(context.lifecycle.folder).items():
+        for uri, reason in faults.blamed_jobs(context.lifecycle.folder).items():
             if job := queue.by_uri.get(uri):
                 queue.abort_faulty(job, reason, time.time())
                 store.commit(queue.take())
@@ -100,7 +100,7 @@ class DirectService:
         self._dispatchers[owner.key].news.set()
 
     async def _run_retention(self) -> None:
-        old_jobs = Retirement(self._store, self._sandboxes, self._jss)
+        old_jobs = Retention(self._store, self._sandboxes, self._jss)
         async for settings in retention.rounds(self._context.lifecycle.home.config_file):
             await old_jobs.round(settings, time.time())
 

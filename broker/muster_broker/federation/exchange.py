@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from muster.messages.federation import MOST_HOPS, Charter, Offer, Update
+from muster.messages.federation import MOST_HOPS, BrokerRecord, Offer, Update
 from muster.rpc.wire import encode
 from muster_broker.federation.vo_policy import shared_with, shown_to
 
@@ -32,9 +32,9 @@ NO_ADS = Ads("", {})
 
 
 class Exchange:
-    def __init__(self, own: Charter, remembered: Iterable[Charter] = ()) -> None:
+    def __init__(self, own: BrokerRecord, remembered: Iterable[BrokerRecord] = ()) -> None:
         self.own = own
-        self.records: dict[str, Charter] = {}
+        self.records: dict[str, BrokerRecord] = {}
         """The other brokers' records. The mapping is replaced, never changed."""
         self.routes: dict[str, tuple[str, ...]] = {}
         """The route to each broker that can be reached, from the next hop on."""
@@ -44,7 +44,7 @@ class Exchange:
         self._expiries: dict[str, float] = {}
         self._merge(Update(shown_to(record, own.vo)) for record in remembered)
 
-    def declare(self, record: Charter) -> None:
+    def declare(self, record: BrokerRecord) -> None:
         """Change this broker's own record. The version is raised as far as need be."""
         if replace(record, version=self.own.version) != self.own:
             self.own = replace(record, version=max(record.version, self.own.version + 1))
@@ -111,16 +111,16 @@ class Exchange:
         return next((route[0] for route in routes if not any(hop in avoiding for hop in route)), None)
 
     def offers(self) -> dict[str, Offer]:
-        claims: dict[str, list[Charter]] = {}
+        claims: dict[str, list[BrokerRecord]] = {}
         for record in (self.own, *(self.records[name] for name in sorted(self.records))):
-            for name in record.holdings:
+            for name in record.resources:
                 claims.setdefault(name, []).append(record)
         return {
-            name: Offer(name, owner.name, owner.holdings[name].unique, tuple(each.name for each in rivals))
+            name: Offer(name, owner.name, owner.resources[name].unique, tuple(each.name for each in rivals))
             for name, (owner, *rivals) in claims.items()
         }
 
-    def vo_brokers(self) -> dict[str, Charter]:
+    def vo_brokers(self) -> dict[str, BrokerRecord]:
         """The other brokers of this VO."""
         return {name: each for name, each in self.records.items() if each.vo == self.own.vo and not each.dismissed}
 
@@ -147,14 +147,14 @@ class Exchange:
             return False
         return bool(new.route) if old.record.dismissed else new.record.vo == self.own.vo
 
-    def _routes_to(self, record: Charter) -> list[tuple[str, ...]]:
+    def _routes_to(self, record: BrokerRecord) -> list[tuple[str, ...]]:
         heard = (each[record.name] for each in self._heard.values() if record.name in each)
         routes = (each.route for each in heard if each.route and each.record.vo == record.vo)
         return sorted(routes, key=lambda route: (len(route), route))
 
 
-def _dismissed(record: Charter) -> Charter:
-    return Charter(record.name, record.vo, record.version, dismissed=True)
+def _dismissed(record: BrokerRecord) -> BrokerRecord:
+    return BrokerRecord(record.name, record.vo, record.version, dismissed=True)
 
 
 def _weight(update: Update) -> tuple[int, bool, bool]:

@@ -34,7 +34,7 @@ class Federation:
         self._published = published
         shared = context.shared
         self._address, self._key = (shared.public_address(), shared.identity().public) if shared else ("", "")
-        self._saved = shared.charters() if shared else []
+        self._saved = shared.broker_records() if shared else []
         self._settings: object = None
         self._shown: object = None
         self._offers: Mapping[str, m.Offer] = {}
@@ -93,7 +93,7 @@ class Federation:
 
     def owning_brokers(self) -> tuple[str, ...]:
         """The other brokers that own something that this VO may use."""
-        return tuple(sorted(name for name, each in self._current().exchange.records.items() if each.holdings))
+        return tuple(sorted(name for name, each in self._current().exchange.records.items() if each.resources))
 
     def vo_brokers(self) -> Mapping[str, OtherBroker]:
         """The other brokers of this VO, by name, however far away."""
@@ -118,12 +118,14 @@ class Federation:
             self._changed()
         return self._gossip
 
-    def _record(self) -> m.Charter:
+    def _record(self) -> m.BrokerRecord:
         settings, shared = self._context.settings.broker, self._context.shared
-        holdings = {name: m.OwnedResource(False, each.vos) for name, each in settings.shared.items()}
-        holdings |= {name: m.OwnedResource(True, each.vos) for name, each in settings.unique.items()}
+        resources = {name: m.OwnedResource(False, each.vos) for name, each in settings.shared.items()}
+        resources |= {name: m.OwnedResource(True, each.vos) for name, each in settings.unique.items()}
         name = shared.name(settings) if shared else settings.name
-        return m.Charter(name, settings.vo, time.time_ns(), self._address, self._key, holdings, self._membership.own())
+        return m.BrokerRecord(
+            name, settings.vo, time.time_ns(), self._address, self._key, resources, self._membership.own()
+        )
 
     def _changed(self) -> None:
         gossip, exchange = self._gossip, self._gossip.exchange

@@ -39,7 +39,7 @@ class Relays:
         try:
             if vo != own.vo:
                 owner = own if relay.owning_broker == own.name else exchange.vo_brokers().get(relay.owning_broker)
-                if not owner or not any(vo in each.vos for each in owner.holdings.values()):
+                if not owner or not any(vo in each.vos for each in owner.resources.values()):
                     raise Refused(f"the broker {relay.owning_broker} shares nothing with the VO {vo}")
                 relay = replace(relay, vo=vo, member=relay.member and visitor(relay.member, vo))
             return await self._pass(gossip, replace(relay, trail=(*relay.trail, own.name)))

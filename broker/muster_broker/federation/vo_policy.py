@@ -5,21 +5,21 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from muster.errors import Refused
-from muster.messages.federation import Charter, Identity
+from muster.messages.federation import BrokerRecord, Identity
 
 
-def shown_to(record: Charter, vo: str) -> Charter:
+def shown_to(record: BrokerRecord, vo: str) -> BrokerRecord:
     """A broker's record as the brokers of `vo` may have it."""
     if record.vo == vo:
         return record
-    holdings = {name: replace(each, vos=(vo,)) for name, each in record.holdings.items() if vo in each.vos}
-    return Charter(record.name, record.vo, record.version, holdings=holdings, dismissed=record.dismissed)
+    resources = {name: replace(each, vos=(vo,)) for name, each in record.resources.items() if vo in each.vos}
+    return BrokerRecord(record.name, record.vo, record.version, resources=resources, dismissed=record.dismissed)
 
 
-def shared_with(records: Iterable[Charter], owner: str, vo: str) -> set[str]:
+def shared_with(records: Iterable[BrokerRecord], owner: str, vo: str) -> set[str]:
     """The resources that the VO `owner` shares with `vo`. Any of its brokers may have read their ads."""
     theirs = (record for record in records if record.vo == owner)
-    return {name for record in theirs for name, each in record.holdings.items() if vo in each.vos}
+    return {name for record in theirs for name, each in record.resources.items() if vo in each.vos}
 
 
 def visitor(member: Identity, vo: str) -> Identity:

@@ -82,7 +82,7 @@ class Announcements:
     def announce(self, owner: str, request: Announce, resources: list[Resource], now: float) -> None:
         self._forget(owner)
         self._by_owner[owner] = Announcement(
-            request.edition, now + request.lifetime, resources, request.links, request.measured
+            request.revision, now + request.lifetime, resources, request.links, request.measured
         )
         for login in self._by_owner[owner].logins:
             sizes = self._sizes.setdefault(login.ce, {})

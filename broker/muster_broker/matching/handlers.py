@@ -106,16 +106,16 @@ class Matching:
         self._announcements.announce(owner, request, resources, time.monotonic())
 
     async def _match(self, request: m.Match) -> m.Matches:
-        return await self.match(*self._caller(request.edition), request.demand, request.silent, request.survey)
+        return await self.match(*self._caller(request.revision), request.demand, request.silent, request.survey)
 
     async def _analyse(self, request: m.Analyse) -> m.Analysis:
         def work(matchmaker: Matchmaker, resources: list[Resource], constraints: MatchConstraints) -> m.Analysis:
             return matchmaker.analyse(resources)
 
-        return await self._consider(*self._caller(request.edition), request.demand, work)
+        return await self._consider(*self._caller(request.revision), request.demand, work)
 
     async def _list_ads(self, request: m.ListAds) -> dict[str, str]:
-        member, own = self._caller(request.edition)
+        member, own = self._caller(request.revision)
         view = await self._view(member)
         resources = await self._executor.run(
             member.key, lambda _: view.sites(own, member, "") + view.others(own, member, "")

@@ -122,7 +122,7 @@ def _outputs_as_listed(reading: Reading) -> Sequence[str]:
     job = reading.description
     try:
         listed = to.texts(evaluate(job.attributes.get("outputsandbox", "{}")))
-    except (to.Unfit, JDLError):
+    except (to.InvalidValue, JDLError):
         return job.output_sandbox
     return [*listed, *sorted(set(job.output_sandbox) - set(listed))]
 

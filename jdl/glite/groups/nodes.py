@@ -167,10 +167,10 @@ def _words(value: Value) -> tuple[str, ...]:
     try:
         return to.argument_vector(value) or tuple(shlex.split(to.shell_text(value)))
     except ValueError:
-        raise to.Unfit("has a quote that is never closed, or ends in a backslash") from None
+        raise to.InvalidValue("has a quote that is never closed, or ends in a backslash") from None
 
 
 def _macros(value: Value) -> dict[str, str]:
     if not isinstance(value, ClassAd):
-        raise to.Unfit('must be a record: [name = "value"]')
+        raise to.InvalidValue('must be a record: [name = "value"]')
     return {name: to.word(value.evaluate(name)) for name in value}

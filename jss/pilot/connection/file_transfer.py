@@ -140,7 +140,7 @@ class FileTransfer:
                     (receipt,), answer = await within(timeout, connection.receive())
                     self._connection = connection
                     return receipt, answer
-                except (*link.BROKEN, link.Unwanted):
+                except (*link.BROKEN, link.PilotRejected):
                     await asyncio.sleep(link.pause(failures))
                     failures += 1
                 finally:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from jss.pilot import messages
+from jss.pilot import framing, messages
 from jss.pilot.deadline import within
 from jss.pilot.messages import Hello, Ping, Rejected, Ticket
 from jss.pilot.mpi import network
@@ -30,7 +30,7 @@ _BEATS_IN_A_LEASE = 5
 _NEAR_ENOUGH = 0.001
 
 
-class Unwanted(Exception):
+class PilotRejected(Exception):
     """The JSS turned this pilot away for good."""
 
 
@@ -41,11 +41,11 @@ class Connection:
 
     def send(self, batch: list[Any], payload: bytes = b"") -> None:
         if not self._writer.is_closing():
-            self._writer.write(messages.frame(batch, payload) if payload else messages.frames(batch))
+            self._writer.write(framing.frame(batch, payload) if payload else framing.frames(batch))
 
     async def receive(self, kinds: dict[str, type] = messages.FROM_JSS) -> tuple[list[Any], bytes]:
-        items, payload = await messages.read_frame(self._reader)
-        return [messages.build(kinds[name], fields) for name, fields in items if name in kinds], payload
+        items, payload = await framing.read_frame(self._reader)
+        return [framing.build(kinds[name], fields) for name, fields in items if name in kinds], payload
 
     async def beat(self) -> None:
         """Keep the JSS from taking this connection for dead."""
@@ -68,7 +68,7 @@ async def connect(ticket: Ticket, role: str, **fields: Any) -> Connection:
         connection.send([hello])
         (answer,), _ = await within(messages.SILENCE, connection.receive())
         if isinstance(answer, Rejected):
-            raise Unwanted(answer.reason)
+            raise PilotRejected(answer.reason)
     except BaseException:
         connection.close()
         raise

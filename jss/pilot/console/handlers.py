@@ -22,7 +22,7 @@ from jss.pilot.messages import SILENCE, Ping, Ticket
 
 async def serve_console(ticket: Ticket, executions: Mapping[int, Execution]) -> None:
     """Return when the connection breaks. The JSS asks for another if it needs one, and may repeat its requests."""
-    with suppress(*link.BROKEN, link.Unwanted):
+    with suppress(*link.BROKEN, link.PilotRejected):
         connection = await link.connect(ticket, "console")
         tasks = {asyncio.ensure_future(connection.beat())}
         try:

@@ -45,7 +45,7 @@ def machine() -> str:
     return f"{boot_id()}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
-class Beacon:
+class ProbeServer:
     """Answers any connection with a secret, by which a peer knows that it reached us and no other host.
 
     A peer that replies with the password gets a burst of data.
@@ -60,7 +60,7 @@ class Beacon:
         self._server: asyncio.AbstractServer | None = None
         self._callers: list[asyncio.StreamWriter] = []
 
-    async def light(self) -> None:
+    async def listen(self) -> None:
         self._server = self._server or await asyncio.start_server(self._answer, sock=self._socket, backlog=128)
 
     def close(self) -> None:

@@ -117,19 +117,29 @@ class Part:
         attempt, host = self._order.attempt, os.uname().nodename
         if len(self._order.world) == 1:
             return Prepare(attempt, [network.LOOPBACK], [host])
-        beacon = network.Beacon()
-        cleanup.callback(beacon.close)
+        probe_server = network.ProbeServer()
+        cleanup.callback(probe_server.close)
         addresses = network.outward_addresses(interface)
-        self._report(Staged(attempt, host, network.machine(), addresses, beacon.port, beacon.secret, beacon.password))
+        self._report(
+            Staged(
+                attempt,
+                host,
+                network.machine(),
+                addresses,
+                probe_server.port,
+                probe_server.secret,
+                probe_server.password,
+            )
+        )
         await _first(self._orders[Survey], self._orders[Prepare], self._stopped)
         if self._orders[Survey].done():
-            await beacon.light()
+            await probe_server.listen()
             survey = asyncio.ensure_future(_reach_all(self._orders[Survey].result()))
             cleanup.callback(survey.cancel)
             self._report(Surveyed(attempt, await self._until(survey)))
         plan: Prepare = await self._until(self._orders[Prepare])
         if plan.gauged:
-            await beacon.light()
+            await probe_server.listen()
         if plan.gauges:
             measurement = asyncio.ensure_future(network.measure(plan.gauges))
             cleanup.callback(measurement.cancel)

@@ -12,7 +12,7 @@ from lxml import etree
 
 import jdl
 from jdl.condor import words
-from jdl.glite.converters import Unfit
+from jdl.glite.converters import InvalidValue
 from muster.bes import soap
 from muster.bes.activities import ActivityState, ActivityStatus
 from muster.errors import InvalidJob
@@ -91,7 +91,7 @@ class _Reader:
         arguments = self._words("Arguments", "Args")
         try:
             argv, variables = words.arguments(arguments), words.environment(self._words("Environment", "Env"))
-        except Unfit as error:
+        except InvalidValue as error:
             raise InvalidJob(f"Arguments or Environment {error}") from None
         stdin = self._stream("In")
         description = jdl.JobDescription(

@@ -12,8 +12,7 @@ from muster.config.peers import authorization_command, profile_peer
 from muster.config.settings import AgentConfig, load_config
 from muster.errors import NotAuthorized, Refused, Unreachable
 from muster.home import AGENT, Home
-from muster.messages.agent import Status
-from muster.messages.remote import Listen
+from muster.messages.agent import Listen, Status
 from muster.rpc import addresses
 from muster.rpc.blocking import call_once
 from muster.runtime import launcher

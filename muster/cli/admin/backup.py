@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from muster.cli.printing import tell
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.home import Home
 from muster.storage.inventory import PARTS
 
@@ -47,6 +47,6 @@ def restore(folder: Path | None, only: str | None, empty: bool) -> None:
     if aside := backup.restore(Home(), folder, parts):
         tell(f"what was here is now in {aside}; delete that once you no longer need it")
     if manifest:
-        tell(f"restored the backup of {spoken_time(manifest.time)}")
+        tell(f"restored the backup of {local_iso(manifest.time)}")
         for part in parts:
             tell(_NEXT[part])

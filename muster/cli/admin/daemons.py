@@ -83,12 +83,12 @@ def _show(home: Home, as_json: bool) -> None:
     running = {} if launcher.other_host(home) else launcher.running(home)
     if location := _agent_location(home):
         tell(f"{location}, so this machine needs no daemon")
-    troubles = launcher.troubles(home)
-    for name, cause in troubles.items():
+    failures = launcher.failures(home)
+    for name, cause in failures.items():
         tell(f"the {name} is down, and will be started again: {cause}")
     if as_json:
         print_json([{"name": name, "pid": pid} for name, pid in running.items()])
     elif running:
         print_table(("NAME", "PID", "LOG"), ((name, pid, home.log(name)) for name, pid in running.items()))
-    elif not location and not troubles:
+    elif not location and not failures:
         tell("no daemon is running; `muster up` starts them")

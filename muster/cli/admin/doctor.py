@@ -61,9 +61,9 @@ def _free_space(home: Home) -> str:
 
 
 def _daemons(home: Home, client: Client) -> str:
-    before = launcher.troubles(home)
+    before = launcher.failures(home)
     active = len(client.jobs(active_only=True))
-    for name, cause in launcher.troubles(home).items():
+    for name, cause in launcher.failures(home).items():
         raise Refused(f"the {name} is down, and will be started again: {cause}")
     return "; ".join(
         [f"they answer, with {active} active job(s)", *(f"the {name} was down: {why}" for name, why in before.items())]

@@ -4,7 +4,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from muster.cli.printing import warn
-from muster.clock import spoken_time
+from muster.clock import local_iso
 from muster.messages.retention import Expiring, Warned
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ def warn_of_expiry(client: "Client | DirectClient", fetch_command: str = "muster
         return
     listed = ", ".join(expiring.ids) + (", ..." if expiring.count > len(expiring.ids) else "")
     warn(
-        f"{expiring.count:,} old job(s) will be removed, from {spoken_time(expiring.earliest)} on, with output that"
+        f"{expiring.count:,} old job(s) will be removed, from {local_iso(expiring.earliest)} on, with output that"
         f" was never fetched: {listed}. `{fetch_command} ID` fetches it"
     )
     if sys.stderr.isatty():

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from muster.cli.printing import duration, local_time
 from muster.client.client import Client
 from muster.messages.agent import JobStatus, Which
-from muster.messages.watch import Dilemma
+from muster.messages.watch import HoldQuestion
 from muster.states import count_text
 
 Row = tuple[object, ...]
@@ -47,7 +47,7 @@ def _branches(client: Client, job: JobStatus, most: int, indent: str) -> Iterato
 
 
 def row_of(job: JobStatus, branch: str = "") -> Row:
-    question = Dilemma.of(job.id, job.state, job.reason_code, job.retry_at)
+    question = HoldQuestion.of(job.id, job.state, job.reason_code, job.retry_at)
     note = "; ".join(filter(None, (count_text(job.counts or {}), job.reason, question.text if question else "")))
     when = "" if branch else local_time(job.submitted_at)
     return branch + job.id, job.name, job.state, job.exit_code, ",".join(job.sites), when, _ran_for(job), note

@@ -76,26 +76,26 @@ class _Agent:
             return None
 
     async def announce(self) -> str:
-        edition, used = str(next(self._counter)), [name for held, _ in self.running.values() for name in held.needs]
+        revision, used = str(next(self._counter)), [name for held, _ in self.running.values() for name in held.needs]
         ads = {name: _ad(name, 4, 4) for name in _OWN_SITES}
         ads |= {name: _ad(name, self._shared_cpus, self._shared_cpus - used.count(name)) for name in _SHARED}
-        await self._call(Announce(edition, ads, _AD_LIFETIME))
-        return edition
+        await self._call(Announce(revision, ads, _AD_LIFETIME))
+        return revision
 
-    async def follow_sites(self, edition: str) -> None:
+    async def follow_sites(self, revision: str) -> None:
         """Each change of load is announced, and each class of jobs is then matched again."""
         patience = self._chance.uniform(0, _RENEWAL)
         while True:
             changed, patience = await _within(patience, self._load_changed), _RENEWAL
             if changed:
-                await self._match(edition, 0)  # The last announcement must have lasted.
-            edition = await self.announce()
-            await asyncio.gather(*(self._match(edition, each) for each in range(1, _CLASSES) if changed))
+                await self._match(revision, 0)  # The last announcement must have lasted.
+            revision = await self.announce()
+            await asyncio.gather(*(self._match(revision, each) for each in range(1, _CLASSES) if changed))
             await asyncio.sleep(_LOAD_INTERVAL * changed)
 
-    async def _match(self, edition: str, kind: int) -> None:
+    async def _match(self, revision: str, kind: int) -> None:
         job = f'[Requirements = other.OpSys == "LINUX" && other.Memory > {1000 + kind}; Rank = other.FreeCPUs]'
-        began, matches = time.perf_counter(), await self._call(Match(edition, Demand(job, wall_time=_WALL_TIME)))
+        began, matches = time.perf_counter(), await self._call(Match(revision, Demand(job, wall_time=_WALL_TIME)))
         self._tally.matches.append(time.perf_counter() - began)
         if matches and len(matches.sets) != len(_OWN_SITES + _SHARED):
             self._tally.faults.append(f"Match: {len(matches.sets)} sites")
@@ -104,9 +104,9 @@ class _Agent:
         known, patience = "", self._chance.uniform(0, _RENEWAL)
         while True:
             if news := await self._call(AwaitNews(known, patience), patience):
-                if known and known != news.edition and self.jobs:
+                if known and known != news.revision and self.jobs:
                     self._load_changed.set()
-                known, patience = news.edition, _RENEWAL if known else patience
+                known, patience = news.revision, _RENEWAL if known else patience
 
     async def follow_leases(self) -> None:
         """A statement stands until it is answered, or a job ends."""
@@ -126,7 +126,7 @@ class _Agent:
             finally:
                 answered = not call.cancel()
             if answered and (standing := call.result()):
-                known, leases = standing.edition, {each.key: each for each in standing.leases if not each.ended}
+                known, leases = standing.revision, {each.key: each for each in standing.leases if not each.ended}
                 self._tally.faults += [f"Sync: {key} was lost" for key in self.running.keys() - leases.keys()]
                 self._tally.faults += [f"Sync: {why}" for why in standing.refused.values()]
                 for key in leases.keys() & wants.keys():
@@ -187,8 +187,8 @@ async def _emulate(pid: int, peers: list[Peer], scale: float) -> _Run:
     try:
         empty = await _watch(pid, _IDLE_SECONDS * scale / 6)
         # They all arrive at once, as after a restart of the broker.
-        for agent, edition in zip(agents, await asyncio.gather(*(each.announce() for each in agents)), strict=True):
-            start(agent.follow_sites(edition), agent.follow_news(), agent.follow_leases())
+        for agent, revision in zip(agents, await asyncio.gather(*(each.announce() for each in agents)), strict=True):
+            start(agent.follow_sites(revision), agent.follow_news(), agent.follow_leases())
         idle = await _watch(pid, _IDLE_SECONDS * scale)
         for agent in agents:
             agent.jobs = _RUNNING

@@ -10,7 +10,7 @@ from muster import Client, State
 from muster.errors import MusterError
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import MUSTER, Turns
+from muster_testbed.bench.harness.interleave import MUSTER, Interleaved
 from muster_testbed.bench.peers import hyperqueue, parsl
 
 _LENGTH = 20
@@ -44,7 +44,7 @@ def _peer(setting: Setting, peer: AbstractContextManager[Callable[..., Any]]) ->
 
 
 def measure(setting: Setting) -> Iterator[Figure | Absent]:
-    turns = Turns(
+    interleaved = Interleaved(
         setting.rounds,
         {
             MUSTER: lambda: _muster(setting),
@@ -52,6 +52,6 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
             hyperqueue.NAME: lambda: _peer(setting, hyperqueue.started(setting)),
         },
     )
-    yield from turns.figures("ms", 1000)
-    yield from turns.ratio(MUSTER, parsl.NAME, at_most=1)
-    yield from turns.ratio(MUSTER, hyperqueue.NAME)
+    yield from interleaved.figures("ms", 1000)
+    yield from interleaved.ratio(MUSTER, parsl.NAME, at_most=1)
+    yield from interleaved.ratio(MUSTER, hyperqueue.NAME)

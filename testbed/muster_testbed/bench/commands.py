@@ -11,7 +11,7 @@ from pathlib import Path
 
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import Turns
+from muster_testbed.bench.harness.interleave import Interleaved
 from muster_testbed.grid import Grid, temporary_grid
 
 _SAMPLES = 10
@@ -50,10 +50,10 @@ def _nothing(setting: Setting) -> list[float]:
 def measure(setting: Setting) -> Iterator[Figure | Absent]:
     for package in _PACKAGES:  # As pip does for a wheel.
         compileall.compile_dir(import_module(package).__path__[0], quiet=2)
-    turns = Turns(
+    interleaved = Interleaved(
         setting.rounds,
         {_STATUS: lambda: _status(setting), _NOTHING: lambda: _nothing(setting), _RUN: lambda: _first_run(setting)},
     )
-    yield from turns.figures("ms", 1000)
-    yield from turns.ratio(_STATUS, _NOTHING, at_most=8)
-    yield from turns.ratio(_RUN, _NOTHING, at_most=80)
+    yield from interleaved.figures("ms", 1000)
+    yield from interleaved.ratio(_STATUS, _NOTHING, at_most=8)
+    yield from interleaved.ratio(_RUN, _NOTHING, at_most=80)

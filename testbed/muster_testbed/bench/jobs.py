@@ -8,7 +8,7 @@ from muster import State
 from muster.errors import MusterError
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import MUSTER, Turns
+from muster_testbed.bench.harness.interleave import MUSTER, Interleaved
 from muster_testbed.bench.peers import htcondor, hyperqueue
 
 _SWEEP = "Muster, as one sweep"
@@ -46,7 +46,7 @@ def _xargs(setting: Setting) -> list[float]:
 
 def measure(setting: Setting) -> Iterator[Figure | Absent]:
     xargs, few = f"xargs -P{setting.slots}", max(setting.slots, round(setting.jobs * _HTCONDOR_SHARE))
-    turns = Turns(
+    interleaved = Interleaved(
         setting.rounds,
         {
             MUSTER: lambda: _muster(setting),
@@ -57,7 +57,7 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
         },
         once=(_SWEEP, htcondor.NAME),
     )
-    yield from turns.figures("jobs/s")
-    yield from turns.ratio(MUSTER, hyperqueue.NAME, at_least=1.5)
-    yield from turns.ratio(MUSTER, htcondor.NAME, at_least=30)
-    yield from turns.ratio(MUSTER, xargs, at_least=0.45)
+    yield from interleaved.figures("jobs/s")
+    yield from interleaved.ratio(MUSTER, hyperqueue.NAME, at_least=1.5)
+    yield from interleaved.ratio(MUSTER, htcondor.NAME, at_least=30)
+    yield from interleaved.ratio(MUSTER, xargs, at_least=0.45)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import MUSTER, Turns
+from muster_testbed.bench.harness.interleave import MUSTER, Interleaved
 from muster_testbed.bench.peers import hyperqueue
 
 _SAMPLES = 60
@@ -21,6 +21,8 @@ def _hyperqueue(setting: Setting) -> list[float]:
 
 
 def measure(setting: Setting) -> Iterator[Figure | Absent]:
-    turns = Turns(setting.rounds, {MUSTER: lambda: _muster(setting), hyperqueue.NAME: lambda: _hyperqueue(setting)})
-    yield from turns.figures("ms", 1000)
-    yield from turns.ratio(MUSTER, hyperqueue.NAME, at_most=1)
+    interleaved = Interleaved(
+        setting.rounds, {MUSTER: lambda: _muster(setting), hyperqueue.NAME: lambda: _hyperqueue(setting)}
+    )
+    yield from interleaved.figures("ms", 1000)
+    yield from interleaved.ratio(MUSTER, hyperqueue.NAME, at_most=1)

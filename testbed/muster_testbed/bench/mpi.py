@@ -12,7 +12,7 @@ from pathlib import Path
 from muster.errors import MusterError
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import Turns
+from muster_testbed.bench.harness.interleave import Interleaved
 from muster_testbed.cluster.mpi import ON_LOOPBACK
 from muster_testbed.cluster.tools import call
 from muster_testbed.grid import temporary_grid
@@ -75,7 +75,7 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
             program,
             env=os.environ,
         )
-        turns = Turns(
+        interleaved = Interleaved(
             setting.rounds,
             {
                 _ONE: lambda: _muster(setting, program, ["bench"]),
@@ -83,6 +83,6 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
                 _BARE: lambda: _bare(setting, program),
             },
         )
-    yield from turns.figures("ms", 1000)
-    yield from turns.ratio(_ONE, _BARE, at_most=2)
-    yield from turns.ratio(_TWO, _BARE, at_most=2)
+    yield from interleaved.figures("ms", 1000)
+    yield from interleaved.ratio(_ONE, _BARE, at_most=2)
+    yield from interleaved.ratio(_TWO, _BARE, at_most=2)

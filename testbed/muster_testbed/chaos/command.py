@@ -11,7 +11,7 @@ import click
 
 from muster.errors import MusterError, describe
 from muster_testbed.chaos.trial import Report, Trial
-from muster_testbed.chaos.workspace import Arena
+from muster_testbed.chaos.workspace import Workspace
 
 _JOBS_A_SECOND = 15
 _SECONDS_A_FAULT = 1.6
@@ -40,13 +40,13 @@ def chaos(
     seed = random.randrange(1_000_000) if seed is None else seed
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that everything is taken down then too.
     try:
-        with Arena(jobs, local) as arena:
-            arena.keep = keep
-            click.echo(f"seed {seed}, in {arena.folder}", err=True)
-            trial = Trial(arena, seed, lambda text: click.echo(text, err=True))
+        with Workspace(jobs, local) as workspace:
+            workspace.keep = keep
+            click.echo(f"seed {seed}, in {workspace.folder}", err=True)
+            trial = Trial(workspace, seed, lambda text: click.echo(text, err=True))
             report = trial.run(jobs, faults, seconds or max(jobs / _JOBS_A_SECOND, faults * _SECONDS_A_FAULT))
             if keep or report.broken:
-                arena.keep, report.kept_in = True, str(arena.folder)
+                workspace.keep, report.kept_in = True, str(workspace.folder)
     except MusterError as error:
         raise click.ClickException(str(error)) from None
     except OSError as error:

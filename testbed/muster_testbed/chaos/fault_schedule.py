@@ -18,7 +18,7 @@ _LONG_SHARE = 0.2
 _TARGET_PATIENCE = 2.0
 
 
-class Storm:
+class FaultSchedule:
     def __init__(self, faults: list[Fault], dice: random.Random, log: TextIO, abandoned: Event) -> None:
         self.counts = Counter({fault.name: 0 for fault in faults})
         self.stayed_down: list[str] = []

@@ -19,7 +19,7 @@ from muster.home import AGENT, BROKER, JSS, SUPERVISOR
 from muster.runtime import lock
 from muster_testbed.chaos.processes import Process
 from muster_testbed.chaos.tree_job import MADE
-from muster_testbed.chaos.workspace import Arena
+from muster_testbed.chaos.workspace import Workspace
 from muster_testbed.cluster import Cluster
 from muster_testbed.grid import until
 
@@ -50,44 +50,46 @@ class Fault:
     """Faults that have a word in common here never overlap."""
 
 
-def repertoire(arena: Arena) -> list[Fault]:
+def repertoire(workspace: Workspace) -> list[Fault]:
     # If the supervisor and all its daemons are dead at once, only the next command or systemd can start them.
     spared = (SUPERVISOR, BROKER, "home")
-    faults = [Fault("kill supervisor", partial(_kill_supervisor, arena), lasts=False, occupies=spared)]
+    faults = [Fault("kill supervisor", partial(_kill_supervisor, workspace), lasts=False, occupies=spared)]
     for name, weight in {AGENT: 2, JSS: 2, BROKER: 1}.items():
-        faults.append(Fault(f"kill {name}", partial(_kill_daemon, arena, name), weight, lasts=False, occupies=(name,)))
-    ambush = partial(_kill_daemon, arena, JSS, cue=partial(_await_draft, arena.folders))
+        faults.append(
+            Fault(f"kill {name}", partial(_kill_daemon, workspace, name), weight, lasts=False, occupies=(name,))
+        )
+    ambush = partial(_kill_daemon, workspace, JSS, cue=partial(_await_draft, workspace.folders))
     faults.append(Fault("kill jss in a delivery", ambush, lasts=False, occupies=(JSS,)))
     for name in (SUPERVISOR, AGENT, JSS, BROKER):
-        stop = partial(_stop_daemon, arena, name)
+        stop = partial(_stop_daemon, workspace, name)
         faults.append(Fault(f"stop {name}", stop, may_be_long=name in (JSS, BROKER), occupies=(name,)))
-    for role, weight in {"pilot": 4, "keeper": 1, **({"relay": 2} if arena.cluster else {})}.items():
-        faults.append(Fault(f"kill {role}", partial(_kill, arena, role), weight, lasts=False))
-        faults.append(Fault(f"stop {role}", partial(_stop, arena, role), (weight + 1) // 2, may_be_long=True))
-    if cluster := arena.cluster:
+    for role, weight in {"pilot": 4, "keeper": 1, **({"relay": 2} if workspace.cluster else {})}.items():
+        faults.append(Fault(f"kill {role}", partial(_kill, workspace, role), weight, lasts=False))
+        faults.append(Fault(f"stop {role}", partial(_stop, workspace, role), (weight + 1) // 2, may_be_long=True))
+    if cluster := workspace.cluster:
         faults += [
             Fault("cut link", partial(_cut_link, cluster), may_be_long=True, occupies=("links",)),
             Fault("cut ssh", partial(_cut_ssh, cluster), may_be_long=True, occupies=("ssh",)),
             Fault("restart Slurm", partial(_restart_slurm, cluster), occupies=("Slurm",)),
         ]
-    if arena.home_disk:
-        faults.append(Fault("fill home", partial(_fill, [arena.home_disk]), occupies=("home",)))
-    if arena.site_disks:
-        faults.append(Fault("fill site", partial(_fill, arena.site_disks), occupies=("site",)))
+    if workspace.home_disk:
+        faults.append(Fault("fill home", partial(_fill, [workspace.home_disk]), occupies=("home",)))
+    if workspace.site_disks:
+        faults.append(Fault("fill site", partial(_fill, workspace.site_disks), occupies=("site",)))
     return faults
 
 
-def _daemon(arena: Arena, name: str) -> Process | None:
-    holder = lock.holder(arena.grid.home.lock(name))
-    return holder and next((process for process in arena.processes() if process.pid == holder.pid), None)
+def _daemon(workspace: Workspace, name: str) -> Process | None:
+    holder = lock.holder(workspace.grid.home.lock(name))
+    return holder and next((process for process in workspace.processes() if process.pid == holder.pid), None)
 
 
-def _any(arena: Arena, role: str, dice: random.Random) -> Process | None:
+def _any(workspace: Workspace, role: str, dice: random.Random) -> Process | None:
     """Mostly one that has a job beneath it, as an idle one has less to lose."""
-    processes = arena.processes()
+    processes = workspace.processes()
     candidates = [process for process in processes if process.role == role]
     if role != "relay" and dice.random() < _BUSY_SHARE:
-        jobs = {process.pid for process in processes if arena.is_job(process)}
+        jobs = {process.pid for process in processes if workspace.is_job(process)}
         candidates = [each for each in candidates if jobs.intersection(tree.descendants(of=[each.pid]))]
     return dice.choice(candidates) if candidates else None
 
@@ -100,18 +102,20 @@ def _hit(process: Process | None, number: int, cue: Callable[[], bool] = lambda:
 
 
 @contextmanager
-def _kill(arena: Arena, role: str, dice: random.Random) -> Iterator[str]:
-    yield _hit(_any(arena, role, dice), signal.SIGKILL)
+def _kill(workspace: Workspace, role: str, dice: random.Random) -> Iterator[str]:
+    yield _hit(_any(workspace, role, dice), signal.SIGKILL)
 
 
 @contextmanager
-def _kill_daemon(arena: Arena, name: str, _: random.Random, cue: Callable[[], bool] = lambda: True) -> Iterator[str]:
+def _kill_daemon(
+    workspace: Workspace, name: str, _: random.Random, cue: Callable[[], bool] = lambda: True
+) -> Iterator[str]:
     """The fault lasts until Muster has mended it."""
-    victim, path = _daemon(arena, name), arena.grid.home.lock(name)
+    victim, path = _daemon(workspace, name), workspace.grid.home.lock(name)
     yield _hit(victim, signal.SIGKILL, cue)
     try:
         until(
-            lambda: arena.abandoned.is_set() or (victim and (new := lock.holder(path)) and new.pid != victim.pid),
+            lambda: workspace.abandoned.is_set() or (victim and (new := lock.holder(path)) and new.pid != victim.pid),
             _RESTART_PATIENCE,
         )
     except TimeoutError:
@@ -137,18 +141,18 @@ def _await_draft(folders: Path) -> bool:
     return False
 
 
-def _kill_supervisor(arena: Arena, dice: random.Random) -> AbstractContextManager[str]:
-    if not _daemon(arena, BROKER):
+def _kill_supervisor(workspace: Workspace, dice: random.Random) -> AbstractContextManager[str]:
+    if not _daemon(workspace, BROKER):
         raise Missed
-    return _kill_daemon(arena, SUPERVISOR, dice)
+    return _kill_daemon(workspace, SUPERVISOR, dice)
 
 
-def _stop(arena: Arena, role: str, dice: random.Random) -> AbstractContextManager[str]:
-    return _frozen(_any(arena, role, dice))
+def _stop(workspace: Workspace, role: str, dice: random.Random) -> AbstractContextManager[str]:
+    return _frozen(_any(workspace, role, dice))
 
 
-def _stop_daemon(arena: Arena, name: str, _: random.Random) -> AbstractContextManager[str]:
-    return _frozen(_daemon(arena, name))
+def _stop_daemon(workspace: Workspace, name: str, _: random.Random) -> AbstractContextManager[str]:
+    return _frozen(_daemon(workspace, name))
 
 
 @contextmanager

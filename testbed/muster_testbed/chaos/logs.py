@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from muster_testbed.chaos.workspace import Arena
+from muster_testbed.chaos.workspace import Workspace
 
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\):\n((?:[ |].*\n)*)(.*)")
 INTERNAL_ERROR = "internal error"
@@ -25,10 +25,10 @@ def tracebacks_in(log: str) -> list[str]:
 class Logs:
     """A pilot's log is removed when it ends, so each is held open from when it is first seen."""
 
-    def __init__(self, arena: Arena) -> None:
-        self._arena = arena
+    def __init__(self, workspace: Workspace) -> None:
+        self._arena = workspace
         self._open: dict[Path, BinaryIO] = {}
-        self._kept = arena.folder / "pilots.log"
+        self._kept = workspace.folder / "pilots.log"
         self._kept.touch()
 
     def look(self) -> None:

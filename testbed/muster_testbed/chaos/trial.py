@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from muster.runtime import launcher
 from muster_testbed.chaos import evidence, promises
-from muster_testbed.chaos.fault_schedule import Storm
+from muster_testbed.chaos.fault_schedule import FaultSchedule
 from muster_testbed.chaos.faults import repertoire
 from muster_testbed.chaos.logs import Logs
 from muster_testbed.chaos.processes import detached
 from muster_testbed.chaos.user import PATIENCE, GaveUp, User
-from muster_testbed.chaos.workspace import Arena
+from muster_testbed.chaos.workspace import Workspace
 
 _STAYS_UP = "a dead daemon comes back by itself"
 _NO_LEAK = "no slot, pilot, lease, batch job, folder or process is left"
@@ -41,19 +41,21 @@ class Report:
 
 
 class Trial:
-    def __init__(self, arena: Arena, seed: int, tell: Callable[[str], None]) -> None:
-        self._arena = arena
+    def __init__(self, workspace: Workspace, seed: int, tell: Callable[[str], None]) -> None:
+        self._arena = workspace
         self._seed = seed
         self._tell = tell
         self._told_at = self._began = time.monotonic()
-        self._user = User(arena, arena.abandoned)
-        self._logs = Logs(arena)
+        self._user = User(workspace, workspace.abandoned)
+        self._logs = Logs(workspace)
 
     def run(self, jobs: int, faults: int, seconds: float) -> Report:
-        arena, user = self._arena, self._user
-        plan = list(arena.mix.plan(jobs, random.Random(f"work {self._seed}")))
-        with (arena.folder / "faults.log").open("w") as log:
-            storm = Storm(repertoire(arena), random.Random(f"faults {self._seed}"), log, arena.abandoned)
+        workspace, user = self._arena, self._user
+        plan = list(workspace.mix.plan(jobs, random.Random(f"work {self._seed}")))
+        with (workspace.folder / "faults.log").open("w") as log:
+            storm = FaultSchedule(
+                repertoire(workspace), random.Random(f"faults {self._seed}"), log, workspace.abandoned
+            )
             try:
                 self._alongside(
                     lambda: f"{len(user.cases):,} of {jobs:,} jobs, {storm.counts.total()} of {faults} faults",
@@ -72,7 +74,7 @@ class Trial:
             round(time.monotonic() - self._began, 1),
             dict(work),
             dict(storm.counts),
-            arena.left_out,
+            workspace.left_out,
             promises.states(user.cases),
             evidence.tally(user.cases) | effects,
             verdict,
@@ -100,17 +102,19 @@ class Trial:
             self._tell(f"{now - self._began:4.0f} s: {progress}")
 
     def _judge(self) -> dict[str, list[str]]:
-        arena, user = self._arena, self._user
+        workspace, user = self._arena, self._user
         # Work that never ended holds on to things, and is reported as such.
-        leaks = [] if user.unsettled else self._lingering(lambda: user.insist(arena.leftovers), PATIENCE)
-        user.insist(lambda: evidence.gather(user.cases, arena.ledger, arena.client))
+        leaks = [] if user.unsettled else self._lingering(lambda: user.insist(workspace.leftovers), PATIENCE)
+        user.insist(lambda: evidence.gather(user.cases, workspace.ledger, workspace.client))
         verdict = promises.check(user.cases)
         verdict[promises.KEPT] += user.insist(user.strangers)
         verdict[promises.ENDS] += user.insist(user.unfinished_groups)
         if user.unsettled:
             return verdict
-        launcher.stop(arena.grid.home)
-        leaks += self._lingering(lambda: [f"{each} outlived the daemons" for each in arena.processes()], _EXIT_PATIENCE)
+        launcher.stop(workspace.grid.home)
+        leaks += self._lingering(
+            lambda: [f"{each} outlived the daemons" for each in workspace.processes()], _EXIT_PATIENCE
+        )
         return verdict | {_NO_LEAK: leaks}
 
     def _lingering(self, look: Callable[[], list[str]], patience: float) -> list[str]:

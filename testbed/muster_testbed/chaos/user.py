@@ -15,7 +15,7 @@ from muster_testbed.chaos.evidence import Case
 from muster_testbed.chaos.folders import Folder
 from muster_testbed.chaos.logs import INTERNAL_ERROR
 from muster_testbed.chaos.work import Submission, content
-from muster_testbed.chaos.workspace import Arena
+from muster_testbed.chaos.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -28,12 +28,12 @@ class GaveUp(Exception):
 
 
 class User:
-    def __init__(self, arena: Arena, abandoned: Event) -> None:
+    def __init__(self, workspace: Workspace, abandoned: Event) -> None:
         self.cases: dict[str, Case] = {}
         self.repeats = self.released = self.unsettled = 0
         self.internal_errors: list[str] = []
-        self._arena = arena
-        self._client = arena.client
+        self._arena = workspace
+        self._client = workspace.client
         self._abandoned = abandoned
         self._ids: set[str] = set()
 
@@ -67,11 +67,11 @@ class User:
             sequel.result()
 
     def _submit(self, submission: Submission) -> str:
-        arena = self._arena
-        inputs = {arena.folder / job.input_name: job for job in submission.jobs if job.input_lines}
+        workspace = self._arena
+        inputs = {workspace.folder / job.input_name: job for job in submission.jobs if job.input_lines}
         for path, job in inputs.items():
             path.write_bytes(content(job.name, job.input_lines))
-        job_id = self._send(submission, submission.description(arena.script), arena.folder)
+        job_id = self._send(submission, submission.description(workspace.script), workspace.folder)
         for path in inputs:  # Once it is acknowledged, a job needs nothing of its submitter's.
             path.unlink()
         return job_id

@@ -46,7 +46,7 @@ class _Bystander(BlockingChannel):
         return False
 
 
-class Arena:
+class Workspace:
     def __init__(self, jobs: int, local: bool) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="muster-")).resolve()
         self.keep = False

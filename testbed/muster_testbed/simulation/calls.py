@@ -16,7 +16,7 @@ from muster.rpc.wire import PROTOCOL, Header, R, Request, encode, read_reply
 from muster.runtime import faults
 from muster.storage.database import explain
 from muster_testbed.simulation.loop import Loop, Process, current
-from muster_testbed.simulation.network_faults import Weather
+from muster_testbed.simulation.network_faults import NetworkFaults
 
 _Reply = tuple[Header, bytes]
 _LATEST_ECHO = 20.0
@@ -35,9 +35,9 @@ def _decoder(kinds: tuple[type, ...]) -> Callable[[bytes], Any]:
 
 
 class Calls:
-    def __init__(self, loop: Loop, weather: Weather) -> None:
+    def __init__(self, loop: Loop, network_faults: NetworkFaults) -> None:
         self._loop = loop
-        self._weather = weather
+        self._weather = network_faults
         self._servers: dict[object, _Server] = {}
 
     def serve(self, address: object, handlers: Handlers) -> None:
@@ -100,7 +100,7 @@ async def _handle(handlers: Handlers, body: bytes) -> _Reply:
     try:
         return Header(PROTOCOL, 0), encode(await handlers[type(request)](request))
     except Exception as error:
-        if fault := faults.behind(error):  # A real daemon would live through it, but it is a bug all the same.
+        if fault := faults.code_fault(error):  # A real daemon would live through it, but it is a bug all the same.
             asyncio.get_running_loop().call_soon(_raise, fault)
             raise
         refusal = explain(error) if isinstance(error, sqlite3.Error) else error

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from muster_testbed.simulation.home import Machine
 from muster_testbed.simulation.loop import Host, Loop, Process, current
-from muster_testbed.simulation.network_faults import Weather
+from muster_testbed.simulation.network_faults import NetworkFaults
 from muster_testbed.simulation.sites import Allocation, BatchSystem
 from muster_testbed.simulation.streams import Streams
 
@@ -21,14 +21,14 @@ class Faults:
         loop: Loop,
         machine: Machine,
         systems: list[BatchSystem],
-        weather: Weather,
+        network_faults: NetworkFaults,
         streams: Streams,
         chance: random.Random,
     ) -> None:
         self._loop = loop
         self._machine = machine
         self._systems = systems
-        self._weather = weather
+        self._weather = network_faults
         self._streams = streams
         self._chance = chance
         self.set_back = 0

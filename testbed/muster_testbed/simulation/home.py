@@ -32,7 +32,7 @@ class Crash(NamedTuple):
     after: bool
 
 
-class Tenure:
+class DaemonRun:
     """As `Lifecycle`, for a process that is only simulated."""
 
     def __init__(self, home: Home, name: str) -> None:
@@ -67,7 +67,7 @@ class Machine:
     ) -> None:
         self.host = Host("home")
         self.daemons: dict[str, Process] = {}
-        self.tenures: dict[str, Tenure] = {}
+        self.tenures: dict[str, DaemonRun] = {}
         self.commits = 0
         self.crash: Crash | None = None
         self.fragility = 0.0
@@ -91,11 +91,11 @@ class Machine:
         process = self.daemons[name] = Process(self._loop, name, self.host)
 
         async def main() -> None:
-            tenure = self.tenures[name] = Tenure(self._home, name)
+            daemon_run = self.tenures[name] = DaemonRun(self._home, name)
             try:
-                await _MAINS[name](cast(Lifecycle, tenure))
+                await _MAINS[name](cast(Lifecycle, daemon_run))
             except (MusterError, sqlite3.Error) as error:
-                if isinstance(error, Behind) or faults.behind(error) or process not in self._met_full_disk:
+                if isinstance(error, Behind) or faults.code_fault(error) or process not in self._met_full_disk:
                     raise
             process.kill()
 

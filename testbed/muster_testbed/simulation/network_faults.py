@@ -9,7 +9,7 @@ _LONGEST_STALL = 45.0
 """More than either side waits before it gives a connection up."""
 
 
-class Weather:
+class NetworkFaults:
     """`roughness` is the share of messages that meet each kind of mishap."""
 
     def __init__(self, loop: Loop, chance: random.Random, tally: Counter[str]) -> None:

@@ -45,7 +45,7 @@ class Run:
 class Program:
     """A program writes the first half of each output as it starts, and the rest only if it is left to finish."""
 
-    def __init__(self, keepers: "Keepers", run: Run, seconds: float, folder: str, stdout: int) -> None:
+    def __init__(self, keepers: "KeeperPool", run: Run, seconds: float, folder: str, stdout: int) -> None:
         self.run = run
         self.process = keeper_pool.Process(cast(Any, self))
         self._keepers, self._loop, self._keeper = keepers, keepers.loop, keepers.process
@@ -123,7 +123,7 @@ class Program:
         self._keepers.pilot.at(0, self.process.on_message, *words)
 
 
-class Keepers:
+class KeeperPool:
     """The keepers of one pilot. They outlive it just long enough to end its programs, and stop only with their host."""
 
     def __init__(self, loop: Loop, runs: list[Run], on_start: Callable[[Run], None]) -> None:

@@ -16,7 +16,7 @@ from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.home import Machine
 from muster_testbed.simulation.loop import Loop, current
-from muster_testbed.simulation.programs import Keepers
+from muster_testbed.simulation.programs import KeeperPool
 from muster_testbed.simulation.sites import SimulatedSite
 from muster_testbed.simulation.streams import Certificate, Streams
 
@@ -45,14 +45,14 @@ def installed(
     streams: Streams,
     machine: Machine,
     disk: Disk,
-    make_keepers: Callable[[], Keepers],
+    make_keepers: Callable[[], KeeperPool],
     on_log: Callable[[logging.LogRecord], None],
 ) -> Iterator[None]:
     async def measure(gauges: object) -> dict[str, float]:
         return {}
 
-    def beacon() -> Any:
-        return SimpleNamespace(port=0, secret="", password="", light=partial(asyncio.sleep, 0), close=lambda: None)
+    def probe_server() -> Any:
+        return SimpleNamespace(port=0, secret="", password="", listen=partial(asyncio.sleep, 0), close=lambda: None)
 
     replacements: dict[str, object] = {
         # Time and chance.
@@ -74,7 +74,7 @@ def installed(
         "ssl.SSLContext": Certificate,
         "muster.security.self_signed._new_certificate": _certificate,
         "jss.pilot.mpi.network.outward_addresses": lambda *_: [],
-        "jss.pilot.mpi.network.Beacon": beacon,
+        "jss.pilot.mpi.network.ProbeServer": probe_server,
         "jss.pilot.mpi.network.measure": measure,
         # Disks and processes.
         "muster.storage.database.Database.execute": lambda *statement: machine.execute(*statement),

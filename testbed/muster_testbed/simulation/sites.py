@@ -13,13 +13,14 @@ from typing import Any, ClassVar
 from jss.model import PilotRecord, SiteTraits
 from jss.pilot import collector, glidein
 from jss.pilot.connection import link
-from jss.pilot.messages import Ticket, to_json
+from jss.pilot.framing import to_json
+from jss.pilot.messages import Ticket
 from jss.pilot.spool import TICKET, Spool
 from jss.sites.adaptor import Adaptor, Facts, NotSent, Presence, Sighting, SiteError
 from muster.config.settings import SiteConfig
 from muster_testbed.simulation.loop import Host, Loop, Process, current
-from muster_testbed.simulation.network_faults import Weather
-from muster_testbed.simulation.programs import Keepers
+from muster_testbed.simulation.network_faults import NetworkFaults
+from muster_testbed.simulation.programs import KeeperPool
 
 _KILL_WAIT = 10.0
 _LOCK_PATIENCE = 60.0
@@ -35,7 +36,7 @@ class Allocation:
     """A batch system may start a job again, but not once its owner has cancelled it."""
     pilot: Process | None = None
     collector: Process | None = None
-    keepers: list[Keepers] = field(default_factory=list)
+    keepers: list[KeeperPool] = field(default_factory=list)
 
     @property
     def listed(self) -> bool:
@@ -50,11 +51,11 @@ class Allocation:
 class BatchSystem:
     """Every pilot has a node of its own, whose clock may be far out."""
 
-    def __init__(self, loop: Loop, weather: Weather, folder: Path, chance: random.Random) -> None:
+    def __init__(self, loop: Loop, network_faults: NetworkFaults, folder: Path, chance: random.Random) -> None:
         self.allocations: dict[str, Allocation] = {}
         self.processes: list[Process] = []
         self.away_until = self.forgetful_until = 0.0
-        self.loop, self.weather, self.chance = loop, weather, chance
+        self.loop, self.network_faults, self.chance = loop, network_faults, chance
         self.login = Host(f"the login node of {folder.name}")
         self._controller = Process(loop, f"the controller of {folder.name}", self.login)
         self._longest_wait = chance.choice([0.2, 2, 20])
@@ -103,7 +104,7 @@ class BatchSystem:
                 process.on_death.append(lambda: fcntl.flock(spool.lock, fcntl.LOCK_UN))
                 await role(spool)
                 process.succeeded = True
-            except (*link.BROKEN, link.Unwanted):
+            except (*link.BROKEN, link.PilotRejected):
                 pass
             process.kill()
 
@@ -124,14 +125,14 @@ class SimulatedSite(Adaptor):
 
     async def _reach(self) -> None:
         system = self._system
-        await asyncio.sleep(system.weather.arrival(current.get().host, system.login) - system.loop.now)
+        await asyncio.sleep(system.network_faults.arrival(current.get().host, system.login) - system.loop.now)
         if system.loop.now < system.away_until:
             raise NotSent("the site does not answer")
 
     async def _return(self) -> None:
         """The command has had its effect, but may seem to have failed."""
         await asyncio.sleep(self._system.chance.uniform(0.01, 0.2))
-        if self._system.weather.brings("answer of a site lost"):
+        if self._system.network_faults.brings("answer of a site lost"):
             raise SiteError("the command timed out")
 
     async def discover(self) -> Facts:
@@ -149,7 +150,7 @@ class SimulatedSite(Adaptor):
 
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         await self._reach()
-        if self._system.weather.brings("pilot refused"):
+        if self._system.network_faults.brings("pilot refused"):
             raise SiteError("the queue is closed")
         for ticket in tickets:
             self._system.submit(ticket)

@@ -9,7 +9,7 @@ from typing import Any
 from jss.gateway.listener import Conversation
 from jss.pilot.messages import CHUNK
 from muster_testbed.simulation.loop import Host, Loop, Process, current
-from muster_testbed.simulation.network_faults import Weather
+from muster_testbed.simulation.network_faults import NetworkFaults
 
 
 class Certificate:
@@ -26,14 +26,14 @@ class Certificate:
 
 
 class End(asyncio.Transport):
-    def __init__(self, weather: Weather, process: Process, extra: dict[str, object]) -> None:
+    def __init__(self, network_faults: NetworkFaults, process: Process, extra: dict[str, object]) -> None:
         super().__init__(extra)
         self.process = process
         self.peer = self
         self.protocol: Any = None
         self.open = True
         self.severed = False
-        self._weather = weather
+        self._weather = network_faults
         self._last_arrival = 0.0
         process.on_death.append(self.abort)
 
@@ -114,9 +114,9 @@ class Listener:
 
 
 class Streams:
-    def __init__(self, loop: Loop, weather: Weather) -> None:
+    def __init__(self, loop: Loop, network_faults: NetworkFaults) -> None:
         self._loop = loop
-        self._weather = weather
+        self._weather = network_faults
         self._listeners: dict[int, Listener] = {}
         self._ends: list[End] = []
         loop.create_connection = self._connect

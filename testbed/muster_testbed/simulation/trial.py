@@ -17,8 +17,8 @@ from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.faults import Faults
 from muster_testbed.simulation.home import Crash, Machine
 from muster_testbed.simulation.loop import Loop, Process, current
-from muster_testbed.simulation.network_faults import Weather
-from muster_testbed.simulation.programs import Keepers, Run
+from muster_testbed.simulation.network_faults import NetworkFaults
+from muster_testbed.simulation.programs import KeeperPool, Run
 from muster_testbed.simulation.promise import Promise
 from muster_testbed.simulation.sites import BatchSystem, SimulatedSite
 from muster_testbed.simulation.streams import Streams
@@ -58,10 +58,10 @@ class Trial:
         self._haste = 0.0
         """The chance that the user edits a file at each step of a delivery to its folder."""
         self._loop = loop = Loop(lambda: chance.uniform(0, 0.003), self._failed)
-        self._weather = weather = Weather(loop, chance, self._tally)
-        self._calls, self._streams = Calls(loop, weather), Streams(loop, weather)
+        self._weather = network_faults = NetworkFaults(loop, chance, self._tally)
+        self._calls, self._streams = Calls(loop, network_faults), Streams(loop, network_faults)
         home, lease = Home(folder / "home"), chance.choice([None, None, 10, 30])
-        systems = {name: BatchSystem(loop, weather, folder / name, chance) for name in ("east", "west")}
+        systems = {name: BatchSystem(loop, network_faults, folder / name, chance) for name in ("east", "west")}
         SimulatedSite.systems, self._systems = systems, list(systems.values())
         self._home = home
         home.create()
@@ -70,7 +70,7 @@ class Trial:
         self._disk = Disk(loop, self._machine.host, folder / "folders", home.path / JSS / "inputs")
         self._disk.before_call = self._touching
         self._user = User(self._calls, home, chance, self._note, self._disk, folder / "folders")
-        self._faults = Faults(loop, self._machine, self._systems, weather, self._streams, chance)
+        self._faults = Faults(loop, self._machine, self._systems, network_faults, self._streams, chance)
         self._promise = Promise(self._user, self._systems, lease is not None, self._broken)
 
     def _site(self, name: str, lease: int | None) -> str:
@@ -157,8 +157,8 @@ class Trial:
         self._weather.roughness = machine.fragility = machine.landing_fragility = self._ambush = self._haste = 0
         self._note("the storm is over")
 
-    def _hire_keepers(self) -> Keepers:
-        keepers = Keepers(self._loop, self._promise.runs, self._started)
+    def _hire_keepers(self) -> KeeperPool:
+        keepers = KeeperPool(self._loop, self._promise.runs, self._started)
         allocations = (each for system in self._systems for each in system.allocations.values())
         next(each for each in allocations if each.pilot is keepers.pilot).keepers.append(keepers)
         return keepers

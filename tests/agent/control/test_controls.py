@@ -85,7 +85,7 @@ def test_a_running_job_takes_a_new_lifetime_but_no_new_needs():
     assert world.description(job).wall_time == 10
     assert world.modify(job, lifetime=20) == ""
     world.restart_agent()
-    (attempt,) = world.jss.queue.attempts.values()
+    (attempt,) = world.jss.queue.dispatches.values()
     assert world.description(job).wall_time == attempt.order.work.description.wall_time == 20
 
 
@@ -238,7 +238,7 @@ def test_a_purged_group_goes_in_steps_and_its_ids_are_not_used_again():
     last_member = world.agent_store.last_ids()[1]
     assert world.control("purge", group) == "" and world.job(group) is world.job("2.A.3") is None
     steps = 1
-    while not world.agent_store.remains.erase([group], 10):
+    while not world.agent_store.purge_tables.erase([group], 10):
         steps += 1
     tables = ("jobs", "work", "group_specs", "purges")
     left = [world.agent_store.sql.execute(f"select count(*) from {table}").fetchone()[0] for table in tables]
@@ -299,6 +299,6 @@ def test_any_mix_of_commands_and_faults_comes_to_rest(seed):
         if not world.agent.queue.active:
             break
         world.advance(30)
-    assert not world.agent.queue.active and not world.jss.queue.attempts and not world.agent.queue.suspended
+    assert not world.agent.queue.active and not world.jss.queue.dispatches and not world.agent.queue.suspended
     for job, starts in world.starts.items():
         assert starts <= 1 + reruns[job] + (reruns[int(job.partition(".")[0])] if isinstance(job, str) else 0)

@@ -25,10 +25,10 @@ from muster_agent.storage import store as agent_store
 from muster_agent.storage.purge import Purger
 from muster_agent.storage.retention import Retention as AgentRetention
 from muster_broker.direct.queue import DirectQueue
-from muster_broker.direct.retention import Retirement
+from muster_broker.direct.retention import Retention
 from muster_broker.direct.sandboxes import Sandboxes as DirectSandboxes
 from muster_broker.direct.store import Store as DirectStore
-from muster_portal.bes.store import Ledger
+from muster_portal.bes.store import ActivityStore
 from tests.agent.workflows.test_groups import WORK, dag, drain, sweep
 from tests.support.world import World
 
@@ -66,7 +66,7 @@ class Home(World):
             committer = Committer(self.settle, pytest.fail)
             handlers = purge.Purge(self.jss, self.jss_store, committer, self.sandboxes).handlers()
             jss = SimpleNamespace(request=lambda request: handlers[type(request)](request))
-            purger = Purger(jss, self.agent_store.remains, committer.settled)
+            purger = Purger(jss, self.agent_store.purge_tables, committer.settled)
             settings = self.folder / "muster.toml"
             agent_retention = AgentRetention(settings, self.agent, self.agent_store, committer, jss, purger)
             await work(agent_retention)
@@ -200,8 +200,8 @@ def test_receipts_and_inputs_go_when_no_job_has_them(home, monkeypatch):
     home.control("cancel", gone)
     home.control("purge", gone)
     store = home.agent_store
-    assert store.remains.forget_receipts(0, 0, 10) is None and store.receipt("1")
-    store.remains.forget_receipts(0, float("inf"), 10)
+    assert store.purge_tables.forget_receipts(0, 0, 10) is None and store.receipt("1")
+    store.purge_tables.forget_receipts(0, float("inf"), 10)
     assert store.receipt("0") and not store.receipt("1")
     for grace, missing in ((60, []), (-60, [stray.sha256])):
         monkeypatch.setattr(purge, "_INPUT_GRACE", grace)
@@ -266,7 +266,7 @@ def test_nothing_runs_again_after_a_restore_until_it_is_released(home, tmp_path_
     for job in (once, unsent, graph, f"{graph}.A"):
         assert (home.status(job).state, home.status(job).reason_code) == ("held", "restored")
     assert [event.event for event in home.events(unsent)].count("RegJob") == 1
-    assert home.submit() == last + 1 and min(home.jss.queue.attempts) > last_attempt
+    assert home.submit() == last + 1 and min(home.jss.queue.dispatches) > last_attempt
 
     for job in (once, unsent, graph):
         assert home.control("release", job) == ""
@@ -295,7 +295,7 @@ def test_a_direct_job_goes_with_its_files_once_its_own_member_was_warned(tmp_pat
         rounds = [("key", BY_DEFAULT, False)] * 2 + [("another", SETTINGS, False), ("key", SETTINGS, True)]
         for member, settings, gone in rounds:
             store.expiry.warned(member, 100, 3)
-            asyncio.run(Retirement(store, sandboxes, SimpleNamespace(request=request)).round(settings, 100 * DAY))
+            asyncio.run(Retention(store, sandboxes, SimpleNamespace(request=request)).round(settings, 100 * DAY))
             assert (not outputs.exists(), not store.history(job.uri), purged == [job.uri]) == (gone,) * 3
         assert store.load() == ([waiting], [], 2)
     database.restore_marker(tmp_path / "direct.db").touch()
@@ -304,10 +304,10 @@ def test_a_direct_job_goes_with_its_files_once_its_own_member_was_warned(tmp_pat
 
 
 def test_the_portal_forgets_old_activities_that_have_ended_or_have_no_account():
-    ledger = Ledger(":memory:")
+    activities = ActivityStore(":memory:")
     for account, uri in (("a", "ended"), ("a", "underway"), ("gone", "underway")):
-        ledger.add(account, uri, "1", None, b"")
-    ledger._database.execute("update activities set ended = 1 where uri = 'ended'")
-    assert not ledger.forget_old(0, ["a"]) and ledger.forget_old(float("inf"), ["a"])
-    assert (ledger.latest("a", 5), ledger.count("gone")) == (["underway"], 0)
-    assert ledger.unheard_of("a", float("inf")) == ["underway"]
+        activities.add(account, uri, "1", None, b"")
+    activities._database.execute("update activities set ended = 1 where uri = 'ended'")
+    assert not activities.forget_old(0, ["a"]) and activities.forget_old(float("inf"), ["a"])
+    assert (activities.latest("a", 5), activities.count("gone")) == (["underway"], 0)
+    assert activities.stale("a", float("inf")) == ["underway"]

@@ -56,7 +56,7 @@ def prepared(tmp_path, text):
 def test_a_login_that_is_not_the_members_own_gives_no_site(site, login, cause):
     given = settings({"alice": {site: login}, "bob": {"hpc": "bob@hpc.invalid"}})
     assert logins.sites_of(given, "alice") == {}
-    assert cause in logins.lack(given, "alice")
+    assert cause in logins.no_login_message(given, "alice")
 
 
 def test_the_brokers_ssh_settings_lend_a_member_nothing(tmp_path):

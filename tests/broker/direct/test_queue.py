@@ -9,7 +9,7 @@ from muster.messages.calendar import Lease, LeaseReport, Place
 from muster.messages.federation import Identity
 from muster.messages.jss import Ended, Outcome, Running
 from muster_broker.direct.queue import CANCELLED, DirectQueue
-from muster_broker.direct.selection import Chooser, Site
+from muster_broker.direct.selection import Selection, Site
 from muster_broker.direct.store import Store
 from tests.support.world import World
 
@@ -31,8 +31,8 @@ class Broker:
         if self.queue:
             self.store.commit(self.queue.take())
         self.queue = DirectQueue("https://rb", *self.store.load())
-        self.chooser = Chooser(self.queue, ALICE.key)
-        self.chooser.sites = {"a": Site(1, 60), "b": Site(1, 60)}
+        self.selection = Selection(self.queue, ALICE.key)
+        self.selection.sites = {"a": Site(1, 60), "b": Site(1, 60)}
         return self.queue.of(ALICE.key)
 
     def submit(self, **fields):
@@ -43,15 +43,15 @@ class Broker:
         """Returns what was wanted. `grant` is the calendar."""
         self.now += 1
         waiting = [(job, matches) for job in self.queue.of(ALICE.key) if job.state == "waiting"]
-        wants = self.chooser.wants(waiting, self.now)
+        wants = self.selection.wants(waiting, self.now)
         for owning_broker, wanted in wants.items():
             self.queue.open_account(ALICE, owning_broker)
             leases = list(filter(None, map(grant, wanted)))
-            self.chooser.hear(
+            self.selection.hear(
                 owning_broker, LeaseReport("", leases, {w.key: "taken" for w in wanted}, {}, []), self.now
             )
         for job, _ in waiting:
-            self.chooser.choose(job, matches, self.now)
+            self.selection.choose(job, matches, self.now)
         return wants
 
     def ends(self, job, outcome, **how):
@@ -157,7 +157,7 @@ def test_a_direct_job_and_an_agents_job_get_the_same_retries(broker, fields, end
 
 def test_a_job_that_wants_whole_nodes_leases_all_their_cpus(broker):
     broker.submit(whole_nodes=True)
-    broker.chooser.sites = {"a": Site(16, 60, node_cpus=8)}
+    broker.selection.sites = {"a": Site(16, 60, node_cpus=8)}
     (want,) = broker.round(offer("a", leased={"a": Place("ce")}))[""]
     assert want.options == ({"ce": 8},)
 
@@ -203,9 +203,9 @@ def test_a_lease_is_wanted_under_one_key_held_while_the_job_lasts_and_then_left_
     broker.round(matches, lambda want: Lease(want.key, want.options[1], 5))
     (job,) = broker.restart()
     assert (job.sites, job.lease.start_by) == (("b",), broker.now + 5)
-    assert [each.key for each in broker.chooser.held("")] == [want.key]
+    assert [each.key for each in broker.selection.held("")] == [want.key]
     broker.ends(job, Outcome.WITHDRAWN)
-    assert broker.chooser.held("") == []
+    assert broker.selection.held("") == []
     assert broker.round(matches)[""][0].key != want.key
 
 
@@ -219,7 +219,7 @@ def test_a_void_lease_ends_its_job_and_is_not_given_back_on_silence(broker):
     job = broker.submit()
     broker.round(offer("a", leased={"a": Place("ce")}), granted)
     void = Lease(job.lease.key, job.lease.needs, 0, ended="its reservation was cancelled")
-    broker.chooser.hear("", LeaseReport("", [void], {}, {}, []), broker.now)
+    broker.selection.hear("", LeaseReport("", [void], {}, {}, []), broker.now)
     broker.ends(job, Outcome.CANCELLED, reason="its pilot is out of touch")
     assert (job.state, job.reason) == ("aborted", "its reservation was cancelled; its pilot is out of touch")
     broker.restart()

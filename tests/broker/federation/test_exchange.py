@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from muster.errors import Refused
-from muster.messages.federation import Charter, Identity, Offer, OwnedResource, Update
+from muster.messages.federation import BrokerRecord, Identity, Offer, OwnedResource, Update
 from muster_broker.federation.exchange import AD_GRACE, Ads, Exchange
 from muster_broker.federation.vo_policy import visitor
 from muster_broker.membership import merge_members
@@ -15,10 +15,10 @@ from muster_broker.membership import merge_members
 VOS = ("atlas", "cms", "lhcb")
 
 
-def record(name, vo, **holdings):
+def record(name, vo, **resources):
     member = Identity(f"key-{name}", f"user-{name}", (vo,))
-    shared = {resource: OwnedResource(False, tuple(vos)) for resource, vos in holdings.items()}
-    return Charter(name, vo, 1, f"tcp://{name}:1", f"secret-{name}", shared, (member,))
+    shared = {resource: OwnedResource(False, tuple(vos)) for resource, vos in resources.items()}
+    return BrokerRecord(name, vo, 1, f"tcp://{name}:1", f"secret-{name}", shared, (member,))
 
 
 class Network:
@@ -40,7 +40,7 @@ class Network:
             if there.own.vo != here.own.vo:
                 sent = update.record
                 assert (sent.vo, sent.members, sent.address) == (there.own.vo, (), "")
-                assert all(each.vos == (here.own.vo,) for each in sent.holdings.values())
+                assert all(each.vos == (here.own.vo,) for each in sent.resources.values())
         if news := told != self.heard.get((name, peer)):
             self.heard[name, peer] = told
             here.hear(peer, there.own.vo, told)
@@ -124,8 +124,8 @@ def test_on_any_network_each_broker_learns_exactly_what_it_may(seed):
         if vos[origin] == vos[name]:
             assert (broker.records[origin], broker.ads[origin].texts) == (truth, ads)
         else:
-            shared = {each for each, owned in truth.holdings.items() if vos[name] in owned.vos}
-            assert (broker.records[origin].holdings.keys(), broker.records[origin].members) == (shared, ())
+            shared = {each for each, owned in truth.resources.items() if vos[name] in owned.vos}
+            assert (broker.records[origin].resources.keys(), broker.records[origin].members) == (shared, ())
             assert broker.ads[origin].texts == {each: ads[each] for each in shared & ads.keys()}
         trail = [name]
         while trail[-1] != origin:
@@ -206,7 +206,7 @@ def test_a_peer_speaks_only_for_its_own_vo():
     net["a"].hear("x", "cms", [Update(each, tuple(dict.fromkeys(("x", each.name)))) for each in said])
     assert net["a"].records == {
         "b": net["b"].own,
-        "x": Charter("x", "cms", 1, holdings={"ours": OwnedResource(False, ("atlas",))}),
+        "x": BrokerRecord("x", "cms", 1, resources={"ours": OwnedResource(False, ("atlas",))}),
     }
     assert net["a"].next_hop("b", avoiding=["b"]) is None
 

@@ -206,7 +206,7 @@ async def test_members_and_owning_brokers_are_remembered_over_a_restart_until_di
     async with network(tmp_path, "ab", a="v", b="v") as (a, b):
         a.shared.add_member("ann", ANN.key, groups=["/v/g/Role=r"])
         a.configure(unique={"scanner": {}})
-        await until(lambda: any(each.holdings and each.members for each in b.shared.charters()))
+        await until(lambda: any(each.resources and each.members for each in b.shared.broker_records()))
         await a.stop()
         await b.stop()
         b.start()
@@ -228,7 +228,7 @@ async def test_a_peer_that_is_added_with_the_wrong_vo_is_told_nothing(tmp_path):
             return "b of the VO cms was added as b of the VO atlas" in (await b.known())["a"].problem
 
         await until(told)
-        assert not b.shared.charters()
+        assert not b.shared.broker_records()
         as_ann = broker_peer(b.home, BrokerConfig(a.contact.address, a.contact.key))
         a.shared.add_member("bob", as_ann.identity.public)
         for request in (ListBrokers(), FetchAds("a"), AwaitUpdates(("b", "atlas"), ("a", "atlas"), "", 0)):

@@ -84,7 +84,7 @@ def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user,
 
 
 def test_one_members_job_does_not_end_the_broker(user, new_user, plant):
-    plant("muster_broker.direct.selection", "Chooser", "_options")
+    plant("muster_broker.direct.selection", "Selection", "_options")
     broker_with_a_login(user, member := new_user("ann"))
     user.cli("broker", "serve", "--detach")
     broker = launcher.running(user.home, [SHARED_BROKER])

@@ -69,10 +69,10 @@ def test_a_machine_that_is_unfit_is_named_as_the_cause(user, machine, words):
 
 def test_a_home_whose_locks_are_local_is_not_taken_from_another_host(tmp_path, monkeypatch):
     mounts = f"/dev/a / ext4 rw 0 0\nnas:/ {tmp_path} nfs rw,nolock,local_lock=all 0 0\nnas:/b {tmp_path}/b nfs4 rw 0 0"
-    assert [lock.is_unseen_elsewhere(tmp_path / name, mounts) for name in ("a", "b/c", "..")] == [True, False, False]
+    assert [lock.is_host_local(tmp_path / name, mounts) for name in ("a", "b/c", "..")] == [True, False, False]
     home = Home(tmp_path)
     (wanted := home.folder("agent") / "wanted").write_text("login2\n")
-    monkeypatch.setattr(lock, "is_unseen_elsewhere", partial(lock.is_unseen_elsewhere, mounts=mounts))
+    monkeypatch.setattr(lock, "is_host_local", partial(lock.is_host_local, mounts=mounts))
     with pytest.raises(MusterError, match=f"started on login2 and not stopped.*remove {wanted}"):
         launcher.stop(home)
     assert wanted.exists()

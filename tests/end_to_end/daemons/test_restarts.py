@@ -84,13 +84,13 @@ def test_a_daemon_that_cannot_start_shows_why_and_recovers(user):
     (user.home.path / "agent/agent.db").rename(user.folder / "agent.db")
     (user.home.path / "agent/agent.db").mkdir()
     os.kill(frozen["agent"], signal.SIGKILL)
-    until(lambda: "agent.db" in launcher.troubles(user.home).get("agent", ""))
+    until(lambda: "agent.db" in launcher.failures(user.home).get("agent", ""))
     until(lambda: "the agent is down, and will be started again: " in user.cli("ps").stderr)
     until(lambda: "agent.db" in user.cli("doctor", code=None).stdout)
     (user.home.path / "agent/agent.db").rmdir()
     (user.folder / "agent.db").rename(user.home.path / "agent/agent.db")
     until(lambda: sum("serves" in each["message"] for each in logged(user, "agent")) == 2)
-    assert not launcher.troubles(user.home)
+    assert not launcher.failures(user.home)
 
 
 def test_a_units_daemon_takes_over_and_ends_well_at_down(user):

@@ -5,7 +5,7 @@ import pytest
 from muster.messages.jss import FetchSites
 from muster_testbed.grid import until
 from tests.end_to_end.sharing.test_federation import link, new_broker, new_member
-from tests.support.jss_client import Desk
+from tests.support.jss_client import JSSClient
 
 READER = 'InputData = "lfn:/vo/genome";'
 
@@ -91,7 +91,7 @@ def test_a_world_measures_its_link_once_and_the_figure_lasts(user):
     def run_world():
         job = user.submit_script("true", 'JobType = "mpi"; SubJobType = "plain"; CPUNumber = 2;')
         assert user.finish(job).state == "done"
-        return Desk(user).ask(FetchSites()).measured
+        return JSSClient(user).ask(FetchSites()).measured
 
     (link,) = run_world()
     assert link.between == ("east", "west")

@@ -7,7 +7,7 @@ import pytest
 
 from muster.messages import data
 from muster_portal.access.accounts import Accounts
-from muster_portal.agents import Tie
+from muster_portal.agents import AgentConnection
 from muster_testbed.grid import until
 from tests.support import soap
 from tests.support.harness import free_port
@@ -136,7 +136,7 @@ def test_an_untrusted_portals_urls_do_not_reach_loopback(portal, web):
 
     accounts = Accounts(portal.host.home.folder("portal"))
     (account,) = (each for each in accounts if each.name == "bob")
-    with closing(Tie(account, accounts.identity(account))) as tie:
+    with closing(AgentConnection(account, accounts.identity(account))) as tie:
         tie.call(data.AddReplicas([data.Replica("/planted", f"{disguised}/in")]))
     reader = bob.client.submit('Executable = "/bin/true"; InputData = "lfn:/planted"; ShallowRetryCount = 0;')
 

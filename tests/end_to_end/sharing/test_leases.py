@@ -141,7 +141,7 @@ def test_the_calendar_outlasts_a_first_peer_but_not_its_members_removal(new_user
     [ann] = members(new_user, admin, 1, ce="ce.example.org")
     booked = ann.client.reservations.create({"hpc": 2}, 3600)
     added = admin.cli("broker", "peer", "add", "other", f"127.0.0.1:{free_port()}", "ab" * 32)
-    assert "the home of ce.example.org" in added.stderr
+    assert "the owner of ce.example.org" in added.stderr
     job = ann.submit_script("")
     until(lambda: "is reserved until" in ann.client.status(job).reason)
     assert [each["id"] for each in admin.json("broker", "reservation", "list")] == [booked.id]

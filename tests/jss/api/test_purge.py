@@ -14,9 +14,9 @@ def test_an_input_is_let_go_only_when_no_job_needs_it():
     first = world.add([Work(job, (own, shared)), Work(job, (shared,))], hold=True)
     world.control("cancel", first)
     world.control("purge", first)
-    remains = world.agent_store.remains
-    assert remains.erase([first], 100)
-    assert remains.unneeded(remains.loose_inputs("", 100)) == [own.sha256]
+    purge_tables = world.agent_store.purge_tables
+    assert purge_tables.erase([first], 100)
+    assert purge_tables.unneeded(purge_tables.loose_inputs("", 100)) == [own.sha256]
 
 
 def test_an_input_that_was_asked_for_lately_is_spared(tmp_path):

@@ -5,7 +5,7 @@ from muster.messages.direct import ConfirmTurn, Turn
 from muster.messages.jss import Ended
 from muster.runtime import launcher
 from muster_testbed.grid import until
-from tests.support.jss_client import Desk
+from tests.support.jss_client import JSSClient
 
 URI = "https://rb/1"
 
@@ -13,7 +13,7 @@ URI = "https://rb/1"
 def test_a_dispatch_is_taken_once_or_never_and_only_at_the_queue_and_disk_that_it_names(user):
     user.configure({"local": {"cpus": 1, "workdir": f"{user.home.path}/disk"}})
     launcher.start(user.home, ["jss"])
-    client = Desk(user)
+    client = JSSClient(user)
     with JSS.of(user.home, "broker") as service:
 
         def submit(dispatch_number, more=""):

@@ -12,7 +12,7 @@ import subprocess
 import psutil
 import pytest
 
-from jss.pilot import messages
+from jss.pilot import framing, messages
 from jss.pilot.connection import link
 from tests.support.harness import AWAIT_GATE, require, require_mpi
 
@@ -24,7 +24,7 @@ def busy(user):
     user.await_state(job, "running")
     (path,) = user.home.path.glob("work/*/ticket")
     assert path.stat().st_mode & 0o077 == 0
-    yield messages.build(messages.Ticket, json.loads(path.read_text()))
+    yield framing.build(messages.Ticket, json.loads(path.read_text()))
     user.open_gate()
     assert (user.finish(job).state, user.finish(job).attempts) == ("done", 1)
 
@@ -46,7 +46,7 @@ def exchange(ticket, *requests):
 
 def test_a_pilot_needs_its_token_and_the_jss_its_certificate(busy, user):
     assert all(busy.token not in command for command in user.processes().values())
-    with pytest.raises(link.Unwanted, match="token"):
+    with pytest.raises(link.PilotRejected, match="token"):
         exchange(dataclasses.replace(busy, token="0" * 64))
     with pytest.raises(ConnectionError, match="another service"):
         exchange(dataclasses.replace(busy, fingerprint="0" * 64))

@@ -16,6 +16,7 @@ import pytest
 from jss.gateway import listener, server
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.validation import validated
+from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.connection import link
 from jss.pilot.console import messages
@@ -41,7 +42,7 @@ class Port:
         self.gateway = server.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None)
 
     def tick(self):
-        for pilot, batch in self.jss.plan(self.world.now).mail.items():
+        for pilot, batch in self.jss.plan(self.world.now).to_pilots.items():
             self.gateway.send(pilot, batch)
 
     async def dial(self, tls=True):
@@ -52,7 +53,9 @@ class Port:
     async def greet(self, pilot, role="control", **fields):
         """The connection's streams, and the answer to its greeting."""
         reader, writer = await self.dial()
-        hello = m.Hello(m.PROTOCOL, pilot.id, self.gateway.ticket(pilot, []).token, role, attempts=list(pilot.attempts))
+        hello = m.Hello(
+            m.PROTOCOL, pilot.id, self.gateway.ticket(pilot, []).token, role, attempts=list(pilot.dispatches)
+        )
         say(writer, ["Hello", vars(hello) | fields])
         return reader, writer, await hear(reader)
 
@@ -64,12 +67,12 @@ class Port:
 
 
 def say(writer, *items):
-    text = m.to_json(items).encode()
+    text = framing.to_json(items).encode()
     writer.write(struct.pack("!II", len(text), 0) + text)
 
 
 async def hear(reader):
-    return (await m.read_frame(reader))[0]
+    return (await framing.read_frame(reader))[0]
 
 
 async def echo(reader, sent):
@@ -109,12 +112,12 @@ def test_a_pilot_of_another_protocol_is_refused_with_both_named_and_others_go_on
         ((kind, refusal),) = (await port.greet(port.other, protocol=99, token={"a": "new form"}))[2]
         assert kind == "Rejected" and "protocol 99 and the JSS 1" in refusal["reason"] in caplog.text
         old_reader, old_writer, _ = await port.greet(port.other)
-        say(old_writer, ["Finished", {"attempt": min(port.other.attempts)}])  # It lacks a field.
-        assert await closed(old_reader) and port.other.attempts
-        finished = {"attempt": min(port.one.attempts), "cause": "exit", "exit_code": 0, "new": 1}
+        say(old_writer, ["Finished", {"attempt": min(port.other.dispatches)}])  # It lacks a field.
+        assert await closed(old_reader) and port.other.dispatches
+        finished = {"attempt": min(port.one.dispatches), "cause": "exit", "exit_code": 0, "new": 1}
         say(writer, ["Novel", {}], ["Finished", finished], ["Ping", {"sent": 1}])
         await echo(reader, 1)
-        assert not port.one.attempts and "ignored a pilot's 'Novel'" in caplog.text
+        assert not port.one.dispatches and "ignored a pilot's 'Novel'" in caplog.text
 
     serving(test)
 
@@ -134,8 +137,8 @@ def test_what_the_jss_does_not_know_is_answered_with_its_version(serving):
 
 def test_a_pilot_acts_only_on_its_own_dispatches_in_every_role(serving):
     async def test(port):
-        (theirs,), token = port.other.attempts, port.gateway.ticket(port.one, []).token
-        before = repr(port.jss.queue.attempts[theirs])
+        (theirs,), token = port.other.dispatches, port.gateway.ticket(port.one, []).token
+        before = repr(port.jss.queue.dispatches[theirs])
         assert (await port.greet(port.other, token=token))[2][0][0] == "Rejected"
         assert (await port.greet(port.one, "collector"))[2][0][0] == "Rejected"
         reader, writer, _ = await port.greet(port.one, "files")
@@ -145,12 +148,12 @@ def test_a_pilot_acts_only_on_its_own_dispatches_in_every_role(serving):
         for role in ("console", "control", "collector"):
             if role == "collector":
                 port.jss.pilot_gone(port.one, port.world.now)
-            reader, writer, _ = await port.greet(port.one, role, attempts=[theirs, *port.one.attempts])
+            reader, writer, _ = await port.greet(port.one, role, attempts=[theirs, *port.one.dispatches])
             for kind in typing.get_args(m.Report):
                 say(writer, [kind.__name__, sample(kind, random.Random(0), wild=0) | {"attempt": theirs}])
             say(writer, ["Ping", {"sent": 1}])
             await echo(reader, 1)
-        assert repr(port.jss.queue.attempts[theirs]) == before and not list(port.folder.glob("outputs/*"))
+        assert repr(port.jss.queue.dispatches[theirs]) == before and not list(port.folder.glob("outputs/*"))
 
     serving(test)
 
@@ -259,15 +262,15 @@ def test_no_report_that_passes_halts_the_logic_in_whatever_order(seed):
         for pilot in world.pilots.values():
             pilot.hear = lambda message: None
         for _ in range(30):
-            if not (busy := [pilot for pilot in world.jss.pool.pilots.values() if pilot.attempts]):
+            if not (busy := [pilot for pilot in world.jss.pool.pilots.values() if pilot.dispatches]):
                 break
             pilot, kind = (
                 chance.choice(busy),
                 chance.choice([*typing.get_args(m.Report), m.Staged, m.Surveyed, m.Hello]),
             )
-            fields = sample(kind, chance, wild=0.1) | {"attempt": chance.choice(sorted(pilot.attempts))}
+            fields = sample(kind, chance, wild=0.1) | {"attempt": chance.choice(sorted(pilot.dispatches))}
             try:
-                message = validated(fields | {"role": "control", "attempts": list(pilot.attempts)}, kind)
+                message = validated(fields | {"role": "control", "attempts": list(pilot.dispatches)}, kind)
             except ValueError:
                 continue
             (world.jss.pilot_connected if kind is m.Hello else world.jss.pilot_said)(pilot, message, world.now)
@@ -281,10 +284,10 @@ def test_no_report_that_passes_halts_the_logic_in_whatever_order(seed):
 
 def test_a_greeting_that_was_overtaken_takes_no_job_from_the_pilot(serving):
     async def test(port):
-        had = set(port.one.attempts)
+        had = set(port.one.dispatches)
         reader, writer, _ = await port.greet(port.one, call=2)
         late, _, _ = await port.greet(port.one, call=1, attempts=[])
-        assert await closed(late) and port.one.attempts == had
+        assert await closed(late) and port.one.dispatches == had
         say(writer, ["Ping", {"sent": 3}])
         await echo(reader, 3)
 

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from jss.pilot import glidein
+from jss.pilot import framing, glidein
 from jss.pilot import messages as m
 from jss.pilot.process.keeper_pool import Process
 from jss.pilot.spool import Spool
@@ -54,7 +54,7 @@ def run(attempt, **more):
 
 @pytest.fixture
 def play(tmp_path, monkeypatch):
-    (tmp_path / "ticket").write_text(m.to_json(m.Ticket("p", "t", [], "", 1, 1)))
+    (tmp_path / "ticket").write_text(framing.to_json(m.Ticket("p", "t", [], "", 1, 1)))
     spool, (ours, theirs) = Spool(str(tmp_path)), socket.socketpair()
 
     async def main(scene):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from jss.gateway.identity import PilotIdentity
+from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.files import stage_out
 from jss.pilot.spool import TICKET, Result
@@ -20,15 +21,15 @@ class Line:
         self._reader, self._writer, self._heard = reader, writer, []
 
     def send(self, *messages):
-        self._writer.write(m.frame(messages))
+        self._writer.write(framing.frame(messages))
 
     async def next(self, kind):
         while True:
             while self._heard:
                 name, fields = self._heard.pop(0)
                 if name == kind.__name__:
-                    return m.build(kind, fields)
-            self._heard += (await m.read_frame(self._reader))[0]
+                    return framing.build(kind, fields)
+            self._heard += (await framing.read_frame(self._reader))[0]
 
 
 @asynccontextmanager
@@ -38,7 +39,9 @@ async def lone_pilot(folder):
     server = await asyncio.start_server(lambda *call: calls.put_nowait(call), "127.0.0.1", 0, ssl=identity.tls)
     address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
     spool.mkdir()
-    (spool / TICKET).write_text(m.to_json(m.Ticket("p", "token", [address], identity.fingerprint, cpus=1, idle=60)))
+    (spool / TICKET).write_text(
+        framing.to_json(m.Ticket("p", "token", [address], identity.fingerprint, cpus=1, idle=60))
+    )
     (spool / "pilot.pyz").write_bytes(pilot_zipapp())
     command = [sys.executable, "-I", "-S", spool / "pilot.pyz", "run", spool]
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as pilot:

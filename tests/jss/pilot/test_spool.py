@@ -7,7 +7,8 @@ import msgspec
 import pytest
 
 from jss.pilot import spool as spools
-from jss.pilot.messages import Cause, Finished, Ticket, frame, to_json
+from jss.pilot.framing import frame, to_json
+from jss.pilot.messages import Cause, Finished, Ticket
 from jss.pilot.spool import Result, Spool
 
 

@@ -58,14 +58,17 @@ def test_a_wide_world_is_measured_a_little_at_each_launch():
 
 def test_only_who_has_the_password_gets_a_burst():
     async def measure():
-        beacon = network.Beacon()
-        passwords = {"friend": beacon.password, "stranger": beacon.secret}
-        gauges = [Gauge(name, network.LOOPBACK, beacon.port, beacon.secret, word) for name, word in passwords.items()]
-        await beacon.light()
+        probe_server = network.ProbeServer()
+        passwords = {"friend": probe_server.password, "stranger": probe_server.secret}
+        gauges = [
+            Gauge(name, network.LOOPBACK, probe_server.port, probe_server.secret, word)
+            for name, word in passwords.items()
+        ]
+        await probe_server.listen()
         try:
             return await network.measure(gauges)
         finally:
-            beacon.close()
+            probe_server.close()
 
     found = asyncio.run(measure())
     assert found.keys() == {"friend"}

@@ -13,7 +13,7 @@ from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import Turn
 from tests.support.harness import require_mpi
-from tests.support.jss_client import Desk
+from tests.support.jss_client import JSSClient
 from tests.support.world import World
 
 KEYS = itertools.count()
@@ -120,7 +120,7 @@ def test_any_mixture_of_jobs_runs_to_its_end(seed):
 def test_sets_that_take_no_heed_of_the_layout_are_not_used():
     world = World(a=4)
     sets = (ResourceSet(0, (Member("a", 2),)),)
-    world.jss.obey("me", m.Claim("job", 1, sets, 1, (0, 0), layout=Layout(hosts=2)), world.now)
+    world.jss.apply_order("me", m.Claim("job", 1, sets, 1, (0, 0), layout=Layout(hosts=2)), world.now)
     (ended,) = world.jss.plan(world.now).notices["me"]
     assert ended.outcome == "aborted" and "broker" in ended.reason
 
@@ -146,7 +146,10 @@ def test_real_pilots_run_a_job_on_whole_nodes(user, flavour, script, lines):
         require_mpi()
     user.configure({"local": {"cpus": 3, "nodes": 2}})
     user.cli("up")
-    client, fields = Desk(user), {"mpi": True, "flavour": flavour, "cpu_number": 2, "hosts": 2, "whole_nodes": True}
+    client, fields = (
+        JSSClient(user),
+        {"mpi": True, "flavour": flavour, "cpu_number": 2, "hosts": 2, "whole_nodes": True},
+    )
     work = m.Work(JobDescription(executable="/bin/sh", argv=("-c", script), **fields))
     (report,) = client.ask(m.FetchSites()).reports
     build = jdl.parse(report.ad).evaluate("MPIBuilds")[0] if flavour != "plain" else ""

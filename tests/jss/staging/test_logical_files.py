@@ -21,7 +21,7 @@ from muster.messages import jss as m
 from muster.messages.data import DataPlan, Replica
 from tests.jss.gateway.test_gateway import oldest_python
 from tests.support.harness import free_port
-from tests.support.jss_client import Desk
+from tests.support.jss_client import JSSClient
 from tests.support.servers import ftp_server, http_server, sftp_server
 
 CONTENT = os.urandom(3 << 20)
@@ -42,7 +42,7 @@ def open_ftp_server(root):
 
 def client_of(user):
     user.cli("up")
-    return Desk(user)
+    return JSSClient(user)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from muster.errors import Refused
 from muster.messages import jss as m
 from muster_testbed.grid import until
 from tests.support.harness import User
-from tests.support.jss_client import Desk
+from tests.support.jss_client import JSSClient
 
 STREAMS = {"stdout": "_out", "stderr": "_err"}
 
@@ -19,7 +19,7 @@ def client(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("client"))
     user.configure({"local": {"cpus": 2}})
     user.cli("up")
-    yield Desk(user)
+    yield JSSClient(user)
     user.stop()
     assert "Traceback" not in (user.home.path / "jss" / "log").read_text()
 
@@ -176,7 +176,7 @@ def test_no_name_leaves_the_folder(client, tmp_path):
 
 
 def test_a_delivery_that_a_crash_cut_short_is_made_again(user):
-    client, folder = Desk(user), user.folder / "delivered"
+    client, folder = JSSClient(user), user.folder / "delivered"
     user.cli("up")
     many = "mkdir d; i=0; while [ $i -lt 400 ]; do i=$((i+1)); echo $i >d/$i; done"
     uri = client.start(many, output_sandbox=("d",), deliver_to=folder)

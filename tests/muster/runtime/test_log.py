@@ -58,9 +58,9 @@ def test_the_secrets_of_urls_are_left_out(path):
 
 
 def test_only_a_jobs_problems_are_logged(path):
-    log_handler.note("1", "u1", Kind.DONE, {"state": "failed", "reason": "exit code 1"})
-    log_handler.note("2", "u2", Kind.RESUBMISSION, {"reason": "its pilot ended"})
-    log_handler.note("3", "u3", Kind.DONE, {"state": "aborted", "reason": "no site"})
+    log_handler.log_problem("1", "u1", Kind.DONE, {"state": "failed", "reason": "exit code 1"})
+    log_handler.log_problem("2", "u2", Kind.RESUBMISSION, {"reason": "its pilot ended"})
+    log_handler.log_problem("3", "u3", Kind.DONE, {"state": "aborted", "reason": "no site"})
     assert [(each["job"], each["message"]) for each in read(path)] == [
         ("2", "Resubmission: its pilot ended"),
         ("3", "aborted: no site"),

@@ -40,7 +40,7 @@ def await_hang_ups(connections, count):
 
 
 def test_the_staging_server_drops_strangers_and_limits_each_job(tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "MOST_STRANGERS", 3)
+    monkeypatch.setattr(staging, "MOST_UNIDENTIFIED", 3)
     (tmp_path / "in").write_text("x")
     with staging.StagingServer("http://127.0.0.1/", folder=tmp_path) as files, ExitStack() as stack:
         await_hang_ups(crowd(stack, int(files.address.rpartition(":")[2]), 10, b"GET /"), 7)
@@ -54,12 +54,12 @@ def test_the_staging_server_drops_strangers_and_limits_each_job(tmp_path, monkey
 
 def test_a_beacon_keeps_only_its_latest_callers(monkeypatch):
     async def main():
-        beacon = network.Beacon()
-        await beacon.light()
+        probe_server = network.ProbeServer()
+        await probe_server.listen()
         with ExitStack() as stack:
-            stack.callback(beacon.close)
-            await asyncio.to_thread(lambda: await_hang_ups(crowd(stack, beacon.port, 10), 7))
-            gauge = Gauge("there", network.LOOPBACK, beacon.port, beacon.secret, beacon.password)
+            stack.callback(probe_server.close)
+            await asyncio.to_thread(lambda: await_hang_ups(crowd(stack, probe_server.port, 10), 7))
+            gauge = Gauge("there", network.LOOPBACK, probe_server.port, probe_server.secret, probe_server.password)
             assert await network._time_burst(gauge) > 0
 
     monkeypatch.setattr(network, "MOST_CALLERS", 3)

@@ -9,7 +9,7 @@ from muster.config.editor import editing, table
 from muster.config.settings import load_config
 from muster.errors import Refused
 from muster.home import AGENT, Home
-from muster.messages.remote import Listen
+from muster.messages.agent import Listen
 from muster.rpc import addresses
 from muster.runtime import launcher
 from muster.security.authorized_keys import agent_clients

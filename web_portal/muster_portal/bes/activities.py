@@ -16,7 +16,7 @@ from muster.storage.database import explain
 from muster_portal.access.accounts import Account
 from muster_portal.bes.histories import histories
 from muster_portal.bes.states import ReportedState
-from muster_portal.bes.store import Ledger
+from muster_portal.bes.store import ActivityStore
 from muster_portal.portal import Portal
 
 T = TypeVar("T")
@@ -28,17 +28,17 @@ class Activities:
         self.notices_due = asyncio.Event()
         """Set when there may be notices to send."""
         self._thread = ThreadPoolExecutor(1, "bes-store")
-        self._opened: Ledger | None = None
+        self._opened: ActivityStore | None = None
 
     @property
     def endpoint(self) -> str:
         return f"{self.portal.public_url}/bes"
 
-    async def store(self, work: Callable[[Ledger], T]) -> T:
+    async def store(self, work: Callable[[ActivityStore], T]) -> T:
         """Run `work` on the store as one transaction, off the event loop."""
 
         def run() -> T:
-            self._opened = self._opened or Ledger(self.portal.folder / "bes.db")
+            self._opened = self._opened or ActivityStore(self.portal.folder / "bes.db")
             try:
                 with self._opened.transaction():
                     return work(self._opened)
@@ -49,7 +49,7 @@ class Activities:
 
     async def states(self, account: Account, uris: list[str]) -> dict[str, ReportedState]:
         """The states of those uris that are the account's. An activity that has ended needs no call to its agent."""
-        known = await self.store(lambda store: store.standings(account.id, uris))
+        known = await self.store(lambda store: store.states(account.id, uris))
         ended = {uri: reported for uri, reported in known.items() if reported.state.ended}
         if not (underway := [uri for uri in known if uri not in ended]):
             return ended
@@ -67,7 +67,7 @@ class Activities:
         cutoff, accounts = await self.store(lambda store: store.cutoff(wall, days)), list(self.portal.accounts)
         for account in accounts:
             with suppress(MusterError):  # Its agent is away.
-                stale = await self.store(partial(Ledger.unheard_of, account=account.id, cutoff=cutoff))
+                stale = await self.store(partial(ActivityStore.stale, account=account.id, cutoff=cutoff))
                 await self.states(account, stale)
         while await self.store(lambda store: store.forget_old(cutoff, (each.id for each in accounts))):
             pass

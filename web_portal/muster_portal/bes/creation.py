@@ -16,7 +16,7 @@ from muster_portal.bes.calls import Call
 from muster_portal.bes.definitions import Definition, prepare
 from muster_portal.bes.messages import Fault, add_activity, invalid, printable, unsupported
 from muster_portal.bes.states import ReportedState
-from muster_portal.bes.store import Ledger
+from muster_portal.bes.store import ActivityStore
 
 _KNOWN = {"ActivityDocument", "JobDefinition", "IdempotentActivityID", "Subscribe", "Via"}
 _HARMLESS = {"IdempotentActivityIDLifetime"}  # An id is remembered for as long as its activity.
@@ -35,7 +35,7 @@ async def create_activity(call: Call) -> None:
     subscription = await eventing.read_subscription(call, parts["Subscribe"]) if "Subscribe" in parts else None
     request = _request_id(parts.get("IdempotentActivityID"), call)
 
-    def earlier(store: Ledger) -> str | None:
+    def earlier(store: ActivityStore) -> str | None:
         uri = store.created_by(owner, request)
         if not uri and store.stopped(owner):
             raise Fault("this endpoint has been told to stop accepting activities", "NotAcceptingNewActivitiesFault")
@@ -50,7 +50,7 @@ async def create_activity(call: Call) -> None:
     if subscription:  # Named after its activity, so that a repeated request makes no second one.
         subscription = subscription._replace(id=uuid.uuid5(uuid.NAMESPACE_URL, f"{owner} {uri}").urn, uri=uri)
 
-    def record(store: Ledger) -> None:
+    def record(store: ActivityStore) -> None:
         if subscription:
             store.subscribe(subscription)
         if job and store.add(owner, uri, job, request, definition.document):

@@ -15,7 +15,7 @@ from muster.errors import Refused, Unreachable
 from muster_portal.bes.calls import Call
 from muster_portal.bes.messages import Fault, activity_of, unknown_activity
 from muster_portal.bes.notifier import add_manager
-from muster_portal.bes.store import Ledger, Subscription
+from muster_portal.bes.store import ActivityStore, Subscription
 
 LONGEST: Final = 30 * 86400
 MOST_SUBSCRIPTIONS: Final = 20
@@ -36,9 +36,9 @@ async def subscribe(call: Call) -> None:
     if call.message.id:
         subscription = subscription._replace(id=uuid.uuid5(uuid.NAMESPACE_URL, f"{owner}\n{call.message.id}").urn)
 
-    def record(store: Ledger) -> None:
+    def record(store: ActivityStore) -> None:
         store.expire(time.time())
-        if uri and not store.standings(owner, [uri]):
+        if uri and not store.states(owner, [uri]):
             raise unknown_activity()
         if store.subscriptions_to(owner, uri) >= MOST_SUBSCRIPTIONS:
             advice = f"you have {MOST_SUBSCRIPTIONS} such subscriptions; end one"
@@ -114,7 +114,7 @@ async def _reference(call: Call, element: Element) -> bytes:
     return reference
 
 
-def _own_subscription(call: Call, store: Ledger) -> Subscription:
+def _own_subscription(call: Call, store: ActivityStore) -> Subscription:
     name = text_of(child(call.message.header, "Identifier")) or text_of(child(call.message.request, "Identifier"))
     subscription = store.subscription(name, time.time())
     if not subscription or subscription.account != call.account.id:

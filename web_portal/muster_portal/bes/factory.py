@@ -17,7 +17,7 @@ from muster_portal.bes.messages import (
     unknown_activity,
 )
 from muster_portal.bes.states import ReportedState
-from muster_portal.bes.store import EVERYONE, Ledger
+from muster_portal.bes.store import EVERYONE, ActivityStore
 
 MOST_IN_A_CALL: Final = 1000
 _MOST_BYTES = 16 << 20
@@ -60,7 +60,7 @@ def _termination_fault(reported: ReportedState | None) -> Fault | None:
 async def get_activity_documents(call: Call) -> None:
     room = _MOST_BYTES
 
-    def fetch(store: Ledger, uri: str) -> bytes | Fault:
+    def fetch(store: ActivityStore, uri: str) -> bytes | Fault:
         nonlocal room
         if room <= 0:
             return invalid("the reply is full; ask for this document in another call")
@@ -114,7 +114,7 @@ async def stop_accepting(call: Call) -> None:
 
 
 async def start_accepting(call: Call) -> None:
-    def start(store: Ledger) -> None:
+    def start(store: ActivityStore) -> None:
         if call.account.admin:
             store.set_stopped(EVERYONE, False)
         elif store.stopped(EVERYONE):

@@ -21,7 +21,7 @@ from muster_portal.access.accounts import Account
 from muster_portal.bes import messages
 from muster_portal.bes.activities import Activities
 from muster_portal.bes.sinks import Sinks
-from muster_portal.bes.store import Ledger, Notice, Subscription
+from muster_portal.bes.store import ActivityStore, Notice, Subscription
 
 log = logging.getLogger("bes")
 
@@ -44,7 +44,7 @@ class Notifier:
 
     async def start(self) -> None:
         await self._store(lambda store: store.expire(time.time()))
-        subscribers = await self._store(Ledger.subscribers)
+        subscribers = await self._store(ActivityStore.subscribers)
         for account in self._activities.portal.accounts if subscribers else ():
             if account.id in subscribers:
                 self.follow(account)
@@ -100,12 +100,12 @@ class Notifier:
     async def _dispatch(self) -> None:
         while True:
             self._activities.notices_due.clear()
-            for name in await self._store(Ledger.with_notices):
+            for name in await self._store(ActivityStore.with_notices):
                 self._spawn("deliver", name, self._deliver(name))
             await self._activities.notices_due.wait()
 
     async def _deliver(self, name: str) -> None:
-        def next_due(store: Ledger) -> tuple[Subscription, Notice] | None:
+        def next_due(store: ActivityStore) -> tuple[Subscription, Notice] | None:
             if not (subscription := store.subscription(name, time.time())):
                 store.unsubscribe(name)
             return (subscription, notice) if subscription and (notice := store.next_notice(name)) else None
@@ -123,7 +123,7 @@ class Notifier:
             else:
                 failures = 0
                 backoff.reset()
-                await self._store(partial(Ledger.delivered, notice=notice))
+                await self._store(partial(ActivityStore.delivered, notice=notice))
         self._activities.notices_due.set()  # A notice may have come since the last query.
 
     async def _send_notice(self, subscription: Subscription, notice: Notice) -> None:

@@ -65,7 +65,7 @@ class Notice(NamedTuple):
 _encode = msgspec.json.encode
 
 
-class Ledger:
+class ActivityStore:
     """For one thread only. Each `with store.transaction()` is one commit."""
 
     def __init__(self, path: Path) -> None:
@@ -108,7 +108,7 @@ class Ledger:
     def latest(self, account: str, most: int) -> list[str]:
         return self._column("select uri from activities where account = ? order by rowid desc limit ?", account, most)
 
-    def standings(self, account: str, uris: Iterable[str]) -> dict[str, ReportedState]:
+    def states(self, account: str, uris: Iterable[str]) -> dict[str, ReportedState]:
         query = "select standing from activities where account = ? and uri = ?"
         return {
             uri: decode(row[0], ReportedState) for uri in uris for row in self._database.execute(query, [account, uri])
@@ -117,7 +117,7 @@ class Ledger:
     def record(self, account: str, asked: list[str], histories: Histories) -> dict[str, ReportedState]:
         """Advance the activities, with notices for subscribers. One whose job has no history is forgotten."""
         found = {}
-        for uri, before in self.standings(account, asked).items():
+        for uri, before in self.states(account, asked).items():
             if uri not in histories and not before.state.ended:
                 self._database.execute("delete from activities where account = ? and uri = ?", [account, uri])
                 continue
@@ -139,7 +139,7 @@ class Ledger:
         and (ended or not is_account(account)) limit ?)"""
         return bool(self._database.execute(query, [cutoff, retention.STEP]).rowcount)
 
-    def unheard_of(self, account: str, cutoff: float) -> list[str]:
+    def stale(self, account: str, cutoff: float) -> list[str]:
         """Some old activities that are not known to have ended, as nobody may have asked."""
         query = "select uri from activities where account = ? and not ended and changed < ? order by random() limit ?"
         return self._column(query, account, cutoff, 10 * retention.STEP)

@@ -1,7 +1,6 @@
 """Getting a source's answer, within bounds of size and time. All of this blocks, so it is for a thread."""
 
 import hashlib
-import logging
 import os
 import re
 import ssl
@@ -73,7 +72,6 @@ def _file(url: str, folder: Path, last: Answer | None) -> Answer:
 def _download(url: str, timeout: float) -> bytes:
     import httpx
 
-    logging.getLogger("httpx").setLevel(logging.WARNING)  # It would log each URL, which may hold a secret.
     deadline, data = time.monotonic() + timeout, bytearray()
     trust = ssl.create_default_context()  # The system's authorities, where httpx would use its own list.
     headers = {"Accept-Encoding": "identity"}  # A compressed answer could outgrow MAX_BYTES in one piece.

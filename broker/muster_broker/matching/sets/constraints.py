@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jdl
-from jdl.classad.syntax import OTHER_SCOPES, Call, Expression, Reference, Select, Subscript
+from jdl.classad.syntax import OTHER_SCOPES, Call, Expression, Reference, Select, Subscript, rewrite
 from jdl.classad.values import truth
 from jdl.errors import suggestion
-from jdl.glite.substitution import rewrite
 from muster.errors import InvalidJob
 from muster.messages.broker import Demand
 from muster_broker.matching.ad_values import as_rank, within
@@ -67,7 +66,7 @@ class SetConstraints:
         self.pace()
         return self.job.with_values({"set": facts}).evaluate_expression(expression)
 
-    def holding(self, clauses: Iterable[SetExpression], facts: Mapping[str, object]) -> Iterator[bool]:
+    def satisfied(self, clauses: Iterable[SetExpression], facts: Mapping[str, object]) -> Iterator[bool]:
         return (truth(self.value(clause.expression, facts)) is True for clause in clauses)
 
     def rank_of(self, facts: Mapping[str, object]) -> float:
@@ -76,7 +75,7 @@ class SetConstraints:
     def sizes(self, possible: range, cpus: int) -> Iterable[int]:
         """The numbers of sites that the clauses do not rule out, the most promising first."""
         by_size = [clause for clause in self.clauses if clause.reads <= {"sites", "cpus"}]
-        sizes = (size for size in possible if all(self.holding(by_size, {"Sites": size, "CPUs": cpus})))
+        sizes = (size for size in possible if all(self.satisfied(by_size, {"Sites": size, "CPUs": cpus})))
         return sorted(sizes, key=lambda size: -self.rank_of({"Sites": size, "CPUs": cpus})) if self.rank else sizes
 
 

@@ -154,7 +154,7 @@ class Search:
         if not self._reads & {"members", "names"}:
             return (candidate.transfer,)
         facts = self.facts([candidate], (Member(candidate.name, self._packing.cpus),))
-        satisfied = sum(self._constraints.holding(self._constraints.clauses, facts))
+        satisfied = sum(self._constraints.satisfied(self._constraints.clauses, facts))
         return -satisfied, candidate.transfer, -self._constraints.rank_of(facts)
 
     def _search_size(
@@ -185,7 +185,7 @@ class Search:
         transfer = max(each.transfer for each in candidates)
         if constraints.expressions:
             facts = self.facts(candidates, members)
-            if not all(constraints.holding(constraints.clauses, facts)):
+            if not all(constraints.satisfied(constraints.clauses, facts)):
                 return False
             if constraints.rank:  # A link that is not known gets the benefit of the doubt, but earns no rank.
                 rank = constraints.rank_of(facts | {"MinBandwidth": narrowest or 0.0})

@@ -56,10 +56,10 @@ def add(name: str, address: str, key: str, vo: str) -> None:
         if "peers" not in broker:
             broker["peers"] = tomlkit.table(is_super_table=True)
         broker["peers"][name] = entry
-    if any(each.name == name and each.vo != (vo or settings.vo) for each in shared.charters()):
+    if any(each.name == name and each.vo != (vo or settings.vo) for each in shared.broker_records()):
         shared.dismiss(name)
     if in_use:
-        tell(f"this broker is now declared as the home of {', '.join(in_use)}, which its members share")
+        tell(f"this broker is now declared as the owner of {', '.join(in_use)}, which its members share")
     elif not (running or settings.peers or settings.shared):
         warn("among peers, members share only the computing elements that a [broker.shared.NAME] table declares")
     tell(f"{name} is a peer. If its administrator has not added this broker yet, they run:")
@@ -101,7 +101,7 @@ def remove(name: str) -> None:
 def _remembered(home: Home) -> list[KnownBroker]:
     shared, settings = SharedBroker(home), load_config(home.config_file).broker
     key = shared.identity().public
-    return known_brokers(settings, (each for each in shared.charters() if each.key != key))
+    return known_brokers(settings, (each for each in shared.broker_records() if each.key != key))
 
 
 def _state(broker: KnownBroker) -> str:

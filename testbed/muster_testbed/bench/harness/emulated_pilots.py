@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from jss.pilot import framing
 from jss.pilot import messages as m
-from jss.pilot.connection.link import ControlLink, Unwanted
+from jss.pilot.connection.link import ControlLink, PilotRejected
 from muster.home import Home
 from muster_testbed.bench.harness.emulated_site import Mailbox
 from muster_testbed.bench.harness.subprocess_proxy import serve
@@ -34,7 +35,7 @@ class _Pilot:
 
     async def _live(self) -> None:
         try:
-            with suppress(Unwanted):
+            with suppress(PilotRejected):
                 await self.link.run()
         finally:
             self._mailbox.farewell(self._ticket.pilot).touch()
@@ -87,7 +88,7 @@ class _Pilot:
         self.link.send(message)
 
 
-class _Fleet:
+class _EmulatedPilots:
     def __init__(self) -> None:
         self._pilots: list[_Pilot] = []
 
@@ -101,7 +102,7 @@ class _Fleet:
             unread = ""
             while True:
                 *lines, unread = (unread + file.read()).split("\n")
-                self._pilots += [_Pilot(m.build(m.Ticket, json.loads(line)), mailbox) for line in lines]
+                self._pilots += [_Pilot(framing.build(m.Ticket, json.loads(line)), mailbox) for line in lines]
                 await asyncio.sleep(0.05)
 
     def census(self) -> dict[str, int]:
@@ -118,10 +119,10 @@ class _Fleet:
 
 
 @contextmanager
-def _fleet() -> Iterator[_Fleet]:
+def _fleet() -> Iterator[_EmulatedPilots]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    yield _Fleet()
+    yield _EmulatedPilots()
 
 
 if __name__ == "__main__":

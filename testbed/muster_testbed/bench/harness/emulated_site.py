@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jss.model import PilotRecord, SiteTraits
-from jss.pilot.messages import Ticket, to_json
+from jss.pilot.framing import to_json
+from jss.pilot.messages import Ticket
 from jss.sites.adaptor import Adaptor, Facts, Presence, Sighting
 from muster.config.settings import SiteConfig
 from muster.home import Home

@@ -12,21 +12,23 @@ class Unavailable(Exception):
     """A system cannot be run here. The text follows "not measured, as", and says what to do."""
 
 
-class Turns:
+class Interleaved:
     """A turn starts its system, returns some samples and stops it, so no system idles beside another's work."""
 
-    def __init__(self, rounds: int, turns: Mapping[str, Callable[[], list[float]]], once: Collection[str] = ()) -> None:
+    def __init__(
+        self, rounds: int, interleaved: Mapping[str, Callable[[], list[float]]], once: Collection[str] = ()
+    ) -> None:
         """Those named in `once` take part only in the middle round."""
-        samples: dict[str, list[float]] = {name: [] for name in turns}
+        samples: dict[str, list[float]] = {name: [] for name in interleaved}
         self._absent: dict[str, str] = {}
         for number in range(rounds):
-            for name, turn in turns.items():
+            for name, turn in interleaved.items():
                 if name not in self._absent and (name not in once or number == rounds // 2):
                     try:
                         samples[name] += turn()
                     except Unavailable as reason:
                         self._absent[name] = str(reason)
-        self._names = list(turns)
+        self._names = list(interleaved)
         self.medians = {name: statistics.median(each) for name, each in samples.items() if name not in self._absent}
 
     def figures(self, unit: str, factor: float = 1) -> Iterator[Figure | Absent]:
