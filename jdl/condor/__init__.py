@@ -1,6 +1,6 @@
 """HTCondor's job languages: submit descriptions, and the DAGMan files that join them into workflows."""
 
-from jdl.condor.dagman import read_dagman
+from jdl.condor.dagman.reader import read_dagman
 from jdl.condor.recognition import recognise
 from jdl.condor.submit import read_submit
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from jdl.classad.syntax import literal
 from jdl.condor.commands import NAMES, Commands, command_of
+from jdl.condor.dagman.gridway import read_template, template_options
 from jdl.condor.functions import Scope
-from jdl.condor.gridway import read_template, template_options
 from jdl.condor.job import RANK, NoExecutable, read_job
 from jdl.condor.lines import Block, Line
 from jdl.condor.macros import Definition, Macros

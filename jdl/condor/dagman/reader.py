@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from jdl import disk
-from jdl.condor.dag_files import DagFiles
-from jdl.condor.dag_nodes import NodeDraft
-from jdl.condor.dag_outline import Outline
+from jdl.condor.dagman.files import DagFiles
+from jdl.condor.dagman.nodes import NodeDraft
+from jdl.condor.dagman.outline import Outline
 from jdl.condor.lines import Absent, Block, Lines, descend, load
 from jdl.condor.recognition import recognise
 from jdl.condor.submit import read_block

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Final
 
-from jdl.condor.dag_syntax import Command, commands
+from jdl.condor.dagman.syntax import Command, commands
 from jdl.condor.lines import Line, descend, load
 
 MAX_STEPS: Final = 3_000_000

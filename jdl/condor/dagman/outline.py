@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from jdl import disk
 from jdl.condor import words as syntax
-from jdl.condor.dag_files import FILE_STEPS, DagFiles
-from jdl.condor.dag_nodes import CHANGES, Change, NodeDraft
-from jdl.condor.dag_syntax import USAGE, Command, Words, commands, keyword
+from jdl.condor.dagman.files import FILE_STEPS, DagFiles
+from jdl.condor.dagman.nodes import CHANGES, Change, NodeDraft
+from jdl.condor.dagman.syntax import USAGE, Command, Words, commands, keyword
 from jdl.condor.lines import Block, Line, Lines, load, refusal
 from jdl.errors import quoted, suggestion
 from jdl.glite.converters import InvalidValue

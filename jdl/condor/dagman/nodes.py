@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
-from jdl.condor.dag_syntax import Words
+from jdl.condor.dagman.syntax import Words
 from jdl.condor.lines import Block, Line, refusal
 from jdl.condor.macros import key_of
 from jdl.groups import Script

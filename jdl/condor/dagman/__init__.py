@@ -1,0 +1,1 @@
+"""DAGMan files, whose nodes are submit descriptions or GridWay templates."""
