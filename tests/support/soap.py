@@ -138,7 +138,7 @@ def event_sink():
         sink.refused = []
         sink.gate.set()
         sink.states = lambda: [texts(validated(each), "bes:ActivityStatus/@state")[0] for each in sink.heard]
-        sink.delivery = f"""<wse:Delivery><wse:NotifyTo><wsa:Address>http://{sink.address}/</wsa:Address>
+        sink.delivery = f"""<wse:Delivery><wse:NotifyTo><wsa:Address>http://{sink.address}/secret-path</wsa:Address>
         <wsa:ReferenceParameters><m:Mine>7</m:Mine></wsa:ReferenceParameters></wse:NotifyTo></wse:Delivery>"""
         yield sink
 

@@ -74,6 +74,7 @@ def sink(portal):
     with event_sink() as sink:
         yield sink
     portal.settings.unlink(missing_ok=True)
+    assert "secret-path" not in (portal.host.folder / "log").read_text()
 
 
 def ending(caller, activity):
