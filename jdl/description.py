@@ -22,6 +22,7 @@ TimeLimit = Annotated[float, Meta(gt=0, le=_LONGEST)]
 GPUs = Annotated[int, Meta(ge=0, le=1024)]
 Bytes = Annotated[int, Meta(ge=1, le=1 << 60)]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds since the epoch.
+WarningSignal = Literal["usr1", "usr2", "term", "int", "hup", "quit", "urg", "xcpu"]
 Bandwidth = Annotated[float, Meta(gt=0, le=1e12)]  # Mbit/s.
 
 
@@ -193,6 +194,9 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     reservation: Annotated[str, Attr("Reservation", read="reservation", modify=BEFORE_START, direct=True)] = ""
     vo: Annotated[str, Attr("VirtualOrganisation", ("VirtualOrganization",), direct=True)] = ""
     wall_time: Annotated[TimeLimit | None, Attr("WallTime", modify=ANY_TIME, direct=True)] = None
+    warning_time: Annotated[TimeLimit | None, Attr("WarningTime", modify=BEFORE_START, direct=True)] = None
+    """The program gets `warning_signal` this long before its `wall_time` is over."""
+    warning_signal: Annotated[WarningSignal, Attr("WarningSignal", modify=BEFORE_START, direct=True)] = "usr1"
     memory: Annotated[Megabytes | None, Attr("Memory", modify=BEFORE_START, direct=True)] = None
     """Like `gpus`, for each process: each rank, or the whole of a job that is not MPI."""
     gpus: Annotated[GPUs, Attr("GPUs", ("GPUNumber",), modify=BEFORE_START, direct=True)] = 0

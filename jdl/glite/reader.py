@@ -27,6 +27,8 @@ _URL_ATTRIBUTES = ("InputSandbox", "InputSandboxBaseURI", "OutputSandboxBaseDest
 _PRIVATE = (*_URL_ATTRIBUTES, "InputRenames")
 _CRITICAL = (*_URL_ATTRIBUTES, "OutputSandbox", "InputData", "OutputData", "Arguments", "Environment", "StdInput")
 _PREREQUISITES = (
+    ("warning_time", "wall_time", "there is no WallTime"),
+    ("warning_signal", "warning_time", "there is no WarningTime"),
     ("myproxy_server", "proxy", "there is no proxy to renew; name one with X509UserProxy"),
     ("prologue_arguments", "prologue", "there is no Prologue"),
     ("epilogue_arguments", "epilogue", "there is no Epilogue"),

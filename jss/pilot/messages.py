@@ -302,6 +302,9 @@ class Run:
     renames: dict[str, str] = field(default_factory=dict)
     """Final names that the outputs are to have in `folder` too. They are reported under their own all the same."""
     wall_time: float | None = None
+    warning_time: float | None = None
+    warning_signal: str = ""
+    """By name, as numbers differ between processors."""
     memory: int | None = None
     """Megabytes for each rank, or for all that any other program starts."""
     output_limit: int | None = None

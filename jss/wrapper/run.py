@@ -90,6 +90,8 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilot: Pilot
         label=order.label if shares else "",
         **placed,
         wall_time=job.wall_time,
+        warning_time=job.warning_time,
+        warning_signal=f"SIG{job.warning_signal.upper()}" if job.warning_time else "",
         memory=_memory(dispatch),
         output_limit=job.output_limit,
         gpus=part.gpus,

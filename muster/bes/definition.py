@@ -14,7 +14,7 @@ _FOR_THE_ENDPOINT = (
     *("executable", "name", "arguments", "argv", "stdin", "stdout", "stderr", "environment", "working_directory"),
     *("setup", "prologue", "prologue_arguments", "epilogue", "epilogue_arguments", "retry_count"),
     *("mpi", "flavour", "cpu_number", "cpus_per_rank", "hosts", "cpus_per_host", "whole_nodes"),
-    *("wall_time", "memory", "gpus", "output_limit"),
+    *("wall_time", "warning_time", "warning_signal", "memory", "gpus", "output_limit"),
 )
 """The fields that are sent. The others concern only the scheduler that sends the job."""
 _REQUIRED_EXTENSIONS = {
@@ -23,6 +23,7 @@ _REQUIRED_EXTENSIONS = {
     "environment": "an Environment that reads the site's variables",
     "working_directory": "a WorkingDirectory that reads the site's variables",
     "gpus": "GPUs",
+    "warning_time": "a WarningTime",
 }
 
 

@@ -16,7 +16,19 @@ from muster.policy.direct import objections
 from muster_agent.control.modifiable import AT_ANY_TIME, amended, read_settings
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/jdl.md"
-SAMPLES = ["true", "false", "7", "1900000000", '"never"', '"/bin/a"', '"a"', '"A=b"', '{{"a", "b"}}', '[a = "1"]']
+SAMPLES = [
+    "true",
+    "false",
+    "7",
+    "1900000000",
+    '"never"',
+    '"term"',
+    '"/bin/a"',
+    '"a"',
+    '"A=b"',
+    '{{"a", "b"}}',
+    '[a = "1"]',
+]
 """Every attribute takes one of these. Add one if a new attribute takes none."""
 
 each_attribute = pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import signal
 import time
 from collections.abc import Callable
 
@@ -28,6 +29,7 @@ class Limits:
         self._finder = finder
         self._on_breach = on_breach
         self._began: float | None = None
+        self._warned_of: float | None = None
         self._over = False
         self._breach: tuple[str, str] | None = None
         self._watches: dict[str, asyncio.Future[None]] = {}
@@ -98,6 +100,10 @@ class Limits:
                 self._on_breach()
 
     async def _watch_time(self, limit: float) -> None:
+        if self._order.warning_time and self._warned_of != limit:
+            await self._processes.sleep(limit - self._order.warning_time - self._elapsed())
+            self._warned_of = limit
+            self._processes.signal(signal.Signals[self._order.warning_signal])
         await self._processes.sleep(limit - self._elapsed())
         self._note(
             Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._elapsed():.1f} s"

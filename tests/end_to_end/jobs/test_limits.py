@@ -88,3 +88,25 @@ def test_each_job_and_rank_sees_only_its_own_gpus(user):
     assert (
         "3 GPUs on one node (the most that any has is 2)" in user.client.match('Executable = "x"; GPUs = 3;').obstacle
     )
+
+
+@pytest.mark.parametrize(("name", "attribute"), [("USR1", ""), ("TERM", 'WarningSignal = "TERM";')])
+def test_a_job_is_warned_before_its_wall_time_and_may_finish(user, name, attribute):
+    script = f"trap 'echo saved; exit 0' {name}; {FOR_EVER}"
+    status = user.finish(user.submit_script(script, f"WallTime = 600; WarningTime = 598; {attribute}"))
+    assert (status.state, user.client.logs(status.id)) == ("done", b"saved\n")
+    assert status.usage[0].wall_time >= 2
+
+
+def test_a_new_wall_time_brings_a_new_warning_and_a_new_priority_does_not(user):
+    script = (
+        f"""trap 'echo warned >> "$SHARED/signals"' USR1; trap 'echo mark >> "$SHARED/signals"' USR2; {AWAIT_GATE}"""
+    )
+    job = user.submit_script(script, "WallTime = 600; WarningTime = 598;")
+    user.lines("signals", 1)
+    user.cli("modify", job, "Priority=3")
+    user.cli("signal", job, "USR2")
+    user.lines("signals", 2)
+    user.cli("modify", job, "WallTime=601")
+    assert user.lines("signals", 3) == ["warned", "mark", "warned"]
+    user.open_gate()
