@@ -1,7 +1,8 @@
-"""The system guide's diagrams show the code as it is."""
+"""The developer's guide's diagrams show the code as it is."""
 
 import re
 from collections import defaultdict
+from typing import get_type_hints
 
 import jss.sites
 from jss import model
@@ -51,7 +52,7 @@ def test_the_records():
     classes = vars(jss_messages) | vars(model) | {"Job": Job, "Group": Group}
     for name, fields in members("What they keep").items():
         kind = classes[name]
-        assert set(fields) <= set(kind.__annotations__ or kind.__init__.__code__.co_names), name
+        assert set(fields) <= set(get_type_hints(kind) or kind.__init__.__code__.co_names), name
 
 
 def family(kind):
@@ -67,7 +68,7 @@ def test_the_adaptors():
         assert {member.removesuffix("()") for member in listed} == {"<<abstract>>", *abstract}
 
 
-def test_the_messages_of_a_jobs_way():
-    labels = " ".join(re.findall(r">>\w+: (.*)", diagram("A job's way")))
+def test_the_messages_of_a_jobs_journey():
+    labels = " ".join(re.findall(r">>\w+: (.*)", diagram("A job's journey")))
     known = vars(agent_messages) | vars(jss_messages) | vars(pilot_messages)
     assert set(re.findall(r"\b[A-Z]\w+", labels)) <= known.keys()

@@ -65,7 +65,7 @@ def test_the_daemons_page(reader):
 
 
 def test_the_system_guides_kind_of_site(tmp_path, monkeypatch, new_user):
-    code, project = (blocks("docs/dev/design.md", each, "Adding a kind of site")[0] for each in ("python", "toml"))
+    code, project = (blocks("docs/dev/extending.md", each, "Adding a kind of site")[0] for each in ("python", "toml"))
     ((group, entries),) = tomllib.loads(project)["project"]["entry-points"].items()
     for folder in ("queue", "bin", "plugin/muster_pbs-1.dist-info"):
         (tmp_path / folder).mkdir(parents=True)

@@ -248,6 +248,9 @@ def test_one_ad_alone(htcondor, text):
 
 
 DIFFERENCES = {
+    r'regexps("(a*)*", "aa", "\\1")': "aa",
+    r'regexp("$\\s", "a\n")': False,
+    'replaceAll("a*?", "a", "-")': "-a-",
     "int(1e30)": ERROR,
     "int(absTime(5000000000))": 5_000_000_000,
     "relTime(9) / 0": ERROR,

@@ -140,6 +140,6 @@ def test_the_jss_refuses_by_name_what_needs_an_agent(name, value, tmp_path):
 
 def test_a_warning_needs_a_longer_wall_time():
     with pytest.raises(JDLError, match="WarningTime counts back from the end of WallTime"):
-        read_job('Executable = "a"; WallTime = 60; WarningTime = 60;')
-    (warning,) = read_job('Executable = "a"; WarningTime = 60;').warnings
+        jdl.read_job('Executable = "a"; WallTime = 60; WarningTime = 60;')
+    (warning,) = jdl.read_job('Executable = "a"; WarningTime = 60;').warnings
     assert warning.endswith("WarningTime has no effect: there is no WallTime")
