@@ -6,7 +6,8 @@ Every command imports this module, so it must not import the parser.
 
 import enum
 from collections.abc import Mapping
-from typing import Annotated, Final, Literal, get_args
+from types import UnionType
+from typing import Annotated, Any, Final, Literal, Union, get_args, get_origin
 
 import msgspec
 from msgspec import Meta
@@ -196,7 +197,9 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     wall_time: Annotated[TimeLimit | None, Attr("WallTime", modify=ANY_TIME, direct=True)] = None
     warning_time: Annotated[TimeLimit | None, Attr("WarningTime", modify=BEFORE_START, direct=True)] = None
     """The program gets `warning_signal` this long before its `wall_time` is over."""
-    warning_signal: Annotated[WarningSignal, Attr("WarningSignal", modify=BEFORE_START, direct=True)] = "usr1"
+    warning_signal: Annotated[WarningSignal, Attr("WarningSignal", read="signal", modify=BEFORE_START, direct=True)] = (
+        "usr1"
+    )
     memory: Annotated[Megabytes | None, Attr("Memory", modify=BEFORE_START, direct=True)] = None
     """Like `gpus`, for each process: each rank, or the whole of a job that is not MPI."""
     gpus: Annotated[GPUs, Attr("GPUs", ("GPUNumber",), modify=BEFORE_START, direct=True)] = 0
@@ -269,3 +272,12 @@ ATTRS: Final[dict[str, Attr]] = {
 }
 """The entry of each field. A field that states none has no attribute, and is refused in a direct job."""
 DEFAULTS: Final = JobDescription(executable="-")
+
+
+def plain_type(field: str) -> tuple[Any, Any, bool]:
+    """A field's bare type, that type with its bounds, and whether the field may be None."""
+    bounded = JobDescription.__annotations__[field]
+    kind = get_args(bounded)[0]
+    if is_optional := get_origin(kind) in (Union, UnionType):
+        bounded = kind = get_args(kind)[0]
+    return get_args(kind)[0] if get_origin(kind) is Annotated else kind, bounded, is_optional

@@ -1,5 +1,6 @@
 """Bytes as text, whichever editor or system saved them."""
 
+import codecs
 import math
 import re
 from contextlib import suppress
@@ -9,10 +10,11 @@ _XML_ENCODING = re.compile(rb"""\s*<\?xml\s[^<>]{0,100}?encoding\s*=\s*["']([\w.
 
 def decode(data: bytes) -> str:
     """Reads UTF-8, UTF-16, Latin-1 or what an XML declaration names, without a byte order mark. It never fails."""
+    data = data.removeprefix(codecs.BOM_UTF8)
     is_wide = b"\0" in data[:4]  # Our files begin in ASCII, which wide encodings pad with zeros.
     if not is_wide:
         with suppress(UnicodeError):
-            return data.decode(_declared_encoding(data) or "utf-8-sig")
+            return data.decode(_declared_encoding(data) or "utf-8")
     from charset_normalizer import from_bytes  # Slow to import, and UTF-8 does without it.
 
     # With no byte order mark there is one candidate: among several, short files are often misjudged.

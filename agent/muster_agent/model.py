@@ -1,4 +1,4 @@
-"""A job as the agent keeps it, and the changes that the agent's logic hands to its shell."""
+"""A job as the agent keeps it, and the changes that the agent's logic hands to its daemon."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -86,7 +86,9 @@ class Dispatch(_Part):
     settings: str = ""
     """The sites' configuration under which those sets were chosen."""
     silent: tuple[str, ...] = ()
+    """The sites that had too few pilots for its claim."""
     busy: tuple[str, ...] = ()
+    """The sites whose slots had other work."""
     apart: tuple[tuple[str, ...], ...] = ()
     """Pairs of sites that could not reach each other."""
     leases: dict[str, StoredLease] = {}
@@ -265,6 +267,7 @@ class Question(Struct, frozen=True):
     job: int = 0
     dispatch_number: int = 0
     news: str = ""
+    """The broker's own revision, which changes with whatever else may change its answer."""
 
 
 class NodeTask(Struct, frozen=True):

@@ -6,12 +6,11 @@ A plain attribute, which fills one field, is declared on that field in `jdl.desc
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import UnionType
-from typing import Annotated, Final, Literal, Union, get_args, get_origin
+from typing import Final, Literal, get_args, get_origin
 
 from jdl import notify_targets
 from jdl.classad.values import Value
-from jdl.description import ATTRS, BEFORE_START, Attr, JobDescription, Modify, Pause
+from jdl.description import ATTRS, BEFORE_START, Attr, Modify, Pause, plain_type
 from jdl.glite import converters as to
 from jdl.glite import data, job_types
 
@@ -81,13 +80,7 @@ class Attribute:
 
 def _plain(field: str, attr: Attr) -> Attribute:
     """The attribute that a field of `JobDescription` declares."""
-    annotation = JobDescription.__annotations__[field]
-    kind, is_optional = get_args(annotation)[0], False
-    if get_origin(kind) in (Union, UnionType):
-        annotation = kind = get_args(kind)[0]
-        is_optional = True
-    if get_origin(kind) is Annotated:
-        kind = get_args(kind)[0]
+    kind, annotation, is_optional = plain_type(field)
     modules = (to, data, notify_targets)
     if attr.read:
         conversion = next(getattr(module, attr.read) for module in modules if hasattr(module, attr.read))
@@ -96,9 +89,8 @@ def _plain(field: str, attr: Attr) -> Attribute:
     elif get_origin(kind) is Literal:
         conversion = to.choice(get_args(kind))
     else:
-        conversion = {bool: to.boolean, str: to.optional_text if is_optional else to.text, tuple[str, ...]: to.names}[
-            kind
-        ]
+        text = to.optional_text if is_optional else to.text
+        conversion = {bool: to.boolean, str: text, tuple[str, ...]: to.names}[kind]
     return Attribute(
         attr.name,
         {field: conversion},

@@ -125,6 +125,10 @@ def choice(words: tuple[str, ...]) -> Callable[[Value], str]:
     return convert
 
 
+def signal(value: Value) -> str:
+    return choice(get_args(types.WarningSignal))(word(value).strip().lower().removeprefix("sig"))
+
+
 def word(value: Value) -> str:
     """Text, or a number where text belongs."""
     return literal(value) if type(value) in (int, float) else text(value)

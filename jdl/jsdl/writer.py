@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from lxml import etree
 from msgspec.structs import replace
 
+from jdl.description import ATTRS
 from jdl.document import Document
 from jdl.errors import JDLError
 from jdl.groups import Column, Graph, Run
@@ -75,7 +76,8 @@ def write_jsdl_element(document: Document, hpc_profile: bool = False) -> tuple[E
 def _warnings(definition: Definition, reading: Reading) -> Iterator[str]:
     job = portable(reading)
     if own := [str(each.get("name")) for each in definition.description.iterchildren(f"{{{NAMESPACES['muster']}}}*")]:
-        yield f"JSDL cannot say {', '.join(own)}; other tools will ignore the Muster elements that do"
+        names = ((field in ATTRS and ATTRS[field].name) or field for field in own)
+        yield f"JSDL cannot say {', '.join(names)}; other tools will ignore the Muster elements that do"
     local = [entry for entry in job.input_sandbox if not is_remote(entry)]
     if local or set(job.output_sandbox) - job.output_destinations.keys():
         yield "some files are staged from or to the submitter's folder; other tools may need a URL for each"

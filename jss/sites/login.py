@@ -6,7 +6,7 @@ from contextlib import suppress
 from tempfile import TemporaryFile
 
 from jss.pilot.deadline import within
-from jss.sites.inheritance import without_locale
+from jss.sites.fresh_login import without_locale
 from jss.sites.retry_gate import RetryGate
 from jss.sites.runner import Runner, end, output_tail, spawn
 from muster import ssh

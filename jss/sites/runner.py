@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from jss.pilot.deadline import within
-from jss.sites import inheritance
+from jss.sites import fresh_login
 from jss.sites.adaptor import NotSent, SiteError
 from muster.errors import describe
 
@@ -68,10 +68,10 @@ class Runner:
         return process
 
     async def _shell(self) -> asyncio.subprocess.Process:
-        return await spawn(["bash", "-s"], self._environment(), Path("/"), prepare=inheritance.reset_process)
+        return await spawn(["bash", "-s"], self._environment(), Path("/"), prepare=fresh_login.reset_process)
 
     def _environment(self) -> dict[str, str]:
-        return inheritance.environment(self._batch, self._gpus)
+        return fresh_login.environment(self._batch, self._gpus)
 
 
 async def _communicate(process: asyncio.subprocess.Process) -> tuple[bytes, bytes]:

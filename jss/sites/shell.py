@@ -16,7 +16,7 @@ from jss.model import PilotRecord, digest
 from jss.pilot.messages import Ticket
 from jss.sites import scripts
 from jss.sites.adaptor import Adaptor, Facts
-from jss.sites.inheritance import PILOT_PATH
+from jss.sites.fresh_login import PILOT_PATH
 from jss.sites.login import Login, login_for
 from jss.sites.relay_link import RelayLink
 from jss.sites.runner import Runner, output_tail

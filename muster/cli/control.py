@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from jdl.description import ATTRS, plain_type
 from muster import units
 from muster.cli import option_types
 from muster.cli.arguments import combined, connect, ids_argument
@@ -19,7 +20,6 @@ from muster.states import ENDED, Code, State
 
 _ACTIVE = set(State) - ENDED
 _STARTED = {State.RUNNING, State.SUSPENDED}
-_DURATIONS = ("walltime", "lifetime", "rankpatience", "holdretryinterval", "coallocationtimeout", "submissiontimeout")
 _SIZES = ("memory", "maxoutputsize")
 _USUAL_SIGNALS = 31
 
@@ -166,10 +166,16 @@ def modify(ids: tuple[str, ...], **jobs: Any) -> None:
     _act(lambda client, names: client.modify(names, settings), _in_states(_ACTIVE), names, **jobs)
 
 
+def _is_duration(name: str) -> bool:
+    """Every attribute that is a plain float is a number of seconds."""
+    fields = (field for field, attr in ATTRS.items() if attr.name.lower() == name.lower() and not attr.read)
+    return name.lower() == "lifetime" or any(plain_type(field)[0] is float for field in fields)
+
+
 def _setting(word: str) -> tuple[str, str]:
     """Times and sizes may be written as they are for other commands, and times are in the caller's zone."""
     name, _, value = map(str.strip, word.partition("="))
-    if name.lower() in _DURATIONS and (seconds := units.seconds(value)) is not None:
+    if _is_duration(name) and (seconds := units.seconds(value)) is not None:
         return name, f"{seconds:.15g}"
     if name.lower() in _SIZES and (megabytes := units.megabytes(value)) is not None:
         return name, str(megabytes)

@@ -82,9 +82,9 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @classmethod
     def from_table(cls, settings: dict[str, Any], where: str) -> "SiteConfig":
-        others = {name: value for name, value in settings.items() if name not in cls.__struct_fields__}
+        others = {name: value for name, value in settings.items() if name not in COMMON_SITE_SETTINGS}
         site = section({name: value for name, value in settings.items() if name not in others}, cls, where)
-        return msgspec.structs.replace(site, kind_settings=site.kind_settings | others)
+        return msgspec.structs.replace(site, kind_settings=others)
 
     def as_table(self) -> dict[str, Any]:
         """The settings that differ from their defaults, in one flat table. This form is stored and hashed."""

@@ -14,7 +14,7 @@ from jdl.groups import MAX_MEMBERS, Graph, Import, Node, Run, Sweep, stated_jobs
 from muster.errors import InvalidJob
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
-from muster.submission import node_imports
+from muster.submission import parent_outputs
 from muster.submission.submitter import Submitter, Variables
 
 IsInherited = Callable[[str], bool]
@@ -44,7 +44,7 @@ class GroupBuilder:
         if isinstance(group, Sweep):
             return Sweep(tuple(each for run in group.runs for each in self._runs(run, is_inherited)), group.name)
         jobs = [[job.description for job in _jobs(node)] for node in group.nodes]
-        outputs = node_imports.DeclaredOutputs(jobs, group.edges)
+        outputs = parent_outputs.DeclaredOutputs(jobs, group.edges)
         nodes = tuple(
             self._node(node, partial(outputs.imports, index), is_inherited) for index, node in enumerate(group.nodes)
         )
@@ -72,11 +72,11 @@ class GroupBuilder:
     def _node(
         self, node: Node[jdl.Reading], imports_for: Callable[[str], list[Import]], outer: IsInherited
     ) -> Node[Work]:
-        entries = {templates.as_glob(entry) for job in _jobs(node) for entry in node_imports.entries(job.description)}
+        entries = {templates.as_glob(entry) for job in _jobs(node) for entry in parent_outputs.entries(job.description)}
         imports = dict.fromkeys((*node.imports, *(each for entry in sorted(entries) for each in imports_for(entry))))
 
         def is_inherited(entry: str) -> bool:
-            named = any(node_imports.arrival_for(Path(entry).name, each.pattern) for each in node.imports)
+            named = any(parent_outputs.arrival_for(Path(entry).name, each.pattern) for each in node.imports)
             return named or bool(imports_for(entry)) or outer(entry)
 
         folder = ""

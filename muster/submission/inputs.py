@@ -15,7 +15,7 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, encode
 from muster.messages.jss import InputFile
-from muster.submission.node_imports import is_glob
+from muster.submission.parent_outputs import is_glob
 
 Where = Callable[[], str]
 

@@ -11,6 +11,7 @@ from jdl.description import ATTRS, DEFAULTS, Modify
 from jdl.glite.attributes import SPELLINGS
 from jdl.glite.writer import write_jdl
 from jdl.jsdl import write_jsdl
+from muster.cli.control import _setting
 from muster.errors import InvalidJob
 from muster.policy.direct import objections
 from muster_agent.control.modifiable import AT_ANY_TIME, amended, read_settings
@@ -115,3 +116,21 @@ def test_no_two_attributes_share_a_spelling():
 def test_the_manual_has_every_attribute():
     manual = MANUAL.read_text()
     assert [attr.name for attr in ATTRS.values() if attr.name and f"`{attr.name}`" not in manual] == []
+
+
+@pytest.mark.parametrize("change", [{"WallTime": "20"}, {"WarningTime": "200"}])
+def test_modify_keeps_a_warning_within_the_wall_time(change):
+    job = read("WallTime = 100; WarningTime = 50").body.description
+    with pytest.raises(InvalidJob, match="WarningTime counts back"):
+        amended(job, read_settings(change))
+    assert amended(job, read_settings({"WallTime": "60"})).warning_time == 50
+
+
+@pytest.mark.parametrize("name", ["TERM", "SIGTERM", "sigterm"])
+def test_a_signal_is_named_with_or_without_its_prefix(name):
+    assert read(f'WarningSignal = "{name}"').body.description.warning_signal == "term"
+
+
+def test_the_command_line_reads_durations_by_their_type():
+    names = "WallTime", "lifetime", "WarningTime", "RankPatience", "HoldRetryInterval", "SubmissionTimeout"
+    assert [_setting(f"{name}=2m")[1] for name in (*names, "MinBandwidth", "Priority")] == ["120"] * 6 + ["2m"] * 2

@@ -113,3 +113,7 @@ def test_files_of_other_authors():
     assert "missing semicolon" in refused["integration.jdl"]
     assert "test_dag.jdl: cannot read this file" in refused["dag2.jdl"]
     assert "no Executable" in refused["fake.jdl"]
+
+
+def test_a_byte_order_mark_is_dropped_before_text_that_is_not_utf_8():
+    assert decode(b"\xef\xbb\xbfcaf\xe9") == "caf\xe9"

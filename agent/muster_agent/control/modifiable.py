@@ -22,7 +22,8 @@ Settings = dict[str, str]
 AT_ANY_TIME = frozenset(attribute.name for attribute in ATTRIBUTES if attribute.modify is Modify.ANY_TIME)
 _CHANGEABLE = (*sorted(AT_ANY_TIME), *(each.name for each in ATTRIBUTES if each.modify is Modify.BEFORE_START))
 
-# The reader takes the attributes of each of these two sets together.
+# The reader takes the attributes of each of these sets together.
+_TIMES = ("WallTime", "WarningTime")
 _SHAPE = ("CPUNumber", "CPUsPerRank", "HostNumber", "SMPGranularity", "WholeNodes")
 _CONDITIONS = ("Site", "BannedSites", "SubmitTo", "CPUTime")
 
@@ -106,10 +107,12 @@ def _read(text: str) -> jdl.JobDescription:
 def _context(job: jdl.JobDescription, settings: Settings) -> Settings:
     """The attributes that the reader takes together with those that change."""
     context: Settings = {}
-    if settings.keys() & _SHAPE:
-        values = {name: getattr(job, field) for name in _SHAPE for field in BY_NAME[name.lower()].fields}
-        context |= {name: jdl.literal(value) for name, value in values.items() if value}
-        context |= {"JobType": '"MPI"'} if job.mpi else {}
+    for names in (_SHAPE, _TIMES):
+        if settings.keys() & names:
+            values = {name: getattr(job, field) for name in names for field in BY_NAME[name.lower()].fields}
+            context |= {name: jdl.literal(value) for name, value in values.items() if value}
+    if job.mpi and settings.keys() & _SHAPE:
+        context["JobType"] = '"MPI"'
     if settings.keys() & {"Requirements", *_CONDITIONS}:
         conditions = {name: text for name in _CONDITIONS if (text := job.attributes.get(name.lower()))}
         context |= conditions | {"Requirements": _own_requirements(job, conditions, "Site" in settings)}

@@ -15,7 +15,7 @@ from muster.home import AGENT, Home
 from muster.messages.broker import Hello
 from muster.rpc.channel import Channel
 from muster.rpc.link import Peer
-from muster.rpc.watched import Silent, WatchedChannel
+from muster.rpc.liveness import Silent, WatchedChannel
 from muster.rpc.wire import R, Request
 
 log = logging.getLogger("agent")

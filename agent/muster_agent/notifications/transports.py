@@ -8,7 +8,6 @@ import smtplib
 import ssl
 import subprocess
 import tempfile
-import urllib.request
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from jdl.notify_targets import Channel
 from muster.config.settings import NotifyConfig
 from muster.messages.agent import JobStatus
 from muster.messages.watch import HoldQuestion
+from muster.proxies import proxy_for
 from muster.states import count_text
 
 _LONGEST_VARIABLE = 4096
@@ -123,25 +123,16 @@ def _post(url: str, report: Report, settings: NotifyConfig) -> None:
     headers = {"Content-Type": "application/json", "Idempotency-Key": report.id, "User-Agent": "muster"}
     # The machine's own certificate authorities count, not the list that comes with httpx.
     verify = urlsplit(url).scheme == "https" and ssl.create_default_context()
-    options: dict[str, Any] = {"proxy": _proxy(url), "verify": verify, "timeout": settings.timeout, "trust_env": False}
+    options: dict[str, Any] = {"verify": verify, "timeout": settings.timeout, "trust_env": False}
     try:
         # No redirect is followed, and the reply's body is never read.
-        with httpx.stream("POST", url, content=report.json(), headers=headers, **options) as reply:
+        with httpx.stream(
+            "POST", url, content=report.json(), headers=headers, proxy=proxy_for(url), **options
+        ) as reply:
             if not reply.is_success:
                 raise Undelivered(f"it answered {reply.status_code} {reply.reason_phrase[:100]}")
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise Undelivered(str(error) or type(error).__name__) from None
-
-
-def _proxy(url: str) -> str | None:
-    """Left to itself, httpx would also take `all_proxy`, and fail at a SOCKS proxy that this URL does not use."""
-    parts = urlsplit(url)
-    proxy = urllib.request.getproxies().get(parts.scheme)
-    if not proxy or urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
-        return None
-    if "://" in proxy and urlsplit(proxy).scheme not in ("http", "https"):
-        raise Undelivered("the proxy that the agent's environment names is no http or https proxy")
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _mail(address: str, report: Report, settings: NotifyConfig) -> None:

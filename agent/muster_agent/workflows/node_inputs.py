@@ -21,7 +21,7 @@ from muster.messages import jss as m
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import OutputFile
 from muster.rpc.wire import R, Request
-from muster.submission import node_imports, upload
+from muster.submission import parent_outputs, upload
 from muster.submission.inputs import Sandbox
 from muster.submission.prepare import Preparation
 from muster_agent.links.retry import keep_trying
@@ -52,16 +52,16 @@ class OutputIndex:
 
     def _near(self, text: str) -> list[ParentOutput]:
         last = text.rstrip("/").rpartition("/")[2]
-        alike = [part for part in self._by_part if fnmatchcase(part, last)] if node_imports.is_glob(last) else []
+        alike = [part for part in self._by_part if fnmatchcase(part, last)] if parent_outputs.is_glob(last) else []
         return list(dict.fromkeys(output for part in (last, *alike) for output in self._by_part.get(part, ())))
 
     def matching(self, pattern: str) -> list[ParentOutput]:
         """By a path in the producer's own folder."""
-        return [g._replace(name=name) for g in self._near(pattern) if (name := node_imports.arrival(g.name, pattern))]
+        return [g._replace(name=name) for g in self._near(pattern) if (name := parent_outputs.arrival(g.name, pattern))]
 
     def named(self, entry: str) -> list[ParentOutput]:
         """By an entry of an input sandbox."""
-        return [g._replace(name=name) for g in self._near(entry) if (name := node_imports.arrival_for(g.name, entry))]
+        return [g._replace(name=name) for g in self._near(entry) if (name := parent_outputs.arrival_for(g.name, entry))]
 
 
 class NodeInputs:
@@ -187,7 +187,7 @@ def _needed(body: m.Work | GroupSpec, document: jdl.Document, parents: OutputInd
     """The parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not parents.outputs or not (jobs := _jobs(body)):
         return [], False
-    entries = {templates.as_glob(entry) for job in jobs for entry in node_imports.entries(job.description)}
+    entries = {templates.as_glob(entry) for job in jobs for entry in parent_outputs.entries(job.description)}
     if named := [output for entry in sorted(entries) for output in parents.named(entry)]:
         found = set.intersection(*({file.name for file in job.inputs} for job in jobs))
         return [output for output in named if output.name not in found], True
@@ -222,5 +222,5 @@ def _with_inputs(body: m.Work | GroupSpec, files: list[m.InputFile], replacing: 
 def _require_imports(body: m.Work | GroupSpec, patterns: Iterable[str]) -> None:
     parts = {part for job in _jobs(body) for file in job.inputs for part in file.name.split("/")}
     for pattern in patterns:
-        if Path(pattern).name not in parts and not node_imports.is_glob(pattern):
+        if Path(pattern).name not in parts and not parent_outputs.is_glob(pattern):
             raise InvalidJob(f'it needs the input "{pattern}", which no node before it wrote')

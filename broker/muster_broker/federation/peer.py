@@ -8,7 +8,7 @@ from muster.errors import MusterError, Refused
 from muster.messages.broker import Hello
 from muster.messages.federation import FetchAds
 from muster.rpc.link import Peer
-from muster.rpc.watched import Silent, WatchedChannel
+from muster.rpc.liveness import Silent, WatchedChannel
 from muster.rpc.wire import R, Request
 from muster.runtime.group_commit import Wakeup
 from muster.security.keys import KeyPair

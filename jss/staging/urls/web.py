@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from jdl.urls import file_name, pinned_certificate
 from jss.staging.urls import encodings, remote
 from jss.staging.urls.faults import PermanentError, TransientError
+from muster.proxies import proxy_for
 
 _HEADERS = {"User-Agent": "Muster", "Accept-Encoding": "identity", "Connection": "close"}
 _MOST_REDIRECTS = 10
@@ -135,7 +135,7 @@ class _Upload:
         remote.check_size(self.sent, self.size)
 
 
-def _send(request: httpx.Request, proxy: httpx.Proxy | None, address: str = "") -> httpx.Response:
+def _send(request: httpx.Request, proxy: str | None, address: str = "") -> httpx.Response:
     """One exchange, on a connection of its own. With an `address`, the URL's host is not looked up."""
     url = request.url
     extensions: dict[str, Any] = {"timeout": httpx.Timeout(remote.TIMEOUT).as_dict()}
@@ -159,12 +159,11 @@ def _check_pin(pin: str, layer: str, event: str, details: dict[str, Any]) -> Non
             raise PermanentError("the server's certificate is not the one that the URL names")
 
 
-def _proxy(url: httpx.URL) -> httpx.Proxy | None:
-    if not (proxy := getproxies().get(url.scheme)) or proxy_bypass(url.netloc.decode()):
-        return None
-    if not re.fullmatch(r"(?i)(https?://)?([^/?#]*@)?[^/?#@]+/?", proxy):  # httpx's error could quote its password.
-        raise PermanentError(f"{url.scheme}_proxy is not the URL of an http or https proxy")
-    return httpx.Proxy(proxy if "://" in proxy else f"http://{proxy}")
+def _proxy(url: httpx.URL) -> str | None:
+    try:
+        return proxy_for(str(url))
+    except ValueError as error:
+        raise PermanentError(error) from None
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from muster.home import SHARED_BROKER
 from muster.messages.broker import GLUE_NAMES, Announce, AwaitNews, Demand, Hello, Match
 from muster.messages.calendar import HeldLease, Sync, Want
 from muster.rpc.link import Peer
-from muster.rpc.watched import WatchedChannel
+from muster.rpc.liveness import WatchedChannel
 from muster.rpc.wire import R, Request
 from muster.runtime import launcher
 from muster.security.keys import key_pair

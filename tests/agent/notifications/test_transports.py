@@ -60,7 +60,7 @@ def test_a_webhook_goes_through_the_environments_proxy(report, monkeypatch):
             monkeypatch.setenv(name, value)
         send(url, report, NotifyConfig())
         monkeypatch.setenv("http_proxy", f"socks5://{proxy.address}")
-        with pytest.raises(Undelivered, match="no http or https proxy"):
+        with pytest.raises(Undelivered, match="not the URL of an http or https proxy"):
             send(url, report, NotifyConfig())
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         send(url, report, NotifyConfig())

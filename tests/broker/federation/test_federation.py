@@ -15,7 +15,7 @@ from muster.errors import BrokerAway, NotAuthorized, Refused, UnknownJob
 from muster.home import AGENT, SHARED_BROKER, Home
 from muster.messages.broker import Hello
 from muster.messages.federation import AwaitUpdates, FetchAds, Identity, ListBrokers
-from muster.rpc import watched
+from muster.rpc import liveness
 from muster.rpc.channel import Channel
 from muster.rpc.server import Server
 from muster.rpc.wire import Request
@@ -137,8 +137,8 @@ async def routed(broker, name, *route):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(watched, "_OVERDUE", 0.05)
-    monkeypatch.setattr(watched, "_PROBE_TIMEOUT", 0.5)
+    monkeypatch.setattr(liveness, "_OVERDUE", 0.05)
+    monkeypatch.setattr(liveness, "_PROBE_TIMEOUT", 0.5)
     monkeypatch.setattr(failover, "_HELLO_TIMEOUT", 0.5)
     monkeypatch.setattr(failover, "_RETURN_INTERVAL", 0.05)
 

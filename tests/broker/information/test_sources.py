@@ -22,6 +22,7 @@ from muster_broker.information.glue.reading import Reading
 from muster_broker.information.sources import SourceReader
 from tests.support.harness import free_port
 from tests.support.information import FELL, SAMPLES, silent_server
+from tests.support.listeners import listening
 
 
 class Broker:
@@ -169,6 +170,29 @@ def test_a_bad_http_answer_says_what_is_wrong(tmp_path, answer, why):
         threading.Thread(target=serve, daemon=True).start()
         with pytest.raises(JDLError, match=why):
             fetching.fetch(f"http://127.0.0.1:{server.getsockname()[1]}/", tmp_path, 30, None)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"no_proxy": "localhost,[::1]"}, {"no_proxy": "fd00::/8"}, {"all_proxy": "socks5://127.0.0.1:1", "no_proxy": ""}],
+)
+def test_a_redirect_is_followed_unread_whatever_unused_proxy_variables_say(tmp_path, monkeypatch, variables):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/moved":
+                self.wfile.write(b"HTTP/1.0 302 Found\r\nLocation: /fell.xml\r\nContent-Length: 999999\r\n\r\n")
+            else:
+                super().do_GET()
+
+    for name in "http_proxy", "HTTP_PROXY":
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with listening(functools.partial(Handler, directory=SAMPLES)) as server:
+        moved, direct = (
+            fetching.fetch(f"http://{server.address}/{path}", tmp_path, 30, None) for path in ("moved", "fell.xml")
+        )
+    assert moved.digest == direct.digest
 
 
 def test_an_http_server_that_is_absent_or_silent_says_so(tmp_path):

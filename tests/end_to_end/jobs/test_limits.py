@@ -107,6 +107,6 @@ def test_a_new_wall_time_brings_a_new_warning_and_a_new_priority_does_not(user):
     user.cli("modify", job, "Priority=3")
     user.cli("signal", job, "USR2")
     user.lines("signals", 2)
-    user.cli("modify", job, "WallTime=601")
+    user.cli("modify", job, "WallTime=10m1s")
     assert user.lines("signals", 3) == ["warned", "mark", "warned"]
     user.open_gate()

@@ -145,7 +145,7 @@ def test_an_ordinary_job_needs_only_standard_elements():
 def test_requirements_and_rank_survive_with_what_they_read():
     original = jdl.read('Executable = "ls"; Need = 4; Requirements = other.FreeCPUs > Need; Rank = other.Memory')
     text, [warning] = write_jsdl(original)
-    assert "JSDL cannot say retry_count, rank_patience, rank, need, requirements; other tools will ignore" in warning
+    assert "JSDL cannot say RetryCount, RankPatience, rank, need, requirements; other tools will ignore" in warning
     before, after = jobs(original)[0].attributes, jobs(read_jsdl(text))[0].attributes
     assert all(before[name] == after[name] for name in ("need", "requirements", "rank"))
 

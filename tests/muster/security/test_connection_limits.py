@@ -52,7 +52,7 @@ def test_the_staging_server_drops_strangers_and_limits_each_job(tmp_path, monkey
         assert web.get(other.offer(tmp_path / "in")).text == "x"
 
 
-def test_a_beacon_keeps_only_its_latest_callers(monkeypatch):
+def test_a_probe_server_keeps_only_its_latest_callers(monkeypatch):
     async def main():
         probe_server = network.ProbeServer()
         await probe_server.listen()
@@ -63,7 +63,7 @@ def test_a_beacon_keeps_only_its_latest_callers(monkeypatch):
             assert await network._time_burst(gauge) > 0
 
     monkeypatch.setattr(network, "MOST_CALLERS", 3)
-    monkeypatch.setattr(network, "_PATIENCE", 600)
+    monkeypatch.setattr(network, "_TIMEOUT", 600)
     asyncio.run(main())
 
 

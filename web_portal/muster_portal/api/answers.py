@@ -38,6 +38,8 @@ def to_json(answer: object) -> bytes:
 def _public(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(map(_public, value))
+    if isinstance(value, dict):
+        return {key: _public(each) for key, each in value.items()}
     if not isinstance(value, Struct):
         return value
     private = _PRIVATE_KEYS.get(type(value), ())

@@ -7,13 +7,15 @@ import ssl
 import stat
 import time
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from jdl import JDLError
+from muster.proxies import proxy_for
 from muster_broker.information.glue.reading import Reading, read
 
 MAX_BYTES: Final = 256 << 20
+_MOST_REDIRECTS = 10
 _SETTLED = 2.0
 """Two edits can fall within one tick of a filesystem's clock, so the times of a newer file prove nothing."""
 
@@ -75,20 +77,27 @@ def _download(url: str, timeout: float) -> bytes:
     deadline, data = time.monotonic() + timeout, bytearray()
     trust = ssl.create_default_context()  # The system's authorities, where httpx would use its own list.
     headers = {"Accept-Encoding": "identity"}  # A compressed answer could outgrow MAX_BYTES in one piece.
+    options: dict[str, Any] = {"headers": headers, "timeout": timeout, "verify": trust, "trust_env": False}
+    target = url
     try:
-        with httpx.stream("GET", url, headers=headers, timeout=timeout, verify=trust, follow_redirects=True) as answer:
-            if not answer.is_success:
-                raise JDLError(f"HTTP Error {answer.status_code}: {answer.reason_phrase}", url)
-            for piece in answer.iter_raw():
-                if time.monotonic() > deadline:
-                    raise TimeoutError(f"no whole answer within {timeout:g} s")
-                data += piece
-                if len(data) > MAX_BYTES:
-                    break
+        for _ in range(_MOST_REDIRECTS):  # httpx would read the body of each redirect, however large or slow.
+            with httpx.stream("GET", target, proxy=proxy_for(target), **options) as answer:
+                if answer.next_request:
+                    target = str(answer.next_request.url)
+                    continue
+                if not answer.is_success:
+                    raise JDLError(f"HTTP Error {answer.status_code}: {answer.reason_phrase}", url)
+                for piece in answer.iter_raw():
+                    if time.monotonic() > deadline:
+                        raise TimeoutError(f"no whole answer within {timeout:g} s")
+                    data += piece
+                    if len(data) > MAX_BYTES:
+                        break
+                return bytes(data)
     except httpx.ProtocolError as error:
         cut_short = "complete message body" in str(error)
         why = "the answer was cut short" if cut_short else f"the answer is not proper HTTP ({type(error).__name__})"
         raise JDLError(why, url) from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise JDLError(re.sub(r"^\[Errno -?\d+\] ", "", str(error)), url) from None
-    return bytes(data)
+    raise JDLError("the server redirects too many times", url)

@@ -1,6 +1,6 @@
-"""Keeping the shell that happened to start the daemons from showing in what runs at a site on this machine.
+"""Starting a site's scripts on this machine as a fresh login would, whatever shell started the daemons.
 
-What may mark out the user's share of the machine is kept, and all else gets a fixed value.
+What keeps the daemons within a batch allocation, such as CPU affinity and GPU variables, is passed on.
 """
 
 import os
