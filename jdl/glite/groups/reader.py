@@ -1,13 +1,15 @@
 """Reads any JDL: a job, a sweep, or a collection or DAG of them, with the files that its nodes name."""
 
 import os
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jdl import disk
-from jdl.classad.parser import parse_bindings
+from jdl.classad.parser import MAX_CHARACTERS, parse_bindings
 from jdl.classad.syntax import Binding
+from jdl.classad.values import quote
 from jdl.document import Document, Reader, Setting
 from jdl.errors import Included, JDLError, Source, quoted
 from jdl.files import read_text
@@ -17,19 +19,46 @@ from jdl.glite.groups.graphs import Body, Member, Outline
 from jdl.glite.groups.inheritance import MOST_CHARACTERS, TOO_MUCH, Root, inherit
 from jdl.glite.groups.nodes import Attributes, Entry, named_twice, repeats
 from jdl.glite.parametric import read_job_or_sweep
-from jdl.glite.substitution import with_macros
 from jdl.groups import MAX_MEMBERS, MAX_NESTING, stated_jobs
 from jdl.reading import Reading
 from jdl.recognition import language_of, mistaken_for_jdl
 
 _TAKE_WORDS = TEXTUAL | {"file", "pre", "post", "pre_arguments", "post_arguments"}
+_MACRO = re.compile(r"\$\(([\w.+]+)\)")
+_STRING_OR_MACRO = re.compile(rf'"(?:[^"\\\n]|\\.)*+"?|{_MACRO.pattern}')
 
 
 def read_jdl(text: str, file: str, setting: Setting, read_node: Reader) -> Document:
-    source = Source(with_macros(text, file, setting), file)
+    source = Source(_with_macros(text, file, setting), file)
     reader = _GroupReader(read_node)
     body = reader.read(_parse(source), source, setting, depth=0)
     return Document("jdl", body, tuple(reader.warnings), tuple(reader.previews))
+
+
+def _with_macros(text: str, file: str, setting: Setting) -> str:
+    """The text with `$(name)` replaced, for the names that the setting has. The others are left for a shell."""
+    given: Mapping[str, str] = {
+        name.lower(): value for each in (setting.defaults, setting.macros) for name, value in each.items()
+    }
+    size = len(text)
+
+    def value(macro: re.Match[str], offset: int, in_string: bool) -> str:
+        nonlocal size
+        if (found := given.get(macro[1].lower())) is None:
+            return macro[0]
+        size += len(found)
+        if size > MAX_CHARACTERS:
+            raise Source(text, file).error(
+                offset, f"its macros make this text longer than {MAX_CHARACTERS:,} characters"
+            )
+        return quote(found, '"')[1:-1] if in_string else found
+
+    def expand(found: re.Match[str]) -> str:
+        if found[1]:
+            return value(found, found.start(), in_string=False)
+        return _MACRO.sub(lambda macro: value(macro, found.start(), in_string=True), found[0])
+
+    return _STRING_OR_MACRO.sub(expand, text) if given else text
 
 
 def _parse(source: Source) -> list[Binding]:
@@ -111,7 +140,7 @@ class _GroupReader:
     ) -> Member:
         text, file, setting = self._texts[path], os.path.normpath(path), setting.entering(path)
         if language_of(text) == "jdl":
-            source = Included(with_macros(text, file, setting), file, root.source)
+            source = Included(_with_macros(text, file, setting), file, root.source)
             stated, wanted = root.resolve(_parse(source), source)
             own, inheritance = (
                 [b._replace(offset=source.outer_start + b.offset) for b in each] for each in (own, root.inheritance)
