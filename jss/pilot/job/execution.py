@@ -90,6 +90,7 @@ class Execution:
         self.console: Console | None = None
         """Set while the program of an interactive job runs, on the pilot that has its input."""
         self._had_input = False
+        self._shell_failure = ""
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._context = context
@@ -180,7 +181,7 @@ class Execution:
         report.in_scratch, report.beside = self._in_scratch, beside_note(self._besides) if self._besides else ""
         report.notes += self._notes
         result = Result(report, workspace.streams)
-        if self.processes.refusal:
+        if self.processes.refusal or self._shell_failure:
             self._context.start_failures.note(self._job)
         if not self._stopping and (delay := eviction.result_delay(report, self._context.eviction_warning.remaining)):
             await asyncio.sleep(delay)
@@ -264,9 +265,9 @@ class Execution:
     def _as_node_fault(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""
         order, workspace = self.order, self.workspace
-        complaint = self.processes.refusal
-        if order.script and not (complaint or (self.part and self.part.has_ranks)):
-            complaint = workspace.bash.start_failure(report.exit_code, workspace.streams)
+        if order.script and not (self.processes.refusal or (self.part and self.part.has_ranks)):
+            self._shell_failure = workspace.bash.start_failure(report.exit_code, workspace.streams)
+        complaint = self.processes.refusal or self._shell_failure
         if complaint and self._had_input:  # A second try would lack that input.
             return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:

@@ -157,6 +157,8 @@ def test_a_program_that_is_still_being_written_is_tried_again(user, attributes):
     with open(program, "ab"):
         job = user.client.submit(f'Executable = "{program}"; {ONCE} {attributes}')
         await_false_start(user, job, "Text file busy")
+        first, second, *_ = until(lambda: len(events := resubmissions(user, job)) > 1 and events)
+    assert second.time - first.time > 0.1, "without a pause, all its retries would be gone in a moment"
     assert user.finish(job).state == "done"
 
 
