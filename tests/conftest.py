@@ -17,13 +17,28 @@ from tests.support.servers import sftp_server  # noqa: E402
 # ssh runs a ProxyCommand with $SHELL, and a bash would read its user's .bashrc, which may do anything.
 os.environ["SHELL"] = "/bin/sh"
 
+# `make test` has five minutes, and a test that starts daemons takes seconds. The longest match decides.
+IS_SLOW = {
+    "tests/": False,
+    "tests/end_to_end/": True,
+    "tests/end_to_end/files/test_staging.py": False,
+    "tests/end_to_end/jobs/test_commands.py": False,
+    "tests/end_to_end/jobs/test_queue.py": False,
+    "tests/end_to_end/test_examples.py": False,
+    "tests/end_to_end/workflows/test_dags.py": False,
+    "tests/formats/test_upgrade.py": True,
+    "tests/testbed/": True,
+    "tests/web_portal/test_pages.py": True,
+}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """One worker runs all the tests of the cluster, so that only one is built. They need root, and count as slow."""
     for item in items:
-        if "running_cluster" in item.fixturenames:
+        if uses_cluster := "running_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cluster"))
+        if uses_cluster or IS_SLOW[max(filter(item.nodeid.startswith, IS_SLOW), key=len)]:
             item.add_marker(pytest.mark.slow)
 
 
