@@ -1,7 +1,7 @@
 """Delivering ended dispatches' outputs: the record of copies is read on the event loop, and files move in threads."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from jss.model import Delivery, Dispatch
 from jss.scheduling.scheduler import Scheduler
@@ -11,11 +11,14 @@ from jss.staging.logical_files import has_results
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
 from jss.staging.threads import in_background
+from muster.backoff import Backoff
 from muster.clock import now
-from muster.errors import MusterError, describe
+from muster.errors import MusterError, NoRoom, describe
 from muster.runtime.group_commit import Committer
 
 _AT_ONCE = 4
+_TRIES_WITH_ROOM = 5
+"""What still finds no room is too large for the disk."""
 
 
 class Deliveries:
@@ -39,16 +42,33 @@ class Deliveries:
         """The URLs that are being written, and are not in the record yet."""
 
     async def deliver(self, dispatch: Dispatch) -> None:
-        delivery = Delivery()
         async with self._limit:
-            if has_results(dispatch):
-                await _noting_errors(self._store(dispatch), delivery)
-            await _noting_errors(self._export(dispatch, delivery), delivery)
+            storing = await self._run(self._store, dispatch) if has_results(dispatch) else Delivery()
+            delivery = await self._run(self._export, dispatch)
+        delivery.errors[:0] = storing.errors
         self._scheduler.exported(dispatch, delivery, now())
         await self._committer.commit()
         self._under_way = {key: each for key, each in self._under_way.items() if each.uri != dispatch.order.uri}
 
-    async def _store(self, dispatch: Dispatch) -> None:
+    async def _run(self, step: Callable[[Dispatch, Delivery], Awaitable[None]], dispatch: Dispatch) -> Delivery:
+        """A step that finds the JSS's own disk full is repeated once there is room. Other errors are the job's."""
+        backoff, tries = Backoff(longest=30), _TRIES_WITH_ROOM
+        while True:
+            delivery = Delivery()
+            try:
+                await step(dispatch, delivery)
+            except OSError as failure:
+                delivery.errors.append(describe(failure))
+            except (MusterError, ValueError) as failure:
+                if isinstance(failure, NoRoom) and (tries := tries - 1):
+                    await backoff.wait(failure)
+                    while await asyncio.to_thread(self._sandboxes.is_full):
+                        await backoff.wait()
+                    continue
+                delivery.errors.append(str(failure))
+            return delivery
+
+    async def _store(self, dispatch: Dispatch, _: Delivery) -> None:
         self._scheduler.queue.stored(dispatch, *await in_background(self._replicas.store, dispatch))
 
     async def _export(self, dispatch: Dispatch, delivery: Delivery) -> None:
@@ -69,12 +89,3 @@ class Deliveries:
             return False
         self._under_way[key] = KnownCopy(key, digest, order.uri, False)
         return True
-
-
-async def _noting_errors(transfer: Awaitable[None], delivery: Delivery) -> None:
-    try:
-        await transfer
-    except OSError as failure:
-        delivery.errors.append(describe(failure))
-    except (MusterError, ValueError) as failure:
-        delivery.errors.append(str(failure))

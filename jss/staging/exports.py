@@ -19,10 +19,10 @@ from jss.model import Copy, Delivery, Dispatch
 from jss.pilot.files.names import belongs
 from jss.staging import outputs, urls
 from jss.staging.sandboxes import Sandboxes
-from muster.errors import MusterError, describe
+from muster.errors import MusterError, NoRoom, describe
 from muster.files import manifest
 from muster.files.fetch import land_outputs, write_output
-from muster.files.landing import Landed, Lander, Replaceable, beside, beside_note
+from muster.files.landing import JournalError, Landed, Lander, Replaceable, beside, beside_note
 from muster.files.manifest import decode, encode
 from muster.messages.jss import InputFile, OutputFile
 
@@ -126,7 +126,7 @@ def beside_url(url: str, label: str, number: int) -> str:
 
 
 class Export:
-    """`run` blocks until all outputs have arrived, and may be repeated after a crash.
+    """`run` blocks until all outputs have arrived, and may be repeated after a crash, or after `NoRoom` in the home.
 
     `held` are the files of which the JSS has another copy, and `taken` the URLs that hold other members' results.
     """
@@ -175,6 +175,10 @@ class Export:
         )
         try:
             landed, errors = land_outputs(files, lander, self._sandboxes.read_output)
+        except JournalError as error:
+            raise NoRoom(str(error)) from None
+        except NoRoom:
+            raise
         except MusterError as error:
             delivery.errors.append(str(error))
             return

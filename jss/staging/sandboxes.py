@@ -123,9 +123,25 @@ class Sandboxes:
         lander = Lander(str(self.replaced(dispatch)), "again", Replaceable())
         status = os.lstat(path)
         entry = InputFile(name, "", status.st_size, **manifest.attributes_at(path, status))
-        kept = lander.land(entry, lambda draft: shutil.copyfile(path, draft))
-        lander.finish()
+        try:
+            kept = lander.land(entry, lambda draft: shutil.copyfile(path, draft))
+            lander.finish()
+        except OSError as error:
+            if error.errno in _FULL:
+                raise NoRoom(f"{path} cannot be kept in {lander.folder}: {error.strerror}") from None
+            raise
         return Path(kept.path)
+
+    def is_full(self) -> bool:
+        """It tries a write, as a quota shows in no other way."""
+        probe = self._outputs / os.urandom(16).hex()
+        try:
+            _write(probe, 0, b"\0")
+        except OSError as error:
+            return error.errno in _FULL
+        finally:
+            probe.unlink(missing_ok=True)
+        return False
 
     def keeps_replaced(self, dispatch: int) -> bool:
         return self.replaced(dispatch).exists()

@@ -84,6 +84,10 @@ def beside_note(landed: list[Landed]) -> str:
     return note + (f" (likewise {others:,} more)" if others else "")
 
 
+class JournalError(Exception):
+    """The journal cannot be written. Not being an `OSError`, it stops a lander as a kill would."""
+
+
 class Lander:
     """Lands one job's files in one folder. Each appears whole or not at all, and landing it again changes nothing.
 
@@ -246,11 +250,14 @@ class Lander:
         return True
 
     def _note_folder(self, path: str) -> None:
-        os.makedirs(os.path.dirname(self._journal), exist_ok=True)
-        with open(self._journal, "ab") as file:
-            file.write(os.fsencode(path) + b"\0")
-        if self._durable:
-            _sync(self._journal)
+        try:
+            os.makedirs(os.path.dirname(self._journal), exist_ok=True)
+            with open(self._journal, "ab") as file:
+                file.write(os.fsencode(path) + b"\0")
+            if self._durable:
+                _sync(self._journal)
+        except OSError as error:
+            raise JournalError(f"{self._journal}: {error.strerror}") from error
 
     def _inspect(self, path: str, name: str) -> None:
         status = os.lstat(path)

@@ -26,7 +26,7 @@ class Logs:
     """A pilot's log is removed when it ends, so each is held open from when it is first seen."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._arena = workspace
+        self._workspace = workspace
         self._open: dict[Path, BinaryIO] = {}
         self._kept = workspace.folder / "pilots.log"
         self._kept.touch()
@@ -34,7 +34,7 @@ class Logs:
     def look(self) -> None:
         for path in [path for path in self._open if not path.exists()]:
             self._keep(path)
-        for desk in self._arena.desks():
+        for desk in self._workspace.desks():
             with suppress(OSError):
                 for path in set(desk.glob("pilot-*.log")) - self._open.keys():
                     self._open[path] = path.open("rb")
@@ -46,7 +46,7 @@ class Logs:
     def tracebacks(self) -> list[str]:
         for path in list(self._open):
             self._keep(path)
-        home, found = self._arena.grid.home.path, Counter[str]()
+        home, found = self._workspace.grid.home.path, Counter[str]()
         for path in [self._kept, *home.glob("*/log*"), *home.glob("*/stderr")]:
             log = path.read_text(errors="replace")
             found.update(f"{path}: {error}" for error in tracebacks_in(log) + _ALARMS.findall(log))

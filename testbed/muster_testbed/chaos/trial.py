@@ -42,7 +42,7 @@ class Report:
 
 class Trial:
     def __init__(self, workspace: Workspace, seed: int, tell: Callable[[str], None]) -> None:
-        self._arena = workspace
+        self._workspace = workspace
         self._seed = seed
         self._tell = tell
         self._told_at = self._began = time.monotonic()
@@ -50,7 +50,7 @@ class Trial:
         self._logs = Logs(workspace)
 
     def run(self, jobs: int, faults: int, seconds: float) -> Report:
-        workspace, user = self._arena, self._user
+        workspace, user = self._workspace, self._user
         plan = list(workspace.mix.plan(jobs, random.Random(f"work {self._seed}")))
         with (workspace.folder / "faults.log").open("w") as log:
             storm = FaultSchedule(
@@ -89,7 +89,7 @@ class Trial:
                         future.result()
                     self._look_around(progress())
             except BaseException:
-                self._arena.abandoned.set()
+                self._workspace.abandoned.set()
                 raise
         for future in futures:
             future.result()
@@ -102,7 +102,7 @@ class Trial:
             self._tell(f"{now - self._began:4.0f} s: {progress}")
 
     def _judge(self) -> dict[str, list[str]]:
-        workspace, user = self._arena, self._user
+        workspace, user = self._workspace, self._user
         # Work that never ended holds on to things, and is reported as such.
         leaks = [] if user.unsettled else self._lingering(lambda: user.insist(workspace.leftovers), PATIENCE)
         user.insist(lambda: evidence.gather(user.cases, workspace.ledger, workspace.client))

@@ -32,7 +32,7 @@ class User:
         self.cases: dict[str, Case] = {}
         self.repeats = self.released = self.unsettled = 0
         self.internal_errors: list[str] = []
-        self._arena = workspace
+        self._workspace = workspace
         self._client = workspace.client
         self._abandoned = abandoned
         self._ids: set[str] = set()
@@ -67,7 +67,7 @@ class User:
             sequel.result()
 
     def _submit(self, submission: Submission) -> str:
-        workspace = self._arena
+        workspace = self._workspace
         inputs = {workspace.folder / job.input_name: job for job in submission.jobs if job.input_lines}
         for path, job in inputs.items():
             path.write_bytes(content(job.name, job.input_lines))
@@ -78,8 +78,8 @@ class User:
 
     def _submit_command(self, submission: Submission, dice: random.Random) -> str:
         """It is held until the first edit is made, so that it is known which inputs it should see."""
-        folder = Folder.make(self._arena.folders / submission.name, dice)
-        job_id = self._send(submission, submission.jobs[0].command(self._arena.script), folder.path, hold=True)
+        folder = Folder.make(self._workspace.folders / submission.name, dice)
+        job_id = self._send(submission, submission.jobs[0].command(self._workspace.script), folder.path, hold=True)
         self.cases[submission.name].folder = folder
         folder.edit(dice, is_held=True)
         self.insist(partial(self._client.release, job_id))
@@ -87,7 +87,7 @@ class User:
 
     def _send(self, submission: Submission, source: str | Command, base: Path, hold: bool = False) -> str:
         for job in submission.jobs:
-            locks = self._arena.witness / "locks" / job.name
+            locks = self._workspace.witness / "locks" / job.name
             locks.mkdir()
             locks.chmod(0o777)
         job_id = self.insist(partial(self._client.submit, source, base_dir=base, hold=hold, request_id=submission.name))

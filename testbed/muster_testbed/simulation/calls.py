@@ -37,7 +37,7 @@ def _decoder(kinds: tuple[type, ...]) -> Callable[[bytes], Any]:
 class Calls:
     def __init__(self, loop: Loop, network_faults: NetworkFaults) -> None:
         self._loop = loop
-        self._weather = network_faults
+        self._network_faults = network_faults
         self._servers: dict[object, _Server] = {}
 
     def serve(self, address: object, handlers: Handlers) -> None:
@@ -56,16 +56,16 @@ class Calls:
             raise peer.unreachable("is not listening")
 
         def answer(outcome: _Reply | None) -> None:
-            arrival = self._weather.arrival(server.process.host, caller.host)
+            arrival = self._network_faults.arrival(server.process.host, caller.host)
             caller.at(arrival, lambda: None if reply.done() else reply.set_result(outcome))
 
         def hang_up() -> None:
             answer(None)
 
         def carry(deliver: Callable[[], object]) -> None:
-            if not self._weather.brings("message dropped"):
+            if not self._network_faults.brings("message dropped"):
                 deliver()
-            elif self._weather.chance.random() < 0.9:  # Else its caller waits in vain.
+            elif self._network_faults.chance.random() < 0.9:  # Else its caller waits in vain.
                 hang_up()
 
         async def handle() -> None:
@@ -77,11 +77,11 @@ class Calls:
                 if self._servers.get(peer.address) is server:
                     self._loop.create_task(handle())
 
-            server.process.at(self._weather.arrival(caller.host, server.process.host) + delay, arrive)
+            server.process.at(self._network_faults.arrival(caller.host, server.process.host) + delay, arrive)
 
         carry(send)
-        if self._weather.brings("message repeated"):
-            send(_LATEST_ECHO * self._weather.chance.random() ** 3)
+        if self._network_faults.brings("message repeated"):
+            send(_LATEST_ECHO * self._network_faults.chance.random() ** 3)
         server.callers[hang_up] = None
         try:
             async with asyncio.timeout(timeout):

@@ -28,7 +28,7 @@ class Faults:
         self._loop = loop
         self._machine = machine
         self._systems = systems
-        self._weather = network_faults
+        self._network_faults = network_faults
         self._streams = streams
         self._chance = chance
         self.set_back = 0
@@ -65,7 +65,7 @@ class Faults:
 
     def _stop_daemon(self) -> str:
         daemon = self._daemon()
-        daemon.at(0, lambda: self._machine.tenures[daemon.name].stop())
+        daemon.at(0, lambda: self._machine.runs[daemon.name].stop())
         return daemon.name
 
     def _freeze_daemon(self) -> str:
@@ -138,7 +138,7 @@ class Faults:
         current.get().at(self._while(), thaw)
 
     def _cut_link(self, system: BatchSystem, allocation: Allocation) -> None:
-        self._weather.cut_until[allocation.node] = self._while()
+        self._network_faults.cut_until[allocation.node] = self._while()
         if self._chance.random() < 0.5:
             self._streams.sever(allocation.node)
 

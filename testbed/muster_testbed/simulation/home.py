@@ -1,6 +1,8 @@
 """The user's machine: its three daemons, their restarts, and what may befall them at each commit."""
 
 import asyncio
+import errno
+import os
 import random
 import sqlite3
 from collections import Counter
@@ -67,7 +69,7 @@ class Machine:
     ) -> None:
         self.host = Host("home")
         self.daemons: dict[str, Process] = {}
-        self.tenures: dict[str, DaemonRun] = {}
+        self.runs: dict[str, DaemonRun] = {}
         self.commits = 0
         self.crash: Crash | None = None
         self.fragility = 0.0
@@ -91,7 +93,7 @@ class Machine:
         process = self.daemons[name] = Process(self._loop, name, self.host)
 
         async def main() -> None:
-            daemon_run = self.tenures[name] = DaemonRun(self._home, name)
+            daemon_run = self.runs[name] = DaemonRun(self._home, name)
             try:
                 await _MAINS[name](cast(Lifecycle, daemon_run))
             except (MusterError, sqlite3.Error) as error:
@@ -134,6 +136,14 @@ class Machine:
         self.commits += 1
         if self.crash == (self.commits, False) or self._chance.random() < self.landing_fragility:
             self._crash(current.get(), "crash during a delivery")
+
+    def store_file(self, path: str) -> None:
+        """The JSS is about to write among its outputs. The disk may fill now, and have room by the next commit."""
+        if self._chance.random() < self.landing_fragility:
+            self._tally["disk full as a file is stored"] += 1
+            self.full_until = max(self.full_until, self._loop.now + self._chance.choice([1e-6, 1]))
+        if self._loop.now < self.full_until:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
 
     def _imperil(self, process: Process, after: bool) -> None:
         if self.crash == (self.commits, after) or self._chance.random() < self.fragility:

@@ -33,13 +33,13 @@ class End(asyncio.Transport):
         self.protocol: Any = None
         self.open = True
         self.severed = False
-        self._weather = network_faults
+        self._network_faults = network_faults
         self._last_arrival = 0.0
         process.on_death.append(self.abort)
 
     def write(self, data: Any) -> None:
         if self.open and not self.severed:
-            if self._weather.brings("connection broken"):
+            if self._network_faults.brings("connection broken"):
                 self.sever()
             else:
                 self._carry(self.peer.receive, bytes(data))
@@ -68,8 +68,8 @@ class End(asyncio.Transport):
         """What is under way is lost. Each side learns of it at its own time, or is left to notice the silence."""
         for end in (self, self.peer):
             end.severed = True
-            if self._weather.chance.random() < 0.7:
-                end.process.at(self._weather.arrival(end.process.host, end.process.host), end.reset)
+            if self._network_faults.chance.random() < 0.7:
+                end.process.at(self._network_faults.arrival(end.process.host, end.process.host), end.reset)
 
     def receive(self, data: bytes) -> None:
         if self.open and not self.severed:
@@ -84,7 +84,7 @@ class End(asyncio.Transport):
         self.process.at(0, lambda: self.protocol.connection_lost(error))
 
     def _carry(self, receive: Callable[[bytes], None], data: bytes) -> None:
-        arrival = self._weather.arrival(self.process.host, self.peer.process.host)
+        arrival = self._network_faults.arrival(self.process.host, self.peer.process.host)
         self._last_arrival = max(self._last_arrival, arrival)
         self.peer.process.at(self._last_arrival, receive, data)
 
@@ -116,7 +116,7 @@ class Listener:
 class Streams:
     def __init__(self, loop: Loop, network_faults: NetworkFaults) -> None:
         self._loop = loop
-        self._weather = network_faults
+        self._network_faults = network_faults
         self._listeners: dict[int, Listener] = {}
         self._ends: list[End] = []
         loop.create_connection = self._connect
@@ -134,12 +134,13 @@ class Streams:
     async def _connect(self, factory: Callable[[], Any], host: str, port: int, **_: object) -> tuple[End, Any]:
         caller, listener = current.get(), self._listeners.get(port)
         await asyncio.sleep(
-            self._weather.arrival(caller.host, listener.process.host if listener else caller.host) - self._loop.now
+            self._network_faults.arrival(caller.host, listener.process.host if listener else caller.host)
+            - self._loop.now
         )
         if not listener or not listener.open:
             raise ConnectionRefusedError
-        ours = End(self._weather, caller, {"ssl_object": listener.certificate})
-        theirs = End(self._weather, listener.process, {"peername": (caller.host.name, len(self._ends))})
+        ours = End(self._network_faults, caller, {"ssl_object": listener.certificate})
+        theirs = End(self._network_faults, listener.process, {"peername": (caller.host.name, len(self._ends))})
         ours.peer, theirs.peer = theirs, ours
         self._ends.append(ours)
         shaken = self._loop.create_future()

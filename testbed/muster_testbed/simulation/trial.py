@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import os
 import random
 import traceback
 from collections import Counter
@@ -58,7 +59,7 @@ class Trial:
         self._haste = 0.0
         """The chance that the user edits a file at each step of a delivery to its folder."""
         self._loop = loop = Loop(lambda: chance.uniform(0, 0.003), self._failed)
-        self._weather = network_faults = NetworkFaults(loop, chance, self._tally)
+        self._network_faults = network_faults = NetworkFaults(loop, chance, self._tally)
         self._calls, self._streams = Calls(loop, network_faults), Streams(loop, network_faults)
         home, lease = Home(folder / "home"), chance.choice([None, None, 10, 30])
         systems = {name: BatchSystem(loop, network_faults, folder / name, chance) for name in ("east", "west")}
@@ -66,8 +67,9 @@ class Trial:
         self._home = home
         home.create()
         home.config_file.write_text("".join(self._site(name, lease) for name in systems) + "[broker.unique.scanner]\n")
+        self._outputs = home.path / JSS / "outputs"
         self._machine = Machine(loop, home, chance, self._note, self._tally)
-        self._disk = Disk(loop, self._machine.host, folder / "folders", home.path / JSS / "inputs")
+        self._disk = Disk(loop, self._machine.host, folder / "folders", home.path / JSS / "inputs", self._outputs)
         self._disk.before_call = self._touching
         self._user = User(self._calls, home, chance, self._note, self._disk, folder / "folders")
         self._faults = Faults(loop, self._machine, self._systems, network_faults, self._streams, chance)
@@ -144,7 +146,7 @@ class Trial:
         chance, machine, end = self._chance, self._machine, self._loop.now + length
         if chance.random() < 0.05:  # Before it has ever answered.
             self._systems[0].away_until = self._loop.now + chance.uniform(1, 60)
-        self._weather.roughness = chance.choice([0, 0.002, 0.01, 0.04])
+        self._network_faults.roughness = chance.choice([0, 0.002, 0.01, 0.04])
         machine.fragility, machine.longest_outage = chance.choice([0, 0, 0.003, 0.02]), chance.choice([1, 40])
         self._ambush = chance.choice([0, 0, 0, 0.3])
         machine.landing_fragility, self._haste = chance.choice([0, 0.02, 0.1]), chance.choice([0, 0.05])
@@ -154,7 +156,7 @@ class Trial:
             if victim := self._faults.kinds[kind := chance.choice(kinds)]():
                 self._tally[kind] += 1
                 self._note(f"{kind}: {victim}")
-        self._weather.roughness = machine.fragility = machine.landing_fragility = self._ambush = self._haste = 0
+        self._network_faults.roughness = machine.fragility = machine.landing_fragility = self._ambush = self._haste = 0
         self._note("the storm is over")
 
     def _hire_keepers(self) -> KeeperPool:
@@ -175,6 +177,8 @@ class Trial:
     def _touching(self, call: str, path: str) -> None:
         if current.get() not in self._machine.daemons.values():
             return
+        if call in ("mkdir", "open") and Path(path).is_relative_to(self._outputs) and not os.path.lexists(path):
+            self._machine.store_file(path)
         for folder in (each.folder for each in self._user.submissions if Path(path).is_relative_to(each.folder.path)):
             # A folder is opened just before the last look at a file. No program can see an edit after that look.
             weight = 0 if call == "replace" else 10 if call == "open" and Path(path).is_dir() else 1

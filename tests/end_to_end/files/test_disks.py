@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,11 +13,12 @@ import pytest
 from muster import Command, MusterError
 from muster.runtime import launcher
 from muster_testbed.grid import until
-from tests.support.harness import AWAIT_GATE, require_mpi
+from tests.support.harness import AWAIT_GATE, require, require_mpi
 
 TRUE = 'Executable = "/bin/true";'
 NO_ROOM = os.strerror(errno.EFBIG)
 MEGABYTE = 1 << 20
+OWN_MOUNTS = ["unshare", "--mount", *["--user", "--map-root-user"] * bool(os.geteuid())]
 
 
 def peak_memories(user):
@@ -89,6 +91,26 @@ def test_a_result_waits_at_the_site_while_there_is_no_room_for_it_at_home(user):
         assert user.client.status(job).state == "running"
     assert (user.finish(job).state, user.finish(job).attempts) == ("done", 1)
     assert user.client.output(job, user.folder)[0].stat().st_size == 5 * MEGABYTE
+
+
+@pytest.mark.scenario("out-of-disk")
+@pytest.mark.parametrize("script", ["mkdir made; echo new > made/result", "echo new > result"])
+def test_a_delivery_waits_until_the_jss_has_room_for_its_journal_and_for_what_it_replaces(user, script):
+    require(subprocess.run([*OWN_MOUNTS, "true"], capture_output=True).returncode == 0, "a mount namespace")
+    outputs, log = user.home.path / "jss/outputs", user.home.path / "jss/log"
+    user.home.create()
+    outputs.mkdir(parents=True)
+    fill = f'mount -t tmpfs -o size=64k none {outputs} && head -c 64k /dev/zero > {outputs}/ballast && exec "$@"'
+    subprocess.run([*OWN_MOUNTS, "sh", "-c", fill, "sh", *user.command("up")], env=user.environment, check=True)
+    user.write("result", "old\n")
+    user.write("input", "submitted")
+    job = user.cli("submit", "--hold", "--input", "input", "--", "sh", "-c", script).stdout.split()[0]
+    user.write("input", "changed, so that the command runs in scratch")
+    user.client.release(job)
+    until(lambda: os.strerror(errno.ENOSPC) in log.read_text() or user.client.status(job).state.ended)
+    os.unlink(f"/proc/{launcher.running(user.home, ['jss'])['jss']}/root{outputs}/ballast")
+    assert (user.finish(job).state, user.finish(job).attempts) == ("done", 1)
+    assert (user.folder / script.split()[-1]).read_text() == "new\n"
 
 
 @pytest.mark.scenario("out-of-disk")
