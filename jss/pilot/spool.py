@@ -48,13 +48,12 @@ class Result:
         """Whether the report is all that there is to send."""
         return bool(self.sizes) and not (self.files or any(self.sizes))
 
-    def after_reboot(self) -> Result:
-        """This result, or a fault if the node has crashed since and cut its files short."""
-        if all(now >= then for now, then in zip(self.measure(), self.sizes)):
+    def checked(self) -> Result:
+        """This result, or a fault if its files are cut short: by a crash of the node, or on their way back from it."""
+        are_there = all(os.path.exists(path) for name, path in self.files.items() if path and not name.endswith("/"))
+        if are_there and all(now >= then for now, then in zip(self.measure(), self.sizes)):
             return self
-        lost = replace(
-            self.report, cause=Cause.FAULT, exit_code=None, detail="its node went down, and cut its output short"
-        )
+        lost = replace(self.report, cause=Cause.FAULT, exit_code=None, detail="the site lost a part of its output")
         return Result(lost, self.streams)
 
 
@@ -147,7 +146,8 @@ class Spool:
                     report, streams = build(Finished, body["report"]), list(map(here, body["streams"]))
                     results[attempt] = Result(report, streams, files, body.get("sizes", []), body.get("attributes", {}))
                 closed = closed or kind == "closed"
-        return [each if same_boot else each.after_reboot() for each in results.values()], same_boot or closed
+        is_intact = same_boot and origin == self.folder
+        return [each if is_intact else each.checked() for each in results.values()], same_boot or closed
 
     def _append(self, record: bytes) -> None:
         written = os.write(self._journal, record)

@@ -214,13 +214,16 @@ def test_a_large_input_reaches_the_firewalled_site_through_a_cut_connection(clus
 def test_a_result_arrives_although_the_daemons_were_down_until_the_pilot_had_left(cluster, user, site, host):
     use(user, cluster, site)
     script = "until rm ~/gate 2>/dev/null; do sleep 0.1; done; seq 9999 > result"
-    job = user.client.submit(at_site(script, 'OutputSandbox = "result"; RetryCount = 0;'))
+    script += '; odd=made/$(seq 2); mkdir -p "$odd"; cp result "$odd"; ln -s .. made/up; chmod 555 made'
+    job = user.client.submit(at_site(script, 'OutputSandbox = {"result", "made"}; RetryCount = 0;'))
     user.await_state(job, "running")
     user.cli("down")
     cluster.run(host, "touch gate")
     until(lambda: not cluster.user_processes() and not cluster.run("login", QUEUES).stdout)
     assert (user.finish(job).state, user.finish(job).attempts) == ("done", 1)
-    assert len(user.client.output(job, user.folder)[0].read_text().split()) == 9999
+    user.client.output(job, user.folder)
+    assert [len((user.folder / name).read_text().split()) for name in ("result", "made/1\n2/result")] == [9999, 9999]
+    assert (user.folder / "made").stat().st_mode & 0o777 == 0o555 and (user.folder / "made/up").is_symlink()
 
 
 @pytest.mark.scenario("pilot-taken-back")

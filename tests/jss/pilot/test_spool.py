@@ -1,6 +1,7 @@
 """What a pilot's journal says after a crash."""
 
 import os
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -60,6 +61,20 @@ def test_a_result_whose_output_did_not_outlive_its_node_is_no_result(spool, tmp_
     output.write_text(left) if left else output.unlink()
     monkeypatch.setattr(spools, "boot_id", lambda: "another")
     assert [each.report.cause for each in spool.replay()[0]] == [cause]
+
+
+@pytest.mark.parametrize(("arrives", "cause"), [(True, Cause.EXIT), (False, Cause.FAULT)])
+def test_a_result_that_the_batch_system_brought_back_in_part_is_no_result(spool, tmp_path_factory, arrives, cause):
+    (output := Path(spool.path("output"))).touch()
+    noted = Result(Finished(1, Cause.EXIT, 0), ["", ""], {"f": str(output)})
+    noted.sizes = noted.measure()
+    spool.note(noted)
+    back = tmp_path_factory.mktemp("back")
+    for name in ("ticket", "journal", *["output"] * arrives):
+        shutil.copy(spool.path(name), back)
+    collected = Spool(str(back))
+    assert [each.report.cause for each in collected.replay()[0]] == [cause]
+    os.close(collected.lock)
 
 
 def test_a_pruned_spool_has_no_folder_that_htcondor_could_not_copy(spool):
