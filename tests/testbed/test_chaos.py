@@ -215,7 +215,7 @@ if "jss" in sys.orig_argv:
 """
 FAILS_ONCE_IN_A_REQUEST = """
 import os, sys
-if "agent" in sys.orig_argv:
+if "muster_agent" in sys.orig_argv:
     from muster_agent.user_access import UserAccess
     outputs, mark = UserAccess._outputs, os.path.join(os.path.dirname(__file__), "failed")
     async def fail_once(access, request):
