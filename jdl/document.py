@@ -1,7 +1,7 @@
 """What a job file holds, and what its reader is told about the place where it is read."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -58,12 +58,12 @@ class Document:
     @property
     def file(self) -> str:
         """The file of the first job that is written out; empty if none is."""
-        return next((reading.source.file for reading in self._stated()), "")
+        return next((reading.source.file for reading in stated_jobs(self.body)), "")
 
     def disclosures(self) -> list[str]:
         """Warnings that a converted text will hold the submitter's variables, which the original does not."""
         copied: dict[str, set[str]] = {}
-        for reading in self._stated():
+        for reading in stated_jobs(self.body):
             copied.setdefault(reading.source.file, set()).update(reading.copied_variables)
         return [
             f"{file}: getenv is written as the present values of {len(names):,} of your variables, secrets included; "
@@ -72,15 +72,9 @@ class Document:
             if names
         ]
 
-    def _stated(self) -> Iterable[Reading]:
-        return [self.body] if isinstance(self.body, Reading) else stated_jobs(self.body)
-
     def samples(self) -> Iterator[Reading]:
         """The document's jobs, with only the first job of each template."""
-        if isinstance(self.body, Reading):
-            yield self.body
-        else:
-            yield from templates.first_jobs(self.body)
+        yield from templates.first_jobs(self.body)
         yield from self.previews
 
 

@@ -4,12 +4,19 @@
 """
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Final, Generic, Literal, TypeVar
+from typing import Annotated, Final, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+
+class _Described(Protocol):
+    @property
+    def description(self) -> object: ...
+
+
 J = TypeVar("J")
+D = TypeVar("D", bound=_Described)
 
 MAX_SWEEP: Final = 1_000_000_000
 MAX_MEMBERS: Final = 100_000
@@ -160,16 +167,14 @@ def count_jobs(group: "Sweep[J] | Graph[J]") -> int:
     return sum(count_jobs(n.group) if n.group else n.deferred.jobs if n.deferred else 1 for n in group.nodes)
 
 
-def stated_jobs(group: "Sweep[J] | Graph[J]") -> Iterator[J]:
-    """Every job and template that is written out in a group."""
-    if isinstance(group, Sweep):
-        yield from (run.template for run in group.runs)
-        return
-    for node in group.nodes:
-        if node.job is not None:
-            yield node.job
-        elif node.group:
-            yield from stated_jobs(node.group)
+def stated_jobs(body: "Sweep[D] | Graph[D] | D | None") -> Iterator[D]:
+    """A job itself, or every job and template that is written out in a group."""
+    if isinstance(body, Sweep):
+        yield from (run.template for run in body.runs)
+    elif isinstance(body, Graph):
+        yield from (job for node in body.nodes for job in stated_jobs(node.job or node.group))
+    elif body:
+        yield body
 
 
 def with_jobs(group: "Sweep[J] | Graph[J]", change: Callable[[J], J]) -> "Sweep[J] | Graph[J]":

@@ -8,7 +8,7 @@ from typing import Final, TypeVar
 import msgspec
 
 from jdl.errors import JDLError, Source
-from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, Graph, Run, Sweep
+from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, D, Graph, Run, Sweep
 from jdl.reading import Reading
 
 T = TypeVar("T")
@@ -47,21 +47,19 @@ def member(run: Run[Reading], index: int) -> Reading:
     return replace(run.template, description=filled(run.template.description, values_at(run.columns, index)))
 
 
-def first_jobs(group: Sweep[T] | Graph[T]) -> Iterator[T]:
-    """Every job that is written out in a group, and for each template the first that it makes."""
-    if isinstance(group, Sweep):
-        for run in group.runs:
+def first_jobs(body: Sweep[D] | Graph[D] | D | None) -> Iterator[D]:
+    """As `stated_jobs`, but for each template the first job that it makes."""
+    if isinstance(body, Sweep):
+        for run in body.runs:
             template, values = run.template, values_at(run.columns, 0)
             if isinstance(template, Reading):
                 yield replace(template, description=filled(template.description, values))
             else:
                 yield filled(template, values)
-        return
-    for node in group.nodes:
-        if node.job is not None:
-            yield node.job
-        elif node.group:
-            yield from first_jobs(node.group)
+    elif isinstance(body, Graph):
+        yield from (job for node in body.nodes for job in first_jobs(node.job or node.group))
+    elif body:
+        yield body
 
 
 def read_runs(

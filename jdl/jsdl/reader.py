@@ -51,8 +51,7 @@ def read_jsdl(text: str, file: str = "<string>", setting: Setting | None = None)
     else:
         body = read_description(description)
     own = located(chain(notes, islice(_unread(definition), MAX_WARNINGS + 1)), source)
-    jobs = [body] if isinstance(body, Reading) else stated_jobs(body)
-    warnings = _in_order(chain(own, *(job.warnings for job in jobs)), file)
+    warnings = _in_order(chain(own, *(job.warnings for job in stated_jobs(body))), file)
     return Document("jsdl", replace(body, warnings=warnings) if isinstance(body, Reading) else body, warnings)
 
 

@@ -17,7 +17,6 @@ from jss.provisioning.site_registry import SiteRegistry
 from jss.scheduling.scheduler import Scheduler
 from jss.staging import urls
 from jss.staging.sandboxes import Sandboxes
-from jss.staging.threads import in_background
 from jss.store import Store
 from muster.clock import now
 from muster.errors import ConfigError, InvalidJob, MusterError, NotAllowed, Refused
@@ -27,6 +26,7 @@ from muster.messages.console import MeasureStreams
 from muster.messages.direct import ConfirmTurn, JobSubmitOnce, Turn, WithdrawTurn
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
+from muster.runtime.threads import in_background
 
 _DISCOVERY_PATIENCE = 30.0
 _FRESH = 30.0

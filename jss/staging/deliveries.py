@@ -10,11 +10,11 @@ from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.logical_files import has_results
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
-from jss.staging.threads import in_background
 from muster.backoff import Backoff
 from muster.clock import now
 from muster.errors import MusterError, NoRoom, describe
 from muster.runtime.group_commit import Committer
+from muster.runtime.threads import in_background
 
 _AT_ONCE = 4
 _TRIES_WITH_ROOM = 5

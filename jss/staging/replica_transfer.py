@@ -13,12 +13,12 @@ from jss.provisioning.site_registry import SiteRegistry
 from jss.staging import logical_files, urls
 from jss.staging.exports import send
 from jss.staging.sandboxes import Sandboxes
-from jss.staging.threads import in_background
 from muster.errors import MusterError, NotAllowed, describe
 from muster.files import atomic
 from muster.files.manifest import stays_inside
 from muster.messages.data import Replica
 from muster.messages.jss import OutputFile
+from muster.runtime.threads import in_background
 
 _WAIT = 0.2
 """A pilot has one connection for all its jobs' files, so it is soon told to ask again."""

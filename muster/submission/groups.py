@@ -110,4 +110,4 @@ class GroupBuilder:
 
 
 def _jobs(node: Node[jdl.Reading]) -> list[jdl.Reading]:
-    return [node.job] if node.job else list(stated_jobs(node.group)) if node.group else []
+    return list(stated_jobs(node.job or node.group))

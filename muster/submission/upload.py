@@ -64,7 +64,7 @@ def _upload(digest: str, path: Path, size: int, call: Call) -> None:
 
 
 def first_descriptions(body: jss.Work | GroupSpec) -> list[jdl.JobDescription]:
-    return [work.description for work in ([body] if isinstance(body, jss.Work) else first_jobs(body))]
+    return [work.description for work in first_jobs(body)]
 
 
 def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:

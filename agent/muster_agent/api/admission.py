@@ -91,7 +91,7 @@ async def admit_node(body: Work | GroupSpec, selection: ResourceSelection, broke
     except UnicodeEncodeError as error:
         raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
     except (ConfigError, NoRoom, NotAuthorized, Unreachable):
-        for work in [body] if isinstance(body, Work) else first_jobs(body):
+        for work in first_jobs(body):
             validate(work.description, selection)
 
 
@@ -104,7 +104,7 @@ async def admit_bodies(
     for body in bodies:
         _require_storable(body)
     try:
-        jobs = [[body] if isinstance(body, Work) else list(first_jobs(body)) for body in bodies]
+        jobs = [list(first_jobs(body)) for body in bodies]
     except msgspec.ValidationError as error:
         raise InvalidJob(f"a sweep's parameters make an invalid description: {error}") from None
     if any(len(encode(work)) > _LARGEST_JOB for each in jobs for work in each):

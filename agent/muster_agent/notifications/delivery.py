@@ -7,11 +7,8 @@ has been told or given up, so a new agent goes on where the last one died.
 import asyncio
 import hashlib
 import logging
-import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -26,6 +23,7 @@ from muster.events import Kind
 from muster.messages.agent import JobStatus
 from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
+from muster.runtime.threads import in_background
 from muster_agent.model import Job, Notification, Stage
 from muster_agent.scheduler import Scheduler
 from muster_agent.workflows.group import final_counts
@@ -121,7 +119,7 @@ class Notifier:
                 settings = self._settings()
                 try:
                     async with asyncio.timeout(settings.timeout + _GRACE):
-                        await _in_thread(transports.send, target, report, settings)
+                        await in_background(transports.send, target, report, settings)
                     return ""
                 except Exception as error:  # Whatever a target does, the agent goes on.
                     problem = str(error) or f"no answer came within {settings.timeout:g} s"
@@ -168,20 +166,3 @@ class Notifier:
 
 def _group_of(job: Job) -> str:
     return job.top_id if job.membership.parent else ""
-
-
-async def _in_thread(work: Callable[..., None], *arguments: object) -> None:
-    """Use a thread of its own: in the loop's pool, a dead target would hold up the agent's other work, and its exit."""
-    outcome: Future[None] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            work(*arguments)
-        except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=run, daemon=True).start()
-    await asyncio.wrap_future(outcome)

@@ -17,8 +17,7 @@ def notification(job: Job, body: Work | GroupSpec, now: float) -> Notification |
     targets = tuple(target for target in targets if channel(target) is not Channel.MAIL or _is_worth_mail(target, job))
     if not targets:
         return None
-    work = body if isinstance(body, Work) else next(stated_jobs(body), None)
-    if work:
+    if work := next(stated_jobs(body), None):
         return Notification(targets, job, now, work.umask, work.origin.path if work.origin else "")
     return Notification(targets, job, now)  # A DAG whose nodes are read as they start has only mail targets.
 

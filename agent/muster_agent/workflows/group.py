@@ -126,10 +126,8 @@ class Group:
         node = self.node(place)
         if isinstance(self.spec, Sweep):
             yield from templates.first_jobs(Sweep((self._run(place)[0],)))
-        elif node.job:
-            yield node.job
-        elif node.group:
-            yield from templates.first_jobs(node.group)
+        else:
+            yield from templates.first_jobs(node.job or node.group)
 
     def _name(self, place: int) -> str:
         if not self._nodes:

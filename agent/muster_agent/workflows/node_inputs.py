@@ -185,7 +185,7 @@ def _read(deferred: Deferred, folder: Path, macros: dict[str, str], environment:
 
 def _needed(body: m.Work | GroupSpec, document: jdl.Document, parents: OutputIndex) -> tuple[list[ParentOutput], bool]:
     """The parents' outputs that a node is to get and has not found by itself, and whether it named them."""
-    if not parents.outputs or not (jobs := _jobs(body)):
+    if not parents.outputs or not (jobs := list(stated_jobs(body))):
         return [], False
     entries = {templates.as_glob(entry) for job in jobs for entry in parent_outputs.entries(job.description)}
     if named := [output for entry in sorted(entries) for output in parents.named(entry)]:
@@ -201,12 +201,8 @@ def _needed(body: m.Work | GroupSpec, document: jdl.Document, parents: OutputInd
 
 def _by_default(body: m.Work | GroupSpec, available: OutputIndex) -> list[ParentOutput]:
     """What a node gets if it names none of its parents' outputs: all but those that its own streams would replace."""
-    streams = {name for job in _jobs(body) for name in (job.description.stdout, job.description.stderr)}
+    streams = {name for job in stated_jobs(body) for name in (job.description.stdout, job.description.stderr)}
     return [output for output in available.outputs if output.name not in streams]
-
-
-def _jobs(body: m.Work | GroupSpec) -> list[m.Work]:
-    return [body] if isinstance(body, m.Work) else list(stated_jobs(body))
 
 
 def _with_inputs(body: m.Work | GroupSpec, files: list[m.InputFile], replacing: bool = False) -> m.Work | GroupSpec:
@@ -220,7 +216,7 @@ def _with_inputs(body: m.Work | GroupSpec, files: list[m.InputFile], replacing: 
 
 
 def _require_imports(body: m.Work | GroupSpec, patterns: Iterable[str]) -> None:
-    parts = {part for job in _jobs(body) for file in job.inputs for part in file.name.split("/")}
+    parts = {part for job in stated_jobs(body) for file in job.inputs for part in file.name.split("/")}
     for pattern in patterns:
         if Path(pattern).name not in parts and not parent_outputs.is_glob(pattern):
             raise InvalidJob(f'it needs the input "{pattern}", which no node before it wrote')

@@ -143,7 +143,7 @@ class _Reader:
             ) from None
         self._report(document.warnings)
         body = document.body
-        readings = [*([body] if isinstance(body, Reading) else stated_jobs(body)), *document.previews]
+        readings = [*stated_jobs(body), *document.previews]
         self.files.spend(_PREVIEW_STEPS * (len(readings) - 1), node.line)
         if is_first:
             self.previews += (

@@ -170,7 +170,7 @@ class _GroupReader:
                 raise source.error(entry.offset, named_twice(name, earlier, source))
 
     def _take(self, body: Body, source: Source, offset: int) -> None:
-        readings = [body] if isinstance(body, Reading) else list(stated_jobs(body))
+        readings = list(stated_jobs(body))
         self.warnings.update(dict.fromkeys(warning for reading in readings for warning in reading.warnings))
         size = sum(len(text) for reading in readings for text in reading.description.attributes.values())
         self._grow(max(len(readings), 1), size, source, offset)

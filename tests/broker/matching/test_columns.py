@@ -19,7 +19,8 @@ from muster.messages.data import Replica
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import ad_values
 from muster_broker.matching.column_cache import LARGE_POOL, ColumnCache
-from muster_broker.matching.columns import evaluation, ranks
+from muster_broker.matching.columns import evaluation
+from muster_broker.matching.columns.filter import rounded
 from muster_broker.matching.columns.table import Table
 from muster_broker.matching.data_distance import Topology
 from muster_broker.matching.matchmaker import Matchmaker
@@ -154,7 +155,7 @@ def test_ranks_are_rounded_alike():
     some += [(chance.randrange(10**11, 10**12) + 0.5) / 10 ** chance.randint(0, 15) for _ in range(3000)]
     some += [math.nextafter(10.0**power, to) for power in range(-13, 14) for to in (0, 10.0**power, math.inf)]
     some += [0.0, 5e-324, 1e200]
-    assert ranks.rounded(np.array(some)).tolist() == list(map(ad_values.rounded, some))
+    assert rounded(np.array(some)).tolist() == list(map(ad_values.rounded, some))
 
 
 def made_up_resources(chance, names):

@@ -11,12 +11,11 @@ import jdl
 from jdl.classad.syntax import Reference
 from muster.messages.broker import Demand, Member, ResourceSet, Verdict
 from muster.rank_layout import Nodes
-from muster_broker.matching import conditions
+from muster_broker.matching import ad_values, conditions
 from muster_broker.matching.ad_values import CachedExpression, value
 from muster_broker.matching.columns import evaluation
 from muster_broker.matching.columns.column import MISSING
 from muster_broker.matching.columns.operators import are_true
-from muster_broker.matching.columns.ranks import as_ranks, rounded
 from muster_broker.matching.columns.table import Table
 from muster_broker.matching.columns.values import Flags, Numbers, Rows, Values, each
 from muster_broker.matching.conditions import Condition, Variant
@@ -26,6 +25,9 @@ from muster_broker.matching.sets.constraints import SetConstraints
 from muster_broker.matching.sets.packing import Candidate
 
 _NO_JOB = jdl.ClassAd.from_values({})
+_POWERS = np.array([float(10**exponent) for exponent in range(23)])
+"""The powers of ten that a real holds exactly."""
+_LEAST = float(10 ** (ad_values.RANK_DIGITS - 1))
 
 
 class ColumnFilter(Filter):
@@ -180,3 +182,26 @@ class ColumnFilter(Filter):
             else:
                 objections[failing] = [condition.objection(table.resources[each]) for each in failing.tolist()]
         return list(map(Verdict, table.names.tolist(), objections.tolist(), table.usable.tolist()))
+
+
+def as_ranks(values: Values, size: int) -> Numbers:
+    """With `rounded`, to the last bit what `ad_values.as_rank` and `ad_values.rounded` give."""
+    known = np.array(list(map(ad_values.as_rank, values.known)))
+    if values.codes is None:
+        return known.repeat(size)
+    ranks = known.take(values.codes)
+    for kind, numbers in values.numbers.items():
+        ranks = np.where((values.codes == values.known.index(kind)) & np.isfinite(numbers), numbers, ranks)
+    return ranks.clip(-ad_values.LARGEST_RANK, ad_values.LARGEST_RANK)
+
+
+def rounded(ranks: Numbers) -> Numbers:
+    """Rounds by scaling to a whole number and back; but through text where that could change the last digit."""
+    with np.errstate(all="ignore"):
+        exponents = ad_values.RANK_DIGITS - 1 - np.floor(np.log10(np.abs(ranks)))
+        scales = _POWERS.take(exponents.clip(0, len(_POWERS) - 1).astype(np.intp))
+    whole = np.rint(scaled := ranks * scales)
+    sizes, result = np.abs(scaled), np.asarray(whole / scales)
+    sure = (ranks == 0) | ((np.abs(scaled - whole) < 0.499) & (sizes >= _LEAST) & (sizes < 10 * _LEAST))
+    result[~sure] = list(map(ad_values.rounded, ranks[~sure].tolist()))
+    return result

@@ -1,4 +1,4 @@
-"""Threads for transfers that may take hours: they fill no pool, and do not keep the JSS from stopping."""
+"""Threads for calls that may block for hours: they fill no pool, and do not keep a daemon from stopping."""
 
 import asyncio
 import threading
