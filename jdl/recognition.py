@@ -6,7 +6,7 @@ from jdl.document import Language
 from jdl.errors import JDLError, Source
 
 _XML = re.compile(r"\s*<")
-_PLAINLY_JDL = re.compile(r'(?:\s|(?:#|//).*)*+(?:\[|\w++\s*+=\s*+(?:"[^"\n]*+"|[\w./-]++)\s*+;)')
+_PLAINLY_JDL = re.compile(r'(?>(?:\s++|(?:#|//).*)*)(?:\[|\w++\s*+=\s*+(?:"[^"\n]*+"|[\w./-]++)\s*+;)')
 """A start that no other language has, which spares most files the import of HTCondor's readers."""
 
 _LANGUAGES = "Muster reads JDL, JSDL, HTCondor submit files and DAGMan files"

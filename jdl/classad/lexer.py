@@ -157,7 +157,7 @@ def new_lexer(source: Source) -> Any:
 
 
 # No alternative can fail after reading far, so counting takes linear time even in a faulty text.
-_ROUGH_TOKEN = re.compile(r"""(["'])(?:(?!\1)[^\\\n]|\\.)*+\1?|(?:\#|//)[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)|\w+|\S""")
+_ROUGH_TOKEN = re.compile(r"""(["'])(?>(?:(?!\1)[^\\\n]|\\.)*)\1?|(?:\#|//)[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)|\w+|\S""")
 
 
 def has_more_tokens(text: str, limit: int) -> bool:
@@ -168,8 +168,8 @@ def has_more_tokens(text: str, limit: int) -> bool:
 # In a word, "//" after a colon belongs to a URL, and "/*" is a glob unless prose seems to follow.
 # DIRAC's placeholder, "%(NAME)s", is the one place where a word has parentheses.
 _WORD = (
-    r"(?!/\*)(?:%\([\w.]+\)|:/+|/(?!/|\*(?:\s|\w+(?:\s|\*/)))"
-    rf"""|[^/\s\0-\x1f;,{{}}()\[\]"'=<>!&|\#\\{_BLANKS}{_CURLY_QUOTES}])++"""
+    r"(?!/\*)(?>(?:%\([\w.]+\)|:/+|/(?!/|\*(?:\s|\w+(?:\s|\*/)))"
+    rf"""|[^/\s\0-\x1f;,{{}}()\[\]"'=<>!&|\#\\{_BLANKS}{_CURLY_QUOTES}])+)"""
 )
 _PIECE = re.compile(
     rf"(?P<blank>[{_BLANKS}]+|{_COMMENT})|(?P<end>[;\]]|\Z|[A-Za-z_][\w.]*+\s*=(?![=?!]))"

@@ -20,7 +20,7 @@ _MAX_MEMORY = 256 << 10
 _WORK_PER_STEP = 64
 """At worst, RE2 runs each instruction of a pattern at each byte. This many of those take about one step."""
 
-_TOKEN = re.compile(rb"\[\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^]\\])*+\]?|\\.|\{(?P<count>[0-9,]{1,11})\}|.", re.DOTALL)
+_TOKEN = re.compile(rb"\[\^?+\]?+(?>(?:\[:\^?[a-z]+:\]|\\.|[^]\\])*)\]?|\\.|\{(?P<count>[0-9,]{1,11})\}|.", re.DOTALL)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _LAYOUT = re.compile(rb"(?:\s|#[^\n]*)*")
 _LEADING_OPTIONS = re.compile(r"\(\?([imsx]+)\)")

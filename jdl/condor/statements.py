@@ -33,7 +33,7 @@ _COMPARISONS = {
     ">": operator.gt,
 }
 _FREE_TEXT = ("arguments", "environment", "shell", "batch_name", "description")
-_BEFORE_COMMENT = re.compile(r"""(?:[^"'#]|"[^"]*+"|'[^']*+'|(?<=\S)#)*+(?=#)""")
+_BEFORE_COMMENT = re.compile(r"""(?>(?:[^"'#]++|"[^"]*+"|'[^']*+'|(?<=\S)#)*)(?=#)""")
 _WORDS = {"yes": True, "no": False, "": False}
 
 

@@ -27,7 +27,7 @@ _TRANSFER_COMMANDS = (
 )
 _TRANSFER_TIMES = ("on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/", "/dev/")
-_REMAP = re.compile(r"((?:\\.|[^=\\])++)=(.+)", re.DOTALL)
+_REMAP = re.compile(r"((?>(?:\\.|[^=\\])+))=(.+)", re.DOTALL)
 
 
 class Transfer:

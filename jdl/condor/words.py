@@ -9,9 +9,9 @@ from jdl.condor.lines import NOT_TEXT
 from jdl.errors import quoted
 from jdl.glite.converters import InvalidValue
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-_SINGLY_QUOTED = re.compile(r"'((?:[^']|'')*+)'")
-_WORD = re.compile(rf"(?:[^\s']|{_SINGLY_QUOTED.pattern})++")
+_QUOTED = re.compile(r'"((?>(?:[^"]++|"")*))"')
+_SINGLY_QUOTED = re.compile(r"'((?>(?:[^']++|'')*))'")
+_WORD = re.compile(rf"(?>(?:[^\s']++|{_SINGLY_QUOTED.pattern})+)")
 
 
 def arguments(text: str) -> list[str]:

@@ -22,7 +22,7 @@ Fields = dict[str, Any]
 Stated = Mapping[str, tuple[Binding, Value]]
 """The attributes that Muster knows, under their canonical names."""
 
-_FIRST_WORD = re.compile(r"""\s*((?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")++)(?:\s+(.*))?""", re.DOTALL)
+_FIRST_WORD = re.compile(r"""\s*((?>(?:[^\s'"\\]++|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+))(?:\s+(.*))?""", re.DOTALL)
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]")
 _HERE = re.compile(r"^\$(?:PWD|\{PWD\})/")
 _DIRAC_STREAMS = {"stdout": "std.out", "stderr": "std.err"}

@@ -72,7 +72,8 @@ class Listener:
             writer = asyncio.StreamWriter(transport, protocol, reader, loop)
             try:
                 await self._converse(reader, writer, lambda: self._unauthenticated.leave(task))
-                writer.close()
+                if not writer.is_closing():  # In Python 3.11.2, `abort` fails after a second `close`.
+                    writer.close()
                 await writer.wait_closed()  # So an unknown peer that does not read its refusal is still counted.
             finally:
                 transport.abort()

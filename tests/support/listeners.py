@@ -26,7 +26,7 @@ class Hook(BaseHTTPRequestHandler):
 
 
 class Mailbox(socketserver.StreamRequestHandler):
-    """It refuses mail for `nobody`."""
+    """It refuses mail for `unknown`."""
 
     def handle(self):
         self.wfile.write(b"220 ready\r\n")
@@ -35,7 +35,7 @@ class Mailbox(socketserver.StreamRequestHandler):
                 self.wfile.write(b"354 go on\r\n")
                 data = b"".join(iter(self.rfile.readline, b".\r\n"))
                 self.server.heard.append(email.message_from_bytes(data, policy=email.policy.default))
-            self.wfile.write(b"550 no such user\r\n" if b"<nobody@" in line else b"250 ok\r\n")
+            self.wfile.write(b"550 no such user\r\n" if b"<unknown@" in line else b"250 ok\r\n")
 
 
 @contextmanager

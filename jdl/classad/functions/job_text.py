@@ -15,8 +15,8 @@ from jdl.classad.values import ERROR, UNDEFINED, Value
 _BLANKS = " \t\r\n"
 _SEPARATORS = tuple("!#$%&*+,-/:;<>?@^`|~")
 _PLAIN_WORD = re.compile(f"[^{_BLANKS}]+")
-_QUOTED = re.compile("'((?:[^']|'')*+)'")
-_WORD = re.compile(f"(?:[^{_BLANKS}']|{_QUOTED.pattern})++")
+_QUOTED = re.compile("'((?>(?:[^']++|'')*))'")
+_WORD = re.compile(f"(?>(?:[^{_BLANKS}']++|{_QUOTED.pattern})+)")
 _NEEDS_QUOTES = re.compile(f"[{_BLANKS}']+")
 
 

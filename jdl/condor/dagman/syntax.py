@@ -9,7 +9,7 @@ from jdl.errors import JDLError, quoted
 
 _WORD = re.compile(r'\s*+(?:"([^"]*+)"(?!\S)|([^\s#]\S*+))')
 _OPENER = re.compile(r"(?<!\s)\s*+\{$|(?<!\s)\s++(?:\{(?=\s)|@=(\w++))")
-_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"|([^\s"]++)(?!\S))')
+_VARIABLE = re.compile(r'\s*+(\+?[\w.]++)\s*+=\s*+(?:"((?>(?:[^"\\]++|\\.)*))"|([^\s"]++)(?!\S))')
 _DESCRIBED = ("JOB", "NODE", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT_DESCRIPTION")
 
 USAGE = {

@@ -27,7 +27,7 @@ NODE_ATTRIBUTES: Final = (
 _OWN = frozenset(name.lower() for name in NODE_ATTRIBUTES)
 _LONGEST_NAME = 1000
 _PIECE = re.compile(
-    r"""(?:\#|(?<!:)(?<!:/)//).*|/\*\s(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?"""
+    r"""(?:\#|(?<!:)(?<!:/)//).*|/\*\s(?s:.*?)(?:\*/|\Z)|"(?>(?:[^"\\\n]++|\\.)*)"?"""
     r"""|(?P<name>[\w.]++|'[^'\n]*+')(?P<bound>\s*+=(?![=?!]))?|[\[\]]"""
 )
 

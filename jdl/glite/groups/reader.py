@@ -25,7 +25,7 @@ from jdl.recognition import language_of, mistaken_for_jdl
 
 _TAKE_WORDS = TEXTUAL | {"file", "pre", "post", "pre_arguments", "post_arguments"}
 _MACRO = re.compile(r"\$\(([\w.+]+)\)")
-_STRING_OR_MACRO = re.compile(rf'"(?:[^"\\\n]|\\.)*+"?|{_MACRO.pattern}')
+_STRING_OR_MACRO = re.compile(rf'"(?>(?:[^"\\\n]++|\\.)*)"?|{_MACRO.pattern}')
 
 
 def read_jdl(text: str, file: str, setting: Setting, read_node: Reader) -> Document:

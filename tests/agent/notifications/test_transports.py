@@ -73,7 +73,7 @@ def test_mail_by_smtp(report):
     with listening(Mailbox) as box:
         send("mailto:ada@example.org?on=failure", report, NotifyConfig(smtp=box.address))
         with pytest.raises(Undelivered, match="no such user"):
-            send("mailto:nobody@example.org", report, NotifyConfig(smtp=box.address))
+            send("mailto:unknown@example.org", report, NotifyConfig(smtp=box.address))
         with pytest.raises(Undelivered, match="STARTTLS"):
             send("mailto:ada@example.org", report, NotifyConfig(smtp=box.address, security="starttls"))
     (mail,) = box.heard

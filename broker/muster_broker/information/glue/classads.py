@@ -10,10 +10,10 @@ from muster_broker.information.glue.records import Flaws, Values
 
 _COMMENT = r"(?:\#|//)[^\n]*+|/\*.*?(?:\*/|\Z)"
 _SIGN = re.compile(
-    rf""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|{_COMMENT}|(^\[|[\[\]])""", re.DOTALL | re.MULTILINE
+    rf""""(?>(?:[^"\\\n]++|\\.)*)"?|'(?>(?:[^'\\\n]++|\\.)*)'?|{_COMMENT}|(^\[|[\[\]])""", re.DOTALL | re.MULTILINE
 )
-_FILLING = re.compile(rf"(?:[\s{{}},;]|{_COMMENT})*+", re.DOTALL)
-_PARAGRAPH = re.compile(r"(?:^[^\S\n]*+\S.*\n?)++", re.MULTILINE)
+_FILLING = re.compile(rf"(?>(?:[\s{{}},;]++|{_COMMENT})*)", re.DOTALL)
+_PARAGRAPH = re.compile(r"(?>(?:^[^\S\n]*+\S.*\n?)+)", re.MULTILINE)
 _ATTRIBUTE = re.compile(r"^(?=[^\S\n]*+\w++[^\S\n]*+=(?![=?!]))", re.MULTILINE)
 _NAMING = re.compile(r"(?:^|;)[^\S\n]*+(Name|GlueCEUniqueID)[^\S\n]*+=", re.MULTILINE | re.IGNORECASE)
 _ENDED = re.compile(r";[^\S\n]*+(?:$|\#|//)", re.MULTILINE)

@@ -9,7 +9,7 @@ from jdl.errors import quoted
 from muster_broker.information.glue.records import Flaws, InvalidRecord, Record
 
 _LINE = re.compile(r"([A-Za-z0-9][\w.-]*)(?:;[\w;-]*)?[ \t]*:([:<]?)(.*)", re.ASCII | re.DOTALL)
-_PART = re.compile(r'(?:[^,\\"]|\\.|"[^"]*"|")++', re.DOTALL)
+_PART = re.compile(r'(?>(?:[^,\\"]++|\\.|"[^"]*"|")+)', re.DOTALL)
 _ESCAPE = re.compile(r"((?:\\[0-9A-Fa-f]{2})+)|\\(.)")
 _SEARCH_KEYS = ("version", "search", "result", "ref", "matcheddn", "text", "control")
 """What `ldapsearch` writes outside any record."""
