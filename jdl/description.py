@@ -23,6 +23,7 @@ TimeLimit = Annotated[float, Meta(gt=0, le=_LONGEST)]
 GPUs = Annotated[int, Meta(ge=0, le=1024)]
 Bytes = Annotated[int, Meta(ge=1, le=1 << 60)]
 Moment = Annotated[float, Meta(ge=0, le=1e11)]  # Seconds since the epoch.
+ExitCode = Annotated[int, Meta(ge=0, le=255)]
 WarningSignal = Literal["usr1", "usr2", "term", "int", "hup", "quit", "urg", "xcpu"]
 Bandwidth = Annotated[float, Meta(gt=0, le=1e12)]  # Mbit/s.
 
@@ -70,6 +71,7 @@ _NO_CREDENTIALS = "the broker keeps no credentials; send the file in InputSandbo
 _NO_MESSAGES = "the broker runs no command and sends no message for a job; use `muster submit`"
 _NO_WAITING = "the broker keeps no job for later; use `muster submit`"
 _NO_CONSOLE = "its console needs an agent of your own; use `muster submit`"
+_NO_STATE = "the broker runs each attempt as the first; use `muster submit`"
 _SET_BY_BROKER = "the broker sets it; to choose a site, use Requirements"
 
 
@@ -93,6 +95,8 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
 
     executable: Annotated[str, Meta(min_length=1), Attr("Executable", read="nonempty_text", direct=True)]
     name: Annotated[str, Attr("JobName", direct=True)] = ""
+    script: Annotated[str, Attr("Script", read="shell_lines", direct=True)] = ""
+    """The text of the program, which is run from a private file at the site. `executable` is then only its name."""
     arguments: Annotated[str, Attr(direct=True)] = ""
     """Shell text, evaluated inside the job."""
     argv: Annotated[tuple[str, ...], Attr(direct=True)] = ()
@@ -152,6 +156,8 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     working_directory: Annotated[str | None, Attr("WorkingDirectory", direct=True)] = None
     htcondor_ad: Annotated[dict[str, str], Attr("HTCondorAd", read="expressions", textual=False, direct=True)] = {}
     """Unless this is empty, the job gets HTCondor's variables, and finds these expressions in `$_CONDOR_JOB_AD`."""
+    slurm: Annotated[dict[str, str], Attr("SlurmVariables", read="checked_environment", direct=True)] = {}
+    """Unless this is empty, the job gets Slurm's variables: these, and those that follow from where it runs."""
     site_values: Annotated[dict[str, str], Attr("SiteValues", read="expressions", textual=False, direct=True)] = {}
     """Words in the command line and environment, each with the expression over the site that gives its text."""
     setup: Annotated[str, Attr("Setup", read="shell_lines", direct=True)] = ""
@@ -229,6 +235,12 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
         tuple[int, ...], Attr("FinalExitCodes", read="exit_codes", textual=False, direct=True)
     ] = ()
     """The failures after which the job is not run again. A signal is minus its number."""
+    grows_limits: Annotated[bool, Attr("GrowLimits", modify=BEFORE_START, reason=_NO_STATE)] = False
+    """A job that passed its `memory` or `wall_time` may use one of `failure_retries`, and gets twice that limit."""
+    checkpoint_files: Annotated[tuple[str, ...], Attr("CheckpointFiles", read="output_files", reason=_NO_STATE)] = ()
+    """Files and folders that are carried from each attempt to the next."""
+    checkpoint_exit_code: Annotated[ExitCode | None, Attr("CheckpointExitCode", reason=_NO_STATE)] = None
+    """The program exits with this code to have its checkpoint saved, and to be started again."""
     starts_held: Annotated[bool, Attr("StartHeld", reason=_NO_WAITING)] = False
     gives_up: bool = False
     """With no retry left the job is aborted, not held: whoever sent it has no way to release it."""
@@ -259,6 +271,11 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     def is_final(self, exit_code: int | None, by_signal: bool) -> bool:
         """Whether a failure rules out a retry. The exit code of a signal is 128 more than its number."""
         return (128 - exit_code if by_signal and exit_code else exit_code) in self.final_exit_codes
+
+    @property
+    def time_in_one_piece(self) -> float | None:
+        """How long a pilot must last for the job. One that checkpoints can go on in another."""
+        return None if self.checkpoint_files else self.wall_time
 
     @property
     def cpus(self) -> int:

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from jdl import disk, templates
+from jdl.classad.evaluator import ClassAd
 from jdl.errors import JDLError
-from jdl.groups import MAX_NESTING, Graph, Sweep, count_jobs, kind_of, stated_jobs
+from jdl.groups import MAX_NESTING, Dependency, Graph, Sweep, count_jobs, kind_of, stated_jobs
 from jdl.reading import Reading
 
-Language = Literal["jdl", "jsdl", "submit", "dagman"]
+Language = Literal["jdl", "jsdl", "submit", "dagman", "sbatch"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,12 @@ class Setting:
     """The files through which this one was reached."""
     environment: Mapping[str, str] = field(default_factory=disk.environment)
     """The submitter's variables, which `getenv` and `$ENV()` read."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """For a batch script: long options of `sbatch`, without their dashes, that override its own."""
+    arguments: tuple[str, ...] = ()
+    """For a batch script: its arguments."""
+    sites: Callable[[], Mapping[str, ClassAd]] | None = None
+    """Asks for the ads of the user's sites, by name. None if there is no agent to ask."""
 
     def entering(self, path: str | os.PathLike[str]) -> "Setting":
         """The setting in which to read a file. Raises `JDLError` if the file was reached through itself."""
@@ -46,6 +53,7 @@ class Document:
     """Every warning, including those of its jobs, each once."""
     previews: tuple[Reading, ...] = ()
     """The jobs and templates of deferred nodes, as their files read now."""
+    after: tuple[Dependency, ...] = ()
 
     @property
     def type(self) -> str:

@@ -3,7 +3,11 @@
 `J` is a single job. Readers give `Reading`s; a client puts in their place what it sends to its agent.
 """
 
+import re
+from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Annotated, Final, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
@@ -30,7 +34,16 @@ Limits = dict[Annotated[str, Meta(pattern=r"\ARLIMIT_[A-Z]+\Z")], Annotated[int,
 """Soft resource limits, by their names in `resource`. -1 is no limit."""
 
 
-class Column(Struct, frozen=True, omit_defaults=True):
+class Dependency(Struct, frozen=True):
+    """A job or a group of an earlier submission, for which a later one waits."""
+
+    job: str
+    """Its id. Empty for `singleton`."""
+    until: Literal["done", "ended", "failed", "started", "singleton"] = "done"
+    """`failed` is any end but `done`. `singleton` waits for the end of every earlier job of the same name."""
+
+
+class Column(Struct, frozen=True, omit_defaults=True, dict=True):
     """The values of one parameter: those listed, or else `length` whole numbers. They repeat in a cycle."""
 
     values: tuple[str, ...] = ()
@@ -41,8 +54,18 @@ class Column(Struct, frozen=True, omit_defaults=True):
     """Numbers are padded with zeros to this width."""
     stride: Size = 1
     """This many consecutive jobs have the same value."""
+    lines: str = ""
+    """In place of `values`, each ended by a newline: a million short strings would take several times the memory."""
+
+    @cached_property
+    def _line_starts(self) -> "array[int]":
+        return array("L", (found.end() for found in re.finditer(r"\A|\n", self.lines)))
 
     def at(self, index: int) -> str:
+        if self.lines:
+            starts = self._line_starts
+            place = index // self.stride % (len(starts) - 1)
+            return self.lines[starts[place] : starts[place + 1] - 1]
         place = index // self.stride % (len(self.values) or self.length)
         return self.values[place] if self.values else f"{self.start + place * self.step:0{self.width}}"
 
@@ -53,17 +76,38 @@ class Run(Struct, Generic[J], frozen=True, omit_defaults=True):
     template: J
     count: Size = 1
     columns: tuple[Column, ...] = ()
+    names: tuple[str, ...] = ()
+    """The user's names for the columns, from the first. One that has none, or an empty one, is no parameter."""
+
+    def parameters(self, index: int) -> dict[str, str]:
+        return {name: column.at(index) for name, column in zip(self.names, self.columns, strict=False) if name}
 
 
 class Sweep(Struct, Generic[J], frozen=True, tag="sweep", omit_defaults=True):
-    """Jobs that are known by number, counted from 0 through all the runs."""
+    """Jobs that are known by number: unless the sweep `is_array`, counted from 0 through all the runs."""
 
     runs: Annotated[tuple[Run[J], ...], Meta(min_length=1)]
     name: str = ""
+    max_running: Index = 0
+    """The most members that may be under way at once; 0 is no limit."""
+    is_array: bool = False
+    """There is one run. Its first column holds whole numbers in rising order, and they are the members' keys."""
+    after: tuple[Dependency, ...] = ()
 
     @property
     def size(self) -> int:
         return sum(run.count for run in self.runs)
+
+    def key(self, place: int) -> str:
+        """The end of a member's id."""
+        return self.runs[0].columns[0].at(place) if self.is_array else str(place)
+
+    def place_of(self, key: str) -> int | None:
+        if not (key.isascii() and key.isdecimal() and len(key) < 19):
+            return None
+        size, number = self.size, int(key)
+        place = bisect_left(range(size), number, key=lambda each: int(self.key(each)))
+        return place if place < size and int(self.key(place)) == number else None
 
 
 class Script(Struct, frozen=True, omit_defaults=True):
@@ -151,6 +195,7 @@ class Graph(Struct, Generic[J], frozen=True, tag="graph", omit_defaults=True):
     soft_limits: Limits = {}
     """The submitter's limits. Like `umask`, they apply to scripts and to the jobs of deferred nodes."""
     submitted: float = 0
+    after: tuple[Dependency, ...] = ()
 
     @property
     def size(self) -> int:

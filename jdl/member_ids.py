@@ -29,8 +29,7 @@ class Siblings:
         if not (under := self._under.get(key)):
             return ""
         if isinstance(body, Sweep):
-            size = body.size
-            taken = [word for word in under if word.isdecimal() and word == str(int(word)) and int(word) < size]
+            taken = [word for word in under if (place := body.place_of(word)) is not None and body.key(place) == word]
         else:
             taken = [word for node in body.nodes if (word := node.key.partition(".")[0]) in under]
         if not taken:

@@ -20,6 +20,8 @@ class Reading:
     """Where its relative paths start, as seen from the folder of the submission."""
     copied_variables: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The variables whose values were copied from the submitter's environment, and are not in the file."""
+    inherits_environment: bool = False
+    """Where it runs in the folder of its submission with no login between, it gets all the submitter's variables."""
 
     def locate(self, field: str) -> str:
         """Where the attribute that filled a field stands, as `job.jdl:7:1`; just the file if none did."""

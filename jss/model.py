@@ -119,6 +119,8 @@ class Dispatch(Struct, omit_defaults=True):
     """The job has ended, and its outputs are being delivered."""
     outputs: list[m.OutputFile] = []
     """The output sandbox, and the two streams under an empty name."""
+    extras: list[m.OutputFile] = []
+    """The files that are kept for another reason, which is their `role`."""
     write_interval: list[float] = struct_field(default_factory=list, name="visit")
     """For a job that runs in a folder not its own: when it was sent there, and, once ended, its last possible write."""
     copies: list[Copy] = []

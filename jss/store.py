@@ -117,11 +117,13 @@ class Store:
         query = "select coalesce(max(serial), 0) from attempts where uri = ?"
         return int(self.sql.execute(query, (uri,)).fetchone()[0])
 
-    def ended(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]] | None:
-        """The jss-jobId and the files of a dispatch that has left the queue."""
+    def ended(self, uri: str, dispatch_number: int, *roles: str) -> tuple[int, list[m.OutputFile]] | None:
+        """The jss-jobId and the files of a dispatch that has left the queue: its outputs, or those of these roles."""
         query = "select id, outputs from attempts where uri = ? and serial = ? and record is null order by id desc"
         row = self.sql.execute(query, (uri, dispatch_number)).fetchone()
-        return (row[0], decode(row[1], list[m.OutputFile])) if row else None
+        if not row:
+            return None
+        return row[0], [each for each in decode(row[1], list[m.OutputFile]) if each.role in (roles or ("",))]
 
     def history(self, uri: str) -> list[Event]:
         """A job's events, among them the JSS's changes of status in the same span."""
@@ -202,5 +204,5 @@ def _read_pilot(record: bytes) -> PilotRecord:
 def _dispatch_row(dispatch: Dispatch) -> tuple[int, str, int, bytes | None, bytes | None]:
     key = dispatch.id, dispatch.order.uri, dispatch.order.dispatch_number
     if dispatch.ending and not dispatch.exporting:
-        return *key, None, _encode(dispatch.outputs)
+        return *key, None, _encode(dispatch.outputs + dispatch.extras)
     return *key, _encode(dispatch), None

@@ -8,13 +8,13 @@ from typing import Any
 from jss.client import JSS
 from muster.errors import MusterError, Refused
 from muster.events import Event
-from muster.files.landing import Replaceable
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources, watch
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
 from muster_agent.api import admission
+from muster_agent.api.outputs import OutputHandlers
 from muster_agent.api.queries import list_members
 from muster_agent.api.watch import WatchHandlers
 from muster_agent.api.why import explain, explain_group
@@ -62,9 +62,7 @@ class UserAccess:
             m.ListMembers: self._members,
             m.Wait: self._wait,
             m.Follow: self._follow,
-            m.JobOutputs: self._outputs,
-            m.FetchTerms: self._fetch_terms,
-            m.NoteFetch: self._note_fetch,
+            **OutputHandlers(self._scheduler, self._store, self._committer, self._jss).handlers(),
             m.JobEvents: self._events,
             watch.WatchJobs: WatchHandlers(self._scheduler, self._committer, self._jss, self._orders).watch,
             m.Why: self._why,
@@ -160,29 +158,6 @@ class UserAccess:
         job = self._find(request.id) or job
         status, run = self._scheduler.status(job), job.dispatch.last_started
         return m.Progress(status, run, *(await read(run) if run else (b"", b"")))
-
-    async def _outputs(self, request: m.JobOutputs) -> list[jss.OutputFile]:
-        job = self._job(request.id)
-        if not job.state.ended:
-            name = job.known_as
-            raise Refused(f"job {name} is {job.state}, and has no output yet; `muster wait {name}` waits for it")
-        return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.dispatch.last_started))
-
-    async def _fetch_terms(self, request: m.FetchTerms) -> m.Terms:
-        job = self._job(request.id)
-        if not job.dispatch.last_started:
-            return m.Terms(Replaceable())
-        work = self._queue.work(job)
-        rule = Replaceable(work.submitted or job.submitted_at, copies=work.unchanged_inputs(request.folder))
-        paths = [*request.paths, *work.linked]
-        found = await self._jss.request(jss.FindReplaceable(self._queue.uri(job), paths)) if paths else {}
-        for path, identity in found.items():
-            rule.copies.setdefault(path, []).append(identity)
-        return m.Terms(rule, tuple(target for link, target in work.linked.items() if link not in found))
-
-    async def _note_fetch(self, request: m.NoteFetch) -> None:
-        uri = self._queue.uri(self._job(request.id))
-        await self._jss.request(jss.NoteCopies(uri, request.identities, request.held))
 
     async def _events(self, request: m.JobEvents) -> list[Event]:
         # The L&B also knows the JSS's own history, and the jobs that other clients gave it.

@@ -9,8 +9,9 @@ import msgspec
 
 import jdl
 from jss.api import job_submit
+from jss.api.outputs import OutputHandlers
 from jss.gateway.server import Gateway
-from jss.model import Copy, PilotState
+from jss.model import PilotState
 from jss.pilot.messages import STDERR, STDOUT
 from jss.provisioning import site_check
 from jss.provisioning.site_registry import SiteRegistry
@@ -32,7 +33,6 @@ _DISCOVERY_PATIENCE = 30.0
 _FRESH = 30.0
 _LOAD_SETTLES = 0.1
 """A pause, so that no ad is worked out, or announced, for a slot that is busy only for a moment."""
-_NAMES_SHOWN = 10
 _decode_orders = msgspec.msgpack.Decoder(list[m.Order]).decode
 
 
@@ -72,14 +72,10 @@ class RequestHandlers:
             m.History: self._history,
             m.MissingInputs: lambda request: asyncio.to_thread(self._sandboxes.missing, request.digests),
             m.Upload: lambda request: asyncio.to_thread(self._sandboxes.receive_input, request),
-            m.ListOutputs: self._list_outputs,
-            m.FindReplaceable: self._find_replaceable,
-            m.NoteCopies: self._note_copies,
-            m.ShareOutputs: self._share_outputs,
-            m.ReadFile: lambda request: asyncio.to_thread(self._sandboxes.read_output, request.key, request.offset),
             m.ReadStreams: self._read_streams,
             MeasureStreams: self._measure_streams,
             **self._gateway.consoles.handlers(),
+            **OutputHandlers(self._store, self._committer, self._sandboxes).handlers(),
         }
 
     async def _deliver(self, request: m.Deliver) -> int:
@@ -235,31 +231,6 @@ class RequestHandlers:
     async def _history(self, request: m.History) -> list[Event]:
         await self._committer.settled()
         return self._store.history(request.uri)
-
-    async def _list_outputs(self, request: m.ListOutputs) -> list[m.OutputFile]:
-        await self._committer.settled()
-        _, outputs = self._store.ended(request.uri, request.dispatch_number) or (0, [])
-        return [output for output in outputs if output.name]
-
-    async def _find_replaceable(self, request: m.FindReplaceable) -> dict[str, str]:
-        await self._committer.settled()
-        known = self._store.copies.at(request.paths)
-        return {each.place: each.identity for each in known if each.held or each.uri == request.uri}
-
-    async def _note_copies(self, request: m.NoteCopies) -> None:
-        if self._store.last_dispatch_number(request.uri):  # The job may have been purged meanwhile.
-            with self._store.sql.atomic():
-                self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
-
-    async def _share_outputs(self, request: m.ShareOutputs) -> list[m.InputFile]:
-        await self._committer.settled()
-        if not (ended := self._store.ended(request.uri, request.dispatch_number)):
-            raise Refused(f"{request.uri} has no ended attempt with the serial {request.dispatch_number}")
-        outputs = {output.name: output for output in ended[1] if output.name}
-        if unknown := [name for name in request.names if name not in outputs]:
-            known = ", ".join(list(outputs)[:_NAMES_SHOWN]) + (", ..." if len(outputs) > _NAMES_SHOWN else "")
-            raise Refused(f'{request.uri} has no output "{unknown[0]}"; it has {known or "none"}')
-        return await in_background(self._sandboxes.share, [outputs[name] for name in request.names])
 
     async def _measure_streams(self, request: MeasureStreams) -> tuple[int, int]:
         number, outputs = await self._id_and_outputs(request.uri, request.dispatch_number)

@@ -15,7 +15,7 @@ from typing import Any, Union
 from muster.files.landing import Replaceable
 
 PROTOCOL = 1
-REVISION = 1
+REVISION = 2
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
 HEARTBEAT = 5.0
@@ -267,6 +267,8 @@ class Run:
     argv: list[str]
     script: str = ""
     """Shell text to run instead, with `argv` as its arguments."""
+    program: str = ""
+    """The text of the program, to be run from a private file in the place of `argv[0]`."""
     prologue: str = ""
     epilogue: str = ""
     """`prologue` and `epilogue` are shell text."""
@@ -278,6 +280,8 @@ class Run:
     """Run here, and not in a scratch folder. Template text, like `environment`."""
     in_place: bool = False
     """`folder` is where the job was submitted, so it lacks only the inputs that were `fetched`."""
+    folder_id: list[int] = field(default_factory=list)
+    """At a site that may not have the submitter's `folder`: its inode and ctime there, by which to tell."""
     fallback: dict[str, Any] = field(default_factory=dict)
     """The fields that change if the job cannot run in place after all."""
     not_before: float = 0

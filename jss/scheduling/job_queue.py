@@ -158,17 +158,19 @@ class JobQueue:
         if job.whole_nodes:
             for part, (pilot, cpus) in zip(dispatch.parts, layout, strict=True):
                 part.cpus, part.spare = pilot.cpus, pilot.cpus - cpus
-        if dispatch.order.work.origin and not job.working_directory:
+        if (origin := dispatch.order.work.origin) and not (job.working_directory or dispatch.order.work.in_scratch):
             for part in dispatch.parts:
-                part.in_place = self._pool.sites[part.site].traits.runs_in_place
+                traits = self._pool.sites[part.site].traits
+                part.in_place = traits.runs_in_place or bool(origin.folder_id and not traits.delegates)
         if dispatch.order.work.leaves_scratch or any(part.in_place for part in dispatch.parts):
             dispatch.write_interval = dispatch.write_interval or [self._tick.now.wall]
         if dispatch.parallel and self._pool.sites[dispatch.parts[0].site].traits.delegates:
             dispatch.launched = True  # There is no rendezvous: the ranks may start at any time from now.
         self._save(dispatch)
+        pilots = [pilot for pilot, _ in layout]
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)
-            run = wrapper.wrap(dispatch, index, self._pool.sites, self._pool.pilots[part.pilot], ahead)
+            run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, ahead)
             self._tick.send(part.pilot, run)
             self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 

@@ -18,7 +18,7 @@ from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
 from jss.pilot.messages import Input, Run
 from jss.staging import logical_files
-from jss.wrapper import htcondor
+from jss.wrapper import htcondor, slurm
 from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
@@ -49,8 +49,9 @@ def with_modules(setup: str) -> str:
     return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
-def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilot: Pilot, ahead: bool = False) -> Run:
-    order, part = dispatch.order, dispatch.parts[index]
+def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot], ahead: bool = False) -> Run:
+    """`pilots` are those of all its parts."""
+    order, part, pilot = dispatch.order, dispatch.parts[index], pilots[index]
     site, work = sites[part.site], order.work
     job, ad_files = htcondor.matched(dispatch, part, site, pilot.record.host or part.site)
     origin = work.origin if part.in_place else None
@@ -63,21 +64,28 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilot: Pilot
     for each in logical:
         each.executable = each.name in programs
     stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
-    placed = _in_scratch(job, work, names)
+    identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
+    environment = _literal(identity) | (slurm.variables(dispatch, index, sites, pilots) if job.slurm else {})
+    environment |= job.environment
+    path = work.origin.path if work.origin and site.traits.runs_in_place and not job.working_directory else ""
+    placed: dict[str, Any] = _in_scratch(job, work, names) | {"environment": environment, "path": path}
     if origin:
+        inherited = {} if site.config.login else origin.environment
+        folder_id = [] if site.traits.runs_in_place else list(origin.folder_id)
         placed = _in_place(job, work, origin, [file.name for file in logical]) | {
-            "fallback": placed if names or work.inputs else {},
+            "environment": _literal(inherited) | environment,
+            "path": origin.path if inherited else path,
+            "folder_id": folder_id,
+            "fallback": placed if names or work.inputs or folder_id else {},
             "not_before": dispatch.not_before,
         }
     shares = bool(origin or work.leaves_scratch)
-    identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
     run = Run(
         attempt=dispatch.id,
         cpus=part.cpus,
         script=f'{with_modules(job.setup)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
         credentials=[credential.variable for credential in dispatch.credentials],
-        environment={name: text.replace("$", "$$") for name, text in identity.items()} | job.environment,
-        path=origin.path if origin else "",
+        program=job.script,
         stdout=job.stdout,
         stderr=stderr,
         inputs=[_input(file, file.name in programs) for file in work.inputs],
@@ -111,6 +119,10 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilot: Pilot
         home=order.work.home if site.traits.runs_in_place else "",
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
+
+
+def _literal(variables: dict[str, str]) -> dict[str, str]:
+    return {name: text.replace("$", "$$") for name, text in variables.items()}
 
 
 def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:

@@ -124,7 +124,10 @@ class Client:
         from muster.submission.prepare import Preparation, abridged
 
         preparation = Preparation(
-            base_dir, agent_is_here=not self._connection.has_profile(), replaces_copies=replace_copies
+            base_dir,
+            agent_is_here=not self._connection.has_profile(),
+            replaces_copies=replace_copies,
+            sites=self.resources,
         )
         work = [preparation.work(job) for job in jobs]
         for warning in abridged(list(preparation.warnings)):
@@ -283,26 +286,19 @@ class Client:
         jobs = (self.follow(job.id, stdout=not stderr, stderr=stderr, wait=False) for job in self.programs(job_id))
         return b"".join(piece.stdout + piece.stderr for pieces in jobs for piece in pieces)
 
-    def output(self, job_id: str | int, dir: Folder = ".", *, force: bool = False) -> list[Path]:
+    def output(
+        self, job_id: str | int, dir: Folder = ".", *, force: bool = False, flat: bool = False, all_files: bool = False
+    ) -> list[Path]:
         """Fetch the output sandbox of a job that has ended, and return the files' paths.
 
-        Of a group, each member that has ended gets a folder: that of `42.B` is `B`. A file that has changed since the
-        job was submitted is replaced only with `force`. Else the job's goes beside it, and `OutputConflict` is raised.
+        Of a group, each member that has ended gets a folder: that of `42.B` is `B`. With `flat`, only files whose name
+        another member has too go there. `all_files` adds what a job that did not succeed left in its folder.
+        A file that has changed since the job was submitted is replaced only with `force`. Else the job's goes beside
+        it, and `OutputConflict` is raised.
         """
-        from muster.client.outputs import Fetcher
+        from muster.client.outputs import fetch_outputs
 
-        status = self.status(job_id)
-        if status.counts is None:
-            folders = {status.id: Path(dir)}
-        else:
-            ended = (member.id for member in self._programs_in(status.id) if member.state.ended)
-            folders = {name: Path(dir, name.removeprefix(f"{status.id}.")) for name in ended}
-        fetcher = Fetcher(self, status.id, force)
-        for name, folder in folders.items():
-            fetcher.stored(name, self._call(m.JobOutputs(name)), folder)
-        if fetcher.is_whole and status.state.ended:
-            self._call(Fetched(status.id))
-        return fetcher.result()
+        return fetch_outputs(self, str(job_id), Path(dir), force=force, flat=flat, all_files=all_files)
 
     def mark_fetched(self, job_id: str | int) -> None:
         """Let a job that has ended be removed once it is old, whether or not its files and streams were read."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from muster.client.client import Client
 from muster.client.connection import Requester
 from muster.errors import MusterError
 from muster.files import manifest
@@ -13,6 +14,7 @@ from muster.files.landing import Landed, Lander, Replaceable, beside
 from muster.messages import agent as m
 from muster.messages.console import FileChunk
 from muster.messages.jss import OutputFile, ReadFile
+from muster.messages.retention import Fetched
 
 _TRIES = 4
 
@@ -81,3 +83,18 @@ def _copy(first: FileChunk, read: Callable[[int], FileChunk], path: str) -> None
             if chunk.inodes != first.inodes or chunk.size < first.size or not chunk.data:
                 raise _Replaced
             file.write(chunk.data[: first.size - file.tell()])
+
+
+def fetch_outputs(client: Client, job_id: str, top: Path, *, force: bool, flat: bool, all_files: bool) -> list[Path]:
+    status = client.status(job_id)
+    if status.counts is None:
+        folders = {status.id: top}
+    else:
+        ended = (member.id for member in client.programs(status.id) if member.state.ended)
+        folders = {name: top / name.removeprefix(f"{status.id}.") for name in ended}
+    fetcher = Fetcher(client, status.id, force)
+    for name, folder in folders.items():
+        fetcher.stored(name, client.ask(m.JobOutputs(name)), folder)
+    if fetcher.is_whole and status.state.ended:
+        client.ask(Fetched(status.id))
+    return fetcher.result()

@@ -20,6 +20,8 @@ EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 """The digest of no bytes."""
 MOST_FILES = 20_000
 """The limit on a job's inputs, and on its outputs."""
+LEFT_BEHIND, CHECKPOINT = "left", "checkpoint"
+"""Why a file that is no output is kept: a job that failed left it in its folder, or a next attempt starts from it."""
 
 _ESCAPE = 0x10FF00
 _UNSAFE = re.compile("[\udc80-\udcff\U0010ff80-\U0010ffff]")

@@ -59,6 +59,8 @@ class JobStatus(Struct, frozen=True, omit_defaults=True):
     """The hosts that it runs or last ran on, in the order of its ranks."""
     usage: tuple[Usage, ...] = ()
     """One for each attempt that has ended."""
+    parameters: dict[str, str] | None = None
+    """The values that set a member of a sweep apart from the others."""
 
     def __post_init__(self) -> None:
         if "://" in self.name or "://" in self.reason:  # A sweep's parameter may be a URL, and name its job.

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from jdl.description import JobDescription
-from jdl.groups import Limits, Umask
+from jdl.groups import Dependency, Limits, Umask
 from muster.config.broker import Link
 from muster.events import Event
 from muster.files import manifest
@@ -57,6 +57,8 @@ class InputFile(Entry, frozen=True):
     """The file came from a URL or from another job, so it is in no folder of the submitter's."""
     source: str | None = None
     """The file's path for a job that runs in place, if that is not `name`. Empty if such a job does not need it."""
+    path: str = ""
+    """Where the submitter has it, to be read again from. Only what was named has this, and not a folder's contents."""
 
 
 class OutputFile(Entry, frozen=True):
@@ -68,13 +70,19 @@ class OutputFile(Entry, frozen=True):
     """Names the content in a `ReadFile`."""
     content: bytes | None = None
     """The whole of a small file, which then exists nowhere else."""
+    role: str = ""
+    """For a file that is kept but is not in the output sandbox: `manifest.LEFT_BEHIND` or `manifest.CHECKPOINT`."""
 
 
-class Origin(Struct, frozen=True):
+class Origin(Struct, frozen=True, omit_defaults=True):
     """Where a bare command was typed. On a `local` site it runs there."""
 
     folder: str
     path: str
+    folder_id: tuple[int, ...] = ()
+    """The folder's inode and ctime. With them the job runs there at any site that has that very folder."""
+    environment: dict[str, str] = {}
+    """The submitter's variables, for a job that runs in the folder at a site that is reached with no login."""
 
 
 class Work(Struct, frozen=True, omit_defaults=True):
@@ -105,6 +113,19 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """The user waits to fetch the job, so its outputs also replace other jobs' outputs of which the JSS has a copy."""
     public_only: bool = False
     """The job came from an untrusted portal, so its outputs are sent to public addresses only."""
+    script_path: str = ""
+    """Where the submitter has the description's `script`."""
+    after: tuple[Dependency, ...] = ()
+    awaited: tuple[str, ...] = ()
+    """Inputs that did not exist yet, which the jobs that it waits for are to write: paths or globs, from its folder."""
+    member_folder: str = ""
+    """For a member of a sweep: the folder in `deliver_to` for those of its outputs whose names others have too."""
+    common_outputs: tuple[str, ...] = ()
+    """The entries of its output sandbox that are known to be such."""
+    in_scratch: bool = False
+    """It does not run in place, where it and other members might overwrite each other's files."""
+    member_inputs: tuple[tuple[InputFile, ...], ...] = ()
+    """Only in a sweep's template: for each member, the inputs that are its own."""
 
     @property
     def shares_a_folder(self) -> bool:
@@ -181,6 +202,14 @@ class Submit(DispatchOrder, omit_defaults=True):
     """Set for a member that writes in a folder or at a URL that others may share."""
     replaceable: Replaceable | None = None
     """Filled in by the JSS when the order arrives."""
+    resumes: int = 0
+    """The number of the dispatch whose checkpoint it starts from."""
+    checkpoint: tuple[OutputFile, ...] = ()
+    """That checkpoint, which the JSS also fills in."""
+    time_used: float = 0
+    """How much of its `wall_time` went into that checkpoint."""
+    keeps_files: bool = False
+    """If it does not succeed, what it leaves in a scratch folder is kept."""
 
 
 class Reroute(DispatchOrder):
@@ -321,6 +350,10 @@ class Ended(Notice):
     replicas: tuple[Replica, ...] = ()
     """The job's `OutputData`, now stored, for the catalogue."""
     usage: Usage | None = None
+    last_line: str = ""
+    """Of its standard error, if it did not succeed."""
+    has_checkpoint: bool = False
+    """It saved a checkpoint that differs from the one that it started from."""
 
 
 AnyNotice = Stalled | Granted | Running | Suspended | Resumed | Ended

@@ -42,7 +42,8 @@ class GroupBuilder:
 
     def build(self, group: Sweep[jdl.Reading] | Graph[jdl.Reading], is_inherited: IsInherited) -> GroupSpec:
         if isinstance(group, Sweep):
-            return Sweep(tuple(each for run in group.runs for each in self._runs(run, is_inherited)), group.name)
+            runs = tuple(each for run in group.runs for each in self._runs(run, is_inherited))
+            return cast(Sweep[Work], replace(group, runs=runs))
         jobs = [[job.description for job in _jobs(node)] for node in group.nodes]
         outputs = parent_outputs.DeclaredOutputs(jobs, group.edges)
         nodes = tuple(
@@ -60,7 +61,7 @@ class GroupBuilder:
         if not any(
             name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)
         ):
-            yield Run(self._work(run.template, is_inherited), run.count, run.columns)
+            yield Run(self._work(run.template, is_inherited), run.count, run.columns, run.names)
         elif run.count <= MAX_MEMBERS:
             yield from (Run(self._work(templates.member(run, index), is_inherited)) for index in range(run.count))
         else:

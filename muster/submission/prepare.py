@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
@@ -43,7 +43,9 @@ class Preparation:
         agent_is_here: bool = True,
         submitter: Submitter | None = None,
         replaces_copies: bool = False,
+        sites: Callable[[], Mapping[str, "jdl.ClassAd"]] | None = None,
     ) -> None:
+        self._sites = sites and cache(sites)
         self._agent_is_here = agent_is_here
         self._digests = inputs.Digests()
         self.sources = self._digests.sources
@@ -74,7 +76,7 @@ class Preparation:
     def read(self, source: str | os.PathLike[str]) -> "jdl.Document":
         if isinstance(source, str) and "=" not in source and disk.is_file(source):
             raise InvalidJob(f'a str is read as a description; for the file, pass Path("{source}")')
-        setting = jdl.Setting(self._folder(source), environment=self._variables)
+        setting = jdl.Setting(self._folder(source), environment=self._variables, sites=self._sites)
         try:
             document = jdl.read(source, setting=setting) if isinstance(source, str) else jdl.read_file(source, setting)
         except jdl.JDLError as error:
@@ -91,7 +93,9 @@ class Preparation:
         deliver: bool = False,
     ) -> Work | GroupSpec:
         """With `deliver`, outputs go to the job's folder by themselves, as those of a submit file always do."""
-        deliver = deliver or document.language == "submit"
+        deliver = deliver or document.language in ("submit", "sbatch")
+        if document.language == "sbatch":
+            base = self._base or Path()
         work = partial(self._job, base, deliver)
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
@@ -123,6 +127,10 @@ class Preparation:
         if not disk.is_folder(folder):
             self._missing(f"{reading.source.file}: the job's folder, {folder}, does not exist; make it")
         origin = Origin(encode(folder), encode(self.submitter.path)) if job.in_place else None
+        if origin and job.slurm and disk.is_folder(folder):
+            environment = self.submitter.exported() if reading.inherits_environment else {}
+            status = os.stat(folder)
+            origin = replace(origin, folder_id=(status.st_ino, status.st_ctime_ns), environment=environment)
         deliver_to = encode(folder) if self._agent_is_here else ""
         return replace(work, origin=origin, deliver_to=deliver_to, inode=inode_of(folder))
 

@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jdl import disk
+from muster.files.manifest import encode
 
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
 """The limits that Slurm passes on."""
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
+_EXPORTED = re.compile(
+    r"(?!(?:PWD|OLDPWD|SHLVL|_|HOSTNAME|TMPDIR)\Z|SLURM_(?!CONF\Z)|SLURMD_|PMIX?_|MUSTER_PILOT_)[!-~]+"
+)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _CLOCK_REALTIME_COARSE = 5
 _LONGEST_LAG = 0.02
@@ -28,6 +32,10 @@ class Submitter(NamedTuple):
     @property
     def path(self) -> str:
         return self.environment.get("PATH", os.defpath)
+
+    def exported(self) -> dict[str, str]:
+        """The variables that describe the user's setting, and not this shell, its login or a job around it."""
+        return {name: encode(value) for name, value in self.environment.items() if _EXPORTED.fullmatch(name)}
 
     @classmethod
     def current(cls) -> "Submitter":

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
@@ -63,7 +64,7 @@ class Group:
 
     def node(self, place: int) -> Node[Work]:
         """For a member of a sweep this lacks the job, which costs more to write out: `work` gives it."""
-        return self._nodes[place] if self._nodes else Node(str(place))
+        return self._nodes[place] if self._nodes else Node(cast(Sweep[Work], self.spec).key(place))
 
     def work(self, place: int) -> Work:
         run, index = self._run(place)
@@ -90,6 +91,15 @@ class Group:
     @cached_property
     def places(self) -> dict[str, int]:
         return {node.key: place for place, node in enumerate(self._nodes)}
+
+    def place_of(self, key: str, by_key: bool) -> int | None:
+        """An id names a member by its key; a uri by its place, as an id may too unless that is another's key."""
+        if by_key and isinstance(self.spec, Sweep):
+            return self.spec.place_of(key)
+        if by_key and key in self.places:
+            return self.places[key]
+        is_place = key.isascii() and key.isdecimal() and len(key) < 11 and int(key) < self.tally.size
+        return int(key) if is_place else None
 
     def record(self, place: int) -> Job | None:
         record = self.live.get(place) or self._queue.member(self.job, place)
@@ -197,7 +207,7 @@ class Group:
     def next_place(self, window: int) -> int | None:
         """The next member to start, though it may have ended or been held meanwhile. `window` bounds a sweep."""
         spec, tally = self.spec, self.tally
-        limit = window if isinstance(spec, Sweep) else spec.max_running or tally.size
+        limit = min(spec.max_running or tally.size, window if isinstance(spec, Sweep) else tally.size)
         if tally.held or tally.stop_result or len(self.underway) >= limit:
             return None
         while self._enqueued:

@@ -58,11 +58,11 @@ class GroupRegistry:
         self._ended.pop(job.id, None)
 
     def find(self, name: str) -> Job | None:
-        """By id or uri. An id names members by their keys, or else by their places; a uri by their places."""
+        """By id or uri."""
         local = self._queue.local(name)
-        number, dot, stop_result = local.partition(".")
+        number, dot, path = local.partition(".")
         job = self._queue.find(number)
-        return self._within(job, stop_result, by_key=local == name) if job and dot else job
+        return self._within(job, path, by_key=local == name) if job and dot else job
 
     def require(self, name: str) -> Job:
         if job := self.find(name):
@@ -74,11 +74,7 @@ class GroupRegistry:
             return None
         group, words = self.of(job), path.split(".")
         for length in range(min(len(words), 50), 0, -1):  # A key may hold dots.
-            key = ".".join(words[:length])
-            place = group.places.get(key) if by_key else None
-            if place is None and key.isascii() and key.isdecimal() and len(key) < 11 and int(key) < job.tally.size:
-                place = int(key)
-            if place is not None:
+            if (place := group.place_of(".".join(words[:length]), by_key)) is not None:
                 member = group.member(place)
                 return self._within(member, ".".join(words[length:]), by_key) if words[length:] else member
         return None

@@ -18,6 +18,19 @@ _LONGEST_SHEBANG = 256
 Stamp = tuple[int, int, int]
 
 
+def is_submitters(order: Run, folder: str) -> bool:
+    """Whether the folder is the very one of the submission, and not another machine's at the same path."""
+    if not order.folder_id:
+        return True
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # Opening it refreshes what NFS has cached.
+    except OSError:
+        return False
+    status = os.fstat(descriptor)
+    os.close(descriptor)
+    return status.st_ino == order.folder_id[0] and status.st_ctime_ns >= order.folder_id[1]
+
+
 def prepare(order: Run, folder: str) -> str:
     """Make the job ready to run in place, or say why it must run in a scratch folder. This blocks on the disk."""
     children = defaultdict(set)
@@ -79,9 +92,14 @@ def _make_runnable(order: Run, folder: str) -> str:
             is_program = os.path.normpath(os.path.join(folder, order.argv[0])) == os.path.normpath(path)
             if not is_program or line.startswith(b"\x7fELF"):
                 return f"{shown(decode(each.name))} is not executable"
-            words = line[2:].strip(b" \t\n").split(None, 1) if line.startswith(b"#!") else []
-            order.argv = [*(map(os.fsdecode, words) if words else ["/bin/sh"]), *order.argv]
+            order.argv = [*interpreter(line), *order.argv]
     return ""
+
+
+def interpreter(first_line: bytes) -> list[str]:
+    """The command that runs a script, but for the script's own path."""
+    words = first_line[2:].strip(b" \t\n").split(None, 1) if first_line.startswith(b"#!") else []
+    return list(map(os.fsdecode, words)) or ["/bin/sh"]
 
 
 def stamps(order: Run, folder: str) -> dict[str, Stamp]:

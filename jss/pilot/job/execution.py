@@ -226,7 +226,7 @@ class Execution:
 
     async def _stage_and_run(self) -> Finished:
         order, workspace = self.order, self.workspace
-        if order.in_place and (order.inputs or order.data):
+        if order.in_place and (order.inputs or order.data or order.folder_id):
             await self._choose_folder()
         workspace.create()
         pause = self._context.start_failures.pause_left(self._job)
@@ -257,10 +257,12 @@ class Execution:
 
     async def _choose_folder(self) -> None:
         await asyncio.sleep(min(self.order.not_before - time.time(), SETTLING))
-        if obstacle := await asyncio.to_thread(in_place.prepare, self.order, self.workspace.folder):
-            self.workspace.fall_back_to_scratch()
-            self._in_scratch = True
+        if await asyncio.to_thread(in_place.is_submitters, self.order, self.workspace.folder):
+            if not (obstacle := await asyncio.to_thread(in_place.prepare, self.order, self.workspace.folder)):
+                return
             self._notes.append(f"it ran in a scratch folder, since {obstacle}")
+        self.workspace.fall_back_to_scratch()
+        self._in_scratch = True
 
     def _as_node_fault(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
 
+from jss.pilot.files.in_place import interpreter
 from jss.pilot.files.names import Renaming
 from jss.pilot.job import streams
 from jss.pilot.job.scratch import STREAMS, Scratch
@@ -124,12 +125,21 @@ class Workspace:
         for name, text in self._order.scratch_files.items():
             with open(os.path.join(self.scratch.path, name), "w", encoding="utf-8") as file:
                 file.write(text)
+        if self._order.program:
+            self._write_program()
         if self._order.broker_info:
             # A folder of the job's own choosing may be other jobs' too.
             path = self.private("BrokerInfo") if self._order.folder else os.path.join(self.folder, BROKER_INFO)
             with open(path, "w", encoding="utf-8") as file:
                 file.write(self._order.broker_info)
             self.environment.update(dict.fromkeys(("GLITE_WMS_RB_BROKERINFO", "EDG_WL_RB_BROKERINFO"), path))
+
+    def _write_program(self) -> None:
+        """Its interpreter is called by name, as the scratch folder's disk may not allow a program to be run."""
+        path, text = self.private("program"), os.fsencode(decode(self._order.program))
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
+            file.write(text)
+        self._order.argv[:1] = [*interpreter(text.partition(b"\n")[0]), path]
 
     def _check_room(self, size: int) -> None:
         """Inputs that cannot fit would fill the disk, for every job on the node, before that showed."""

@@ -52,7 +52,7 @@ def jobs_from(files: Sequence[Path], options: dict[str, Any]) -> list[JobSource]
         raise click.UsageError("give either a job file, or -- and then a command")
     if argv:
         return [_command(argv, options)]
-    if shutil.which(str(files[0])) and (not files[0].exists() or (files[0].suffix != ".jdl" and _is_program(files[0]))):
+    if shutil.which(str(files[0])) and not files[0].exists():
         raise click.UsageError(
             f"to run a command, put -- before it: muster {ctx.info_name} -- {' '.join(map(str, files))}"
         )
