@@ -41,7 +41,8 @@ class Sandbox:
     so its target is sent in its place, unless `follow` is off.
     """
 
-    def __init__(self, follow: bool = True) -> None:
+    def __init__(self, follow: bool = True, *, base: Path | None = None) -> None:
+        self._base = base
         self.paths: dict[str, Path] = {}
         """The files and folders, by the encoded names under which they arrive."""
         self.links: set[str] = set()
@@ -49,6 +50,8 @@ class Sandbox:
         """For a job that runs in place: where an input lies, if not under its name."""
         self.followed: dict[str, str] = {}
         """The links that are sent as the folders they lead to, each with that folder's real path."""
+        self.named: dict[str, str] = {}
+        """The encoded absolute paths from which all the inputs could be found again, by name, with no final slash."""
         self._tops: list[tuple[str, str]] = []
         self._follow = follow and not disk.is_confined()
         self._undecided: list[_Link] = []
@@ -58,8 +61,17 @@ class Sandbox:
         """Add a file, or a folder with all that it holds. Call `close` after the last."""
         name = posixpath.normpath(encode(name))
         self._add(name, path, where, (), os.lstat(path))
+        if not disk.is_confined():
+            self._note_named(name, path)
         if source and encode(source) != name:
             self._tops.append((name, encode(source)))
+
+    def _note_named(self, name: str, path: Path) -> None:
+        """A name has room for one path, so a second folder that is merged into it is noted by its contents."""
+        whole = encode(os.path.abspath(path))
+        if self.named.setdefault(name, whole) != whole and f"{name}/" in self.paths:
+            for child in os.listdir(path):
+                self._note_named(posixpath.normpath(f"{name}/{encode(child)}"), path / child)
 
     def close(self) -> None:
         """Decide which links to follow, now that all the inputs are known."""
@@ -151,7 +163,12 @@ class Digests:
 
     def describe(self, sandbox: Sandbox) -> tuple[InputFile, ...]:
         return tuple(
-            replace(self._describe(path, name in sandbox.links), name=name, source=sandbox.sources.get(name))
+            replace(
+                self._describe(path, name in sandbox.links),
+                name=name,
+                source=sandbox.sources.get(name),
+                path=sandbox.named.get(name.rstrip("/"), ""),
+            )
             for name, path in sandbox.paths.items()
         )
 
