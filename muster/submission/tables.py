@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from jdl.groups import Column
 from muster.errors import InvalidJob
-from muster.submission import command_lines
+from muster.submission import command_lines, table_cells
 from muster.submission.table_header import Header, find_header, lines_of
 from muster.submission.table_text import blocks, excerpt, name_of, read_text
 
@@ -20,10 +20,6 @@ DecimalComma = Literal["point", "keep"]
 """What the user wants done with a cell such as `0,5`."""
 
 _BATCH = 500
-_WHOLE = r"(?:\d+|\d{1,3}(?:[. \xa0\u202f]\d{3})+)"
-_WITH_COMMA = re.compile(rf"(?<![^\0])[-+]?{_WHOLE},\d+(?:[eE][-+]?\d+)?(?:\s?%)?(?=\0)")
-_WITH_OR_WITHOUT = re.compile(rf"(?<![^\0])[-+]?{_WHOLE}(?:,\d+)?(?=(?:[eE][-+]?\d+)?(?:\s?%)?\0)")
-_TO_POINT = str.maketrans(",", ".", ". \xa0\u202f")
 
 
 class Table(NamedTuple):
@@ -65,36 +61,43 @@ def read_commands(path: str) -> Table:
 
 def read_table(path: str, wanted: Collection[str], decimal_comma: DecimalComma | None = None) -> Table:
     """One member for each row under the header. `wanted` are the words that the command has in braces."""
-    name, content = name_of(path), read_text(path)
-    header = find_header(content, wanted, name)
-    # A column is gathered as pieces of text, with a NUL after each cell.
-    pieces: dict[int, list[str]] = {place: [] for place, cell in enumerate(header.row.cells) if cell}
-    rows = array("I")
-    for numbers, batch in _batches(content, header, name):
-        rows.extend(numbers)
-        for place, cells in enumerate(islice(zip(*batch, strict=False), header.row.width)):
-            if place in pieces:
-                pieces[place].append("\0".join(map(str.strip, cells)) + "\0")
-            elif place and "".join(cells).strip():  # The first may be the index that pandas and R write.
-                _refuse_unnamed(place, cells, numbers, name)
-    del content
-    if not rows:
-        raise InvalidJob(f"{name} has no rows under its header, row {header.row.number}; add one for each job")
+    name = name_of(path)
+    header, pieces, rows = _gather(read_text(path), wanted, name)
     names = tuple(header.row.cells[place] for place in pieces)
     used = {each.casefold() for each in names} & {word.strip().casefold() for word in wanted}
     columns, warnings = [], []
     for title, place in zip(names, list(pieces), strict=True):
         text = "".join(pieces.pop(place))
-        if decimal_comma != "keep" and "," in text and (found := _WITH_COMMA.search(text)):
-            if decimal_comma == "point":
-                text = _WITH_OR_WITHOUT.sub(lambda number: number[0].translate(_TO_POINT), text)
-            else:
-                warnings.append(_about_comma(found, title, rows, name))
-                # Between commas the cell was quoted, and is as likely a list. An unused column does no harm.
-                if header.separator != "," and (title.casefold() in used or not used):
-                    raise InvalidJob(warnings[-1])
+        if decimal_comma == "point":
+            text = table_cells.with_points(text)
+        if decimal_comma != "keep" and (doubt := table_cells.doubt_about_commas(text, title)):
+            warnings.append(f"{name}, row {rows[doubt.member]}: {doubt.problem}")
+            # Between commas the cell was quoted, and is as likely a list. An unused column does no harm.
+            if header.separator != "," and (title.casefold() in used or not used):
+                raise InvalidJob(warnings[-1])
         columns.append(Column(tuple(text[:-1].split("\0"))) if "\n" in text else Column(lines=text.replace("\0", "\n")))
     return Table(names, tuple(columns), len(rows), rows, tuple(warnings[:1]))
+
+
+def _gather(content: str, wanted: Collection[str], name: str) -> tuple[Header, dict[int, list[str]], Sequence[int]]:
+    """The header, each named column by its place, and the rows' numbers."""
+    header = find_header(content, wanted, name)
+    # A column is gathered as pieces of text, with a NUL after each cell.
+    pieces: dict[int, list[str]] = {place: [] for place, cell in enumerate(header.row.cells) if cell}
+    rows, edges = array("I"), table_cells.Edges()
+    for numbers, batch in _batches(content, header, name):
+        rows.extend(numbers)
+        edges.add(batch)
+        for place, cells in enumerate(islice(zip(*batch, strict=False), header.row.width)):
+            if place in pieces:
+                pieces[place].append("\0".join(map(str.strip, cells)) + "\0")
+            elif place and "".join(cells).strip():  # The first may be the index that pandas and R write.
+                _refuse_unnamed(place, cells, numbers, name)
+    if not rows:
+        raise InvalidJob(f"{name} has no rows under its header, row {header.row.number}; add one for each job")
+    if doubt := edges.doubt():
+        raise InvalidJob(f"{name}, row {rows[doubt.member]}: {doubt.problem}")
+    return header, pieces, rows
 
 
 def _batches(content: str, header: Header, name: str) -> Iterator[tuple[list[int], list[list[str]]]]:
@@ -146,12 +149,3 @@ def _fault(cells: list[str], header: Header, width: int) -> str:
 def _refuse_unnamed(place: int, cells: Sequence[str], numbers: Sequence[int], name: str) -> None:
     number, cell = next((number, cell) for number, cell in zip(numbers, cells, strict=True) if cell.strip())
     raise InvalidJob(f"{name}, row {number}: {excerpt(cell)} is in column {place + 1}, which has no name; give it one")
-
-
-def _about_comma(found: re.Match[str], title: str, rows: Sequence[int], name: str) -> str:
-    row = rows[found.string.count("\0", 0, found.start())]
-    return (
-        f"{name}, row {row}: {excerpt(found[0])} in column {excerpt(title)} looks like a number with a decimal comma, "
-        f"which most programs misread; `--decimal-comma point` passes it as {found[0].translate(_TO_POINT)}, "
-        "and `--decimal-comma keep` as it is"
-    )

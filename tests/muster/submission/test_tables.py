@@ -74,6 +74,11 @@ def test_a_value_that_is_a_wanted_word_is_no_header(saved):
     assert values(read_table(saved("file,action\na,print\nprint,file\n"), ["file", "print"])) == ["a", "print"]
 
 
+def test_odd_values_in_the_first_and_last_rows_are_jobs(saved):
+    table = read_table(saved("how,n,note\nmean,auto,\nmax,1,x\nsum,2,y\n"), ["how"])
+    assert values(table) == ["mean", "max", "sum"]
+
+
 def test_one_column_keeps_its_commas(saved):
     assert values(read_table(saved('Our staff\nwho\nLee, Ann\n"Roe, Bo"\nx;y\n'), ["who"])) == [
         "Lee, Ann",
@@ -103,6 +108,10 @@ def test_one_column_keeps_its_commas(saved):
         ("a b\n1 2\n", "a", "is one column"),
         ("n;dose\na;1\nb;0,5\n", "dose", 'row 3: "0,5" in column "dose" .* as 0.5'),
         ("dose\n0,5\n", "dose", "row 2: .* decimal comma"),
+        ("n;dose\na;1,234.5\n", "dose", "row 2: .* thousands"),
+        ("n,dose\n,mg\na,1\n", "dose", "row 2: .* units"),
+        ("t,dose\n[s],(mg)\n2,1\n", "dose", "row 2: .* units"),
+        ("n,dose\na,1\nb,2\n\nTotal,3\n", "dose", "row 5: .* totals"),
         (b"PK\x03\x04\x14\0", "a", "save the sheet as CSV"),
         ("a,b\n1,\0\n", "a", "f:2: there is a NUL"),
     ],
