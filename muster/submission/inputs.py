@@ -15,6 +15,7 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, encode
 from muster.messages.jss import InputFile
+from muster.submission import ignore
 from muster.submission.parent_outputs import is_glob
 
 Where = Callable[[], str]
@@ -26,12 +27,20 @@ def expand(entry: str, base: Path) -> list[Path]:
     return [path for name in names if (path := disk.reach(base / name))]
 
 
+class _Way(NamedTuple):
+    """How a file or a folder was reached."""
+
+    where: Where
+    entered: tuple[str, ...] = ()
+    """The real paths of the folders on the way."""
+    rules: tuple[ignore.Rule, ...] = ()
+    """Those of the folders above, as seen from this one."""
+
+
 class _Link(NamedTuple):
     name: str
     path: Path
-    where: Where
-    entered: tuple[str, ...]
-    """The real paths of the folders through which the link was reached."""
+    way: _Way
 
 
 class Sandbox:
@@ -39,6 +48,8 @@ class Sandbox:
 
     A link arrives as a link if its target is sent too, or does not exist. Any other would lead nowhere at the site,
     so its target is sent in its place, unless `follow` is off.
+
+    `base` is the folder of the submission. Only with it do `.musterignore` files count.
     """
 
     def __init__(self, follow: bool = True, *, base: Path | None = None) -> None:
@@ -52,6 +63,8 @@ class Sandbox:
         """The links that are sent as the folders they lead to, each with that folder's real path."""
         self.named: dict[str, str] = {}
         """The encoded absolute paths from which all the inputs could be found again, by name, with no final slash."""
+        self.rules: dict[str, tuple[ignore.Rule, ...]] = {}
+        """For each folder, the rules that no folder above it in the sandbox has."""
         self._tops: list[tuple[str, str]] = []
         self._follow = follow and not disk.is_confined()
         self._undecided: list[_Link] = []
@@ -60,7 +73,8 @@ class Sandbox:
     def add(self, name: str, path: Path, where: Where, source: str = "") -> None:
         """Add a file, or a folder with all that it holds. Call `close` after the last."""
         name = posixpath.normpath(encode(name))
-        self._add(name, path, where, (), os.lstat(path))
+        rules = ignore.inherited(path, self._base) if self._base and disk.is_folder(path) else ()
+        self._add(name, path, _Way(where, (), rules), os.lstat(path))
         if not disk.is_confined():
             self._note_named(name, path)
         if source and encode(source) != name:
@@ -71,7 +85,9 @@ class Sandbox:
         whole = encode(os.path.abspath(path))
         if self.named.setdefault(name, whole) != whole and f"{name}/" in self.paths:
             for child in os.listdir(path):
-                self._note_named(posixpath.normpath(f"{name}/{encode(child)}"), path / child)
+                inner = posixpath.normpath(f"{name}/{encode(child)}")
+                if inner in self.paths or f"{inner}/" in self.paths:
+                    self._note_named(inner, path / child)
 
     def close(self) -> None:
         """Decide which links to follow, now that all the inputs are known."""
@@ -84,7 +100,7 @@ class Sandbox:
                     self._files -= 1
                     if link.path.is_dir():
                         self.followed[encode(os.path.abspath(link.path))] = encode(os.path.realpath(link.path))
-                    self._add(link.name, link.path, link.where, link.entered, os.stat(link.path))
+                    self._add(link.name, link.path, link.way, os.stat(link.path))
         if not (tops := dict(self._tops)):
             return
         for name in self.paths:
@@ -92,21 +108,31 @@ class Sandbox:
             if top := next((each for each in above if each in tops), ""):
                 self.sources[name] = posixpath.normpath(posixpath.join(tops[top], posixpath.relpath(name, top)))
 
-    def _add(self, name: str, path: Path, where: Where, entered: tuple[str, ...], status: os.stat_result) -> None:
+    def _add(self, name: str, path: Path, way: _Way, status: os.stat_result) -> None:
         is_folder, is_link = stat.S_ISDIR(status.st_mode), stat.S_ISLNK(status.st_mode)
         if not (is_folder or is_link or stat.S_ISREG(status.st_mode)):
-            raise InvalidJob(f"{where()}: {path} is not a regular file, so it cannot be sent")
-        self._register(f"{name}/" if is_folder else name, path, where)
+            raise InvalidJob(f"{way.where()}: {path} is not a regular file, so it cannot be sent")
+        self._register(f"{name}/" if is_folder else name, path, way.where)
         if is_link:
             self.links.add(name)
-            self._undecided.append(_Link(name, path, where, entered))
+            self._undecided.append(_Link(name, path, way))
         elif is_folder:
-            entered = (*entered, os.path.realpath(path))
-            with os.scandir(path) as listing:
-                children = sorted(listing, key=lambda each: each.name)
-            for child in children:
-                inner = posixpath.normpath(f"{name}/{encode(child.name)}")
-                self._add(inner, Path(child.path), where, entered, child.stat(follow_symlinks=False))
+            self._add_contents(name, path, way)
+
+    def _add_contents(self, name: str, folder: Path, way: _Way) -> None:
+        own = ignore.read(folder) if self._base else ()
+        rules, entered = (*way.rules, *own), (*way.entered, os.path.realpath(folder))
+        if rules and not disk.is_confined():
+            self.rules[f"{name}/"] = own if way.entered else rules
+        with os.scandir(folder) as listing:
+            children = sorted(listing, key=lambda each: each.name)
+        for child in children:
+            # A link to a folder counts as one, since the folder would be sent in its place.
+            last, slash = encode(child.name), "/" if rules and disk.is_folder(child.path) else ""
+            if not (rules and ignore.is_ignored(rules, last + slash)):
+                further = _Way(way.where, entered, ignore.within(rules, last) if slash else ())
+                inner = posixpath.normpath(f"{name}/{last}")
+                self._add(inner, Path(child.path), further, child.stat(follow_symlinks=False))
 
     def _register(self, name: str, path: Path, where: Where) -> None:
         is_folder = name.endswith("/")
@@ -128,7 +154,7 @@ class Sandbox:
         if link.path.is_dir() and any(name.startswith(f"{link.name}/") for name in self.paths):
             return True  # Another input is named through it.
         real = os.path.realpath(link.path)
-        if any(os.path.commonpath([real, folder]) == real for folder in link.entered):
+        if any(os.path.commonpath([real, folder]) == real for folder in link.way.entered):
             return False  # Following it would never end.
         target = posixpath.normpath(posixpath.join(link.name, "..", encode(os.readlink(link.path))))
         for top in (target, *(each[:-1] for each in manifest.parents(target) if each[:-1] in self.links)):
@@ -168,6 +194,7 @@ class Digests:
                 name=name,
                 source=sandbox.sources.get(name),
                 path=sandbox.named.get(name.rstrip("/"), ""),
+                ignore=sandbox.rules.get(name, ()),
             )
             for name, path in sandbox.paths.items()
         )

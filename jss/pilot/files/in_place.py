@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import stat
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 from jss.pilot.files.names import is_cache
 from jss.pilot.messages import Input, Run
 from muster.files import manifest
 from muster.files.landing import Replaceable
-from muster.files.manifest import decode, shown
+from muster.files.manifest import decode, encode, shown
 
 _LONGEST_SHEBANG = 256
 
@@ -38,14 +41,15 @@ def prepare(order: Run, folder: str) -> str:
         if not each.fetched and each.name != "./":
             parent, name = posixpath.split(each.name.rstrip("/"))
             children[f"{parent or '.'}/"].add(decode(name))
-    rule = order.replaceable or Replaceable()
+    rule, by_name = order.replaceable or Replaceable(), {each.name: each for each in order.inputs}
     for each in order.inputs:
         path = _path_of(each, folder)
         if each.fetched and _is_taken(path, each.name, manifest.identity(each)):
             return f"its input {shown(decode(each.name))} would have replaced a file"
         # The manifests of earlier releases say too little to tell.
         is_due = not each.fetched and each.source != "" and each.mtime is not None and not is_cache(each.name)
-        if is_due and not _is_as_submitted(each, path, children[each.name], rule):
+        is_ignored = partial(_is_ignored, by_name, each.name, path)
+        if is_due and not _is_as_submitted(each, path, children[each.name], rule, is_ignored):
             return f"its folder did not have {shown(decode(each.name))} as it was submitted"
     for file in order.data:
         digest = file.sources[0].sha256 if file.sources else ""
@@ -67,12 +71,15 @@ def _is_taken(path: str, name: str, identity: str) -> bool:
         return True
 
 
-def _is_as_submitted(wanted: Input, path: str, children: set[str], rule: Replaceable) -> bool:
+def _is_as_submitted(
+    wanted: Input, path: str, children: set[str], rule: Replaceable, is_ignored: Callable[[str], bool]
+) -> bool:
     try:
         if wanted.link:
             return os.readlink(path) == decode(wanted.link)
         if manifest.is_folder(wanted):
-            return all(map(is_cache, children.symmetric_difference(os.listdir(path))))
+            differing = children.symmetric_difference(os.listdir(path))
+            return all(is_cache(name) or (name not in children and is_ignored(name)) for name in differing)
         status = os.stat(path)
         found = status.st_size, status.st_mtime_ns, stat.S_IMODE(status.st_mode)
         if found != (wanted.size, wanted.mtime, wanted.mode):
@@ -80,6 +87,18 @@ def _is_as_submitted(wanted: Input, path: str, children: set[str], rule: Replace
         return rule.is_unchanged(status) or manifest.identity_at(path, status) == wanted.sha256
     except OSError:
         return False
+
+
+def _is_ignored(inputs: dict[str, Input], folder: str, path: str, child: str) -> bool:
+    """Whether a `.musterignore` would keep out this child of an input folder, which lies at `path`."""
+    name = (
+        ("" if folder == "./" else folder) + encode(child) + ("/" if os.path.isdir(os.path.join(path, child)) else "")
+    )
+    for top in (*reversed(list(manifest.parents(name))), "./"):
+        for above, pattern, excludes in reversed(inputs[top].ignore) if top in inputs else ():
+            if re.search(pattern, above + name.removeprefix(top)):
+                return bool(excludes)
+    return False
 
 
 def _make_runnable(order: Run, folder: str) -> str:
