@@ -5,6 +5,7 @@ import resource
 import secrets
 from contextlib import suppress
 
+from jss.api.accounting import AccountingHandlers
 from jss.api.event_feed import EventFeed
 from jss.api.handlers import RequestHandlers
 from jss.api.purge import Purge
@@ -34,6 +35,8 @@ from muster.storage import inventory
 _CONFIG_INTERVAL = 2.0
 _AD_AGE = 120.0
 _SHUTDOWN_PATIENCE = 10.0
+_SIGNS_OF_LIFE = 60.0
+"""The most of a pilot's time that the ledger misses if the pilot and the JSS die together."""
 
 
 class Daemon:
@@ -60,7 +63,8 @@ class Daemon:
         api = RequestHandlers(self._scheduler, self._store, self._committer, self._sites, sandboxes, self._gateway)
         feed = EventFeed(self._store, self._committer)
         purge = Purge(self._scheduler, self._store, self._committer, sandboxes)
-        self._server = Server({**api.handlers(), **feed.handlers(), **purge.handlers()})
+        accounting = AccountingHandlers(self._scheduler, self._store, self._committer)
+        self._server = Server({**api.handlers(), **feed.handlers(), **purge.handlers(), **accounting.handlers()})
 
     async def run(self) -> None:
         direct = load_config(self._life.home.config_file).jss.addresses
@@ -74,6 +78,7 @@ class Daemon:
             self._life.spawn(self._credentials.run())
             self._life.spawn(self._watch_sites())
             self._life.spawn(self._watch_disconnections())
+            self._life.spawn(self._save_signs_of_life())
             await self._life.serve()
         finally:
             self._server.close()
@@ -116,6 +121,13 @@ class Daemon:
         while True:
             self._driver.wake()
             await self._gateway.disconnections.wait(60)
+
+    async def _save_signs_of_life(self) -> None:
+        while True:
+            await asyncio.sleep(_SIGNS_OF_LIFE)
+            if self._scheduler.pool.pilots:
+                with self._committer.changing():
+                    self._scheduler.pool.save_signs_of_life()
 
     async def _watch_sites(self) -> None:
         """Notice changed settings, and keep the ads fresh while there is work. An idle JSS asks no site anything."""

@@ -56,6 +56,10 @@ class Part(Struct, omit_defaults=True):
     """The part was sent before its slot was free, and has not been recalled."""
     frozen: bool = False
     """Whether the part is suspended, as its pilot last reported."""
+    ended_at: float = 0
+    """When the part gave up its slots. This, `host` and `delegated` are noted for the ledger once it has a result."""
+    host: str = ""
+    delegated: bool = False
 
     @property
     def ran_in_place(self) -> bool:
@@ -111,6 +115,9 @@ class Dispatch(Struct, omit_defaults=True):
     """The job's user has suspended it."""
     yields_to: str = ""
     """The interactive job for which this one gave up its CPUs."""
+    yielded_at: float = 0
+    yielded_for: float = 0
+    """How long it has yielded in all, before `yielded_at`."""
     shown: str | None = None
     """The `by` of the last `Suspended` that its client was sent, unless it has been resumed since."""
     intent: Intent | None = None
@@ -173,6 +180,9 @@ class Dispatch(Struct, omit_defaults=True):
         job = self.order.work.description
         return job.preemption == "requeue" and job.retry_count > 0 and self.started and not self.paused
 
+    def time_yielded(self, until: float) -> float:
+        return self.yielded_for + (max(until - self.yielded_at, 0) if self.yielded_at else 0)
+
     def open_part(self, pilot: str) -> Part | None:
         """That pilot's part, if it has one and has not reported on it."""
         return next((part for part in self.parts if part.pilot == pilot and part.result is None), None)
@@ -224,6 +234,18 @@ class PilotRecord(Struct, omit_defaults=True):
     """The batch system's reservation into which the pilot is submitted."""
     revision: int = 0
     """The revision of the orders that the pilot understands."""
+    memory: int | None = None
+    """In MB: what it asked its batch system for, or else what its site advertised."""
+    delegates: bool = False
+    """It only runs proxies, so its CPUs are no allocation."""
+    requested_at: float = 0
+    started_at: float = 0
+    alive_at: float = 0
+    """The last time at which it is known to have run. Once it has gone, this stands for its end."""
+
+    def note_alive(self, time: float) -> None:
+        if self.started_at:
+            self.alive_at = max(self.alive_at, time)
 
     @property
     def allocation(self) -> str:
@@ -286,6 +308,11 @@ class Pilot:
     @property
     def gpus(self) -> int:
         return self.record.config.gpus
+
+    @property
+    def shown_state(self) -> str:
+        state = self.record.state
+        return "silent" if state is PilotState.RUNNING and not self.connected else state.value
 
     @cached_property
     def origin(self) -> bytes:
@@ -365,6 +392,11 @@ class Site:
     @property
     def nodes(self) -> int:
         return self.config.nodes or 1
+
+    @property
+    def memory(self) -> int | None:
+        advertised = self.ad.evaluate("Memory")
+        return self.config.memory or (advertised if type(advertised) is int else None)
 
     @property
     def coallocation_timeout(self) -> float:

@@ -1,6 +1,7 @@
 """The tables of `jss.db`, and its migrations."""
 
 import secrets
+import time
 from typing import TYPE_CHECKING
 
 from muster.storage import schema
@@ -40,4 +41,38 @@ def version_2(db: "Database") -> None:
     create_table(db, "visits", id=int, uri=str, began=float, ended=float).create_index(["uri"], "visits_uri")
 
 
-SCHEMA = Schema(b"MuJS", [version_1, version_2])
+def version_3(db: "Database") -> None:
+    """The ledger: see `jss.ledger`. Nothing that was stored before says when pilots ran, so it starts empty."""
+    # With no index, a short job costs one more row in a commit that is made anyway.
+    db.execute(
+        "create table runs (dispatch integer, part integer, attempt integer not null, site text not null,"
+        " pilot text not null, host text not null, cpus integer not null, gpus integer not null,"
+        " started real not null, ended real not null, counts integer not null, delegated integer not null,"
+        " claimed real not null, used real, wall_time real, peak_memory real, outcome text, code text,"
+        " exit_code integer, primary key (dispatch, part)) without rowid"
+    )
+    amounts = dict.fromkeys(("allocated", "claimed", "used", "unmeasured", "gpu"), float)
+    db.table("purged_runs").create({"site": str, "started": float, "ended": float, "jobs": int, **amounts})
+    create_table(
+        db,
+        "past_pilots",
+        number=int,
+        id=str,
+        site=str,
+        kind=str,
+        native_id=str,
+        host=str,
+        cpus=int,
+        gpus=int,
+        memory=int,
+        requested=float,
+        started=float,
+        ended=float,
+        delegates=int,
+        nullable={"native_id", "host", "memory", "requested", "started", "ended"},
+    )
+    if db.execute("select 1 from sites union all select 1 from pilots union all select 1 from attempts").fetchone():
+        db.table("facts").insert({"name": "accounts_began", "value": str(time.time())})
+
+
+SCHEMA = Schema(b"MuJS", [version_1, version_2, version_3])

@@ -1,4 +1,4 @@
-"""The JSS's database: its persistent queue, its pilots, its outbox of notices, and the L&B log."""
+"""The JSS's database: its persistent queue, its pilots, its outbox of notices, the ledger and the L&B log."""
 
 import time
 from contextlib import closing
@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from jss.ledger import Ledger
 from jss.model import Dispatch, PilotRecord, SiteRecord
-from jss.scheduling import quarantine
+from jss.scheduling import metering, quarantine
 from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
 from jss.schema import SCHEMA
@@ -30,6 +31,7 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
         self.copies = copies.Copies(self.sql)
+        self.ledger = Ledger(self.sql)
         self.stream = self.sql.facts["stream"]
         self._faulty = faults.blamed_jobs(self.sql.path.parent) if self.sql in opened else {}
         self.sql.after_restore(self._recover_after_restore)
@@ -45,6 +47,7 @@ class Store:
             if quarantine.name(dispatch.order) == name:
                 ending = dispatch.order.ended(now, m.Outcome.ABORTED, Code.REFUSED, reason)
                 ending.started, ending.sites = dispatch.started, dispatch.sites
+                self._account_for(dispatch, ending, {pilot.id: pilot for pilot in self._pilots()})
                 kept = _encode(dispatch.outputs), dispatch.id
                 self.sql.execute("update attempts set record = null, outputs = ? where id = ?", kept)
                 self.outbox.write(dispatch.client, [ending])
@@ -57,20 +60,37 @@ class Store:
         """What was in the queue may have run since, and its pilots gone on to other things: all are given up."""
         now, reason = time.time(), "the JSS was restored from a backup, since which it may have run"
         self.outbox.skip_ahead(now)
-        for dispatch in self.load().dispatches:
+        stored = self.load()
+        pilots = {pilot.id: pilot for pilot in stored.pilots}
+        for dispatch in stored.dispatches:
             lost = dispatch.order.ended(now, m.Outcome.LOST, Code.RESTORED, reason, started=True)
             self.outbox.write(dispatch.client, [lost])
+            self._account_for(dispatch, lost, pilots)
+        self.ledger.add_pilots(pilot for pilot in stored.pilots if pilot.sent)
         self.sql.execute("update attempts set record = null, outputs = ? where record is not null", (_encode([]),))
         self.sql.execute("delete from claims")
         self.sql.execute("delete from pilots")
         self.sql.facts["last_attempt"] = str(self._last_id() + _IDS_SKIPPED)
+
+    def _account_for(self, dispatch: Dispatch, ending: m.Ended, pilots: dict[str, PilotRecord]) -> None:
+        """Enter a dispatch that is given up here, and not by the scheduler."""
+        for part in dispatch.parts:
+            if not part.ended_at:
+                metering.close_part(dispatch, part, pilots.get(part.pilot), ending.time)
+        if dispatch.started:
+            self.ledger.add_runs([msgspec.structs.replace(dispatch, ending=dispatch.ending or ending)])
+
+    def _pilots(self) -> list[PilotRecord]:
+        pilots = [_read_pilot(record) for (record,) in self.sql.execute("select record from pilots order by rowid")]
+        self.ledger.bring_up_to_date(pilots)
+        return pilots
 
     def load(self) -> Stored:
         rows = self.sql.execute
         return Stored(
             dispatches=[decode(r, Dispatch) for (r,) in rows("select record from attempts where record is not null")],
             claims=[(client, decode(r, m.Claim)) for client, r in rows("select client, record from claims")],
-            pilots=[_read_pilot(r) for (r,) in rows("select record from pilots order by rowid")],
+            pilots=self._pilots(),
             sites={name: decode(r, SiteRecord) for name, r in rows("select name, record from sites")},
             cursors=dict(rows("select client, number from cursors")),
             last_id=self._last_id(),
@@ -90,9 +110,12 @@ class Store:
                 " on conflict (id) do update set record = excluded.record, outputs = excluded.outputs",
                 map(_dispatch_row, changes.dispatches.values()),
             )
-            for dispatch in changes.dispatches.values():
-                if (dispatch.copies or dispatch.write_interval) and dispatch.ending and not dispatch.exporting:
+            retired = [each for each in changes.dispatches.values() if each.ending and not each.exporting]
+            for dispatch in retired:
+                if dispatch.copies or dispatch.write_interval:
                     self.copies.note_end(dispatch)
+            self.ledger.add_runs(retired)
+            self.ledger.add_pilots(changes.ended_pilots.values())
             many(
                 "insert into events (uri, time, source, event, details) values (?, ?, ?, ?, ?)",
                 [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
@@ -138,6 +161,14 @@ class Store:
             for number, (job, time, source, event, details) in enumerate(rows, 1)
         ]
 
+    def events(self, after: int, most: int) -> list[Event]:
+        """A page of the whole log, in which `sequence` counts."""
+        query = "select id, uri, time, source, event, details from events where id > ? order by id limit ?"
+        return [
+            Event(job, time, source, event, decode(details, dict[str, Detail]), place)
+            for place, job, time, source, event, details in self.sql.execute(query, (after, most))
+        ]
+
     def last_event(self) -> int:
         """The number of the newest event that was ever logged, though it may have been purged."""
         query = "select coalesce(max(seq), 0) from sqlite_sequence where name = 'events'"
@@ -181,6 +212,7 @@ class Store:
     def forget_dispatches(self, numbers: list[int]) -> None:
         with self.sql.atomic():
             self.sql.facts["last_attempt"] = str(self._last_id())
+            self.ledger.anonymise(numbers)
             self.sql.executemany("delete from attempts where id = ?", [(number,) for number in numbers])
 
     def forget_rows(self, table: str, uris: list[str], most: int) -> bool:

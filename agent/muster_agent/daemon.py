@@ -8,6 +8,7 @@ from muster.home import AGENT
 from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster.storage import inventory
+from muster_agent.api.accounting import Accounting
 from muster_agent.api.consoles import Consoles
 from muster_agent.api.queries import Queries
 from muster_agent.api.remote_access import RemoteAccess
@@ -43,11 +44,12 @@ class Daemon:
         self._notifier = Notifier(lifecycle, scheduler, committer)
         self._consoles = Consoles(scheduler, committer, jss)
         self._queries = Queries(scheduler, store, committer)
+        self._accounting = Accounting(jss, self._jss)
         self._node_tasks = NodeTaskRunner(lifecycle, scheduler, committer, jss, self._broker)
         committer.touch()
 
     async def run(self) -> None:
-        parts = self._access, self._consoles, self._queries, self._retention
+        parts = self._access, self._consoles, self._queries, self._accounting, self._retention
         remote = RemoteAccess(self._life.home, {kind: each for part in parts for kind, each in part.handlers().items()})
         server = remote.server
         try:

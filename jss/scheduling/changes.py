@@ -15,6 +15,8 @@ class Changes:
     dispatches: dict[int, Dispatch] = field(default_factory=dict)
     claims: dict[str, Claim | None] = field(default_factory=dict)
     pilots: dict[str, PilotRecord | None] = field(default_factory=dict)
+    ended_pilots: dict[str, PilotRecord] = field(default_factory=dict)
+    """Those of the removed `pilots` that go into the ledger."""
     sites: dict[str, SiteRecord] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     notices: defaultdict[str, list[AnyNotice]] = field(default_factory=lambda: defaultdict(list))

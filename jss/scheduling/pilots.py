@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest
-from jss.pilot.messages import REVISION, Cause, Exit, Finished, Hello
+from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest, lifetime
+from jss.pilot.messages import REVISION, SILENCE, Cause, Exit, Finished, Hello
 from jss.scheduling.changes import Tick
 
 _SURPLUS_GRACE = 1.0
@@ -61,6 +61,9 @@ class PilotPool:
         for pilot in self.pilots.values():
             pilot.skew -= seconds
             pilot.record.expires = pilot.record.expires and pilot.record.expires - seconds
+            pilot.record.requested_at = pilot.record.requested_at and pilot.record.requested_at - seconds
+            pilot.record.started_at = pilot.record.started_at and pilot.record.started_at - seconds
+            pilot.record.alive_at = pilot.record.alive_at and pilot.record.alive_at - seconds
             self._save(pilot.record)
 
     def may_request(self, site: Site) -> bool:
@@ -104,6 +107,7 @@ class PilotPool:
         tags = [f"{tag}.{node}" if node else tag for node in range(site.config.nodes_per_job)]
         for each in tags:
             record = PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION)
+            record.requested_at, record.memory, record.delegates = now.wall, site.memory, site.traits.delegates
             self.pilots[record.id] = Pilot(record, now.steady)
             self._save(record)
         site.record.requests = [*(time for time in site.record.requests if time > now.wall - _RATE_PERIOD), now.wall]
@@ -132,6 +136,9 @@ class PilotPool:
         record, now = pilot.record, self._tick.now
         pilot.connected, pilot.since, pilot.skew = True, now.steady, now.wall - hello.clock
         pilot.note, pilot.unlisted = "", 0
+        if not record.started_at:
+            self._note_start(record, hello)
+        record.note_alive(now.wall)
         if record.state is PilotState.LEAVING:
             self._tick.send(pilot.id, Exit())
         elif record.state is PilotState.QUEUED:
@@ -142,8 +149,24 @@ class PilotPool:
             self._save(record)
             self.set_problem(pilot, "")
 
+    def _note_start(self, record: PilotRecord, hello: Hello) -> None:
+        """The site's `setup` may have taken a while, which shows in how much of its time the pilot has left."""
+        whole, site = lifetime(record.config), self.sites.get(record.site)
+        age = max(whole - hello.remaining, 0) if whole and hello.remaining is not None else 0
+        record.started_at = max(self._tick.now.wall - age, record.requested_at)
+        record.memory = record.memory or (site.memory if site else None)
+
     def disconnected(self, pilot: Pilot) -> None:
-        pilot.connected, pilot.lost_at = False, self._tick.now.steady
+        now, record = self._tick.now, pilot.record
+        pilot.connected, pilot.lost_at = False, now.steady
+        if now.wall - record.alive_at < SILENCE:  # Else the link timed out, or this machine slept.
+            record.note_alive(now.wall)
+
+    def save_signs_of_life(self) -> None:
+        """So that after a crash it is known for about how long each pilot ran."""
+        for pilot in self.pilots.values():
+            if pilot.record.started_at and pilot.record.state is not PilotState.GONE:
+                self._save(pilot.record)
 
     def record_outcome(self, pilot: Pilot, job: str, report: Finished) -> None:
         """Set aside a pilot that would fail every job it is given. One bad job is not enough to show that."""
@@ -188,9 +211,13 @@ class PilotPool:
     def forget(self, pilot: Pilot) -> None:
         del self.pilots[pilot.id]
         self._tick.changes.pilots[pilot.id] = None
+        if pilot.record.sent or pilot.record.started_at:
+            self._tick.changes.ended_pilots[pilot.id] = pilot.record
 
     def dismiss(self, pilot: Pilot) -> None:
         pilot.record.state, pilot.since = PilotState.LEAVING, self._tick.now.steady
+        if pilot.connected:
+            pilot.record.note_alive(self._tick.now.wall)
         self._save(pilot.record)
         self._tick.send(pilot.id, Exit())
 

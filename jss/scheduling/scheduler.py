@@ -11,7 +11,7 @@ import msgspec
 
 from jss.model import Credential, Delivery, Dispatch, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
 from jss.pilot.messages import Closing, Exit, Hello, Ping, Renewed, Report
-from jss.scheduling import placement, quarantine
+from jss.scheduling import metering, placement, quarantine
 from jss.scheduling.changes import Changes, Tick
 from jss.scheduling.claims import Claims
 from jss.scheduling.job_queue import JobQueue
@@ -57,6 +57,7 @@ class Scheduler:
             self._clock_set_back(-step)
         if not self._closing:
             placement.place(self._tick, self.pool, self.queue, self.claims, self._reservations)
+        metering.note_times(self._tick.changes, self.pool.pilots, now.wall)
         return self._tick.take()
 
     def _clock_set_back(self, seconds: float) -> None:
@@ -66,6 +67,10 @@ class Scheduler:
         for dispatch in self.queue.dispatches.values():
             if dispatch.order.start_by:
                 dispatch.order.start_by -= seconds
+                changes.dispatches[dispatch.id] = dispatch
+            if dispatch.started_at and not dispatch.ending:
+                dispatch.started_at -= seconds
+                dispatch.yielded_at = dispatch.yielded_at and dispatch.yielded_at - seconds
                 changes.dispatches[dispatch.id] = dispatch
         for uri, claim in self.claims.open.items():
             if claim.order.start_by:
@@ -83,8 +88,11 @@ class Scheduler:
         """Dismiss the pilots that have no work. The others finish theirs, and spool the results."""
         self._tick.now, self._closing = now, True
         self._tick.log("", Kind.COMPONENT_STATUS, status="stopped", jobs=len(self.queue.dispatches))
+        self.pool.save_signs_of_life()
         for group in self.pool.allocations():
             for pilot in group:
+                if pilot.connected:
+                    pilot.record.note_alive(now.wall)
                 if any(each.dispatches for each in group):
                     self._tick.send(pilot.id, Closing())
                 else:
@@ -212,6 +220,8 @@ class Scheduler:
 
     def pilot_said(self, pilot: Pilot, message: Report | Ping, now: Now) -> None:
         self._tick.now, pilot.heard_at = now, now.steady
+        if pilot.connected:  # Else this is its collector.
+            pilot.record.note_alive(now.wall)
         if isinstance(message, Ping):
             self._tick.send(pilot.id, message)
         else:
@@ -222,6 +232,8 @@ class Scheduler:
     def may_echo(self, pilot: Pilot, now: Now) -> bool:
         """Take a `Ping` with no round of placement. Its echo resets the silence limit, so must overtake no order."""
         pilot.heard_at = now.steady
+        if pilot.connected:
+            pilot.record.note_alive(now.wall)
         return pilot.record.state is PilotState.RUNNING and pilot.id not in self._tick.changes.to_pilots
 
     def pilot_disconnected(self, pilot: Pilot, now: Now) -> None:
