@@ -30,6 +30,7 @@ _SECTIONS = {
         "why": "follow.why",
         **dict.fromkeys(("logs", "output", "events"), "follow.results"),
         "attach": "follow.attach",
+        **dict.fromkeys(("usage", "export"), "follow.accounting"),
     },
     "Control them": dict.fromkeys(
         ("cancel", "hold", "release", "suspend", "resume", "signal", "modify", "resubmit", "purge"), "control"

@@ -101,8 +101,8 @@ def _data(value: jdl.Value) -> object:
 def pilots(as_json: bool) -> None:
     """List your live and queued pilots."""
     found = connect().pilots()
-    header = ("ID", "SITE", "STATE", "HOST", "PID", "CPUS", "CLAIMED", "SITE'S ID", "NOTE")
-    rows = [(p.id, p.site, p.state, p.host, p.pid, p.cpus, p.claimed, p.native_id, p.note) for p in found]
+    header = ("ID", "SITE", "STATE", "HOST", "PID", "CPUS", "CLAIMED", "MEMORY MB", "SITE'S ID", "NOTE")
+    rows = [(p.id, p.site, p.state, p.host, p.pid, p.cpus, p.claimed, p.memory, p.native_id, p.note) for p in found]
     print_listing(as_json, found, header, rows, "no pilots; they start when there is work")
 
 
