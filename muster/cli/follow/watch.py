@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from muster.cli.filters import Filter
 from muster.cli.printing import local_time, plain, print_json, say, table_lines
-from muster.cli.printing.job_table import HEADER, row_of, tree_rows
+from muster.cli.printing.job_table import HEADER, row_of, tree_table
+from muster.cli.printing.overview import overview
+from muster.cli.printing.pace import Pace
 from muster.cli.printing.site_tree import place_lines
 from muster.client.client import Client
 from muster.client.watch import watch_pages
 from muster.messages.agent import JobStatus, Status
 from muster.messages.watch import Change
-from muster.states import count_text
+from muster.states import State, count_text
 
 _FRAME_INTERVAL = 0.5
 _PAUSE_FACTOR = 4
@@ -31,6 +33,12 @@ class View:
     active: bool
     tree: bool
     most: int
+    is_bare: bool = False
+
+    def frame(self, width: int, height: int) -> list[str]:
+        if self.is_bare:
+            return overview(self.client, width, height) or table_lines(HEADER, [])
+        return self.lines(self.jobs(), height)
 
     def jobs(self) -> list[JobStatus]:
         if self.only:
@@ -45,8 +53,10 @@ class View:
         shown, most = [job for job in jobs if job.id in kept], min(self.most, max(room - len(kept), 1))
         if self.tree:
             lines = list(place_lines(self.client, shown, most))
+        elif self.ids:
+            lines = table_lines(*tree_table(self.client, shown, most))
         else:
-            lines = table_lines(HEADER, tree_rows(self.client, shown, most) if self.ids else map(row_of, shown))
+            lines = table_lines(HEADER, map(row_of, shown))
         if len(shown) < len(jobs) or len(lines) > height:
             return [*lines[: height - 1], f"… in all: {count_text(Counter(job.state for job in jobs))}"]
         return lines
@@ -86,18 +96,29 @@ def _line(change: Change) -> str:
     return plain(f"{local_time(change.time)}  job {change.id}: {change.state}" + (f": {note}" if note else ""))
 
 
+def _progress(pace: Pace, jobs: Sequence[JobStatus]) -> list[str]:
+    """A line with the rate and the time left, once they are known. A group counts as its members."""
+    counts = sum((Counter(job.counts or [job.state]) for job in jobs), Counter[State]())
+    ended = sum(count for state, count in counts.items() if state.ended)
+    left = counts.total() - ended - counts[State.HELD]
+    speed = pace.describe(time.monotonic(), ended, left, counts[State.RUNNING] > 0)
+    return [f"{ended:,} of {counts.total():,} jobs ended; {speed}"] if speed else []
+
+
 def _draw(view: View) -> None:
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    client, console, drawn = view.client, Console(), None
+    client, console, drawn, pace = view.client, Console(), None, Pace()
     client.statuses(view.ids)
     with Live(console=console, auto_refresh=False) as live:
         while True:
             began = time.monotonic()
-            settled = bool(view.ids) and all(job.settled for job in client.statuses(view.ids))
-            frame = view.lines(view.jobs(), max(console.height - 1, 3)), console.size
+            named = client.statuses(view.ids)
+            settled = bool(named) and all(job.settled for job in named)
+            footer = [] if settled else _progress(pace, named)
+            frame = [*view.frame(console.width, max(console.height - 1 - len(footer), 3)), *footer], console.size
             if frame != drawn:
                 text = Text("\n".join(frame[0]), no_wrap=True, overflow="ellipsis")
                 text.stylize("bold", 0, 0 if view.tree else len(frame[0][0]))

@@ -91,7 +91,11 @@ def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    lines = table_lines(header, rows, indent)
+    print_headed(table_lines(header, rows, indent))
+
+
+def print_headed(lines: Sequence[str]) -> None:
+    """Print lines that are already `plain`, the first in bold."""
     click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
 
 

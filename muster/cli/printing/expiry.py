@@ -12,14 +12,19 @@ if TYPE_CHECKING:
     from muster.client.direct import DirectClient
 
 
-def warn_of_expiry(client: "Client | DirectClient", fetch_command: str = "muster output") -> None:
-    """The grace period begins only if the warning reaches a terminal, since a script's output may go unread."""
+def warn_of_expiry(client: "Client | DirectClient", fetch_command: str = "muster output") -> str:
+    """Returns the warning, if there was one.
+
+    The grace period begins only if the warning reaches a terminal, since a script's output may go unread.
+    """
     if not (expiring := client.ask(Expiring())):
-        return
+        return ""
     listed = ", ".join(expiring.ids) + (", ..." if expiring.count > len(expiring.ids) else "")
-    warn(
+    warning = (
         f"{expiring.count:,} old job(s) will be removed, from {local_iso(expiring.earliest)} on, with output that"
         f" was never fetched: {listed}. `{fetch_command} ID` fetches it"
     )
+    warn(warning)
     if sys.stderr.isatty():
         client.ask(Warned(expiring.mark))
+    return warning

@@ -1,6 +1,7 @@
 """Live progress on a terminal. Elsewhere a change is a plain line, and rich is never imported."""
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -73,7 +74,10 @@ def progress_bar(client: Client, ids: list[str], quiet: bool = False) -> Iterato
     from rich import progress
     from rich.console import Console
 
-    groups = [job.id for job in client.statuses(ids) if job.counts]
+    from muster.cli.printing.pace import Pace
+
+    first, pace = client.statuses(ids), Pace()
+    groups = [job.id for job in first if job.counts]
 
     def update(left: int) -> None:
         statuses = client.statuses(groups)
@@ -81,11 +85,14 @@ def progress_bar(client: Client, ids: list[str], quiet: bool = False) -> Iterato
         singles, singles_left = len(ids) - len(groups), left - sum(not job.settled for job in statuses)
         ended = singles - singles_left + sum(count for state, count in counts.items() if state.ended)
         notable = count_text({state: counts[state] for state in _NOTABLE if counts[state]})
-        bar.update(task, completed=max(ended, 0), total=singles + counts.total(), description=notable)
+        ended, total = max(ended, 0), singles + counts.total()
+        under_way = singles_left > 0 or counts[State.RUNNING] > 0
+        speed = pace.describe(time.monotonic(), ended, total - ended - counts[State.HELD], under_way)
+        bar.update(task, completed=ended, total=total, description="; ".join(filter(None, (speed, notable))))
 
-    columns = (progress.SpinnerColumn(), progress.BarColumn(), progress.MofNCompleteColumn(), "jobs ended")
+    columns = (progress.SpinnerColumn(), progress.BarColumn(20), progress.MofNCompleteColumn(), "jobs ended")
     notes = (progress.TimeElapsedColumn(), "{task.description}")
     with progress.Progress(*columns, *notes, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("")
-        update(len(ids))
+        update(sum(not job.settled for job in first))
         yield update

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from muster.cli.printing import duration, plain
-from muster.cli.printing.job_table import shown_members, size_of
+from muster.cli.printing.job_table import parameters_text, shown_members, size_of
 from muster.cli.printing.progress import headline
 from muster.client.client import Client
 from muster.messages.agent import JobStatus
@@ -25,6 +25,8 @@ def _job(client: Client, job: JobStatus, most: int) -> Branch:
     children = [_job(client, member, max(most // 4, 10)) for member in members]
     if hidden := size_of(job) - len(members):
         children.append(Branch(f"… {hidden:,} more"))
+    if job.parameters:
+        children.insert(0, Branch(f"parameters: {parameters_text(job)}"))
     return Branch(headline(job, named=True), [*children, *_sites(job.places), *map(_attempt, job.usage)])
 
 
