@@ -15,12 +15,20 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """A file's text, as `plain` gives it."""
+    return as_text(read_bytes(path), os.fspath(path))
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """A file's content, or enough of it for `as_text` to refuse."""
     file = os.fspath(path)
     try:
         with disk.open_file(file) as stream:
-            data = stream.read(_MAX_BYTES + 1)
+            return stream.read(_MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         raise JDLError(f"cannot read this file: {getattr(error, 'strerror', error)}", file) from None
+
+
+def as_text(data: bytes, file: str) -> str:
     text = decode(data)
     if len(data) > _MAX_BYTES and "\0" not in text:
         raise _too_long(file)

@@ -4,15 +4,19 @@ import os
 from pathlib import Path
 
 from jdl.document import Document, Setting
-from jdl.files import plain, read_text
+from jdl.files import as_text, plain, read_bytes
 from jdl.glite.groups.reader import read_jdl
 from jdl.recognition import language_of
 
 
 def read(text: str, file: str = "<string>", setting: Setting | None = None) -> Document:
     """Read a description of one job or many. Its input files are not looked at."""
-    text, setting = plain(text, file), setting or Setting()
+    original, text, setting = text, plain(text, file), setting or Setting()
     match language_of(text):
+        case "sbatch":
+            from jdl.slurm.reader import read_script
+
+            return read_script(original, file, setting)
         case "jsdl":
             from jdl.jsdl import read_jsdl
 
@@ -30,5 +34,9 @@ def read(text: str, file: str = "<string>", setting: Setting | None = None) -> D
 
 def read_file(path: str | os.PathLike[str], setting: Setting | None = None) -> Document:
     """Read the description in a file. By default, the files that it names are looked for beside it."""
-    text = read_text(path)
-    return read(text, os.fspath(path), (setting or Setting(Path(path).parent)).entering(path))
+    data, file = read_bytes(path), os.fspath(path)
+    if language_of(text := as_text(data, file)) == "sbatch":
+        from jdl.slurm.text import decode
+
+        text = decode(data)
+    return read(text, file, (setting or Setting(Path(path).parent)).entering(path))

@@ -61,6 +61,7 @@ def _fields(job: JobDescription) -> dict[str, object]:
 
 def _program(job: JobDescription) -> dict[str, object]:
     values: dict[str, object] = {"Environment": [_variable(*each) for each in job.environment.items()] or None}
+    values["SlurmVariables"] = [_variable(*each) for each in job.slurm.items()] or None
     if job.arguments:
         values["Arguments"] = shell_arguments(job)
         values["Executable"] = shlex.quote(job.executable) if _needs_quotes(job) else job.executable

@@ -16,6 +16,7 @@ from jdl.glite.groups.nodes import NODE_ATTRIBUTES
 from jdl.glite.job_writer import job_record, record_of, sweep_record
 from jdl.groups import Graph, Import, Node, Script, with_jobs
 from jdl.reading import Reading
+from jdl.slurm.conversion import losses
 from jdl.templates import member
 
 _WIDTH = 100
@@ -41,14 +42,14 @@ _DEFERRED = (
 
 def write_jdl(document: Document) -> tuple[str, list[str]]:
     """The text, and warnings on what JDL cannot say. What it cannot do without is a `JDLError`."""
-    body = document.body
+    body, lost = document.body, losses(document, "JDL")
     writer = _Writer(document.file or "the DAG")
     texts = {reading.source.text for reading in document.previews} if document.language == "dagman" else set()
     writer.check_fixed(texts)
     writer.reads_cluster = any(map(_CLUSTER.search, texts))
     body = writer.deliverable(body) if isinstance(body, Reading) else with_jobs(body, writer.deliverable)
     text = _laid_out(writer.body(body)).replace("\u00a0", "\\240")  # Unescaped, it would be read as a plain space.
-    return text + "\n", [*writer.warnings, *document.disclosures()]
+    return text + "\n", [*writer.warnings, *lost]
 
 
 class _Writer:

@@ -19,6 +19,7 @@ from jdl.jsdl.names import NAMESPACES, XML_SPACE
 from jdl.jsdl.portable import is_remote, own_folder, portable
 from jdl.jsdl.tree import MAX_CHARACTERS
 from jdl.reading import Reading
+from jdl.slurm.conversion import losses
 from jdl.templates import mark, member
 
 MAX_WRITTEN_OUT: Final = 10_000
@@ -70,7 +71,7 @@ def write_jsdl_element(document: Document, hpc_profile: bool = False) -> tuple[E
         first.description.remove(first.identification)
     etree.cleanup_namespaces(first.root)
     warnings = [f"{file}: {warning}" for warning in _warnings(first, runs[0].template)]
-    return first.root, warnings + document.disclosures()
+    return first.root, warnings + losses(document, "JSDL")
 
 
 def _warnings(definition: Definition, reading: Reading) -> Iterator[str]:

@@ -87,6 +87,8 @@ def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl
         "OpSys": facts.system,
         "Arch": facts.architecture,
         "Memory": config.memory or facts.node_memory,
+        "Partition": config.queue,
+        "Account": config.account,
     }
     known |= facts.attributes
     known["MaxWallTime"] = int(_USABLE * longest) if longest else 0

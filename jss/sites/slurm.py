@@ -61,11 +61,11 @@ class SlurmSite(QueueingSite):
     async def discover(self) -> Facts:
         queue = f"-p {shlex.quote(self.config.queue)}" if self.config.queue else ""
         facts, found = await self.survey(
-            f"nodes=$(sinfo -h -N {queue} -o 'node=%P|%c|%m|%l|%C') || exit; echo \"$nodes\"",
+            f"nodes=$(sinfo -h -N {queue} -o 'node=%P|%c|%m|%l|%C|%f') || exit; echo \"$nodes\"",
             f"squeue -h -t PD {queue} -o 'waiting=%P' | sort | uniq -c | sed -E 's/ *([0-9]+) waiting=/waiting=\\1 /'",
         )
-        rows = [line.split("|") for line in found["node"]]
-        rows = [row for row in rows if len(row) == 5 and (queue or row[0].endswith("*"))]
+        rows = [line.split("|", 5) for line in found["node"]]
+        rows = [row for row in rows if len(row) >= 5 and (queue or row[0].endswith("*"))]
         if not rows:
             which = f'partition "{self.config.queue}"' if queue else "default partition"
             raise SiteError(f"Slurm has no {which}; set the site's `queue` to one that `sinfo` lists")
@@ -80,7 +80,21 @@ class SlurmSite(QueueingSite):
             cpus=sum(number(row[1]) for row in rows),
             free_cpus=sum(number(row[4].partition("/")[2]) for row in rows),
             waiting_jobs=sum(number(count) for count, _, asked in waiting if names & set(asked.split(","))),
+            attributes=facts.attributes | self._allocation(names, ["".join(row[5:]) for row in rows]),
         )
+
+    def _allocation(self, partitions: set[str], features: list[str]) -> dict[str, str | list[str]]:
+        """What every pilot here has, by which a batch script chooses among sites. `features` has each node's."""
+        options = _options(self.config.directives)
+        common = set.intersection(*(set(each.strip().split(",")) for each in features))
+        if re.fullmatch(r"[\w.&,-]+", constraint := options.get("constraint", "")):
+            common.update(re.split("[&,]", constraint))
+        return {
+            "Partition": options.get("partition") or ",".join(sorted(partitions)),
+            "Account": options.get("account") or self.config.account,
+            "QOS": options.get("qos", ""),
+            "Features": sorted(common - {"", "(null)"}),
+        }
 
     def complete(self, facts: Facts) -> SiteConfig:
         # A few CPUs are given sooner than a whole large node, and waste less while they idle.

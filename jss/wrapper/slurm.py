@@ -1,10 +1,122 @@
-"""The `SLURM_*` variables of a job that was written for `sbatch`."""
+"""What Slurm gives a batch script: the `SLURM_*` variables, a login's environment, and its streams' names."""
 
-from collections.abc import Mapping
+import itertools
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from string import Template
 
+from msgspec.structs import replace
+
+from jdl import JobDescription
+from jdl.slurm.commands import NO_SRUN
+from jdl.slurm.identity import finished
 from jss.model import Dispatch, Pilot, Site
+from jss.pilot.files.in_place import interpreter
+
+_LOG_IN = (
+    'kept=$(export -p) before=$PATH; eval "$('
+    "{ . /etc/profile; for each in ~/.bash_profile ~/.bash_login ~/.profile;"
+    " do [ -e $each ] && { . $each; break; }; done;"
+    " export -f module ml _module_raw; } </dev/null &>/dev/null; export -p; declare -fx"
+    ')" 2>/dev/null; after=$PATH; eval "$kept" 2>/dev/null; [ "$after" = "$before" ] || PATH=$before:$after'
+)
+"""Adds the variables and functions that `sbatch` would have passed on from a login shell, and changes none.
+
+The login files run in a subshell, as they may change folder, or replace their shell with another.
+"""
+_USES_MODULES = re.compile(r"\b(?:module|ml)[ \t]")
+_NO_SRUN = f"srun() {{ echo {shlex.quote(NO_SRUN)} >&2; exit 1; }}; export -f srun"
+"""For an `srun` that the reader could not see, in a file that the script runs. It would join some job of Slurm's."""
+_AT_THE_SITE = 'export SLURM_SUBMIT_DIR="${SLURM_SUBMIT_DIR:-$PWD}" SLURM_JOB_USER="$USER" SLURM_JOB_UID=$UID'
+_OLDER_NAMES = {"JOB_ID": "JOBID", "JOB_NODELIST": "NODELIST", "JOB_NUM_NODES": "NNODES", "NTASKS": "NPROCS"}
+
+
+def matched(
+    job: JobDescription, dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot]
+) -> JobDescription:
+    """The job as one of its parts runs it; `pilots` are those of all its parts. Any job but a script stays as it is."""
+    if not job.slurm:
+        return job
+    site = sites[dispatch.parts[index].site]
+    hosts = [pilot.record.host or part.site for pilot, part in zip(pilots, dispatch.parts, strict=True)]
+    own = {name.removeprefix("SLURM_"): text for name, text in job.slurm.items() if name.startswith("SLURM_")}
+    own = _with_sizes(own, job, [part.cpus for part in dispatch.parts], index, dispatch.parts[index].gpus)
+    own |= {name: text.replace("$", "$$") for name, text in _placement(job, dispatch, site, hosts).items()}
+    own |= {"NODEID": str(index), "PROCID": "0", "LOCALID": "0", "GTIDS": "0"}
+    own["SUBMIT_DIR"] = ""  # Unless the job runs in place, it is wherever the job starts.
+    own |= {older: own[name] for name, older in _OLDER_NAMES.items() if name in own}
+    variables = {f"SLURM_{name}": text for name, text in own.items()}
+    variables |= {"SLURMD_NODENAME": hosts[index].replace("$", "$$"), "ENVIRONMENT": "BATCH"}
+    stdout, stderr = (name and finished(name, hosts[0].partition(".")[0]) for name in (job.stdout, job.stderr))
+    job = replace(job, environment=variables | job.environment, setup=_setup(job, site), stdout=stdout, stderr=stderr)
+    return _without_script(job) if site.traits.delegates else job
+
+
+def in_place(job: JobDescription) -> dict[str, str]:
+    """What differs if the job runs among the submitter's files: after `--chdir`, it can still reach their folder."""
+    return {name: text for name, text in job.slurm.items() if name == "SLURM_SUBMIT_DIR"}
+
+
+def _setup(job: JobDescription, site: Site) -> str:
+    lines = [_LOG_IN] if site.config.login or _USES_MODULES.search(job.script) else []
+    for name, text in job.slurm.items():
+        if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):
+            lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(Template(text).safe_substitute())}')
+    return "\n".join(filter(None, [*lines, _AT_THE_SITE, _NO_SRUN, job.setup]))
+
+
+def _without_script(job: JobDescription) -> JobDescription:
+    """For another scheduler, which has no pilot to write the script to a file."""
+    command = shlex.join(interpreter(job.script.partition("\n")[0].encode()))
+    lines = [
+        "script=$(mktemp) || exit",
+        "trap 'rm -f \"$script\"' EXIT",
+        f'printf %s {shlex.quote(job.script)} >"$script"',
+    ]
+    return replace(job, script="", setup="\n".join([job.setup, *lines, f'set -- {command} "$script" "${{@:2}}"']))
+
+
+def _placement(job: JobDescription, dispatch: Dispatch, site: Site, hosts: list[str]) -> dict[str, str]:
+    found = {"JOB_NAME": job.name or job.executable, "CLUSTER_NAME": site.name, "JOB_PARTITION": site.name}
+    found |= {"JOB_NODELIST": ",".join(hosts), "JOB_NUM_NODES": str(len(hosts))}
+    for attribute in ("Partition", "Account", "QOS"):
+        if isinstance(value := site.ad.evaluate(attribute), str):
+            found[f"JOB_{attribute.upper()}"] = value
+    if dispatch.order.attempt > 1:
+        found["RESTART_COUNT"] = str(dispatch.order.attempt - 1)
+    return found
+
+
+def _with_sizes(stated: dict[str, str], job: JobDescription, cpus: list[int], index: int, gpus: int) -> dict[str, str]:
+    """The description has the last word, since options and `modify` may have changed it after the script was read."""
+
+    def number(name: str) -> int:
+        return int(text) if re.fullmatch("[0-9]{1,10}", text := stated.get(name, "")) else 0
+
+    own, tasks = dict(stated), number("NTASKS") or len(cpus)
+    if not job.mpi and job.cpus != number("CPUS_ON_NODE"):
+        if tasks > 1 and not number("CPUS_PER_TASK"):
+            tasks = job.cpus
+        else:
+            tasks = min(tasks, job.cpus)
+            own["CPUS_PER_TASK"] = str(job.cpus // tasks)
+        own |= {name: str(tasks) for name in ("NTASKS", "NTASKS_PER_NODE") if name in own}
+    own |= {"CPUS_ON_NODE": str(cpus[index]), "JOB_CPUS_PER_NODE": _compressed(cpus)}
+    own["TASKS_PER_NODE"] = _compressed(tasks // len(cpus) + (node < tasks % len(cpus)) for node in range(len(cpus)))
+    ranks = max(cpus[index] // job.cpus_per_rank, 1) if job.mpi else 1
+    memory, asked_cpus = (job.memory or 0) * ranks, cpus[index] if job.mpi else job.cpus
+    if not memory or memory not in (number("MEM_PER_CPU") * asked_cpus, number("MEM_PER_GPU") * gpus):
+        own = {name: text for name, text in own.items() if not name.startswith("MEM_PER_")}
+        own |= {"MEM_PER_NODE": str(memory)} if memory else {}
+    return own | ({"GPUS_ON_NODE": str(gpus)} if gpus else {})
+
+
+def _compressed(counts: Iterable[int]) -> str:
+    """A count for each node, as in `4(x2),3`."""
+    runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 
 
 def variables(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot]) -> dict[str, str]:
-    """For one part of the dispatch, as `string.Template` text. `pilots` are those of all its parts."""
-    return dispatch.order.work.description.slurm
+    return {}

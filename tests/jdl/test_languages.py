@@ -70,8 +70,10 @@ def test_the_encoding_that_xml_declares(tmp_path, declared, written):
 @pytest.mark.parametrize(
     ("text", "message"),
     {
-        "#!/bin/sh\nN=3\n./fit $N\n": "1:1: this is not a job description: it seems to be a script",
-        "#!/bin/bash\n#SBATCH -n 4\nsrun a.out\n": "2:1: this is not a job description: it seems to be a script for a",
+        "module load gcc\n./fit $N\n": "1:1: this is not a job description: it seems to be a shell script",
+        "#!/bin/bash\n#PBS -l walltime=1:00\n./fit\n": "2:1: this is a script for PBS, whose #PBS lines",
+        "#BSUB -n 4\n./fit\n": "1:1: this is a script for LSF, whose #BSUB lines",
+        "#!/bin/sh\n#$ -cwd\noutput=a\n": "2:1: this is a script for Grid Engine, whose #$ lines",
         "// Blog\nentity Post {\n  title String\n}\n": "2:1: this is not a job description: it seems to be a JHipster",
         '&(executable="a.out")(count=2)': "1:1: this is not a job description: it seems to be RSL",
         '{"executable": "a"}': "1:1: this is not a job description: it seems to be JSON",

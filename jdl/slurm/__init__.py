@@ -1,0 +1,1 @@
+"""Reads batch scripts as Slurm's `sbatch` does."""
