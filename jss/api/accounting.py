@@ -1,6 +1,5 @@
 """Answers about usage and history: the ledger, and with it the pilots and attempts that have not ended."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
@@ -14,12 +13,16 @@ from muster.messages import accounting as m
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 
+_RECONNECTION = 5.0
+"""`muster usage` may itself have started the JSS. For this long it waits to hear what became of the pilots."""
+
 
 class AccountingHandlers:
     def __init__(self, scheduler: Scheduler, store: Store, committer: Committer) -> None:
         self._scheduler = scheduler
         self._store = store
         self._committer = committer
+        self._started = now().steady
 
     def handlers(self) -> Handlers:
         return {
@@ -30,6 +33,10 @@ class AccountingHandlers:
         }
 
     async def _usage(self, request: m.ReadUsage) -> m.UsageReport:
+        def all_heard_from() -> bool:
+            return all(each.connected for each in self._scheduler.pool.pilots.values() if each.record.started_at)
+
+        await self._committer.committed.until(all_heard_from, self._started + _RECONNECTION - now().steady)
         await self._committer.settled()
         return usage(self._scheduler, self._store, request.since, now().wall)
 
@@ -102,13 +109,8 @@ def _amounts_so_far(scheduler: Scheduler, store: Store, since: float, wall: floa
 
 
 def _held_until(pilot: Pilot, wall: float) -> float:
-    """A silent pilot is taken to run on, within its wall time, until its site says otherwise."""
-    record = pilot.record
-    if pilot.connected:
-        return wall
-    if record.state is PilotState.RUNNING:
-        return max(min(wall, record.expires or math.inf), record.alive_at)
-    return record.alive_at
+    """A silent pilot may have ended long ago, so it counts only until its site last listed it."""
+    return wall if pilot.connected else pilot.record.alive_at
 
 
 def _runs_so_far(scheduler: Scheduler, dispatch: Dispatch, wall: float) -> Iterator[Run]:

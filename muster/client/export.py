@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -101,8 +101,8 @@ def _write_sqlite(agent: Requester, draft: Path) -> dict[str, int]:
 
 def _insert(db: "Database", table: str, rows: Iterable[Row]) -> None:
     names = list(COLUMNS[table])
-    values = (list(map(row.get, names)) for row in rows)
-    db.table(table).insert_all(chain([names], values), replace=True)
+    lists: Iterable[list[Any]] = chain([names], (list(map(row.get, names)) for row in rows))
+    db.table(table).insert_all(lists, replace=True)
 
 
 # CSV.

@@ -113,8 +113,8 @@ def test_a_restart_of_the_jss_changes_nothing():
     job = world.submit()
     run_for(world, 100)
     world.restart_jss()
-    assert figures(world) == {"a": (1, 200, 100, 0, 0)}
     world.settle()
+    assert figures(world) == {"a": (1, 200, 100, 0, 0)}
     run_for(world, 100)
     finish(world, job, 200, 10)
     assert figures(world) == {"a": (1, 400, 200, 10, 0)}
@@ -128,6 +128,7 @@ def test_a_pilot_that_ends_while_the_jss_is_away_counts_until_its_last_job_ended
     finish(world, job, 100, 70)
     world.advance(86400)
     world.restart_jss()
+    assert figures(world)["a"][1] <= 200  # Before its site has been asked.
     world.end_pilot(world.pilot_at("a"))
     world.away.clear()
     world.settle()
