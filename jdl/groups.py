@@ -78,9 +78,13 @@ class Run(Struct, Generic[J], frozen=True, omit_defaults=True):
     columns: tuple[Column, ...] = ()
     names: tuple[str, ...] = ()
     """The user's names for the columns, from the first. One that has none, or an empty one, is no parameter."""
+    values: dict[str, str] = {}
+    """The parameters of a job that was read by itself, and so has no columns."""
 
     def parameters(self, index: int) -> dict[str, str]:
-        return {name: column.at(index) for name, column in zip(self.names, self.columns, strict=False) if name}
+        return self.values or {
+            name: column.at(index) for name, column in zip(self.names, self.columns, strict=False) if name
+        }
 
 
 class Sweep(Struct, Generic[J], frozen=True, tag="sweep", omit_defaults=True):
@@ -195,6 +199,8 @@ class Graph(Struct, Generic[J], frozen=True, tag="graph", omit_defaults=True):
     soft_limits: Limits = {}
     """The submitter's limits. Like `umask`, they apply to scripts and to the jobs of deferred nodes."""
     submitted: float = 0
+    settings: dict[str, str] = {}
+    """Attributes, as JDL text, that override those of the jobs of deferred nodes."""
     after: tuple[Dependency, ...] = ()
 
     @property

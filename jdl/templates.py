@@ -16,6 +16,8 @@ T = TypeVar("T")
 OWN_ID: Final = "mstr0own0id"
 """Stands for the number of the submission, which only the agent knows, in a description that is `numbered`."""
 
+OWN_KEY: Final = "mstr0own0key"
+"""Stands for the end of a member's id."""
 MARK: Final = re.compile(r"mstr[0-9]+prm")
 _PLAIN = re.compile(r"(?:-(?=[0-9]))?[A-Za-z0-9_][A-Za-z0-9_.+/-]*")
 
@@ -63,7 +65,12 @@ def first_jobs(body: Sweep[D] | Graph[D] | D | None) -> Iterator[D]:
 
 
 def read_runs(
-    count: int, columns: Sequence[Column], read: Callable[[Sequence[str]], Reading], source: Source, offset: int
+    count: int,
+    columns: Sequence[Column],
+    read: Callable[[Sequence[str]], Reading],
+    source: Source,
+    offset: int,
+    names: Sequence[str] = (),
 ) -> list[Run[Reading]]:
     """The runs of a sweep, given how to `read` one job from a value for each column.
 
@@ -76,12 +83,16 @@ def read_runs(
     def read_at(index: int) -> Reading:
         return read([column.at(index) for column in columns])
 
+    def alone(index: int) -> Run[Reading]:
+        values = Run(first, count, tuple(columns), tuple(names)).parameters(index)
+        return Run(read_at(index) if index else first, values=values)
+
     first = read_at(0)
     if count == 1:
-        return [Run(first)]
+        return [alone(0)]
     try:
         template = read([mark(number) for number in range(len(columns))])
-        run = Run(replace(template, warnings=first.warnings), count, tuple(columns))
+        run = Run(replace(template, warnings=first.warnings), count, tuple(columns), tuple(names))
         if all(
             member(run, index) == replace(read_at(index), warnings=first.warnings) for index in _indexes_to_check(run)
         ):
@@ -91,7 +102,7 @@ def read_runs(
     if count > MAX_MEMBERS:
         message = f"a sweep whose parameters change more than words may have {MAX_MEMBERS:,} jobs, not {count:,}"
         raise source.error(offset, f"{message}; split it, or use its parameters only in arguments and file names")
-    return [Run(first), *(Run(read_at(index)) for index in range(1, count))]
+    return list(map(alone, range(count)))
 
 
 def _indexes_to_check(run: Run[Reading]) -> Iterator[int]:

@@ -16,6 +16,9 @@ from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.broker import ResourceSet
 
+LONGEST_WARNING = 600.0
+"""A job that checkpoints is signalled no more than this long before its pilot's end, unless it says otherwise."""
+
 
 class Shape(NamedTuple):
     """What one process of a job needs of a pilot."""
@@ -25,6 +28,7 @@ class Shape(NamedTuple):
     whole: bool = False
     """The job wants the pilot to itself."""
     gpus: int = 0
+    checkpoints: bool = False
 
 
 class Credential(NamedTuple):

@@ -25,13 +25,15 @@ if TYPE_CHECKING:
     from muster.client.replicas import ReplicaCatalogue
     from muster.client.reservations import ReservationCalendar
     from muster.events import Event
-    from muster.messages.agent import ActionResult, Explanation, JobStatus, Progress
+    from muster.messages.accounting import SiteUsage
+    from muster.messages.agent import ActionResult, Explanation, FailureCause, JobStatus, Progress
     from muster.messages.broker import Matches
     from muster.messages.calendar import Reservation, Reservations
     from muster.messages.data import ListedReplica, Replica
     from muster.messages.jss import Finding, PilotStatus
     from muster.messages.watch import Change
     from muster.submission.command import Command
+    from muster.submission.job_file import JobFile
 
 __all__ = [
     "ActionResult",
@@ -42,8 +44,10 @@ __all__ = [
     "Console",
     "Event",
     "Explanation",
+    "FailureCause",
     "Finding",
     "InvalidJob",
+    "JobFile",
     "JobStatus",
     "ListedReplica",
     "Matches",
@@ -59,6 +63,7 @@ __all__ = [
     "Reservation",
     "ReservationCalendar",
     "Reservations",
+    "SiteUsage",
     "State",
     "Timeout",
     "UnknownJob",
@@ -72,13 +77,15 @@ _MODULES = {
     "client.replicas": "ReplicaCatalogue",
     "client.reservations": "ReservationCalendar",
     "events": "Event",
-    "messages.agent": "ActionResult Explanation JobStatus Progress",
+    "messages.accounting": "SiteUsage",
+    "messages.agent": "ActionResult Explanation FailureCause JobStatus Progress",
     "messages.broker": "Matches",
     "messages.calendar": "Reservation Reservations",
     "messages.data": "ListedReplica Replica",
     "messages.jss": "Finding PilotStatus",
     "messages.watch": "Change",
     "submission.command": "Command",
+    "submission.job_file": "JobFile",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 

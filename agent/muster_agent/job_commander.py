@@ -22,6 +22,8 @@ _WINDOW_PER_SLOT = 32
 _WINDOW_EXTRA = 64
 """The JSS is given enough of a class to keep every slot busy, and no more: the rest can still be changed."""
 _MOST_SETS = 24
+_MOST_FAILURES_KEPT = 100
+"""Once so many members have failed, the files that further ones leave behind are not brought home."""
 _MOST_ASKING, _MOST_OPTIONS = 64, 32
 
 CANCELLED = Result(State.CANCELLED, "cancelled by its user", Code.CANCELLED)
@@ -101,6 +103,8 @@ class JobCommander:
         by_site = {each.members[0].resource: each for each in sets} if leasing.apply else {}
 
         def suitable(job: Job) -> tuple[str, ...]:
+            if (avoided := self._avoided(job)) and (others := tuple(name for name in every if name not in avoided)):
+                return others
             deadline = job.waiting_since + job_class.patience
             if best == every or now >= deadline or job.retries.trials:
                 return every
@@ -135,6 +139,9 @@ class JobCommander:
                 if not job.control.intent:
                     self._ask(job, leasing, [by_site[name] for name in suitable(job)], load)
 
+    def _avoided(self, job: Job) -> tuple[str, ...]:
+        return tally.avoided if (tally := self._queue.tally_above(job)) else ()
+
     def _dispatch(self, job: Job, sites: tuple[str, ...], now: float) -> bool:
         if sites:
             job.dispatch.number += 1
@@ -164,6 +171,9 @@ class JobCommander:
         if job.membership.parent and work.shares_a_folder:
             order.lineage = self._queue.lineage(job)
         order.repeatable = job.retries.retries < work.description.retry_count
+        order.resumes, order.time_used = dispatch.checkpoint, dispatch.time_used
+        ended = tally.ended if (tally := self._queue.tally_above(job)) else {}
+        order.keeps_files = ended.get(State.FAILED, 0) + ended.get(State.ABORTED, 0) < _MOST_FAILURES_KEPT
         if answer := self._selection.answer_for(job):
             order.data = answer.data
         self._queue.order(order)
@@ -187,7 +197,7 @@ class JobCommander:
         for job in (job for job in due if sets or job.dispatch.apart):
             if not (reachable := connected(sets, job.dispatch.apart)):
                 self._queue.hold(job, now, job.status.reason, Code.SITES_APART)
-            elif chosen := self._choose(job, leasing, reachable, load):
+            elif chosen := self._choose(job, leasing, avoiding(reachable, self._avoided(job)) or reachable, load):
                 job.dispatch.number += 1
                 job.dispatch.settings, job.dispatch.sets, job.dispatch.busy = self._selection.settings, (), ()
                 self._claim(job, chosen, now)
@@ -217,7 +227,8 @@ class JobCommander:
         self._queue.save(job)
         self._queue.log(job, Kind.MATCH, now, sites=" or ".join(map(str, more)))
         order = m.Claim(self._queue.uri(job), dispatch.number, dispatch.sets, demand.cpus_each, self.precedence(job))
-        order.timeout, order.wall_time = description.coallocation_timeout, description.wall_time
+        order.timeout, order.wall_time = description.coallocation_timeout, description.time_in_one_piece
+        order.checkpoints = bool(description.checkpoint_files)
         order.layout, order.start_by = demand.layout, dispatch.start_by
         order.gpus_each, order.widens = description.gpus, widens
         sites = (name for each in dispatch.sets for name in each.resources)

@@ -10,12 +10,15 @@ from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.policy import retries
 from muster.states import Code, State
+from muster.submission.settings import amended
+from muster_agent.control.growth import grown
 from muster_agent.control.modify import Modifier
 from muster_agent.job_commander import CANCELLED, JobCommander
 from muster_agent.leases import Leases
 from muster_agent.model import Interval, Job, NewReplicas, Result, Retries
 from muster_agent.queue_handler import QueueHandler, usage_details
 from muster_agent.resource_selection import WITH_THE_JSS
+from muster_agent.workflows.failing_sites import FailingSites, blame
 
 log = logging.getLogger("monitor")
 
@@ -25,13 +28,20 @@ _MOST_USAGES = 100
 
 class JobMonitor:
     def __init__(
-        self, queue: QueueHandler, commander: JobCommander, leases: Leases, modifier: Modifier, chance: Random
+        self,
+        queue: QueueHandler,
+        commander: JobCommander,
+        leases: Leases,
+        modifier: Modifier,
+        failing_sites: FailingSites,
+        chance: Random,
     ) -> None:
         self._queue = queue
         self._selection = queue.selection
         self._commander = commander
         self._leases = leases
         self._modifier = modifier
+        self._failing_sites = failing_sites
         self._chance = chance
 
     def probe(self) -> None:
@@ -102,24 +112,18 @@ class JobMonitor:
         job.dispatch.offered, job.dispatch.sets, job.control.paused = (), (), False
         forced = job.control.intent is Action.RESUBMIT
         is_final = notice.outcome in retries.FINAL_STATES
-        may_fail_again = notice.outcome is m.Outcome.FAILED and not job.control.intent
         if (job.control.pending_settings and is_final) or (forced and notice.outcome is m.Outcome.DONE):
             job.control.pending_settings, job.control.too_late = {}, True
         elif job.control.pending_settings:
             self._modifier.apply_pending(job, now)
-        if notice.usage:
-            self._selection.note_runtime(job, notice.usage.wall_time)
-            job.status.usage = (*job.status.usage, notice.usage)[-_MOST_USAGES:]
-        if notice.replicas:
-            stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
-            self._queue.set_message(f"{notice.uri} {notice.dispatch_number}", stored)
+        self._note_results(job, notice)
         if forced and notice.outcome is not m.Outcome.DONE:
             if notice.outcome is m.Outcome.CANCELLED and notice.reason:
                 self._leases.given_up(job)
-            job.retries = Retries()
+            job.retries, job.dispatch.time_used = Retries(), 0
             self._run_again(job, "its user ended the attempt", Code.RESUBMITTED, now)
-        elif may_fail_again and retries.charge_failure(job.retries, self._queue.work(job).description, notice):
-            self._run_again(job, notice.reason, Code.RESUBMITTED, now)
+        elif is_final and (reason := self._another_try(job, notice, now)):
+            self._run_again(job, reason, Code.RESUBMITTED, now)
         elif is_final:
             result = Result(retries.FINAL_STATES[notice.outcome], notice.reason, notice.code, notice.exit_code)
             self._queue.end(job, result, now, notice.time)
@@ -140,10 +144,46 @@ class JobMonitor:
             self._queue.hold(job, now, notice.reason, notice.code)
         elif notice.outcome is m.Outcome.PREEMPTED:
             self._run_again(job, notice.reason, Code.PREEMPTED, now)
+        elif notice.has_checkpoint and not job.control.intent:  # An attempt that made progress costs no retry.
+            job.retries = Retries(failures=job.retries.failures)
+            self._run_again(job, notice.reason, Code.CHECKPOINT, now)
         elif notice.outcome is m.Outcome.LOST:
             self._lost(job, notice, now)
         else:
             self._queue.requeue(job, now)
+
+    def _note_results(self, job: Job, notice: m.Ended) -> None:
+        job.status.last_line = notice.last_line
+        if notice.usage:
+            self._selection.note_runtime(job, notice.usage.wall_time)
+            job.status.usage = (*job.status.usage, notice.usage)[-_MOST_USAGES:]
+        if notice.has_checkpoint:
+            job.dispatch.checkpoint = notice.dispatch_number
+            job.dispatch.time_used += notice.usage.wall_time if notice.usage else 0
+        if notice.replicas:
+            stored = NewReplicas(notice.replicas, self._queue.work(job).description.vo)
+            self._queue.set_message(f"{notice.uri} {notice.dispatch_number}", stored)
+
+    def _another_try(self, job: Job, notice: m.Ended, now: float) -> str:
+        """Why a job that has ended by itself is run again, if it is."""
+        if self._failing_sites.note(job, notice, now):
+            return blame(job.dispatch.left_site)
+        if notice.outcome is m.Outcome.DONE or job.control.intent:
+            return ""
+        work = self._queue.work(job)
+        description = work.description
+        if retries.charge_failure(job.retries, description, notice):
+            return notice.reason or "it failed"
+        if not (description.grows_limits and job.retries.failures < description.failure_retries):
+            return ""
+        answer, known = self._selection.answer_for(job), self._selection.sites
+        names = {name for each in answer.sets for name in each.resources} if answer else known.keys()
+        if not (settings := grown(description, notice.code, (known[name] for name in names if name in known))):
+            return ""
+        job.retries.failures += 1
+        self._queue.log(job, Kind.MODIFY, now, **settings)
+        self._queue.rewrite(job, replace(work, description=amended(description, settings)))
+        return "".join(f"{notice.reason}; its {name} is now {value}" for name, value in settings.items())
 
     def _intervals(self, job: Job, notice: m.Ended, end: float) -> list[Interval]:
         if job.state.started:

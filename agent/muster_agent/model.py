@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
-from jdl.groups import Node
+from jdl.groups import Dependency, Node
 from muster.messages.agent import Action, GroupSpec
 from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import HeldLease
@@ -71,6 +71,8 @@ class Status(_Part):
     ended_at: float | None = None
     folder: str = ""
     """Where the job's outputs are delivered without being fetched."""
+    last_line: str = ""
+    """Of the standard error of its last attempt, if that did not succeed."""
 
 
 class Dispatch(_Part):
@@ -95,6 +97,12 @@ class Dispatch(_Part):
     """By owning broker."""
     lease_round: int = 0
     """A part of the key of each request for a lease, so raising it withdraws the earlier requests."""
+    checkpoint: int = 0
+    """The number of the dispatch whose checkpoint the next starts from."""
+    time_used: float = 0
+    """How much of its `WallTime` went into that checkpoint."""
+    left_site: str = ""
+    """The site that was blamed for its failure."""
 
     @property
     def start_by(self) -> float | None:
@@ -150,6 +158,13 @@ class Membership(_Part):
     """Kept while the POST script runs."""
 
 
+class SiteResults(Struct, frozen=True, array_like=True):
+    """How the attempts of a sweep's members have ended at a site."""
+
+    done: int = 0
+    failed: int = 0
+
+
 class Tally(Struct, omit_defaults=True):
     """What changes in a group's life. A member has a record of its own only once something has happened to it."""
 
@@ -159,6 +174,8 @@ class Tally(Struct, omit_defaults=True):
     """Changes when the group is run again. Of an earlier round's records, only those that are done count."""
     first_round: int = 0
     """No record of a round before this one counts."""
+    first_checkpoint: int = 0
+    """Nor does a checkpoint of a round before this one."""
     cursor: int = 0
     """The first member of a sweep that has not been started."""
     ended: dict[State, int] = {}
@@ -173,6 +190,11 @@ class Tally(Struct, omit_defaults=True):
     """If the group has been stopped, how its unfinished members end."""
     group_result: Result | None = None
     """How the stopped group itself ends."""
+    site_results: dict[str, SiteResults] = {}
+    avoided: tuple[str, ...] = ()
+    """The sites that get no more of its members, as they failed them all."""
+    moving_from: int | None = None
+    """From this place on, members that failed at those sites have yet to be run again."""
 
     def counts(self, record: "Job") -> bool:
         """Whether a member's record is still valid."""
@@ -204,6 +226,9 @@ class Job(Struct, omit_defaults=True):
     tally: Tally | None = None
     """Only a group has one."""
 
+    after: tuple[Dependency, ...] = ()
+    is_chained: bool = False
+    """The job has yet to see those jobs end, and to be given their outputs."""
     notifies: bool = False
     recipients: tuple[str, ...] = ()
     """The targets that are notified of a top-level group as a whole."""
@@ -316,6 +341,15 @@ class Prepare(NodeTask, frozen=True):
     imports: tuple[tuple[str, tuple[Producer, ...]], ...]
     """Each pattern that the node asks for, with the attempts to search."""
     submitter: Submitter
+
+
+class Inherit(NodeTask, frozen=True):
+    """Gather the inputs of a job that has waited for earlier submissions."""
+
+    body: Work | GroupSpec
+    parents: tuple[Producer, ...]
+    unseen_writes: tuple[tuple[float, float], ...]
+    """When parents ran that may have written undeclared files in their user's folder."""
 
 
 class UnconfirmedLease(Struct, frozen=True, tag=True):

@@ -281,7 +281,7 @@ class ResourceSelection:
 def _place(job: Job, job_class: JobClass) -> None:
     if job.dispatch.leases:
         job_class.leased[job.id] = job
-    if job.state is State.WAITING and not job.not_before:
+    if job.state is State.WAITING and not (job.not_before or job.is_chained):
         job_class.waiting.add(job.id, job.queue_position, job)
     elif job.state in WITH_THE_JSS:
         job_class.placed[job.id] = job

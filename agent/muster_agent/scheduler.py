@@ -31,7 +31,9 @@ class Scheduler:
         self.leases = Leases(self.queue, self.commander)
         self.workflows = WorkflowRunner(self.queue, self.commander)
         self.modifier = Modifier(self.queue, self.commander, self.workflows.groups)
-        self.monitor = JobMonitor(self.queue, self.commander, self.leases, self.modifier, chance)
+        self.monitor = JobMonitor(
+            self.queue, self.commander, self.leases, self.modifier, self.workflows.failing_sites, chance
+        )
         self.commands = Commands(self.queue, self.commander, self.workflows, self.modifier)
         self.find, self.require = self.workflows.groups.find, self.workflows.groups.require
 
@@ -40,7 +42,7 @@ class Scheduler:
         self.workflows.plan(now)
         self.leases.plan(now)  # First, so that no job takes an old lease to the JSS.
         times = [next_retry, self.commander.plan(now), self.leases.plan(now)]
-        if self.queue.dirty_groups or self.selection.dirty:
+        if self.queue.dirty_groups or self.queue.dirty_chains or self.selection.dirty:
             times.append(now)
         changes = self.queue.take_changes(now)
         changes.wake_at = min((time for time in times if time is not None), default=None)
@@ -92,7 +94,14 @@ class Scheduler:
             status.folder or None,
             status.places,
             status.usage,
+            self._parameters(job),
         )
+
+    def _parameters(self, job: Job) -> dict[str, str] | None:
+        sweep = self.queue.job(job.membership.parent) if job.membership.parent else None
+        if not (sweep and sweep.tally and sweep.tally.kind == "parametric" and job.membership.place < sweep.tally.size):
+            return None
+        return self.workflows.groups.of(sweep).parameters(job.membership.place) or None
 
     def _counts(self, job: Job) -> dict[State, int] | None:
         if not job.tally:
@@ -104,6 +113,8 @@ class Scheduler:
     def _reason(self, job: Job) -> tuple[str, str]:
         """A job that waits does so for reasons outside it, which are looked up and not stored."""
         selection = self.selection
+        if job.is_chained and job.state is State.WAITING and not job.control.intent:
+            return self.workflows.chains.reason(job), Code.DEPENDENCY
         if not job.is_program:
             return self._group_reason(job)
         if job.state is State.WAITING and job.not_before:

@@ -5,26 +5,34 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
+from jdl.groups import stated_jobs
 from jss.client import JSS
 from muster.errors import MusterError, Refused
 from muster.events import Event
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources, watch
+from muster.messages.console import MeasureStreams
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
+from muster.states import State
 from muster_agent.api import admission
+from muster_agent.api.causes import causes_of
 from muster_agent.api.outputs import OutputHandlers
 from muster_agent.api.queries import list_members
 from muster_agent.api.watch import WatchHandlers
-from muster_agent.api.why import explain, explain_group
+from muster_agent.api.why import explain, explain_group, tail_of, with_causes
 from muster_agent.control.handlers import ControlHandlers
 from muster_agent.links.broker import BrokerLink
 from muster_agent.links.calendar import CalendarLink
 from muster_agent.links.jss import JSSLink
+from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 
+_TAIL_BYTES = 4096
 _PURGED = "it was submitted with this request id before, and has been purged; a new id runs it again"
 
 
@@ -66,6 +74,7 @@ class UserAccess:
             m.JobEvents: self._events,
             watch.WatchJobs: WatchHandlers(self._scheduler, self._committer, self._jss, self._orders).watch,
             m.Why: self._why,
+            m.StatedJobs: self._stated_jobs,
             m.MatchJob: self._match,
             m.Resources: self._resources,
             # The JSS owns the files and the pilots. A client reaches them here, and needs no other address.
@@ -87,6 +96,8 @@ class UserAccess:
         if not self._queue.receipt(request.key):
             await self._calendar.catch_up()
             warnings = await admission.admit_bodies(bodies, request.admission, self._scheduler.selection, self._broker)
+            chains = self._scheduler.workflows.chains
+            bodies = [replace(each, after=chains.checked(each.after)) if each.after else each for each in bodies]
         with self._committer.changing():
             receipt = self._queue.receipt(request.key) or self._queue.add(
                 request.key, request.digest, bodies, request.hold, time.time()
@@ -183,7 +194,27 @@ class UserAccess:
                 selection.broker_problem = str(error)
         await self._committer.settled()
         explanation = explain(job, self._scheduler.status(job), analysis, selection.sites, pilots)
-        return explanation if job is asked else explain_group(self._scheduler.status(asked), explanation)
+        if job is not asked:
+            explanation = explain_group(self._scheduler.status(asked), explanation)
+        if asked.tally:
+            causes = await causes_of(asked, self._scheduler.workflows.groups, self._store)
+            return with_causes(explanation, asked.tally, causes)
+        if asked.dispatch.last_started and asked.state is not State.DONE and not asked.state.started:
+            explanation.stderr_tail = await self._stderr_tail(asked)
+        return explanation
+
+    async def _stderr_tail(self, job: Job) -> str:
+        """Of a job whose streams are one file, the end of that."""
+        uri, number, what = self._queue.uri(job), job.dispatch.last_started, self._queue.work(job).description
+        sizes = await self._jss.request(MeasureStreams(uri, number))
+        starts = [max(size - _TAIL_BYTES, 0) for size in sizes]
+        is_joined = bool(what.stdout) and what.stdout == what.stderr
+        out, err = await self._jss.request(jss.ReadStreams(uri, number, (starts[0] if is_joined else None, starts[1])))
+        return tail_of(out or err)
+
+    async def _stated_jobs(self, request: m.StatedJobs) -> list[jss.Work]:
+        await self._committer.settled()
+        return list(stated_jobs(self._queue.body(self._job(self._job(request.id).top_id))))
 
     async def _match(self, request: m.MatchJob) -> broker.Matches:
         await self._calendar.catch_up()

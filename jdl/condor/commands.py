@@ -6,7 +6,7 @@ from functools import partial
 from typing import Final, NamedTuple, TypeVar
 
 from jdl.condor import job_attributes
-from jdl.condor.job_attributes import FROM_A_SCRIPT, IN_A_CONTAINER, RUN_TO_THE_END
+from jdl.condor.job_attributes import FROM_A_SCRIPT, IN_A_CONTAINER
 from jdl.condor.lines import CURLY_QUOTES, Line, refusal
 from jdl.condor.macros import Macros
 from jdl.condor.words import unquoted
@@ -23,6 +23,7 @@ _HONOURED = """
     allowed_execute_duration allowed_job_duration x509userproxy use_x509userproxy scitokens_file use_scitokens
     request_gpus deferral_time notification notify_user max_transfer_output_mb
     hold retry_until on_exit_remove on_exit_hold public_input_files transfer_common_input
+    checkpoint_exit_code transfer_checkpoint_files
 """
 _SILENTLY_IGNORED = """
     accounting_group accounting_group_user copy_to_spool coresize image_size job_lease_duration job_machine_attrs
@@ -43,7 +44,8 @@ _IGNORED = {
     "max_materialize": _USE_MAXJOBS,
     "nice_user": "give the job a low priority instead",
     "retry_request_memory retry_request_memory_max retry_request_memory_increase": "ask for enough at once",
-    "transfer_checkpoint_files checkpoint_destination erase_output_and_error_on_restart": "a rerun starts afresh",
+    "checkpoint_destination": "checkpoints are kept on your own machine",
+    "erase_output_and_error_on_restart": "what a job has printed is part of its checkpoint",
     "want_io_proxy": "the job has no condor_chirp",
     "require_gpus gpus_minimum_capability gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version"
     " docker_network_type docker_pull_policy container_target_dir transfer_container stack_size manifest manifest_dir"
@@ -54,7 +56,6 @@ _CRON = "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week"
 _REFUSED = {
     "container_image docker_image": IN_A_CONTAINER,
     "grid_resource": "add that cluster as a site, with `muster site add`",
-    "checkpoint_exit_code": RUN_TO_THE_END,
     "success_exit_code": "wrap the program in a script that exits with 0 on success",
     _CRON: "give one start as deferral_time",
     "deferral_window": "remove it if the job may start late",
@@ -68,7 +69,7 @@ _REFUSED = {
     "output_directory transfer_input_remaps file_remaps": "use initialdir or transfer_output_remaps",
     "tool_daemon_cmd": FROM_A_SCRIPT,
 }
-_MEANT_AT_ZERO = ("checkpoint_exit_code", "deferral_window", *_CRON.split())
+_MEANT_AT_ZERO = ("deferral_window", *_CRON.split())
 _SYNONYMS = {
     "args": "arguments",
     "env": "environment",

@@ -68,7 +68,6 @@ _EXPRESSIONS = {
 COMMANDS: Final = _TEXTS | _EXPRESSIONS
 
 IN_A_CONTAINER: Final = "have the executable start the container, as with `apptainer exec`"
-RUN_TO_THE_END: Final = "have the program run to its end"
 FROM_A_SCRIPT: Final = "call it from a script that is the executable"
 
 _ONLY_AS_COMMANDS = {
@@ -90,7 +89,7 @@ _REFUSED = {
     **{names: f"use the command {command}" for names, command in _ONLY_AS_COMMANDS.items()},
     "wantparallelscheduling": "use universe = parallel",
     "wantftoncheckpoint wantcheckpointsignal checkpointsig checkpointexitsignal checkpointexitbysignal"
-    " successcheckpointexitsignal successcheckpointexitbysignal": RUN_TO_THE_END,
+    " successcheckpointexitsignal successcheckpointexitbysignal": "have the program exit with its checkpoint_exit_code",
     "precmd postcmd hookkeyword": FROM_A_SCRIPT,
     "wantsif wantsandboximage wantos required_os desired_os desiredos request_opsysandver requestedchroot"
     " rootdir": IN_A_CONTAINER,

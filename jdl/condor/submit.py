@@ -127,7 +127,9 @@ class _Reader:
         if queue.jobs > 1:
             with suppress(JDLError):  # This finds the columns that functions add.
                 read([mark(number) for number in range(len(columns))])
-        runs = read_runs(queue.jobs, columns, read, line.source, line.offset)
+        spellings = {name.lower(): name for name in queue.variables or ["Process"]}
+        titles = [spellings.get(name.lower(), "") for name in named]
+        runs = read_runs(queue.jobs, columns, read, line.source, line.offset, titles)
         if self._runs and runs[0].template.description.mpi:
             raise line.error("a parallel job can have only one kind of process; keep one queue statement")
         self._runs += runs

@@ -9,8 +9,10 @@ from urllib.parse import quote
 
 from jdl import disk, urls
 from jdl.condor.commands import Commands, file_list
+from jdl.condor.functions import value_of
 from jdl.condor.site_values import PLACEHOLDER
 from jdl.condor.words import unquoted
+from jdl.description import ExitCode
 from jdl.errors import quoted
 from jdl.glite import converters
 from jdl.glite.converters import InvalidValue
@@ -24,10 +26,14 @@ _TRANSFER_COMMANDS = (
     "transfer_output_files",
     "transfer_output_remaps",
     "output_destination",
+    "checkpoint_exit_code",
+    "transfer_checkpoint_files",
 )
 _TRANSFER_TIMES = ("on_exit", "on_exit_or_evict", "on_success", "never", "onexit")
 _SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/", "/dev/")
 _REMAP = re.compile(r"((?>(?:\\.|[^=\\])+))=(.+)", re.DOTALL)
+
+_exit_code = converters.number(ExitCode)
 
 
 class Transfer:
@@ -54,7 +60,19 @@ class Transfer:
         if sent:
             program["ships_executable"] = False
         fields["outputs_on_success"] = when == "on_success"
-        return fields | program | self._inputs(self._candidates("executable", sent)) | self._results()
+        return (
+            fields | program | self._inputs(self._candidates("executable", sent)) | self._results() | self._checkpoint()
+        )
+
+    def _checkpoint(self) -> dict[str, Any]:
+        """With no list, HTCondor saves what it would bring back."""
+        code = self._commands.get("checkpoint_exit_code", lambda text: _exit_code(value_of(text)))
+        listed = self._commands.get(
+            "transfer_checkpoint_files", lambda text: converters.output_files([*file_list(text)])
+        )
+        if code is None and not listed:
+            return {}
+        return {"checkpoint_exit_code": code, "checkpoint_files": tuple(map(posixpath.normpath, listed or ["."]))}
 
     def _candidates(self, command: str, entries: list[str]) -> list[str]:
         """The entries, with a glob in place of each that the site completes."""

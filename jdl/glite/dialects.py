@@ -48,6 +48,8 @@ def combine(fields: Fields, stated: Stated) -> None:
         fields["shallow_retry_count"] = fields.get("retry_count", DEFAULTS.retry_count)
     if fields.get("wall_time") and (fields.get("warning_time") or 0) >= fields["wall_time"]:
         raise Conflict("WarningTime", "counts back from the end of WallTime, so it must be less than that")
+    if fields.get("checkpoint_exit_code") is not None and not fields.get("checkpoint_files"):
+        fields["checkpoint_files"] = (".",)
     outputs = fields.get("output_sandbox", ())
     if "JobName" in stated:  # Only DIRAC has JobName, and there the streams have names by default.
         fields.update({f: name for f, name in _DIRAC_STREAMS.items() if name in outputs and f not in fields})

@@ -41,10 +41,18 @@ def read_job_or_sweep(bindings: Sequence[Binding], source: Source) -> Reading | 
         reading = _as_member(read_bindings(with_placeholders.filled(given), source), given, parameters)
         return _changed(reading, numbered=True) if own_id or "%j" in given else reading
 
-    runs = read_runs(parameters.count, list(parameters.columns.values()), read_member, source, parameters.offset)
+    columns, titles = list(parameters.columns.values()), list(map(_title, parameters.columns))
+    runs = read_runs(parameters.count, columns, read_member, source, parameters.offset, titles)
     name = names.get("jobname")
     fixed = name and isinstance(name.expression, Literal) and not with_placeholders.has_any(name)
     return Sweep(tuple(runs), runs[0].template.description.name if fixed else "")
+
+
+def _title(placeholder: str) -> str:
+    """A parameter's name as its user is shown it. DIRAC's counters are no parameters."""
+    if placeholder in (GLITE_PLACEHOLDER, "%s"):
+        return "item"
+    return "" if placeholder in ("%n", "%j") else placeholder.removeprefix("%(").removesuffix(")s").strip("_")
 
 
 def _as_member(reading: Reading, given: Mapping[str, str], parameters: Parameters) -> Reading:

@@ -203,7 +203,8 @@ class _Reader:
 
     def _warn_of_unused_attributes(self, known: Sequence[tuple[Attribute, Binding, Value]], used: set[str]) -> None:
         for name, needed, lack in _PREREQUISITES:
-            if self._fields.get(name) and not self._fields.get(needed):
+            is_for_checkpoints = name.startswith("warning") and self._fields.get("checkpoint_files")
+            if self._fields.get(name) and not (self._fields.get(needed) or is_for_checkpoints):
                 binding = self._origins[name]
                 self._warnings.append((binding.offset, f"{binding.name} has no effect: {lack}"))
         for attribute, binding, value in known:

@@ -119,6 +119,7 @@ class SweepReader:
 
         sweep, columns = block.sweep, [parameter.column for parameter in block.parameters]
         marks = [mark(number) for number in range(len(columns))]
+        titles = [f"parameter{number}" for number, _ in enumerate(columns, 1)]
 
         def read(values: Sequence[str]) -> Reading:
             if values == marks and any(node.name.lower() in _LOOKED_UP for node in cuts):
@@ -141,7 +142,7 @@ class SweepReader:
                 read(marks)
             except JDLError:
                 raise _too_much(sweep) from None
-        return read_runs(block.jobs, columns, read, sweep.source, sweep.offset)
+        return read_runs(block.jobs, columns, read, sweep.source, sweep.offset, titles)
 
     def _spend(self, work: int, node: Node) -> None:
         self._work += work

@@ -16,7 +16,7 @@ from jss.pilot.messages import STDERR, STDOUT
 from jss.provisioning import site_check
 from jss.provisioning.site_registry import SiteRegistry
 from jss.scheduling.scheduler import Scheduler
-from jss.staging import urls
+from jss.staging import checkpoints, urls
 from jss.staging.sandboxes import Sandboxes
 from jss.store import Store
 from muster.clock import now
@@ -86,10 +86,13 @@ class RequestHandlers:
         moment = now()
         for _, orders in batches:
             self._store.copies.note_replaceable(orders)
+        superseded = [key for _, orders in batches for key in checkpoints.fill_in(orders, self._store)]
         with self._committer.changing():
             for number, orders in batches:
                 self._scheduler.deliver(request.client, number, orders, moment)
         await self._committer.commit()
+        if superseded:
+            await asyncio.to_thread(self._sandboxes.remove_files, superseded)
         return self._scheduler.applied(request.client)
 
     async def _fetch_notices(self, request: m.FetchNotices) -> m.NoticeBatches:

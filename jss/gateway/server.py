@@ -15,7 +15,7 @@ from jss.credentials.watch import CredentialWatch
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.listener import Listener
 from jss.gateway.validation import validated
-from jss.model import Pilot, PilotState, SiteTraits, lifetime
+from jss.model import Dispatch, Pilot, PilotState, SiteTraits, lifetime
 from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.console import messages
@@ -256,11 +256,7 @@ class Gateway:
         if isinstance(request, m.Procure):
             return await self._replicas.procure(dispatch, request.number), b""
         if isinstance(request, m.Get):
-            listed = any(file.sha256 == request.sha256 for file in dispatch.order.work.inputs)
-            if not (listed or self._replicas.has_procured(dispatch, request.sha256)):
-                return m.Receipt(error="that file is not an input of the attempt"), b""
-            data = await asyncio.to_thread(files.read_input, request.sha256, request.offset)
-            return m.Receipt(crc32=zlib.crc32(data)), data
+            return await self._read_input(dispatch, request)
         key = f"{dispatch.id}/{[part.pilot for part in dispatch.parts].index(pilot.id)}.{request.index}"
         if isinstance(request, m.Seal):
             return m.Receipt(await asyncio.to_thread(files.seal_output, key, request.size, request.sha256)), b""
@@ -269,3 +265,15 @@ class Gateway:
         held = await asyncio.to_thread(files.write_output, key, request.offset, payload)
         self.streamed.notify()
         return m.Receipt(held), b""
+
+    async def _read_input(self, dispatch: Dispatch, request: m.Get) -> tuple[m.Receipt, bytes]:
+        order, digest = dispatch.order, request.sha256
+        if any(file.sha256 == digest for file in order.work.inputs) or self._replicas.has_procured(dispatch, digest):
+            data = await asyncio.to_thread(self._sandboxes.read_input, digest, request.offset)
+        elif not (saved := next((file for file in order.checkpoint if file.sha256 == digest), None)):
+            return m.Receipt(error="that file is not an input of the attempt"), b""
+        elif saved.content is None:
+            data = await asyncio.to_thread(self._sandboxes.read_output, saved.key, request.offset)
+        else:
+            data = saved.content[request.offset :]
+        return m.Receipt(crc32=zlib.crc32(data)), data

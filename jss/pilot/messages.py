@@ -139,6 +139,8 @@ class Output:
     mode: int | None = None
     mtime: int | None = None
     link: str = ""
+    role: str = ""
+    """As in the JSS's `OutputFile`."""
 
 
 class Cause:
@@ -154,6 +156,7 @@ class Cause:
     WALL_TIME = "wall_time"
     MEMORY = "memory"
     OUTPUT_SIZE = "output_size"
+    CHECKPOINT = "checkpoint"  # The program was asked to save its state and end, or did so unasked.
     LAUNCHER = "launcher"  # mpiexec or a proxy was killed.
     SIGNAL = "signal"
     RANK = "rank"
@@ -197,6 +200,10 @@ class Finished:
     """Which output could not have its own name."""
     notes: list[str] = field(default_factory=list)
     """Anything else that the user should know."""
+    last_line: str = ""
+    """Of its standard error, if it did not succeed."""
+    has_checkpoint: bool = False
+    """The program was not cut off while it wrote its checkpoint, which is among `outputs`."""
 
 
 def too_much_output(size: int, limit: int) -> str:
@@ -235,7 +242,8 @@ class Input:
     link: str = ""
     fetched: bool = False
     source: str | None = None
-    """`fetched` and `source` are as in the JSS's `InputFile`."""
+    ignore: list[list[Any]] = field(default_factory=list)
+    """`fetched`, `source` and `ignore` are as in the JSS's `InputFile`."""
 
 
 @dataclass
@@ -309,6 +317,19 @@ class Run:
     warning_time: float | None = None
     warning_signal: str = ""
     """By name, as numbers differ between processors."""
+    checkpoint: list[str] = field(default_factory=list)
+    checkpoint_exit_code: int | None = None
+    checkpoint_in: float | None = None
+    """After so many seconds the program gets `checkpoint_signal`, and then has `checkpoint_grace` to end."""
+    checkpoint_signal: str = ""
+    checkpoint_grace: float = 0
+    restored: list[Input] = field(default_factory=list, metadata={"of": Input})
+    restored_streams: list[Input] = field(default_factory=list, metadata={"of": Input})
+    """These two are the last checkpoint. A stream's name is its index."""
+    time_used: float = 0
+    """How much of `wall_time` earlier attempts have used."""
+    keeps_files: bool = False
+    """If the job fails in a scratch folder, what it has left there is sent too."""
     memory: int | None = None
     """Megabytes for each rank, or for all that any other program starts."""
     output_limit: int | None = None

@@ -38,6 +38,8 @@ class Result:
     """As `measure` found them when the job had ended."""
     attributes: dict[str, Attributes] = field(default_factory=dict)
     """The attributes of `files`. A batch system that brings the spool back would not keep them."""
+    roles: dict[str, str] = field(default_factory=dict)
+    """For those of `files` that are no outputs."""
 
     def measure(self) -> list[int]:
         paths = [*self.streams, *("" if name.endswith("/") else path for name, path in self.files.items())]
@@ -54,6 +56,7 @@ class Result:
         if are_there and all(now >= then for now, then in zip(self.measure(), self.sizes)):
             return self
         lost = replace(self.report, cause=Cause.FAULT, exit_code=None, detail="the site lost a part of its output")
+        lost.has_checkpoint = False
         return Result(lost, self.streams)
 
 
@@ -144,7 +147,8 @@ class Spool:
                 elif kind == "result":
                     files = {name: here(path) for name, path in body.get("files", {}).items()}
                     report, streams = build(Finished, body["report"]), list(map(here, body["streams"]))
-                    results[attempt] = Result(report, streams, files, body.get("sizes", []), body.get("attributes", {}))
+                    more = body.get("sizes", []), body.get("attributes", {}), body.get("roles", {})
+                    results[attempt] = Result(report, streams, files, *more)
                 closed = closed or kind == "closed"
         is_intact = same_boot and origin == self.folder
         return [each if is_intact else each.checked() for each in results.values()], same_boot or closed

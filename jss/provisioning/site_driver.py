@@ -217,6 +217,8 @@ class Provisioner:
     def _apply_sighting(self, pilot: Pilot, sighting: Sighting) -> None:
         scheduler, leaving = self._driver.scheduler, pilot.record.state is PilotState.LEAVING
         pilot.note = sighting.note
+        if sighting.presence is Presence.PRESENT:
+            pilot.record.note_alive(now().wall)
         if sighting.native_id and sighting.native_id != pilot.record.native_id:
             scheduler.pilots_submitted([pilot], sighting.native_id, "", now())
         beyond_reach = leaving and sighting.presence is Presence.UNKNOWN and now().steady - pilot.since > _LEFT_BY_NOW

@@ -104,7 +104,8 @@ class Claims:
 
     def amend(self, order: m.Amend) -> None:
         if claim := self.find(order.uri, order.dispatch_number):
-            claim.order.precedence, claim.order.wall_time = order.precedence, order.wall_time
+            claim.order.precedence = order.precedence
+            claim.order.wall_time = None if claim.order.checkpoints else order.wall_time
             self._tick.changes.claims[order.uri] = claim
 
     def _default_timeout(self, claim: Claim) -> float:

@@ -33,8 +33,9 @@ from jss.scheduling.controls import Controls
 from jss.scheduling.lanes import Lanes
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.rendezvous import Apart, Rendezvous
-from jss.staging import logical_files, outputs
+from jss.staging import checkpoints, logical_files, outputs
 from jss.wrapper import run as wrapper
+from jss.wrapper.checkpoint import add_checkpoint
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.data import Replica
@@ -171,6 +172,8 @@ class JobQueue:
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)
             run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, ahead)
+            if job.checkpoint_files:
+                add_checkpoint(run, dispatch, pilots, self._tick.now.wall)
             self._tick.send(part.pilot, run)
             self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 
@@ -328,7 +331,14 @@ class JobQueue:
                 self._remind(dispatch, other)
         else:
             dispatch.outputs = outputs.final(dispatch)
-            self._end(dispatch, outcome.ending_of(dispatch, time or self._tick.now.wall))
+            ending = outcome.ending_of(dispatch, time or self._tick.now.wall)
+            if ending.outcome not in (m.Outcome.DONE, m.Outcome.CANCELLED):
+                checkpoint = checkpoints.saved(dispatch) if dispatch.order.work.description.checkpoint_files else []
+                dispatch.extras = checkpoint + (
+                    outputs.left_behind(dispatch) if ending.outcome is not m.Outcome.LOST else []
+                )
+                outcome.add_checkpoint(ending, bool(checkpoint))
+            self._end(dispatch, ending)
 
     def _remind(self, dispatch: Dispatch, part: Part) -> None:
         """Send a part the order that follows from the state of the whole dispatch."""

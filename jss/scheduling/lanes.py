@@ -41,4 +41,6 @@ class Lanes:
 
 def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Shape]:
     job = dispatch.order.work.description
-    return dispatch.order.sites, Shape(job.cpus, job.wall_time, job.whole_nodes, job.gpus)
+    return dispatch.order.sites, Shape(
+        job.cpus, job.time_in_one_piece, job.whole_nodes, job.gpus, bool(job.checkpoint_files)
+    )

@@ -68,6 +68,6 @@ Needs = AnySlots | OnHosts
 
 def needs_of(order: m.Claim, slots: Slots) -> Needs:
     if not order.layout:
-        return AnySlots(slots, Shape(order.cpus_each, order.wall_time, gpus=order.gpus_each))
-    shape = Shape(order.cpus_each, order.wall_time, order.layout.whole_nodes, order.gpus_each)
+        return AnySlots(slots, Shape(order.cpus_each, order.wall_time, False, order.gpus_each, order.checkpoints))
+    shape = Shape(order.cpus_each, order.wall_time, order.layout.whole_nodes, order.gpus_each, order.checkpoints)
     return OnHosts(slots, shape, Spread(order.layout, order.cpus_each))

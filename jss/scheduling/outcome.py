@@ -1,5 +1,6 @@
 """A dispatch's outcome, worked out from the reports of all its parts."""
 
+from jdl.urls import scrubbed
 from jss.model import Delivery, Dispatch, Intent
 from jss.pilot.messages import Cause, Finished, too_much_output
 from jss.staging import outputs
@@ -14,6 +15,7 @@ _OUTCOMES = {
     Cause.STOPPED: (Outcome.LOST, Code.SITE_FAULT),
     Cause.UNHEARD: (Outcome.LOST, Code.SITE_FAULT),
     Cause.EXPIRED: (Outcome.LOST, Code.PILOT_EXPIRED),
+    Cause.CHECKPOINT: (Outcome.LOST, Code.CHECKPOINT),
     Cause.DATA: (Outcome.LOST, Code.INPUT_DATA),
     Cause.PROLOGUE: (Outcome.LOST, Code.PROLOGUE),
     Cause.CREDENTIAL: (Outcome.HELD, Code.CREDENTIAL),
@@ -69,6 +71,8 @@ def ending_of(dispatch: Dispatch, time: float) -> Ended:
     if dispatch.intent is Intent.CANCEL and ending.outcome is not Outcome.DONE:
         ending.outcome, ending.code, ending.exit_code = Outcome.CANCELLED, "", None
         ending.reason = next((report.detail for report in reports if report.cause == Cause.UNHEARD), "")
+    if ending.outcome is not Outcome.DONE:
+        ending.last_line = scrubbed(next((report.last_line for report in reports if report.last_line), ""))
     if started:
         ending.usage = _usage(dispatch, reports, time)
     return ending
@@ -120,6 +124,16 @@ def _usage(dispatch: Dispatch, reports: list[Finished], time: float) -> Usage:
         round(sum(cpus), 3) if cpus else None,
         round(sum(peaks), 1) if peaks else None,
     )
+
+
+def add_checkpoint(ending: Ended, is_saved: bool) -> None:
+    """An attempt that was interrupted and has nothing to show for it counts as one whose pilot ran out of time."""
+    ending.has_checkpoint = is_saved
+    if ending.code == Code.CHECKPOINT and is_saved:
+        ending.reason = joined(ending.reason, "it goes on from its checkpoint")
+    elif ending.code == Code.CHECKPOINT:
+        ending.reason = joined(ending.reason, "it left no new checkpoint")
+        ending.code = Code.PILOT_EXPIRED if ending.exit_code is None else Code.CHECKPOINT
 
 
 def add_delivery(ending: Ended, delivery: Delivery) -> None:

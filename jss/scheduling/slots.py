@@ -7,7 +7,7 @@ can be taken by one that ranks before it, and two claims can never wait for each
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from jss.model import Dispatch, Part, Pilot, PilotState, Shape, Site
+from jss.model import LONGEST_WARNING, Dispatch, Part, Pilot, PilotState, Shape, Site
 from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 
@@ -61,6 +61,8 @@ class Slots:
         if pilot.record.expires is None:
             return True
         needed = shape.seconds or _LAST_STRETCH * (pilot.record.config.walltime or 0)
+        if shape.checkpoints:  # Time to do some work before the warning.
+            needed = max(needed, min((pilot.record.config.walltime or 0) / 2, 2 * LONGEST_WARNING))
         return pilot.record.expires - self._tick.now.wall >= needed
 
     def _usable(self, site: str, shape: Shape) -> list[Pilot]:

@@ -31,6 +31,10 @@ class Copies:
         rows = [(each.place, each.identity, uri, each.held) for each in copies]
         self._sql.executemany("insert or replace into copies values (null, ?, ?, ?, ?)", rows)
 
+    def note_moved(self, moved: Iterable[KnownCopy]) -> None:
+        with self._sql.atomic():
+            self._sql.executemany("insert or replace into copies values (null, ?, ?, ?, ?)", moved)
+
     def note_end(self, dispatch: Dispatch) -> None:
         order = dispatch.order
         if dispatch.copies:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from jss.model import Delivery, Dispatch
 from jss.scheduling.scheduler import Scheduler
-from jss.staging import exports
+from jss.staging import exports, member_folders
 from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.logical_files import has_results
 from jss.staging.replica_transfer import ReplicaTransfer
@@ -13,10 +13,11 @@ from jss.staging.sandboxes import Sandboxes
 from muster.backoff import Backoff
 from muster.clock import now
 from muster.errors import MusterError, NoRoom, describe
-from muster.runtime.group_commit import Committer
+from muster.runtime.group_commit import Committer, Wakeup
 from muster.runtime.threads import in_background
 
 _AT_ONCE = 4
+_LONGEST_WAIT = 1.0
 _TRIES_WITH_ROOM = 5
 """What still finds no room is too large for the disk."""
 
@@ -40,6 +41,9 @@ class Deliveries:
         self._limit = asyncio.Semaphore(_AT_ONCE)
         self._under_way: dict[str, KnownCopy] = {}
         """The URLs that are being written, and are not in the record yet."""
+        self._landing: dict[int, set[str]] = {}
+        """Likewise, the paths that members of sweeps are writing."""
+        self._landed = Wakeup()
 
     async def deliver(self, dispatch: Dispatch) -> None:
         async with self._limit:
@@ -48,6 +52,8 @@ class Deliveries:
         delivery.errors[:0] = storing.errors
         self._scheduler.exported(dispatch, delivery, now())
         await self._committer.commit()
+        if self._landing.pop(dispatch.id, None):
+            self._landed.notify()
         self._under_way = {key: each for key, each in self._under_way.items() if each.uri != dispatch.order.uri}
 
     async def _run(self, step: Callable[[Dispatch, Delivery], Awaitable[None]], dispatch: Dispatch) -> Delivery:
@@ -73,6 +79,8 @@ class Deliveries:
 
     async def _export(self, dispatch: Dispatch, delivery: Delivery) -> None:
         routes = await in_background(exports.routes, dispatch)
+        if paths := member_folders.paths(dispatch, routes):
+            await self._set_apart(dispatch, routes, paths, delivery)
         known = list(self._copies.at(routes.paths(dispatch.order.label)))
         held = {each.place: each.identity for each in known if each.held}
         taken = {url for url, file in routes.remote if not self._reserve(dispatch, url, file.sha256)}
@@ -80,6 +88,19 @@ class Deliveries:
             dispatch, self._sandboxes, self._ssh_options, delivery, self._copies.users_own(dispatch.order.work.linked)
         )
         await in_background(export.run, routes, self._copies.for_delivery(dispatch, known), held, taken)
+
+    async def _set_apart(self, dispatch: Dispatch, routes: exports.Routes, paths: set[str], delivery: Delivery) -> None:
+        """Members that have a name in common take turns, so that the later finds the earlier in the record."""
+        self._landing.pop(dispatch.id, None)
+        while not all(map(paths.isdisjoint, self._landing.values())):
+            await self._landed.wait(_LONGEST_WAIT)
+        self._landing[dispatch.id] = paths
+        moves, notes = member_folders.divert(dispatch, routes, self._copies)
+        self._landing[dispatch.id] = member_folders.paths(dispatch, routes) | {each.copy.place for each in moves}
+        delivery.copies += notes
+        if moves:
+            moved = await in_background(lambda: list(member_folders.carry_out(moves, dispatch.order.work)))
+            self._copies.note_moved(moved)
 
     def _reserve(self, dispatch: Dispatch, url: str, digest: str) -> bool:
         """Whether the job may write there: no other member of its group has put another result at that URL."""

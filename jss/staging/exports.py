@@ -167,7 +167,10 @@ class Export:
 
     def _land(self, folder: str, files: list[OutputFile], replaceable: Replaceable, held: dict[str, str]) -> None:
         order, delivery = self._attempt.order, self._delivery
-        work, is_submitters = order.work, folder == decode(order.work.deliver_to)
+        work, is_submitters = (
+            order.work,
+            decode(order.work.deliver_to) in (folder, folder.removesuffix(f"/{order.work.member_folder}")),
+        )
         keep = partial(self._keep, held)
         journal = str(self._sandboxes.journal(self._attempt.id))
         lander = Lander(

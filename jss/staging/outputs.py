@@ -49,11 +49,18 @@ def moved(files: Iterable[OutputFile], chosen: list[tuple[str, OutputFile]]) -> 
     return [replace(file, name=name) for name, file in manifest.Tree(files).moved(chosen)]
 
 
-def versions(dispatch: Dispatch) -> list[OutputFile]:
+def left_behind(dispatch: Dispatch) -> list[OutputFile]:
+    """What a job that did not succeed had in its folder besides its outputs."""
+    taken = {each.name for each in dispatch.outputs}
+    files = distinct(dispatch, versions(dispatch, (manifest.LEFT_BEHIND, manifest.CHECKPOINT)))
+    return [replace(each, role=manifest.LEFT_BEHIND) for each in files if each.name not in taken]
+
+
+def versions(dispatch: Dispatch, roles: tuple[str, ...] = ("",)) -> list[OutputFile]:
     """The files of all parts. Of those that have one name, the first is to keep it."""
     by_name: dict[str, list[OutputFile]] = defaultdict(list)
     for number, part in enumerate(dispatch.parts):
-        for output in part.result.outputs if part.result else ():
+        for output in (each for each in (part.result.outputs if part.result else ()) if each.role in roles):
             content = None if output.content is None else base64.b64decode(output.content)
             key, attributes = f"{dispatch.id}/{number}.{output.index}", manifest.attributes(output)
             file = OutputFile(output.name, output.sha256, output.size, key=key, content=content, **attributes)

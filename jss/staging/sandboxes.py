@@ -67,6 +67,10 @@ class Sandboxes:
                 shutil.rmtree(self._outputs / str(number))
         atomic.sync(self._outputs)
 
+    def remove_files(self, keys: list[str]) -> None:
+        for key in keys:
+            (self._outputs / key).unlink(missing_ok=True)
+
     def receive_input(self, chunk: Upload) -> None:
         if not self.missing([chunk.sha256]):
             return

@@ -54,6 +54,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     order, part, pilot = dispatch.order, dispatch.parts[index], pilots[index]
     site, work = sites[part.site], order.work
     job, ad_files = htcondor.matched(dispatch, part, site, pilot.record.host or part.site)
+    job = slurm.matched(job, dispatch, index, sites, pilots)
     origin = work.origin if part.in_place else None
     logical = logical_files.logical_files(dispatch, site) if job.input_data else []
     names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
@@ -65,15 +66,14 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         each.executable = each.name in programs
     stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
-    environment = _literal(identity) | (slurm.variables(dispatch, index, sites, pilots) if job.slurm else {})
-    environment |= job.environment
+    environment = _literal(identity) | job.environment
     path = work.origin.path if work.origin and site.traits.runs_in_place and not job.working_directory else ""
     placed: dict[str, Any] = _in_scratch(job, work, names) | {"environment": environment, "path": path}
     if origin:
         inherited = {} if site.config.login else origin.environment
         folder_id = [] if site.traits.runs_in_place else list(origin.folder_id)
         placed = _in_place(job, work, origin, [file.name for file in logical]) | {
-            "environment": _literal(inherited) | environment,
+            "environment": _literal(inherited) | environment | slurm.in_place(job),
             "path": origin.path if inherited else path,
             "folder_id": folder_id,
             "fallback": placed if names or work.inputs or folder_id else {},
@@ -108,6 +108,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         interactive=job.interactive,
         terminal="" if job.mpi or job.stdin else job.terminal,
         ahead=ahead,
+        keeps_files=order.keeps_files,
         world=dispatch.world if job.mpi else [],
         part=index,
         spans_sites=len(dispatch.sites) > 1,
@@ -179,6 +180,7 @@ def _input(file: InputFile, is_program: bool) -> Input:
     wanted = Input(
         file.name, file.sha256, file.size, fetched=file.fetched, source=file.source, **manifest.attributes(file)
     )
+    wanted.ignore = [list(rule) for rule in file.ignore]
     wanted.executable |= is_program and not file.link
     return wanted
 

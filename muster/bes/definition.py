@@ -11,13 +11,25 @@ from muster.errors import InvalidJob
 from muster.files.manifest import decode, shown
 
 _FOR_THE_ENDPOINT = (
-    *("executable", "name", "arguments", "argv", "stdin", "stdout", "stderr", "environment", "working_directory"),
+    *(
+        "executable",
+        "script",
+        "name",
+        "arguments",
+        "argv",
+        "stdin",
+        "stdout",
+        "stderr",
+        "environment",
+        "working_directory",
+    ),
     *("setup", "prologue", "prologue_arguments", "epilogue", "epilogue_arguments", "retry_count"),
     *("mpi", "flavour", "cpu_number", "cpus_per_rank", "hosts", "cpus_per_host", "whole_nodes"),
     *("wall_time", "warning_time", "warning_signal", "memory", "gpus", "output_limit"),
 )
 """The fields that are sent. The others concern only the scheduler that sends the job."""
 _REQUIRED_EXTENSIONS = {
+    "script": "a Script",
     "prologue": "a Prologue",
     "epilogue": "an Epilogue",
     "environment": "an Environment that reads the site's variables",

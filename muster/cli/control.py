@@ -1,16 +1,14 @@
 """The commands that act on jobs. Each takes many, and one failure does not stop the rest."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
-from jdl.description import ATTRS, plain_type
-from muster import units
-from muster.cli import option_types
 from muster.cli.arguments import combined, connect, ids_argument
 from muster.cli.filters import Filter, filter_options
+from muster.cli.needs import read_pairs, resource_options, take_needs
 from muster.cli.printing import json_option, print_json, say, tell
 from muster.client.client import Client
 from muster.errors import Refused
@@ -20,7 +18,6 @@ from muster.states import ENDED, Code, State
 
 _ACTIVE = set(State) - ENDED
 _STARTED = {State.RUNNING, State.SUSPENDED}
-_SIZES = ("memory", "maxoutputsize")
 _USUAL_SIGNALS = 31
 
 _all_option = click.option("--all", "every", is_flag=True, help="Every job that it applies to.")
@@ -159,41 +156,31 @@ def modify(ids: tuple[str, ...], **jobs: Any) -> None:
       muster modify 42 Priority=5 WallTime=2h
       muster modify --state waiting 'Requirements=other.Memory >= 4096'
     """
-    pairs = [_setting(word) for word in ids if "=" in word]
-    if not pairs or len(settings := dict(pairs)) < len(pairs):
+    if not (settings := read_pairs(word for word in ids if "=" in word)):
         raise click.UsageError("say what to change, and each attribute once, as in `muster modify 42 Priority=5`")
     names = [word for word in ids if "=" not in word]
     _act(lambda client, names: client.modify(names, settings), _in_states(_ACTIVE), names, **jobs)
 
 
-def _is_duration(name: str) -> bool:
-    """Every attribute that is a plain float is a number of seconds."""
-    fields = (field for field, attr in ATTRS.items() if attr.name.lower() == name.lower() and not attr.read)
-    return name.lower() == "lifetime" or any(plain_type(field)[0] is float for field in fields)
-
-
-def _setting(word: str) -> tuple[str, str]:
-    """Times and sizes may be written as they are for other commands, and times are in the caller's zone."""
-    name, _, value = map(str.strip, word.partition("="))
-    if _is_duration(name) and (seconds := units.seconds(value)) is not None:
-        return name, f"{seconds:.15g}"
-    if name.lower() in _SIZES and (megabytes := units.megabytes(value)) is not None:
-        return name, str(megabytes)
-    if name.lower() == "starttime" and re.fullmatch(r"now|(now)?\+\S+|[0-9]+[-:][-+:.0-9TZ ]+", value):
-        return name, f"{option_types.Moment().convert(value, None, None):.0f}"
-    return name, value
-
-
 @click.command()
 @click.option("--force", is_flag=True, help="End the attempt of a job that has not ended, and run it again.")
+@click.option("--refresh", is_flag=True, help="Read its input files and its script again first.")
+@click.option("--afresh", is_flag=True, help="Start from the beginning, and not from its checkpoint.")
+@resource_options
 @_on_jobs
-def resubmit(force: bool, **jobs: Any) -> None:
+def resubmit(force: bool, refresh: bool, afresh: bool, **jobs: Any) -> None:
     """Run again what did not succeed.
+
+    \b
+      muster resubmit 42 --refresh       with the script that you have mended
+      muster resubmit 42 --memory 8G
 
     Jobs keep their ids. Of a group, the members that are done stay so. --all leaves out cancelled jobs.
     """
+    settings = take_needs(jobs)
     applies_to = _in_states({State.FAILED, State.ABORTED, *(_STARTED if force else ())})
-    _act(lambda client, names: client.resubmit(names, force=force), applies_to, active_only=False, **jobs)
+    act = partial(Client.resubmit, force=force, refresh=refresh, afresh=afresh, settings=settings)
+    _act(act, applies_to, active_only=False, **jobs)
 
 
 @click.command()

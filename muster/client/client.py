@@ -28,9 +28,12 @@ from muster.messages.watch import Change
 from muster.rpc.wire import Request
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from muster.client.console import Console
     from muster.client.replicas import ReplicaCatalogue
     from muster.client.reservations import ReservationCalendar
+    from muster.messages.accounting import SiteUsage
     from muster.submission.prepare import JobSource, Preparation
 
 T = TypeVar("T")
@@ -95,7 +98,7 @@ class Client:
     ) -> str:
         """Queue a job, a sweep, a collection or a DAG, and return its id once it is on disk.
 
-        A `Path` is a job file, a `str` a description, and a `Command` needs neither. Input files
+        A `Path` or a `JobFile` is a job file, a `str` a description, and a `Command` needs neither. Input files
         are looked for in `base_dir`: by default beside the file, or in the current folder.
         The same `request_id` gives the same id again. A job that is larger than all the sites is
         refused; with `require_match`, so is any that no known site could take. With `replace_copies`,
@@ -325,12 +328,32 @@ class Client:
         """Let held jobs go on, with all their trials and retries afresh."""
         return self._control(m.Action.RELEASE, ids)
 
-    def resubmit(self, ids: Ids, *, force: bool = False) -> list[m.ActionResult]:
+    def resubmit(
+        self,
+        ids: Ids,
+        *,
+        force: bool = False,
+        refresh: bool = False,
+        afresh: bool = False,
+        settings: Mapping[str, object] | None = None,
+    ) -> list[m.ActionResult]:
         """Run again, under the same ids, jobs that did not succeed; of a group, only such members.
 
-        With `force`, the attempt of a job that has not ended is ended first.
+        With `force`, the attempt of a job that has not ended is ended first. `refresh` reads the input files again;
+        without it there is a warning if they have changed. `afresh` drops checkpoints. `settings` are as for `modify`.
         """
-        return self._control(m.Action.RESUBMIT, ids, force=force)
+        from muster.client import resubmit
+        from muster.submission.settings import as_text
+
+        texts = {name: as_text(name, value) for name, value in (settings or {}).items()}
+        if refresh:
+            requests = (
+                m.Control(m.Action.RESUBMIT, p, "", force, 0, texts, afresh=afresh) for p in _pages(_names(ids))
+            )
+            return [each for request in requests for each in resubmit.with_fresh_files(self, request, self._warn)]
+        results = self._control(m.Action.RESUBMIT, ids, force=force, afresh=afresh, settings=texts)
+        resubmit.warn_of_changes(self, results, self._warn)
+        return results
 
     def suspend(self, ids: Ids) -> list[m.ActionResult]:
         """Stop running jobs where they are. They keep their slots."""
@@ -347,10 +370,9 @@ class Client:
 
     def modify(self, ids: Ids, settings: Mapping[str, object] | None = None, /, **more: object) -> list[m.ActionResult]:
         """Change attributes: `modify(42, Priority=5)`. A `str` is read as JDL, and None takes an attribute away."""
-        texts = {
-            name: value if isinstance(value, str) else "NULL" if value is None else jdl.literal(value)
-            for name, value in {**(settings or {}), **more}.items()
-        }
+        from muster.submission.settings import as_text
+
+        texts = {name: as_text(name, value) for name, value in {**(settings or {}), **more}.items()}
         return self._control(m.Action.MODIFY, ids, settings=texts)
 
     def purge(self, ids: Ids) -> list[m.ActionResult]:
@@ -366,11 +388,12 @@ class Client:
     def match(self, description: JobSource) -> Matches:
         """Where a job could run, best first. For a group, its first job. Nothing is submitted."""
         from muster.submission.command import Command
+        from muster.submission.job_file import JobFile
         from muster.submission.prepare import Preparation
         from muster.submission.upload import first_descriptions
 
-        preparation = Preparation(lenient=True)
-        if isinstance(description, Command):
+        preparation = Preparation(lenient=True, sites=self.resources)
+        if isinstance(description, Command | JobFile):
             jobs = first_descriptions(preparation.work(description))
         else:
             jobs = [reading.description for reading in islice(preparation.read(description).samples(), 1)]
@@ -383,6 +406,18 @@ class Client:
     def resources(self) -> dict[str, jdl.ClassAd]:
         """The ads that the broker holds for this user, by name."""
         return {name: jdl.parse(text) for name, text in self._call(m.Resources()).items()}
+
+    def usage(self, since: datetime | float | str | None = None) -> list[SiteUsage]:
+        """CPU-hours allocated, claimed and used at each site. Text for `since` is read as `muster usage` reads it."""
+        from muster.client.usage import read_usage
+
+        return read_usage(self, since).sites
+
+    def export(self, path: Folder) -> dict[str, int]:
+        """Write the history to a new SQLite file, or the jobs to a `.csv`. Returns each table's number of rows."""
+        from muster.client.export import export
+
+        return export(self, Path(path))
 
     def inspect_site(self, name: str, *, forgive: bool = False) -> list[jss.Finding]:
         """Ask a site about itself now, step by step. With `forgive`, a good answer ends its pause."""

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from msgspec import structs
+from msgspec.structs import replace
 
 import jdl
 from jdl.glite.attributes import canonical
@@ -65,7 +66,8 @@ class DirectClient:
         work = prepare(preparation, file)
         for warning in preparation.warnings:
             self._warn(warning)
-        request = m.DirectSubmit(request_id or secrets.token_hex(16), work.description, work.inputs)
+        inputs = tuple(replace(file, path="") for file in work.inputs)  # Where they lie is not the broker's to know.
+        request = m.DirectSubmit(request_id or secrets.token_hex(16), work.description, inputs)
         if len(encode(request)) > _LARGEST_JOB:
             raise InvalidJob(f"{file}: a job and its list of files may have {_LARGEST_JOB >> 20} MB; use an archive")
         try:

@@ -8,11 +8,11 @@ from msgspec.structs import force_setattr
 
 from jdl.description import JobDescription
 from jdl.groups import Graph, Sweep
-from jdl.urls import scrubbed
+from jdl.urls import redacted, scrubbed
 from muster.events import Event
 from muster.files.landing import Replaceable
 from muster.messages.broker import Clause, Matches
-from muster.messages.jss import Offset, OutputFile, Patience, Place, Usage, Work
+from muster.messages.jss import InputFile, Offset, OutputFile, Patience, Place, Usage, Work
 from muster.rpc.wire import Request
 from muster.states import State
 
@@ -66,6 +66,10 @@ class JobStatus(Struct, frozen=True, omit_defaults=True):
         if "://" in self.name or "://" in self.reason:  # A sweep's parameter may be a URL, and name its job.
             force_setattr(self, "name", scrubbed(self.name))
             force_setattr(self, "reason", scrubbed(self.reason))
+        if self.parameters and any("://" in value for value in self.parameters.values()):
+            force_setattr(
+                self, "parameters", {name: scrubbed(redacted(value)) for name, value in self.parameters.items()}
+            )
 
     @property
     def settled(self) -> bool:
@@ -165,6 +169,23 @@ class ActionResult(Struct, frozen=True):
     message: str
 
 
+class StatedJobs(Request[list[Work]]):
+    """A job, or the jobs and templates that are written out in a group."""
+
+    id: str
+
+
+class FreshFiles(Struct, frozen=True):
+    """The files of one of the `StatedJobs`, as they are today."""
+
+    inputs: tuple[InputFile, ...]
+    member_inputs: tuple[tuple[InputFile, ...], ...]
+    read_at: Annotated[float, Meta(ge=0, le=1e11)]
+    script: str = ""
+    environment: dict[str, str] = {}
+    """Further variables, which that script reads."""
+
+
 class Control(Request[list[ActionResult]]):
     """A repeat with the same `key` changes nothing more, and is answered as the first was."""
 
@@ -175,7 +196,11 @@ class Control(Request[list[ActionResult]]):
     """For `resubmit`: end the attempt of a job that has not ended."""
     signal: int = 0
     settings: Annotated[dict[str, str], Meta(max_length=100)] = field(default_factory=dict)
-    """For `modify`: attributes of JDL, with their values as typed."""
+    """For `modify` and `resubmit`: attributes of JDL, with their values as typed."""
+    fresh: list[FreshFiles] = field(default_factory=list)
+    """For `resubmit` of jobs that are all in one group: new files for that group."""
+    afresh: bool = False
+    """For `resubmit`: do not start from a checkpoint."""
 
 
 class Progress(Struct):
@@ -231,6 +256,22 @@ class SiteNote(Struct):
     note: str
 
 
+class FailureCause(Struct):
+    """Members of a group that failed alike. The exit code, the line and the reason are those of the first."""
+
+    count: int
+    exit_code: int | None
+    last_line: str
+    sites: list[str]
+    members: list[str]
+    """The first `PAGE` of them."""
+    state: State
+    reason: str
+    reason_code: str
+    parameters: dict[str, list[str]]
+    """The first few values that they have for each."""
+
+
 class Explanation(Struct):
     id: str
     state: State
@@ -240,6 +281,11 @@ class Explanation(Struct):
     clauses: list[Clause]
     sites: list[SiteNote]
     advice: str
+    causes: list[FailureCause] = []
+    """For a group, the largest first."""
+    stderr_tail: str = ""
+    """For a job that did not succeed, the end of its standard error."""
+    parameters: dict[str, str] | None = None
 
 
 class Why(Request[Explanation]):

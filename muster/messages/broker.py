@@ -68,6 +68,7 @@ class Demand(Struct, frozen=True):
     gpus_each: int = 0
     interactive: bool = False
     credentials: bool = False
+    checkpoints: bool = False
 
     @classmethod
     def of(cls, job: JobDescription, ad: str) -> Self:
@@ -79,7 +80,7 @@ class Demand(Struct, frozen=True):
             job.mpi,
             job.mpi and job.same_site,
             job.memory,
-            job.wall_time,
+            job.time_in_one_piece,
             job.flavour if job.mpi else "",
             Layout.of(job),
             job.vo,
@@ -92,6 +93,7 @@ class Demand(Struct, frozen=True):
             job.gpus,
             job.interactive,
             bool(job.proxy or job.token_file),
+            bool(job.checkpoint_files),
         )
 
 

@@ -59,6 +59,8 @@ class InputFile(Entry, frozen=True):
     """The file's path for a job that runs in place, if that is not `name`. Empty if such a job does not need it."""
     path: str = ""
     """Where the submitter has it, to be read again from. Only what was named has this, and not a folder's contents."""
+    ignore: tuple[tuple[str, str, bool], ...] = ()
+    """For a folder, the `.musterignore` rules that begin to hold in it. See `muster.submission.ignore.Rule`."""
 
 
 class OutputFile(Entry, frozen=True):
@@ -83,6 +85,15 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     """The folder's inode and ctime. With them the job runs there at any site that has that very folder."""
     environment: dict[str, str] = {}
     """The submitter's variables, for a job that runs in the folder at a site that is reached with no login."""
+
+
+class ScriptSource(Struct, frozen=True):
+    """How a batch script was read, so that it can be read again."""
+
+    path: str
+    folder: str
+    options: dict[str, str]
+    arguments: tuple[str, ...]
 
 
 class Work(Struct, frozen=True, omit_defaults=True):
@@ -113,11 +124,12 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """The user waits to fetch the job, so its outputs also replace other jobs' outputs of which the JSS has a copy."""
     public_only: bool = False
     """The job came from an untrusted portal, so its outputs are sent to public addresses only."""
-    script_path: str = ""
-    """Where the submitter has the description's `script`."""
+    folder: str = ""
+    """Where the submitter's inputs were looked for, if the job has some and no `origin`."""
+    script_source: ScriptSource | None = None
     after: tuple[Dependency, ...] = ()
-    awaited: tuple[str, ...] = ()
-    """Inputs that did not exist yet, which the jobs that it waits for are to write: paths or globs, from its folder."""
+    awaited: dict[str, str] = {}
+    """Inputs that the jobs it waits for may write: the name that each arrives under, and its path; or globs."""
     member_folder: str = ""
     """For a member of a sweep: the folder in `deliver_to` for those of its outputs whose names others have too."""
     common_outputs: tuple[str, ...] = ()
@@ -132,6 +144,12 @@ class Work(Struct, frozen=True, omit_defaults=True):
         """Whether the job writes where its user, or other jobs, may write too."""
         job = self.description
         return bool(self.deliver_to or self.origin or job.output_destinations or self.leaves_scratch)
+
+    @property
+    def may_write_unseen(self) -> bool:
+        """Whether it may run in its user's folder, and write files there that it has not declared."""
+        job = self.description
+        return bool(self.origin) and not (self.in_scratch or (self.is_command and job.output_sandbox))
 
     @property
     def leaves_scratch(self) -> bool:
@@ -180,6 +198,7 @@ class Claim(DispatchOrder):
     gpus_each: int = 0
     widens: bool = False
     """This order widens an earlier claim, and is ignored if that has ended meanwhile."""
+    checkpoints: bool = False
 
 
 class Submit(DispatchOrder, omit_defaults=True):
@@ -467,6 +486,8 @@ class PilotStatus(Struct):
     native_id: str | None = None
     note: str = ""
     """What the site last said of the pilot."""
+    memory: int | None = None
+    """In MB, if it is known."""
 
 
 class ListPilots(Request[list[PilotStatus]]):

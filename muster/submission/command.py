@@ -2,25 +2,27 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
 import jdl
-from muster import units
 from muster.errors import InvalidJob
 from muster.files.manifest import encode
+from muster.submission.options import Options, inside, texts
+from muster.submission.settings import amended
 
 OUTSIDE = "muster-inputs"
 
 
 @dataclass(frozen=True)
-class Command:
+class Command(Options):
     """A job with no file. On a `local` site it runs in the current folder, with the current `PATH`."""
 
-    argv: Sequence[str]
+    argv: Sequence[str] = ()
     """The program and its arguments. No shell reads them."""
     cpus: int = 1
     mpi: bool = False
@@ -43,36 +45,22 @@ class Command:
     stdin: str | os.PathLike[str] | None = None
     """A file for the job's standard input, which is sent with its other inputs."""
 
+    _: KW_ONLY
+    each: str | os.PathLike[str] | Iterable[object] | None = None
+    """Makes a sweep with a member for each line of this file, or for each of these values."""
+    csv: str | os.PathLike[str] | None = None
+    """Makes a sweep with a member for each row of this table."""
+    decimal_comma: Literal["point", "keep"] | None = None
+    """What to do with that table's numbers such as 0,5, which are otherwise refused."""
+    commands: str | os.PathLike[str] | None = None
+    """Makes a sweep with a member for each line of shell text in this file. There is then no `argv`."""
+
     def __post_init__(self) -> None:
-        """Normalise: one name becomes a list of one, a `Path` or a number its text, and "4G" or "2h" its number."""
-        plain: dict[str, object] = {name: _texts(getattr(self, name)) for name in ("sites", "inputs", "outputs")}
-        plain["environment"] = {name: _text(value) for name, value in self.environment.items()}
+        super().__post_init__()
         if not isinstance(self.argv, str):
-            plain["argv"] = _texts(self.argv)
-        if isinstance(self.wall_time, timedelta):
-            plain["wall_time"] = self.wall_time.total_seconds()
-        for name, read, forms in (
-            ("memory", units.megabytes, units.MEGABYTES_FORMS),
-            ("wall_time", units.seconds, units.DURATION_FORMS),
-        ):
-            if isinstance(text := getattr(self, name), str):
-                plain[name] = read(text)
-                if plain[name] is None:
-                    raise InvalidJob(f"{name}={text!r}: {forms}")
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
-
-
-def _texts(given: str | os.PathLike[str] | Iterable[object]) -> list[str]:
-    return [_text(given)] if isinstance(given, str | bytes | os.PathLike) else list(map(_text, given))
-
-
-def _text(given: object) -> str:
-    if isinstance(given, str | bytes | os.PathLike):
-        return os.fsdecode(given)
-    if isinstance(given, int | float):
-        return str(given)
-    raise InvalidJob(f"a command takes text, paths and numbers, not {given!r:.80}")
+            object.__setattr__(self, "argv", texts(self.argv))
+        if not (self.each is None or isinstance(self.each, str | os.PathLike)):
+            object.__setattr__(self, "each", texts(self.each))
 
 
 def description_of(command: Command, base: Path) -> jdl.JobDescription:
@@ -82,7 +70,7 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
     ad: dict[str, object] = {
         "Executable": program,
         "Arguments": [],  # A list, so that the program's name is not split into words.
-        "JobName": Path(program).name,
+        "JobName": encode(command.name) or Path(program).name,
         "CPUNumber": command.cpus,
     }
     ad["OutputSandbox"] = [encode(inside(name, base) or name) for name in command.outputs]
@@ -107,13 +95,11 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
     except jdl.JDLError as error:
         raise InvalidJob(error.message) from None
     environment = {name: encode(value).replace("$", "$$") for name, value in command.environment.items()}
-    return replace(job, argv=tuple(map(encode, command.argv[1:])), environment=environment, terminal=command.terminal)
-
-
-def inside(path: str | Path, base: Path) -> str:
-    """`path` relative to `base`, or "" if it lies outside."""
-    relative = os.path.relpath(base / path, base)
-    return "" if relative.split("/")[0] == ".." else relative
+    job = replace(job, argv=tuple(map(encode, command.argv[1:])), environment=environment, terminal=command.terminal)
+    job = amended(job, settings) if (settings := command.settings(base)) else job
+    if local := [entry for entry in job.input_sandbox if not jdl.is_url(entry)]:
+        raise InvalidJob(f"a command's files keep their places, so give {local[0]} with --input, not in InputSandbox")
+    return job
 
 
 def name_from_outside(command: Command, path: Path, source: str, base: Path) -> str:
@@ -131,3 +117,9 @@ def path_as_typed(command: Command, entry: str, path: Path, base: Path) -> str:
     """The input's path as the command's own words have it, or "" if they do not name it."""
     typed = str(path.relative_to(base)) if not entry.startswith(("/", "~")) else str(path)
     return typed if any(typed in word or entry in word for word in command.argv) else ""
+
+
+def awaited_by_command(entries: Iterable[str], base: Path) -> dict[str, str]:
+    """For `Work.awaited`."""
+    paths = (os.path.abspath(base / os.path.expanduser(entry)) for entry in entries)
+    return {encode(inside(path, base) or os.path.basename(path)): encode(path) for path in paths}

@@ -61,9 +61,15 @@ class GroupBuilder:
         if not any(
             name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)
         ):
-            yield Run(self._work(run.template, is_inherited), run.count, run.columns, run.names)
+            yield Run(self._work(run.template, is_inherited), run.count, run.columns, run.names, run.values)
+        elif run.count <= MAX_MEMBERS and job.slurm:  # An array stays one run, as its members' keys are in that.
+            works = (self._work(templates.member(run, index), is_inherited) for index in range(run.count))
+            template = replace(first := next(works), description=job, inputs=())
+            own = (first.inputs, *(work.inputs for work in works))
+            yield Run(replace(template, member_inputs=own), run.count, run.columns, run.names)
         elif run.count <= MAX_MEMBERS:
-            yield from (Run(self._work(templates.member(run, index), is_inherited)) for index in range(run.count))
+            for index in range(run.count):
+                yield Run(self._work(templates.member(run, index), is_inherited), values=run.parameters(index))
         else:
             raise InvalidJob(
                 f"{run.template.locate('input_sandbox')}: a sweep whose jobs each have input files of their own may "

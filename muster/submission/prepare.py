@@ -12,20 +12,33 @@ from msgspec.structs import replace
 import jdl
 from jdl import disk, urls
 from jdl.description import arrival
+from jdl.groups import Sweep, with_jobs
+from jdl.templates import MARK, OWN_KEY
 from muster.errors import InvalidJob, describe
 from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, Origin, Work
+from muster.messages.jss import InputFile, Origin, ScriptSource, Work
 from muster.submission import inputs
-from muster.submission.command import OUTSIDE, Command, description_of, inside, name_from_outside, path_as_typed
+from muster.submission.command import (
+    OUTSIDE,
+    Command,
+    awaited_by_command,
+    description_of,
+    name_from_outside,
+    path_as_typed,
+)
+from muster.submission.command_sweep import CommandSweep, is_sweep
 from muster.submission.groups import GroupBuilder, IsInherited
+from muster.submission.job_file import JobFile, delivered_to
+from muster.submission.members import with_each_job
 from muster.submission.mpi_library import with_linked_mpi
+from muster.submission.options import inside
 from muster.submission.submitter import Submitter, Variables
 
 _MOST_WARNINGS = 100
 
-JobSource = str | os.PathLike[str] | Command
+JobSource = str | os.PathLike[str] | JobFile | Command
 """A description in any language that Muster reads, the path of a file with one, or a command."""
 
 
@@ -64,19 +77,40 @@ class Preparation:
             with _reading_inputs():
                 return self._command(source)
         if not isinstance(source, str):
-            body = self.body(self.read(source), self._folder(source))
-            return body if isinstance(body, Work) or body.name else replace(body, name=Path(source).name)
+            return self._file(source if isinstance(source, JobFile) else JobFile(source))
         if source not in self._prepared:
             self._prepared[source] = self.body(self.read(source), self._folder(source))
         return self._prepared[source]
 
+    def _file(self, file: JobFile) -> Work | GroupSpec:
+        path, here = Path(file.path), Path(os.path.abspath(self._base or "."))
+        document = file.applied(self.read(path, file.for_a_script(), file.script_arguments), here)
+        body = self.body(document, self._folder(path))
+        if document.language == "sbatch" and not disk.is_confined():
+            origin = ScriptSource(
+                encode(os.path.abspath(path)), encode(str(here)), file.for_a_script(), file.script_arguments
+            )
+            body = with_each_job(body, lambda work: replace(work, script_source=origin))
+        if file.dir is not None and self._agent_is_here:
+            body = delivered_to(body, encode(os.path.abspath(here / file.dir)))
+        return body if isinstance(body, Work) or body.name else replace(body, name=path.name)
+
     def _folder(self, source: str | os.PathLike[str]) -> Path:
         return self._base or (Path() if isinstance(source, str) else Path(source).parent)
 
-    def read(self, source: str | os.PathLike[str]) -> "jdl.Document":
+    def read(
+        self, source: str | os.PathLike[str], options: Mapping[str, str] | None = None, arguments: tuple[str, ...] = ()
+    ) -> "jdl.Document":
+        """`options` and `arguments` are for a batch script."""
         if isinstance(source, str) and "=" not in source and disk.is_file(source):
             raise InvalidJob(f'a str is read as a description; for the file, pass Path("{source}")')
-        setting = jdl.Setting(self._folder(source), environment=self._variables, sites=self._sites)
+        setting = jdl.Setting(
+            self._folder(source),
+            environment=self._variables,
+            options=options or {},
+            arguments=arguments,
+            sites=self._sites,
+        )
         try:
             document = jdl.read(source, setting=setting) if isinstance(source, str) else jdl.read_file(source, setting)
         except jdl.JDLError as error:
@@ -96,12 +130,14 @@ class Preparation:
         deliver = deliver or document.language in ("submit", "sbatch")
         if document.language == "sbatch":
             base = self._base or Path()
-        work = partial(self._job, base, deliver)
+        work = partial(self._job, base, deliver, bool(document.after))
         with _reading_inputs():
             if isinstance(document.body, jdl.Reading):
-                return work(document.body, is_inherited)
+                return replace(work(document.body, is_inherited), after=document.after)
             builder = GroupBuilder(base, self.submitter, self._variables, work, self.warnings.setdefault)
-            group = builder.build(document.body, is_inherited)
+            group = replace(builder.build(document.body, is_inherited), after=document.after)
+        if document.language == "sbatch" and isinstance(group, Sweep):
+            group = with_jobs(group, lambda each: replace(each, member_folder=OWN_KEY))
         if builder.uses_local_files and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
                 "this DAG has scripts or node files, which are used while it runs, and your agent is on another "
@@ -109,18 +145,23 @@ class Preparation:
             )
         return group
 
-    def _job(self, top: Path, deliver: bool, reading: jdl.Reading, is_inherited: IsInherited) -> Work:
+    def _job(self, top: Path, deliver: bool, waits: bool, reading: jdl.Reading, is_inherited: IsInherited) -> Work:
+        """A job that `waits` for others may name inputs that they have yet to write."""
         job, base = reading.description, top / reading.folder
         self._check_urls(reading)
-        found = self._find_inputs(reading, base, is_inherited)
+        entries = self._entries(job, base)
+        awaited = {name: path for name, path in _awaited(job, entries, base) if not is_inherited(name)} if waits else {}
+        found = self._find_inputs(reading, entries, base, (lambda _: True) if waits else is_inherited)
         fetched = self._check_arrivals(job, found, partial(reading.locate, "input_sandbox"))
         if job.stdin and not (job.stdin.startswith("/") or job.working_directory or is_inherited(job.stdin)):
             known = {*found.paths, *fetched, *map(jdl.file_name, job.input_sandbox)}
             if not {str(PurePosixPath(job.stdin)), PurePosixPath(job.stdin).name} & known:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
-        work = self._work(self._locate_credentials(reading, base), found, base)
+        work = replace(self._work(self._locate_credentials(job, base, reading.locate), found, base), awaited=awaited)
         deliver = (deliver or bool(job.htcondor_ad)) and self._agent_is_here  # A converted submit file has that ad.
+        if work.inputs and not (job.in_place or disk.is_confined()):
+            work = replace(work, folder=encode(os.path.abspath(base)))
         if not (deliver or job.in_place) or disk.is_confined():  # A portal's user has no folder here to run in.
             return work
         folder = os.path.abspath(base)
@@ -151,8 +192,8 @@ class Preparation:
             if not self._lenient and (fault := urls.fault(url)):
                 raise InvalidJob(f"{reading.locate(field_name)}: cannot use {urls.redacted(url)}: {fault}")
 
-    def _find_inputs(self, reading: jdl.Reading, base: Path, is_inherited: IsInherited) -> inputs.Sandbox:
-        job = reading.description
+    def _entries(self, job: jdl.JobDescription, base: Path) -> list[tuple[str, str]]:
+        """The names of the files to send, each with the field that names it."""
         entries = [(entry, "input_sandbox") for entry in job.input_sandbox if not jdl.is_url(entry)]
         listed = {PurePosixPath(job.input_names.get(each) or jdl.file_name(each)).name for each in job.input_sandbox}
         listed |= {arrival(name, job.input_names) for name in job.input_data}
@@ -163,7 +204,12 @@ class Preparation:
         unlisted = PurePosixPath(job.executable).name not in listed and not job.executable.startswith("/")
         if unlisted and not job.working_directory and self._ships(job, base):
             entries.append((job.executable, "executable"))
-        found = inputs.Sandbox()
+        return entries
+
+    def _find_inputs(
+        self, reading: jdl.Reading, entries: list[tuple[str, str]], base: Path, is_inherited: IsInherited
+    ) -> inputs.Sandbox:
+        job, found = reading.description, inputs.Sandbox(base=base)
         for entry, attribute in entries:
             where = partial(reading.locate, attribute)
             # As in gLite, a file arrives under its own name, wherever it came from.
@@ -174,17 +220,19 @@ class Preparation:
         found.close()
         return found
 
-    def _locate_credentials(self, reading: jdl.Reading, base: Path) -> jdl.JobDescription:
+    def _locate_credentials(
+        self, job: jdl.JobDescription, base: Path, locate: Callable[[str], str]
+    ) -> jdl.JobDescription:
         """Make the credentials' paths absolute. The JSS reads them in place, for as long as the job lasts."""
-        job, paths = reading.description, {}
+        paths = {}
         for attribute, given in (("proxy", job.proxy), ("token_file", job.token_file)):
             if given and disk.is_confined():
                 if not given.startswith("/"):
-                    raise InvalidJob(f"{reading.locate(attribute)}: give its full path on your agent's machine")
+                    raise InvalidJob(f"{locate(attribute)}: give its full path on your agent's machine")
             elif given:
                 paths[attribute] = os.path.abspath(base / os.path.expanduser(os.path.expandvars(given)))
                 if self._agent_is_here and not disk.is_file(paths[attribute]):
-                    self._missing(f"{reading.locate(attribute)}: the credential {paths[attribute]} does not exist")
+                    self._missing(f"{locate(attribute)}: the credential {paths[attribute]} does not exist")
         return replace(job, **paths) if paths else job
 
     @staticmethod
@@ -194,18 +242,18 @@ class Preparation:
             return False
         return disk.is_file(base / job.executable) or "/" in job.executable or not disk.is_command(job.executable)
 
-    def _command(self, command: Command) -> Work:
+    def _command(self, command: Command) -> Work | GroupSpec:
         base = Path(os.path.abspath(self._base or Path.cwd()))
-        job, found = description_of(command, base), inputs.Sandbox()
+        if is_sweep(command):
+            return CommandSweep(command, base, self, self.warnings.setdefault).build()
+        return replace(self.command_work(command, base), after=command.dependencies)
+
+    def command_work(self, command: Command, base: Path) -> Work:
+        job = description_of(command, base)
         program, entries = command.argv[0], [entry for entry in command.inputs if not jdl.is_url(entry)]
-        if "/" in program and not program.startswith("/"):
+        if "/" in program and not program.startswith("/") and not MARK.search(program):
             entries.append(program)
-        for entry in entries:
-            for path in self._expand(entry, base, lambda: "the command"):
-                # A command names its files as they lie in the caller's folder, so they keep those places.
-                name = inside(path, base)
-                source = "" if name else path_as_typed(command, entry, path, base)
-                found.add(name or name_from_outside(command, path, source, base), path, lambda: "the command", source)
+        found = self._command_files(command, entries, base, may_lack=bool(command.dependencies))
         if command.stdin:
             if not (path := base / command.stdin).is_file():
                 raise InvalidJob(f"the command's standard input, {path}, is not a file")
@@ -221,8 +269,27 @@ class Preparation:
         deliver_to = ""
         if self._agent_is_here:
             deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
-        work = self._work(job, found, base)
-        return replace(work, origin=origin, deliver_to=deliver_to, is_command=True, inode=inode_of(base))
+        work = self._work(self._locate_credentials(job, base, lambda _: "the command"), found, base)
+        awaited = awaited_by_command(entries, base) if command.dependencies else {}
+        return replace(
+            work, origin=origin, deliver_to=deliver_to, is_command=True, inode=inode_of(base), awaited=awaited
+        )
+
+    def command_inputs(self, argv: list[str], entries: list[str], base: Path, may_lack: bool) -> tuple[InputFile, ...]:
+        """The inputs of one member of a sweep, apart from those that all have."""
+        found = self._command_files(Command(argv), entries, base, may_lack)
+        found.close()
+        return self.describe(found)
+
+    def _command_files(self, command: Command, entries: list[str], base: Path, may_lack: bool) -> inputs.Sandbox:
+        found = inputs.Sandbox(base=base)
+        for entry in entries:
+            for path in inputs.expand(entry, base) if may_lack else self._expand(entry, base, lambda: "the command"):
+                # A command names its files as they lie in the caller's folder, so they keep those places.
+                name = inside(path, base)
+                source = "" if name else path_as_typed(command, entry, path, base)
+                found.add(name or name_from_outside(command, path, source, base), path, lambda: "the command", source)
+        return found
 
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
@@ -254,6 +321,12 @@ class Preparation:
             return ()
         with _reading_inputs():
             return self._digests.describe(found)
+
+
+def _awaited(job: jdl.JobDescription, entries: list[tuple[str, str]], base: Path) -> Iterator[tuple[str, str]]:
+    for entry, _ in entries:
+        path = os.path.abspath(base / disk.with_home(entry))
+        yield encode(job.input_names.get(entry) or Path(path).name), "" if disk.is_confined() else encode(path)
 
 
 def inode_of(folder: str | Path) -> int:

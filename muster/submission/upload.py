@@ -11,13 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 import jdl
-from jdl.groups import Sweep, with_jobs
-from jdl.templates import first_jobs
+from jdl.groups import Run, Sweep
+from jdl.templates import MARK, filled, first_jobs, values_at
 from muster.errors import InvalidJob, Refused, describe
 from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import GroupSpec
 from muster.rpc.wire import R, Request
+from muster.submission.members import every_input, with_runs
 
 
 class Call(Protocol):
@@ -28,11 +29,7 @@ def send_inputs(
     bodies: Sequence[jss.Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
 ) -> list[jss.Work | GroupSpec]:
     """Upload and download the inputs, each only once. Returns the jobs, with the downloads among their inputs."""
-    for digest in call(jss.MissingInputs(list(sources))) if sources else ():
-        try:
-            _upload(digest, *sources[digest], call)
-        except Refused:  # The JSS may have restarted half-way.
-            _upload(digest, *sources[digest], call)
+    send_files(sources, call)
 
     @functools.cache
     def fetch(url: str) -> jss.InputFile:
@@ -41,13 +38,30 @@ def send_inputs(
             pass
         return file
 
-    def completed(work: jss.Work) -> jss.Work:
-        job = work.description
-        urls = filter(jdl.is_url, job.input_sandbox)
-        fetched = [replace(fetch(url), name=job.input_names.get(url) or fetch(url).name) for url in urls]
-        return replace(work, inputs=(*work.inputs, *fetched)) if fetched else work
+    def completed(run: Run[jss.Work]) -> Run[jss.Work]:
+        work, job = run.template, run.template.description
+        urls = list(filter(jdl.is_url, job.input_sandbox))
+        varying = [url for url in urls if run.columns and MARK.search(url)]
+        fetched = [
+            replace(fetch(url), name=job.input_names.get(url) or fetch(url).name) for url in urls if url not in varying
+        ]
+        if varying:
+            own = (
+                (*files, *map(fetch, filled(varying, values_at(run.columns, index))))
+                for index, files in enumerate(work.member_inputs or [()] * run.count)
+            )
+            work = replace(work, member_inputs=tuple(own))
+        return replace(run, template=replace(work, inputs=(*work.inputs, *fetched))) if urls else run
 
-    return [completed(body) if isinstance(body, jss.Work) else with_jobs(body, completed) for body in bodies]
+    return [completed(Run(b)).template if isinstance(b, jss.Work) else with_runs(b, completed) for b in bodies]
+
+
+def send_files(sources: Mapping[str, tuple[Path, int]], call: Call) -> None:
+    for digest in call(jss.MissingInputs(list(sources))) if sources else ():
+        try:
+            _upload(digest, *sources[digest], call)
+        except Refused:  # The JSS may have restarted half-way.
+            _upload(digest, *sources[digest], call)
 
 
 def _upload(digest: str, path: Path, size: int, call: Call) -> None:
@@ -79,16 +93,18 @@ def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
                 "executable": file.executable,
                 "fetched": file.fetched,
             }
-            for file in manifest.leaves(work.inputs)
+            for file in manifest.leaves(every_input(work))
         )
-        origin = work.origin and replace(work.origin, path="")
+        origin = work.origin and jss.Origin(work.origin.folder, "")
         is_usual = work.is_command and origin and origin.folder == work.deliver_to
-        return jss.Work(work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to)
+        return jss.Work(
+            work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to, after=work.after
+        )
 
     if isinstance(body, jss.Work):
         return change(body)
     if isinstance(body, Sweep):
-        return with_jobs(body, change)
+        return with_runs(body, lambda run: Run(change(run.template), run.count, run.columns))
     environment = {name: value for name, value in body.environment.items() if name != "HOME"} | {"PATH": ""}
     nodes = tuple(
         replace(node, job=node.job and change(node.job), group=node.group and cast(GroupSpec, _content(node.group)))

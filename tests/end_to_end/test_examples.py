@@ -7,6 +7,7 @@ import pytest
 from tests.support.harness import ROOT, require_mpi
 
 EXAMPLES = {
+    "sbatch/sums.sh": ("sums-20.out", ["The numbers from 1 to 20 add up to 210"]),
     "sweep/powers.jdl": ("4/power5.txt", ["2 to the power of 5 is 32"]),
     "collection/counts.jdl": ("sorted/sorted.txt", ["apple", "fig", "quince"]),
     "dag/numbers.jdl": ("report/report.txt", ["50", "10"]),

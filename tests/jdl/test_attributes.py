@@ -14,7 +14,7 @@ from jdl.jsdl import write_jsdl
 from muster.cli.control import _setting
 from muster.errors import InvalidJob
 from muster.policy.direct import objections
-from muster_agent.control.modifiable import AT_ANY_TIME, amended, read_settings
+from muster.submission.settings import AT_ANY_TIME, amended, read_settings
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/jdl.md"
 SAMPLES = [

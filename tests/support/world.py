@@ -15,7 +15,7 @@ from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.agent import Action
-from muster_agent.control.modifiable import read_settings
+from muster.submission.settings import read_settings
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage import store as agent_store
 from muster_broker.information.announcements import Resource

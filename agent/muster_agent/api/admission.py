@@ -1,19 +1,22 @@
 """Checking a job before it is queued: is it well formed, and could anything ever run it?"""
 
 import re
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 import msgspec
+from msgspec.structs import replace
 
 import jdl
 from jdl.cycles import describe_cycle, find_cycle
-from jdl.groups import MAX_NESTING, MAX_SWEEP, Graph, Sweep
+from jdl.groups import MAX_NESTING, MAX_SWEEP, Column, Graph, Run, Sweep
 from jdl.templates import first_jobs
 from muster.errors import BrokerAway, ConfigError, InvalidJob, NoRoom, NotAuthorized, Refused, Unreachable
 from muster.messages.agent import Admission, GroupSpec
 from muster.messages.broker import LONGEST_AD, Demand
 from muster.messages.jss import Work
 from muster.rpc.wire import encode
+from muster.submission.settings import read_settings
 from muster_agent.links.broker import BrokerLink
 from muster_agent.resource_selection import ResourceSelection
 
@@ -46,9 +49,15 @@ def validate_group(spec: GroupSpec, depth: int = 1) -> None:
     if depth > MAX_NESTING or spec.size > MAX_SWEEP:
         raise InvalidJob(f"a group may have {MAX_SWEEP:,} members, and groups may be nested {MAX_NESTING} deep")
     if isinstance(spec, Sweep):
-        texts = [value for run in spec.runs for column in run.columns for value in column.values]
+        for run in spec.runs:
+            _validate_run(run)
+        texts = [value for run in spec.runs for column in run.columns for value in (column.lines, *column.values)]
+        if spec.is_array:
+            _validate_array(spec)
     else:
         _validate_graph(spec)
+        if spec.settings:
+            read_settings(spec.settings)
         scripts = [script for node in spec.nodes for script in (node.pre, node.post) if script]
         texts = [word for script in scripts for word in (*script.argv, script.log)]
         texts += [*(node.folder for node in spec.nodes), *spec.environment.values()]
@@ -56,6 +65,22 @@ def validate_group(spec: GroupSpec, depth: int = 1) -> None:
             validate_group(inner, depth + 1)
     if any("\0" in text for text in texts):
         raise InvalidJob("a parameter, a script or a variable holds a NUL character")
+
+
+def _validate_run(run: Run[Work]) -> None:
+    if len(run.template.member_inputs) not in (0, run.count):
+        raise InvalidJob("a sweep must list inputs for each of its members, or for none")
+    if not all(column.lines.endswith("\n") for column in run.columns if column.lines):
+        raise InvalidJob("a sweep's last value lacks its newline")
+
+
+def _validate_array(array: Sweep[Work]) -> None:
+    column = array.runs[0].columns[0] if array.runs[0].columns else Column(lines="\n")
+    numbers = [int(each) if re.fullmatch("0|[1-9][0-9]{0,17}", each) else -1 for each in column.values]
+    is_rising = all(a < b for a, b in pairwise([-1, *numbers])) and column.start >= 0 and column.step > 0
+    is_simple = not (array.runs[1:] or column.lines or column.width) and column.stride == 1
+    if not (is_rising and is_simple and array.size == (len(numbers) or column.length)):
+        raise InvalidJob("an array needs one number for each member, in rising order")
 
 
 def _validate_graph(graph: Graph[Work]) -> None:
@@ -107,7 +132,7 @@ async def admit_bodies(
         jobs = [list(first_jobs(body)) for body in bodies]
     except msgspec.ValidationError as error:
         raise InvalidJob(f"a sweep's parameters make an invalid description: {error}") from None
-    if any(len(encode(work)) > _LARGEST_JOB for each in jobs for work in each):
+    if any(len(encode(replace(work, member_inputs=()))) > _LARGEST_JOB for each in jobs for work in each):
         raise InvalidJob(f"a job's description and its list of files may have {_LARGEST_JOB >> 20} MB at most")
     warnings = iter(await admit([work.description for each in jobs for work in each], admission, selection, broker))
     return [max((next(warnings) for _ in each), key=bool, default="") for each in jobs]

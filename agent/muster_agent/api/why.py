@@ -1,15 +1,25 @@
 """`why`: a job's state, clause by clause and site by site, and what its user can do."""
 
+import re
+
 from msgspec.structs import replace
 
-from muster.messages.agent import Explanation, JobStatus, SiteNote
+from jdl.urls import scrubbed
+from muster.messages.agent import Explanation, FailureCause, JobStatus, SiteNote
 from muster.messages.broker import Analysis
 from muster.messages.jss import PilotStatus, SiteReport
 from muster.states import Code, State, count_text
-from muster_agent.model import Job
+from muster_agent.model import Job, Tally
+from muster_agent.workflows.failing_sites import blame
 
 _MEND = "Mend the silent sites, or raise CoallocationTimeout if they are only slow"
-_RESUBMIT = "`muster status {id}` shows more; `muster resubmit {id}` runs again what did not succeed."
+_RESUBMIT = "`muster resubmit {id}` runs again what did not succeed; with --refresh, on your files as they are now."
+_FAILED = (
+    "`muster logs {id} --stderr` shows all that it printed, and `muster output {id} --all-files` fetches what it left. "
+    "When it is mended: `muster resubmit {id} --refresh`."
+)
+_NOT_SENT = re.compile("No such file|not found|No module named|does not exist|cannot open", re.IGNORECASE)
+_TAIL_LINES = 10
 _ADVICE: dict[str, str] = {
     Code.NO_MATCH: "Add a site that suits it to muster.toml, or change its needs: `muster modify {id} NAME=VALUE`.",
     Code.BROKER_AWAY: "It is matched as soon as the broker answers; check [broker] in muster.toml.",
@@ -23,17 +33,19 @@ _ADVICE: dict[str, str] = {
     Code.SITES_APART: "Set SameSite; or mend the sites, `muster site check` them, and `muster release {id}`.",
     Code.INPUT_DATA: "Mend a replica, or enter another with `muster replica add`; then `muster release {id}`.",
     Code.HELD_BY_USER: "`muster release {id}` lets it go on.",
-    Code.EXIT_CODE: "`muster logs {id} --stderr` shows what it printed.",
-    Code.SIGNAL: "`muster logs {id} --stderr` shows what it printed.",
+    Code.EXIT_CODE: _FAILED,
+    Code.SIGNAL: _FAILED,
     Code.MPI_LAUNCHER: "`muster logs {id} --stderr` shows what it printed.",
     Code.OUTPUT_MISSING: "Check the names in its output sandbox; `muster output {id}` fetches the others.",
     Code.PARENT_FAILED: "`muster status` of its DAG shows what failed; resubmitting the DAG runs both.",
+    Code.DEPENDENCY: "It starts by itself when that job has ended as it must.",
+    Code.DEPENDENCY_FAILED: "Resubmit that job, and then this one: `muster resubmit {id}`.",
     Code.SCRIPT_FAILED: "Mend the script; then `muster resubmit {id}`.",
     Code.MEMBERS_FAILED: _RESUBMIT,
     Code.GROUP_ABORTED: _RESUBMIT,
     Code.LEASE: "The members who have had least go first; `muster reserve list` shows the calendar.",
-    Code.WALL_TIME: "Submit it with a longer WallTime; `muster output {id}` fetches what it wrote so far.",
-    Code.MEMORY: "Submit it with more Memory; `muster events {id}` shows its peak.",
+    Code.WALL_TIME: "`muster resubmit {id} --walltime T` gives it longer; `muster output {id}` fetches what it wrote.",
+    Code.MEMORY: "`muster resubmit {id} --memory SIZE` gives it more; `muster events {id}` shows its peak.",
     Code.OUTPUT_SIZE: "Have it write less, or submit it with a larger MaxOutputSize.",
     Code.START_TIME: "`muster modify {id} StartTime=now` lets it start at once.",
     Code.PREEMPTED: 'It goes on by itself when the slots are free. A job with Preemption = "never" is left alone.',
@@ -61,15 +73,32 @@ def explain(
     plain = "all its members are done" if job.tally and job.state is State.DONE else _PLAIN.get(job.state, "")
     reason = status.reason or plain
     advice = _ADVICE.get(status.reason_code, "").format(id=status.id)
-    return Explanation(
+    explanation = Explanation(
         status.id, job.state, reason, status.reason_code, status.retry_at, analysis.clauses, notes, advice
     )
+    return replace(explanation, parameters=status.parameters)
 
 
 def explain_group(status: JobStatus, member: Explanation) -> Explanation:
     """Explain an unfinished group by one of its members."""
     reason = f"{count_text(status.counts or {})}; {member.id} is {member.state}: {member.reason}"
-    return replace(member, id=status.id, state=status.state, reason=reason, reason_code=status.reason_code)
+    return replace(
+        member, id=status.id, state=status.state, reason=reason, reason_code=status.reason_code, parameters=None
+    )
+
+
+def with_causes(explanation: Explanation, tally: Tally, causes: list[FailureCause]) -> Explanation:
+    notes = [SiteNote(site, False, f"{blame(site)}, so it gets no more of them") for site in tally.avoided]
+    notes += [note for note in explanation.sites if note.site not in tally.avoided]
+    advice = explanation.advice or (_RESUBMIT.format(id=explanation.id) if causes else "")
+    if any(_NOT_SENT.search(cause.last_line) for cause in causes):
+        advice += " Away from your folder, a member has only the files that were named with --input."
+    return replace(explanation, causes=causes, sites=notes, advice=advice)
+
+
+def tail_of(stream: bytes) -> str:
+    lines = stream.decode(errors="replace").rstrip().splitlines()
+    return scrubbed("\n".join(lines[-_TAIL_LINES:]))
 
 
 def _note(job: Job, site: SiteReport | None, pilots: list[PilotStatus]) -> str:

@@ -1,13 +1,14 @@
 """The user's commands, on a job of any kind. Each returns its objection, or an empty string."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from muster.events import Kind
 from muster.messages import jss as m
-from muster.messages.agent import Action
+from muster.messages.agent import Action, FreshFiles
 from muster.signals import signal_name
 from muster.states import Code, State
-from muster_agent.control.modifiable import Settings
+from muster.submission.settings import Settings
+from muster_agent.control import refresh
 from muster_agent.control.modify import Modifier
 from muster_agent.job_commander import CANCELLED, JobCommander
 from muster_agent.model import Job, Retries, Stage
@@ -33,12 +34,14 @@ class Commands:
         force: bool = False,
         signal: int = 0,
         settings: Settings | None = None,
+        fresh: Sequence[FreshFiles] = (),
+        afresh: bool = False,
     ) -> str:
         acts: dict[Action, Callable[[Job, float], str]] = {
             Action.CANCEL: self.cancel,
             Action.HOLD: self.hold,
             Action.RELEASE: self.release,
-            Action.RESUBMIT: self.force if force else self.resubmit,
+            Action.RESUBMIT: lambda job, now: self._run_again(job, now, force, settings or {}, fresh, afresh),
             Action.SUSPEND: lambda job, _: self.suspend(job),
             Action.RESUME: lambda job, _: self.resume(job),
             Action.SIGNAL: lambda job, now: self.signal(job, signal, now),
@@ -110,9 +113,36 @@ class Commands:
             return f"a member goes only with its whole group; purge {job.top_id}"
         if not job.state.ended:
             return f"it is {job.state}, and has not ended; cancel it first"
+        if waiting := self._queue.dependents(job):
+            return f"job {min(waiting)} still waits for it, or for its outputs; let that start, or cancel it"
         self._groups.unload(job)
         self._queue.purge(job)
         return ""
+
+    def _run_again(
+        self, job: Job, now: float, force: bool, settings: Settings, fresh: Sequence[FreshFiles], afresh: bool
+    ) -> str:
+        """Nothing is placed before the next tick, so a job can be changed after it has been resubmitted."""
+        name, top = job.known_as, self._groups.require(job.top_id)
+        if objection := (fresh and refresh.objection(top, fresh, self._queue)) or (
+            self.force if force else self.resubmit
+        )(job, now):
+            return objection
+        job, top = self._groups.require(name), self._groups.require(job.top_id)
+        if fresh:
+            refresh.refresh(top, fresh, self._queue, self._groups, self._commander, now)
+        if afresh:
+            self._drop_checkpoints(job)
+        if settings:
+            self._modifier.modify_resubmitted(job, settings, now)
+        return ""
+
+    def _drop_checkpoints(self, job: Job) -> None:
+        if job.tally:
+            job.tally.first_checkpoint = job.tally.round
+        for each in (job, *self._groups.underway(job)):
+            if each is job or each.control.intent is Action.RESUBMIT:
+                each.dispatch.checkpoint = 0
 
     def force(self, job: Job, now: float) -> str:
         """As `resubmit`; but what is running is ended first."""
@@ -160,10 +190,7 @@ class Commands:
         if above.state.ended:
             self._reactivate(above, now)
             group = self._groups.of(above)
-        group.tally.ended[job.state] -= 1
-        if group.tally.first_failure.startswith(f"{job.membership.label} "):
-            group.tally.first_failure = ""
-        member = self._groups.create_record(group, job.membership.place, now)
+        member = self._groups.run_again(group, job, now)
         self._queue.log(member, Kind.RESUBMISSION, now, reason="by its user")
         self._groups.renew(group)
         return ""
@@ -172,13 +199,15 @@ class Commands:
         job.state, job.waiting_since = State.WAITING, now
         job.set_reason("", "")
         job.status.exit_code = job.status.started_at = job.status.ended_at = None
-        job.retries = Retries()
+        job.retries, job.dispatch.time_used = Retries(), 0
         job.dispatch.silent = job.dispatch.apart = ()
         job.control.too_late = False
         if job.tally:
             job.tally.held = False
         self._groups.unload(job)
         self._queue.activate(job, now)
+        if job.after:
+            self._queue.chain(job)
         self._queue.log(job, Kind.RESUBMISSION, now, reason="by its user")
 
     # Commands on programs that have started. On a group, they act on each such member.

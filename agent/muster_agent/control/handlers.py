@@ -10,8 +10,8 @@ from muster.messages.broker import Demand
 from muster.runtime.group_commit import Committer
 from muster.signals import signal_name, signal_number
 from muster.states import Code, State
+from muster.submission.settings import AT_ANY_TIME, Settings, read_settings
 from muster_agent.api import admission
-from muster_agent.control.modifiable import AT_ANY_TIME, Settings, read_settings
 from muster_agent.links.broker import BrokerLink
 from muster_agent.links.jss import JSSLink
 from muster_agent.model import Job
@@ -110,13 +110,23 @@ class ControlHandlers:
         return [result(request, name, no, groups) for name, no in zip(request.ids, objections, strict=True)]
 
     async def _carry_out(self, request: Control) -> list[str]:
-        settings = read_settings(request.settings) if request.action is Action.MODIFY else {}
+        settings = read_settings(request.settings) if request.action is Action.MODIFY or request.settings else {}
+        if any("\0" in text for each in request.fresh for text in (each.script, *each.environment.values())):
+            raise InvalidJob("a script or a variable holds a NUL character")
         if request.action is Action.SIGNAL:
             signal_number(request.signal)
         if request.action in (Action.RELEASE, Action.RESUBMIT):
             await self._broker.refresh()
-        refusals = await self._refusals(request.ids, settings) if settings.keys() - AT_ANY_TIME else {}
-        apply = partial(self._commands.apply, force=request.force, signal=request.signal, settings=settings)
+        needs_check = settings.keys() - AT_ANY_TIME or (settings and request.action is Action.RESUBMIT)
+        refusals = await self._refusals(request, settings) if needs_check else {}
+        apply = partial(
+            self._commands.apply,
+            force=request.force,
+            signal=request.signal,
+            settings=settings,
+            fresh=request.fresh,
+            afresh=request.afresh,
+        )
         with self._committer.changing():
             # A repeat may have overtaken this while it waited.
             if (objections := self._queue.answer(request.key)) is None:
@@ -124,12 +134,13 @@ class ControlHandlers:
                 self._queue.remember(request.key, objections, time.time())
         return objections
 
-    async def _refusals(self, names: list[str], settings: Settings) -> dict[str, str]:
+    async def _refusals(self, request: Control, settings: Settings) -> dict[str, str]:
         """Put modified jobs through admission, as if they were new. Returns why each refused one was."""
         refusals, selection = {}, self._scheduler.selection
         admitted: set[Demand] = set()
-        for name in names:
-            if not (job := self._find(name)) or job.state.ended or (job.state.started and not job.is_group):
+        for name in request.ids:
+            job = self._find(name)
+            if not job or job.state is State.DONE or (job.state.started and not (job.is_group or request.force)):
                 continue
             try:
                 for description in self._scheduler.modifier.preview(job, settings):

@@ -12,7 +12,7 @@ from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.states import State
-from muster_agent.control.modifiable import AT_ANY_TIME, Settings, amended
+from muster.submission.settings import AT_ANY_TIME, Settings, amended
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job, Stage
 from muster_agent.queue_handler import QueueHandler
@@ -36,7 +36,7 @@ class Modifier:
         return [amended(work.description, wanted) for work in islice(self._samples(job), _MOST_SAMPLES)]
 
     def _samples(self, job: Job) -> Iterator[m.Work]:
-        if job.is_program:
+        if job.is_program and (job.has_work or not job.membership.parent):
             yield self._queue.work(job)
         elif job.is_group:
             yield from first_jobs(self._queue.group_spec(job))
@@ -45,20 +45,29 @@ class Modifier:
 
     def modify(self, job: Job, settings: Settings, now: float) -> str:
         """Returns its objection, or an empty string."""
-        if job.state.ended and job.state is not State.DONE and job.is_program and not job.membership.parent:
+        if job.state.ended and job.state is not State.DONE and job.id:
             return self._for_another_run(job, settings, now)
         if objection := self._objection(job, settings):
             return objection
         self._change(self._groups.recorded(job, now), settings, now, logged=True)
         return ""
 
+    def modify_resubmitted(self, job: Job, settings: Settings, now: float) -> None:
+        """An attempt that is being ended takes the changes when it has."""
+        if job.control.intent is not Action.RESUBMIT:
+            self.modify(job, settings, now)
+        for each in self._groups.underway(job):
+            if each.control.intent is Action.RESUBMIT:
+                each.control.pending_settings, each.control.too_late = each.control.pending_settings | settings, False
+
     def _for_another_run(self, job: Job, settings: Settings, now: float) -> str:
         """Modify a job that has ended, so that one which met a limit can be resubmitted with a higher one."""
-        work = self._queue.work(job)
         try:
-            self._queue.changes.work[job.id] = replace(work, description=amended(work.description, settings))
+            after = self.preview(job, settings)
         except InvalidJob as error:
             return str(error)
+        if job.is_program and not job.membership.parent:
+            self._queue.changes.work[job.id] = replace(self._queue.work(job), description=after[0])
         job.control.too_late = False
         self._queue.save(job)
         self._note(job, settings, now, logged=True)

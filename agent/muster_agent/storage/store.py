@@ -14,6 +14,7 @@ from muster.messages.jss import Batch, Cursor, Log, Order, Work
 from muster.runtime import faults
 from muster.storage import outbox, retention
 from muster.storage.database import Database, decode, inspect, open_database, reading
+from muster.submission.members import every_input
 from muster_agent.model import FIRST_MEMBER, Changes, Job, PendingMessage, Receipt
 from muster_agent.storage import load_history, purge, recovery, search
 from muster_agent.storage.schema import SCHEMA
@@ -173,6 +174,6 @@ def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
     """Each input's digest, with the id of the job or the outermost group that needs it."""
     specified = ((number, work) for number, spec in changes.group_specs.items() for work in stated_jobs(spec))
     for number, work in chain(changes.work.items(), specified):
-        if work.inputs:
+        if files := every_input(work):
             root = int(changes.jobs[number].top_id)
-            yield from ((file.sha256, root) for file in work.inputs)
+            yield from ((file.sha256, root) for file in files)

@@ -12,8 +12,8 @@ from muster.events import Kind
 from muster.messages.agent import Action, GroupSpec
 from muster.messages.jss import Work
 from muster.states import Code, State
+from muster.submission.settings import amended
 from muster.submission.submitter import Submitter
-from muster_agent.control.modifiable import amended
 from muster_agent.job_commander import CANCELLED
 from muster_agent.model import FIRST_MEMBER, Job, Prepare, Producer, Result, Retries, RunScript, Stage, StopScript
 from muster_agent.queue_handler import QueueHandler, folder_of, starts_held, usage_details
@@ -175,14 +175,8 @@ class DagNodes:
         return tuple(dict.fromkeys(each for edge in edges for each in group.producers[edge]))
 
     def _producers(self, group: Group, place: int) -> tuple[Producer, ...]:
-        found = []
-        for job in self._groups.programs(group.member(place)):
-            what = self._queue.work(job).description
-            streams = tuple(what.output_names.get(name, name) for name in (what.stdout, what.stderr) if name)
-            if what.collects_new_files or what.output_sandbox:
-                key = job.membership.label.removeprefix(f"{group.job.known_as}.")
-                found.append(Producer(key, self._queue.uri(job), job.dispatch.last_started, streams, job.status.folder))
-        return tuple(found)
+        jobs, prefix = self._groups.programs(group.member(place)), f"{group.job.known_as}."
+        return tuple(filter(None, (self._queue.producer(job, job.known_as.removeprefix(prefix)) for job in jobs)))
 
     def prepared(self, job: Job, body: Work | GroupSpec, now: float) -> None:
         group = self._groups.above(job)

@@ -11,8 +11,10 @@ from typing import cast
 from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
+from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.states import Code, State
+from muster.submission.members import member_work
 from muster_agent.model import Job, Membership, Producer, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import ReadyNodes
@@ -60,6 +62,10 @@ class Group:
         for place in range(len(self._nodes)) or self.live:
             self.enqueue(place)
 
+    def replace_spec(self, spec: GroupSpec) -> None:
+        """The same members, with other inputs."""
+        self.spec, self._nodes = spec, spec.nodes if isinstance(spec, Graph) else ()
+
     # Members.
 
     def node(self, place: int) -> Node[Work]:
@@ -67,8 +73,13 @@ class Group:
         return self._nodes[place] if self._nodes else Node(cast(Sweep[Work], self.spec).key(place))
 
     def work(self, place: int) -> Work:
+        return member_work(*self._run(place), self.node(place).key)
+
+    def parameters(self, place: int) -> dict[str, str]:
+        if self._nodes:
+            return {}
         run, index = self._run(place)
-        return templates.filled(run.template, templates.values_at(run.columns, index))
+        return run.parameters(index)
 
     def _run(self, place: int) -> tuple[Run[Work], int]:
         assert isinstance(self.spec, Sweep)
@@ -135,7 +146,7 @@ class Group:
         """The jobs of a member, as far as the group's specification has them."""
         node = self.node(place)
         if isinstance(self.spec, Sweep):
-            yield from templates.first_jobs(Sweep((self._run(place)[0],)))
+            yield self.work(place)
         else:
             yield from templates.first_jobs(node.job or node.group)
 
@@ -168,6 +179,8 @@ class Group:
 
     def delay(self, place: int) -> Result:
         """Why a member has not been started."""
+        if self.job.is_chained:
+            return Result(State.WAITING, "its group waits for other jobs", Code.DEPENDENCY)
         if place == self.final:
             return Result(State.WAITING, "it runs when all other nodes have ended", Code.PARENTS)
         if not self._nodes or self.ready_nodes.free(place):
@@ -208,7 +221,7 @@ class Group:
         """The next member to start, though it may have ended or been held meanwhile. `window` bounds a sweep."""
         spec, tally = self.spec, self.tally
         limit = min(spec.max_running or tally.size, window if isinstance(spec, Sweep) else tally.size)
-        if tally.held or tally.stop_result or len(self.underway) >= limit:
+        if tally.held or tally.stop_result or self.job.is_chained or len(self.underway) >= limit:
             return None
         while self._enqueued:
             entry = heapq.heappop(self._enqueued)

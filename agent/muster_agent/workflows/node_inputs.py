@@ -50,18 +50,18 @@ class OutputIndex:
             for part in dict.fromkeys(output.name.split("/")):
                 self._by_part[part].append(output)
 
-    def _near(self, text: str) -> list[ParentOutput]:
+    def near(self, text: str) -> list[ParentOutput]:
         last = text.rstrip("/").rpartition("/")[2]
         alike = [part for part in self._by_part if fnmatchcase(part, last)] if parent_outputs.is_glob(last) else []
         return list(dict.fromkeys(output for part in (last, *alike) for output in self._by_part.get(part, ())))
 
     def matching(self, pattern: str) -> list[ParentOutput]:
         """By a path in the producer's own folder."""
-        return [g._replace(name=name) for g in self._near(pattern) if (name := parent_outputs.arrival(g.name, pattern))]
+        return [g._replace(name=name) for g in self.near(pattern) if (name := parent_outputs.arrival(g.name, pattern))]
 
     def named(self, entry: str) -> list[ParentOutput]:
         """By an entry of an input sandbox."""
-        return [g._replace(name=name) for g in self._near(entry) if (name := parent_outputs.arrival_for(g.name, entry))]
+        return [g._replace(name=name) for g in self.near(entry) if (name := parent_outputs.arrival_for(g.name, entry))]
 
 
 class NodeInputs:
@@ -83,19 +83,16 @@ class NodeInputs:
             assert body
             asked: list[ParentOutput] = []
             for pattern, producers in task.imports:
-                asked += (await self._available(producers)).matching(pattern)
-            body = _with_inputs(body, await self._share(asked), replacing=True)
+                asked += (await self.available(producers)).matching(pattern)
+            body = _with_inputs(body, await self.share(asked), replacing=True)
             _require_imports(body, (pattern for pattern, _ in task.imports))
             if asked:
                 return body
-            return _with_inputs(body, await self._share(_by_default(body, await self._available(task.parents))))
+            return _with_inputs(body, await self.share(_by_default(body, await self.available(task.parents))))
 
     async def _deferred(self, task: Prepare, deferred: Deferred) -> m.Work | GroupSpec:
         loop, folder = asyncio.get_running_loop(), Path(task.node.folder)
-        available = await self._available(task.parents)
-
-        def call(request: Request[R], continued: bool = False) -> R:
-            return asyncio.run_coroutine_threadsafe(self._ask(request), loop).result()
+        available = await self.available(task.parents)
 
         def read() -> tuple[m.Work | GroupSpec, list[ParentOutput], bool]:
             environment = {**self._environment, **task.submitter.environment}
@@ -111,16 +108,16 @@ class NodeInputs:
             kept.close()
             body = _with_inputs(body, [replace(file, source="") for file in preparation.describe(kept)])
             outputs = [output for output in outputs if asked or output.producer.folder != here]
-            return upload.send_inputs([body], preparation.sources, call)[0], outputs, asked
+            return upload.send_inputs([body], preparation.sources, self.caller(loop))[0], outputs, asked
 
         body, outputs, asked = await asyncio.to_thread(read)
         if isinstance(body, Graph):
             body = replace(body, environment={**task.submitter.environment, **body.environment})
-        shared = await self._share(outputs)
+        shared = await self.share(outputs)
         # If it runs in its user's folder, only what it asked for is put there.
         return _with_inputs(body, [file if asked else replace(file, fetched=False, source="") for file in shared])
 
-    async def _available(self, producers: tuple[Producer, ...]) -> OutputIndex:
+    async def available(self, producers: tuple[Producer, ...]) -> OutputIndex:
         """The children of one edge are given the very same tuple, one after the other."""
         if producers is not self._last[0]:
             files = [(producer, file) for producer in producers for file in await self._list(producer)]
@@ -135,7 +132,7 @@ class NodeInputs:
             files = self._listings[producer] = [replace(file, content=None) for file in listed]
         return files
 
-    async def _share(self, outputs: Iterable[ParentOutput]) -> list[m.InputFile]:
+    async def share(self, outputs: Iterable[ParentOutput]) -> list[m.InputFile]:
         """Different files of one name each go into a folder named after the node that wrote it."""
         by_name: dict[str, list[ParentOutput]] = defaultdict(list)
         for output in await self._with_targets(outputs):
@@ -165,6 +162,10 @@ class NodeInputs:
                 moved = manifest.Tree(await self._list(producer)).moved([(output.name, output.file) for output in own])
                 own[:] = [ParentOutput(producer, file, name) for name, file in moved]
         return [output for own in by_producer.values() for output in own]
+
+    def caller(self, loop: asyncio.AbstractEventLoop) -> upload.Call:
+        """For a thread to ask the JSS with."""
+        return lambda request, continued=False: asyncio.run_coroutine_threadsafe(self._ask(request), loop).result()
 
     async def _ask(self, request: Request[R], patience: float = 0) -> R:
         # Neither error is the node's fault, and nobody is there to try again.

@@ -1,11 +1,11 @@
-"""The slow work that DAG nodes need of the agent's own machine, done beside its logic."""
+"""The slow work that DAG nodes and chained jobs need of the agent's own machine, done beside its logic."""
 
 import asyncio
 import logging
 import time
 
 from jss.client import JSS
-from muster.errors import MusterError
+from muster.errors import MusterError, describe
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.runtime import inheritance
@@ -13,8 +13,9 @@ from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster_agent.api import admission
 from muster_agent.links.broker import BrokerLink
-from muster_agent.model import NodeTask, Prepare, RunScript
+from muster_agent.model import Inherit, NodeTask, Prepare, RunScript
 from muster_agent.scheduler import Scheduler
+from muster_agent.workflows.chained_inputs import with_parent_outputs
 from muster_agent.workflows.node_inputs import NodeInputs
 from muster_agent.workflows.scripts import Scripts
 
@@ -27,6 +28,7 @@ class NodeTaskRunner:
     ) -> None:
         self._life = lifecycle
         self._nodes, self._selection = scheduler.workflows.nodes, scheduler.selection
+        self._chains = scheduler.workflows.chains
         self._committer = committer
         self._broker = broker
         environment = inheritance.environment(lifecycle.home.path)
@@ -38,6 +40,8 @@ class NodeTaskRunner:
     def take(self, task: NodeTask) -> None:
         if isinstance(task, Prepare):
             self._life.spawn(self._prepare(task))
+        elif isinstance(task, Inherit):
+            self._life.spawn(self._inherit(task))
         elif isinstance(task, RunScript):
             self._running[task.name] = self._life.spawn(self._run(task))
         else:
@@ -53,6 +57,16 @@ class NodeTaskRunner:
                 self._nodes.script_ended(job, code, last_line, time.time())
             await self._committer.commit()
         self._scripts.discard(task.name)
+
+    async def _inherit(self, task: Inherit) -> None:
+        body: Work | GroupSpec | str
+        try:
+            body = await with_parent_outputs(task, self._inputs)
+            await admission.admit_node(body, self._selection, self._broker)
+        except (MusterError, OSError) as error:
+            body = describe(error).encode(errors="backslashreplace").decode()
+        with self._committer.changing():
+            self._chains.gathered(task, body, time.time())
 
     async def _prepare(self, task: Prepare) -> None:
         body: Work | GroupSpec | MusterError

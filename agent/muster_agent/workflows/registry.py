@@ -8,6 +8,7 @@ from muster.errors import UnknownJob
 from muster.events import Kind
 from muster.files import lineage
 from muster.messages.agent import GroupSpec
+from muster.messages.jss import Work
 from muster.states import State
 from muster_agent.model import Job, Stage, Tally
 from muster_agent.queue_handler import QueueHandler
@@ -109,6 +110,9 @@ class GroupRegistry:
             member.id, member.dispatch.number = old.id, old.dispatch.number
             member.membership.step, member.status.attempts = old.membership.step, old.status.attempts
             member.tally = old.tally if old.membership.round >= group.tally.first_round else None
+            member.dispatch.checkpoint = (
+                0 if old.membership.round < group.tally.first_checkpoint else old.dispatch.checkpoint
+            )
             member.status.usage, member.control.modified_at = old.status.usage, old.control.modified_at
             newer = old.control.modified_at > group.job.control.modified_at
             own, inherited = old.control.modifications, member.control.modifications
@@ -118,6 +122,22 @@ class GroupRegistry:
         if not old:
             self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
         return member
+
+    def run_again(self, group: Group, old: Job, now: float) -> Job:
+        """A new record for a member that has ended."""
+        group.tally.ended[old.state] -= 1
+        if group.tally.first_failure.startswith(f"{old.membership.label} "):
+            group.tally.first_failure = ""
+        return self.create_record(group, old.membership.place, now)
+
+    def replace_body(self, job: Job, body: Work | GroupSpec) -> None:
+        """Give an active job or group other inputs."""
+        if isinstance(body, Work):
+            self._queue.rewrite(job, body)
+        else:
+            self.of(job).replace_spec(body)
+            self._queue.changes.group_specs[job.id] = body
+            self._queue.save(job)
 
     def open(self, job: Job, spec: GroupSpec, afresh: bool) -> Tally:
         """Make a group the body of a node. If the node had the same members before, those that were done stay so."""
@@ -135,6 +155,7 @@ class GroupRegistry:
         tally = group.tally
         tally.round = job.membership.step = job.membership.step + 1
         tally.cursor, tally.first_failure, tally.stop_result, tally.group_result = 0, "", None, None
+        tally.site_results, tally.avoided, tally.moving_from = {}, (), None
         tally.ended = {State.DONE: tally.ended.get(State.DONE, 0)}
         for member in group.live.values():
             member.membership.round = tally.round

@@ -5,7 +5,9 @@ from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job, Result, Stage
 from muster_agent.queue_handler import QueueHandler
+from muster_agent.workflows.chains import Chains
 from muster_agent.workflows.dag_nodes import DagNodes
+from muster_agent.workflows.failing_sites import FailingSites
 from muster_agent.workflows.group import Group, final_counts
 from muster_agent.workflows.registry import GroupRegistry
 
@@ -17,6 +19,8 @@ class WorkflowRunner:
     def __init__(self, queue: QueueHandler, commander: JobCommander) -> None:
         self.groups = GroupRegistry(queue)
         self.nodes = DagNodes(queue, self.groups)
+        self.chains = Chains(queue, self.groups, commander)
+        self.failing_sites = FailingSites(queue, self.groups)
         self._queue = queue
         self._selection = queue.selection
         self._commander = commander
@@ -25,6 +29,7 @@ class WorkflowRunner:
     def plan(self, now: float) -> None:
         """Advance the dirty groups. One with more to do than fits this tick stays dirty."""
         dirty_groups, unfinished, self._steps = self._queue.dirty_groups, [], _STEPS
+        self.chains.plan(now)
         while dirty_groups:
             number, _ = dirty_groups.popitem()
             if (job := self._queue.active.get(number)) and job.is_group and not self._advance(self.groups.of(job), now):
@@ -39,7 +44,7 @@ class WorkflowRunner:
     def _advance(self, group: Group, now: float) -> bool:
         if group.outdated:
             group.rebuild()
-        window = self._window()
+        window, has_moved_all = self._window(), self.failing_sites.move_failed(group, now)
         while self._steps and (place := group.next_place(window)) is not None:
             self._steps -= 1
             self._queue.save(group.job)
@@ -47,11 +52,11 @@ class WorkflowRunner:
                 group.unpark_next(place)
         if group.stopping:
             self._stop_members(group, now)
-        if not self._steps:
+        if not (self._steps and has_moved_all):
             return False
         tally = group.tally
         only_final_is_left = tally.stop_result or (group.final is not None and group.left == 1 and not tally.held)
-        if group.final is not None and only_final_is_left and not group.underway:
+        if group.final is not None and only_final_is_left and not (group.underway or group.job.is_chained):
             self._start(group, group.final, now)
         if group.live or (group.left and not tally.stop_result):
             self._update_state(group, now)

@@ -147,6 +147,7 @@ def of_endpoints(demand: Demand) -> Iterator[Condition]:
     needs = (
         (demand.interactive, "a console", "has no console for an interactive job"),
         (demand.credentials, "a credential", "cannot be given the job's proxy or token"),
+        (demand.checkpoints, "checkpoints", "cannot be asked for a checkpoint"),
         (shared_out, "sharing the job among sites", "takes only whole jobs; set SameSite = true"),
     )
     for need, lack in ((need, lack) for wanted, need, lack in needs if wanted):

@@ -7,8 +7,9 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from jss.pilot.files.names import is_cache
@@ -20,6 +21,7 @@ from muster.files.manifest import MOST_FILES, Attributes, decode, encode, shown
 
 _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
 _IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch
+_MOST_BYTES_LEFT, _MOST_FILES_LEFT = 20 << 20, 1000
 _TICK = 0.012
 """Two changes of a file within this time may be given one date."""
 
@@ -71,7 +73,8 @@ class OutputFinder:
             latest = max(
                 (each.status.st_mtime for each in files.values() if each.status.st_mtime <= time.time()), default=0
             )
-        self.before = {name: each.stamp for name, each in files.items()}
+        restored = {each.name for each in order.restored}  # Those are the job's own work.
+        self.before = {name: each.stamp for name, each in files.items() if name not in restored}
         if 0 < (pause := latest + _TICK - time.time()) < 2:
             time.sleep(pause)
 
@@ -80,7 +83,7 @@ class OutputFinder:
         files: Files = {}
         for entry in self._order.outputs:
             _add(files, self._declared(entry, report), shown(decode(entry)), report)
-        if self._order.outputs_on_success and report.exit_code != 0:
+        if self._order.outputs_on_success and report.exit_code != 0 and report.cause != Cause.CHECKPOINT:
             return {name: each for name, each in files.items() if name in self._workspace.named_streams}
         if self._order.collects:
             _add(files, self._new_files(report), "its new files", report)
@@ -94,6 +97,31 @@ class OutputFinder:
         return {
             name: each for name, each in files.items() if not links or links.isdisjoint([name, *manifest.parents(name)])
         }
+
+    def checkpoint(self, report: Finished) -> Files:
+        """Its checkpoint's own files. The entry `.` stands for its outputs, which are part of every checkpoint."""
+        files: Files = {}
+        for entry in self._order.checkpoint:
+            found = self._matches(entry, report) if entry != "." else {}
+            _add(files, {name: each for name, each in found.items() if _can_travel(each)}, "its checkpoint", report)
+        self._add_targets(files, report)
+        return files
+
+    def left_behind(self, taken: Container[str]) -> tuple[Files, int]:
+        """What else it has made or changed in its scratch folder, the smallest first, and how many files do not fit."""
+        order, walk = self._order, self._walk(".", self._workspace.folder, Finished(0, Cause.EXIT))
+        sent = {each.name: (each.size, each.mtime) for each in order.inputs}
+        ours = {*order.scratch_files, *(each.name for each in order.data), BROKER_INFO}
+        new = [
+            (name, each)
+            for name, each in islice(walk, MOST_FILES)
+            if not (name in taken or name in ours or name.endswith("/") or is_cache(name)) and _can_travel(each)
+            if sent.get(name) != (0 if each.is_link else each.status.st_size, each.status.st_mtime_ns)
+        ]
+        new.sort(key=lambda each: each[1].status.st_size)
+        fitting = sum(total <= _MOST_BYTES_LEFT for total in accumulate(each.status.st_size for _, each in new))
+        kept = new[: min(fitting, _MOST_FILES_LEFT)]
+        return dict(kept), len(new) - len(kept)
 
     def attributes(self, found: Found) -> Attributes:
         """A link into the scratch folder is made relative, since that folder will be gone."""

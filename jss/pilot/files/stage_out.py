@@ -40,9 +40,11 @@ async def deliver(result: Result, transfer: FileTransfer) -> Finished:
                 continue
             if name:
                 attributes = result.attributes.get(name) or manifest.attributes_at(path, os.stat(path))
-                output = dataclasses.replace(output, **attributes)
+                output = dataclasses.replace(output, role=result.roles.get(name, ""), **attributes)
             report.outputs.append(output)
         except (OSError, TransferError) as error:
+            if result.roles.get(name) == manifest.LEFT_BEHIND:
+                continue
             if name or not isinstance(error, FileNotFoundError):  # A job that did not start has no streams.
                 what = manifest.shown(manifest.decode(name) or path)
                 report.unreadable.append(f"{what} ({getattr(error, 'strerror', None) or error})")

@@ -17,11 +17,11 @@ from jss.pilot.connection.file_transfer import CredentialError, DataError, FileT
 from jss.pilot.connection.link import ControlLink
 from jss.pilot.errors import Fault
 from jss.pilot.files import in_place, shared_inputs, tail
-from jss.pilot.files.find_outputs import OutputFinder
+from jss.pilot.files.find_outputs import Files, OutputFinder
 from jss.pilot.files.renames import rename_outputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.job.limits import Limits
-from jss.pilot.job.shell import rank_not_forked
+from jss.pilot.job.shell import last_line, rank_not_forked
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
 from jss.pilot.process.job_processes import JobProcesses
@@ -29,10 +29,11 @@ from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_nam
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
 from muster.files.landing import Landed, beside_note, in_order
-from muster.files.manifest import shown
+from muster.files.manifest import CHECKPOINT, LEFT_BEHIND, shown
 
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
     from jss.pilot.console.terminal import Console
+    from jss.pilot.job.checkpoint import Checkpoint
     from jss.pilot.job.gpus import Devices
     from jss.pilot.mpi.part import Part
 
@@ -105,6 +106,11 @@ class Execution:
             from jss.pilot.job import gpus
 
             self._devices = gpus.Devices(order, context.site, context.spool.folder)
+        self._checkpoint: Checkpoint | None = None
+        if order.checkpoint:
+            from jss.pilot.job import checkpoint
+
+            self._checkpoint = checkpoint.Checkpoint(order, workspace, self.processes)
         self._in_scratch = False
         self._inputs: dict[str, in_place.Stamp] = {}
         self._besides: list[Landed] = []
@@ -132,6 +138,8 @@ class Execution:
 
     def _warn(self) -> None:
         """The job has passed a limit. Ranks are warned ahead of their launcher, which carries their last output."""
+        if self._checkpoint and not self._stopping and self._checkpoint.interrupt(signal.SIGTERM, GRACE):
+            return
         if not (self.part and self.part.has_ranks) or self._stopping:
             self.stop(stage_out=True)
             return
@@ -140,6 +148,8 @@ class Execution:
         self._while_running.append(asyncio.get_running_loop().call_later(GRACE, self.stop, True))
 
     def stop(self, stage_out: bool = False) -> None:
+        if stage_out and self._checkpoint and self._checkpoint.is_under_way:  # Another part has saved its share.
+            return
         if not self._stopping:
             self._stopping, self._stage_out = True, stage_out
             self.limits.end()
@@ -188,7 +198,9 @@ class Execution:
         if self.started_at is not None:
             # An order to stop may come just after the program has ended by itself, and then it changes nothing.
             is_wanted = (self._stage_out or report.cause != Cause.STOPPED) and report.cause != Cause.FAULT
-            if is_wanted and (self._finder or self._inputs):
+            has_failed = report.exit_code != 0
+            report.last_line = last_line(workspace.streams) if has_failed else ""
+            if is_wanted and (self._finder or self._inputs or has_failed):
                 await asyncio.to_thread(self._gather, result)
             result.sizes = result.measure()
             with suppress(OSError):  # The result can still go straight to the JSS.
@@ -208,13 +220,24 @@ class Execution:
             if self._inputs:
                 shared_inputs.report_changes(order, self.workspace.folder, self._inputs, result.report)
             if finder:
-                for name, found in finder.gather(result.report).items():
-                    result.attributes[name] = finder.attributes(found)
-                    result.files[name] = "" if found.is_link else found.path
-                if order.renames and order.part == 0:
+                _add_files(result, finder, finder.gather(result.report))
+                if order.renames and order.part == 0 and result.report.cause != Cause.CHECKPOINT:
                     rename_outputs(order, self.workspace, result, finder.before)
+            if result.report.has_checkpoint or result.report.exit_code != 0:
+                self._gather_others(finder or OutputFinder(order, self.workspace), result)
         except OSError as error:  # Something has changed the folder meanwhile.
             result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
+
+    def _gather_others(self, finder: OutputFinder, result: Result) -> None:
+        """The files that are no outputs, and are kept all the same."""
+        order, report = self.order, result.report
+        if report.has_checkpoint and (report.exit_code != 0 or order.world[1:] or report.cause == Cause.CHECKPOINT):
+            _add_files(result, finder, finder.checkpoint(report), CHECKPOINT)
+        if order.keeps_files and not order.folder and report.exit_code != 0 and report.cause != Cause.CHECKPOINT:
+            files, lacking = finder.left_behind(result.files)
+            _add_files(result, finder, files, LEFT_BEHIND)
+            if lacking:
+                report.notes.append(f"{lacking:,} of the files that it left were too many or too large to keep")
 
     def refresh_credentials(self) -> None:
         async def fetch() -> None:
@@ -230,7 +253,9 @@ class Execution:
             await self._choose_folder()
         workspace.create()
         pause = self._context.start_failures.pause_left(self._job)
-        if (pause or order.inputs or order.data or order.credentials or self._devices) and not self._stopping:
+        if (
+            pause or order.inputs or order.data or order.credentials or self._devices or self._checkpoint
+        ) and not self._stopping:
             self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
@@ -242,6 +267,8 @@ class Execution:
         self.limits.begin()
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
+            if self._checkpoint:
+                await asyncio.to_thread(self._checkpoint.continue_streams, streams[1:])
             if order.prologue:
                 report = await self._run_step("its Prologue", workspace.bash.argv(order.prologue), streams)
                 if report.exit_code != 0:
@@ -250,7 +277,9 @@ class Execution:
             report = await run(streams)
             if report.exit_code != 0:
                 report = self._as_node_fault(report)
-            if order.epilogue and self.started_at and report.cause != Cause.FAULT:
+            if self._checkpoint and self.started_at:
+                report = self._checkpoint.judge(report)
+            if order.epilogue and self.started_at and report.cause not in (Cause.FAULT, Cause.CHECKPOINT):
                 epilogue = await self._run_epilogue(streams)
                 return epilogue if report.exit_code == 0 else report
             return report
@@ -318,6 +347,8 @@ class Execution:
         if displaced := lander.displaced:
             others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
             self._notes.append(f"the file that was in its input's place is now {shown(displaced[0].path)}{others}")
+        if self._checkpoint:
+            await self._checkpoint.restore(self._context.cache)
         await self._fetch_credentials()
         if self._devices:
             await self._devices.take()
@@ -404,6 +435,8 @@ class Execution:
         self._context.spool.note(Result(interrupted, self.workspace.streams))
         self.started_at = time.monotonic()
         self.report(Started(order.attempt, interrupted.time), 0 if order.interactive else _SHORT_JOB)
+        if self._checkpoint:
+            self._while_running.append(loop.create_task(self._checkpoint.watch()))
         if self.console:
             streams, ticket = self.workspace.streams, self._context.spool.ticket
             self._while_running.append(
@@ -416,3 +449,11 @@ class Execution:
         order = self.order
         following = tail.follow(order.attempt, self.workspace.streams, self._context.transfer, order.output_limit)
         self._while_running.append(asyncio.ensure_future(following))
+
+
+def _add_files(result: Result, finder: OutputFinder, files: Files, role: str = "") -> None:
+    for name, found in files.items():
+        if name not in result.files:
+            result.attributes[name] = finder.attributes(found)
+            result.files[name] = "" if found.is_link else found.path
+            result.roles |= {name: role} if role else {}

@@ -91,6 +91,9 @@ class Limits:
     def _elapsed(self) -> float:
         return self._processes.clock() - (self._began or 0)
 
+    def _used(self) -> float:
+        return self._order.time_used + self._elapsed()
+
     def _note(self, cause: str, detail: str) -> None:
         if not self._breach:
             self._breach = cause, detail
@@ -101,13 +104,11 @@ class Limits:
 
     async def _watch_time(self, limit: float) -> None:
         if self._order.warning_time and self._warned_of != limit:
-            await self._processes.sleep(limit - self._order.warning_time - self._elapsed())
+            await self._processes.sleep(limit - self._order.warning_time - self._used())
             self._warned_of = limit
             self._processes.signal(signal.Signals[self._order.warning_signal])
-        await self._processes.sleep(limit - self._elapsed())
-        self._note(
-            Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._elapsed():.1f} s"
-        )
+        await self._processes.sleep(limit - self._used())
+        self._note(Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._used():.1f} s")
 
     async def _watch_output(self) -> None:
         pause = _OUTPUT_INTERVAL

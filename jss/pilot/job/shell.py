@@ -17,7 +17,8 @@ _CALL = '\n"$@" '
 _LONGEST_WORD = (128 << 10) - 1
 """The kernel's limit for one argument, in bytes."""
 _NO_FORK, _NO_EXEC = 254, 126
-_TAIL = 8192
+_TAIL, _LONGEST_LINE = 8192, 300
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\0")
 _FORK_FAILED = re.compile(r"(.*): fork: (?!retry: )(.*)")
 _RANK_NOT_FORKED = re.compile(
     r"(?:\.rank|^job): fork: (?!retry: )(.*)"  # The shells around a rank.
@@ -80,6 +81,12 @@ def rank_not_forked(streams: list[str]) -> str:
     for found in filter(None, map(_RANK_NOT_FORKED.search, _tails(streams))):
         return f"its ranks could not all be started: {found[1] or found[2] or found[0]}"
     return ""
+
+
+def last_line(streams: list[str]) -> str:
+    """The last line of a job's standard error that has any text, as a terminal would show it."""
+    lines = _COLOUR.sub("", "".join(_tails([streams[1] or streams[0]]))).strip().splitlines()
+    return lines[-1].strip()[:_LONGEST_LINE] if lines else ""
 
 
 def _tails(paths: list[str]) -> list[str]:

@@ -207,8 +207,8 @@ def _misleading(names: tuple[str, ...]) -> list[str]:
 def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> dict[str, str]:
     """The job's own variables may refer to `folders`, which are not exported."""
     variables = dict(site)
-    # A plain parallel job does its own launching, and may want srun for that.
-    if order.flavour != "plain":
+    # A plain parallel job does its own launching, and may want srun for that. A batch script has its own.
+    if order.flavour != "plain" or "SLURM_JOB_ID" in order.environment:
         for name in _misleading(tuple(site)):
             del variables[name]
     variables["PATH"] = job_path(order, decode(order.path) or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])

@@ -54,6 +54,19 @@ class JobProcesses:
             if number == signal.SIGKILL:
                 self.release()
 
+    def interrupt(self, number: int, grace: float, checkpoint: tuple[str, ...]) -> bool:
+        """Have the program save that checkpoint and end. Returns whether there is a program."""
+        if not self._program or self._program.ended.done():
+            return False
+        self.release()
+        self._program.interrupt(number, grace, self.workspace.folder, checkpoint)
+        return True
+
+    @property
+    def interruption(self) -> str:
+        """Once the program has ended: its `Ending.interruption`."""
+        return self._program.ending.interruption if self._program and self._program.ending else ""
+
     def freeze(self, frozen: bool) -> list[asyncio.Future[None]]:
         """The futures are done once the keepers have carried it out."""
         self._frozen = frozen and not self._released

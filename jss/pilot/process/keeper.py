@@ -4,7 +4,8 @@ As the subreaper of a single job it knows that every descendant is that job's, w
 does to hide. It reports only when none is left. If the pilot dies it ends the tree and exits.
 
 Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
-with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)` and `("stop", grace)`.
+with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)`,
+`("interrupt", (number, grace, folder, checkpoint))` and `("stop", grace)`.
 It first sends `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
 and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
 """
@@ -81,6 +82,7 @@ class Keeper:
         self._excess_told = False
         self._frozen: list[int] | None = None
         self._signals: list[int] = []
+        self._verdict = ""
 
     def _note_eviction(self, *_: object) -> None:
         """A batch system signals all of a pilot's processes at once. How the job then ends is not its result."""
@@ -95,14 +97,14 @@ class Keeper:
             if request[0] == "start":  # Any other request crossed our answer, and has no program left to act on.
                 self._profile, self._lease_ends = Profile(*request[4]), request[5]
                 meter = self._meter = Meter(self._profile)
-                self._excess_told, self._frozen, self._signals = False, None, []
+                self._excess_told, self._frozen, self._signals, self._verdict = False, None, [], ""
                 copier = self._copier = Copier(descriptors)
                 refusal = self._start(request[1], request[2], request[3], descriptors)
                 answer = refusal or self._run(descriptors[0])
                 copier.close()
                 meter.close()
                 self._tell_excess()
-                self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure)
+                self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure, self._verdict)
 
     def _tell(self, *message: object) -> None:
         with suppress(OSError):  # If the pilot has gone, the next read shows it.
@@ -156,6 +158,8 @@ class Keeper:
                 request, _ = receive(self._pilot)
                 if not request or request[0] == "stop":
                     return float(request[1]) if request else ORPHAN_GRACE
+                if request[0] == "interrupt":
+                    return self._interrupt(*request[1])
                 self._handle(*request)
             if self._wakeup in ready:
                 self._reap()
@@ -165,6 +169,31 @@ class Keeper:
                 break
             if self._frozen is None and self._code is None:
                 self._signal_and_sample()
+        return ORPHAN_GRACE
+
+    def _interrupt(self, number: int, grace: float, folder: str, checkpoint: tuple[str, ...]) -> float:
+        """Wait for the whole tree: a script may end at once, while the program that it started is still saving.
+
+        SIGTERM goes to every process, as when a job is stopped. Returns the grace for whatever still runs.
+        """
+        from jss.pilot.process.interruption import Interruption  # Most keepers never need it.
+
+        def targets() -> list[int]:
+            is_for_all = number == signal.SIGTERM and not self._profile.rank_variable
+            return tree.descendants() if is_for_all else tree.programs(self._program, self._profile)
+
+        interruption = Interruption(number, grace, folder, checkpoint, targets)
+        while self._reap() and (interruption.verdict or self._code is None):
+            interruption.advance()
+            has_request = self._pilot.fileno() in self._wait(_SIGNAL_RETRY, self._pilot.fileno())
+            request = (receive(self._pilot)[0] or ("stop",)) if has_request else ()
+            if request[:1] == ("stop",) or time.monotonic() >= self._lease_ends:
+                self._fault = self._fault or ("" if request else LAPSED)
+                interruption.cut_short()
+                break
+            if request:
+                self._handle(*request)
+        self._verdict = interruption.verdict
         return ORPHAN_GRACE
 
     def _wait(self, timeout: float | None, *others: int) -> list[int]:

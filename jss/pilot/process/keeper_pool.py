@@ -32,6 +32,8 @@ class Ending(NamedTuple):
     """False only if it is certain that the program never ran."""
     write_failure: tuple[int, int] | None = None
     """If some output could not be stored: the errno, and 0 for standard output or 1 for standard error."""
+    interruption: str = ""
+    """If it was signalled to leave a checkpoint: whether that is `WHOLE` or `TORN`."""
 
 
 def signal_name(number: int) -> str:
@@ -66,6 +68,9 @@ class Process:
 
     def signal(self, number: int) -> None:
         self._ask("signal", int(number))
+
+    def interrupt(self, number: int, grace: float, folder: str, checkpoint: tuple[str, ...]) -> None:
+        self._ask("interrupt", (int(number), grace, folder, checkpoint))
 
     def freeze(self, frozen: bool) -> asyncio.Future[None]:
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()

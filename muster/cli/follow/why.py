@@ -1,16 +1,18 @@
 """`muster why`: what stands in a job's way."""
 
+import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
 from muster.cli.arguments import connect, id_argument
 from muster.cli.printing import json_option, local_time, plain, print_json, print_table, say
-from muster.messages.agent import SiteNote
+from muster.messages.agent import FailureCause, SiteNote
 from muster.messages.broker import Clause
 
 MOST_ROWS = 20
+_MOST_CAUSES, _MOST_EXAMPLES = 5, 6
 
 all_option = click.option("--all", "everything", is_flag=True, help=f"List more than {MOST_ROWS} rows.")
 
@@ -20,7 +22,10 @@ all_option = click.option("--all", "everything", is_flag=True, help=f"List more 
 @all_option
 @json_option
 def why(job_id: str, everything: bool, as_json: bool) -> None:
-    """Say why a job waits or failed, and what to do."""
+    """Say why a job waits or failed, and what to do.
+
+    The failures of a group are sorted by their cause. Of one job, the end of its standard error is shown.
+    """
     answer = connect().why(job_id)
     if as_json:
         print_json(answer)
@@ -28,6 +33,12 @@ def why(job_id: str, everything: bool, as_json: bool) -> None:
     say(f"Job {answer.id} is {answer.state}: {plain(answer.reason)}")
     if answer.retry_at:
         say(f"It is tried again at {local_time(answer.retry_at)}.")
+    if answer.parameters:
+        say(f"Its parameters: {plain(', '.join(f'{name}={value}' for name, value in answer.parameters.items()))}")
+    if answer.stderr_tail:
+        say("\nThe end of its standard error:\n" + textwrap.indent(answer.stderr_tail, "  "))
+    for line in cause_lines(answer.causes, everything):
+        say(line)
     if answer.clauses:
         say()
         print_clauses(answer.clauses, len(answer.sites))
@@ -36,6 +47,24 @@ def why(job_id: str, everything: bool, as_json: bool) -> None:
         _print_sites(answer.sites, everything)
     if answer.advice:
         say(f"\n{answer.advice}")
+
+
+def cause_lines(causes: Sequence[FailureCause], everything: bool = False) -> Iterator[str]:
+    shown = causes if everything else causes[:_MOST_CAUSES]
+    for cause in shown:
+        rows = {"stderr": cause.last_line, "sites": ", ".join(cause.sites), "members": _some(cause.members)}
+        values = [(name, _some(each)) for name, each in cause.parameters.items()]
+        width = max(map(len, (*rows, *cause.parameters)))
+        yield ""
+        yield f"{cause.count:,} {cause.state}: {plain(cause.reason)}"
+        yield from (f"  {plain(name):{width}}  {plain(text)}" for name, text in (*rows.items(), *values) if text)
+    if rest := causes[len(shown) :]:
+        yield ""
+        yield f"{sum(cause.count for cause in rest):,} more, of {len(rest):,} other causes; `why --all` lists them"
+
+
+def _some(words: Sequence[str]) -> str:
+    return ", ".join(words[:_MOST_EXAMPLES]) + (", …" if words[_MOST_EXAMPLES:] else "")
 
 
 def print_clauses(clauses: Sequence[Clause], total: int) -> None:

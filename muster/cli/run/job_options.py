@@ -12,11 +12,14 @@ from typing import Any
 
 import click
 
+from jdl.errors import JDLError
+from jdl.files import read_text
+from jdl.recognition import language_of
 from muster.cli.arguments import combined
 from muster.cli.follow import terminal
-from muster.cli.option_types import Duration, Size
+from muster.cli.needs import resource_options
 from muster.submission.command import Command
-from muster.submission.prepare import JobSource
+from muster.submission.job_file import JobFile
 
 
 class JobCommand(click.Command):
@@ -27,67 +30,102 @@ class JobCommand(click.Command):
         ctx.meta["argv"] = args[split + 1 :]
         return super().parse_args(ctx, args[:split])
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
+        sections = {title: [records.pop(name) for name in names] for title, names in _SECTIONS.items()}
+        for title, rows in (sections | {"Other options": list(records.values())}).items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+_SWEEPS = ("each", "csv", "commands")
+_SECTIONS = {
+    "Many at once": ("array", *_SWEEPS, "max_running", "decimal_comma"),
+    "Files": ("inputs", "outputs", "dir", "cwd"),
+    "Needs": ("cpus", "mpi", "gpus", "memory", "wall_time", "sites", "priority"),
+    "After other jobs, and after a failure": ("after", "after_any", "retry", "checkpoint"),
+}
 
 job_arguments = combined(
     click.argument("files", metavar="", nargs=-1, type=click.Path(path_type=Path)),
-    click.option("-n", "--cpus", type=click.IntRange(min=1), metavar="CPUS", help="How many CPUs.  [default: 1]"),
+    click.option("--array", metavar="RANGES", help="A member for each number of 1-300, 0-99:2 or 1,5,9; %N limits."),
+    click.option("--each", metavar="FILE", help="A member for each line; - is standard input."),
+    click.option("--csv", metavar="FILE", help="A member for each row of a table."),
+    click.option("--decimal-comma", type=click.Choice(["point", "keep"]), help="What to make of a table's 0,5."),
+    click.option("--commands", metavar="FILE", help="A member for each line of shell text; there is no COMMAND."),
+    click.option("--max-running", type=click.IntRange(min=1), metavar="N", help="At most N members at once."),
+    click.option(
+        "--input", "inputs", multiple=True, metavar="F", type=click.Path(), help="A file, folder or URL to send."
+    ),
+    click.option("--output", "outputs", multiple=True, metavar="F", help="A file, folder or glob to bring back."),
+    click.option(
+        "--dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="D",
+        help="Where outputs go.  [default for a command or a script: .]",
+    ),
+    click.option("--cwd", metavar="D", help="Run in this folder of the site."),
+    resource_options,
     click.option("--mpi", is_flag=True, help="Start one MPI rank on each CPU, at one site or across several."),
-    click.option("--site", multiple=True, metavar="S", help="Run only at this site; may be repeated."),
-    click.option("--input", multiple=True, metavar="F", type=click.Path(), help="A file, folder or URL to send."),
-    click.option("--output", multiple=True, metavar="F", help="A file, folder or glob to bring back."),
+    click.option("--site", "sites", multiple=True, metavar="S", help="Run only at this site; may be repeated."),
+    click.option("--after", multiple=True, metavar="ID", help="Start when that job is done, with its outputs."),
+    click.option("--after-any", multiple=True, metavar="ID", help="Start when that job has ended in any way."),
+    click.option("--checkpoint", multiple=True, metavar="PATH", help="Carry this from each attempt to the next."),
+    click.option("--name", default="", metavar="TEXT", help="The job's name."),
     click.option("--env", multiple=True, metavar="NAME[=V]", help="Set a variable, or pass on your own."),
+    click.option("--setup", default="", metavar="TEXT", help="Shell text to run first, such as 'module load R'."),
     click.option("-i", "--interactive", is_flag=True, help="Start it before batch work, and let it take input."),
     click.option("--tty/--no-tty", default=None, help="Give it a terminal.  [default: with -i, if you are at one]"),
-    click.option("--priority", type=int, metavar="P", help="Higher runs first.  [default: 0]"),
-    click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="For each process."),
-    click.option("--memory", type=Size(megabytes=True), metavar="MB", help="For each process, such as 500 or 4G."),
-    click.option("--walltime", type=Duration(), metavar="T", help="End it after this long, such as 90s or 2h."),
 )
 
 
-def jobs_from(files: Sequence[Path], options: dict[str, Any]) -> list[JobSource]:
+def jobs_from(files: Sequence[Path], options: dict[str, Any]) -> list[JobFile | Command]:
     ctx = click.get_current_context()
-    argv = ctx.meta["argv"]
-    if bool(files) == bool(argv):
-        raise click.UsageError("give either a job file, or -- and then a command")
-    if argv:
+    argv, options = ctx.meta["argv"], dict(options)
+    options["environment"] = dict(map(_variable, options.pop("env")))
+    for name in ("after", "after_any"):
+        options[name] = [job.strip() for word in options[name] for job in word.split(",")]
+    if not files:
+        if not argv and options["commands"] is None:
+            raise click.UsageError("give either a job file, or -- and then a command")
         return [_command(argv, options)]
-    if shutil.which(str(files[0])) and not files[0].exists():
+    if shutil.which(str(files[0])) and (not files[0].exists() or _is_program(files[0])):
         raise click.UsageError(
             f"to run a command, put -- before it: muster {ctx.info_name} -- {' '.join(map(str, files))}"
         )
-    if used := [name for name, value in options.items() if value]:
-        raise click.UsageError(f"--{used[0]} goes with a command after --; with a file, say it in the JDL")
-    return list(files)
+    if used := [name for name in (*_SWEEPS, "decimal_comma", "interactive", "tty") if options.pop(name)]:
+        raise click.UsageError(f"--{used[0].replace('_', '-')} goes with a command after --, not with a file")
+    if files[1:] and is_batch_script(files[0]) and not all(map(is_batch_script, files[1:])):
+        words = " ".join(map(str, files[1:]))
+        raise click.UsageError(f"put -- before a script's arguments: muster {ctx.info_name} {files[0]} -- {words}")
+    return [JobFile(file, argv, **options) for file in files]
 
 
 def _command(argv: list[str], options: dict[str, Any]) -> Command:
-    has_terminal = options["tty"]
+    has_terminal = options.pop("tty")
     if has_terminal is None:
         has_terminal = options["interactive"] and not options["mpi"] and terminal.is_present()
-    size = terminal.window() if has_terminal else None
-    window = {"LINES": str(size[0]), "COLUMNS": str(size[1])} if size else {}
+    if size := terminal.window() if has_terminal else None:
+        options["environment"] = {"LINES": str(size[0]), "COLUMNS": str(size[1])} | options["environment"]
+    is_taken = options["interactive"] or has_terminal or any(options[name] in ("-", "/dev/stdin") for name in _SWEEPS)
     return Command(
         argv,
-        options["cpus"] or 1,
-        options["mpi"],
-        options["site"],
-        options["input"],
-        options["output"],
-        window | dict(map(_variable, options["env"])),
-        interactive=options["interactive"],
         terminal=(os.environ.get("TERM") or "dumb") if has_terminal else "",
-        priority=options["priority"] or 0,
-        gpus=options["gpus"] or 0,
-        memory=options["memory"],
-        wall_time=options["walltime"],
-        stdin=None if options["interactive"] or has_terminal else _redirected_file(),
+        stdin=None if is_taken else _redirected_file(),
+        **{name: value for name, value in options.items() if value is not None},
     )
+
+
+def is_batch_script(path: Path) -> bool:
+    try:
+        return path.is_file() and language_of(read_text(path)) == "sbatch"
+    except JDLError:
+        return False
 
 
 def _is_program(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4).startswith((b"#!", b"\x7fELF"))
+        return path.suffix != ".jdl" and file.read(4).startswith((b"#!", b"\x7fELF")) and not is_batch_script(path)
 
 
 def _variable(text: str) -> tuple[str, str]:

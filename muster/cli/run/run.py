@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from muster.cli.arguments import connect, dir_option, quiet_option
+from muster.cli.arguments import connect, quiet_option
 from muster.cli.follow.attach import Attachment, exit_code
+from muster.cli.follow.why import cause_lines
 from muster.cli.printing import json_option, print_json, tell, warn, write
 from muster.cli.printing.progress import headline, progress_bar
-from muster.cli.run.job_options import JobCommand, has_unread_pipe, job_arguments, jobs_from
+from muster.cli.run.job_options import JobCommand, has_unread_pipe, is_batch_script, job_arguments, jobs_from
 from muster.client.client import Client
 from muster.client.console import Console
 from muster.errors import MusterError, OutputConflict
@@ -31,16 +31,16 @@ _MOST_SHOWN = 100
 
 @click.command(cls=JobCommand, options_metavar="[OPTIONS] FILE | [OPTIONS] -- COMMAND...")
 @job_arguments
-@dir_option
 @quiet_option
 @json_option
-def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **options: Any) -> None:
+def run(files: tuple[Path, ...], quiet: bool, as_json: bool, **options: Any) -> None:
     """Run a job, show its output, and fetch its results.
 
     \b
       muster run job.jdl --dir results
       muster run -- hostname
       muster run -i -- bash
+      muster run --each files.txt --input {} --output {}.gz -- gzip -k {}
       muster run -n 4 --mpi --input data.txt --output sum.txt -- python sum.py
 
     No shell reads COMMAND. On a local site it runs in your folder with your PATH; elsewhere in a
@@ -55,15 +55,17 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
     An interactive job gets your input. With -i at a terminal it has a terminal of its own: then
     Ctrl-C goes to the job, and Ctrl-] detaches.
 
-    Of a sweep, a collection or a DAG, each member's files go into a folder of its own, and the exit
-    code is 1 if a member failed.
+    In a sweep, {} is the member's number or line, {COLUMN} a cell, and {#} its index from 0. Its
+    outputs land side by side; where names are the same, each member gets a folder. The exit code is
+    1 if a member failed.
     """
     job, *others = jobs_from(files, options)
     if others:
         raise click.UsageError("run takes one file; `muster submit` takes many")
-    has_dir = click.get_current_context().get_parameter_source("folder") is not ParameterSource.DEFAULT
-    if isinstance(job, Command) and has_dir:
-        job = dataclasses.replace(job, dir=folder)
+    folder = Path(job.dir or ".")
+    is_fetched = job.dir is not None and not isinstance(job, Command) and not is_batch_script(Path(job.path))
+    if is_fetched:
+        job = dataclasses.replace(job, dir=None)
     client, job_id, own_code = connect(), None, 0
     try:
         with _interrupt_deferred():
@@ -77,11 +79,11 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
         if job_id:
             tell(f"job {job_id}: {client.cancel(job_id)[0].message}")
         raise
-    is_delivered = status.folder and (isinstance(job, Command) or not has_dir)
     saved, conflict = [], ""
     try:
         if status.state.ended:
-            saved = _delivered(client, status) if is_delivered else client.output(job_id, folder)
+            is_delivered, is_flat = status.folder and not is_fetched, isinstance(job, Command)
+            saved = _delivered(client, status) if is_delivered else client.output(job_id, folder, flat=is_flat)
     except OutputConflict as error:
         saved, conflict = error.paths, str(error)
     if as_json:
@@ -95,7 +97,9 @@ def run(files: tuple[Path, ...], folder: Path, quiet: bool, as_json: bool, **opt
             shown = ", ".join(manifest.shown(str(path)) for path in saved)
         tell(headline(status) + (f"; fetched {shown}" if saved else ""))
     if status.counts and status.state is not State.DONE:
-        tell(client.why(job_id).advice or f"`muster status {job_id}` shows its members")
+        answer = client.why(job_id)
+        write("".join(f"{line}\n" for line in (*cause_lines(answer.causes), "")).encode(), err=True)
+        tell(answer.advice or f"`muster status {job_id}` shows its members")
     if isinstance(job, Command) and not (job.interactive or job.terminal) and has_unread_pipe():
         warn("the job was not given what is piped to muster; -i sends it, and < /dev/null silences this")
     if conflict:

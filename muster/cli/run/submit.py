@@ -24,15 +24,21 @@ def submit(files: tuple[Path, ...], hold: bool, request_id: str | None, as_json:
     """Queue jobs, and print their ids once they are on disk.
 
     \b
-      muster submit a.jdl b.jdl
       muster submit -n 2 --output out.txt -- ./simulate --fast
+      muster submit --array 1-300 --output 'out-{}.txt' -- ./simulate --seed {}
+      muster submit --csv runs.csv --input fit.py -- python fit.py --rate {rate}
+      muster submit --after 42 --input 'out-*.txt' -- ./summarise
+      muster submit job.sh                     an sbatch script; or JDL, JSDL, HTCondor's files
+
+    In a sweep, {} is the member's number or line, {COLUMN} a cell, and {#} its index from 0.
+    Options override a FILE.
 
     If any job is refused, none is queued. A job that is larger than all your sites is refused.
     One whose Requirements no site meets is queued with a warning, and waits for such a site.
     """
     jobs = jobs_from(files, options)
     ids = connect().submit_many(
-        jobs, hold=hold, request_id=request_id, require_match=bool(options["site"]) and not hold
+        jobs, hold=hold, request_id=request_id, require_match=bool(options["sites"]) and not hold
     )
     if as_json:
         print_json(ids)

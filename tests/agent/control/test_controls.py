@@ -9,8 +9,8 @@ import jdl
 from muster.errors import InvalidJob
 from muster.messages.agent import Action, Control
 from muster.messages.jss import Usage
+from muster.submission.settings import amended, read_settings
 from muster_agent.control import handlers
-from muster_agent.control.modifiable import amended, read_settings
 from tests.agent.workflows.test_groups import WORK, dag, drain, stored_jobs, sweep
 from tests.support.vo import VO
 from tests.support.world import World

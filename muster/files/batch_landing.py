@@ -1,0 +1,200 @@
+"""Landing the small files of many jobs under names that are free, with one sync for hundreds of them.
+
+As with a `Lander`, a file is on the disk before it has its name. Nothing is ever replaced here: whatever needs a
+decision or an error message is declined, and left to a `Lander`.
+"""
+
+import hashlib
+import os
+import re
+import resource
+import stat
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple, Self
+
+from muster.files import landing, manifest
+from muster.files.landing import Landed
+from muster.messages.jss import OutputFile
+
+_FEW = 32
+"""So few files are synced singly, since `syncfs` also waits for whatever other programs have written."""
+_SYNCED_WHOLE = {"btrfs", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
+_REPORTS_ERRORS = 5, 8
+"""Before this release of Linux, `syncfs` hid the errors of writing."""
+
+
+class _Draft(NamedTuple):
+    """A file with no name, of which a crash leaves nothing."""
+
+    descriptor: int
+    path: str
+    ticket: int
+
+
+class Batch:
+    """Lands files in `top`, a real path, and in its subfolders. Only after `finish` is it known which have arrived."""
+
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)  # `syncfs` reports the errors from now on.
+        self._device = os.fstat(self._descriptor).st_dev
+        self._most_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1000)
+        self._landed: list[list[Landed] | None] = []
+        self._drafts: list[_Draft] = []
+        self._folders = {top}
+        self._made: dict[str, OutputFile | None] = {}
+        self._touched: set[str] = set()
+        self._has_drafts = True
+        """Whether the filesystem has files with no name, as far as is known. NFS has none."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for descriptor in (self._descriptor, *(each.descriptor for each in self._drafts)):
+            os.close(descriptor)
+
+    def add(self, folder: str, entries: Sequence[OutputFile]) -> None:
+        """One job's entries, for a folder that is given relative to `top`."""
+        if len(self._drafts) + len(entries) > self._most_open:
+            self._name_drafts()
+        landed = None
+        if len(entries) <= self._most_open and all(map(_is_plain, entries)) and manifest.stays_inside(folder):
+            with suppress(OSError):
+                landed = self._prepare(os.path.join(self._top, folder), entries)
+        self._landed.append(landed)
+
+    def finish(self) -> list[list[Landed] | None]:
+        """For each `add`, where its entries are, or None if they were declined."""
+        self._name_drafts()
+        try:
+            self._sync(self._touched)
+            for path, entry in reversed(self._made.items()):
+                if entry:
+                    landing.finish_folder(path, entry)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, error.filename or self._top) from None
+        return self._landed
+
+    def _prepare(self, folder: str, entries: Sequence[OutputFile]) -> list[Landed] | None:
+        paths = [os.path.normpath(f"{folder}/{manifest.decode(each.name)}") for each in entries]
+        files = [(path, each) for path, each in zip(paths, entries, strict=True) if not manifest.is_folder(each)]
+        # All are looked at first, so that a `Lander` finds the folders of a declined job as they were.
+        there = {path: _is_same(path, each) for path, each in files if os.access(path, os.F_OK, follow_symlinks=False)}
+        new = [(path, each) for path, each in files if path not in there]
+        if not all(there.values()) or (new and not self._has_drafts) or not all(_is_whole(each) for _, each in new):
+            return None
+        for path, entry in sorted(zip(paths, entries, strict=True), key=lambda each: each[0]):
+            if manifest.is_folder(entry):
+                self._enter(path, None if entry.name == "./" else entry)
+            else:
+                self._enter(os.path.dirname(path), None)
+        for path, entry in new:
+            self._write(path, entry)
+        return [
+            Landed(path, path) if manifest.is_folder(each) else Landed(path, path, each.sha256, path not in there)
+            for path, each in zip(paths, entries, strict=True)
+        ]
+
+    def _enter(self, path: str, entry: OutputFile | None) -> None:
+        if path in self._folders:
+            return
+        self._enter(parent := os.path.dirname(path), None)
+        try:
+            os.mkdir(path, (0o777 if entry is None or entry.mode is None else entry.mode) | stat.S_IRWXU)
+        except FileExistsError:
+            status = os.lstat(path)
+            if not stat.S_ISDIR(status.st_mode) or status.st_dev != self._device:
+                raise
+        else:
+            self._made[path] = entry
+            self._touched.add(parent)
+        self._folders.add(path)
+
+    def _write(self, path: str, entry: OutputFile) -> None:
+        try:
+            descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600)
+        except OSError:
+            self._has_drafts = False
+            raise
+        try:
+            rest = entry.content or b""
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+            os.chmod(descriptor, landing.mode_of(entry, 0))
+            if entry.mtime is not None:
+                os.utime(descriptor, ns=(os.fstat(descriptor).st_atime_ns, entry.mtime))
+        except BaseException:
+            os.close(descriptor)
+            raise
+        self._drafts.append(_Draft(descriptor, path, len(self._landed)))
+
+    def _name_drafts(self) -> None:
+        try:
+            self._sync([each.descriptor for each in self._drafts])
+        except OSError:
+            for draft in self._drafts:
+                self._landed[draft.ticket] = None
+        while self._drafts:
+            descriptor, path, ticket = self._drafts.pop()
+            try:
+                if self._landed[ticket] is not None:
+                    self._touched.add(os.path.dirname(path))
+                    # With a `src_dir_fd`, Python calls `linkat`, which can follow the link in /proc.
+                    os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=self._descriptor, follow_symlinks=True)
+            except OSError:
+                self._landed[ticket] = None
+            finally:
+                os.close(descriptor)
+
+    def _sync(self, files: list[int] | set[str]) -> None:
+        if len(files) > _FEW and _can_sync_whole(self._device):
+            _sync_filesystem(self._descriptor)
+        else:
+            _sync_each(files)
+
+
+def _is_plain(entry: OutputFile) -> bool:
+    return (
+        not entry.link and manifest.stays_inside(entry.name) and (entry.mode is not None or manifest.is_folder(entry))
+    )
+
+
+def _is_whole(entry: OutputFile) -> bool:
+    return hashlib.sha256(entry.content or b"").hexdigest() == entry.sha256
+
+
+def _is_same(path: str, entry: OutputFile) -> bool:
+    status = os.lstat(path)
+    found = status.st_mode, status.st_size, status.st_mtime_ns
+    wanted = stat.S_IFREG | landing.mode_of(entry, 0), entry.size, entry.mtime
+    return found == wanted and manifest.sha256(path, entry.size) == entry.sha256
+
+
+def _sync_each(files: Iterable[int | str]) -> None:
+    for file in files:
+        if isinstance(file, int):
+            os.fsync(file)
+        else:
+            landing.sync(file)
+
+
+@cache
+def _can_sync_whole(device: int) -> bool:
+    """Over FUSE, and some network filesystems, `syncfs` returns without reaching the disk."""
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < _REPORTS_ERRORS:
+        return False
+    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for words in map(str.split, mounts):
+            if words[2] == f"{os.major(device)}:{os.minor(device)}":
+                return words[words.index("-") + 1] in _SYNCED_WHOLE
+    return False
+
+
+def _sync_filesystem(descriptor: int) -> None:
+    import ctypes  # `os` has no `syncfs`.
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,0 +1,243 @@
+"""A command over many values: `--array`, `--each`, `--csv` and `--commands`."""
+
+import dataclasses
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from msgspec.structs import replace
+
+import jdl
+from jdl.arrays import read_array
+from jdl.errors import quoted
+from jdl.groups import MAX_MEMBERS, Column, Run, Sweep
+from jdl.templates import MARK, OWN_KEY, mark
+from muster.errors import InvalidJob
+from muster.files import manifest
+from muster.files.manifest import decode, encode
+from muster.messages.jss import InputFile, Work
+from muster.submission import placeholders, tables
+from muster.submission.command import Command, awaited_by_command
+from muster.submission.members import OWN_ROW, merged
+from muster.submission.options import inside, text, texts
+from muster.submission.parent_outputs import is_glob
+
+_SOURCES = ("array", "each", "csv", "commands")
+_MAY_LEAD_OUTSIDE = re.compile(r"^[/\n]|\.\.", re.MULTILINE)
+_WORD = re.compile(r"(>*)\s*([^\s<>|&;()'\"`=,]+)")
+_MEMBERS_LOOKED_AT = 100
+
+
+class Builder(Protocol):
+    def command_work(self, command: Command, base: Path) -> Work: ...
+    def command_inputs(
+        self, argv: list[str], entries: list[str], base: Path, may_lack: bool
+    ) -> tuple[InputFile, ...]: ...
+
+
+def is_sweep(command: Command) -> bool:
+    given = [f"--{name}" for name in _SOURCES if getattr(command, name) is not None]
+    if given[1:]:
+        raise InvalidJob(f"give either {given[0]} or {given[1]}; for every pair of values, write a table")
+    if command.max_running and not given:
+        raise InvalidJob("--max-running goes with --array, --each, --csv or --commands")
+    return bool(given)
+
+
+class CommandSweep:
+    """The template is an ordinary command whose words hold marks."""
+
+    def __init__(self, command: Command, base: Path, builder: Builder, warn: Callable[[str], object]) -> None:
+        if command.interactive or command.terminal:
+            raise InvalidJob("a sweep cannot be interactive; try one member as a command of its own")
+        if command.commands is not None and command.argv:
+            raise InvalidJob("--commands takes each member's command from its file; leave out the one after --")
+        self._base, self._builder = base, builder
+        self._file, self._limit = "", 0
+        self._table = self._read_values(command)
+        for warning in self._table.warnings:
+            warn(warning)
+        self._columns = [*self._table.columns, Column(length=self._table.size)]
+        names = self._table.names if command.csv is not None else ()
+        self._command = self._marked(command, placeholders.Placeholders(names, len(self._table.columns), warn))
+        self._name = command.name or Path(text(command.commands or "".join(command.argv[:1]))).name
+
+    def build(self) -> Sweep[Work]:
+        command, table = self._command, self._table
+        outputs = [self._output(entry) for entry in command.outputs]
+        common = [each for each in outputs if not is_glob(each) and not self._differs(each)]
+        must_part = bool(common) or not all(map(self._differs, texts(command.checkpoint)))
+        inputs = list(command.inputs)
+        if must_part and command.cwd is None:
+            inputs += self._named_files([*outputs, *texts(command.checkpoint)])
+        own = [each for each in (*inputs, *command.argv[:1]) if MARK.search(each) and not jdl.is_url(each)]
+        shared = dataclasses.replace(command, inputs=[each for each in inputs if each not in own], outputs=outputs)
+        work = self._builder.command_work(shared, self._base)
+        work = self._with_own_inputs(work, own)
+        is_known = bool(outputs) and not any(map(is_glob, outputs))
+        work = replace(
+            work,
+            description=_without_marked_attributes(work.description),
+            inputs=merged(self._output_folders(outputs), work.inputs),
+            member_folder=OWN_KEY,
+            common_outputs=tuple(encode(each) for each in common),
+            in_scratch=must_part or not (is_known or self._needs_folder(work)),
+        )
+        run = Run(work, table.size, tuple(self._columns), table.names)
+        limit, is_array = command.max_running or self._limit, command.array is not None
+        return Sweep((run,), self._name, limit, is_array, command.dependencies)
+
+    # Values.
+
+    def _read_values(self, command: Command) -> tables.Table:
+        if command.array is not None:
+            try:
+                numbers, size, self._limit = read_array(text(command.array))
+            except ValueError as error:
+                raise InvalidJob(f"--array: {error}") from None
+            return tables.Table((tables.ITEM,), (numbers,), size, ())
+        if isinstance(command.each, list):
+            if not command.each:
+                raise InvalidJob("`each` has no values")
+            return tables.Table((tables.ITEM,), (Column(tuple(map(encode, command.each))),), len(command.each), ())
+        self._file = text(next(each for each in (command.each, command.csv, command.commands) if each is not None))
+        path = self._file if self._file == "-" or self._base == Path.cwd() else str(self._base / self._file)
+        if command.csv is not None:
+            words = (*command.argv, *command.inputs, *command.outputs, command.name, *command.environment.values())
+            return tables.read_table(path, placeholders.in_braces(words), command.decimal_comma)
+        return tables.read_items(path) if command.each is not None else tables.read_commands(path)
+
+    def _filled(self, word: str, index: int, escape: Callable[[str], str] = str) -> str:
+        return MARK.sub(lambda found: escape(decode(self._column_of(found[0]).at(index))), word)
+
+    def _column_of(self, word: str) -> Column:
+        return self._columns[int(word.strip("mstrp"))]
+
+    def _place(self, index: int) -> str:
+        if self._table.rows:
+            return f"{'standard input' if self._file == '-' else self._file}:{self._table.rows[index]}"
+        return f"the member for {quoted(self._columns[0].at(index))}"
+
+    # The command's words.
+
+    def _marked(self, command: Command, braces: placeholders.Placeholders) -> Command:
+        def names(words: object) -> list[str]:
+            return [braces.marked(word, is_a_name=True) for word in texts(words)]
+
+        argv = ["bash", "-c", mark(0)] if command.commands is not None else list(map(braces.marked, command.argv))
+        item = OWN_ROW if command.csv is not None else mark(0)
+        variables = {"MUSTER_ITEM": item, "MUSTER_INDEX": mark(len(self._table.columns))}
+        place = placeholders.script_place(argv)
+        if place is not None and not MARK.fullmatch(argv[place]):  # A value that is the whole script is meant as one.
+            unsafe = sorted({each for each in MARK.findall(argv[place]) if not self._is_plain(each)})
+            holders = {each: f"MUSTER_VALUE_{number}" for number, each in enumerate(unsafe, 1)}
+            argv[place] = placeholders.with_variables(argv[place], holders) if holders else argv[place]
+            variables |= {name: each for each, name in holders.items()}
+        return dataclasses.replace(
+            command,
+            argv=argv,
+            inputs=names(command.inputs),
+            outputs=names(command.outputs),
+            checkpoint=names(command.checkpoint),
+            cwd=command.cwd and names(command.cwd)[0],
+            name=names(command.name)[0] or Path(text(command.commands or "")).name,
+            environment=variables | {name: braces.marked(value) for name, value in command.environment.items()},
+        )
+
+    def _is_plain(self, word: str) -> bool:
+        return placeholders.is_plain(self._column_of(word))
+
+    # Outputs.
+
+    def _output(self, entry: str) -> str:
+        """Where values such as whole paths could lead out of the folder, each member's name is worked out now."""
+        columns = map(self._column_of, MARK.findall(entry))
+        if not any(_MAY_LEAD_OUTSIDE.search(each.lines or "".join(f"{v}\n" for v in each.values)) for each in columns):
+            return inside(entry, self._base) or entry
+        names = []
+        for index in range(self._table.size):
+            if (name := inside(typed := self._filled(entry, index), self._base)) in ("", "."):
+                raise InvalidJob(
+                    f"{self._place(index)}: the output {quoted(typed)} is not within this folder; "
+                    "submit from a folder above it, or name the output with {#}"
+                )
+            names.append(encode(name))
+        self._columns.append(Column(tuple(names)))
+        return mark(len(self._columns) - 1)
+
+    def _differs(self, entry: str) -> bool:
+        """Whether the name is another one for each member."""
+        size, marks = self._table.size, MARK.findall(entry)
+        if size == 1 or mark(len(self._table.columns)) in marks or (marks and self._command.array is not None):
+            return True
+        return bool(marks) and len({hash(self._filled(entry, index)) for index in range(size)}) == size
+
+    def _output_folders(self, outputs: list[str]) -> tuple[InputFile, ...]:
+        """A folder that the user has made for the outputs is there in a scratch folder too."""
+        above = {each for entry in outputs if manifest.stays_inside(entry) for each in manifest.parents(entry)}
+        made = (name for name in sorted(above) if (self._base / name).is_dir())
+        return tuple(InputFile(encode(name), manifest.EMPTY, 0, source="") for name in made)
+
+    # Inputs.
+
+    def _with_own_inputs(self, work: Work, entries: list[str]) -> Work:
+        command, size = self._command, self._table.size
+        if command.argv[0] in entries and not re.match("[^/].*/", self._filled(command.argv[0], 0)):
+            entries = [each for each in entries if each != command.argv[0] or each in command.inputs]
+        if size > MAX_MEMBERS and (entries or any(map(MARK.search, command.inputs))):
+            raise InvalidJob(
+                f"a sweep whose members each have input files of their own may have {MAX_MEMBERS:,} members, "
+                f"not {size:,}; split it"
+            )
+        if not entries:
+            return work
+        own = []
+        for index in range(size):
+            argv = [self._filled(word, index) for word in command.argv]
+            wanted = [self._filled(entry, index, glob.escape if is_glob(entry) else str) for entry in entries]
+            try:
+                if "" in wanted:
+                    raise InvalidJob("the name of an input is empty")
+                own.append(self._builder.command_inputs(argv, wanted, self._base, bool(command.dependencies)))
+            except InvalidJob as error:
+                raise InvalidJob(f"{self._place(index)}: {str(error).removeprefix('the command: ')}") from None
+        awaited = work.awaited | awaited_by_command(entries, self._base) if command.dependencies else {}
+        return replace(work, member_inputs=tuple(own), awaited=awaited)
+
+    def _words(self, words: list[str]) -> Iterator[tuple[str, str]]:
+        """What may be relative paths in a command, each with the `>` or `>>` before it."""
+        script = placeholders.script_place(words)
+        for place, word in enumerate(words):
+            parts = _WORD.findall(word) if place == script else [("", word), ("", word.partition("=")[2])]
+            for sign, path in parts if place else ():
+                if path and not (path.startswith(("/", "-")) or path.isdecimal()) and len(path) < 256:
+                    yield sign, posixpath.normpath(path)
+
+    def _named_files(self, written: list[str]) -> list[str]:
+        """The files that the command's words name, for members that cannot run where those lie."""
+        paths = (path for sign, path in self._words(list(self._command.argv)) if not sign and path not in written)
+        return [each for each in paths if inside(each, self._base) and (self._base / self._filled(each, 0)).is_file()]
+
+    def _needs_folder(self, work: Work) -> bool:
+        """Whether the command names something of the user's folder that is not sent, or adds to a file there."""
+        for index in range(min(self._table.size, _MEMBERS_LOOKED_AT)):
+            own = work.member_inputs[index] if work.member_inputs else ()
+            sent = {posixpath.normpath(decode(file.name)) for file in (*work.inputs, *own)}
+            sent |= {posixpath.dirname(name) for name in sent}
+            words = [self._filled(word, index) for word in self._command.argv]
+            values = (decode(column.at(index)) for column in self._table.columns if self._command.commands is None)
+            for sign, path in (*self._words(words), *self._words(["", *values])):
+                named = [] if sign else glob.glob(path, root_dir=self._base) or [path]
+                there = (each for each in (*named, posixpath.dirname(path)) if each and each not in sent)
+                if sign == ">>" or any(os.path.lexists(self._base / each) for each in there):
+                    return True
+        return False
+
+
+def _without_marked_attributes(job: jdl.JobDescription) -> jdl.JobDescription:
+    """Attributes are kept as the text of expressions, where a value with a quote in it would not stay a string."""
+    return replace(job, attributes={name: value for name, value in job.attributes.items() if not MARK.search(value)})

@@ -1,0 +1,108 @@
+"""The options of `muster submit` that go with a command and with a file alike."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+import jdl
+from jdl.groups import Dependency
+from muster import units
+from muster.errors import InvalidJob
+from muster.files.manifest import encode
+from muster.submission.settings import Settings, as_text, read_settings
+
+_LISTS = ("sites", "inputs", "outputs", "after", "after_any", "checkpoint")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A subclass also has `sites`, `inputs`, `outputs`, `environment`, `memory` and `wall_time`."""
+
+    _: KW_ONLY
+    name: str = ""
+    array: str | range | None = None
+    """Makes a sweep with a member for each of these numbers, as in "1-300" or "0-99:2%10"."""
+    max_running: int | None = None
+    """The most members that run at once."""
+    after: Sequence[str | int] | str | int = ()
+    """The job starts when these jobs are done, with their outputs. If one of them is not, it is aborted."""
+    after_any: Sequence[str | int] | str | int = ()
+    """The job starts when these jobs have ended in any way."""
+    cwd: str | os.PathLike[str] | None = None
+    """A folder of the site's to run in. One that begins with a dot is taken from the current folder."""
+    setup: str = ""
+    """Shell text to run first."""
+    set: Mapping[str, object] = field(default_factory=dict)
+    """Any attributes of JDL, as `Client.modify` takes them."""
+    retry: int | None = None
+    """How often a job that fails is run again. One that passed its memory or its time gets twice as much."""
+    checkpoint: Sequence[str] | str | os.PathLike[str] = ()
+    """Files or folders that are carried from each attempt to the next."""
+
+    def __post_init__(self) -> None:
+        """Normalise: one name becomes a list of one, a `Path` or a number its text, and "4G" or "2h" its number."""
+        given = vars(self)
+        given.update({name: texts(given[name]) for name in _LISTS})
+        given["environment"] = {name: text(value) for name, value in given["environment"].items()}
+        if isinstance(self.array, range):
+            if not (numbers := self.array if self.array.step > 0 else self.array[::-1]):
+                raise InvalidJob(f"array={self.array!r} has no numbers")
+            given["array"] = f"{numbers[0]}-{numbers[-1]}:{numbers.step}"
+        if self.max_running is not None and self.max_running < 1:
+            raise InvalidJob(f"max_running={self.max_running}: it must be at least 1")
+        if isinstance(given["wall_time"], timedelta):
+            given["wall_time"] = given["wall_time"].total_seconds()
+        for name, read, forms in (
+            ("memory", units.megabytes, units.MEGABYTES_FORMS),
+            ("wall_time", units.seconds, units.DURATION_FORMS),
+        ):
+            if isinstance(written := given[name], str):
+                given[name] = read(written)
+                if given[name] is None:
+                    raise InvalidJob(f"{name}={written!r}: {forms}")
+
+    @property
+    def dependencies(self) -> tuple[Dependency, ...]:
+        done, ended = texts(self.after), texts(self.after_any)
+        if "" in (*done, *ended):  # As from a shell variable that was never set.
+            raise InvalidJob("the id of the job to wait for is empty")
+        return (*(Dependency(job) for job in done), *(Dependency(job, "ended") for job in ended))
+
+    def settings(self, base: Path) -> Settings:
+        """The attributes that these options stand for."""
+        values: dict[str, object] = {}
+        if self.cwd is not None:
+            folder = text(self.cwd)
+            is_from_here = folder.split("/")[0] in (".", "..")
+            values["WorkingDirectory"] = encode(os.path.abspath(base / folder) if is_from_here else folder)
+        if self.setup:
+            values["Setup"] = encode(self.setup)
+        if self.retry is not None:
+            values |= {"FailureRetryCount": self.retry, "GrowLimits": True}
+        if self.checkpoint:
+            values["CheckpointFiles"] = [encode(inside(name, base) or name) for name in texts(self.checkpoint)]
+        own = {name: jdl.literal(value) for name, value in values.items()}
+        given = {name: as_text(name, value) for name, value in self.set.items()}
+        return own | (read_settings(given, at_submission=True) if given else {})
+
+
+def inside(path: str | Path, base: Path) -> str:
+    """`path` relative to `base`, or "" if it lies outside."""
+    relative = os.path.relpath(base / path, base)
+    return "" if relative.split("/")[0] == ".." else relative
+
+
+def texts(given: object) -> list[str]:
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        return list(map(text, given))
+    return [text(given)]
+
+
+def text(given: object) -> str:
+    if isinstance(given, str | bytes | os.PathLike):
+        return os.fsdecode(given)
+    if isinstance(given, int | float):
+        return str(given)
+    raise InvalidJob(f"a command takes text, paths and numbers, not {given!r:.80}")
