@@ -39,6 +39,8 @@ class Fetch:
         self.paths: list[Path] = []
         self._command = command
         self._beside: list[Landed] = []
+        self._kept: list[Landed] = []
+        """Those beside a file that stays only because the job's was no output."""
         self._errors: list[OSError] = []
 
     def add(self, outputs: Sequence[OutputFile], folder: Path, lander: Lander, read: Read) -> list[Landed]:
@@ -46,12 +48,14 @@ class Fetch:
         self._errors += errors
         places = {each.wanted: each for each in landed}
         wanted = (lander.path_of(each.name) for each in manifest.leaves(outputs))
-        self.note(folder, lander, [places[path] for path in wanted if path in places])
+        self.note(
+            folder, lander, [places[path] for path in wanted if path in places], not any(each.role for each in outputs)
+        )
         return landed
 
-    def note(self, folder: Path, lander: Lander, landed: list[Landed]) -> None:
+    def note(self, folder: Path, lander: Lander, landed: list[Landed], are_outputs: bool = True) -> None:
         self.paths += [folder / Path(each.path).relative_to(lander.folder) for each in landed]
-        self._beside += [each for each in landed if each.is_beside]
+        (self._beside if are_outputs else self._kept).extend(each for each in landed if each.is_beside)
 
     @property
     def is_whole(self) -> bool:
@@ -62,7 +66,9 @@ class Fetch:
         """Raises if a file is not where it was wanted."""
         if self._errors:
             raise MusterError(f"cannot write {describe(self._errors[0])}; `{self._command} --dir DIR` fetches it again")
+        advice = f"`{self._command} --force` replaces what is there"
         if self._beside:
-            advice = f"`{self._command} --force` replaces what is there"
             raise OutputConflict(f"{beside_note(self._beside)}; {advice}", self.paths)
+        if self._kept:
+            raise OutputConflict(f"{beside_note(self._kept, 'is no output of the job')}; {advice}", self.paths)
         return self.paths

@@ -78,9 +78,9 @@ class Landed(NamedTuple):
         return self.path != self.wanted
 
 
-def beside_note(landed: list[Landed]) -> str:
+def beside_note(landed: list[Landed], why: str = "was written after the job was submitted") -> str:
     wanted, path, others = manifest.shown(landed[0].wanted), manifest.shown(landed[0].path), len(landed) - 1
-    note = f"{wanted} was written after the job was submitted, so it stays, and the job's copy is {path}"
+    note = f"{wanted} {why}, so it stays, and the job's copy is {path}"
     return note + (f" (likewise {others:,} more)" if others else "")
 
 
@@ -185,17 +185,21 @@ class Lander:
                         return Landed(path, wanted)
         raise AssertionError
 
+    def make_folder(self) -> None:
+        """Make the lander's own folder, for files that come some other way."""
+        self._enter(".")
+        self.finish()
+
     def path_of(self, name: str) -> str:
         return os.path.normpath(os.path.join(self.folder, decode(name)))
 
     def finish(self) -> None:
         """New folders get their modes and times, now that nothing more goes into them."""
         for folder in self._touched if self._durable else ():
-            _sync(folder)
+            sync(folder)
         for path, entry in reversed(self._made.items()):
             if entry:
-                inherited = os.stat(path).st_mode & stat.S_ISGID  # It gives files the group of a shared project.
-                _set_attributes(path, None if entry.mode is None else entry.mode | inherited, entry.mtime)
+                finish_folder(path, entry)
         self._touched, self._made = set(), {}
 
     # Folders.
@@ -255,7 +259,7 @@ class Lander:
             with open(self._journal, "ab") as file:
                 file.write(os.fsencode(path) + b"\0")
             if self._durable:
-                _sync(self._journal)
+                sync(self._journal)
         except OSError as error:
             raise JournalError(f"{self._journal}: {error.strerror}") from error
 
@@ -278,7 +282,7 @@ class Lander:
 
     def _bring_up_to_date(self, path: str, status: os.stat_result, entry: Entry) -> bool:
         """Give a file that has the entry's content its mode and time too, if it may be replaced."""
-        mode = _mode_of(entry, status.st_mode)
+        mode = mode_of(entry, status.st_mode)
         has_time = not entry.mtime or entry.mtime == status.st_mtime_ns
         if os.path.islink(path) or (has_time and mode == stat.S_IMODE(status.st_mode)):
             return False
@@ -300,8 +304,8 @@ class Lander:
                 write(draft)
             identity = manifest.identity(entry) or manifest.identity_at(draft, os.stat(draft))
             if self._durable and not entry.link:
-                _sync(draft)
-            _set_attributes(draft, None if entry.link or entry.mode is None else _mode_of(entry, 0), entry.mtime)
+                sync(draft)
+            _set_attributes(draft, None if entry.link or entry.mode is None else mode_of(entry, 0), entry.mtime)
             yield draft, identity
         finally:
             with suppress(OSError):
@@ -368,6 +372,11 @@ class Lander:
         return (beside(path, self._tag, number) for number in itertools.count(1))
 
 
+def finish_folder(path: str, entry: Entry) -> None:
+    inherited = os.stat(path).st_mode & stat.S_ISGID  # It gives files the group of a shared project.
+    _set_attributes(path, None if entry.mode is None else entry.mode | inherited, entry.mtime)
+
+
 def remove_tree(top: str | os.PathLike[str]) -> None:
     """Remove a folder, even where a job left parts of it read-only."""
     for parent, folders, _ in os.walk(top):
@@ -412,7 +421,7 @@ class _Identity:
         return self._found
 
 
-def _mode_of(entry: Entry, usual: int) -> int:
+def mode_of(entry: Entry, usual: int) -> int:
     """Without the set-id bits, so that no site can plant a program that runs as the user."""
     mode = stat.S_IMODE(usual if entry.mode is None else entry.mode) & ~_SET_ID
     return mode | stat.S_IXUSR if entry.executable else mode
@@ -465,7 +474,7 @@ def _locked(folder: str) -> Iterator[None]:
             os.close(descriptor)
 
 
-def _sync(path: str) -> None:
+def sync(path: str) -> None:
     with suppress(PermissionError):  # A drop box can be written to, but not opened.
         descriptor = os.open(path, os.O_RDONLY)
         try:
