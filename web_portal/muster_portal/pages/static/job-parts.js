@@ -3,7 +3,7 @@
 import { API } from "./api.js";
 import { aside, empty, html, muted, note, table } from "./dom.js";
 import { capital, CLOCK, counted, DAY, duration, moment, number, size } from "./format.js";
-import { badge, ended, isAction, isGroup, KINDS, runTime } from "./states.js";
+import { badge, ended, isAction, isGroup, JOB_COLUMNS, KINDS, runTime } from "./states.js";
 
 const MOST_RANKS = 64;
 
@@ -23,6 +23,24 @@ export function facts(job) {
   return Object.entries(known)
     .filter(([, value]) => value)
     .map(([name, value]) => html("div", { "data-key": name }, html("dt", {}, name), html("dd", {}, value)));
+}
+
+const PARAMETERS = [
+  { title: "Name", class: "name", cell: ([name]) => name },
+  { title: "Value", class: "name", cell: ([, value]) => html("code", {}, value) },
+];
+
+export function parameters(job) {
+  const pairs = Object.entries(job.parameters ?? {});
+  return pairs.length ? [table(PARAMETERS, pairs, ([name]) => name)] : [];
+}
+
+/** A group's members, with their parameters if they have any. */
+export function members(jobs) {
+  const pair = ([name, value]) => html("div", { class: "small" }, muted(`${name} = `), value);
+  const column = { title: "Parameters", class: "name", cell: (job) => Object.entries(job.parameters ?? {}).map(pair) };
+  const [first, ...others] = JOB_COLUMNS;
+  return table(jobs.some((job) => job.parameters) ? [first, column, ...others] : JOB_COLUMNS, jobs);
 }
 
 const CLAUSES = [

@@ -2,9 +2,9 @@
 
 import { attempt, get, patch, poll } from "./api.js";
 import { drawDag } from "./dag.js";
-import { $, aside, empty, html, note, onClick, show, showSection, table } from "./dom.js";
+import { $, aside, empty, html, note, onClick, show, showSection } from "./dom.js";
 import * as parts from "./job-parts.js";
-import { act, actionButtons, badge, ended, isGroup, JOB_COLUMNS, jobAddress } from "./states.js";
+import { act, actionButtons, badge, ended, isGroup, jobAddress } from "./states.js";
 import { follow } from "./streams.js";
 
 const PAGE = 25;
@@ -21,6 +21,7 @@ function showStatus() {
   show($("state"), badge(job.state));
   show($("actions"), actionButtons([job]));
   show($("facts"), parts.facts(job));
+  showSection($("parameters"), parts.parameters(job));
   showSection($("places"), parts.places(job.places ?? []));
   $("changing").hidden = ended(job);
   $("details").hidden = false;
@@ -37,7 +38,7 @@ async function showMembers() {
   const page = await get(`${path}/members`, { which, start: members.start, limit: PAGE });
   members.next = page.next;
   show($("progress"), parts.progress(job.counts ?? {}));
-  showSection($("members"), page.jobs.length ? table(JOB_COLUMNS, page.jobs) : empty("There are none."));
+  showSection($("members"), page.jobs.length ? parts.members(page.jobs) : empty("There are none."));
   $("earlier").disabled = !members.earlier.length;
   $("later").disabled = page.next == null;
   $("pager").hidden = $("earlier").disabled && $("later").disabled;
