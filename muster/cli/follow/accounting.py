@@ -37,7 +37,8 @@ def usage(since: float | None, as_json: bool) -> None:
     if as_json:
         print_json(report.sites)
     elif report.sites:
-        print_table(_HEADER, _rows(report))
+        header, *rows = _figures_to_the_right([_HEADER, *_rows(report)])
+        print_table(header, rows)
     else:
         tell("no pilot has run" + (f" since {local_time(iso(max(since, 0)))}" if since else " yet"))
     if (unmeasured := sum(report.unmeasured_cpu_hours.values())) and not as_json:
@@ -63,11 +64,12 @@ def _rows(report: UsageReport) -> list[tuple[str, ...]]:
     if len(figures) > 1:
         _, *columns = zip(*figures, strict=True)
         rows.append(_row("total", *map(sum, columns)))
-    return [(site, *map(str.rjust, cells, _widths(rows))) for site, *cells in rows]
+    return rows
 
 
-def _widths(rows: list[tuple[str, ...]]) -> list[int]:
-    return [max(map(len, column)) for column in zip(_HEADER, *rows, strict=True)][1:]
+def _figures_to_the_right(rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    _, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return [(site, *map(str.rjust, cells, widths)) for site, *cells in rows]
 
 
 def _row(

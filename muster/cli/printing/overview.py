@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from muster.cli.printing import plain
 from muster.cli.printing.job_table import HEADER, row_of
 from muster.client.connection import Requester
@@ -18,6 +20,8 @@ from muster.states import State, count_text
 _AT_WORK = (State.RUNNING, State.SUSPENDED), (State.HELD,), (State.ALLOCATING, State.SCHEDULED, State.WAITING)
 _FAILURES = State.FAILED, State.ABORTED
 _OTHER_ENDS = State.DONE, State.CANCELLED
+_MOST_TELLING = (*_FAILURES, State.HELD, State.RUNNING, State.DONE)
+_MOST_OTHER_ENDS = 5
 _ENDS_COMPARED = 200
 """Jobs are found in the order of their submission. Of so many, those that ended last are shown."""
 _NAME_WIDTH, _SITES_WIDTH, _REASON_WIDTH = 14, 12, 24
@@ -61,10 +65,11 @@ def _sections(agent: Requester, counts: dict[State, int], most: int) -> list[Sec
     running, held, queued = (newest(states, most) for states in _AT_WORK)
     # A few held jobs lead, as they wait for their user.
     active = [*held[:3], *running, *held[3:], *queued]
+    others = last_ended(_OTHER_ENDS)[:_MOST_OTHER_ENDS]
     sections = [
         Section("Active", sum(map(total, _AT_WORK)), active, "--active"),
         Section("Recent failures", total(_FAILURES), last_ended(_FAILURES), "--state failed,aborted"),
-        Section("Recently ended", total(_OTHER_ENDS), last_ended(_OTHER_ENDS), "--state done,cancelled"),
+        Section("Recently ended", total(_OTHER_ENDS), others, "--state done,cancelled"),
     ]
     return [section for section in sections if section.jobs]
 
@@ -98,7 +103,7 @@ def _shares(wanted: list[int], room: int) -> list[int]:
 
 def _table(jobs: Sequence[JobStatus], width: int) -> list[str]:
     """The usual columns. Those that say least give way to the reason on a narrow screen."""
-    rows = [list(map(plain, row)) for row in (HEADER, *map(row_of, jobs))]
+    rows = [list(map(plain, row)) for row in (HEADER, *(row_of(_telling_counts_first(job)) for job in jobs))]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     name, sites, submitted = map(HEADER.index, ("NAME", "SITES", "SUBMITTED"))
 
@@ -114,6 +119,13 @@ def _table(jobs: Sequence[JobStatus], width: int) -> list[str]:
     for column, least in ((sites, _SITES_WIDTH), (name, _NAME_WIDTH)):
         widths[column] = max(widths[column] - excess(), min(widths[column], least))
     return ["  ".join(map(_padded, row, widths)).rstrip() for row in rows]
+
+
+def _telling_counts_first(job: JobStatus) -> JobStatus:
+    """The end of a group's line may be cut off."""
+    if not (counts := job.counts):
+        return job
+    return replace(job, counts={state: counts[state] for state in (*_MOST_TELLING, *counts) if state in counts})
 
 
 def _padded(text: str, width: int) -> str:

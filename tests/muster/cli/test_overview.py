@@ -50,6 +50,11 @@ def test_it_shows_totals_what_runs_the_last_failure_and_the_way_to_the_rest():
     assert "why why" in lines[3] and "of 902; all with --active" in lines[2] and "status --all" in lines[-1]
 
 
+def test_a_narrow_screen_shows_how_many_members_failed():
+    counts = {State.WAITING: 700_000, State.SCHEDULED: 150, State.RUNNING: 64, State.DONE: 9000, State.FAILED: 3}
+    assert "3 failed, 64 running" in overview(Agent([replace(status(1, "running"), counts=counts)]), 80, 22)[1]
+
+
 def test_a_short_history_is_listed_whole():
     lines = overview(Agent([status(1, "done"), status(2, "held")]), 80, 22)
     assert [line.split()[0] for line in lines[:3]] == ["ID", "1", "2"] and lines[3:] == ["2 jobs: 1 held, 1 done"]
