@@ -5,7 +5,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,7 +92,7 @@ class Layout:
         if self._all_files:
             outputs = [each for each in job.files if not each.role]
         if key and self._is_delivered_here:
-            yield from _split(job, key, outputs, lambda file: self._was_set_apart(key, file))
+            yield from _split(job, key, outputs, partial(self._was_set_apart, key))
         else:
             yield from self._placed(job, key, outputs)
         if self._all_files:
@@ -100,15 +100,15 @@ class Layout:
 
     def _placed(self, job: JobFiles, key: str, files: list[OutputFile]) -> Iterable[Part]:
         if key and self._flat:
-            return _split(job, key, files, self._is_shared)
+            return _split(job, key, files, partial(self._is_shared, key))
         return [Part(job, key, files)] if files else []
 
-    def _is_shared(self, file: OutputFile) -> bool:
+    def _is_shared(self, key: str, file: OutputFile) -> bool:
         if self._names is None:
             jobs = (job for page in self._jobs(self._status.id, contents=False) for job in page)
             # Unless the layout is flat, what failed members left goes to their own folders.
             self._names = _Names((self._key(j), [f.name for f in j.files if self._flat or not f.role]) for j in jobs)
-        return self._names.is_shared(file.name)
+        return self._names.is_shared(key, file.name)
 
     def _was_set_apart(self, key: str, file: OutputFile) -> bool:
         """A sweep cannot always tell which names are shared until it ends, so its first member may have kept one."""
@@ -121,7 +121,7 @@ class Layout:
                 file
             ):
                 return False
-        return self._is_shared(file)
+        return self._is_shared(key, file)
 
 
 class _Names:
@@ -136,8 +136,10 @@ class _Names:
             self._files.update({name for name in names if not name.endswith("/")})
             self._folders.update(each for name in names if "/" in name for each in manifest.parents(f"{name}_"))
 
-    def is_shared(self, name: str) -> bool:
+    def is_shared(self, key: str, name: str) -> bool:
         """Whether another member has that name, for a file or a folder, or may need it in its own folder."""
+        if key not in self._keys:  # It ended after the names were counted.
+            return True
         first, slash, rest = name.partition("/")
         is_in_the_way = first in self._keys and (self._is_repeated(rest) if slash else self._has_repeats)
         return is_in_the_way or self._is_repeated(name)

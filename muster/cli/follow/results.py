@@ -198,10 +198,10 @@ def output(
 def _tell_of_nothing_left(ids: list[str]) -> None:
     if ids:
         others = f" and {len(ids) - 1:,} more" if ids[1:] else ""
-        limit = "; of a group, only the first 100 failures keep theirs" if "." in ids[0] else ""
+        limit = ", nor do a group's failures after the first 100" if "." in ids[0] else ""
         tell(
             f"no further files are kept of job {ids[0]}{others}: a job that ran in place, as a command does at a local "
-            f"site, has left them in the folder where it ran{limit}"
+            f"site, has left them in the folder where it ran. A cancelled job keeps none{limit}"
         )
 
 

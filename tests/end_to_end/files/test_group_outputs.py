@@ -124,3 +124,9 @@ def test_a_job_with_ignored_files_runs_in_place_and_elsewhere_without_them(roame
         roamer.write(name, text)
     assert roamer.cli("run", "--site", "here", "--input", "data", "--", "ls", "data").stdout == "a\nb.big\n"
     assert roamer.cli("run", "--site", "far", "--input", "data", "--", "ls", "data").stdout == "a\n"
+
+
+def test_outputs_that_fill_several_answers_all_arrive(roamer):
+    job = sweep(roamer, "mkdir d; head -c 9000000 /dev/zero | split -b 60000 - d/_PARAM_", '"d"')
+    assert len(roamer.cli("output", job, "--flat").stdout.split()) == 450
+    assert {path.stat().st_size for path in (roamer.folder / "d").iterdir()} == {60000}
