@@ -29,6 +29,8 @@ TABLE = {
 }
 EXTRAS = {
     "sweep": "Accepting a million jobs, running some, cancelling the rest",
+    "each": "Accepting a list of a million file names",
+    "fetch": "Fetching the outputs of a large sweep",
     "dag": "DAGs of growing size",
     "sets": "Choosing a parallel job's sites from a large grid",
     "interactive": "An interactive MPI job on busy pilots",
