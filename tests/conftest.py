@@ -26,6 +26,7 @@ IS_SLOW = {
     "tests/end_to_end/jobs/test_queue.py": False,
     "tests/end_to_end/test_examples.py": False,
     "tests/end_to_end/workflows/test_dags.py": False,
+    "tests/end_to_end/test_tutorial.py": False,
     "tests/formats/test_upgrade.py": True,
     "tests/testbed/": True,
     "tests/web_portal/test_pages.py": True,

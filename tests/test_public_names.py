@@ -18,9 +18,9 @@ JSS = "JSS JSSStatus JSS_OK JSS_CONNECTION_ERROR JSS_REQUEST_REFUSED"
 
 PUBLIC = {
     "muster": """
-        Client Command Console ReplicaCatalogue ReservationCalendar
+        Client Command JobFile Console ReplicaCatalogue ReservationCalendar
         ActionResult Change Event Explanation Finding JobStatus ListedReplica Matches PilotStatus Progress Replica
-        Reservation Reservations State
+        Reservation Reservations State FailureCause SiteUsage
         MusterError ConfigError InvalidJob NoRoom NotAuthorized OutputConflict Refused Timeout UnknownJob
         Unreachable""",
     "muster.saga": f"""

@@ -174,8 +174,6 @@ class Tally(Struct, omit_defaults=True):
     """Changes when the group is run again. Of an earlier round's records, only those that are done count."""
     first_round: int = 0
     """No record of a round before this one counts."""
-    first_checkpoint: int = 0
-    """Nor does a checkpoint of a round before this one."""
     cursor: int = 0
     """The first member of a sweep that has not been started."""
     ended: dict[State, int] = {}
@@ -190,6 +188,8 @@ class Tally(Struct, omit_defaults=True):
     """If the group has been stopped, how its unfinished members end."""
     group_result: Result | None = None
     """How the stopped group itself ends."""
+    first_checkpoint: int = 0
+    """No checkpoint of a round before this one counts."""
     site_results: dict[str, SiteResults] = {}
     avoided: tuple[str, ...] = ()
     """The sites that get no more of its members, as they failed them all."""

@@ -22,6 +22,7 @@ _TEXTS = {
     "notifyuser": "notify_user",
     "x509userproxy": "x509userproxy",
     "scitokensfile": "scitokens_file",
+    "transfercheckpoint": "transfer_checkpoint_files",
 }
 """Attributes whose value is a string that holds the text of a command."""
 _QUOTED_WHOLE = ("arguments", "environment", "transfer_output_files")
@@ -49,7 +50,6 @@ _EXPRESSIONS = {
     "userlog": "log",
     "dagmannodeslog": "dagman_log",
     "timerremove": "periodic_remove",
-    "transfercheckpoint": "transfer_checkpoint_files",
     "manifestdesired": "manifest",
     "gpusmincapability": "gpus_minimum_capability",
     "gpusmaxcapability": "gpus_maximum_capability",

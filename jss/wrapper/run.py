@@ -83,7 +83,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     run = Run(
         attempt=dispatch.id,
         cpus=part.cpus,
-        script=f'{with_modules(job.setup)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
+        script=f'{_setup(job)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
         credentials=[credential.variable for credential in dispatch.credentials],
         program=job.script,
         stdout=job.stdout,
@@ -122,6 +122,11 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     return _by_proxy(run, job, site) if site.traits.delegates else run
 
 
+def _setup(job: JobDescription) -> str:
+    """A batch script logs in apart, as a profile's `cd` or `export` would undo its own options."""
+    return job.setup if job.slurm else with_modules(job.setup)
+
+
 def _literal(variables: dict[str, str]) -> dict[str, str]:
     return {name: text.replace("$", "$$") for name, text in variables.items()}
 
@@ -152,7 +157,7 @@ def _programs(job: JobDescription, find: Callable[[str], str | None]) -> dict[st
         return posixpath.join(".", found) if (found := find(path)) else path
 
     def step(path: str, arguments: str) -> str:
-        return path and f"{with_modules(job.setup)}\n{shlex.quote(program(path))} {arguments}"
+        return path and f"{_setup(job)}\n{shlex.quote(program(path))} {arguments}"
 
     return {
         "argv": [program(job.executable), *job.argv],

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 import jdl
 from muster.errors import InvalidJob
 from muster.files.manifest import encode
-from muster.submission.options import Options, inside, texts
-from muster.submission.settings import amended
+from muster.submission.options import Options, inside, texts, with_settings
 
 OUTSIDE = "muster-inputs"
 
@@ -96,7 +95,7 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
         raise InvalidJob(error.message) from None
     environment = {name: encode(value).replace("$", "$$") for name, value in command.environment.items()}
     job = replace(job, argv=tuple(map(encode, command.argv[1:])), environment=environment, terminal=command.terminal)
-    job = amended(job, settings) if (settings := command.settings(base)) else job
+    job = with_settings(job, command.settings(base))
     if local := [entry for entry in job.input_sandbox if not jdl.is_url(entry)]:
         raise InvalidJob(f"a command's files keep their places, so give {local[0]} with --input, not in InputSandbox")
     return job

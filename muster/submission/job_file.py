@@ -1,5 +1,7 @@
 """A job file together with options that override it, as `sbatch`'s override a script."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
@@ -17,8 +19,7 @@ from muster.files.manifest import encode
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.submission import inputs
-from muster.submission.options import Options, inside, text, texts
-from muster.submission.settings import Settings, amended, read_settings
+from muster.submission.options import Options, inside, text, texts, with_settings
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class JobFile(Options):
     dir: str | os.PathLike[str] | None = None
     """Where the outputs are delivered when the job ends."""
 
-    def settings(self, base: Path) -> Settings:
+    def settings(self, base: Path) -> dict[str, str]:
         values = {"CPUNumber": self.cpus, "JobType": "MPI" if self.mpi else None, "Site": self.sites or None}
         values |= {"Priority": self.priority, "GPUs": self.gpus, "Memory": self.memory}
         stated = {name: value for name, value in {**values, "WallTime": self.wall_time}.items() if value is not None}
@@ -67,7 +68,7 @@ class JobFile(Options):
             raise InvalidJob(f"{self.path}: with --mpi each rank would run the whole script; put -- before it for that")
 
         def change(reading: jdl.Reading) -> jdl.Reading:
-            job = amended(reading.description, settings) if settings else reading.description
+            job = with_settings(reading.description, settings)
             job = self._with_files(job, here, here / reading.folder if is_script else None)
             job = replace(job, name=self.name) if self.name and reading is body else job
             return dataclasses.replace(reading, description=job)
@@ -100,7 +101,9 @@ class JobFile(Options):
             environment=job.environment | variables,
         )
 
-    def _for_deferred_nodes(self, settings: Settings) -> Settings:
+    def _for_deferred_nodes(self, settings: dict[str, str]) -> dict[str, str]:
+        from muster.submission.settings import read_settings
+
         why = (
             f"{self.path}: the files of this DAG's nodes are read as they start, so only their needs can be overridden"
         )

@@ -11,7 +11,6 @@ from jdl.groups import Dependency
 from muster import units
 from muster.errors import InvalidJob
 from muster.files.manifest import encode
-from muster.submission.settings import Settings, as_text, read_settings
 
 _LISTS = ("sites", "inputs", "outputs", "after", "after_any", "checkpoint")
 
@@ -70,7 +69,7 @@ class Options:
             raise InvalidJob("the id of the job to wait for is empty")
         return (*(Dependency(job) for job in done), *(Dependency(job, "ended") for job in ended))
 
-    def settings(self, base: Path) -> Settings:
+    def settings(self, base: Path) -> dict[str, str]:
         """The attributes that these options stand for."""
         values: dict[str, object] = {}
         if self.cwd is not None:
@@ -84,8 +83,19 @@ class Options:
         if self.checkpoint:
             values["CheckpointFiles"] = [encode(inside(name, base) or name) for name in texts(self.checkpoint)]
         own = {name: jdl.literal(value) for name, value in values.items()}
-        given = {name: as_text(name, value) for name, value in self.set.items()}
-        return own | (read_settings(given, at_submission=True) if given else {})
+        if not self.set:
+            return own
+        from muster.submission.settings import as_text, read_settings  # It loads the parser.
+
+        return own | read_settings({name: as_text(name, value) for name, value in self.set.items()}, at_submission=True)
+
+
+def with_settings(job: jdl.JobDescription, settings: dict[str, str]) -> jdl.JobDescription:
+    if not settings:
+        return job
+    from muster.submission.settings import amended
+
+    return amended(job, settings)
 
 
 def inside(path: str | Path, base: Path) -> str:

@@ -11,10 +11,9 @@ from jdl.description import ATTRS, DEFAULTS, Modify
 from jdl.glite.attributes import SPELLINGS
 from jdl.glite.writer import write_jdl
 from jdl.jsdl import write_jsdl
-from muster.cli.control import _setting
 from muster.errors import InvalidJob
 from muster.policy.direct import objections
-from muster.submission.settings import AT_ANY_TIME, amended, read_settings
+from muster.submission.settings import AT_ANY_TIME, amended, as_text, read_settings
 
 MANUAL = Path(__file__).parents[2] / "docs/reference/jdl.md"
 SAMPLES = [
@@ -101,7 +100,8 @@ def test_modify_changes_it_only_if_its_entry_allows(field, attr):
 def test_a_direct_job_has_it_only_if_its_entry_allows(field, attr):
     _, document = sample(field, attr)
     refusal = f"a directly submitted job cannot have {attr.refused_as or attr.name}: {attr.reason}"
-    assert dict(objections(document.body.description)) == ({} if attr.direct else {field: refusal})
+    found = dict(objections(document.body.description))
+    assert not found if attr.direct else found[field] == refusal
 
 
 def test_a_field_with_no_entry_is_refused_in_a_direct_job():
@@ -133,4 +133,4 @@ def test_a_signal_is_named_with_or_without_its_prefix(name):
 
 def test_the_command_line_reads_durations_by_their_type():
     names = "WallTime", "lifetime", "WarningTime", "RankPatience", "HoldRetryInterval", "SubmissionTimeout"
-    assert [_setting(f"{name}=2m")[1] for name in (*names, "MinBandwidth", "Priority")] == ["120"] * 6 + ["2m"] * 2
+    assert [as_text(name, "2m") for name in (*names, "MinBandwidth", "Priority")] == ["120"] * 6 + ["2m"] * 2

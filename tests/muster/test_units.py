@@ -4,8 +4,8 @@ import click
 import pytest
 
 from muster import units
-from muster.cli.control import _setting
 from muster.cli.option_types import Duration, Size, TimeLimit
+from muster.submission.settings import as_text
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_sizes(megabytes, texts):
 def test_options_and_modify_read_the_same_forms():
     assert [TimeLimit().convert(text, None, None) for text in ("0", "2m", "inf")] == [0, 120, float("inf")]
     assert (Size().convert("2k", None, None), Size(megabytes=True).convert("2g", None, None)) == (2048, 2048)
-    assert [_setting("memory=4G"), _setting("WallTime=2 hours")] == [("memory", "4096"), ("WallTime", "7200")]
+    assert [as_text("memory", "4G"), as_text("WallTime", "2 hours")] == ["4096", "7200"]
     for kind, text in ((Duration(), "0"), (TimeLimit(), "-1"), (TimeLimit(), "nan"), (Size(), "0")):
         with pytest.raises(click.BadParameter, match="write"):
             kind.convert(text, None, None)

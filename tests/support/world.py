@@ -99,10 +99,10 @@ class FakePilot:
             self.world.starts[id_of(order)] += order.part == 0
             self.say(p.Started(order.attempt, self.world.now.wall))
 
-    def finish(self, attempt, cause=p.Cause.EXIT, code=0, runtime=1.0):
+    def finish(self, attempt, cause=p.Cause.EXIT, code=0, runtime=1.0, **more):
         if attempt not in self.finished:
             self.finished.add(attempt)
-            self.say(p.Finished(attempt, cause, code, "why", time=self.world.now.wall, runtime=runtime))
+            self.say(p.Finished(attempt, cause, code, "why", time=self.world.now.wall, runtime=runtime, **more))
             self.fill()
 
 
@@ -300,7 +300,8 @@ class World:
         self._unanswered += changes.questions
         self.node_tasks += changes.node_tasks
         self._agent_wake = changes.wake_at and changes.wake_at - self.offset
-        return changes.durable or bool(changes.questions or self.agent.queue.dirty_groups)
+        queue = self.agent.queue
+        return changes.durable or bool(changes.questions or queue.dirty_groups or queue.dirty_chains)
 
     def _jss_tick(self):
         if "jss" in self.away:

@@ -194,7 +194,8 @@ class OutputFinder:
 
     def _new_files(self, report: Finished) -> Files:
         """A pipe or a socket holds nothing to bring back."""
-        ours = {*self._workspace.named_streams, *self._order.scratch_files}
+        # A batch script's log is a file like any other, which the script may move or remove.
+        ours = {*(() if self._order.program else self._workspace.named_streams), *self._order.scratch_files}
         new = {
             name: each
             for name, each in self._everything(report).items()

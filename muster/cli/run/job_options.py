@@ -13,8 +13,6 @@ from typing import Any
 import click
 
 from jdl.errors import JDLError
-from jdl.files import read_text
-from jdl.recognition import language_of
 from muster.cli.arguments import combined
 from muster.cli.follow import terminal
 from muster.cli.needs import resource_options
@@ -117,6 +115,9 @@ def _command(argv: list[str], options: dict[str, Any]) -> Command:
 
 
 def is_batch_script(path: Path) -> bool:
+    from jdl.files import read_text  # These load the parser.
+    from jdl.recognition import language_of
+
     try:
         return path.is_file() and language_of(read_text(path)) == "sbatch"
     except JDLError:

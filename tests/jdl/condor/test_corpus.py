@@ -15,7 +15,6 @@ from jdl.files import read_text
 from tests.support.corpora import corpus, shared, specification
 
 REFUSED = {
-    "checkpoint.sub": "checkpoint_exit_code",
     "hello_gpu.sub": "docker universe",
     "job_core_args_java.cmd": "java universe",
     "job_dagman_jobstate_log-nodeE.cmd": "no executable",
