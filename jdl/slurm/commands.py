@@ -13,6 +13,8 @@ NO_SRUN: Final = (
 _QUOTED = r"""\\.|'[^'\n]*'|"(?:\\.|[^"\\\n])*\""""
 _COMMENT = re.compile(rf"{_QUOTED}|(?<![^\s;])(#.*)")
 _MESSAGE = re.compile(rf"(?<![\w./-])(?:echo|printf|print\(|which|command -v)(?:{_QUOTED}|[^\n;|&<>)`'\"\\])*")
+_STRING = re.compile(_QUOTED)
+_NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 _SUBSTITUTION = re.compile(r"\$\(|`")
 
 
@@ -34,6 +36,9 @@ def without_comments(script: str) -> str:
 
 def check_commands(directives: Directives, code: str, nodes: int) -> None:
     """Refuse those that would fail or act on another job, and warn of those that would only report on one."""
+    if space := _NO_BREAK_SPACE.search(_STRING.sub(lambda found: "_" * len(found[0]), code)):
+        message = "this is a no-break space, as web pages have, and it does not part words; type a plain one"
+        directives.warn_at(space.start(), message)
     code = _MESSAGE.sub(_blanked_message, code)
     source = directives.source
     if found := _SRUN.search(code):

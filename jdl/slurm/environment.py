@@ -19,7 +19,7 @@ _READ = re.compile(
     r"([A-Za-z_]\w*)",
     re.ASCII,
 )
-_ARITHMETIC = re.compile(r"\(\((.{0,500}?)\)\)")
+_ARITHMETIC = re.compile(r"\({2,}+(.{0,300}?)\)\)")
 _ENTRY = re.compile(r"""(?:[^,"']|"[^"]*"|'[^']*'|["'])+""")
 _OF_THE_MACHINE = re.compile(
     r"_|HOME|USER|USERNAME|LOGNAME|MAIL|SHELL|SHLVL|PWD|OLDPWD|HOST|HOSTNAME|HOSTTYPE|MACHTYPE|OSTYPE|UID|EUID|IFS|PS1"

@@ -3,6 +3,7 @@
 import getpass
 import os
 import posixpath
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,8 @@ from jdl.slurm.streams import Files
 from jdl.slurm.text import encode, with_unix_lines
 
 _ORIGINS = {"stdin": "input", "input_sandbox": "input", "output_destinations": "output", "start_time": "begin"}
+_SLURMS_PERIOD = 30
+"""Seconds between Slurm's checks of time limits."""
 _MAIL_AT_END = {"END", "ALL"}
 _MAIL_ON_FAILURE = {"FAIL", "TIME_LIMIT", "INVALID_DEPEND"}
 _MAIL_NEVER_SENT = {"BEGIN", "REQUEUE", "STAGE_OUT", "ARRAY_TASKS", "TIME_LIMIT_50", "TIME_LIMIT_80", "TIME_LIMIT_90"}
@@ -39,7 +42,7 @@ def read_script(text: str, file: str, setting: Setting) -> Document:
     if not script.startswith("#!") or not script[2:].partition("\n")[0].strip():
         raise source.error(0, "a batch script must begin with its interpreter; make its first line #!/bin/bash")
     directives = Directives(source, setting.environment, {name: encode(each) for name, each in setting.options.items()})
-    array = directives.get("array", read_array)
+    array = directives.get("array", lambda text: read_array(re.sub(",+(?=%|$)", "", text)))
     after = directives.get("dependency", values.dependencies) or ()
     if after and setting.within[1:]:
         raise directives.error("dependency", "cannot be used in a node of a group; state it among the group's own")
@@ -114,7 +117,9 @@ def _schedule(directives: Directives) -> dict[str, Any]:
     if not limit:
         directives.warn("signal", "has no effect without a time limit; add --time")
     ahead = max(signal.seconds, 1)
-    return fields | {"warning_signal": signal.name, "warning_time": float(min(ahead, limit - 1) if limit else ahead)}
+    if limit and ahead >= limit:  # Sent at once, it would come before the script's trap.
+        ahead = int(limit) - _SLURMS_PERIOD
+    return fields | {"warning_signal": signal.name, "warning_time": float(ahead)}
 
 
 def _mail(directives: Directives, setting: Setting) -> tuple[str, ...]:

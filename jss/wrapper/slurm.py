@@ -29,6 +29,11 @@ _USES_MODULES = re.compile(r"\b(?:module|ml)[ \t]")
 _NO_SRUN = f"srun() {{ echo {shlex.quote(NO_SRUN)} >&2; exit 1; }}; export -f srun"
 """For an `srun` that the reader could not see, in a file that the script runs. It would join some job of Slurm's."""
 _AT_THE_SITE = 'export SLURM_SUBMIT_DIR="${SLURM_SUBMIT_DIR:-$PWD}" SLURM_JOB_USER="$USER" SLURM_JOB_UID=$UID'
+_LOCAL_LAUNCH = {
+    **dict.fromkeys(("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"), "fork"),
+    **dict.fromkeys(("OMPI_MCA_plm", "PRTE_MCA_plm"), "^slurm"),
+}
+"""Seeing Slurm's variables, mpiexec would start its ranks with srun, and MPICH's then waits for ever."""
 _OLDER_NAMES = {"JOB_ID": "JOBID", "JOB_NODELIST": "NODELIST", "JOB_NUM_NODES": "NNODES", "NTASKS": "NPROCS"}
 
 
@@ -47,7 +52,7 @@ def matched(
     own["SUBMIT_DIR"] = ""  # Unless the job runs in place, it is wherever the job starts.
     own |= {older: own[name] for name, older in _OLDER_NAMES.items() if name in own}
     variables = {f"SLURM_{name}": text for name, text in own.items()}
-    variables |= {"SLURMD_NODENAME": hosts[index].replace("$", "$$"), "ENVIRONMENT": "BATCH"}
+    variables |= {"SLURMD_NODENAME": hosts[index].replace("$", "$$"), "ENVIRONMENT": "BATCH", **_LOCAL_LAUNCH}
     stdout, stderr = (name and finished(name, hosts[0].partition(".")[0]) for name in (job.stdout, job.stderr))
     job = replace(job, environment=variables | job.environment, setup=_setup(job, site), stdout=stdout, stderr=stderr)
     return _without_script(job) if site.traits.delegates else job
@@ -59,7 +64,7 @@ def in_place(job: JobDescription) -> dict[str, str]:
 
 
 def _setup(job: JobDescription, site: Site) -> str:
-    lines = [_LOG_IN] if site.config.login or _USES_MODULES.search(job.script) else []
+    lines = [_LOG_IN] if site.config.login or _USES_MODULES.search(job.script + job.setup) else []
     for name, text in job.slurm.items():
         if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):
             lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(Template(text).safe_substitute())}')
@@ -74,7 +79,9 @@ def _without_script(job: JobDescription) -> JobDescription:
         "trap 'rm -f \"$script\"' EXIT",
         f'printf %s {shlex.quote(job.script)} >"$script"',
     ]
-    return replace(job, script="", setup="\n".join([job.setup, *lines, f'set -- {command} "$script" "${{@:2}}"']))
+    setup = "\n".join([job.setup, *lines, f'set -- {command} "$script" "${{@:2}}"'])
+    streams = (name for name in (job.stdout, job.stderr) if name and job.in_place and not name.startswith("/"))
+    return replace(job, script="", setup=setup, output_sandbox=tuple(dict.fromkeys((*job.output_sandbox, *streams))))
 
 
 def _placement(job: JobDescription, dispatch: Dispatch, site: Site, hosts: list[str]) -> dict[str, str]:
@@ -116,7 +123,3 @@ def _compressed(counts: Iterable[int]) -> str:
     """A count for each node, as in `4(x2),3`."""
     runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
-
-
-def variables(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot]) -> dict[str, str]:
-    return {}

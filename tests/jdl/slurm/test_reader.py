@@ -64,7 +64,7 @@ def test_a_script_with_no_directive_has_the_defaults_of_sbatch():
         ("--mem=0 --exclusive", {"memory": None, "whole_nodes": True}),
         ("--exclusive=user", {"whole_nodes": False}),
         ("-t 10 --signal=B:SIGUSR2@90", {"warning_signal": "usr2", "warning_time": 90, "wall_time": 600}),
-        ("-t 1 --signal=B:15", {"warning_signal": "term", "warning_time": 59}),
+        ("-t 1 --signal=B:15", {"warning_signal": "term", "warning_time": 30}),
         ("-t 10 --signal=USR1@90", {"warning_time": None}),
         ("--no-requeue", {"retry_count": 0}),
         ("--no-requeue --requeue", {"retry_count": 3}),
@@ -239,6 +239,11 @@ def test_other_commands_of_slurm():
     assert [each.split()[1] for each in read(body="sbatch next.sh\nsacct -j 1").warnings] == ["sbatch", "sacct"]
     mentions = '# srun a\necho "no srun; here" srun\n./my-srun srun.log $srun\nmpirun ./a # srun'
     assert read("-n2", body=mentions).warnings == ()
+
+
+def test_a_no_break_space_among_commands_draws_a_warning():
+    assert read(body="ls\u00a0-l").warnings[0].startswith("job.sh:2:3: this is a no-break space")
+    assert read("-c\u00a02", body="echo '1\u00a0m' # 2\u00a0m").warnings == ()
 
 
 def test_lines_that_sbatch_would_not_read_draw_a_warning():
