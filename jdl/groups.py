@@ -8,6 +8,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Final, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Meta, Struct
@@ -59,7 +60,7 @@ class Column(Struct, frozen=True, omit_defaults=True, dict=True):
 
     @cached_property
     def _line_starts(self) -> "array[int]":
-        return array("L", (found.end() for found in re.finditer(r"\A|\n", self.lines)))
+        return array("L", chain([0], map(re.Match.end, re.finditer("\n", self.lines))))
 
     def at(self, index: int) -> str:
         if self.lines:

@@ -18,6 +18,7 @@ from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
 from muster.states import State
+from muster.submission.members import without_environment
 from muster_agent.api import admission
 from muster_agent.api.causes import causes_of
 from muster_agent.api.outputs import OutputHandlers
@@ -214,7 +215,8 @@ class UserAccess:
 
     async def _stated_jobs(self, request: m.StatedJobs) -> list[jss.Work]:
         await self._committer.settled()
-        return list(stated_jobs(self._queue.body(self._job(self._job(request.id).top_id))))
+        top = self._job(self._job(request.id).top_id)
+        return list(map(without_environment, stated_jobs(self._queue.body(top))))
 
     async def _match(self, request: m.MatchJob) -> broker.Matches:
         await self._calendar.catch_up()

@@ -126,6 +126,8 @@ def prepare(preparation: Preparation, file: Path) -> Work:
         raise InvalidJob(
             f"{file}: the broker takes single jobs, and this is of type {document.type}; use `muster submit`"
         )
+    if document.after:
+        raise InvalidJob(f"{file}: the broker keeps no job waiting for another; use `muster submit`")
     job = reading.description
     job = structs.replace(
         job,

@@ -57,6 +57,11 @@ def merged(*manifests: tuple[InputFile, ...]) -> tuple[InputFile, ...]:
     return tuple({file.name: file for files in manifests for file in files}.values())
 
 
+def without_environment(work: Work) -> Work:
+    """For an answer to a client. The submitter's variables may hold secrets, and only the JSS needs them."""
+    return replace(work, origin=replace(work.origin, environment={})) if work.origin else work
+
+
 def every_input(work: Work) -> tuple[InputFile, ...]:
     """Those of a job, or of all the members of a template."""
     return (*work.inputs, *(file for files in work.member_inputs for file in files))

@@ -1,6 +1,5 @@
 """The tables of the references agree with the code."""
 
-import dataclasses
 import inspect
 import re
 
@@ -39,7 +38,7 @@ def test_the_python_page_has_every_public_name():
     page = " ".join(spans(prose("docs/reference/python.md")))
     methods = {name for name in vars(muster.Client) if not name.startswith("_")} - INTERNAL
     assert [name for name in (*muster.__all__, *methods) if not re.search(rf"\b{name}\b", page)] == []
-    assert f"Command({', '.join(field.name for field in dataclasses.fields(muster.Command))})" in page
+    assert f"Command({', '.join(inspect.signature(muster.Command).parameters)})" in page
 
 
 @pytest.mark.parametrize(("kind", "heading"), [(muster.Client, "`muster.Client`"), (JSS, "The JSS's client API")])

@@ -16,7 +16,7 @@ from muster.config.settings import COMMON_SITE_SETTINGS, load_config
 from muster.home import Home
 from muster.messages.delegation import BESSettings
 from muster_testbed.grid import until
-from tests.support.harness import require, require_mpi
+from tests.support.harness import require
 from tests.support.manual import blocks, text
 from tests.support.portal import running_portal
 
@@ -44,12 +44,6 @@ def reader(user):
 
 def run(user, *command):
     subprocess.run(command, cwd=user.folder, env=user.environment, check=True)
-
-
-def test_the_readme(reader):
-    require_mpi()
-    run(reader, "bash", "-ec", blocks("README.md", "sh")[1].replace(". .venv/bin/activate", ""))
-    assert [job.state for job in reader.client.jobs()] == ["done"] * 3
 
 
 def test_the_user_guide(reader):

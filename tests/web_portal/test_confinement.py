@@ -16,8 +16,8 @@ from jdl import disk
 from muster.errors import InvalidJob
 from muster.messages import data, jss
 from muster.messages.agent import Admission, Single, SubmitJobs
+from muster.submission.settings import read_settings
 from muster_agent.api.portal_rules import local_actions
-from muster_agent.control.modifiable import read_settings
 from muster_portal import submission
 from muster_portal.errors import TooLarge
 from muster_portal.portal import Portal

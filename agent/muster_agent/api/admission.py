@@ -102,6 +102,8 @@ def _validate_graph(graph: Graph[Work]) -> None:
 
 def _require_storable(body: Work | GroupSpec) -> None:
     """JSON has no infinity and no NaN. A record that could not be read back would keep the agent from starting."""
+    if isinstance(body, Sweep):  # Its columns may be large, and hold only text and whole numbers.
+        body = replace(body, runs=tuple(replace(run, columns=()) for run in body.runs))
     try:
         msgspec.json.decode(msgspec.json.encode(body), type=Work if isinstance(body, Work) else GroupSpec)
     except msgspec.ValidationError as error:

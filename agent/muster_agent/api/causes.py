@@ -116,7 +116,7 @@ def _cause(failures: _Failures) -> FailureCause:
         [site for site, _ in failures.sites.most_common()],
         failures.members,
         failures.first.state,
-        scrubbed(status.reason),
+        scrubbed(status.reason.partition("; ")[0] if status.last_line else status.reason),  # The rest is its own.
         status.reason_code,
         {name: [scrubbed(redacted(each)) for each in values] for name, values in failures.values.items()},
     )

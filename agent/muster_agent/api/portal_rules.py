@@ -14,7 +14,7 @@ from jdl import JobDescription, urls
 from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
-from muster.messages.agent import Admit, GroupSpec, Single, SubmitJobs
+from muster.messages.agent import Admit, Control, GroupSpec, Single, SubmitJobs
 from muster.rpc.wire import Request
 from muster.security.public_addresses import is_plainly_private
 
@@ -28,6 +28,8 @@ def local_actions(request: Request[Any]) -> Iterator[str]:
         case Admit():
             for job in request.descriptions:
                 yield from _of_job(job)
+        case Control() if request.fresh:
+            yield "giving a job other files"
         case jss.Fetch():
             yield from _of_urls([request.url])
         case data.AddReplicas():  # Whatever its scheme, the JSS fetches a replica that a pilot cannot.

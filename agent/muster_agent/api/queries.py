@@ -6,9 +6,11 @@ from jdl.groups import Edges, Graph, Sweep
 from muster.errors import Refused
 from muster.messages import queries as m
 from muster.messages.agent import GroupSpec, ListMembers, Single, Which
+from muster.messages.jss import Work
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
+from muster.submission.members import with_each_job, without_environment
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
@@ -69,20 +71,23 @@ class Queries:
         return m.Shape(nodes, edges, job.tally.size)
 
     async def _body(self, request: m.JobBody) -> Single | GroupSpec:
-        job = await self._job(request.id)
+        body = with_each_job(self._stated(await self._job(request.id)), without_environment)
+        return Single(body) if isinstance(body, Work) else body
+
+    def _stated(self, job: Job) -> Work | GroupSpec:
         if job.tally:
             return _small(job, self._groups.of(job).spec)
         if not job.membership.parent or job.has_work:
-            return Single(self._queue.work(job))
+            return self._queue.work(job)
         group = self._groups.above(job)
         if isinstance(group.spec, Sweep):
-            return Single(group.work(job.membership.place))
+            return group.work(job.membership.place)
         if (node := group.node(job.membership.place)).group:
             return _small(job, node.group)
         if node.job is None:
             why = "its file is read only when its turn comes" if node.deferred else "it has only scripts"
             raise Refused(f"job {job.known_as} has no description: {why}")
-        return Single(node.job)
+        return node.job
 
     async def _load(self, request: m.PastLoad) -> m.Load:
         await self._committer.settled()

@@ -66,6 +66,7 @@ class Modifier:
             after = self.preview(job, settings)
         except InvalidJob as error:
             return str(error)
+        self._groups.unload(job)  # What is kept of an ended group has an older copy of its record.
         if job.is_program and not job.membership.parent:
             self._queue.changes.work[job.id] = replace(self._queue.work(job), description=after[0])
         job.control.too_late = False

@@ -70,9 +70,10 @@ class Store:
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
                 map(_row, changes.jobs.values()),
             )
-            for table, records in (("work", changes.work), ("group_specs", changes.group_specs)):
-                if records:
-                    many(f"replace into {table} values (?, ?)", [(n, _encode(each)) for n, each in records.items()])
+            if changes.work:
+                many("replace into work values (?, ?)", [(n, _encode(each)) for n, each in changes.work.items()])
+            for number, spec in changes.group_specs.items():
+                self._write_spec(number, _encode(spec))
             if uses := set(_inputs(changes)):
                 self.purge_tables.note_inputs(uses)
             if changes.intervals:
@@ -97,6 +98,12 @@ class Store:
                 self.sql.execute("update facts set value = ? where name = 'cursor'", (cursor,))
             self.outbox.write(_READER, changes.orders)
         self.cursor = changes.cursor or self.cursor
+
+    def _write_spec(self, number: int, record: bytes) -> None:
+        """It may list a million values, and SQLite would make two more copies of a parameter."""
+        self.sql.execute("replace into group_specs values (?, zeroblob(?))", (number, len(record)))
+        with self.sql.blobopen("group_specs", "record", number) as blob:
+            blob.write(record)
 
     def new_epoch(self, now: float) -> float:
         """A time that is later than any given before, even if the clock has been set back."""

@@ -98,6 +98,8 @@ class NodeInputs:
             environment = {**self._environment, **task.submitter.environment}
             preparation = Preparation(submitter=task.submitter._replace(environment=environment))
             document = _read(deferred, folder, task.macros, environment)
+            if document.after:
+                raise InvalidJob(f"{deferred.file}: a DAG's node waits for its parents; remove its --dependency")
             body = preparation.body(document, folder, lambda entry: bool(available.named(entry)), deliver=True)
             outputs, asked = _needed(body, document, available)
             # What was delivered to its own folder is taken from there, since a script may have changed it.

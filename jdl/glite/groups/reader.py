@@ -150,6 +150,8 @@ class _GroupReader:
             message = f"{own[0].name} cannot change a node whose file is not JDL; state it there, or pass it in Macros"
             raise root.source.error(own[0].offset, message)
         document = self._read_node(text, file, setting)
+        if document.after:
+            raise root.source.error(entry.offset, f"{file} has a --dependency, and a node waits only for its parents")
         self.warnings.update(dict.fromkeys(document.warnings))
         self.previews += document.previews
         self._take(document.body, root.source, entry.offset)

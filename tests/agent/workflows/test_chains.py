@@ -134,13 +134,15 @@ def test_without_grow_limits_a_job_that_passed_one_is_not_retried():
 
 
 @pytest.mark.parametrize("name", ["1", "1.1"])
+@pytest.mark.parametrize("modified", ["1", "1.1"])
 @pytest.mark.parametrize("at_once", [True, False])
-def test_an_ended_group_takes_new_needs(name, at_once):
+def test_an_ended_group_takes_new_needs(name, modified, at_once):
     world = World(a=2)
     world.add([sweep(2, memory=100)])
     world.finish("1.0")
     world.finish("1.1", cause=Cause.MEMORY, code=None)
-    assert at_once or world.modify(name, Memory=500) == ""
+    assert world.status("1.1").state == "aborted"
+    assert at_once or world.modify(modified, Memory=500) == ""
     assert world.control("resubmit", name, settings=read_settings({"Memory": "500"}) if at_once else {}) == ""
     assert [(order.argv[1], order.memory) for order in world.pilots["pilot-0"].running()] == [("1", 500)]
 

@@ -273,14 +273,15 @@ def test_every_operation_is_typed_and_needs_a_token(portal, ada):
 
 ANSWER_KEYS = {
     "get_job": """id uri name type state settled reason reason_code exit_code attempts sites retry_at submitted_at
-        started_at ended_at counts places site host cpus ranks usage attempt wall_time cpu_time peak_memory""",
+        started_at ended_at counts places site host cpus ranks usage attempt wall_time cpu_time peak_memory
+        parameters""",
     "explain_job": """id state reason reason_code retry_at advice clauses text admits at_least suggestion
-        sites site matches note""",
+        sites site matches note causes count exit_code last_line members parameters stderr_tail""",
     "match_description": """sets rank mpi members resource cpus obstacle clauses text admits at_least suggestion
         verdicts objection usable""",
     "get_graph": "nodes key id state edges parents children size",
     "cancel_job": "id ok state message",
-    "list_pilots": "id site state host cpus claimed native_id note",
+    "list_pilots": "id site state host cpus claimed native_id note memory",
     "list_replicas": "replicas lfn url storage size sha256 owner note next",
     "list_tokens": "id name created_at",
 }
