@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from pathlib import Path
 
 from jss.model import Delivery, Dispatch
 from jss.scheduling.scheduler import Scheduler
@@ -43,12 +45,18 @@ class Deliveries:
         """The URLs that are being written, and are not in the record yet."""
         self._landing: dict[int, set[str]] = {}
         """Likewise, the paths that members of sweeps are writing."""
+        self._cut_short: set[int] = set()
+        """The members whose turn a crash has ended, until they have it back."""
         self._landed = Wakeup()
 
     async def deliver(self, dispatch: Dispatch) -> None:
-        async with self._limit:
+        if dispatch.order.work.member_folder and self._sandboxes.journal(dispatch.id).exists():
+            self._cut_short.add(dispatch.id)
+        # Those that wait for it may be all that the limit allows.
+        async with nullcontext() if dispatch.id in self._cut_short else self._limit:
             storing = await self._run(self._store, dispatch) if has_results(dispatch) else Delivery()
             delivery = await self._run(self._export, dispatch)
+        self._cut_short.discard(dispatch.id)
         delivery.errors[:0] = storing.errors
         self._scheduler.exported(dispatch, delivery, now())
         await self._committer.commit()
@@ -90,17 +98,29 @@ class Deliveries:
         await in_background(export.run, routes, self._copies.for_delivery(dispatch, known), held, taken)
 
     async def _set_apart(self, dispatch: Dispatch, routes: exports.Routes, paths: set[str], delivery: Delivery) -> None:
-        """Members that have a name in common take turns, so that the later finds the earlier in the record."""
+        """Members that have a name in common take turns, so that the later finds the earlier in the record.
+
+        One that a crash cut short goes first: its files and drafts are in no record, and only it can finish with them.
+        """
         self._landing.pop(dispatch.id, None)
-        while not all(map(paths.isdisjoint, self._landing.values())):
+        while not self._has_turn(dispatch, paths):
             await self._landed.wait(_LONGEST_WAIT)
-        self._landing[dispatch.id] = paths
         moves, notes = member_folders.divert(dispatch, routes, self._copies)
-        self._landing[dispatch.id] = member_folders.paths(dispatch, routes) | {each.copy.place for each in moves}
+        taken = member_folders.paths(dispatch, routes) | {each.copy.place for each in moves}
+        self._landing[dispatch.id] = taken
+        self._cut_short.discard(dispatch.id)
         delivery.copies += notes
+        journal = self._sandboxes.journal(dispatch.id)
+        if moves or not taken.isdisjoint(paths):
+            await in_background(_begin, journal)
         if moves:
-            moved = await in_background(lambda: list(member_folders.carry_out(moves, dispatch.order.work)))
+            work = dispatch.order.work
+            moved = await in_background(lambda: list(member_folders.carry_out(moves, work, str(journal))))
             self._copies.note_moved(moved)
+
+    def _has_turn(self, dispatch: Dispatch, paths: set[str]) -> bool:
+        is_next = not self._cut_short or dispatch.id in self._cut_short
+        return is_next and all(map(paths.isdisjoint, self._landing.values()))
 
     def _reserve(self, dispatch: Dispatch, url: str, digest: str) -> bool:
         """Whether the job may write there: no other member of its group has put another result at that URL."""
@@ -110,3 +130,12 @@ class Deliveries:
             return False
         self._under_way[key] = KnownCopy(key, digest, order.uri, False)
         return True
+
+
+def _begin(journal: Path) -> None:
+    """That its journal exists tells the next JSS that a delivery had begun."""
+    try:
+        journal.parent.mkdir(exist_ok=True)
+        journal.touch()
+    except OSError as error:
+        raise NoRoom(describe(error)) from None

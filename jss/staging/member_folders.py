@@ -1,5 +1,6 @@
 """A sweep's outputs land side by side; a name that several members have goes into a folder for each."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,10 +11,11 @@ from jss.model import Copy, Dispatch
 from jss.pilot.files.names import belongs
 from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.exports import Routes
+from muster.errors import NoRoom
 from muster.files import manifest
-from muster.files.landing import Lander, Replaceable
+from muster.files.landing import JournalError, Lander, Replaceable
 from muster.files.manifest import decode, encode
-from muster.messages.jss import OutputFile, Work
+from muster.messages.jss import InputFile, OutputFile, Work
 
 _FOLDER, _SHARED = "member folder", "shared name"
 """The record of copies also has these: each member's folder, and the paths that a group's members have in common."""
@@ -60,26 +62,53 @@ def divert(dispatch: Dispatch, routes: Routes, copies: Copies) -> tuple[list[Mov
     return moves, notes
 
 
-def carry_out(moves: list[Move], work: Work) -> Iterator[KnownCopy]:
-    """Yields the files at their new places. One that has changed, or cannot be moved, stays. This blocks."""
+def carry_out(moves: list[Move], work: Work, journal: str) -> Iterator[KnownCopy]:
+    """Yields the files at their new places. One that has changed, or cannot be moved, stays.
+
+    This blocks. With the same `Lander`'s journal, it may be repeated after a crash.
+    """
     for move in moves:
-        with suppress(OSError):
-            status = os.lstat(old := decode(move.copy.place))
-            if manifest.identity_at(old, status) == move.copy.identity:
-                entry = OutputFile(
-                    move.name, move.copy.identity, status.st_size, key="", **manifest.attributes_at(old, status)
-                )
-                lander = Lander(
-                    os.path.join(decode(work.deliver_to), move.folder),
-                    move.folder,
-                    Replaceable(),
-                    umask=work.umask,
-                    displace=True,
-                )
-                landed = lander.land(entry, lambda draft: shutil.copyfile(old, draft))
-                lander.finish()
-                os.unlink(old)
-                yield move.copy._replace(place=encode(landed.path))
+        folder = os.path.join(decode(work.deliver_to), move.folder)
+        lander = Lander(folder, move.folder, Replaceable(), umask=work.umask, displace=True, journal=journal)
+        try:
+            if new := _move(move, lander):
+                yield move.copy._replace(place=encode(new))
+        except JournalError as error:
+            raise NoRoom(str(error)) from None
+        except OSError:
+            continue
+
+
+def _move(move: Move, lander: Lander) -> str:
+    """Returns the file's new path, if it is there."""
+    old, new, identity = decode(move.copy.place), lander.path_of(move.name), move.copy.identity
+    if not (status := _status_if_it_has(old, identity)):
+        if os.path.isdir(os.path.dirname(new)):  # Entering it removes the draft that a crash may have left.
+            lander.land(InputFile(f"{os.path.dirname(move.name) or '.'}/", manifest.EMPTY, 0), os.mkdir)
+        return new if _status_if_it_has(new, identity) else ""
+
+    def copy(draft: str) -> None:
+        shutil.copyfile(old, draft)
+        if _version(os.lstat(old)) != _version(status):
+            raise OSError(errno.EBUSY, "it changed while it was copied", old)
+
+    landed = lander.land(InputFile(move.name, identity, status.st_size, **manifest.attributes_at(old, status)), copy)
+    lander.finish()
+    with suppress(FileNotFoundError):
+        if _version(os.lstat(old)) == _version(status):  # Its user may have edited it meanwhile.
+            os.unlink(old)
+    return landed.path
+
+
+def _status_if_it_has(path: str, identity: str) -> os.stat_result | None:
+    with suppress(FileNotFoundError):
+        status = os.lstat(path)
+        return status if manifest.identity_at(path, status) == identity else None
+    return None
+
+
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def _path(dispatch: Dispatch, file: OutputFile) -> str:
