@@ -64,13 +64,17 @@ def _tell(outcome: "Outcome") -> None:
 
 def _sum_up(outcomes: list["Outcome"], seconds: float, as_json: bool) -> None:
     faults = sum((Counter(each.faults) for each in outcomes), Counter[str]())
+    effects = sum((Counter(each.effects) for each in outcomes), Counter[str]())
     programs, failed = sum(each.programs for each in outcomes), [each for each in outcomes if each.breaches]
     if as_json:
         trials = [{"seed": e.seed, "fingerprint": e.fingerprint, "breaches": e.breaches} for e in outcomes]
-        print_json({"trials": trials, "programs": programs, "faults": faults, "seconds": round(seconds, 1)})
+        counts = {"programs": programs, "faults": faults, "effects": effects}
+        print_json({"trials": trials, **counts, "seconds": round(seconds, 1)})
         return
     if faults:
         print_table(("FAULT", "TIMES"), sorted(faults.items()))
+    if effects:
+        print_table(("EFFECT", "TIMES"), sorted(effects.items()))
     click.echo(f"{len(outcomes):,} trials in {seconds:.0f} s: {programs:,} programs, {faults.total():,} faults")
     if failed:
         crashes = " --every-commit" * bool(failed[0].crash)

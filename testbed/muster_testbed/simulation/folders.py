@@ -8,10 +8,15 @@ from muster.files.landing import DRAFT
 from muster.messages.agent import JobStatus
 from muster_testbed import trees
 from muster_testbed.simulation.disk import Disk
-from muster_testbed.simulation.programs import MADE, RESULT, Run
+from muster_testbed.simulation.programs import HANDED, MADE, RESULT, Run
 
 INPUT = "input"
 _OLD = b"of an earlier day\n"
+
+
+def _is_told(name: str, status: JobStatus) -> bool:
+    """A reason names the first file that was put beside another, and counts the rest."""
+    return name in status.reason or (f"{HANDED}.muster-" in status.reason and "likewise" in status.reason)
 
 
 class Folder:
@@ -53,12 +58,25 @@ class Folder:
         if draft := min(self.path.rglob(f"{DRAFT}*"), default=None):
             yield f"is left with the draft {draft.relative_to(self.path)}"
 
-    def flaw_in_keeping(self, status: JobStatus) -> str:
-        """Of a job that did not declare its output: an old file that this replaced can be had back."""
+    def flaw_in_keeping(self, statuses: list[JobStatus]) -> str:
+        """Of jobs that did not declare their output: an old file that this replaced can be had back."""
         if not self._had_old_result or _OLD in (*self._overwritten, self._content()):
             return ""
-        kept = Path(status.reason.partition("old content is in ")[2].partition(";")[0])
-        return "" if kept.is_file() and kept.read_bytes() == _OLD else f"the old {RESULT} is gone: {status.reason!r}"
+        named = (each.reason.partition("old content is in ")[2].partition(";")[0] for each in statuses)
+        places = (Path(each.partition(" (likewise")[0]).with_name(RESULT) for each in named if each)
+        if any(kept.is_file() and kept.read_bytes() == _OLD for kept in places):
+            return ""
+        return f"the old {RESULT} is gone: {[each.reason for each in statuses]}"
+
+    def flaw_in_member_folder(self, status: JobStatus, run: Run, must_be_apart: bool) -> str:
+        """A member's result is in its own folder. If the name is its alone, or its user's, it is as any job's."""
+        own = f"{status.id.rpartition('.')[2]}/{RESULT}"
+        names = [name.decode() for name, each in trees.snapshot(self.path).items() if each[3] == run.result]
+        if names == [own] or (self.is_backdated and names):
+            return ""
+        if any("/" in name for name in names) or (must_be_apart and not self._edits):
+            return f"its {RESULT} should be in {own} alone, and is in {names}"
+        return self.flaw_in_delivery(status, run, is_only_attempt=False)
 
     def flaw_in_delivery(self, status: JobStatus, run: Run, is_only_attempt: bool) -> str:
         """`run` is the one whose result was accepted."""
@@ -72,8 +90,9 @@ class Folder:
         landed_twice = self.is_backdated and (RESULT in names or run.result in self._overwritten)
         if names[1:] and not landed_twice:
             return f"its folder has its {RESULT} twice: {names}"
-        if names != [RESULT] and names[0] not in status.reason and not landed_twice:
+        if names != [RESULT] and not _is_told(names[0], status) and not landed_twice:
             return f"its reason does not say that its {RESULT} is in {names[0]}: {status.reason!r}"
-        if is_only_attempt and (difference := trees.difference(run.made, trees.within(now, MADE))):
+        difference = trees.difference(run.lineage[0].made, trees.within(now, MADE))
+        if difference and is_only_attempt and "tree" in run.options:
             return f"its folder does not have what it made: {difference}"
         return ""

@@ -1,60 +1,84 @@
-"""The jobs' programs, and the keepers that run them. Each start is recorded here, apart from anything Muster says."""
+"""The jobs' programs. Each start is recorded here, apart from anything Muster says."""
 
-import asyncio
 import marshal
-import math
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jss.pilot.process import keeper, keeper_pool
 from muster_testbed import trees
-from muster_testbed.simulation.loop import Host, Loop, Process, Step, current
+from muster_testbed.simulation.loop import Host, Step
 
-RESULT, MADE = "result", "made"
+if TYPE_CHECKING:
+    from muster_testbed.simulation.keepers import KeeperPool
+
+RESULT, MADE, HANDED = "result", "made", "handed"
+SITE_FAILURE = 7
 
 
 @dataclass(eq=False)
 class Run:
-    """One start of a job's program: `work SECONDS CODE SIZE [scanner] [tree]`."""
+    """One start of a job's program: `work SECONDS CODE SIZE [OPTION[=VALUE]...]`.
+
+    With `scanner` it uses that resource, with `tree` it makes `MADE`, with `gives` it writes `HANDED`, and at the site
+    that `fails` names it exits with `SITE_FAILURE`. `CheckpointingProgram` has more options.
+    """
 
     number: int
     job: str
     host: Host
     code: int
     size: int
-    has_scanner: bool
-    has_tree: bool
+    options: dict[str, str]
     began: float
     ended: float | None = None
     completed: bool = False
     made: trees.Snapshot = field(default_factory=dict)
+    taken: bytes | None = None
+    """What it found in `HANDED`."""
+    restored: dict[str, bytes] = field(default_factory=dict)
+    """The files of the checkpoint that it found."""
+    saved: dict[str, bytes] = field(default_factory=dict)
+    """Those of the checkpoint that it wrote, once that is whole."""
+    resumes: "Run | None" = None
+    """The run that saved what this one found."""
 
     @property
-    def result(self) -> bytes:
-        return self.stdout.ljust(self.size, b".")
+    def lineage(self) -> list["Run"]:
+        """The runs whose work it went on with, and itself."""
+        return [*(self.resumes.lineage if self.resumes else ()), self]
+
+    @property
+    def lines(self) -> bytes:
+        return f"run {self.number} began\nrun {self.number} ended\n".encode()
 
     @property
     def stdout(self) -> bytes:
-        return f"run {self.number} began\nrun {self.number} ended\n".encode()
+        return b"".join(run.lines for run in self.lineage)
+
+    @property
+    def result(self) -> bytes:
+        return b"".join(run.lines.ljust(self.size, b".") for run in self.lineage)
+
+    @property
+    def handed(self) -> bytes:
+        return f"from run {self.number}\n".encode().ljust(self.size, b".")
 
 
 class Program:
     """A program writes the first half of each output as it starts, and the rest only if it is left to finish."""
 
-    def __init__(self, keepers: "KeeperPool", run: Run, seconds: float, folder: str, stdout: int) -> None:
+    def __init__(self, keepers: "KeeperPool", run: Run, seconds: float, folder: Path, stdout: int) -> None:
         self.run = run
         self.process = keeper_pool.Process(cast(Any, self))
         self._keepers, self._loop, self._keeper = keepers, keepers.loop, keepers.process
-        self._files = {
-            os.dup(stdout): run.stdout,
-            os.open(f"{folder}/{RESULT}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC): run.result,
-        }
-        self._folder = Path(folder)
+        result = os.open(folder / RESULT, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if run.restored else os.O_TRUNC))
+        self._files = {os.dup(stdout): run.lines, result: run.lines.ljust(run.size, b".")}
+        self._folder = folder
         self._left = seconds
+        self._verdict = ""
         self._finish: Step | None = None
         for file, content in self._files.items():
             os.write(file, content[: len(content) // 2])
@@ -75,9 +99,9 @@ class Program:
             self.run.ended = self._loop.now
             for file in self._files:
                 os.close(file)
-            self._tell("ended", code, complaint, 0.1, 1.0)
+            self._tell("ended", *keeper_pool.Ending(code, complaint, 0.1, 1.0, interruption=self._verdict))
 
-    def _handle(self, verb: str, value: float) -> None:
+    def _handle(self, verb: str, value: Any) -> None:
         if self.run.ended is not None:
             return
         if verb == "stop":
@@ -88,6 +112,11 @@ class Program:
         elif verb == "lease":
             self._lapse.cancel()
             self._lapse = self._watch_lease(value)
+        elif verb == "interrupt":
+            self._interrupt(*value[:2])
+
+    def _interrupt(self, number: int, grace: float) -> None:
+        raise AssertionError(f"job {self.run.job} is asked for a checkpoint, but it has none")
 
     def _watch_lease(self, ends: float) -> Step:
         return self._keeper.at(ends, self.stop, keeper.ORPHAN_GRACE, None, keeper.LAPSED)
@@ -101,72 +130,28 @@ class Program:
 
     def _complete(self) -> None:
         if self.run.ended is None:
-            for file, content in self._files.items():
-                os.write(file, content[len(content) // 2 :])
-            if self.run.has_tree:
-                self._make_tree()
+            self._write_the_rest()
             self.run.completed = True
             self.end(self.run.code)
 
+    def _write_the_rest(self) -> None:
+        for file, content in self._files.items():
+            os.write(file, content[len(content) // 2 :])
+        with suppress(FileNotFoundError):  # Its pilot's folder was removed.
+            if "gives" in self.run.options:
+                (self._folder / HANDED).write_bytes(self.run.handed)
+            if "tree" in self.run.options and not self.run.restored:
+                self._make_tree()
+
     def _make_tree(self) -> None:
         top = self._folder / MADE
-        with suppress(FileNotFoundError):  # Its pilot's folder was removed.
-            top.mkdir()
-            (top / "empty").mkdir(0o710)
-            (top / "file").write_text(f"of run {self.run.number}\n")
-            (top / "link").symlink_to("file")
-            for path in (*top.iterdir(), top):
-                os.utime(path, (0, self.run.number), follow_symlinks=False)
+        top.mkdir()
+        (top / "empty").mkdir(0o710)
+        (top / "file").write_text(f"of run {self.run.number}\n")
+        (top / "link").symlink_to("file")
+        for path in (*top.iterdir(), top):
+            os.utime(path, (0, self.run.number), follow_symlinks=False)
         self.run.made = trees.within(trees.snapshot(self._folder), MADE)
 
     def _tell(self, *words: Any) -> None:
         self._keepers.pilot.at(0, self.process.on_message, *words)
-
-
-class KeeperPool:
-    """The keepers of one pilot. They outlive it just long enough to end its programs, and stop only with their host."""
-
-    def __init__(self, loop: Loop, runs: list[Run], on_start: Callable[[Run], None]) -> None:
-        self.loop = loop
-        self.lease_ends = math.inf
-        self.pilot = current.get()
-        self.process = Process(loop, f"the keepers of {self.pilot.name}", self.pilot.host)
-        self.programs: list[Program] = []
-        self._runs = runs
-        self._on_start = on_start
-        self.pilot.on_death.append(self._end_orphans)
-
-    @property
-    def busy(self) -> list[Program]:
-        self.programs = [each for each in self.programs if each.run.ended is None]
-        return self.programs
-
-    def start(
-        self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], _: object
-    ) -> keeper_pool.Process:
-        if self.loop.now >= self.lease_ends:
-            refused = keeper_pool.Process(cast(Any, None))
-            refused.on_message("ended", None, keeper.LAPSED)
-            return refused
-        _, seconds, code, size, *more = argv
-        job, host = environment["MUSTER_JOB_ID"], self.pilot.host
-        run = Run(len(self._runs), job, host, int(code), int(size), "scanner" in more, "tree" in more, self.loop.now)
-        self._on_start(run)
-        self._runs.append(run)
-        self.programs.append(program := Program(self, run, float(seconds), folder, streams[1]))
-        return program.process
-
-    def renew(self, lease_ends: float) -> None:
-        self.lease_ends = lease_ends
-        for program in self.busy:
-            program.process.renew(lease_ends)
-
-    def close(self) -> None:
-        for program in self.busy:
-            program.end(None)
-            with suppress(asyncio.InvalidStateError):
-                program.process.ended.cancel()
-
-    def _end_orphans(self) -> None:
-        for program in self.busy:
-            program.stop(keeper.ORPHAN_GRACE)

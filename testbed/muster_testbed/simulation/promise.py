@@ -1,15 +1,17 @@
 """The promise, checked against what the programs themselves did."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from muster.home import BROKER
 from muster.messages import agent as m
 from muster.messages import calendar, jss
 from muster.states import Code, State
-from muster.submission.command import Command
-from muster_testbed.simulation.programs import RESULT, Run
+from muster_testbed.simulation import chain_checks, checkpoint_checks, sweep_checks
+from muster_testbed.simulation.programs import RESULT, SITE_FAILURE, Run
 from muster_testbed.simulation.sites import BatchSystem
-from muster_testbed.simulation.user import Expected, Submission, User
+from muster_testbed.simulation.user import User
+from muster_testbed.simulation.work import Expected, Submission
 
 
 class Promise:
@@ -17,20 +19,29 @@ class Promise:
 
     def __init__(self, user: User, systems: list[BatchSystem], leased: bool, broken: Callable[[str], None]) -> None:
         self.runs: list[Run] = []
+        self.effects: Counter[str] = Counter()
         self._user = user
         self._systems = systems
         self._leased = leased
         self._broken = broken
 
     def starts(self, run: Run) -> None:
-        forced = any(each.forced for each in self._user.submissions if each.id == run.job.partition(".")[0])
-        for other in self.runs:
-            if other.ended is not None or (self._leased and other.host.was_frozen):
-                continue
+        top = run.job.partition(".")[0]
+        submission = next((each for each in self._user.submissions if each.id == top), None)
+        forced = submission and submission.forced
+        running = [each for each in self.runs if each.ended is None and not (self._leased and each.host.was_frozen)]
+        for other in running:
             if other.job == run.job and not forced:
                 self._broken(f"job {run.job} starts on {run.host.name} while it runs on {other.host.name}")
-            elif other.has_scanner and run.has_scanner:
+            elif "scanner" in other.options and "scanner" in run.options:
                 self._broken(f"job {run.job} has the scanner while job {other.job} does")
+        limit = submission.command.max_running if submission and submission.command and not forced else None
+        if limit and sum(other.job.startswith(f"{top}.") for other in running) >= limit:
+            self._broken(f"job {run.job} starts although its sweep's max_running is {limit}, and as many run")
+        if flaw := checkpoint_checks.flaw_in_start(run, self._runs_of(run.job)):
+            self._broken(f"job {run.job} {flaw}")
+        if run.resumes:
+            self.effects["start from a checkpoint"] += 1
 
     async def check_queue(self) -> None:
         listed = {status.id for status in await self._user.call(m.ListJobs())}
@@ -43,6 +54,8 @@ class Promise:
         for (suffix, expected), status in zip(submission.programs.items(), statuses, strict=True):
             if flaw := await self._flaw(status, expected, submission) if status else "is lost":
                 self._broken(f"job {submission.id}{suffix} {flaw}")
+        if flaw := await self._flaw_in_whole(submission, [each for each in statuses if each]):
+            self._broken(f"job {submission.id} {flaw}")
         for flaw in submission.folder.flaws():
             self._broken(f"the folder of job {submission.id} {flaw}")
 
@@ -58,17 +71,35 @@ class Promise:
     async def _statuses(self, submission: Submission) -> list[m.JobStatus | None]:
         return await self._user.call(m.Status([submission.id + suffix for suffix in submission.programs]))
 
+    async def _flaw_in_whole(self, submission: Submission, statuses: list[m.JobStatus]) -> str:
+        (whole,) = await self._user.call(m.Status([submission.id]))
+        if whole and "" not in submission.programs and (flaw := sweep_checks.flaw_in_counts(whole, statuses)):
+            return flaw
+        is_undeclared = submission.command and not submission.command.outputs
+        ended = [each for each in statuses if each.state in (State.DONE, State.FAILED)]
+        # Only the last attempt's reason is to be had.
+        has_one_reason = not submission.forced and not any(run.code == SITE_FAILURE for run in self._all_of(submission))
+        flaw = submission.folder.flaw_in_keeping(statuses) if is_undeclared and ended and has_one_reason else ""
+        return flaw and f"has ended, but {flaw}"
+
     async def _flaw(self, status: m.JobStatus, expected: Expected, submission: Submission) -> str:
         runs = self._runs_of(status.id)
-        if expected.once and len(runs) > 1 and not submission.forced:
+        if expected.once and checkpoint_checks.repeats(runs) and not submission.forced:
             return f"started {len(runs)} times, although its RetryCount is 0"
         for parent in expected.parents if runs else ():
             ends = [run.ended for run in self._runs_of(submission.id + parent) if run.completed]
             if not any(end and end <= runs[0].began for end in ends):
                 return f"started before its parent {parent} had finished"
+        if flaw := chain_checks.flaw(submission, status, runs, self.runs):
+            return flaw
+        if submission.parent and runs:
+            self.effects["child started"] += 1
+        if chain_checks.is_rightly_aborted(submission, status):
+            self.effects["child aborted"] += 1
+            return ""
         if status.state in (State.DONE, State.FAILED):
             return await self._flaw_in_result(status, expected, submission, runs)
-        gave_up = status.reason_code in (Code.RETRIES_EXHAUSTED, Code.PARENT_FAILED) and ".a" in submission.programs
+        gave_up = status.reason_code in (Code.RETRIES_EXHAUSTED, Code.PARENT_FAILED) and submission.is_dag
         if status.state.ended and (submission.cancelled or gave_up):
             return ""
         return f"is {status.state} for no cause: {status.reason}"
@@ -77,7 +108,8 @@ class Promise:
         self, status: m.JobStatus, expected: Expected, submission: Submission, runs: list[Run]
     ) -> str:
         call = self._user.call
-        if status.exit_code != expected.code or (status.state is State.DONE) != (expected.code == 0):
+        codes = {expected.code} | {run.code for run in runs}
+        if status.exit_code not in codes or (status.state is State.DONE) != (status.exit_code == 0):
             return f"is {status.state} with the code {status.exit_code}, not {expected.code}: {status.reason}"
         (file,) = (each for each in await call(m.JobOutputs(status.id)) if each.name == RESULT)
         result = await call(jss.ReadFile(file.key, 0)) if file.content is None else file.content
@@ -85,19 +117,34 @@ class Promise:
         accepted = next((run for run in runs if run.completed and (run.result, run.stdout) == (result, stdout)), None)
         if not accepted:
             return f"is {status.state}, but no run wrote this {RESULT} and this output: {result[:40]!r}, {stdout!r}"
-        if submission.delivers and (flaw := self._flaw_in_delivery(status, submission, accepted)):
+        if status.exit_code != accepted.code:
+            return f"has the code {status.exit_code}, but the outputs of a run that exited with {accepted.code}"
+        if submission.delivers and (flaw := await self._flaw_in_delivery(status, submission, accepted)):
             return f"is {status.state}, but {flaw}"
-        ends = sum(event.event == "Done" for event in await call(m.JobEvents(status.id)))
-        return "" if ends == 1 or submission.forced else f"has {ends} Done events"
+        return "" if submission.forced else await self._flaw_in_history(status, runs)
 
-    def _flaw_in_delivery(self, status: m.JobStatus, submission: Submission, accepted: Run) -> str:
-        source, folder, own = submission.source, submission.folder, status.id.removeprefix(submission.id)
+    async def _flaw_in_history(self, status: m.JobStatus, runs: list[Run]) -> str:
+        """A member that is moved may have ended once before."""
+        events = await self._user.call(m.JobEvents(status.id))
+        ends, moves = sum(event.event == "Done" for event in events), sweep_checks.moves(events)
+        self.effects["member moved from a failing site"] += moves
+        if "fails" in runs[0].options and (flaw := sweep_checks.flaw_in_moves(runs, events)):
+            return flaw
+        return "" if 1 <= ends <= 1 + moves else f"has {ends} Done events"
+
+    async def _flaw_in_delivery(self, status: m.JobStatus, submission: Submission, accepted: Run) -> str:
+        command, folder, own = submission.command, submission.folder, status.id.removeprefix(submission.id)
         heirs = (suffix for suffix, each in submission.programs.items() if own in each.parents)
         if any(self._runs_of(submission.id + suffix) for suffix in heirs):
             return ""  # A node's output may replace its ancestor's.
-        is_undeclared = isinstance(source, Command) and not source.outputs and not submission.forced
-        flaw = folder.flaw_in_delivery(status, accepted, is_only_attempt=not submission.forced)
-        return flaw or (folder.flaw_in_keeping(status) if is_undeclared else "")
+        if not (command and own):
+            return folder.flaw_in_delivery(status, accepted, is_only_attempt=not submission.forced)
+        ended = [each for each in await self._statuses(submission) if each and each.state in (State.DONE, State.FAILED)]
+        self.effects["result of a command's member delivered"] += 1
+        return folder.flaw_in_member_folder(status, accepted, must_be_apart=bool(command.outputs or ended[1:]))
+
+    def _all_of(self, submission: Submission) -> list[Run]:
+        return [run for suffix in submission.programs for run in self._runs_of(submission.id + suffix)]
 
     def _runs_of(self, job: str) -> list[Run]:
         return [run for run in self.runs if run.job == job]

@@ -12,15 +12,17 @@ from unittest.mock import patch
 
 from jss import sites
 from muster.security import self_signed
+from muster_testbed.simulation import threads
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.home import Machine
+from muster_testbed.simulation.keepers import KeeperPool
 from muster_testbed.simulation.loop import Loop, current
-from muster_testbed.simulation.programs import KeeperPool
 from muster_testbed.simulation.sites import SimulatedSite
 from muster_testbed.simulation.streams import Certificate, Streams
 
 KIND = "simulated"
+_CALLING_BACK = {"to_thread": threads.to_thread, "run_coroutine_threadsafe": threads.run_coroutine_threadsafe}
 _certificate = cache(self_signed._new_certificate)
 
 
@@ -65,6 +67,8 @@ def installed(
         "random.sample": chance.sample,
         "muster_agent.daemon.random": SimpleNamespace(Random=lambda: chance),
         "threading.Thread.start": lambda thread: loop.run_in_executor(None, thread.run),
+        "muster_agent.workflows.chained_inputs.asyncio": SimpleNamespace(**vars(asyncio) | _CALLING_BACK),
+        "asyncio.run_coroutine_threadsafe": threads.run_coroutine_threadsafe,
         # The network.
         "muster.rpc.server.Server.__init__": lambda server, handlers, *_: setattr(server, "handlers", handlers),
         "muster.rpc.server.Server.listen_locally": lambda server, path: calls.serve(path, server.handlers),

@@ -18,9 +18,9 @@ from jss.pilot.messages import Ticket
 from jss.pilot.spool import TICKET, Spool
 from jss.sites.adaptor import Adaptor, Facts, NotSent, Presence, Sighting, SiteError
 from muster.config.settings import SiteConfig
+from muster_testbed.simulation.keepers import KeeperPool
 from muster_testbed.simulation.loop import Host, Loop, Process, current
 from muster_testbed.simulation.network_faults import NetworkFaults
-from muster_testbed.simulation.programs import KeeperPool
 
 _KILL_WAIT = 10.0
 _LOCK_PATIENCE = 60.0
@@ -55,6 +55,7 @@ class BatchSystem:
         self.allocations: dict[str, Allocation] = {}
         self.processes: list[Process] = []
         self.away_until = self.forgetful_until = 0.0
+        self.walltime: int | None = None
         self.loop, self.network_faults, self.chance = loop, network_faults, chance
         self.login = Host(f"the login node of {folder.name}")
         self._controller = Process(loop, f"the controller of {folder.name}", self.login)
@@ -91,6 +92,8 @@ class BatchSystem:
             (allocation.folder / TICKET).write_text(to_json(allocation.ticket))
             name = f"pilot {allocation.ticket.pilot}"
             allocation.pilot = self.run(name, allocation.node, allocation, lambda spool: glidein.Pilot(spool).run())
+            if self.walltime:
+                self._controller.at(self.loop.now + self.walltime, self._kill, allocation.pilot)
 
     def run(
         self, name: str, host: Host, allocation: Allocation, role: Callable[[Spool], Coroutine[Any, Any, object]]
@@ -115,7 +118,7 @@ class BatchSystem:
 
 class SimulatedSite(Adaptor):
     traits = SiteTraits(coallocation_timeout=20, submission_timeout=600, poll_interval=3, rate=30, queues=True)
-    settings = frozenset({"lease"})
+    settings = frozenset({"lease", "walltime"})
     systems: ClassVar[dict[str, BatchSystem]] = {}
     cancels_by_tag = True
 

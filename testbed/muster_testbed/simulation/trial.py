@@ -11,19 +11,22 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from muster.files.landing import DRAFT
 from muster.home import AGENT, JSS, Home
 from muster_testbed.simulation import seams
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.faults import Faults
 from muster_testbed.simulation.home import Crash, Machine
+from muster_testbed.simulation.keepers import KeeperPool
 from muster_testbed.simulation.loop import Loop, Process, current
 from muster_testbed.simulation.network_faults import NetworkFaults
-from muster_testbed.simulation.programs import KeeperPool, Run
+from muster_testbed.simulation.programs import Run
 from muster_testbed.simulation.promise import Promise
 from muster_testbed.simulation.sites import BatchSystem, SimulatedSite
 from muster_testbed.simulation.streams import Streams
 from muster_testbed.simulation.user import User
+from muster_testbed.simulation.work import SITES
 
 _CALM = 900.0
 _CLEARING = 900.0
@@ -37,6 +40,8 @@ class Outcome(Struct):
     crash: Crash | None
     breaches: list[str]
     faults: dict[str, int] = {}
+    effects: dict[str, int] = {}
+    """Signs that the work came where the rarer promises apply."""
     programs: int = 0
     commits: int = 0
     fingerprint: str = ""
@@ -62,9 +67,11 @@ class Trial:
         self._network_faults = network_faults = NetworkFaults(loop, chance, self._tally)
         self._calls, self._streams = Calls(loop, network_faults), Streams(loop, network_faults)
         home, lease = Home(folder / "home"), chance.choice([None, None, 10, 30])
-        systems = {name: BatchSystem(loop, network_faults, folder / name, chance) for name in ("east", "west")}
+        systems = {name: BatchSystem(loop, network_faults, folder / name, chance) for name in SITES}
         SimulatedSite.systems, self._systems = systems, list(systems.values())
         self._home = home
+        for system in self._systems if chance.random() < 0.5 else ():
+            system.walltime = chance.choice([30, 30, 45, None])
         home.create()
         home.config_file.write_text("".join(self._site(name, lease) for name in systems) + "[broker.unique.scanner]\n")
         self._outputs = home.path / JSS / "outputs"
@@ -78,6 +85,8 @@ class Trial:
     def _site(self, name: str, lease: int | None) -> str:
         nodes, idle = self._chance.randint(1 + (name == "east"), 2), self._chance.choice([1, 10])
         text = f'[sites.{name}]\nkind = "{seams.KIND}"\ncpus = 2\nnodes = {nodes}\nidle = {idle}\n'
+        if walltime := SimulatedSite.systems[name].walltime:
+            text += f"walltime = {walltime}\n"
         return text + f"lease = {lease}\n" * bool(lease) + f'ce = "ce.{name}"\n' * (self._chance.random() < 0.15)
 
     def run(self) -> Outcome:
@@ -90,7 +99,7 @@ class Trial:
         if not (self._breaches or story.done()):
             self._broken("the daemons never come to rest")
         fingerprint = hashlib.sha256(f"{self._story}{loop.steps}".encode()).hexdigest()[:16]
-        counts = dict(self._tally), len(self._promise.runs), self._machine.commits
+        counts = dict(self._tally), dict(self._promise.effects), len(self._promise.runs), self._machine.commits
         return Outcome(self._seed, self._crash, self._breaches, *counts, fingerprint, self._story)
 
     async def _direct(self) -> None:
@@ -160,13 +169,14 @@ class Trial:
         self._note("the storm is over")
 
     def _hire_keepers(self) -> KeeperPool:
-        keepers = KeeperPool(self._loop, self._promise.runs, self._started)
+        keepers = KeeperPool(self._loop, self._chance, self._tally, self._promise.runs, self._started)
         allocations = (each for system in self._systems for each in system.allocations.values())
         next(each for each in allocations if each.pilot is keepers.pilot).keepers.append(keepers)
         return keepers
 
     def _started(self, run: Run) -> None:
-        self._note(f"run {run.number} begins: job {run.job} on {run.host.name}")
+        origin = f", from the checkpoint of run {run.resumes.number}" if run.resumes else ""
+        self._note(f"run {run.number} begins: job {run.job} on {run.host.name}{origin}")
         self._promise.starts(run)
         if self._chance.random() < self._ambush:
             pilot = current.get()
@@ -181,7 +191,8 @@ class Trial:
             self._machine.store_file(path)
         for folder in (each.folder for each in self._user.submissions if Path(path).is_relative_to(each.folder.path)):
             # A folder is opened just before the last look at a file. No program can see an edit after that look.
-            weight = 0 if call == "replace" else 10 if call == "open" and Path(path).is_dir() else 1
+            is_after_look = call == "replace" or (call == "unlink" and not Path(path).name.startswith(DRAFT))
+            weight = 0 if is_after_look else 10 if call == "open" and Path(path).is_dir() else 1
             if self._chance.random() < weight * self._haste:
                 self._tally["edit during a delivery"] += 1
                 folder.edit()

@@ -4,11 +4,10 @@ import asyncio
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from muster.errors import MusterError, Unreachable
-from muster.files.atomic import sha256
 from muster.home import AGENT, Home
 from muster.messages import agent as m
 from muster.messages import jss
@@ -21,34 +20,12 @@ from muster.submission.prepare import Preparation
 from muster.submission.submitter import Submitter
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
-from muster_testbed.simulation.folders import INPUT, Folder
-from muster_testbed.simulation.programs import MADE, RESULT
+from muster_testbed.simulation.folders import Folder
+from muster_testbed.simulation.programs import HANDED
+from muster_testbed.simulation.work import Mix, Submission
 
 _TIMEOUT = 30.0
 _MEDDLING = {m.Action.CANCEL: None, m.Action.HOLD: m.Action.RELEASE, m.Action.SUSPEND: m.Action.RESUME}
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What was asked of one program."""
-
-    code: int
-    once: bool
-    parents: tuple[str, ...] = ()
-
-
-@dataclass(eq=False)
-class Submission:
-    source: str | Command
-    programs: dict[str, Expected]
-    """By what follows the job's id in theirs."""
-    folder: Folder = field(init=False)
-    delivers: bool = False
-    """Its outputs are to come to its folder by themselves."""
-    id: str = ""
-    cancelled: bool = False
-    forced: bool = False
-    fetched: bool = False
 
 
 @dataclass
@@ -71,18 +48,25 @@ class User:
             await asyncio.sleep(0.5)
 
     async def work(self, delay: float) -> None:
-        """One submission, from its making until the user has no more to say about it."""
         await asyncio.sleep(delay)
-        kinds: tuple[Callable[[], Submission], ...] = (self._single, self._parallel, self._interactive, self._exclusive)
-        kinds += (self._command, self._dag, self._sweep, self._burst)
-        submission = self.chance.choices(kinds, weights=(6, 3, 2, 3, 3, 1.5, 1.5, 0.4))[0]()
+        await self._see_off(Mix(self.chance).any())
+
+    async def _see_off(self, submission: Submission) -> None:
+        """One submission, from its making until the user has no more to say about it."""
         submission.delivers = isinstance(submission.source, Command) or self.chance.random() < 0.5
         self.submissions.append(submission)
         key = str(len(self.submissions))
         submission.folder = Folder(self.folders / key, self.disk, self.note, has_old_result=self.chance.random() < 0.5)
+        if submission.parent and self.chance.random() < 0.3:
+            self.disk.write(submission.folder.path / HANDED, b"of an earlier day\n")
         await asyncio.sleep(0.01)
         await self._submit(submission, key)
-        await asyncio.gather(self._meddle(submission), self._edit(submission))
+        await asyncio.gather(self._meddle(submission), self._edit(submission), self._chain(submission))
+
+    async def _chain(self, parent: Submission) -> None:
+        if child := Mix(self.chance).child_of(parent):
+            await asyncio.sleep(self.chance.choice([0, self.chance.uniform(0, 10)]))
+            await self._see_off(child)
 
     async def _edit(self, submission: Submission) -> None:
         for _ in range(self.chance.choice([0, 0, 1, 2]) if submission.delivers else 0):
@@ -109,6 +93,7 @@ class User:
                 pass
             (whole,) = await self.call(m.Status([submission.id]))
             if not whole or whole.state.ended:
+                submission.state = whole.state if whole else None
                 return
             if whole.reason_code == Code.HELD_BY_USER and whole.counts:
                 await self._control(m.Action.RELEASE, whole.id)
@@ -129,71 +114,23 @@ class User:
         source, folder = submission.source, submission.folder.path
         submission.folder.submitted = time.time()
         preparation = Preparation(folder, submitter=Submitter({}, 0o022, {}, submission.folder.submitted))
-        if isinstance(source, Command):
+        if isinstance(source, Command) and submission.parent and self.chance.random() < 0.5:
+            # From where its parent's outputs arrive, before or after they have.
+            preparation = Preparation(submission.parent.folder.path, submitter=preparation.submitter)
+            body = preparation.work(replace(source, dir=folder))
+        elif isinstance(source, Command):
             body = preparation.work(source)
         else:
             body = preparation.body(preparation.read(source), folder, deliver=submission.delivers)
-        content, digest = (folder / INPUT).read_bytes(), sha256(folder / INPUT)
-        while await self.call(jss.MissingInputs([digest])):
-            await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
+        for digest, content in {digest: path.read_bytes() for digest, (path, _) in preparation.sources.items()}.items():
+            while await self.call(jss.MissingInputs([digest])):
+                await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
         jobs: list[m.Single | m.GroupSpec] = [m.Single(body) if isinstance(body, jss.Work) else body]
         (submission.id,) = (await self.call(m.SubmitJobs(key, key, jobs, m.Admission.ANY))).ids
-        self.note(f"job {submission.id} is acknowledged{f', to deliver to {folder}' * submission.delivers}: {source}")
+        delivery = f", to deliver to {folder}" * submission.delivers
+        self.note(f"job {submission.id} is acknowledged{delivery}: {submission}")
 
     async def _control(self, action: m.Action, job: str) -> None:
         self.note(f"the user asks to {action} job {job}")
         key = self.chance.randbytes(8).hex()
         await self.call(m.Control(action, [job], key, force=action is m.Action.RESUBMIT))
-
-    # The kinds of work.
-
-    def _program(self, seconds: float, more: str = "", scanner: bool = False, code: int = 0) -> tuple[str, Expected]:
-        chance = self.chance
-        once, size = chance.random() < 0.4, chance.choice([100, 100, 5000])
-        words = ", ".join(f'"{each}"' for each in (f"{seconds:.2f}", code, size, *["scanner"] * scanner))
-        text = f'Executable = "work"; Arguments = {{{words}}}; OutputSandbox = "{RESULT}"; HoldRetryInterval = 5;'
-        text += "RetryCount = 0;" * once + f'InputSandbox = "{INPUT}";' * (chance.random() < 0.3)
-        return text + more, Expected(code, once)
-
-    def _job(self, more: str, longest: float = 6, scanner: bool = False) -> Submission:
-        code = 3 * (self.chance.random() < 0.1)
-        text, expected = self._program(self.chance.uniform(0.01, longest), more, scanner, code)
-        return Submission(text, {"": expected})
-
-    def _single(self) -> Submission:
-        preemption = self.chance.choice(["suspend", "requeue", "never"])
-        return self._job(f'Preemption = "{preemption}"; CPUNumber = {self.chance.choice([1, 1, 2])};', longest=10)
-
-    def _parallel(self) -> Submission:
-        urgent = "Interactive = true;" * (self.chance.random() < 0.2)
-        ranks = self.chance.randint(2, 5)
-        return self._job(f'JobType = "Parallel"; SubJobType = "plain"; CPUNumber = {ranks}; SameSite = false;{urgent}')
-
-    def _interactive(self) -> Submission:
-        return self._job("Interactive = true;", longest=1)
-
-    def _exclusive(self) -> Submission:
-        return self._job('UniqueResources = {"scanner"};', scanner=True)
-
-    def _command(self) -> Submission:
-        chance = self.chance
-        words = ["work", f"{chance.uniform(0.01, 6):.2f}", "0", chance.choice(["100", "5000"]), "tree"]
-        command = Command(words, inputs=chance.choice([[], [INPUT]]), outputs=chance.choice([[], [RESULT, MADE]]))
-        return Submission(command, {"": Expected(0, once=False)})
-
-    def _dag(self) -> Submission:
-        nodes, programs = "", {}
-        for name, parents in {"a": (), "b": (".a",), "c": (".a", ".b")}.items():
-            text, expected = self._program(self.chance.uniform(0.01, 2))
-            nodes += f"{name} = [description = [{text}]];"
-            programs[f".{name}"] = Expected(0, expected.once, parents)
-        return Submission(f'Type = "DAG"; Nodes = [{nodes}]; Dependencies = {{{{a, b}}, {{{{a, b}}, c}}}};', programs)
-
-    def _burst(self) -> Submission:
-        """Enough short jobs for pilots to be sent work ahead."""
-        return self._sweep(0.02, 30)
-
-    def _sweep(self, seconds: float = 1, count: int = 3) -> Submission:
-        text, expected = self._program(seconds)
-        text = f'JobType = "Parametric"; Parameters = {count}; JobName = "_PARAM_"; {text}'
-        return Submission(text, {f".{number}": expected for number in range(count)})
