@@ -47,6 +47,26 @@ def command(left, edits=(), reason="", seen="given", made=TREE):
     return done
 
 
+def saved(*nonces, copy=None):
+    """What a start notes of the checkpoint after those steps."""
+    return f"{','.join(nonces)}={digest(content(copy or nonces[-1], Job.lines))}"
+
+
+def stepping(ledger, printed="n0 n1", wrote="n0 n1", **job):
+    """It has two steps, and ended as `n1`."""
+    files = {"j.0.out": digest(content("n1", Job.lines)), "j.steps": digest(f"{wrote} ".replace(" ", "\n").encode())}
+    return case(f"{ledger}, end 9 0 n1", word={"nonces": printed.split(), "files": files}, steps=2, **job)
+
+
+def sweep(left, second_starts=2, **job):
+    """Two members. The first runs from line 0 of the ledger to line 2."""
+    job |= {"sweep": ("m0", "m1")}
+    first = case("start 1 0 n1, read 1 0 n1, end 1 0 n1", name="m0", **job)
+    second = case("start 1 0 n2, end 1 0 n2", printed="n2", name="m1", first=second_starts, **job)
+    first.left = second.left = files(**left)
+    return [first, second]
+
+
 def broken(*cases):
     return [promise for promise, breaches in promises.check({c.job.name: c for c in cases}).items() if breaches]
 
@@ -57,6 +77,10 @@ WORLD = "start 1 0 n1, start 1 1 n2, end 1 1 n2, end 1 0 n1"
 EXHAUSTED = {"code": "retries_exhausted"}
 PARENT = case(RAN, name="p", first=10)
 CHILD = f"start 1 0 n1, read 1 0 n1 p.0.out={PARENT.word.files['p.0.out']}, end 1 0 n1"
+FAILED_PARENT = case("start 1 0 n1, failed 1 0 n1", "failed", name="p", first=10, fails=True)
+STEP = "start 1 0 n0, saved 1 0 n0"
+LAST_STEP = f"start 9 0 n1 {saved('n0')}"
+APART = {"0/result": "n1", "1/result": "n2"}
 
 
 @pytest.mark.parametrize(
@@ -74,6 +98,11 @@ CHILD = f"start 1 0 n1, read 1 0 n1 p.0.out={PARENT.word.files['p.0.out']}, end 
         [command(BESIDE, ["edit 1"], reason="the job's copy is /f/result.muster-7")],
         [command({"result": "edit 2", "result~1.1": "n1", "result~2.1": "edit 1"}, ["edit 1", "edit 2"])],
         [PARENT, case(CHILD, first=20, parents=("p",))],
+        [FAILED_PARENT, case(RAN, first=20, parents=("p",), after_any=True)],
+        [FAILED_PARENT, case("", "aborted", parents=("p",))],
+        [stepping(f"{STEP}, {LAST_STEP}", once=True)],
+        [stepping(f"{STEP}, start 2 0 n5 {saved('n0')}, {LAST_STEP}")],
+        sweep(APART, max_running=1),
         [
             case("start 1 0 n1", "aborted", name="p", word=EXHAUSTED, once=True),
             case("", "aborted", word={"events": Counter()}, parents=("p",)),
@@ -114,6 +143,19 @@ def test_what_is_allowed_breaks_no_promise(cases):
             "after its parents",
             [case("start 1 0 n1, nospace 1 0 n1", "failed", name="p"), case(CHILD, first=20, parents=("p",))],
         ),
+        ("after its parents", [FAILED_PARENT, case(RAN, first=5, parents=("p",), after_any=True)]),
+        ("work ends", [FAILED_PARENT, case("", "aborted", parents=("p",), after_any=True)]),
+        ("at most once", [stepping(f"{STEP}, start 2 0 n5 {saved('n0')}, {LAST_STEP}", once=True)]),
+        ("whole checkpoint", [stepping(f"{STEP}, start 9 0 n1 {saved('n0', copy='n5')}")]),
+        ("whole checkpoint", [stepping(f"start 1 0 n0, {LAST_STEP}")]),
+        ("goes back", [stepping(f"{STEP}, start 2 0 n5 {saved('n0')}, start 3 0 n6, {LAST_STEP}")]),
+        ("each step once", [stepping(f"{STEP}, {LAST_STEP}", printed="n1")]),
+        ("each step once", [stepping(f"{STEP}, {LAST_STEP}", printed="n0 n0 n1")]),
+        ("each step once", [stepping(f"{STEP}, {LAST_STEP}", wrote="n0 n5 n1")]),
+        ("max_running", sweep(APART, second_starts=1, max_running=1)),
+        ("its own folder", sweep({"result": "n1", "1/result": "n2"})),
+        ("its own folder", sweep(APART | {"result": "n1"})),
+        ("its own folder", sweep({"0/result": "n2", "1/result": "n1"})),
         ("as they were submitted", [command({"result": "n1"}, seen="edited")]),
         ("has arrived", [command({"result": "of an earlier day"})]),
         ("has arrived", [command({"result": "n1", "result.muster-7": "n1"})]),
@@ -150,6 +192,7 @@ def test_a_seed_gives_exactly_the_jobs_asked_for_and_all_are_valid():
     plan = list(mix.plan(101, random.Random(1)))
     assert plan == list(mix.plan(101, random.Random(1))) and sum(len(each.jobs) for each in plan) == 101
     assert [each.kind for each in plan[:5]] == ["sequential", "dag", "mpi", "interactive", "command"]
+    assert [each.kind for each in plan[5:8]] == ["checkpoint", "chain", "sweep"]
     assert all(jdl.parse(each.description(Path("/job.sh"))) for each in plan)
 
 
@@ -190,9 +233,9 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
     report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 1)
-    assert len(report["promises"]) == 16 and not any(report["promises"].values())
+    assert len(report["promises"]) == 21 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
-    assert report["states"]["done"] and report["faults"]["kill jss"]
+    assert report["states"]["done"] and report["faults"]["kill jss"] and report["effects"]["starts from a checkpoint"]
     assert not list(tmp_path.glob("muster-*"))
 
 
@@ -217,23 +260,43 @@ FAILS_ONCE_IN_A_REQUEST = """
 import os, sys
 if "muster_agent" in sys.orig_argv:
     from muster_agent.user_access import UserAccess
-    outputs, mark = UserAccess._outputs, os.path.join(os.path.dirname(__file__), "failed")
+    events, mark = UserAccess._events, os.path.join(os.path.dirname(__file__), "failed")
     async def fail_once(access, request):
         if not os.path.exists(mark):
             os.mkdir(mark)
             raise KeyError("planted")
-        return await outputs(access, request)
-    UserAccess._outputs = fail_once
+        return await events(access, request)
+    UserAccess._events = fail_once
 """
-BUGS = {"whole output": CUTS_OUTPUTS_SHORT, "no edit": OVERWRITES_EDITS, "internal error": FAILS_ONCE_IN_A_REQUEST}
+BREAKS_WORKFLOWS = """
+import sys
+if "jss" in sys.orig_argv:
+    from jss.staging import checkpoints, member_folders
+    member_folders.divert = lambda *arguments: ([], [])
+    checkpoints._STREAM_KEYS = ()
+if "muster_agent" in sys.orig_argv:
+    from muster_agent.workflows import chains, group
+    chains._is_met = lambda *arguments: True
+    group.min = lambda *limits: limits[-1]
+"""
+BUGS = {
+    "whole output": (CUTS_OUTPUTS_SHORT, 18),
+    "no edit": (OVERWRITES_EDITS, 7),
+    "internal error": (FAILS_ONCE_IN_A_REQUEST, 18),
+    "each step once, after its parents, max_running, its own folder": (BREAKS_WORKFLOWS, 21),
+}
+"""Each with a seed whose few jobs meet it."""
 
 
 @pytest.mark.testbed_check
-@pytest.mark.parametrize("symptom", BUGS)
-def test_a_planted_bug_is_caught(new_user, tmp_path, symptom):
-    user = new_user()
-    user.patch_processes(BUGS[symptom])
+@pytest.mark.parametrize("symptoms", BUGS)
+def test_a_planted_bug_is_caught(new_user, tmp_path, symptoms):
+    user, (bug, seed) = new_user(), BUGS[symptoms]
+    user.patch_processes(bug)
     (tmp_path / "arenas").mkdir()  # Apart from the users' homes, whose logs may hold no traceback.
     user.environment |= {"TMPDIR": str(tmp_path / "arenas")}
-    report = user.json("testbed", "chaos", "--local", "--jobs", 20, "--faults", 0, "--seconds", 1, "--seed", 7, code=1)
-    assert any(symptom in promise for promise, breaches in report["promises"].items() if breaches)
+    report = user.json(
+        "testbed", "chaos", "--local", "--jobs", 20, "--faults", 0, "--seconds", 1, "--seed", seed, code=1
+    )
+    breached = [promise for promise, breaches in report["promises"].items() if breaches]
+    assert [each for each in symptoms.split(", ") if not any(each in promise for promise in breached)] == []

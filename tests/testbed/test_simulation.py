@@ -53,6 +53,56 @@ BUGS = {
         "from muster_agent.job_commander import JobCommander; JobCommander.cancel = lambda *_, **__: 1 / 0",
         "ZeroDivisionError",
     ),
+    "a torn checkpoint is kept": (
+        "from jss.pilot.job import checkpoint; checkpoint.TORN = 'never'",
+        "a checkpoint that no attempt of it wrote whole",
+    ),
+    "an attempt that saves nothing loses the checkpoint before it": (
+        "from muster_agent.job_monitor import JobMonitor; lost = JobMonitor._lost;"
+        "JobMonitor._lost = lambda me, job, *more: (setattr(job.dispatch, 'checkpoint', 0), lost(me, job, *more))",
+        "goes back behind the checkpoint",
+    ),
+    "what earlier attempts printed is dropped": (
+        "from jss.pilot.job.checkpoint import Checkpoint; Checkpoint.continue_streams = lambda *_: None",
+        "no run wrote this result and this output",
+    ),
+    "a child does not wait": (
+        "from muster_agent.workflows import chains; chains._is_met = lambda *_: True",
+        "which it is chained to, had ended",
+    ),
+    "any end of a parent will do": (
+        "from muster_agent.workflows import chains; chains._is_met = lambda _, parent: parent.state.ended",
+        "although its parent",
+    ),
+    "a child is not given its parent's outputs": (
+        "from muster_agent.workflows.chains import Chains;"
+        "Chains._gather = lambda chains, job, parents, now: chains._queue.unchain(job, now)",
+        "started without the handed of its parent",
+    ),
+    "max_running is ignored": (
+        "from muster_agent.workflows import group; group.min = lambda *limits: limits[-1]",
+        "although its sweep's max_running is",
+    ),
+    "the first member's result is not moved": (
+        "from jss.staging import member_folders; member_folders.carry_out = lambda *_: ()",
+        "/result alone, and is in ['result']",
+    ),
+    "a member that is moved is still counted as failed": (
+        "from muster_agent.workflows.registry import GroupRegistry as Groups;"
+        "Groups.run_again = lambda groups, group, old, now: groups.create_record(group, old.membership.place, now)",
+        "counts its members as",
+    ),
+    "a member with no retry is moved": (
+        "from muster_agent.workflows.failing_sites import FailingSites;"
+        "FailingSites._may_move = lambda sites, job: not job.dispatch.left_site",
+        "started 2 times, although its RetryCount is 0",
+    ),
+    "a member is moved whenever it fails": (
+        "from muster_agent.workflows.failing_sites import FailingSites; note = FailingSites.note;"
+        "FailingSites.note = lambda sites, job, ended, now: note(sites, job, ended, now)"
+        " or bool(job.dispatch.left_site and ended.exit_code and job.status.attempts < 4)",
+        "was moved to another site",
+    ),
 }
 
 
@@ -71,11 +121,15 @@ def simulate(*arguments, bug="pass"):
 def test_the_promise_holds(first):
     report = simulate("--seed", first, "--seeds", IN_A_TEST, "--workers", 1)
     assert report["breaches"] == [] and report["programs"] > IN_A_TEST and len(report["faults"]) > 15
+    assert {"start from a checkpoint", "child started", "child aborted"} <= report["effects"].keys()
 
 
-def test_it_holds_with_a_crash_before_and_after_each_commit():
-    report = simulate("--seed", 16, "--every-commit")
-    assert report["breaches"] == [] and len(report["trials"]) > 40
+@pytest.mark.parametrize(
+    ("seed", "effect"), [(9, "start from a checkpoint"), (79, "result of a command's member delivered")]
+)
+def test_it_holds_with_a_crash_before_and_after_each_commit(seed, effect):
+    report = simulate("--seed", seed, "--every-commit")
+    assert report["breaches"] == [] and len(report["trials"]) > 40 and report["effects"][effect]
 
 
 def test_a_seed_gives_the_same_run_alone_and_among_others():

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -52,7 +53,7 @@ class Word:
     files: dict[str, str] = field(default_factory=dict)
     """The digest of each output."""
     nonces: list[str] = field(default_factory=list)
-    """What the job printed: a nonce for each rank."""
+    """What the job printed: a nonce for each rank, or for each step."""
 
 
 @dataclass
@@ -65,8 +66,10 @@ class Case:
     """We asked for that, whether or not it was in time."""
     records: list[Record] = field(default_factory=list)
     word: Word | None = None
+    place: Path | None = None
+    """The folder of a command."""
     folder: Folder | None = None
-    """Of a command, like the rest."""
+    """What its user did there, if anything."""
     left: trees.Snapshot = field(default_factory=dict)
     """What its folder holds in the end."""
     visits: dict[str, Visit] = field(default_factory=dict)
@@ -76,6 +79,10 @@ class Case:
         return [record for record in self.records if record.what == what]
 
 
+Cases = Mapping[str, Case]
+Breaches = Iterator[str]
+
+
 def read_ledger(path: Path) -> list[Record]:
     lines = path.read_text().splitlines()
     return [Record(position, *line.split()) for position, line in enumerate(lines)]
@@ -83,7 +90,7 @@ def read_ledger(path: Path) -> list[Record]:
 
 def gather(cases: dict[str, Case], ledger: Path, client: Client) -> None:
     for case, status in zip(cases.values(), client.find([case.id for case in cases.values()]), strict=True):
-        case.left = trees.snapshot(case.folder.path) if case.folder else {}
+        case.left = trees.snapshot(case.place) if case.place else {}
         case.word = _hear(case, status, client) if status else None
     records = defaultdict(list)
     for record in read_ledger(ledger):
@@ -97,7 +104,7 @@ def gather(cases: dict[str, Case], ledger: Path, client: Client) -> None:
 def _hear(case: Case, status: JobStatus, client: Client) -> Word:
     events = Counter(event.event for event in client.events(status.id))
     word = Word(status.state, status.reason_code, status.reason, status.settled, events)
-    if status.state is State.DONE and case.folder:  # Its outputs are to have come by themselves.
+    if status.state is State.DONE and case.place:  # Its outputs are to have come by themselves.
         word.nonces = client.logs(status.id).decode(errors="replace").split()
         word.files = {os.fsdecode(name): digest(content) for name, (*_, content) in case.left.items()}
     elif status.state is State.DONE:
@@ -118,10 +125,12 @@ def tally(cases: dict[str, Case]) -> dict[str, int]:
     """Signs that the faults did hit the work."""
     events = sum((case.word.events for case in cases.values() if case.word), Counter[str]())
     starts = [sum(record.rank == "0" for record in case.noted("start")) for case in cases.values()]
+    resumed = sum(bool(start.detail) for case in cases.values() for start in case.noted("start"))
     in_place = [visit.folder == str(c.folder.path) for c in cases.values() if c.folder for visit in c.visits.values()]
     return {
         "starts": sum(starts),
         "jobs started again": sum(count > 1 for count in starts),
+        "starts from a checkpoint": resumed,
         "resubmissions": events[Kind.RESUBMISSION],
         "suspensions": events[Kind.SUSPEND],
         "jobs with RetryCount = 0": sum(case.job.once for case in cases.values()),

@@ -3,8 +3,9 @@
 # beside this script, on a disk that is never filled.
 #
 # Arguments: NAME SECONDS LINES UNIQUE [PROGRAM...]
+# With STEPS in its environment it takes that many attempts, each of which goes on from the last one's checkpoint.
 
-name=$1 seconds=$2 lines=$3 unique=$4 rank=${PMI_RANK:-0} here=${0%/*}
+name=$1 seconds=$2 lines=$3 unique=$4 rank=${PMI_RANK:-0} here=${0%/*} earlier=
 shift 4
 read -r nonce < /proc/sys/kernel/random/uuid
 umask 0 # The next attempt may run under another account.
@@ -13,7 +14,13 @@ umask 0 # The next attempt may run under another account.
 note() { echo "$1 $name $MUSTER_JOB_ID $MUSTER_ATTEMPT $rank $MUSTER_SITE $nonce ${2-}" >> "$here/ledger"; }
 give_up() { note "$1"; exit 1; }
 
-note start
+# The checkpoint is a list of the nonces of the steps so far, and a copy of the last one's output.
+if ((STEPS)) && [[ -e state/nonces || -e state/copy ]]; then
+    earlier=$(cat state/nonces) sum=$(sha256sum < state/copy)
+    note start "$earlier=${sum%% *}"
+else
+    note start
+fi
 
 # This process and its children hold the lock for as long as any of them lives, even frozen.
 own=$here/locks/$name/$MUSTER_ATTEMPT.$rank.$nonce
@@ -45,4 +52,16 @@ if (($#)); then
 fi
 seq -f "$nonce %.0f" $((lines / 2 + 1)) "$lines" >> "$name.$rank.out" || give_up nospace
 echo "$nonce" || give_up nospace
+if ((STEPS)); then
+    IFS=, read -ra taken <<< "$earlier"
+    ((${#taken[@]})) || : > "$name.steps"
+    echo "$nonce" >> "$name.steps" || give_up nospace
+    if ((${#taken[@]} + 1 < STEPS)); then
+        { mkdir -p state && cp "$name.0.out" state/copy; } || give_up nospace
+        sleep 0.2 || give_up killed # Time for a fault to tear it.
+        echo "${earlier:+$earlier,}$nonce" > state/nonces || give_up nospace
+        note saved
+        exit 85
+    fi
+fi
 note end

@@ -3,20 +3,18 @@
 import errno
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 
 from muster import State
 from muster.events import Kind
 from muster.files.landing import DRAFT
 from muster.states import Code
 from muster_testbed import trees
-from muster_testbed.chaos.evidence import Case, Record
+from muster_testbed.chaos import checkpoint_promises, sweep_promises
+from muster_testbed.chaos.evidence import Breaches, Case, Cases, Record
 from muster_testbed.chaos.folders import BACKUP, NOTES
 from muster_testbed.chaos.tree_job import INPUTS, MADE, RESULT
 from muster_testbed.chaos.work import content, digest, output_name
-
-Cases = Mapping[str, Case]
-Breaches = Iterator[str]
 
 KEPT = "no acknowledged job is lost or doubled"
 ENDS = "all work ends"
@@ -42,13 +40,16 @@ def _has_cause(case: Case, cases: Cases) -> bool:
             return case.cancelled
         case State.FAILED if os.strerror(errno.ENOSPC) in case.word.reason:  # Its keeper could not store its streams.
             return True
+        case State.FAILED if case.job.fails and case.noted("failed"):
+            return True
         case State.FAILED:
             return any(record.attempt == case.records[-1].attempt for record in case.noted("nospace"))
         case State.HELD | State.ABORTED if case.word.code == Code.RETRIES_EXHAUSTED:
             # A job that is held with retries of its own is released once the faults are over; a DAG's node cannot be.
             return case.job.once or (case.word.state is State.ABORTED and case.word.events[Kind.RESUBMISSION] > 1)
         case State.ABORTED:
-            return any(not _is_done(cases[parent]) for parent in case.job.parents)
+            needs_success = not case.job.after_any or bool(case.job.inputs)
+            return needs_success and any(not _is_done(cases[parent]) for parent in case.job.parents)
     return case.word.state is State.DONE
 
 
@@ -58,7 +59,7 @@ def _alone(case: Case, _: Cases) -> Breaches:
 
 
 def _once(case: Case, _: Cases) -> Breaches:
-    starts = case.noted("start")
+    starts = checkpoint_promises.without_next_steps(case.noted("start"))
     repeated = len({start.attempt for start in starts}) > 1 or len({start.rank for start in starts}) < len(starts)
     if case.job.once and repeated:
         yield f"it started as {', '.join(f'attempt {start.attempt} at {start.site}' for start in starts)}"
@@ -67,8 +68,8 @@ def _once(case: Case, _: Cases) -> Breaches:
 def _whole(case: Case, _: Cases) -> Breaches:
     if not (case.word and _is_done(case)):
         return
-    ends = _accepted(case)
-    if sorted(int(end.rank) for end in ends) != list(range(case.job.ranks)) or len(case.word.nonces) != len(ends):
+    ends, printed = _accepted(case), case.word.nonces[-1:] if case.job.steps else case.word.nonces
+    if sorted(int(end.rank) for end in ends) != list(range(case.job.ranks)) or len(printed) != len(ends):
         yield f"it printed {case.word.nonces}, which is not a nonce from each rank that finished. {case.word.reason}"
     elif len({end.attempt for end in ends}) > 1:
         yield "its output mixes attempts"
@@ -88,7 +89,7 @@ def _fed(case: Case, cases: Cases) -> Breaches:
     job, wanted = case.job, set()
     if job.input_lines:
         wanted.add(f"{job.input_name}={digest(content(job.name, job.input_lines))}")
-    for parent in job.parents:
+    for parent in (each for each in job.parents if _is_done(cases[each]) or not job.after_any):
         name, word = output_name(parent, 0), cases[parent].word
         wanted.add(f"{name}={word and word.files.get(name)}")
     for end in case.noted("end"):
@@ -144,8 +145,9 @@ def _holding(case: Case, content: bytes) -> list[str]:
 def _in_order(case: Case, cases: Cases) -> Breaches:
     for first in case.noted("start")[:1]:
         for parent in (cases[name] for name in case.job.parents):
-            if not _accepted(parent) or parent.records[-1].position > first.position:
-                yield f"it started before its parent {parent.id} was done"
+            is_over = bool(parent.word and parent.word.state.ended) if case.job.after_any else _accepted(parent)
+            if not is_over or any(record.position > first.position for record in parent.records):
+                yield f"it started before its parent {parent.id} {'had ended' if case.job.after_any else 'was done'}"
 
 
 def _exclusive(case: Case, _: Cases) -> Breaches:
@@ -174,7 +176,12 @@ PROMISES: dict[str, Callable[[Case, Cases], Breaches]] = {
     "what a done command made has arrived in its folder": _arrives,
     "no edit in a user's folder is gone": _spares_edits,
     "no draft is left in a user's folder": _no_draft,
-    "a DAG's node starts only after its parents": _in_order,
+    "a DAG's node or a chained job starts only after its parents": _in_order,
+    "an attempt starts only from a whole checkpoint of its own job": checkpoint_promises.starts_whole,
+    "a job never goes back behind a checkpoint that it has started from": checkpoint_promises.never_goes_back,
+    "a done job that checkpoints has each step once, in order": checkpoint_promises.has_every_step,
+    "no more members run at once than max_running": sweep_promises.keeps_to_the_limit,
+    "a done member's result is in its own folder": sweep_promises.is_set_apart,
     "a unique resource has one user at a time": _exclusive,
 }
 

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event
@@ -59,6 +60,10 @@ class User:
                 if submission.kind == "command":
                     job_id = self._submit_command(submission, dice := random.Random(submission.seed))
                     sequels.append(pool.submit(self._edit, self.cases[submission.name], dice))
+                elif submission.kind == "chain":
+                    job_id = self._submit_chain(submission)
+                elif submission.kind in ("checkpoint", "sweep"):
+                    job_id = self._submit_plainly(submission, submission.jobs[0].command(self._workspace.script))
                 else:
                     job_id = self._submit(submission)
                 if submission.cancel_after is not None:
@@ -80,9 +85,27 @@ class User:
         """It is held until the first edit is made, so that it is known which inputs it should see."""
         folder = Folder.make(self._workspace.folders / submission.name, dice)
         job_id = self._send(submission, submission.jobs[0].command(self._workspace.script), folder.path, hold=True)
-        self.cases[submission.name].folder = folder
+        self.cases[submission.name].folder, self.cases[submission.name].place = folder, folder.path
         folder.edit(dice, is_held=True)
         self.insist(partial(self._client.release, job_id))
+        return job_id
+
+    def _submit_chain(self, chain: Submission) -> str:
+        """Returns the parent's id. A cancellation is for that alone."""
+        (parent, child), script, folder = chain.jobs, self._workspace.script, chain.name
+        job_id = self._submit_plainly(replace(chain, jobs=[parent]), parent.command(script))
+        command = child.command(script)
+        command = replace(command, after_any=job_id) if child.after_any else replace(command, after=job_id)
+        self._submit_plainly(Submission(chain.kind, child.name, [child]), command, folder)
+        return job_id
+
+    def _submit_plainly(self, submission: Submission, command: Command, folder: str = "") -> str:
+        """From a folder that its user leaves alone."""
+        path = self._workspace.folders / (folder or submission.name)
+        path.mkdir(exist_ok=True)
+        job_id = self._send(submission, command, path)
+        for job in submission.jobs:
+            self.cases[job.name].place = path
         return job_id
 
     def _send(self, submission: Submission, source: str | Command, base: Path, hold: bool = False) -> str:
@@ -93,8 +116,7 @@ class User:
         job_id = self.insist(partial(self._client.submit, source, base_dir=base, hold=hold, request_id=submission.name))
         self._ids.add(job_id)
         for job in submission.jobs:
-            member = f"{job_id}.{job.name}" if submission.kind == "dag" else job_id
-            self.cases[job.name] = Case(job, member, cancelled=submission.cancel_after is not None)
+            self.cases[job.name] = Case(job, submission.id_of(job, job_id), submission.cancel_after is not None)
         return job_id
 
     def _edit(self, case: Case, dice: random.Random) -> None:
@@ -133,4 +155,4 @@ class User:
 
     def unfinished_groups(self) -> list[str]:
         groups = [job for job in self._client.jobs(active_only=True) if job.counts is not None]
-        return [f"DAG {job.id} is {job.state}: {job.reason}" for job in groups]
+        return [f"group {job.id} is {job.state}: {job.reason}" for job in groups]

@@ -12,7 +12,19 @@ from muster_testbed.chaos.tree_job import INPUTS, MADE, RESULT
 
 UNIQUE = "microscope"
 STDOUT = "stdout.txt"
-_SHARES = {"sequential": 77, "dag": 5, "mpi": 3, "interactive": 5, "command": 10}
+_SHARES = {
+    "sequential": 68,
+    "dag": 5,
+    "mpi": 3,
+    "interactive": 5,
+    "command": 10,
+    "checkpoint": 4,
+    "chain": 3,
+    "sweep": 2,
+}
+_STATE, _AGAIN = "state", 85
+"""The checkpoint of `job.sh`, and the code with which it asks to be started again."""
+_WRITES_RESULT = ("sh", "-c", f'printf %s "$nonce" > {RESULT} || exit 28')
 _DIAMOND = {"a": "", "b": "a", "c": "a", "d": "bc"}
 """The parents of each node of a DAG."""
 # With 40 bytes a line, these ride in the pilot's report, take one chunk, and take three.
@@ -37,6 +49,16 @@ class Job:
     sites: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     """Like `sites`, of a command."""
+    steps: int = 0
+    """Of a job that checkpoints."""
+    fails: bool = False
+    after_any: bool = False
+    """Its parent need not succeed."""
+    inputs: tuple[str, ...] = ()
+    """Of a command."""
+    sweep: tuple[str, ...] = ()
+    """The names of all members of its sweep."""
+    max_running: int | None = None
 
     @property
     def arguments(self) -> list[str]:
@@ -46,8 +68,21 @@ class Job:
     def input_name(self) -> str:
         return f"for-{self.name}.in"
 
+    @property
+    def steps_name(self) -> str:
+        """The output to which each step adds its nonce."""
+        return f"{self.name}.steps"
+
     def command(self, script: Path) -> Command:
-        return Command([str(script), *self.arguments], sites=self.sites, inputs=[INPUTS], outputs=self.outputs)
+        """That of a sweep's first member stands for all."""
+        command = Command([str(script), *self.arguments], sites=self.sites, inputs=self.inputs, outputs=self.outputs)
+        if self.steps:
+            settings = {"CheckpointExitCode": _AGAIN, "RetryCount": 0 if self.once else 5}
+            return replace(command, checkpoint=_STATE, environment={"STEPS": str(self.steps)}, set=settings)
+        if self.sweep:
+            argv = [str(script), self.name.removesuffix("0") + "{}", *self.arguments[1:]]
+            return replace(command, argv=argv, array=range(len(self.sweep)), max_running=self.max_running)
+        return command
 
     def description(self, script: Path) -> str:
         inputs = [output_name(parent, 0) for parent in self.parents] + [self.input_name] * bool(self.input_lines)
@@ -73,6 +108,11 @@ class Submission:
     cancel_after: float | None = None
     seed: int = 0
     """Of a command's folder, and the edits in it."""
+
+    def id_of(self, job: Job, whole: str) -> str:
+        if job.sweep:
+            return f"{whole}.{job.sweep.index(job.name)}"
+        return f"{whole}.{job.name}" if self.kind == "dag" else whole
 
     def description(self, script: Path) -> str:
         if self.kind != "dag":
@@ -110,9 +150,9 @@ class Mix:
         first, number = list(kinds), 0
         while jobs:
             kind = first.pop(0) if first else dice.choices(kinds, [_SHARES[kind] for kind in kinds])[0]
-            kind = "sequential" if kind == "dag" and jobs < len(_DIAMOND) else kind
             name = f"{kind[0]}{(number := number + 1)}"
-            members = self._jobs(kind, name, dice)
+            if len(members := self._jobs(kind, name, dice)) > jobs:
+                kind, members = "sequential", self._jobs("sequential", name, dice)
             cancel_after = dice.uniform(0, 1.5) if dice.random() < 0.04 else None
             yield Submission(kind, name, members, cancel_after, dice.getrandbits(32))
             jobs -= len(members)
@@ -140,7 +180,33 @@ class Mix:
             sites = dice.choice([(), (self.sites[0],), (dice.choice(self.sites),)])
             outputs = dice.choice([(), named, (*named, INPUTS), ("*",)])
             program = (*self.tree_program, name, f"{job.seconds:.2f}")
-            return [replace(job, seconds=0, once=False, program=program, sites=sites, outputs=outputs)]
+            job = replace(job, seconds=0, once=False, program=program)
+            return [replace(job, sites=sites, inputs=(INPUTS,), outputs=outputs)]
+        if make := {"checkpoint": _checkpointing, "chain": _chain, "sweep": _sweep}.get(kind):
+            return make(replace(usual(name), sites=dice.choice([(), (), (self.sites[0],)])), dice)
         inputs = dice.choices([0, _MEDIUM, 5 * _LARGE], [88, 10, 2])[0]
         yields = 'Preemption = "requeue";' if dice.random() < 0.2 else ""
         return [replace(usual(name), unique=dice.random() < 0.04, input_lines=inputs, attributes=yields)]
+
+
+def _checkpointing(job: Job, dice: random.Random) -> list[Job]:
+    outputs = dice.choice([(), (output_name(job.name, 0), job.steps_name)])
+    return [replace(job, steps=dice.randint(2, 4), outputs=outputs)]
+
+
+def _chain(job: Job, dice: random.Random) -> list[Job]:
+    """Both are submitted from one folder. The child names its parent's output, unless that is meant to fail."""
+    job, fails = replace(job, once=False), dice.random() < 0.3
+    output = output_name(name := f"{job.name}a", 0)
+    parent = replace(job, name=name, fails=fails, program=("false",) * fails, outputs=dice.choice([(), (output,)]))
+    child = replace(job, name=f"{job.name}b", parents=(name,), after_any=dice.random() < 0.4, sites=())
+    return [parent, replace(child, inputs=() if fails else (output,))]
+
+
+def _sweep(job: Job, dice: random.Random) -> list[Job]:
+    """Each member writes an output with a name of its own, and one that all have."""
+    names = tuple(f"{job.name}m{number}" for number in range(dice.randint(3, 6)))
+    outputs = dice.choice([(), (), (RESULT, output_name(job.name + "m{}", 0))])
+    job = replace(job, seconds=0.1 + min(job.seconds, 1), once=False, program=_WRITES_RESULT, outputs=outputs)
+    job = replace(job, sweep=names, max_running=dice.choice([None, 1, 2]))
+    return [replace(job, name=name) for name in names]
