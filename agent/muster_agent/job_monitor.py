@@ -10,7 +10,6 @@ from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.policy import retries
 from muster.states import Code, State
-from muster.submission.settings import amended
 from muster_agent.control.growth import grown
 from muster_agent.control.modify import Modifier
 from muster_agent.job_commander import CANCELLED, JobCommander
@@ -170,8 +169,7 @@ class JobMonitor:
             return blame(job.dispatch.left_site)
         if notice.outcome is m.Outcome.DONE or job.control.intent:
             return ""
-        work = self._queue.work(job)
-        description = work.description
+        description = self._queue.work(job).description
         if retries.charge_failure(job.retries, description, notice):
             return notice.reason or "it failed"
         if not (description.grows_limits and job.retries.failures < description.failure_retries):
@@ -181,8 +179,7 @@ class JobMonitor:
         if not (settings := grown(description, notice.code, (known[name] for name in names if name in known))):
             return ""
         job.retries.failures += 1
-        self._queue.log(job, Kind.MODIFY, now, **settings)
-        self._queue.rewrite(job, replace(work, description=amended(description, settings)))
+        self._modifier.rewrite(job, settings, now)
         return "".join(f"{notice.reason}; its {name} is now {value}" for name, value in settings.items())
 
     def _intervals(self, job: Job, notice: m.Ended, end: float) -> list[Interval]:

@@ -329,6 +329,7 @@ class Producer(Struct, frozen=True):
     streams: tuple[str, ...]
     folder: str
     """Where its outputs were delivered, if anywhere."""
+    ended_at: float = 0
 
 
 class Prepare(NodeTask, frozen=True):
@@ -348,8 +349,10 @@ class Inherit(NodeTask, frozen=True):
 
     body: Work | GroupSpec
     parents: tuple[Producer, ...]
+    earlier: tuple[tuple[Producer, ...], ...]
+    """Those of each submission further up the chain."""
     unseen_writes: tuple[tuple[float, float], ...]
-    """When parents ran that may have written undeclared files in their user's folder."""
+    """When jobs of the chain ran that may have written other files in their user's folder."""
 
 
 class UnconfirmedLease(Struct, frozen=True, tag=True):

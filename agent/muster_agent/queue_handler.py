@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from jdl import JobDescription, templates
-from jdl.groups import Dependency, Node, Sweep, kind_of, with_jobs
+from jdl.groups import Node, Sweep, kind_of, with_jobs
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
@@ -17,6 +17,7 @@ from muster.messages.jss import Log, Order, Work
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
+from muster_agent.dependents import Dependents
 from muster_agent.model import Changes, Job, Notification, PendingMessage, Producer, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
 from muster_agent.resource_selection import ResourceSelection
@@ -63,10 +64,6 @@ def usage_details(job: Job) -> dict[str, Detail]:
     return {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
 
 
-def _awaited_ids(job: Job) -> set[str]:
-    return {name for each in job.after for name in (each.job, each.job.partition(".")[0])}
-
-
 class QueueHandler:
     def __init__(self, archive: Archive) -> None:
         self.selection = ResourceSelection()
@@ -79,13 +76,10 @@ class QueueHandler:
             self._keep_message(key, message)
         self.dirty_groups = {job.id: None for job in self.active.values() if job.is_group}
         """The groups that should be looked at."""
-        self.dirty_chains: dict[int, None] = {}
-        """Likewise, the jobs that wait for earlier ones."""
-        self._dependents: dict[str, set[int]] = {}
-        """Those jobs, by the ids that they wait for and by the ids of the groups around those."""
+        self.dependents = Dependents()
         for job in self.active.values():
             if job.is_chained:
-                self._chain(job)
+                self.dependents.add(job)
         self.member_ended: Callable[[Job, Result, float], None] = self.close
         """Takes a member whose body has ended, which need not be the end of its node."""
         self.lineage: Callable[[Job], Lineage] = lambda job: {}
@@ -140,19 +134,11 @@ class QueueHandler:
                 self._add_group(job, with_jobs(body, self._numbered), held)
                 self.log(job, Kind.REGISTERED, now, id=str(job.id), type=kind_of(body), members=body.size)
             if body.after:
-                job.after = self._named(body.after, job)
+                job.after = body.after
                 self.chain(job)
             if held:
                 self.hold_for_user(job, now)
         return receipt
-
-    def _named(self, after: tuple[Dependency, ...], job: Job) -> tuple[Dependency, ...]:
-        """The dependencies, with the job's present namesakes in the place of `singleton`."""
-        named = [each for each in after if each.until != "singleton"]
-        for other in self.active.values() if len(named) < len(after) else ():
-            if other.name == job.name and other is not job and not other.membership.parent:
-                named.append(Dependency(other.known_as, "ended"))
-        return tuple(named)
 
     def _numbered(self, work: Work) -> Work:
         return templates.filled(work, {templates.OWN_ID: str(self._last_id)}) if work.description.numbered else work
@@ -206,32 +192,17 @@ class QueueHandler:
 
     def chain(self, job: Job) -> None:
         job.is_chained = True
-        self._chain(job)
+        self.dependents.add(job)
         self.selection.refile(job)
-
-    def _chain(self, job: Job) -> None:
-        self.dirty_chains[job.id] = None
-        for name in _awaited_ids(job):
-            self._dependents.setdefault(name, set()).add(job.id)
 
     def unchain(self, job: Job, now: float) -> None:
         """Let it start. It joins the queue only now."""
-        self._forget_chain(job)
+        self.dependents.remove(job)
         job.is_chained, job.waiting_since, job.queue_position = False, now, self._next_position(now)
         self.save(job)
         self._refile(job)
         if job.tally:
             self.mark_dirty(job)
-
-    def _forget_chain(self, job: Job) -> None:
-        for name in _awaited_ids(job):
-            self._dependents[name].discard(job.id)
-            if not self._dependents[name]:
-                del self._dependents[name]
-
-    def dependents(self, job: Job) -> set[int]:
-        """The ids of the jobs that still wait for it, or for one of its members."""
-        return self._dependents.get(job.known_as, set())
 
     # Looking up.
 
@@ -281,7 +252,8 @@ class QueueHandler:
         if not (what.collects_new_files or what.output_sandbox or work.is_command):
             return None
         streams = tuple(what.output_names.get(name, name) for name in (what.stdout, what.stderr) if name)
-        return Producer(key, self.uri(job), job.dispatch.last_started, streams, job.status.folder)
+        status = job.status
+        return Producer(key, self.uri(job), job.dispatch.last_started, streams, status.folder, status.ended_at or 0)
 
     def failed_places(self, group: Job, start: int, most: int) -> tuple[list[int], int | None]:
         """The places of some members that may have failed, and where to go on."""
@@ -354,8 +326,8 @@ class QueueHandler:
             self._to_notify.append(copy.deepcopy(job))
         if not state.started:
             job.control.intent = None
-        if self._dependents and is_reported:
-            self.dirty_chains.update(dict.fromkeys(sorted(self.dependents(job))))
+        if is_reported:
+            self.dependents.note_change(job)
         self.save(job)
         self._refile(job)
 
@@ -408,7 +380,7 @@ class QueueHandler:
         self.log(job, Kind.DONE, now, state=job.state.value, **details)
         del self.active[job.id]
         if job.is_chained:
-            self._forget_chain(job)
+            self.dependents.remove(job)
 
     def requeue_due(self, now: float) -> float | None:
         """Requeue the jobs whose time has come, and return the time of the next."""

@@ -42,7 +42,7 @@ class Scheduler:
         self.workflows.plan(now)
         self.leases.plan(now)  # First, so that no job takes an old lease to the JSS.
         times = [next_retry, self.commander.plan(now), self.leases.plan(now)]
-        if self.queue.dirty_groups or self.queue.dirty_chains or self.selection.dirty:
+        if self.queue.dirty_groups or self.queue.dependents.dirty or self.selection.dirty:
             times.append(now)
         changes = self.queue.take_changes(now)
         changes.wake_at = min((time for time in times if time is not None), default=None)

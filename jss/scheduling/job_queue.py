@@ -163,6 +163,9 @@ class JobQueue:
             for part in dispatch.parts:
                 traits = self._pool.sites[part.site].traits
                 part.in_place = traits.runs_in_place or bool(origin.folder_id and not traits.delegates)
+                if part.in_place and job.output_sandbox:
+                    neighbours = map(self.dispatches.__getitem__, self._pool.pilots[part.pilot].dispatches)
+                    part.in_place = not any(outputs.would_mix(dispatch, other) for other in neighbours)
         if dispatch.order.work.leaves_scratch or any(part.in_place for part in dispatch.parts):
             dispatch.write_interval = dispatch.write_interval or [self._tick.now.wall]
         if dispatch.parallel and self._pool.sites[dispatch.parts[0].site].traits.delegates:
@@ -337,7 +340,7 @@ class JobQueue:
                 dispatch.extras = checkpoint + (
                     outputs.left_behind(dispatch) if ending.outcome is not m.Outcome.LOST else []
                 )
-                outcome.add_checkpoint(ending, bool(checkpoint))
+                outcome.note_checkpoint(ending, bool(checkpoint))
             self._end(dispatch, ending)
 
     def _remind(self, dispatch: Dispatch, part: Part) -> None:

@@ -126,7 +126,7 @@ def _usage(dispatch: Dispatch, reports: list[Finished], time: float) -> Usage:
     )
 
 
-def add_checkpoint(ending: Ended, is_saved: bool) -> None:
+def note_checkpoint(ending: Ended, is_saved: bool) -> None:
     """An attempt that was interrupted and has nothing to show for it counts as one whose pilot ran out of time."""
     ending.has_checkpoint = is_saved
     if ending.code == Code.CHECKPOINT and is_saved:

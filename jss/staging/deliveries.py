@@ -114,9 +114,8 @@ class Deliveries:
         if moves or not taken.isdisjoint(paths):
             await in_background(_begin, journal)
         if moves:
-            work = dispatch.order.work
-            moved = await in_background(lambda: list(member_folders.carry_out(moves, work, str(journal))))
-            self._copies.note_moved(moved)
+            moving = member_folders.carry_out(moves, dispatch.order.work, str(journal), self._sandboxes)
+            self._copies.note_moved(await in_background(lambda: list(moving)))
 
     def _has_turn(self, dispatch: Dispatch, paths: set[str]) -> bool:
         is_next = not self._cut_short or dispatch.id in self._cut_short

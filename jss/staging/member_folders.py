@@ -3,14 +3,16 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from jss.model import Copy, Dispatch
 from jss.pilot.files.names import belongs
 from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.exports import Routes
+from jss.staging.sandboxes import Sandboxes
 from muster.errors import NoRoom
 from muster.files import manifest
 from muster.files.landing import JournalError, Lander, Replaceable
@@ -42,7 +44,8 @@ def divert(dispatch: Dispatch, routes: Routes, copies: Copies) -> tuple[list[Mov
     if not (work.member_folder and (files := routes.folders.get(decode(work.deliver_to)))):
         return [], []
     group, moves, apart = order.uri.rpartition(".")[0], [], []
-    notes = [Copy(f"{_FOLDER} {order.uri}", work.member_folder, False)]
+    folder = _own_folder(work, files)
+    notes = [Copy(f"{_FOLDER} {order.uri}", folder, False)]
     for file in (each for each in manifest.leaves(files) if not manifest.is_folder(each)):
         path = _path(dispatch, file)
         if any(belongs(file.name, each) for each in work.common_outputs) or any(
@@ -58,11 +61,18 @@ def divert(dispatch: Dispatch, routes: Routes, copies: Copies) -> tuple[list[Mov
         routes.folders[decode(work.deliver_to)] = _with_folders(
             [e for e in manifest.leaves(files) if e not in moved], files
         )
-        routes.folders[os.path.join(decode(work.deliver_to), work.member_folder)] += _with_folders(apart, files)
+        routes.folders[os.path.join(decode(work.deliver_to), folder)] += _with_folders(apart, files)
     return moves, notes
 
 
-def carry_out(moves: list[Move], work: Work, journal: str) -> Iterator[KnownCopy]:
+def _own_folder(work: Work, files: list[OutputFile]) -> str:
+    """A file may have the name, as after `sh -c 'work > {}'`."""
+    name = work.member_folder
+    is_taken = any(each.name == name for each in files) or os.path.isfile(os.path.join(decode(work.deliver_to), name))
+    return f"{name}.d" if is_taken else name
+
+
+def carry_out(moves: list[Move], work: Work, journal: str, sandboxes: Sandboxes) -> Iterator[KnownCopy]:
     """Yields the files at their new places. One that has changed, or cannot be moved, stays.
 
     This blocks. With the same `Lander`'s journal, it may be repeated after a crash.
@@ -71,7 +81,7 @@ def carry_out(moves: list[Move], work: Work, journal: str) -> Iterator[KnownCopy
         folder = os.path.join(decode(work.deliver_to), move.folder)
         lander = Lander(folder, move.folder, Replaceable(), umask=work.umask, displace=True, journal=journal)
         try:
-            if new := _move(move, lander):
+            if new := _move(move, lander, partial(_vacate, move, work, journal, sandboxes)):
                 yield move.copy._replace(place=encode(new))
         except JournalError as error:
             raise NoRoom(str(error)) from None
@@ -79,7 +89,7 @@ def carry_out(moves: list[Move], work: Work, journal: str) -> Iterator[KnownCopy
             continue
 
 
-def _move(move: Move, lander: Lander) -> str:
+def _move(move: Move, lander: Lander, vacate: Callable[[], None]) -> str:
     """Returns the file's new path, if it is there."""
     old, new, identity = decode(move.copy.place), lander.path_of(move.name), move.copy.identity
     if not (status := _status_if_it_has(old, identity)):
@@ -96,8 +106,21 @@ def _move(move: Move, lander: Lander) -> str:
     lander.finish()
     with suppress(FileNotFoundError):
         if _version(os.lstat(old)) == _version(status):  # Its user may have edited it meanwhile.
-            os.unlink(old)
+            vacate()
     return landed.path
+
+
+def _vacate(move: Move, work: Work, journal: str, sandboxes: Sandboxes) -> None:
+    """If the file had replaced an input that the members share, its user gets that back."""
+    is_at_origin = work.origin and work.origin.folder == work.deliver_to
+    given = (each for each in work.inputs if each.name == move.name and not each.fetched and each.source != "")
+    if not (is_at_origin and (original := next(given, None))):
+        os.unlink(decode(move.copy.place))
+        return
+    replaceable = Replaceable(copies={move.copy.place: [move.copy.identity]})
+    lander = Lander(decode(work.deliver_to), "input", replaceable, umask=work.umask, journal=journal)
+    lander.land(original, lambda draft: shutil.copyfile(sandboxes.input_path(original.sha256), draft))
+    lander.finish()
 
 
 def _status_if_it_has(path: str, identity: str) -> os.stat_result | None:

@@ -110,6 +110,15 @@ def in_place(dispatch: Dispatch) -> list[Copy]:
     return [Copy(posixpath.join(origin.folder, each.name), manifest.identity(each), False) for each in there]
 
 
+def would_mix(dispatch: Dispatch, other: Dispatch) -> bool:
+    """Whether, in place, it would write an output of the other's that is bound for a different folder."""
+    ours, theirs = dispatch.order.work, other.order.work
+    if ours.deliver_to == theirs.deliver_to or not (ours.origin and theirs.origin and other.parts[0].in_place):
+        return False
+    names = set(ours.description.output_sandbox)
+    return ours.origin.folder == theirs.origin.folder and not names.isdisjoint(theirs.description.output_sandbox)
+
+
 def part_of(dispatch: Dispatch, file: OutputFile) -> Part:
     return dispatch.parts[_part_number(file)]
 

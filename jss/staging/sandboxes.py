@@ -173,7 +173,10 @@ class Sandboxes:
         atomic.sync(self._inputs)
 
     def read_input(self, digest: str, offset: int) -> bytes:
-        return _read(self._inputs / digest, offset)
+        return _read(self.input_path(digest), offset)
+
+    def input_path(self, digest: str) -> Path:
+        return self._inputs / digest
 
     def write_output(self, key: str, offset: int, data: bytes) -> int:
         """Returns how much is now held, which is less than `offset` if the sender must go back."""

@@ -43,6 +43,7 @@ def _read_and_send(client: Client, top: str, warn: Callable[[str], None]) -> tup
     upload.send_files(rereading.sources, lambda request, continued=False: client.ask(request, continued=continued))
     if rereading.gone:
         warn(f"job {top}: {_listed(rereading.gone)} cannot be found any more, and stays as it was submitted")
+    _warn_of_values(rereading, top, warn)
     rereading.submitter.wait_for_file_clock()
     return fresh, rereading.settings
 
@@ -56,11 +57,17 @@ def warn_of_changes(client: Client, results: list[m.ActionResult], warn: Callabl
                 rereading.note_changes(work)
         except MusterError:  # The jobs have been resubmitted, whatever has become of their files.
             continue
+        _warn_of_values(rereading, top, warn)
         if rereading.changed:
             warn(
                 f"{_listed(rereading.changed)} changed after job {top} was submitted, and it runs as it was then; "
                 f"`muster resubmit {top} --refresh` sends today's files"
             )
+
+
+def _warn_of_values(rereading: Rereading, top: str, warn: Callable[[str], None]) -> None:
+    if name := rereading.changed_values:
+        warn(f"{name} has changed, but the members of job {top} keep their values; submit mended rows as a new sweep")
 
 
 def _listed(names: Collection[str]) -> str:

@@ -234,7 +234,7 @@ class Lander:
                 self._inspect(path, name)
                 return path
             if self._displace:
-                self._set_aside(path)
+                self.set_aside(path)
                 return self._folder_at(wanted, name, entry)
         raise AssertionError
 
@@ -332,7 +332,7 @@ class Lander:
             if status.st_size == os.lstat(draft).st_size and found() == identity:
                 return path, False
             if self._displace:
-                self._set_aside(path)
+                self.set_aside(path)
             elif not self._may_replace(path, status, found, is_beside=path != wanted):
                 path = next(paths)
             else:
@@ -362,7 +362,7 @@ class Lander:
         copies = [*rule.copies.get(key, ()), *([rule.own[key]] if key in rule.own else ())]
         return bool(copies and identity() in copies)
 
-    def _set_aside(self, path: str) -> None:
+    def set_aside(self, path: str) -> None:
         with _locked(os.path.dirname(path)), suppress(FileNotFoundError):
             free = next(each for each in self._names_beside(path) if not os.path.lexists(each))
             os.rename(path, free)

@@ -183,7 +183,7 @@ class FreshFiles(Struct, frozen=True):
     read_at: Annotated[float, Meta(ge=0, le=1e11)]
     script: str = ""
     environment: dict[str, str] = {}
-    """Further variables, which that script reads."""
+    """The variables that differ for that script."""
 
 
 class Control(Request[list[ActionResult]]):

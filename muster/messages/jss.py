@@ -127,6 +127,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     folder: str = ""
     """Where the submitter's inputs were looked for, if the job has some and no `origin`."""
     script_source: ScriptSource | None = None
+    values_path: str = ""
+    """Where the submitter has the list or the table of its sweep."""
     after: tuple[Dependency, ...] = ()
     awaited: dict[str, str] = {}
     """Inputs that the jobs it waits for may write: the name that each arrives under, and its path; or globs."""

@@ -122,3 +122,8 @@ def awaited_by_command(entries: Iterable[str], base: Path) -> dict[str, str]:
     """For `Work.awaited`."""
     paths = (os.path.abspath(base / os.path.expanduser(entry)) for entry in entries)
     return {encode(inside(path, base) or os.path.basename(path)): encode(path) for path in paths}
+
+
+def delivers_elsewhere(command: Command, base: Path) -> bool:
+    target = base / (command.dir or ".")
+    return not (target.exists() and target.samefile(base))

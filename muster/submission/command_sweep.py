@@ -3,9 +3,8 @@
 import dataclasses
 import glob
 import os
-import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -20,19 +19,19 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages.jss import InputFile, Work
-from muster.submission import placeholders, tables
-from muster.submission.command import Command, awaited_by_command
+from muster.submission import named_paths, placeholders, tables
+from muster.submission.command import Command, awaited_by_command, delivers_elsewhere
 from muster.submission.members import OWN_ROW, merged
-from muster.submission.options import inside, text, texts
+from muster.submission.options import inside, text, texts, with_settings
 from muster.submission.parent_outputs import is_glob
 
 _SOURCES = ("array", "each", "csv", "commands")
 _MAY_LEAD_OUTSIDE = re.compile(r"^[/\n]|\.\.", re.MULTILINE)
-_WORD = re.compile(r"(>*)\s*([^\s<>|&;()'\"`=,]+)")
 _MEMBERS_LOOKED_AT = 100
 
 
 class Builder(Protocol):
+    def sites(self) -> Mapping[str, "jdl.ClassAd"]: ...
     def command_work(self, command: Command, base: Path) -> Work: ...
     def command_inputs(
         self, argv: list[str], entries: list[str], base: Path, may_lack: bool
@@ -56,7 +55,8 @@ class CommandSweep:
             raise InvalidJob("a sweep cannot be interactive; try one member as a command of its own")
         if command.commands is not None and command.argv:
             raise InvalidJob("--commands takes each member's command from its file; leave out the one after --")
-        self._base, self._builder = base, builder
+        self._base, self._builder, self._warn = base, builder, warn
+        self._check_habits(command)
         self._file, self._limit = "", 0
         self._table = self._read_values(command)
         for warning in self._table.warnings:
@@ -71,21 +71,25 @@ class CommandSweep:
         outputs = [self._output(entry) for entry in command.outputs]
         common = [each for each in outputs if not is_glob(each) and not self._differs(each)]
         must_part = bool(common) or not all(map(self._differs, texts(command.checkpoint)))
-        inputs = list(command.inputs)
-        if must_part and command.cwd is None:
-            inputs += self._named_files([*outputs, *texts(command.checkpoint)])
+        inputs, written = list(command.inputs), [*outputs, *texts(command.checkpoint)]
+        stays_here = not (command.checkpoint or delivers_elsewhere(command, self._base))
+        is_known = stays_here and bool(outputs) and not any(map(is_glob, outputs))
+        if (must_part or not stays_here) and command.cwd is None:
+            inputs += self._named_files(written)
         own = [each for each in (*inputs, *command.argv[:1]) if MARK.search(each) and not jdl.is_url(each)]
         shared = dataclasses.replace(command, inputs=[each for each in inputs if each not in own], outputs=outputs)
         work = self._builder.command_work(shared, self._base)
         work = self._with_own_inputs(work, own)
-        is_known = bool(outputs) and not any(map(is_glob, outputs))
+        work = replace(work, inputs=merged(self._output_folders(outputs), work.inputs))
+        if (unsent := self._first_unsent(work, written)) and not must_part:
+            work = self._kept_here(work, unsent)
         work = replace(
             work,
             description=_without_marked_attributes(work.description),
-            inputs=merged(self._output_folders(outputs), work.inputs),
+            values_path=encode(os.path.abspath(self._base / self._file)) if self._file not in ("", "-") else "",
             member_folder=OWN_KEY,
             common_outputs=tuple(encode(each) for each in common),
-            in_scratch=must_part or not (is_known or self._needs_folder(work)),
+            in_scratch=must_part or not (is_known or unsent),
         )
         run = Run(work, table.size, tuple(self._columns), table.names)
         limit, is_array = command.max_running or self._limit, command.array is not None
@@ -135,7 +139,7 @@ class CommandSweep:
         if place is not None and not MARK.fullmatch(argv[place]):  # A value that is the whole script is meant as one.
             unsafe = sorted({each for each in MARK.findall(argv[place]) if not self._is_plain(each)})
             holders = {each: f"MUSTER_VALUE_{number}" for number, each in enumerate(unsafe, 1)}
-            argv[place] = placeholders.with_variables(argv[place], holders) if holders else argv[place]
+            argv[place] = placeholders.with_variables(argv[:place], argv[place], holders) if holders else argv[place]
             variables |= {name: each for each, name in holders.items()}
         return dataclasses.replace(
             command,
@@ -208,34 +212,47 @@ class CommandSweep:
         awaited = work.awaited | awaited_by_command(entries, self._base) if command.dependencies else {}
         return replace(work, member_inputs=tuple(own), awaited=awaited)
 
-    def _words(self, words: list[str]) -> Iterator[tuple[str, str]]:
-        """What may be relative paths in a command, each with the `>` or `>>` before it."""
-        script = placeholders.script_place(words)
-        for place, word in enumerate(words):
-            parts = _WORD.findall(word) if place == script else [("", word), ("", word.partition("=")[2])]
-            for sign, path in parts if place else ():
-                if path and not (path.startswith(("/", "-")) or path.isdecimal()) and len(path) < 256:
-                    yield sign, posixpath.normpath(path)
-
     def _named_files(self, written: list[str]) -> list[str]:
         """The files that the command's words name, for members that cannot run where those lie."""
-        paths = (path for sign, path in self._words(list(self._command.argv)) if not sign and path not in written)
-        return [each for each in paths if inside(each, self._base) and (self._base / self._filled(each, 0)).is_file()]
+        paths = named_paths.read_paths(self._command.argv, written)
+        return [each for each in paths if os.path.isfile(self._base / self._filled(each, 0))]
 
-    def _needs_folder(self, work: Work) -> bool:
-        """Whether the command names something of the user's folder that is not sent, or adds to a file there."""
+    def _first_unsent(self, work: Work, written: list[str]) -> str:
         for index in range(min(self._table.size, _MEMBERS_LOOKED_AT)):
-            own = work.member_inputs[index] if work.member_inputs else ()
-            sent = {posixpath.normpath(decode(file.name)) for file in (*work.inputs, *own)}
-            sent |= {posixpath.dirname(name) for name in sent}
+            inputs = (*work.inputs, *(work.member_inputs[index] if work.member_inputs else ()))
+            own = [self._filled(each, index) for each in (*written, *work.awaited)]
             words = [self._filled(word, index) for word in self._command.argv]
-            values = (decode(column.at(index)) for column in self._table.columns if self._command.commands is None)
-            for sign, path in (*self._words(words), *self._words(["", *values])):
-                named = [] if sign else glob.glob(path, root_dir=self._base) or [path]
-                there = (each for each in (*named, posixpath.dirname(path)) if each and each not in sent)
-                if sign == ">>" or any(os.path.lexists(self._base / each) for each in there):
-                    return True
-        return False
+            values = [decode(each.at(index)) for each in self._table.columns if self._command.commands is None]
+            for argv in (words, ["", *values]):
+                if path := named_paths.first_unsent(argv, inputs, own, self._base):
+                    return path
+        return ""
+
+    def _kept_here(self, work: Work, unsent: str) -> Work:
+        """Members that went to another site would fail there, or give other results."""
+        kinds = {ad.evaluate("Kind") for ad in self._builder.sites().values()}
+        if self._command.sites or self._command.cwd is not None or kinds <= {"local"}:
+            return work
+        lack = f"the command names {quoted(unsent)}, which is not an --input"
+        if "local" not in kinds or "requirements" in work.description.attributes:
+            self._warn(f"{lack}, so members do not have it at other machines")
+            return work
+        self._warn(f"{lack}, so its members run only on this machine; name its files, or choose a --site")
+        return replace(work, description=with_settings(work.description, {"Requirements": 'other.Kind == "local"'}))
+
+    def _check_habits(self, command: Command) -> None:
+        """Those of GNU parallel's users."""
+        words = (*command.argv, *command.inputs, *command.outputs)
+        if len(command.argv) == 1 and re.search(r"\s.*\{.*\}", command.argv[0]):
+            raise InvalidJob(
+                f"no shell reads a command; leave out the quotes, or write: sh -c {quoted(command.argv[0])}"
+            )
+        if command.each is None:
+            return
+        if found := re.search(r"(?<!\$)\{(?:\.|/|//|/\.)\}", " ".join(words)):
+            self._warn(f"{found[0]} stays as it is; cut a name in a shell, as in: sh -c 'x={{}}; echo \"${{x%.*}}\"'")
+        elif not re.search(r"\{#?\}|MUSTER_|[./]", " ".join((*words, *command.environment.values()))):
+            self._warn("the command has no {}, so a member finds its line only in $MUSTER_ITEM")
 
 
 def _without_marked_attributes(job: jdl.JobDescription) -> jdl.JobDescription:

@@ -21,7 +21,7 @@ class Options:
 
     _: KW_ONLY
     name: str = ""
-    array: str | range | None = None
+    array: str | Iterable[int] | None = None
     """Makes a sweep with a member for each of these numbers, as in "1-300" or "0-99:2%10"."""
     max_running: int | None = None
     """The most members that run at once."""
@@ -49,6 +49,8 @@ class Options:
             if not (numbers := self.array if self.array.step > 0 else self.array[::-1]):
                 raise InvalidJob(f"array={self.array!r} has no numbers")
             given["array"] = f"{numbers[0]}-{numbers[-1]}:{numbers.step}"
+        elif isinstance(self.array, Iterable) and not isinstance(self.array, str):
+            given["array"] = ",".join(texts(self.array))
         if self.max_running is not None and self.max_running < 1:
             raise InvalidJob(f"max_running={self.max_running}: it must be at least 1")
         if isinstance(given["wall_time"], timedelta):

@@ -11,7 +11,13 @@ from muster.errors import InvalidJob
 
 _BRACES = re.compile(r"(\$?)\{([^{}]*)\}")
 _LIKE_A_NAME = re.compile(r"\w[\w .-]*")
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_POSIX_SHELL = r"(?:r?ba|da|z|[mo]?k|y?a|po)?sh"
+_SHELL = re.compile(rf"{_POSIX_SHELL}|t?csh|fish")
+_EVALUATES = re.compile(
+    rf"\b(?:eval|let|trap|ssh|watch|(?:{_SHELL.pattern}|su)\s[^;\n]*-\w*c|(?:declare|typeset|local)\s+-\w*i)\s"
+    r"|\[\[.*\s-(?:eq|ne|[lg][te])\s|[$\w]\[[^\]]*mstr|\$\{[^}]*:[^-=+?][^}]*mstr"
+)
+"""Commands and forms that would read a variable's value as code, or as arithmetic, which can run code."""
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9_@%+=:,./\n-]|^\n", re.MULTILINE)
 _TOKEN = re.compile(rf"{MARK.pattern}|\\.|\$?\(\(|\$\(|<<<|<<|\$'|(?<![^\s;])#|[()'\"`\n]", re.DOTALL)
 _CLOSES = {"'": "'", '"': '"', "`": "`", "$'": "'", "$(": ")", "(": ")", "#": "\n"}
@@ -63,7 +69,7 @@ class Placeholders:
 
 def script_place(argv: Sequence[str]) -> int | None:
     """Which word a shell will read as its script, as in `sh -c SCRIPT`."""
-    shell = next((place for place, word in enumerate(argv) if posixpath.basename(word) in _SHELLS), len(argv))
+    shell = next((place for place, word in enumerate(argv) if _SHELL.fullmatch(posixpath.basename(word))), len(argv))
     has_flag = False
     for place in range(shell + 1, len(argv)):
         if argv[place].startswith(("-", "+")):
@@ -80,19 +86,22 @@ def is_plain(column: Column) -> bool:
     return not _NOT_PLAIN.search(column.lines or "".join(f"{value}\n" for value in column.values))
 
 
-def with_variables(script: str, variables: dict[str, str]) -> str:
+def with_variables(shell: Sequence[str], script: str, variables: dict[str, str]) -> str:
     """Shell text in which these marks have become variables, quoted to suit their places.
 
-    A shell does not read what a variable holds as code, except in arithmetic, which is refused.
+    `shell` is the words before it. Places where even a variable's value would be read as code are refused.
     """
     opened: list[str] = []
     has_document = False
+    is_posix = any(re.fullmatch(_POSIX_SHELL, posixpath.basename(word)) for word in shell)
+    statements = (each for each in re.split(r"[;\n]", script) if not variables.keys().isdisjoint(MARK.findall(each)))
+    is_unsafe = not is_posix or any(map(_EVALUATES.search, statements))
 
     def replaced(found: re.Match[str]) -> str:
         nonlocal has_document
         token, within = found[0], opened[-1] if opened else ""
         if token in variables:
-            if has_document or {"((", "$((", "`", "$'"}.intersection(opened):
+            if is_unsafe or has_document or {"((", "$((", "`", "$'"}.intersection(opened):
                 raise InvalidJob(
                     f"in {quoted(MARK.sub('{}', script))}, a value with spaces or signs could be read as shell text; "
                     "give it as an argument, as in: sh -c 'echo \"$1\"' sh {}"

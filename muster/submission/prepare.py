@@ -1,5 +1,6 @@
 """Reading a job on the submitter's side: its description, and the files that go with it."""
 
+import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -19,11 +20,12 @@ from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Origin, ScriptSource, Work
-from muster.submission import inputs
+from muster.submission import inputs, named_paths
 from muster.submission.command import (
     OUTSIDE,
     Command,
     awaited_by_command,
+    delivers_elsewhere,
     description_of,
     name_from_outside,
     path_as_typed,
@@ -33,7 +35,7 @@ from muster.submission.groups import GroupBuilder, IsInherited
 from muster.submission.job_file import JobFile, delivered_to
 from muster.submission.members import with_each_job
 from muster.submission.mpi_library import with_linked_mpi
-from muster.submission.options import inside
+from muster.submission.options import inside, texts
 from muster.submission.submitter import Submitter, Variables
 
 _MOST_WARNINGS = 100
@@ -246,7 +248,19 @@ class Preparation:
         base = Path(os.path.abspath(self._base or Path.cwd()))
         if is_sweep(command):
             return CommandSweep(command, base, self, self.warnings.setdefault).build()
-        return replace(self.command_work(command, base), after=command.dependencies)
+        is_apart = bool(command.checkpoint) or (delivers_elsewhere(command, base) and not self._replaces_copies)
+        if command.cwd is not None or not is_apart:
+            return replace(self.command_work(command, base), after=command.dependencies)
+        # In this folder, jobs with `--dir` would meet, and what a lost attempt wrote after its checkpoint would stay.
+        written = [*command.outputs, *texts(command.checkpoint)]
+        named = named_paths.read_paths(command.argv, written)
+        entries = [*command.inputs, *(path for path in named if os.path.isfile(base / path))]
+        work = self.command_work(dataclasses.replace(command, inputs=entries), base)
+        unsent = named_paths.first_unsent(command.argv, work.inputs, [*written, *work.awaited], base)
+        return replace(work, after=command.dependencies, in_scratch=not unsent)
+
+    def sites(self) -> Mapping[str, "jdl.ClassAd"]:
+        return self._sites() if self._sites else {}
 
     def command_work(self, command: Command, base: Path) -> Work:
         job = description_of(command, base)
@@ -265,10 +279,9 @@ class Preparation:
         # A file that this process prints to keeps changing, which must not stop the job from running in place.
         found.sources |= dict.fromkeys(inputs.own_streams(found), "")
         self._check_arrivals(job, found, lambda: "the command")
-        origin, target = Origin(encode(str(base)), encode(self.submitter.path)), base / (command.dir or ".")
-        deliver_to = ""
-        if self._agent_is_here:
-            deliver_to = origin.folder if target.exists() and target.samefile(base) else encode(os.path.abspath(target))
+        origin = Origin(encode(str(base)), encode(self.submitter.path))
+        target = os.path.abspath(base / (command.dir or ".")) if delivers_elsewhere(command, base) else str(base)
+        deliver_to = encode(target) if self._agent_is_here else ""
         work = self._work(self._locate_credentials(job, base, lambda _: "the command"), found, base)
         awaited = awaited_by_command(entries, base) if command.dependencies else {}
         return replace(

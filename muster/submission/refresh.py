@@ -1,7 +1,9 @@
 """Reading again the files that a job was submitted with."""
 
 import os
+import stat
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,6 +33,8 @@ class Rereading:
         self.changed: dict[str, None] = {}
         self.gone: dict[str, None] = {}
         """Both hold the names of inputs."""
+        self.changed_values = ""
+        """The name of a sweep's list or table, if that has changed."""
         self.settings: Settings = {}
         """What a batch script's directives now say otherwise."""
         self._digests = inputs.Digests()
@@ -39,14 +43,22 @@ class Rereading:
 
     def note_changes(self, work: Work) -> None:
         for files in (work.inputs, *work.member_inputs):
-            self._files(work, files)
+            self._files(work, tuple(each for each in files if not _is_awaited(each, work)))
+        self._note_values(work)
         if work.script_source and self._script_text(work.script_source) != work.description.script:
             self.changed[work.description.executable] = None
 
     def fresh(self, work: Work) -> FreshFiles:
+        self._note_values(work)
         own = tuple(self._files(work, files) for files in work.member_inputs)
         fresh = FreshFiles(self._files(work, work.inputs), own, self.submitter.time)
         return self._with_script(work, work.script_source, fresh) if work.script_source else fresh
+
+    def _note_values(self, work: Work) -> None:
+        with suppress(OSError):
+            status = os.stat(decode(work.values_path))
+            if stat.S_ISREG(status.st_mode) and status.st_mtime > work.submitted:
+                self.changed_values = os.path.basename(shown(decode(work.values_path)))
 
     def _files(self, work: Work, files: Files) -> Files:
         tops = [each for each in files if each.path]
@@ -115,7 +127,13 @@ class Rereading:
         self.settings |= {ATTRS[field].name: as_text("", getattr(new, field)) for field in needs}
         if old.attributes.get("requirements") != new.attributes.get("requirements"):
             self.settings["Requirements"] = new.attributes.get("requirements", "NULL")
-        return replace(fresh, script=new.script, environment=new.environment)
+        variables = dict(new.environment.items() - old.environment.items())
+        return replace(fresh, script=new.script, environment=variables)
+
+
+def _is_awaited(file: InputFile, work: Work) -> bool:
+    """Whether an earlier job wrote it. It is then taken afresh at each start."""
+    return (file.mtime or 0) > work.submitted * 1e9 and bool(work.awaited)
 
 
 def _content(file: InputFile) -> tuple[str, str, bool]:

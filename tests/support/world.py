@@ -301,7 +301,7 @@ class World:
         self.node_tasks += changes.node_tasks
         self._agent_wake = changes.wake_at and changes.wake_at - self.offset
         queue = self.agent.queue
-        return changes.durable or bool(changes.questions or queue.dirty_groups or queue.dirty_chains)
+        return changes.durable or bool(changes.questions or queue.dirty_groups or queue.dependents.dirty)
 
     def _jss_tick(self):
         if "jss" in self.away:

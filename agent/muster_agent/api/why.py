@@ -13,7 +13,7 @@ from muster_agent.model import Job, Tally
 from muster_agent.workflows.failing_sites import blame
 
 _MEND = "Mend the silent sites, or raise CoallocationTimeout if they are only slow"
-_RESUBMIT = "`muster resubmit {id}` runs again what did not succeed; with --refresh, on your files as they are now."
+_RESUBMIT = "`muster resubmit {id}` runs again what did not succeed; with --refresh, on its inputs as they are now."
 _FAILED = (
     "`muster logs {id} --stderr` shows all that it printed, and `muster output {id} --all-files` fetches what it left. "
     "When it is mended: `muster resubmit {id} --refresh`."
@@ -92,7 +92,7 @@ def with_causes(explanation: Explanation, tally: Tally, causes: list[FailureCaus
     notes += [note for note in explanation.sites if note.site not in tally.avoided]
     advice = explanation.advice or (_RESUBMIT.format(id=explanation.id) if causes else "")
     if any(_NOT_SENT.search(cause.last_line) for cause in causes):
-        advice += " Away from your folder, a member has only the files that were named with --input."
+        advice += " If they ran in scratch folders, they had only the files named with --input."
     return replace(explanation, causes=causes, sites=notes, advice=advice)
 
 

@@ -113,7 +113,7 @@ class Commands:
             return f"a member goes only with its whole group; purge {job.top_id}"
         if not job.state.ended:
             return f"it is {job.state}, and has not ended; cancel it first"
-        if waiting := self._queue.dependents(job):
+        if waiting := self._queue.dependents.of(job):
             return f"job {min(waiting)} still waits for it, or for its outputs; let that start, or cancel it"
         self._groups.unload(job)
         self._queue.purge(job)
@@ -124,18 +124,16 @@ class Commands:
     ) -> str:
         """Nothing is placed before the next tick, so a job can be changed after it has been resubmitted."""
         name, top = job.known_as, self._groups.require(job.top_id)
-        if objection := (fresh and refresh.objection(top, fresh, self._queue)) or (
-            self.force if force else self.resubmit
-        )(job, now):
+        if fresh and not refresh.fits(top, fresh, self._queue):
+            return "those files were read for another job"
+        if objection := self.force(job, now) if force else self.resubmit(job, now):
             return objection
         job, top = self._groups.require(name), self._groups.require(job.top_id)
         if fresh:
             refresh.refresh(top, fresh, self._queue, self._groups, self._commander, now)
         if afresh:
             self._drop_checkpoints(job)
-        if settings:
-            self._modifier.modify_resubmitted(job, settings, now)
-        return ""
+        return self._modifier.modify_resubmitted(job, settings, now) if settings else ""
 
     def _drop_checkpoints(self, job: Job) -> None:
         if job.tally:

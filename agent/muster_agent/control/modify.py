@@ -52,13 +52,13 @@ class Modifier:
         self._change(self._groups.recorded(job, now), settings, now, logged=True)
         return ""
 
-    def modify_resubmitted(self, job: Job, settings: Settings, now: float) -> None:
+    def modify_resubmitted(self, job: Job, settings: Settings, now: float) -> str:
         """An attempt that is being ended takes the changes when it has."""
-        if job.control.intent is not Action.RESUBMIT:
-            self.modify(job, settings, now)
+        objection = "" if job.control.intent is Action.RESUBMIT else self.modify(job, settings, now)
         for each in self._groups.underway(job):
             if each.control.intent is Action.RESUBMIT:
                 each.control.pending_settings, each.control.too_late = each.control.pending_settings | settings, False
+        return objection and f"it runs again, but with the needs that it had: {objection}"
 
     def _for_another_run(self, job: Job, settings: Settings, now: float) -> str:
         """Modify a job that has ended, so that one which met a limit can be resubmitted with a higher one."""
@@ -112,7 +112,7 @@ class Modifier:
                 job.control.pending_settings.pop(name, None)
             if job.state is State.ALLOCATING and settings.keys() != {"Priority"}:
                 self._commander.recall(job, now)
-            self._rewrite(job, settings, now)
+            self.rewrite(job, settings, now)
             if job.state in WITH_THE_JSS:
                 precedence, wall_time = self._commander.precedence(job), self._queue.work(job).description.wall_time
                 self._queue.order(m.Amend(self._queue.uri(job), job.dispatch.number, precedence, wall_time))
@@ -125,11 +125,12 @@ class Modifier:
         """Make the changes that waited for the JSS to give the job back."""
         settings, job.control.pending_settings = job.control.pending_settings, {}
         try:
-            self._rewrite(job, settings, now)
+            self.rewrite(job, settings, now)
         except InvalidJob:  # A later change has made them unfit.
             job.control.too_late = True
 
-    def _rewrite(self, job: Job, settings: Settings, now: float) -> None:
+    def rewrite(self, job: Job, settings: Settings, now: float) -> None:
+        """Change a program at once. Raises `InvalidJob`."""
         work = self._queue.work(job)
         after = amended(work.description, settings)
         if settings.keys() != {"Priority"}:

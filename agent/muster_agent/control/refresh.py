@@ -15,9 +15,9 @@ from muster_agent.queue_handler import QueueHandler
 from muster_agent.workflows.registry import GroupRegistry
 
 
-def objection(top: Job, fresh: Sequence[FreshFiles], queue: QueueHandler) -> str:
+def fits(top: Job, fresh: Sequence[FreshFiles], queue: QueueHandler) -> bool:
     sizes = [len(work.member_inputs) for work in stated_jobs(queue.body(top))]
-    return "" if sizes == [len(each.member_inputs) for each in fresh] else "those files were read for another job"
+    return sizes == [len(each.member_inputs) for each in fresh]
 
 
 def refresh(
@@ -43,7 +43,7 @@ def refresh(
 
 def _with_files(work: Work, files: FreshFiles) -> Work:
     job = work.description
-    job = replace(job, script=files.script or job.script, environment=files.environment | job.environment)
+    job = replace(job, script=files.script or job.script, environment=job.environment | files.environment)
     return replace(
         work, description=job, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at
     )

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import posixpath
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from muster.files.manifest import MOST_FILES, decode, shown
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Work
 from muster.submission import inputs, upload
-from muster.submission.members import merged, with_runs
+from muster.submission.members import merged, with_each_job, with_runs
 from muster.submission.options import inside
 from muster.submission.parent_outputs import is_glob
 from muster_agent.model import Inherit
@@ -30,36 +30,79 @@ Files = tuple[InputFile, ...]
 
 
 async def with_parent_outputs(task: Inherit, node_inputs: NodeInputs) -> Work | GroupSpec:
-    return await asyncio.to_thread(_Gathering(task, await node_inputs.available(task.parents), node_inputs).run)
+    outputs = [_Outputs(await node_inputs.available(each)) for each in (task.parents, *filter(None, task.earlier))]
+    return await asyncio.to_thread(_Gathering(task, outputs, node_inputs).run)
+
+
+class _Outputs:
+    """Those of a job's parents, or of one submission before them."""
+
+    def __init__(self, index: OutputIndex) -> None:
+        self._index = index
+        self._writers = Counter(each.name for each in index.outputs if not manifest.is_folder(each.file))
+        self._folders = {each.producer.folder for each in index.outputs if each.producer.folder}
+        self._keys = {each.producer.key for each in index.outputs if self._writers[each.name] > 1}
+
+    def all_but(self, names: Container[str | None]) -> list[ParentOutput]:
+        return [self._placed(each) for each in self._index.outputs if each.name not in names]
+
+    def named(self, name: str, keeping_places: bool) -> list[ParentOutput]:
+        if not keeping_places:
+            return self._index.named(name)
+        near = self._index.outputs if name == "." else self._index.near(name)
+        return [
+            placed for each in near if _covers(name, (placed := self._placed(each)).name) or _covers(name, each.name)
+        ]
+
+    def were_delivered_to(self, pattern: str) -> bool:
+        """Whether that absolute path or glob may stand for some of them, as they lie in their user's folders."""
+        steps = pattern.split("/")
+        for folder in self._folders:
+            depth = folder.count("/") + 1
+            within = "/".join(steps[depth:])
+            if _covers("/".join(steps[:depth]), folder) and (
+                not within or within.partition("/")[0] in self._keys or self.named(within, keeping_places=True)
+            ):
+                return True
+        return False
+
+    def _placed(self, output: ParentOutput) -> ParentOutput:
+        """A file whose name several have written is in its writer's folder, as it is in the user's."""
+        return (
+            output._replace(name=f"{output.producer.key}/{output.name}") if self._writers[output.name] > 1 else output
+        )
 
 
 class _Gathering:
     """All of this blocks, on the disk or on the JSS."""
 
-    def __init__(self, task: Inherit, available: OutputIndex, node_inputs: NodeInputs) -> None:
+    def __init__(self, task: Inherit, outputs: list[_Outputs], node_inputs: NodeInputs) -> None:
         self._task = task
-        self._available = available
+        self._outputs = outputs
+        """The parents' come first."""
         self._node_inputs = node_inputs
         self._loop = asyncio.get_running_loop()
         self._digests = inputs.Digests()
-        self._writers = Counter(each.name for each in available.outputs if not manifest.is_folder(each.file))
         self._is_named = False
 
     def run(self) -> Work | GroupSpec:
         body = self._task.body
         body = self._with_named(Run(body)).template if isinstance(body, Work) else with_runs(body, self._with_named)
         upload.send_files(self._digests.sources, self._node_inputs.caller(self._loop))
-        if self._is_named or isinstance(body, Graph):
+        streams = {name for job in stated_jobs(body) for name in (job.description.stdout, job.description.stderr)}
+        outputs = self._outputs[0].all_but(streams)
+        # A job that only waits for a large sweep is not aborted for having too many inputs.
+        if self._is_named or isinstance(body, Graph) or len(outputs) > MOST_FILES:
             return body
         # As a DAG's child that names none of them. If it runs in its user's folder, they are not put there.
-        streams = {name for job in stated_jobs(body) for name in (job.description.stdout, job.description.stderr)}
-        outputs = [self._placed(each) for each in self._available.outputs if each.name not in streams]
-        files = tuple(replace(each, fetched=False, source="") for each in self._share(outputs[: _all_or_none(outputs)]))
+        files = tuple(replace(each, fetched=False, source="") for each in self._share(outputs))
 
-        def with_all(run: Run[Work]) -> Run[Work]:
-            return replace(run, template=replace(run.template, inputs=merged(files, run.template.inputs)))
+        def with_all(work: Work) -> Work:
+            """They replace what it was given for an earlier run, but none of its own files."""
+            own = tuple(each for each in work.inputs if each.source != "" or each.path)
+            return replace(work, inputs=merged(work.inputs, files, own))
 
-        return with_all(Run(body)).template if isinstance(body, Work) else with_runs(body, with_all)
+        return with_each_job(body, with_all)
 
     def _with_named(self, run: Run[Work]) -> Run[Work]:
         work = run.template
@@ -75,41 +118,38 @@ class _Gathering:
     def _completed(self, work: Work, files: Files, awaited: dict[str, str]) -> Files:
         """What lies in the user's folder is described from there, so that the job can still run in place."""
         for name, path in awaited.items():
-            outputs = self._outputs_for(work, name)
-            had = [each for each in files if _covers(name, each.name)]
-            is_reachable = path and (work.origin or work.deliver_to)
-            if is_reachable and (outputs or not had or self._has_changed(path)):
+            outputs = self._newest(work, name)
+            had = any(_covers(name, each.name) for each in files)
+            if path and (work.origin or work.deliver_to) and (outputs or not had or self._was_written(path)):
                 here = self._read(work, name, path)
                 self._is_named |= bool(here)
                 files = merged(files, here)
-            known = {(each.name, manifest.identity(each)) for each in files}
+            known = {each.name: each for each in files}
             self._is_named |= bool(outputs)
-            files = merged(files, self._share(o for o in outputs if (o.name, manifest.identity(o.file)) not in known))
+            files = merged(files, self._share(each for each in outputs if _supersedes(each, known.get(each.name))))
             if not (is_glob(name) or outputs or any(_covers(name, each.name) for each in files)):
                 raise InvalidJob(f'it needs the input "{shown(decode(name))}", which no job before it wrote')
         return files
 
-    def _outputs_for(self, work: Work, name: str) -> list[ParentOutput]:
-        if not (work.is_command or work.description.slurm):  # Those keep their files' places, and JDL does not.
-            return self._available.named(name)
-        near = self._available.outputs if name == "." else self._available.near(name)
-        return [
-            placed for each in near if _covers(name, (placed := self._placed(each)).name) or _covers(name, each.name)
-        ]
-
-    def _placed(self, output: ParentOutput) -> ParentOutput:
-        """A file whose name several have written is in its writer's folder, as it is in the user's."""
-        return (
-            output._replace(name=f"{output.producer.key}/{output.name}") if self._writers[output.name] > 1 else output
-        )
+    def _newest(self, work: Work, name: str) -> list[ParentOutput]:
+        """Of the submissions that wrote a file of one name, the one that ended last counts."""
+        by_name: dict[str, list[ParentOutput]] = {}
+        for outputs in self._outputs:
+            own = defaultdict(list)
+            for each in outputs.named(name, _keeps_places(work)):
+                own[each.name].append(each)
+            by_name |= {key: new for key, new in own.items() if key not in by_name or _end(new) > _end(by_name[key])}
+        return [each for namesakes in by_name.values() for each in namesakes]
 
     def _share(self, outputs: Iterable[ParentOutput]) -> Files:
         if not (wanted := list(outputs)):
             return ()
         return tuple(asyncio.run_coroutine_threadsafe(self._node_inputs.share(wanted), self._loop).result())
 
-    def _has_changed(self, pattern: str) -> bool:
-        """Whether it, or anything in it, changed while a parent ran whose writes are not known."""
+    def _was_written(self, pattern: str) -> bool:
+        """Whether the chain delivered it, or it changed while a job ran whose writes are not known."""
+        if any(each.were_delivered_to(pattern) for each in self._outputs):
+            return True
         for top in inputs.expand(decode(pattern), Path("/")) if self._task.unseen_writes else ():
             for path in (top, *top.rglob("*")):
                 changed = path.lstat().st_ctime
@@ -119,7 +159,7 @@ class _Gathering:
 
     def _read(self, work: Work, name: str, pattern: str) -> Files:
         base = Path(decode(work.origin.folder if work.origin else work.deliver_to))
-        found, keeps_places = inputs.Sandbox(base=base), work.is_command or work.description.slurm
+        found, keeps_places = inputs.Sandbox(base=base), _keeps_places(work)
         try:
             for path in inputs.expand(decode(pattern), base):
                 arrival = (keeps_places and inside(path, base)) or (path.name if is_glob(name) else decode(name))
@@ -137,6 +177,18 @@ def _covers(entry: str, name: str) -> bool:
     return wanted == ["."] or (len(steps) >= len(wanted) and all(matches))
 
 
-def _all_or_none(outputs: list[ParentOutput]) -> int:
-    """A job that only waits for a large sweep is not aborted for having too many inputs."""
-    return len(outputs) if len(outputs) <= MOST_FILES else 0
+def _keeps_places(work: Work) -> bool:
+    """In JDL, an input arrives under its own name, wherever it lay."""
+    return bool(work.is_command or work.description.slurm)
+
+
+def _end(outputs: list[ParentOutput]) -> float:
+    return max(each.producer.ended_at for each in outputs)
+
+
+def _supersedes(output: ParentOutput, file: InputFile | None) -> bool:
+    """A user's file that has changed since its job ended is the newer."""
+    if file is None:
+        return True
+    is_newer = not file.fetched and (file.mtime or 0) > output.producer.ended_at * 1e9
+    return manifest.identity(file) != manifest.identity(output.file) and not is_newer

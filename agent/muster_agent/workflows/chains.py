@@ -1,6 +1,8 @@
 """Jobs that wait for earlier submissions, as with `--after`: when they may start, and when they never will."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from jdl.groups import Dependency, stated_jobs
 from muster.errors import InvalidJob
@@ -15,6 +17,7 @@ from muster_agent.queue_handler import QueueHandler
 from muster_agent.workflows.registry import GroupRegistry
 
 _MOST_NAMED = 3
+_MOST_ANCESTORS = 1000
 
 
 class Chains:
@@ -38,55 +41,100 @@ class Chains:
         return tuple(dict.fromkeys(found))
 
     def plan(self, now: float) -> None:
-        while self._queue.dirty_chains:
-            number, _ = self._queue.dirty_chains.popitem()
-            if (job := self._queue.active.get(number)) and job.is_chained and number not in self._gathering:
+        while self._queue.dependents.dirty:
+            number, changed = self._queue.dependents.dirty.popitem()
+            job = self._queue.active.get(number)
+            if job and job.is_chained and number not in self._gathering and not self._still_waits(job, changed):
                 self._review(job, now)
 
     def reason(self, job: Job) -> str:
-        names = [each.job for each in job.after if not _is_met(each, self._groups.find(each.job))]
+        names = [each.job for each in islice(self._unmet(job.after), _MOST_NAMED + 1)]
         listed = ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
         return f"waiting for job {listed}" if names else "its inputs are being gathered"
 
+    def _unmet(self, after: Iterable[Dependency]) -> Iterator[Dependency]:
+        return (each for each in after if each.job and not _is_met(each, self._groups.find(each.job)))
+
+    def _still_waits(self, job: Job, changed: set[str]) -> bool:
+        """Spares a job with many parents a look at them all whenever one changes. The last tends to end last."""
+        suspects = self._unmet(each for each in job.after if each.job.partition(".")[0] in changed)
+        if not changed or any(_is_over(self._groups.find(each.job)) for each in suspects):
+            return False
+        return any(self._unmet(reversed(job.after)))
+
     def _review(self, job: Job, now: float) -> None:
-        parents = [(each, self._groups.find(each.job)) for each in job.after]
+        self._follow_namesake(job)
+        parents = [(each, self._groups.find(each.job)) for each in job.after if each.job]
         if job.status.sites:  # It has run before, so it has what a parent that was purged since gave it.
             parents = [(each, parent) for each, parent in parents if parent]
         for each, parent in parents:
-            if not _is_met(each, parent) and (parent is None or parent.state.ended):
+            if not _is_met(each, parent) and _is_over(parent):
                 how = "has been purged" if parent is None else f"ended as {parent.state}"
                 self._abort(job, f"it depends on job {each.job}, which {how}", Code.DEPENDENCY_FAILED, now)
                 return
         if all(_is_met(each, parent) for each, parent in parents):
             self._gather(job, [parent for _, parent in parents if parent and parent.state.ended], now)
 
+    def _follow_namesake(self, job: Job) -> None:
+        """A singleton waits for the last job of its name before it, and then for any other that is still there."""
+        if not any(each.until == "singleton" for each in job.after):
+            return
+        others = (each for each in self._queue.active.values() if each.name == job.name and not each.membership.parent)
+        last = max((each.id for each in others if each.id < job.id), default=0)
+        if last and (dependency := Dependency(str(last), "ended")) not in job.after:
+            self._queue.dependents.remove(job)
+            job.after += (dependency,)
+            self._queue.dependents.add(job)
+            self._queue.save(job)
+
     def _gather(self, job: Job, parents: list[Job], now: float) -> None:
         body = self._queue.body(job)
-        producers = tuple(each for parent in parents for each in self._producers(parent, alone=len(parents) == 1))
-        if producers or any(work.awaited for work in stated_jobs(body)):
+        names_inputs = any(work.awaited for work in stated_jobs(body))
+        earlier = list(islice(self._ancestors(parents), _MOST_ANCESTORS)) if names_inputs else []
+        listings: list[tuple[Producer, ...]] = []
+        spans, room = [], MOST_FILES
+        for each in (*parents, *earlier):
+            producers = self._producers(each, room, alone=len(parents) == 1 or len(listings) >= len(parents))
+            room -= len(producers or ())
+            listings.append(producers or ())
+            if (start := each.status.started_at) and (producers is None or self._may_write_unseen(each)):
+                spans.append((start, each.status.ended_at or now))
+        own = tuple(producer for listing in listings[: len(parents)] for producer in listing)
+        if own or names_inputs:
             self._gathering[job.id] = body
-            spans = tuple(span for parent in parents if (span := self._unseen_writes(parent)))
-            self._queue.changes.node_tasks.append(Inherit(job.id, job.membership.step, body, producers, spans))
+            task = Inherit(job.id, job.membership.step, body, own, tuple(listings[len(parents) :]), tuple(spans))
+            self._queue.changes.node_tasks.append(task)
         else:
             self._queue.unchain(job, now)
 
-    def _producers(self, parent: Job, alone: bool) -> Iterator[Producer]:
-        """The outputs of a group that has more members than a job may have inputs are not looked through."""
-        for job in self._groups.programs(parent) if not parent.tally or parent.tally.size <= MOST_FILES else ():
-            key = job.known_as.removeprefix(f"{parent.known_as}.") if alone else job.known_as
-            if producer := self._queue.producer(job, key):
-                yield producer
+    def _ancestors(self, parents: list[Job]) -> Iterator[Job]:
+        """The nearest first."""
+        seen, line = {each.known_as for each in parents}, deque(parents)
+        while line:
+            for each in self._groups.require(str(line.popleft().top_id)).after:
+                if each.job not in seen and (found := self._groups.find(each.job)) and found.state.ended:
+                    seen.add(each.job)
+                    line.append(found)
+                    yield found
 
-    def _unseen_writes(self, parent: Job) -> tuple[float, float] | None:
-        """When it ran, if it may have written files in its user's folder that are not among its outputs."""
-        status = parent.status
-        if not (
-            status.started_at and status.ended_at and (parent.tally or parent.has_work or not parent.membership.parent)
-        ):
-            return None
-        if any(work.may_write_unseen for work in stated_jobs(self._queue.body(parent))):
-            return status.started_at, status.ended_at
-        return None
+    def _producers(self, parent: Job, most: int, alone: bool) -> tuple[Producer, ...] | None:
+        """None if it has more members, at any depth, than are looked through."""
+        found, pending = [], [parent]
+        while pending:
+            job = pending.pop()
+            if (most := most - (job.tally.size if job.tally else 0)) < 0:
+                return None
+            key = job.known_as.removeprefix(f"{parent.known_as}.") if alone else job.known_as
+            if job.tally:
+                pending += filter(None, map(self._groups.of(job).record, reversed(range(job.tally.size))))
+            elif job.dispatch.last_started and (producer := self._queue.producer(job, key)):
+                found.append(producer)
+        return tuple(found)
+
+    def _may_write_unseen(self, job: Job) -> bool:
+        """Whether it may have written files in its user's folder that are not among its outputs."""
+        has_body = job.tally or job.has_work or not job.membership.parent
+        return bool(has_body) and any(work.may_write_unseen for work in stated_jobs(self._queue.body(job)))
 
     def gathered(self, task: Inherit, body: Work | GroupSpec | str, now: float) -> None:
         """`body` has the inputs, or says why they cannot be had."""
@@ -94,7 +142,7 @@ class Chains:
         if not ((job := self._queue.active.get(task.job)) and job.is_chained):
             return
         if job.membership.step != task.step or self._queue.body(job) != asked:  # Its user has changed it meanwhile.
-            self._queue.dirty_chains[job.id] = None
+            self._queue.dependents.add(job)
         elif isinstance(body, str):
             self._queue.log(job, Kind.REFUSED, now, reason=body)
             self._abort(job, body, Code.REFUSED, now)
@@ -108,6 +156,10 @@ class Chains:
             self._commander.abort(job, result, now)
         elif not job.tally.stop_result:
             self._groups.of(job).stop(result, result)
+
+
+def _is_over(parent: Job | None) -> bool:
+    return parent is None or parent.state.ended
 
 
 def _is_met(dependency: Dependency, parent: Job | None) -> bool:

@@ -1,5 +1,6 @@
 """The groups that are in memory, and finding a member by its id."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -59,7 +60,8 @@ class GroupRegistry:
         self._ended.pop(job.id, None)
 
     def find(self, name: str) -> Job | None:
-        """By id or uri."""
+        """By id or uri. A member of an array may be written as for Slurm, as `42_7`."""
+        name = re.sub(r"\A([0-9]+)_(?=[0-9]+\Z)", r"\1.", name) if "_" in name else name
         local = self._queue.local(name)
         number, dot, path = local.partition(".")
         job = self._queue.find(number)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import glob
 import os
 import shutil
 import signal
 import time
 
+from jss.pilot.files.names import belongs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Cause, Finished, Input, Run
@@ -16,6 +18,7 @@ from jss.pilot.process.job_processes import JobProcesses
 from muster.files.landing import Lander, Replaceable, in_order
 from muster.files.manifest import decode
 
+_SIGNALS_FROM = 128
 _BY_ITSELF = (Cause.EXIT, Cause.RANK, Cause.MPIEXEC, Cause.CHECKPOINT)
 
 
@@ -27,15 +30,27 @@ class Checkpoint:
         self._processes = processes
         self._due = None if order.checkpoint_in is None else time.monotonic() + order.checkpoint_in
 
-    async def restore(self, cache: InputCache) -> None:
-        order, lander = self._order, self._workspace.input_lander()
+    async def restore(self, cache: InputCache, lander: Lander) -> None:
+        order = self._order
+        if order.folder and order.part == 0 and not (order.world[1:] and order.restored):
+            await asyncio.to_thread(self._set_aside_others, lander)
         for wanted in in_order(order.restored):
             await cache.place(order.attempt, wanted, lander)
-        lander.finish()
         for stream in order.restored_streams:
             folder, name = os.path.split(self._saved_stream(stream))
             wanted = Input(name, stream.sha256, stream.size, False)
             await cache.place(order.attempt, wanted, Lander(folder, "", Replaceable(everything=True), durable=False))
+
+    def _set_aside_others(self, lander: Lander) -> None:
+        """A folder that is not the job's own may hold another job's state, or one that was cut off."""
+        order, folder = self._order, self._workspace.folder
+        restored = {decode(each.name).rstrip("/") for each in order.restored}
+        for entry in order.checkpoint:
+            if entry != "." and not any(belongs(each.name, entry) for each in order.inputs):
+                for top in glob.glob(os.path.join(glob.escape(folder), decode(entry))):
+                    inner = (os.path.join(parent, name) for parent, _, names in os.walk(top) for name in names)
+                    if any(os.path.relpath(path, folder) not in restored for path in (top, *inner)):
+                        lander.set_aside(os.path.normpath(top))
 
     def _saved_stream(self, stream: Input) -> str:
         return self._workspace.private(f"before{stream.name}")
@@ -73,5 +88,7 @@ class Checkpoint:
             report = Finished(report.attempt, Cause.CHECKPOINT, report.exit_code, "it asked to be started again")
         if verdict == TORN:
             report.detail += ", and it was still writing its checkpoint when it was ended"
-        report.has_checkpoint = verdict != TORN and report.cause in _BY_ITSELF
+        # A script passes on the signal that killed its program as a code above 128.
+        was_killed = report.cause != Cause.CHECKPOINT and (report.exit_code or 0) > _SIGNALS_FROM
+        report.has_checkpoint = verdict != TORN and report.cause in _BY_ITSELF and not was_killed
         return report

@@ -343,12 +343,13 @@ class Execution:
             transfer, cache = self._context.transfer, self._context.cache
             for file in self.order.data:
                 await replicas.place(self.order.attempt, file, lander, transfer, cache)
+        if self._checkpoint:
+            await self._checkpoint.restore(self._context.cache, lander)
         lander.finish()
         if displaced := lander.displaced:
+            place = "checkpoint" if self._checkpoint else "input"
             others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
-            self._notes.append(f"the file that was in its input's place is now {shown(displaced[0].path)}{others}")
-        if self._checkpoint:
-            await self._checkpoint.restore(self._context.cache)
+            self._notes.append(f"the file that was in its {place}'s place is now {shown(displaced[0].path)}{others}")
         await self._fetch_credentials()
         if self._devices:
             await self._devices.take()

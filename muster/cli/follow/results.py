@@ -33,7 +33,7 @@ from muster.client.outputs import Fetcher, fetch_all
 from muster.errors import OutputConflict, Refused
 from muster.events import Event, ulm_lines
 from muster.files.manifest import decode, leaves, stays_inside
-from muster.messages.agent import JobStatus
+from muster.messages.agent import JobStatus, StatedJobs
 from muster.messages.jss import OutputFile
 from muster.states import State
 
@@ -78,6 +78,15 @@ def logs(job_id: str, follow: bool, stderr: bool, only: Filter, as_json: bool) -
         (job, each) for job in jobs for each in client.follow(job.id, stdout=not stderr, stderr=stderr, wait=follow)
     )
     print_stream(job_id, (headings.before(job, each.stdout + each.stderr) for job, each in pieces), stderr, as_json)
+    if State.FAILED in only.states and State.ABORTED not in only.states and State.ABORTED in (status.counts or ()):
+        tell("members that passed a limit are aborted, not failed; --state failed,aborted has them too")
+    if stderr and not (headings.has_printed or as_json) and _has_joined_streams(client, status):
+        tell("its standard error is in one file with its output; leave out --stderr")
+
+
+def _has_joined_streams(client: Client, status: JobStatus) -> bool:
+    jobs = (work.description for work in client.ask(StatedJobs(status.id)))
+    return {bool(job.stdout) and job.stdout == job.stderr for job in jobs} == {True}
 
 
 class Headings:
@@ -86,9 +95,11 @@ class Headings:
     def __init__(self, is_wanted: bool) -> None:
         self._is_wanted = is_wanted
         self._last, self._is_mid_line = "", False
+        self.has_printed = False
 
     def before(self, job: JobStatus, data: bytes) -> bytes:
         """Returns `data`, which the caller prints next."""
+        self.has_printed |= bool(data)
         if self._is_wanted and data:
             if job.id != self._last:
                 values = " ".join(f"{name}={value}" for name, value in (job.parameters or {}).items())
@@ -200,8 +211,8 @@ def _tell_of_nothing_left(ids: list[str]) -> None:
         others = f" and {len(ids) - 1:,} more" if ids[1:] else ""
         limit = ", nor do a group's failures after the first 100" if "." in ids[0] else ""
         tell(
-            f"no further files are kept of job {ids[0]}{others}: a job that ran in place, as a command does at a local "
-            f"site, has left them in the folder where it ran. A cancelled job keeps none{limit}"
+            f"no further files are kept of job {ids[0]}{others}: either it made none, or it ran in place and they "
+            f"are in your folder. A cancelled job keeps none{limit}"
         )
 
 

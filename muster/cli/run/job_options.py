@@ -26,7 +26,12 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta["argv"] = args[split + 1 :]
-        return super().parse_args(ctx, args[:split])
+        try:
+            return super().parse_args(ctx, args[:split])
+        except click.NoSuchOption as error:
+            if advice := _SBATCH_OPTIONS.get(error.option_name):
+                raise click.UsageError(f"{error.option_name} is an option of sbatch; {advice}", ctx) from None
+            raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records = {each.name: record for each in self.get_params(ctx) if (record := each.get_help_record(ctx))}
@@ -37,6 +42,17 @@ class JobCommand(click.Command):
 
 
 _SWEEPS = ("each", "csv", "commands")
+_SBATCH_OPTIONS = {
+    **dict.fromkeys(("--dependency", "-d"), "write --after ID for afterok, and --after-any ID for afterany"),
+    **dict.fromkeys(("--time", "-t"), "write --walltime with a unit, as in 30m or 2:00:00"),
+    **dict.fromkeys(("--partition", "-p", "--account", "-A"), "choose with --site, or write it in the script"),
+    **dict.fromkeys(("--job-name", "-J"), "write --name"),
+    **dict.fromkeys(("--cpus-per-task", "-c", "--ntasks"), "write --cpus"),
+    "--parsable": "`muster submit` prints only the id",
+    "--mem": "write --memory",
+    "--export": "write --env for each variable",
+    "--wrap": "write -- sh -c 'TEXT'",
+}
 _SECTIONS = {
     "Many at once": ("array", *_SWEEPS, "max_running", "decimal_comma"),
     "Files": ("inputs", "outputs", "dir", "cwd"),

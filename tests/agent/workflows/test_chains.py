@@ -75,6 +75,26 @@ def test_singletons_of_one_name_run_in_turn():
     assert order == [[1], [2], [3]]
 
 
+def test_a_singleton_waits_for_every_namesake_but_keeps_track_of_few():
+    world = World(a=4)
+    world.add([after("", "singleton")] * 50)
+    world.control("cancel", 2)
+    world.restart_agent()
+    world.settle()
+    assert (world.running(), world.status(3).reason, len(world.job(50).after)) == ([1], "waiting for job 1", 2)
+    world.finish(1)
+    assert world.running() == [3]
+
+
+@pytest.mark.parametrize(("code", "state"), [(0, "waiting"), (1, "aborted")])
+def test_any_of_many_parents_holds_a_job_back_or_aborts_it_at_once(code, state):
+    world = World(a=4)
+    world.add([*[WORK] * 4, replace(WORK, after=tuple(Dependency(str(job)) for job in range(1, 5)))])
+    world.finish(4)
+    world.finish(2, code=code)
+    assert world.states(5) == [state]
+
+
 def test_a_sweep_keeps_to_its_limit():
     world = World(a=8)
     world.add([replace(sweep(10), max_running=2)])

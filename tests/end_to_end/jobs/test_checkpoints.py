@@ -50,7 +50,9 @@ def test_a_program_under_a_script_has_time_to_save_and_its_walltime_is_for_all_a
     user.configure({"local": {"cpus": 1, "walltime": 14}})
     user.write("count.py", COUNT)
     user.write("job.sh", f"#!/bin/sh\n{sys.executable} count.py 1000 1.1\necho not reached")
-    result = user.cli("run", "--walltime", "13", "--checkpoint", "state", "--", "./job.sh", code=125)
+    result = user.cli(
+        "run", "--walltime", "13", "--checkpoint", "state", "--input", "count.py", "--", "./job.sh", code=125
+    )
     status = user.client.status(1)
     assert (status.reason_code, status.attempts) == ("wall_time", 2)
     assert result.stdout == numbers(int(user.lines("state/step")[0]))
@@ -67,6 +69,16 @@ def test_a_checkpoint_that_is_cut_off_is_not_used(user):
     user.client.release(job)
     until(lambda: (now := user.client.status(job)).state == "held" and now.attempts == 3)
     assert user.client.logs(job) == b"whole\n"
+
+
+@pytest.mark.parametrize("place", [[], ["--input", "job.sh", "--", "./job.sh", "lib"]], ids=["scratch", "in place"])
+@pytest.mark.parametrize("end", ["kill -9 $PPID; sleep 60", "sh -c 'kill -9 $$'"], ids=["keeper", "program"])
+def test_what_a_killed_attempt_wrote_is_no_checkpoint(roamer, place, end):
+    (roamer.folder / "lib").mkdir()
+    roamer.write("job.sh", f"#!/bin/sh\n[ $MUSTER_ATTEMPT = 2 ] && exec test ! -e state\necho half > state; {end}")
+    words = ["--site", "here", "--retry", "1", "--checkpoint", "state", *(place or ["--", "./job.sh"])]
+    status = roamer.finish(roamer.cli("submit", *words).stdout.strip())
+    assert (status.state, status.attempts) == ("done", 2)
 
 
 @pytest.mark.parametrize("files", ["transfer_checkpoint_files = state", ""])

@@ -59,6 +59,81 @@ def test_a_chain_passes_on_files_that_do_not_exist_yet_or_are_stale(roamer, site
     assert "scratch" not in roamer.client.status(third).reason
 
 
+def step(user, site, script, *words):
+    return submit(user, "--site", site, *words, "--", "sh", "-c", script)
+
+
+@SITES
+def test_a_job_gets_the_newest_of_what_the_whole_chain_wrote(roamer, site):
+    for name in "ab":
+        roamer.write(name, "stale")
+    first = step(roamer, site, "echo first | tee a > b", "--hold")
+    second = step(roamer, "far", "echo second > b", "--after", first)
+    third = step(roamer, "far", "cat a b", "--after", second, "--input", "a", "--input", "b")
+    roamer.cli("release", first)
+    assert (roamer.finish(third).state, roamer.client.logs(third)) == ("done", b"first\nsecond\n")
+
+
+def test_a_file_that_its_user_changed_after_the_parent_ended_is_the_one_sent(roamer):
+    roamer.finish(parent := step(roamer, "far", "echo parent > conf"))
+    roamer.write("conf", "edited")
+    roamer.finish(child := step(roamer, "far", "cat conf", "--after", parent, "--input", "conf"))
+    assert roamer.client.logs(child).strip() == b"edited"
+
+
+@SITES
+@pytest.mark.parametrize("entry", ["results", "results/*", "res*/part-?"])
+def test_a_child_names_files_in_its_parents_dir(roamer, site, entry):
+    roamer.write("results/part-1", "stale")
+    parent = step(roamer, "far", "echo {} > part-{}", "--hold", "--array", "1-2", "--dir", "results")
+    child = step(roamer, site, "cat results/*", "--after", parent, "--input", entry)
+    roamer.cli("release", parent)
+    assert (roamer.finish(child).state, roamer.client.logs(child)) == ("done", b"1\n2\n")
+
+
+def test_a_resubmitted_child_gets_what_its_parent_wrote_the_second_time(roamer):
+    parent = step(roamer, "far", "echo $MUSTER_ATTEMPT > mid; false")
+    roamer.finish(child := step(roamer, "far", "cat mid; false", "--after-any", parent))
+    roamer.cli("resubmit", parent, child)
+    roamer.finish(child)
+    assert roamer.client.logs(child) == b"2\n"
+
+
+@SITES
+def test_members_that_each_change_a_shared_input_leave_the_users_own_as_it_was(roamer, site):
+    roamer.write("conf", "n = N")
+    roamer.cli("run", "--site", site, "--array", "1-3", "--input", "conf", "--", "sed", "-i", "s/N/{}/", "conf")
+    assert files(roamer) == {"conf": "n = N"} | {f"{n}/conf": f"n = {n}" for n in "123"}
+
+
+def test_a_members_folder_gives_way_to_a_file_of_its_name(roamer):
+    roamer.cli("run", "--site", "far", "--array", "1-2", "--", "sh", "-c", "echo {} > {}; echo {} > log")
+    assert files(roamer) == {name: n for n in "12" for name in (n, f"{n}.d/log")}
+
+
+def test_commands_with_their_own_dirs_do_not_write_each_others_output(roamer):
+    script = "echo $0 > out; touch $1/$0; until [ -e $1/a -a -e $1/b ]; do sleep 0.05; done"
+    words = ["--site", "here", "--output", "out", "--", "sh", "-c", script]
+    jobs = [submit(roamer, "--dir", f"run-{name}", *words, name, str(roamer.folder.parent)) for name in "ab"]
+    roamer.cli("wait", *jobs)
+    assert files(roamer) == {"run-a/out": "a", "run-b/out": "b"}
+
+
+def test_members_that_name_a_file_which_is_not_sent_stay_on_this_machine(roamer):
+    roamer.write("task.sh", "echo $MUSTER_SITE")
+    result = roamer.cli("run", "--array", "1-12", "--", "sh", "task.sh")
+    assert "run only on this machine" in result.stderr
+    job = roamer.client.jobs()[-1].id
+    assert (roamer.client.logs(job), roamer.client.logs(f"{job}_3")) == (b"here\n" * 12, b"here\n")
+
+
+def test_resubmit_says_that_a_table_is_not_read_again(roamer):
+    roamer.write("cases", "a")
+    roamer.finish(job := submit(roamer, "--each", "cases", "--", "false", "{}"))
+    roamer.write("cases", "b")
+    assert "cases" in roamer.cli("resubmit", job, "--refresh").stderr
+
+
 def test_a_child_gets_what_a_parent_wrote_in_place_unannounced(roamer):
     roamer.write("mid", "stale")
     parent = submit(

@@ -109,7 +109,9 @@ def test_no_shell_reads_a_value(folder, shell, script):
     assert not (folder / "pwned").exists()
 
 
-@pytest.mark.parametrize("script", ["echo $(( {} + 1 ))", "cat <<END\n{}\nEND", "echo `echo {}`"])
+@pytest.mark.parametrize(
+    "script", ["echo $(( {} + 1 ))", "cat <<END\n{}\nEND", "echo `echo {}`", "eval echo {}", "sh -c 'echo {}'"]
+)
 def test_where_a_value_could_not_be_kept_from_the_shell_only_plain_ones_go(script):
     assert printed(members(Command(["sh", "-c", script], each=[1, 2]))[1]) in ("2\n", "3\n")
     with pytest.raises(InvalidJob, match="give it as an argument"):
@@ -139,6 +141,8 @@ def test_shared_inputs_are_listed_once_and_whole_paths_become_names(folder):
         (["python", "fit.py"], {"outputs": "out-{}"}, False),
         (["python", "fit.py"], {"outputs": "out"}, True),
         (["python", "fit.py"], {"outputs": "out-{}", "checkpoint": "state"}, True),
+        (["python", "fit.py"], {"outputs": "out-{}", "checkpoint": "state-{}"}, True),
+        (["python", "fit.py"], {"outputs": "out-{}", "dir": "results"}, True),
         (["python", "fit.py"], {}, False),
         (["python", "fit.py"], {"inputs": "fit.py"}, True),
         (["sh", "-c", "echo {} > fit.py"], {}, True),
@@ -151,6 +155,30 @@ def test_members_run_in_place_only_if_they_must_or_cannot_clash(folder, argv, op
     first, _ = members(Command(argv, array="1-2", **options))
     assert first.in_scratch is in_scratch
     assert not in_scratch or "fit.py" not in argv or [each.name for each in first.inputs] == ["fit.py"]
+
+
+@pytest.mark.parametrize("option", [{"dir": "results"}, {"checkpoint": "state"}])
+@pytest.mark.parametrize(("path", "in_scratch"), [("lib/fit.py", True), ("lib", False)])
+def test_a_command_leaves_its_folder_only_if_what_it_names_can_go_along(folder, option, path, in_scratch):
+    (folder / "lib").mkdir()
+    (folder / "lib/fit.py").write_text("")
+    work = Preparation().work(Command(["python", path], **option))
+    assert (work.in_scratch, "lib/fit.py" in [each.name for each in work.inputs]) == (in_scratch, in_scratch)
+
+
+@pytest.mark.parametrize(("argv", "warning"), [(["gzip", "{}", "{.}.gz"], "{.} stays"), (["gzip"], "has no {}")])
+def test_habits_from_gnu_parallel_draw_a_warning(argv, warning):
+    members(Command(argv, each=["a.txt"]), warnings := [])
+    assert [warning in each for each in warnings] == [True]
+
+
+def test_a_command_in_one_word_is_refused():
+    with pytest.raises(InvalidJob, match="sh -c"):
+        members(Command(["gzip {}"], each=["a.txt"]))
+
+
+def test_an_array_may_be_a_list():
+    assert [work.description.argv for work in members(Command(["p", "{}"], array=[3, 8]))] == [("3",), ("8",)]
 
 
 def test_options_become_attributes(folder):

@@ -1,0 +1,44 @@
+"""What a command's words name in the folder of its submission, which tells whether it can run anywhere else."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from muster.files.manifest import decode
+from muster.messages.jss import InputFile
+from muster.submission.placeholders import script_place
+
+_WORD = re.compile(r"(>*)\s*([^\s<>|&;()'\"`=,]+)")
+_LONGEST_NAME = 255
+
+
+def paths_in(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """What may be relative paths among a command's arguments, each with the `>` or `>>` before it."""
+    script = script_place(argv)
+    for place, word in enumerate(argv[1:], 1):
+        for sign, path in _WORD.findall(word) if place == script else [("", word), ("", word.partition("=")[2])]:
+            # A number is more likely a value than the folder of an earlier sweep's member.
+            if path and not (path.startswith(("/", "-")) or path.isdecimal()) and len(path) <= _LONGEST_NAME:
+                yield sign, posixpath.normpath(path)
+
+
+def read_paths(argv: Sequence[str], written: Collection[str]) -> list[str]:
+    """Those within the folder that it neither redirects to nor has among its `written` files."""
+    return [path for sign, path in paths_in(argv) if not (sign or path in written or path.startswith("../"))]
+
+
+def first_unsent(argv: Sequence[str], inputs: Iterable[InputFile], written: Collection[str], base: Path) -> str:
+    """Something of the folder that the command names and is not sent, or a file that it adds to; else nothing."""
+    known = {posixpath.normpath(decode(file.name)) for file in inputs}
+    known |= {posixpath.dirname(name) for name in known} | {*written, ""}
+    for sign, path in paths_in(argv):
+        if sign == ">>" and path not in known:
+            return path
+        named = [] if sign else glob.glob(path, root_dir=base) or [path]
+        for each in (*named, posixpath.dirname(path)):
+            if each not in known and os.path.lexists(base / each):
+                return each
+    return ""
