@@ -28,7 +28,7 @@ class Dependents:
     def note_change(self, job: Job) -> None:
         for number in sorted(self.of(job)):
             if self.dirty.get(number, True):
-                self.dirty.setdefault(number, set()).add(str(job.top_id))
+                self.dirty.setdefault(number, set()).add(job.top_id)
 
 
 def _awaited_ids(job: Job) -> set[str]:

@@ -329,7 +329,8 @@ class Producer(Struct, frozen=True):
     streams: tuple[str, ...]
     folder: str
     """Where its outputs were delivered, if anywhere."""
-    ended_at: float = 0
+    is_flawless: bool = True
+    """It is done, and none of them had to go beside another file."""
 
 
 class Prepare(NodeTask, frozen=True):
@@ -350,9 +351,11 @@ class Inherit(NodeTask, frozen=True):
     body: Work | GroupSpec
     parents: tuple[Producer, ...]
     earlier: tuple[tuple[Producer, ...], ...]
-    """Those of each submission further up the chain."""
+    """Those of each submission further up the chain, the latest first."""
+    ancestors: tuple[str, ...]
+    """The uris of all those submissions."""
     unseen_writes: tuple[tuple[float, float], ...]
-    """When jobs of the chain ran that may have written other files in their user's folder."""
+    """When those ran that may have written other files in their user's folder."""
 
 
 class UnconfirmedLease(Struct, frozen=True, tag=True):

@@ -252,8 +252,8 @@ class QueueHandler:
         if not (what.collects_new_files or what.output_sandbox or work.is_command):
             return None
         streams = tuple(what.output_names.get(name, name) for name in (what.stdout, what.stderr) if name)
-        status = job.status
-        return Producer(key, self.uri(job), job.dispatch.last_started, streams, status.folder, status.ended_at or 0)
+        is_flawless = job.state is State.DONE and job.status.reason_code != Code.OUTPUT_BESIDE
+        return Producer(key, self.uri(job), job.dispatch.last_started, streams, job.status.folder, is_flawless)
 
     def failed_places(self, group: Job, start: int, most: int) -> tuple[list[int], int | None]:
         """The places of some members that may have failed, and where to go on."""

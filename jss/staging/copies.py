@@ -43,8 +43,12 @@ class Copies:
             self._sql.execute("insert into visits values (null, ?, ?, ?)", (order.uri, *dispatch.write_interval))
         if dispatch.write_interval and order.lineage and any(part.ran_in_place for part in dispatch.parts):
             group = min(order.lineage, key=len)
+            times = [time for interval in (dispatch.write_interval, *self._visits(group)) for time in interval]
             self._sql.execute("delete from visits where uri = ?", (group,))
-            self._sql.execute("insert into visits values (null, ?, ?, ?)", (group, *dispatch.write_interval))
+            self._sql.execute("insert into visits values (null, ?, ?, ?)", (group, min(times), max(times)))
+
+    def _visits(self, uri: str) -> list[tuple[float, float]]:
+        return self._sql.execute("select began, ended from visits where uri = ?", (uri,)).fetchall()
 
     def at(self, places: Iterable[str]) -> Iterator[KnownCopy]:
         query = "select place, identity, uri, held from copies where place = ?"
@@ -73,18 +77,20 @@ class Copies:
             _apply(rule, order, {*self.at(paths), *map(KnownCopy._make, own)})
 
     def _by_time(self, order: m.Submit) -> Replaceable:
-        query = "select began, ended from visits where uri = ?"
         before = order.work.submitted or time.time()
-        intervals = self._sql.execute(query, (order.uri,)).fetchall() if order.dispatch_number > 1 else []
+        intervals = self._visits(order.uri) if order.dispatch_number > 1 else []
         rule = Replaceable(before, [[max(began - _FILE_TIME_LAG, before), ended] for began, ended in intervals])
         if any(order.lineage.values()):  # An ancestor that ran in the folder may have written any file of it.
-            rule.before = max([before, *(end for _, end in self._sql.execute(query, (min(order.lineage, key=len),)))])
+            rule.before = max([before, *(end for _, end in self._visits(min(order.lineage, key=len)))])
         return rule
 
     def for_delivery(self, dispatch: Dispatch, known: list[KnownCopy]) -> Replaceable:
         order, work = dispatch.order, dispatch.order.work
         noted = order.replaceable or Replaceable(work.submitted)
-        rule = Replaceable(noted.before or dispatch.started_at, noted.during, work.unchanged_inputs(work.deliver_to))
+        # A job before it that ran in the folder may have written any file of it.
+        earlier = ([began - _FILE_TIME_LAG, ended] for uri in work.ancestors for began, ended in self._visits(uri))
+        during = [*noted.during, *earlier]
+        rule = Replaceable(noted.before or dispatch.started_at, during, work.unchanged_inputs(work.deliver_to))
         _apply(rule, order, known)
         return rule
 
@@ -98,13 +104,16 @@ def is_rival(order: m.Submit, uri: str) -> bool:
 
 def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> None:
     inputs = set(rule.copies)  # What has replaced one since is a result that this job has not seen.
+    chain = tuple(f"{uri}." for uri in order.work.ancestors)
     for copy in known:
         if copy.uri == order.uri:
             rule.own[copy.place] = copy.identity
         elif is_rival(order, copy.uri):
             rule.spared[copy.place] = copy.identity
-        elif lineage.in_same_group(order.lineage, copy.uri) or (
-            copy.held and order.work.replaces_copies and copy.place not in inputs
+        elif (
+            lineage.in_same_group(order.lineage, copy.uri)
+            or f"{copy.uri}.".startswith(chain)
+            or (copy.held and order.work.replaces_copies and copy.place not in inputs)
         ):
             rule.copies.setdefault(copy.place, []).append(copy.identity)
 

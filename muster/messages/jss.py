@@ -132,6 +132,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     after: tuple[Dependency, ...] = ()
     awaited: dict[str, str] = {}
     """Inputs that the jobs it waits for may write: the name that each arrives under, and its path; or globs."""
+    ancestors: tuple[str, ...] = ()
+    """The uris of those jobs, and of the ones before them. Its outputs may replace what they wrote."""
     member_folder: str = ""
     """For a member of a sweep: the folder in `deliver_to` for those of its outputs whose names others have too."""
     common_outputs: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import posixpath
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,8 +23,6 @@ from muster.submission.options import inside
 from muster.submission.parent_outputs import is_glob
 from muster_agent.model import Inherit
 from muster_agent.workflows.node_inputs import NodeInputs, OutputIndex, ParentOutput
-
-_FILE_TIME_LAG = 0.05
 
 Files = tuple[InputFile, ...]
 
@@ -86,7 +84,7 @@ class _Gathering:
         self._is_named = False
 
     def run(self) -> Work | GroupSpec:
-        body = self._task.body
+        body = with_each_job(self._task.body, lambda work: replace(work, ancestors=self._task.ancestors))
         body = self._with_named(Run(body)).template if isinstance(body, Work) else with_runs(body, self._with_named)
         upload.send_files(self._digests.sources, self._node_inputs.caller(self._loop))
         streams = {name for job in stated_jobs(body) for name in (job.description.stdout, job.description.stderr)}
@@ -117,29 +115,30 @@ class _Gathering:
 
     def _completed(self, work: Work, files: Files, awaited: dict[str, str]) -> Files:
         """What lies in the user's folder is described from there, so that the job can still run in place."""
+        base = _folder_of(work)
         for name, path in awaited.items():
-            outputs = self._newest(work, name)
+            outputs, here = self._newest(work, name), {}
             had = any(_covers(name, each.name) for each in files)
-            if path and (work.origin or work.deliver_to) and (outputs or not had or self._was_written(path)):
-                here = self._read(work, name, path)
-                self._is_named |= bool(here)
-                files = merged(files, here)
-            known = {each.name: each for each in files}
-            self._is_named |= bool(outputs)
-            files = merged(files, self._share(each for each in outputs if _supersedes(each, known.get(each.name))))
+            if path and base and (outputs or not had or self._was_written(path)):
+                here = {each.name: each for each in self._read(work, name, path)}
+            self._is_named |= bool(here or outputs)
+            files = merged(files, tuple(here.values()))
+            known = {(each.name, manifest.identity(each)) for each in files}
+            others = (each for each in outputs if (each.name, manifest.identity(each.file)) not in known)
+            files = merged(files, self._share(o for o in others if not _is_delivered_as(o, here.get(o.name), base)))
             if not (is_glob(name) or outputs or any(_covers(name, each.name) for each in files)):
                 raise InvalidJob(f'it needs the input "{shown(decode(name))}", which no job before it wrote')
         return files
 
     def _newest(self, work: Work, name: str) -> list[ParentOutput]:
-        """Of the submissions that wrote a file of one name, the one that ended last counts."""
-        by_name: dict[str, list[ParentOutput]] = {}
+        """Of the submissions that wrote a file of one name, the latest counts."""
+        found: list[ParentOutput] = []
+        taken: set[str] = set()
         for outputs in self._outputs:
-            own = defaultdict(list)
-            for each in outputs.named(name, _keeps_places(work)):
-                own[each.name].append(each)
-            by_name |= {key: new for key, new in own.items() if key not in by_name or _end(new) > _end(by_name[key])}
-        return [each for namesakes in by_name.values() for each in namesakes]
+            new = [each for each in outputs.named(name, _keeps_places(work)) if each.name not in taken]
+            found += new
+            taken.update(each.name for each in new)
+        return found
 
     def _share(self, outputs: Iterable[ParentOutput]) -> Files:
         if not (wanted := list(outputs)):
@@ -150,15 +149,16 @@ class _Gathering:
         """Whether the chain delivered it, or it changed while a job ran whose writes are not known."""
         if any(each.were_delivered_to(pattern) for each in self._outputs):
             return True
-        for top in inputs.expand(decode(pattern), Path("/")) if self._task.unseen_writes else ():
+        spans = self._task.unseen_writes
+        for top in inputs.expand(decode(pattern), Path("/")) if spans else ():
             for path in (top, *top.rglob("*")):
                 changed = path.lstat().st_ctime
-                if any(start - _FILE_TIME_LAG <= changed <= end for start, end in self._task.unseen_writes):
+                if any(start <= changed <= end for start, end in spans):
                     return True
         return False
 
     def _read(self, work: Work, name: str, pattern: str) -> Files:
-        base = Path(decode(work.origin.folder if work.origin else work.deliver_to))
+        base = Path(decode(_folder_of(work)))
         found, keeps_places = inputs.Sandbox(base=base), _keeps_places(work)
         try:
             for path in inputs.expand(decode(pattern), base):
@@ -177,18 +177,18 @@ def _covers(entry: str, name: str) -> bool:
     return wanted == ["."] or (len(steps) >= len(wanted) and all(matches))
 
 
+def _folder_of(work: Work) -> str:
+    return work.origin.folder if work.origin else work.deliver_to
+
+
 def _keeps_places(work: Work) -> bool:
     """In JDL, an input arrives under its own name, wherever it lay."""
     return bool(work.is_command or work.description.slurm)
 
 
-def _end(outputs: list[ParentOutput]) -> float:
-    return max(each.producer.ended_at for each in outputs)
-
-
-def _supersedes(output: ParentOutput, file: InputFile | None) -> bool:
-    """A user's file that has changed since its job ended is the newer."""
-    if file is None:
-        return True
-    is_newer = not file.fetched and (file.mtime or 0) > output.producer.ended_at * 1e9
-    return manifest.identity(file) != manifest.identity(output.file) and not is_newer
+def _is_delivered_as(output: ParentOutput, file: InputFile | None, base: str) -> bool:
+    """Whether the user's file is that output, or what they have made of it since."""
+    if file is None or not (output.producer.folder and output.producer.is_flawless):
+        return False
+    path = posixpath.normpath(posixpath.join(base, file.source or file.name))
+    return path in (posixpath.join(output.producer.folder, name) for name in (output.name, output.file.name))

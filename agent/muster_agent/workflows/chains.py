@@ -18,6 +18,7 @@ from muster_agent.workflows.registry import GroupRegistry
 
 _MOST_NAMED = 3
 _MOST_ANCESTORS = 1000
+_FILE_TIME_LAG = 0.05
 
 
 class Chains:
@@ -90,7 +91,8 @@ class Chains:
     def _gather(self, job: Job, parents: list[Job], now: float) -> None:
         body = self._queue.body(job)
         names_inputs = any(work.awaited for work in stated_jobs(body))
-        earlier = list(islice(self._ancestors(parents), _MOST_ANCESTORS)) if names_inputs else []
+        ancestors = islice(self._ancestors(parents), _MOST_ANCESTORS if names_inputs else 0)
+        earlier = sorted(ancestors, key=lambda each: -int(each.top_id))
         listings: list[tuple[Producer, ...]] = []
         spans, room = [], MOST_FILES
         for each in (*parents, *earlier):
@@ -98,11 +100,12 @@ class Chains:
             room -= len(producers or ())
             listings.append(producers or ())
             if (start := each.status.started_at) and (producers is None or self._may_write_unseen(each)):
-                spans.append((start, each.status.ended_at or now))
+                spans.append((start - _FILE_TIME_LAG, each.status.ended_at or now))
         own = tuple(producer for listing in listings[: len(parents)] for producer in listing)
         if own or names_inputs:
             self._gathering[job.id] = body
-            task = Inherit(job.id, job.membership.step, body, own, tuple(listings[len(parents) :]), tuple(spans))
+            uris = tuple(map(self._queue.uri, (*parents, *earlier)))
+            task = Inherit(job.id, job.membership.step, body, own, tuple(listings[len(parents) :]), uris, tuple(spans))
             self._queue.changes.node_tasks.append(task)
         else:
             self._queue.unchain(job, now)
@@ -111,7 +114,7 @@ class Chains:
         """The nearest first."""
         seen, line = {each.known_as for each in parents}, deque(parents)
         while line:
-            for each in self._groups.require(str(line.popleft().top_id)).after:
+            for each in self._groups.require(line.popleft().top_id).after:
                 if each.job not in seen and (found := self._groups.find(each.job)) and found.state.ended:
                     seen.add(each.job)
                     line.append(found)

@@ -74,6 +74,15 @@ def test_a_job_gets_the_newest_of_what_the_whole_chain_wrote(roamer, site):
     assert (roamer.finish(third).state, roamer.client.logs(third)) == ("done", b"first\nsecond\n")
 
 
+@SITES
+@pytest.mark.parametrize("sweep", [[], ["--array", "1-1", "--output", "mid", "--output", "log"]])
+def test_a_childs_output_replaces_its_parents(roamer, site, sweep):
+    parent = step(roamer, site, "echo parent | tee log > mid", "--hold", *sweep)
+    child = step(roamer, "far", "echo child > log", "--after", parent, "--input", "mid")
+    roamer.cli("release", parent)
+    assert (roamer.finish(child).state, files(roamer)) == ("done", {"log": "child", "mid": "parent"})
+
+
 def test_a_file_that_its_user_changed_after_the_parent_ended_is_the_one_sent(roamer):
     roamer.finish(parent := step(roamer, "far", "echo parent > conf"))
     roamer.write("conf", "edited")
