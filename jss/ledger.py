@@ -3,12 +3,17 @@
 Rows are written in the commit that ends their pilot or dispatch. A purge keeps only an attempt's figures.
 """
 
+import logging
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from jss.model import Dispatch, PilotRecord
 from muster.messages.accounting import PilotRow
+from muster.runtime import faults
 from muster.storage.database import Database
+
+log = logging.getLogger("ledger")
 
 _RECENT_RUNS = 20_000
 _EXACT_FOR = 30 * 86400
@@ -41,6 +46,9 @@ class Run(NamedTuple):
     outcome: str | None
     code: str | None
     exit_code: int | None
+
+
+_ADD_RUN = f"replace into runs values ({', '.join('?' * len(Run._fields))})"
 
 
 class Amounts(NamedTuple):
@@ -92,6 +100,17 @@ def pilot_row(pilot: PilotRecord, state: str, ended: float | None) -> PilotRow:
     return PilotRow(*names, config.cpus or 1, config.gpus, pilot.memory or config.memory, *times, state)
 
 
+@contextmanager
+def _left_out_at_a_fault(**about: str) -> Iterator[None]:
+    """No job depends on the accounts, and a commit that failed for their sake would fail again after each restart."""
+    try:
+        yield
+    except Exception as error:
+        if not faults.code_fault(error):
+            raise
+        log.exception("left out of the accounts: %r", error, extra=about)
+
+
 class Ledger:
     def __init__(self, sql: Database) -> None:
         self._sql = sql
@@ -101,23 +120,27 @@ class Ledger:
     # Within a commit.
 
     def add_runs(self, dispatches: Iterable[Dispatch]) -> None:
-        rows: list[Run] = []
         for dispatch in dispatches:
-            assert dispatch.ending
-            rows += (own := list(runs_of(dispatch, dispatch.ending.time)))
-            if own and dispatch.order.dispatch_number > 1:
-                earlier = [{"site": site, "uri": dispatch.order.uri} for site in dispatch.sites]
-                self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB}", earlier)
-        if rows:
-            self._sql.executemany(f"replace into runs values ({', '.join('?' * len(Run._fields))})", rows)
+            with _left_out_at_a_fault(job=dispatch.order.label):
+                self._add_dispatch(dispatch)
+
+    def _add_dispatch(self, dispatch: Dispatch) -> None:
+        assert dispatch.ending
+        runs = list(runs_of(dispatch, dispatch.ending.time))
+        if runs and dispatch.order.dispatch_number > 1:
+            earlier = [{"site": site, "uri": dispatch.order.uri} for site in dispatch.sites]
+            self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB}", earlier)
+        self._sql.executemany(_ADD_RUN, runs)
 
     def add_pilots(self, pilots: Iterable[PilotRecord]) -> None:
         for pilot in pilots:
-            row = pilot_row(pilot, "", pilot.alive_at or None)
-            values = [getattr(row, name) for name in PilotRow.__struct_fields__[:-1]]
-            self._sql.execute(
-                f"insert into past_pilots values (null, {'?, ' * len(values)}?)", [*values, pilot.delegates]
-            )
+            with _left_out_at_a_fault(pilot=pilot.id):
+                self._add_pilot(pilot)
+
+    def _add_pilot(self, pilot: PilotRecord) -> None:
+        row = pilot_row(pilot, "", pilot.alive_at or None)
+        values = [getattr(row, name) for name in PilotRow.__struct_fields__[:-1]]
+        self._sql.execute(f"insert into past_pilots values (null, {'?, ' * len(values)}?)", [*values, pilot.delegates])
 
     def anonymise(self, dispatches: list[int]) -> None:
         """Keep only the figures. Runs that began and ended together share a row, so that little is left of a sweep."""

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from muster import MusterError
-from muster.home import AGENT, SHARED_BROKER
+from muster.home import AGENT, JSS, SHARED_BROKER
 from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.support.direct import broker_with_a_login
@@ -66,6 +66,14 @@ def test_other_jobs_go_on_in_the_same_daemons(user, plant, fault, is_refused):
     user.open_gate()
     assert [user.finish(job).state for job in (bystander, user.submit_script("true"))] == ["done"] * 2
     assert user.lines("starts") == [bystander] and launcher.running(user.home) == daemons
+
+
+def test_a_fault_in_the_accounts_costs_no_job(user, plant):
+    plant("jss.ledger", "Ledger", "_add_dispatch")
+    user.cli("up")
+    assert user.finish(user.submit_script("true", 'JobName = "poison";')).state == "done"
+    log = user.home.log(JSS).read_text()
+    assert "left out of the accounts: KeyError" in log and "starts again" not in log
 
 
 def test_a_stored_group_that_cannot_be_loaded_does_not_keep_the_agent_down(user, plant):
