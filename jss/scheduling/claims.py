@@ -54,8 +54,12 @@ class Claims:
 
     def fill(self, claim: Claim, slots: Slots, preemption: Preemption | None = None) -> bool:
         """Returns whether the claim is settled for this round. With `preemption`, it may displace batch work."""
-        if claim.order.layout and not all(member.hosts > 0 for each in claim.order.sets for member in each.members):
-            self._give_up(claim, m.Outcome.ABORTED, "its broker chose no hosts for its layout", ())
+        dispatch = self._queue.find(claim.order.uri, claim.order.dispatch_number)
+        if dispatch and (dispatch.parts or not dispatch.parallel):  # It gets its slots without this claim.
+            self.drop(claim.order.uri)
+            return True
+        if flaw := _flaw(claim.order):
+            self._give_up(claim, m.Outcome.ABORTED, flaw, ())
             return True
         if claim.order.start_by and self._tick.passed(claim.order.start_by):
             self._pool.keep_places(claim.order.uri, {name for each in claim.order.sets for name in each.resources})
@@ -168,6 +172,15 @@ class Claims:
         else:
             self._tick.log(order.uri, Kind.ABORT, reason=reason)
             self._tick.notify(claim.client, order.ended(self._tick.now.wall, outcome, reason=reason, silent=silent))
+
+
+def _flaw(order: m.Claim) -> str:
+    members = [member for each in order.sets for member in each.members]
+    if order.layout and not all(member.hosts > 0 for member in members):
+        return "its broker chose no hosts for its layout"
+    if not all(each.members for each in order.sets) or not all(0 < order.cpus_each <= each.cpus for each in members):
+        return "its broker chose a set with no room for a rank"
+    return ""
 
 
 def _is_free(needs: Needs, candidate: ResourceSet) -> bool:

@@ -190,7 +190,7 @@ class JobQueue:
 
     def preempt(self, victim: Dispatch, interactive: Dispatch) -> None:
         requeued = victim.is_requeued
-        self._set_yielding(victim, interactive.order.label)
+        self._set_yielding(victim, interactive.order.label or str(interactive.id))
         if requeued:
             victim.intent = Intent.PREEMPT
             for part in victim.open_parts:

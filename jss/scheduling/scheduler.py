@@ -112,7 +112,7 @@ class Scheduler:
 
     def apply_order(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
         self._tick.now = now
-        if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or _unstorable(order):
+        if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or _unusable(order):
             if isinstance(order, m.Submit | m.Claim):
                 self._tick.notify(client, order.ended(now.wall, m.Outcome.ABORTED, Code.REFUSED, reason))
             return
@@ -267,14 +267,18 @@ class Scheduler:
         self.pool.forget(pilot)
 
 
-def _unstorable(order: m.Order) -> str:
-    """Why the database could not store the order, or read it back: JSON has no infinity and no NaN."""
+def _unusable(order: m.Order) -> str:
+    """Why the order could not be stored and read back, as JSON has no infinity and no NaN, or be given to a program."""
     if isinstance(order, m.Log):
         return "" if math.isfinite(order.event.time) else "its time is no number"
-    if not 0 <= getattr(order, "dispatch_number", 0) < 1 << 62:
-        return "its serial is out of range"
+    for name in ("dispatch_number", "attempt"):
+        if not 0 <= getattr(order, name, 0) < 1 << 62:
+            return f"its {name.replace('_', ' ')} is out of range"
+    record = msgspec.json.encode(order) if isinstance(order, m.Submit | m.Claim | m.Amend) else b""
+    if rb"\u0000" in record.replace(rb"\\", b""):
+        return "it has text with a NUL character"
     try:
-        if isinstance(order, m.Submit | m.Claim | m.Amend) and b"null" in (record := msgspec.json.encode(order)):
+        if b"null" in record:
             msgspec.json.decode(record, type=type(order))
     except msgspec.ValidationError as error:
         return f"it has a value that cannot be stored: {error}"

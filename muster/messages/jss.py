@@ -383,7 +383,7 @@ AnyNotice = Stalled | Granted | Running | Suspended | Resumed | Ended
 
 
 class Batch(Struct, array_like=True):
-    number: int
+    number: Annotated[int, Meta(ge=0, le=1 << 62)]
     items: bytes
     """A MessagePack list of orders, or of notices."""
 

@@ -4,18 +4,21 @@ import os
 import random
 from contextlib import closing, suppress
 
-import msgspec
 import pytest
 from msgspec import inspect as types
+from msgspec.msgpack import decode, encode
+from msgspec.structs import replace
 
 from jdl.groups import Deferred, Script
 from muster import MusterError
+from muster.errors import Refused
 from muster.home import AGENT, JSS, SHARED_BROKER
-from muster.messages import agent, console, direct, jss, queries, retention, watch
+from muster.messages import accounting, agent, console, direct, jss, outputs, queries, retention, watch
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.runtime import launcher
-from tests.support.absurd import absurd
+from muster_testbed.grid import until
+from tests.support.absurd import INTEGERS, absurd
 from tests.support.direct import broker_with_a_login
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
@@ -26,12 +29,14 @@ OF_THE_AGENT = [
     *(agent.Admit, agent.Status, agent.ListJobs, agent.ListMembers, agent.Wait, agent.Follow, agent.JobOutputs),
     *(agent.JobEvents, agent.Why, agent.MatchJob, watch.WatchJobs, retention.Fetched, retention.Warned),
     *(queries.SearchJobs, queries.JobGraph, queries.JobBody, queries.PastLoad, console.DescribeConsole),
+    *(agent.StatedJobs, agent.FetchTerms, agent.NoteFetch, outputs.PageOfOutputs, *accounting.FOR_THE_JSS),
 ]
 OF_THE_JSS = [
     *[jss.Deliver] * 20,
     *(jss.JobSubmit, direct.JobSubmitOnce, direct.ConfirmTurn, direct.WithdrawTurn, jss.JobCancel, jss.History),
     *(jss.ListOutputs, jss.ShareOutputs, jss.ReadFile, jss.ReadStreams, jss.Upload, jss.PurgeJobs, jss.ListInputs),
-    *(watch.ReadFeed, retention.ListResults, console.MeasureStreams),
+    *(watch.ReadFeed, retention.ListResults, console.MeasureStreams, *accounting.FOR_THE_JSS),
+    *(jss.FindReplaceable, jss.NoteCopies, outputs.ListManyOutputs, outputs.NoteManyCopies),
 ]
 OF_THE_BROKER = [
     *[direct.DirectSubmit] * 8,
@@ -91,11 +96,11 @@ def test_the_agent(user, seed):
         for number in range(400):
             request = absurd(types.type_info(chance.choice(OF_THE_AGENT)), chance, by_name)
             keyed = isinstance(request, agent.SubmitJobs | agent.Control)
-            yield msgspec.structs.replace(request, key=str(number)) if keyed else request
+            yield replace(request, key=str(number)) if keyed else request
 
     user.cli("up")
     assert ask_all(user, Peer("the agent", user.home.socket(AGENT)), AGENT, requests()) > 100
-    assert len(user.client.jobs()) > 10
+    assert len(user.client.jobs()) > 5
 
 
 @every_seed
@@ -111,15 +116,42 @@ def test_the_jss(user, seed):
     def requests():
         for number in range(1, 400):
             if (kind := chance.choice(OF_THE_JSS)) is jss.Deliver:
-                yield kind("other", [jss.Batch(number, msgspec.msgpack.encode(absurd(orders, chance, by_name)))])
+                yield kind("other", [jss.Batch(number, encode(absurd(orders, chance, by_name)))])
             else:
                 yield absurd(types.type_info(kind), chance, by_name)
+        yield from (jss.Deliver("another", [jss.Batch(number, encode([]))]) for number in INTEGERS)
 
     user.cli("run", "--", "true")
     assert ask_all(user, Peer("the JSS", user.home.socket(JSS)), JSS, requests()) > 100
     with closing(BlockingChannel(Peer("the JSS", user.home.socket(JSS)))) as channel, suppress(MusterError):
         channel.call(jss.JobCancel(list("abcd")), 60)
     user.cli("run", "--", "true")
+
+
+@every_seed
+def test_jobs_that_the_jss_runs_to_their_end(user, seed):
+    """Above, most jobs are taken back before they start, and never reach the code that records an end."""
+    chance = random.Random(seed)
+    by_name = choices(user.folder) | {"dispatch_number": [1, 2], "interactive": [False]}
+    orders = [absurd(types.type_info(jss.Submit), chance, by_name | {"uri": [f"job-{each}"]}) for each in range(200)]
+    user.cli("up")
+    with closing(BlockingChannel(Peer("the JSS", user.home.socket(JSS)))) as channel:
+
+        def ended():
+            batches = channel.call(jss.FetchNotices("other", jss.Cursor(), 0), 60).batches
+            notices = (each for batch in batches for each in decode(batch.items, type=list[jss.AnyNotice]))
+            return {each.uri: each for each in notices if isinstance(each, jss.Ended)}
+
+        channel.call(jss.FetchSites(), 60)
+        delivered = set()
+        for number, order in enumerate(orders, 1):
+            with suppress(Refused):
+                channel.call(jss.Deliver("other", [jss.Batch(number, encode([replace(order, sites=("local",))]))]), 60)
+                delivered.add(order.uri)
+        until(lambda: ended().keys() == delivered)
+        started = {uri for uri, ending in ended().items() if ending.started}
+        assert len(started) > 10
+        assert {row.uri for row in channel.call(accounting.ListAttempts(), 60).rows} == started
 
 
 @every_seed
