@@ -39,9 +39,9 @@ TREE = {b"made": ("d", 0o750, 1, b""), b"made/link": ("l", 0o777, 1, b"nowhere")
 BESIDE = {"result": "edit 1", "result.muster-7": "n1"}
 
 
-def command(left, edits=(), reason="", seen="given", made=TREE):
+def command(left, edits=(), reason="", seen="given", made=TREE, ledger=None):
     """It was given a file, made `TREE`, and wrote its nonce to `result`."""
-    done = case(RAN, word={"reason": reason})
+    done = case(ledger or RAN, word={"reason": reason})
     done.folder = Folder(Path("/f"), files(f="given"), files(notes="mine"), [each.encode() for each in edits])
     done.visits, done.left = {"n1": Visit("/f", files(f=seen), TREE)}, files(**{"notes": "mine"} | left) | made
     return done
@@ -95,6 +95,7 @@ APART = {"0/result": "n1", "1/result": "n2"}
         [case("", "cancelled", cancelled=True)],
         [case(RAN, cancelled=True)],
         [command({"result": "n1"})],
+        [command({"result": "n1"}, made=TREE | {b"made": ("d", 0o755, 1, b"")}, ledger=TWICE)],
         [command(BESIDE, ["edit 1"], reason="the job's copy is /f/result.muster-7")],
         [command({"result": "edit 2", "result~1.1": "n1", "result~2.1": "edit 1"}, ["edit 1", "edit 2"])],
         [PARENT, case(CHILD, first=20, parents=("p",))],
@@ -161,6 +162,7 @@ def test_what_is_allowed_breaks_no_promise(cases):
         ("has arrived", [command({"result": "n1", "result.muster-7": "n1"})]),
         ("has arrived", [command({"result": "n1"}, made={b"made": TREE[b"made"]})]),
         ("has arrived", [command({"result": "n1"}, made=TREE | {b"made": ("d", 0o755, 1, b"")})]),
+        ("has arrived", [command({"result": "n1"}, made={b"made": TREE[b"made"]}, ledger=TWICE)]),
         ("has arrived", [command(BESIDE, ["edit 1"])]),
         ("has arrived", [command(BESIDE, reason="the job's copy is /f/result.muster-7")]),
         ("no edit", [command({"result": "n1"}, ["edit 1"])]),

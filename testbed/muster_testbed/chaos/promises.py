@@ -108,7 +108,10 @@ def _arrives(case: Case, _: Cases) -> Breaches:
     if not (case.folder and case.word and _is_done(case)):
         return
     for end in _accepted(case):
-        if difference := trees.difference(case.visits[end.nonce].made, trees.within(case.left, MADE)):
+        made, left = case.visits[end.nonce].made, trees.within(case.left, MADE)
+        if case.noted("start")[1:]:  # Folders that a lost attempt made in place keep their modes and times.
+            made = made | {name: left[name] for name in made.keys() & left if left[name][0] == made[name][0] == "d"}
+        if difference := trees.difference(made, left):
             yield f"in {case.folder.path}, {difference}"
         if len(names := _holding(case, end.nonce.encode())) != 1:
             yield f"{case.folder.path} has its {RESULT} {len(names)} times"
