@@ -11,7 +11,7 @@ import jdl
 from jdl.cycles import describe_cycle, find_cycle
 from jdl.groups import MAX_NESTING, MAX_SWEEP, Column, Graph, Run, Sweep
 from jdl.templates import first_jobs
-from muster.errors import BrokerAway, ConfigError, InvalidJob, NoRoom, NotAuthorized, Refused, Unreachable
+from muster.errors import BrokerAway, ConfigError, InvalidJob, MusterError, NoRoom, NotAuthorized, Refused, Unreachable
 from muster.messages.agent import Admission, GroupSpec
 from muster.messages.broker import LONGEST_AD, Demand
 from muster.messages.jss import Work
@@ -114,7 +114,7 @@ async def admit_node(body: Work | GroupSpec, selection: ResourceSelection, broke
     """Refuse a DAG's node only for a fault of its own, as nobody is there to try again."""
     try:
         encode(body)
-        await admit_bodies([body], Admission.PLAUSIBLE, selection, broker)
+        await admit_bodies([body], Admission.PLAUSIBLE, selection, broker, outage=MusterError)
     except UnicodeEncodeError as error:
         raise InvalidJob(f"{error.object!r} is not valid UTF-8; convert or rename it") from None
     except (ConfigError, NoRoom, NotAuthorized, Unreachable):
@@ -123,7 +123,11 @@ async def admit_node(body: Work | GroupSpec, selection: ResourceSelection, broke
 
 
 async def admit_bodies(
-    bodies: list[Work | GroupSpec], admission: Admission, selection: ResourceSelection, broker: BrokerLink
+    bodies: list[Work | GroupSpec],
+    admission: Admission,
+    selection: ResourceSelection,
+    broker: BrokerLink,
+    outage: type[MusterError] = BrokerAway,
 ) -> list[str]:
     """As `admit`, with one warning for each job or group."""
     for spec in (body for body in bodies if not isinstance(body, Work)):
@@ -136,14 +140,22 @@ async def admit_bodies(
         raise InvalidJob(f"a sweep's parameters make an invalid description: {error}") from None
     if any(len(encode(replace(work, member_inputs=()))) > _LARGEST_JOB for each in jobs for work in each):
         raise InvalidJob(f"a job's description and its list of files may have {_LARGEST_JOB >> 20} MB at most")
-    warnings = iter(await admit([work.description for each in jobs for work in each], admission, selection, broker))
+    descriptions = [work.description for each in jobs for work in each]
+    warnings = iter(await admit(descriptions, admission, selection, broker, outage))
     return [max((next(warnings) for _ in each), key=bool, default="") for each in jobs]
 
 
 async def admit(
-    jobs: list[jdl.JobDescription], admission: Admission, selection: ResourceSelection, broker: BrokerLink
+    jobs: list[jdl.JobDescription],
+    admission: Admission,
+    selection: ResourceSelection,
+    broker: BrokerLink,
+    outage: type[MusterError] = BrokerAway,
 ) -> list[str]:
-    """A warning for each job, or an empty string. Raises if any job is refused."""
+    """A warning for each job, or an empty string. Raises if any job is refused.
+
+    If the broker fails with an `outage`, a job that need not be matched now is let in to wait.
+    """
     for job in jobs:
         if job.via and (own_id := broker.scheduler_id) in job.via:
             raise Refused(
@@ -162,7 +174,7 @@ async def admit(
             answer = selection.answers.get(demand)
             if answer is None and not away:
                 answer = await broker.match(selection.new_question(demand))
-        except BrokerAway as error:
+        except outage as error:
             if admission is Admission.MATCHED:
                 raise
             away = f"it will wait, as {error}"

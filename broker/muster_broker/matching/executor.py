@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from muster.errors import InvalidJob, Refused
+from muster.errors import Busy, InvalidJob
 
 T = TypeVar("T")
 Pace = Callable[[], None]
@@ -28,7 +28,7 @@ class MemberExecutor:
 
     async def run(self, member: str, work: Callable[[Pace], T], ads: int = 0) -> T:
         if self._waiting[member] >= _MOST_WAITING:
-            raise Refused(f"the broker already has {_MOST_WAITING} requests of yours; try again")
+            raise Busy(f"the broker already has {_MOST_WAITING} requests of yours; try again")
         self._waiting[member] += 1
         try:
             async with self._locks[member]:

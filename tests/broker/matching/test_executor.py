@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from muster import InvalidJob
+from muster.errors import Busy
 from muster_broker.matching.executor import MemberExecutor
 
 
@@ -17,6 +18,17 @@ def test_one_members_slow_request_holds_up_only_that_member():
         assert await executor.run("alice", lambda pace: 7) == 7
         gate.set()
         assert await asyncio.gather(slow, behind) == [True, True]
+
+    asyncio.run(main())
+
+
+def test_a_request_over_the_limit_may_be_repeated():
+    async def main():
+        executor = MemberExecutor()
+        calls = [executor.run("alice", lambda pace: 7) for _ in range(33)]
+        *answers, last = await asyncio.gather(*calls, return_exceptions=True)
+        assert answers == [7] * 32 and isinstance(last, Busy)
+        assert await executor.run("alice", lambda pace: 7) == 7
 
     asyncio.run(main())
 
