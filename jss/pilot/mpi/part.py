@@ -26,10 +26,10 @@ from jss.pilot.process.tree import Profile
 
 T = TypeVar("T")
 
-_SETTLE = 2.0
+_SETTLE = 2
 """How long the rest of a failed world has to end by itself, and to flush its output."""
-_LINGER = 10.0
-_START_UP = 120.0
+_LINGER = 10
+_START_UP = 120
 
 
 class Stopped(Exception):
@@ -98,11 +98,20 @@ class Part:
         except WrongMpi as error:
             return Finished(self._order.attempt, Cause.WRONG_MPI, None, str(error), False)
 
-    async def _within(self, seconds: float, *futures: asyncio.Future[Any]) -> None:
-        """Wait for the first of the futures. Time does not pass for a world that is frozen."""
-        timer = asyncio.ensure_future(self._processes.sleep(seconds))
+    async def _within(self, seconds: int, process: Process, *futures: asyncio.Future[Any]) -> None:
+        """Wait for the process to end, or for one of the futures.
+
+        Time does not pass while the world is frozen, or while the keeper that would report the end has stalled.
+        """
+
+        async def count() -> None:
+            for _ in range(seconds):
+                await self._processes.sleep(1)
+                await _first(process.ping())
+
+        timer = asyncio.ensure_future(count())
         try:
-            await _first(timer, *futures)
+            await _first(timer, process.ended, *futures)
         finally:
             timer.cancel()
 
@@ -205,7 +214,7 @@ class Part:
         descriptors = [streams[0], command.stdout, streams[2]]
         environment = self._workspace.environment | command.environment
         self._mpiexec = self._processes.start(command.argv, descriptors, Profile(), environment)
-        await self._within(_START_UP, proxies, self._stopped, self._mpiexec.ended)
+        await self._within(_START_UP, self._mpiexec, proxies, self._stopped)
         if self._stopped.done():
             raise Stopped
         if not proxies.done() or len(proxies.result()) != len(self._order.world):
@@ -216,7 +225,7 @@ class Part:
     async def _supervise(self, proxy: Process) -> None:
         await _first(proxy.ended, self._ranks.failure, *self._mpiexec_ended())
         mpiexec_succeeded = self._mpiexec and self._mpiexec.ended.done() and self._mpiexec.ended.result().code == 0
-        await self._within(_LINGER if mpiexec_succeeded else _SETTLE, proxy.ended)
+        await self._within(_LINGER if mpiexec_succeeded else _SETTLE, proxy)
         proxy.stop(_SETTLE)
         code = (await proxy.ended).code
         if not self._mpiexec or code is None or code < 0:
@@ -224,7 +233,7 @@ class Part:
         healthy = code == 0 and not self._ranks.failure_report()
         if healthy and len(self._order.world) > 1:
             await _first(self._mpiexec.ended, self._orders[Conclude])
-        await self._within(_LINGER if healthy else _SETTLE, self._mpiexec.ended)
+        await self._within(_LINGER if healthy else _SETTLE, self._mpiexec)
 
     def _result(self) -> Finished:
         attempt = self._order.attempt

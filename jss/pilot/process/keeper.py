@@ -5,8 +5,8 @@ does to hide. It reports only when none is left. If the pilot dies it ends the t
 
 Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
 with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)`,
-`("interrupt", (number, grace, folder, checkpoint))` and `("stop", grace)`.
-It first sends `("ready",)`. While the program runs it copies its output, answers each freeze with `("frozen",)`,
+`("interrupt", (number, grace, folder, checkpoint))`, `("ping", 0)` and `("stop", grace)`.
+It first sends `("ready",)`. While the program runs it copies its output, answers a freeze or ping with `("done",)`,
 and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
 """
 
@@ -215,7 +215,9 @@ class Keeper:
     def _handle(self, verb: str, value: int) -> None:
         if verb == "freeze":
             self._freeze(bool(value))
-            self._tell("frozen")
+            self._tell("done")
+        elif verb == "ping":
+            self._tell("done")
         elif verb == "lease":
             self._lease_ends = value
         else:

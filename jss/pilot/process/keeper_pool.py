@@ -56,7 +56,7 @@ class Process:
         self.ending: Ending | None = None
         self.on_excess: Callable[[float, str], None] | None = None
         self._channel = channel
-        self._freezes: deque[asyncio.Future[None]] = deque()
+        self._calls: deque[asyncio.Future[None]] = deque()
 
     def stop(self, grace: float = GRACE) -> None:
         if not self.ended.done() and not self.stopped:
@@ -73,22 +73,29 @@ class Process:
         self._ask("interrupt", (int(number), grace, folder, checkpoint))
 
     def freeze(self, frozen: bool) -> asyncio.Future[None]:
+        return self._call("freeze", frozen)
+
+    def ping(self) -> asyncio.Future[None]:
+        """Done when the keeper has answered, or the program has ended."""
+        return self._call("ping", 0)
+
+    def _call(self, verb: str, value: object) -> asyncio.Future[None]:
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        if self._ask("freeze", frozen):
-            self._freezes.append(done)
+        if self._ask(verb, value):
+            self._calls.append(done)
         else:
             done.set_result(None)
         return done
 
     def on_message(self, verb: str, *words: Any) -> None:
-        if verb == "frozen":
-            self._freezes.popleft().set_result(None)
+        if verb == "done":
+            self._calls.popleft().set_result(None)
         elif verb == "excess" and self.on_excess:
             self.on_excess(*words)
         elif verb == "ended":
             self.ending, self.on_excess = Ending(*words), None
-            while self._freezes:
-                self._freezes.popleft().set_result(None)
+            while self._calls:
+                self._calls.popleft().set_result(None)
             if not self.ended.done():
                 self.ended.set_result(self.ending)
 

@@ -108,7 +108,7 @@ class Program:
             self.stop(value)
         elif verb == "freeze":
             self._freeze(bool(value))
-            self._tell("frozen")
+            self._tell("done")
         elif verb == "lease":
             self._lapse.cancel()
             self._lapse = self._watch_lease(value)

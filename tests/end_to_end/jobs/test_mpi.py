@@ -156,6 +156,22 @@ def test_killing_one_process_ends_the_world_and_frees_its_slots(user, rank, vict
     assert not any(map(alive, ranks)) and user.claimed() == 0
 
 
+@pytest.mark.parametrize("launcher", ["mpiexec", "hydra_pmi_proxy"])
+def test_a_keeper_that_stalls_as_the_world_ends_does_not_fail_it(user, launcher):
+    job, _ = start_world(user)
+    pilot = psutil.Process(next(each.pid for each in user.client.pilots() if each.site == "north"))
+    (keeper,) = (each for each in pilot.children() if any(c.name().startswith(launcher) for c in each.children()))
+    keeper.suspend()
+    try:
+        user.open_gate()
+        with pytest.raises(TimeoutError):  # For longer than a launcher may outlast the rest of its world.
+            user.client.wait([job], timeout=14)
+    finally:
+        keeper.resume()
+    status = user.finish(job)
+    assert (status.state, status.attempts) == ("done", 1), status.reason
+
+
 def test_a_rank_that_fails_before_mpi_starts_does_not_hang_the_rest(user):
     script = "import os, sys; os.environ['PMI_RANK'] == '1' and sys.exit(3); from mpi4py import MPI"
     result = user.cli("run", "-n", "2", "--mpi", "--", "python", "-c", script, code=3)

@@ -19,7 +19,7 @@ class Program(Process):
     def freeze(self, frozen):
         self.frozen, done = frozen, super().freeze(frozen)
         if not done.done():
-            self.on_message("frozen")
+            self.on_message("done")
         return done
 
 
