@@ -54,6 +54,9 @@ class Copies:
         query = "select place, identity, uri, held from copies where place = ?"
         return (KnownCopy(*row) for place in places for row in self._sql.execute(query, (place,)).fetchall())
 
+    def dispatches_of(self, uri: str) -> list[int]:
+        return [number for (number,) in self._sql.execute("select id from attempts where uri = ?", (uri,)).fetchall()]
+
     def users_own(self, linked: dict[str, str]) -> list[str]:
         """The targets of those links that no job put there."""
         made_by_jobs = {each.place for each in self.at(linked) if each.held}

@@ -10,6 +10,8 @@ from jss.scheduling.scheduler import Scheduler
 from jss.staging import exports, member_folders
 from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.logical_files import has_results
+from jss.staging.member_folders import Diversion
+from jss.staging.member_moves import Mover, destinations
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
 from muster.backoff import Backoff
@@ -87,17 +89,26 @@ class Deliveries:
 
     async def _export(self, dispatch: Dispatch, delivery: Delivery) -> None:
         routes = await in_background(exports.routes, dispatch)
-        if paths := member_folders.paths(dispatch, routes):
-            await self._set_apart(dispatch, routes, paths, delivery)
-        known = list(self._copies.at(routes.paths(dispatch.order.label)))
-        held = {each.place: each.identity for each in known if each.held}
-        taken = {url for url, file in routes.remote if not self._reserve(dispatch, url, file.sha256)}
-        export = exports.Export(
-            dispatch, self._sandboxes, self._ssh_options, delivery, self._copies.users_own(dispatch.order.work.linked)
+        paths = member_folders.paths(dispatch, routes)
+        diversion = await self._set_apart(dispatch, routes, paths) if paths else Diversion()
+        delivery.copies += diversion.notes
+        moves = diversion.moves
+        known = list(self._copies.at([*routes.paths(dispatch.order.label), *destinations(dispatch, moves)]))
+        terms = exports.Terms(
+            self._copies.for_delivery(dispatch, known),
+            {each.place: each.identity for each in known if each.held},
+            diversion.borrowed,
+            self._copies.users_own(dispatch.order.work.linked),
         )
-        await in_background(export.run, routes, self._copies.for_delivery(dispatch, known), held, taken)
+        export = exports.Export(dispatch, self._sandboxes, self._ssh_options, delivery, terms)
+        if moves:
+            earlier = {uri: self._copies.dispatches_of(uri) for uri in {each.copy.uri for each in moves}}
+            mover = Mover(dispatch, export, self._sandboxes, earlier)
+            self._copies.note_moved(await in_background(mover.carry_out, moves))
+        taken = {url for url, file in routes.remote if not self._reserve(dispatch, url, file.sha256)}
+        await in_background(export.run, routes, taken)
 
-    async def _set_apart(self, dispatch: Dispatch, routes: exports.Routes, paths: set[str], delivery: Delivery) -> None:
+    async def _set_apart(self, dispatch: Dispatch, routes: exports.Routes, paths: set[str]) -> Diversion:
         """Members that have a name in common take turns, so that the later finds the earlier in the record.
 
         One that a crash cut short goes first: its files and drafts are in no record, and only it can finish with them.
@@ -105,17 +116,13 @@ class Deliveries:
         self._landing.pop(dispatch.id, None)
         while not self._has_turn(dispatch, paths):
             await self._landed.wait(_LONGEST_WAIT)
-        moves, notes = member_folders.divert(dispatch, routes, self._copies)
-        taken = member_folders.paths(dispatch, routes) | {each.copy.place for each in moves}
+        diversion = member_folders.divert(dispatch, routes, self._copies)
+        taken = member_folders.paths(dispatch, routes) | {each.copy.place for each in diversion.moves}
         self._landing[dispatch.id] = taken
         self._cut_short.discard(dispatch.id)
-        delivery.copies += notes
-        journal = self._sandboxes.journal(dispatch.id)
-        if moves or not taken.isdisjoint(paths):
-            await in_background(_begin, journal)
-        if moves:
-            moving = member_folders.carry_out(moves, dispatch.order.work, str(journal), self._sandboxes)
-            self._copies.note_moved(await in_background(lambda: list(moving)))
+        if diversion.moves or not taken.isdisjoint(paths):
+            await in_background(_begin, self._sandboxes.journal(dispatch.id))
+        return diversion
 
     def _has_turn(self, dispatch: Dispatch, paths: set[str]) -> bool:
         is_next = not self._cut_short or dispatch.id in self._cut_short

@@ -7,9 +7,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 from msgspec.structs import replace
@@ -125,16 +125,25 @@ def beside_url(url: str, label: str, number: int) -> str:
     return _extended(url, beside("", label, number))
 
 
-class Export:
-    """`run` blocks until all outputs have arrived, and may be repeated after a crash, or after `NoRoom` in the home.
+class Terms(NamedTuple):
+    """What a delivery may do to the files that it meets."""
 
-    `held` are the files of which the JSS has another copy, and `taken` the URLs that hold other members' results.
-    """
+    replaceable: Replaceable
+    held: dict[str, str]
+    """The files of which the JSS has another copy."""
+    borrowed: set[str]
+    """The paths whose files may have to be put back."""
+    linked: list[str]
+
+
+class Export:
+    """`run` blocks until all outputs have arrived, and may be repeated after a crash, or after `NoRoom` in the home."""
 
     def __init__(
-        self, dispatch: Dispatch, sandboxes: Sandboxes, ssh_options: SshOptions, delivery: Delivery, linked: list[str]
+        self, dispatch: Dispatch, sandboxes: Sandboxes, ssh_options: SshOptions, delivery: Delivery, terms: Terms
     ) -> None:
-        self._linked = linked
+        self.linked = terms.linked
+        self._terms = terms
         self._delivery = delivery
         self._attempt = dispatch
         self._sandboxes = sandboxes
@@ -142,11 +151,12 @@ class Export:
         self._beside: list[Landed] = []
         self._replaced: dict[str, Path] = {}
 
-    def run(self, routes: Routes, replaceable: Replaceable, held: dict[str, str], taken: set[str]) -> None:
+    def run(self, routes: Routes, taken: set[str]) -> None:
+        """`taken` are the URLs that hold other members' results."""
         delivery = self._delivery
         delivery.errors += routes.faults
         for folder, files in routes.folders.items():
-            self._land(folder, files, replaceable, held)
+            self._land(folder, files)
         sent = dict.fromkeys(taken, "")
         for wanted, file in routes.remote:
             choices = chain([wanted], (beside_url(wanted, self._attempt.order.label, number) for number in count(1)))
@@ -165,17 +175,33 @@ class Export:
             delivery.note = f"it replaced {manifest.shown(path)}, whose old content is in {kept}"
             delivery.note += f" (likewise {others:,} more)" if others else ""
 
-    def _land(self, folder: str, files: list[OutputFile], replaceable: Replaceable, held: dict[str, str]) -> None:
-        order, delivery = self._attempt.order, self._delivery
-        work, is_submitters = (
-            order.work,
-            decode(order.work.deliver_to) in (folder, folder.removesuffix(f"/{order.work.member_folder}")),
+    def lander(self, folder: str, label: str) -> Lander:
+        return Lander(
+            folder,
+            label,
+            self._terms.replaceable,
+            umask=self._attempt.order.work.umask,
+            linked=self.linked,
+            on_replace=self._keep,
+            on_cover=self._keep_borrowed if self._terms.borrowed else None,
+            journal=str(self._sandboxes.journal(self._attempt.id)),
         )
-        keep = partial(self._keep, held)
-        journal = str(self._sandboxes.journal(self._attempt.id))
-        lander = Lander(
-            folder, order.label, replaceable, umask=work.umask, linked=self._linked, on_replace=keep, journal=journal
-        )
+
+    def report(self, landed: list[Landed]) -> None:
+        """Have the reason name the files that went beside others, and those that were replaced, before a crash too."""
+        self._beside += [each for each in landed if each.is_beside]
+        if (store := self._sandboxes.replaced(self._attempt.id)).exists():
+            names = ((each.wanted, self._submitted_name(each.wanted)) for each in landed if each.identity)
+            copies = {path: store / name for path, name in names if name and os.path.lexists(store / name)}
+            self._replaced = copies | self._replaced
+
+    def _submitted_name(self, path: str) -> str:
+        """A file's name in the folder of the submission, if it lies there."""
+        folder = decode(self._attempt.order.work.deliver_to)
+        return os.path.relpath(path, folder) if folder and Path(path).is_relative_to(folder) else ""
+
+    def _land(self, folder: str, files: list[OutputFile]) -> None:
+        delivery, lander = self._delivery, self.lander(folder, self._attempt.order.label)
         try:
             landed, errors = land_outputs(files, lander, self._sandboxes.read_output)
         except JournalError as error:
@@ -187,16 +213,17 @@ class Export:
             return
         delivery.errors += map(describe, errors[:1])
         delivery.copies += [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
-        self._beside += [each for each in landed if each.is_beside]
-        if is_submitters and (store := self._sandboxes.replaced(self._attempt.id)).exists():
-            # Files that were replaced before a crash.
-            copies = ((each.wanted, store / os.path.relpath(each.wanted, folder)) for each in landed if each.identity)
-            self._replaced = dict(each for each in copies if os.path.lexists(each[1])) | self._replaced
+        self.report(landed)
 
-    def _keep(self, held: dict[str, str], path: str, name: str) -> None:
+    def _keep(self, path: str, name: str) -> None:
         """Keep a replaced file: the job may have meant to add to it, or it looks old because a clock was set back."""
+        held, store = self._terms.held, self._sandboxes.replaced(self._attempt.id)
         if encode(path) not in held or held[encode(path)] != manifest.identity_at(path, os.lstat(path)):
-            self._replaced[path] = self._sandboxes.keep_replaced(self._attempt.id, name, path)
+            self._replaced[path] = self._sandboxes.keep_file(store, encode(self._submitted_name(path)) or name, path)
+
+    def _keep_borrowed(self, path: str, name: str) -> None:
+        if encode(path) in self._terms.borrowed and path not in self._replaced:
+            self._sandboxes.keep_file(self._sandboxes.covered(self._attempt.id), name, path)
 
 
 def send(

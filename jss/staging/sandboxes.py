@@ -122,9 +122,13 @@ class Sandboxes:
     def replaced(self, dispatch: int) -> Path:
         return self._outputs / str(dispatch) / "replaced"
 
-    def keep_replaced(self, dispatch: int, name: str, path: str) -> Path:
-        """Keep a user's file, which has that name in its folder, for as long as the dispatch's outputs."""
-        lander = Lander(str(self.replaced(dispatch)), "again", Replaceable())
+    def covered(self, dispatch: int) -> Path:
+        """Files that exist elsewhere too, and are kept only to be put back if a member's output moves away."""
+        return self._outputs / str(dispatch) / "covered"
+
+    def keep_file(self, store: Path, name: str, path: str) -> Path:
+        """Keep a user's file in a dispatch's `replaced` or `covered`, for as long as its outputs."""
+        lander = Lander(str(store), "again", Replaceable())
         status = os.lstat(path)
         entry = InputFile(name, "", status.st_size, **manifest.attributes_at(path, status))
         try:

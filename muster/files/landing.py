@@ -95,7 +95,8 @@ class Lander:
     is for inputs, the new one takes the name and the old one becomes `NAME.muster-before-TAG`.
 
     No name leads out of the folder, unless through a link to one of the real paths in `linked`. `on_replace` is called
-    with the path and the name of a file that is about to be replaced only because of its time. Errors are `OSError`s.
+    with the path and the name of a file that is about to be replaced only because of its time. Then `on_cover` is
+    called likewise for any file whose place is taken, even by one of the same content. Errors are `OSError`s.
 
     `journal` is the path of a private file. Given the journal of a lander that was killed, a new one removes its
     drafts, and finishes the folders that it made. No two landers may use one journal at the same time.
@@ -112,6 +113,7 @@ class Lander:
         displace: bool = False,
         durable: bool = True,
         on_replace: Callable[[str, str], None] | None = None,
+        on_cover: Callable[[str, str], None] | None = None,
         journal: str = "",
     ) -> None:
         self.folder = os.path.abspath(folder)
@@ -123,6 +125,7 @@ class Lander:
         self._displace = displace
         self._durable = durable
         self._on_replace = on_replace
+        self._on_cover = on_cover
         self._folders: dict[str, str] = {}
         """The path of each folder that has been entered, by its name."""
         self._moved_in: set[str] = set()
@@ -158,6 +161,8 @@ class Lander:
                 return Landed(self._enter(name, entry), wanted)
             path = os.path.join(self._enter(os.path.dirname(name) or "."), os.path.basename(name))
             if status := _status_if_same(path, entry):
+                if self._on_cover and self._may_replace(path, status, lambda: manifest.identity(entry)):
+                    self._on_cover(path, encode(name))
                 return Landed(path, wanted, manifest.identity(entry), self._bring_up_to_date(path, status, entry))
             with self._draft(entry, path, write) as (draft, identity):
                 path, is_copy = self._settle(draft, identity, path, name)
@@ -338,6 +343,8 @@ class Lander:
             else:
                 if self._on_replace and not self._is_copy(path, found):
                     self._on_replace(path, encode(name))
+                if self._on_cover:
+                    self._on_cover(path, encode(name))
                 with _locked(os.path.dirname(path)):
                     if _is_still(path, status):  # Reading it took a while.
                         os.replace(draft, path)

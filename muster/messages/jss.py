@@ -138,6 +138,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """For a member of a sweep: the folder in `deliver_to` for those of its outputs whose names others have too."""
     common_outputs: tuple[str, ...] = ()
     """The entries of its output sandbox that are known to be such."""
+    in_array: bool = False
+    """That folder is named for its value, so a later array's member of that name is the same one again."""
     in_scratch: bool = False
     """It does not run in place, where it and other members might overwrite each other's files."""
     member_inputs: tuple[tuple[InputFile, ...], ...] = ()

@@ -67,10 +67,12 @@ class CommandSweep:
         self._name = command.name or Path(text(command.commands or "".join(command.argv[:1]))).name
 
     def build(self) -> Sweep[Work]:
-        command, table = self._command, self._table
+        command, table, is_array = self._command, self._table, self._command.array is not None
         outputs = [self._output(entry) for entry in command.outputs]
         common = [each for each in outputs if not is_glob(each) and not self._differs(each)]
         must_part = bool(common) or not all(map(self._differs, texts(command.checkpoint)))
+        if is_array and table.size == 1:  # It may run again what went into its folder as one of many.
+            must_part |= any(not (is_glob(each) or MARK.search(each)) for each in outputs)
         inputs, written = list(command.inputs), [*outputs, *texts(command.checkpoint)]
         stays_here = not (command.checkpoint or delivers_elsewhere(command, self._base))
         is_known = stays_here and bool(outputs) and not any(map(is_glob, outputs))
@@ -89,11 +91,11 @@ class CommandSweep:
             values_path=encode(os.path.abspath(self._base / self._file)) if self._file not in ("", "-") else "",
             member_folder=OWN_KEY,
             common_outputs=tuple(encode(each) for each in common),
+            in_array=is_array,
             in_scratch=must_part or not (is_known or unsent),
         )
         run = Run(work, table.size, tuple(self._columns), table.names)
-        limit, is_array = command.max_running or self._limit, command.array is not None
-        return Sweep((run,), self._name, limit, is_array, command.dependencies)
+        return Sweep((run,), self._name, command.max_running or self._limit, is_array, command.dependencies)
 
     # Values.
 

@@ -120,7 +120,8 @@ def delivered_to(body: Work | GroupSpec, folder: str) -> Work | GroupSpec:
     if isinstance(body, Work):
         return replace(body, deliver_to=folder)
     if isinstance(body, Sweep):
-        return with_jobs(body, lambda work: replace(work, deliver_to=folder, member_folder=OWN_KEY))
+        is_array = body.is_array
+        return with_jobs(body, lambda work: replace(work, deliver_to=folder, member_folder=OWN_KEY, in_array=is_array))
     nodes = []
     for node in body.nodes:
         inner = (given := node.job or node.group) and delivered_to(given, f"{folder}/{encode(node.key)}")

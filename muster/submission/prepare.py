@@ -139,7 +139,7 @@ class Preparation:
             builder = GroupBuilder(base, self.submitter, self._variables, work, self.warnings.setdefault)
             group = replace(builder.build(document.body, is_inherited), after=document.after)
         if document.language == "sbatch" and isinstance(group, Sweep):
-            group = with_jobs(group, lambda each: replace(each, member_folder=OWN_KEY))
+            group = with_jobs(group, lambda each: replace(each, member_folder=OWN_KEY, in_array=True))
         if builder.uses_local_files and not self._agent_is_here and not disk.is_confined():
             raise InvalidJob(
                 "this DAG has scripts or node files, which are used while it runs, and your agent is on another "

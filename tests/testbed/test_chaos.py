@@ -274,7 +274,7 @@ BREAKS_WORKFLOWS = """
 import sys
 if "jss" in sys.orig_argv:
     from jss.staging import checkpoints, member_folders
-    member_folders.divert = lambda *arguments: ([], [])
+    member_folders.divert = lambda *arguments: member_folders.Diversion()
     checkpoints._STREAM_KEYS = ()
 if "muster_agent" in sys.orig_argv:
     from muster_agent.workflows import chains, group

@@ -84,8 +84,13 @@ BUGS = {
         "although its sweep's max_running is",
     ),
     "the first member's result is not moved": (
-        "from jss.staging import member_folders; member_folders.carry_out = lambda *_: ()",
+        "from jss.staging import member_moves; member_moves.Mover.carry_out = lambda *_: ()",
         "/result alone, and is in ['result']",
+    ),
+    "the file that the first member covered is not put back": (
+        "import os; from jss.staging.member_moves import Mover;"
+        "Mover._vacate = lambda mover, move: os.unlink(move.copy.place)",
+        "old one has not been put back",
     ),
     "a member that is moved is still counted as failed": (
         "from muster_agent.workflows.registry import GroupRegistry as Groups;"

@@ -72,6 +72,8 @@ class Folder:
         """A member's result is in its own folder. If the name is its alone, or its user's, it is as any job's."""
         own = f"{status.id.rpartition('.')[2]}/{RESULT}"
         names = [name.decode() for name, each in trees.snapshot(self.path).items() if each[3] == run.result]
+        if names == [own] and self._had_old_result and not self._edits and self._content() != _OLD:
+            return f"its {RESULT} is in {own}, but its user's old one has not been put back"
         if names == [own] or (self.is_backdated and names):
             return ""
         if any("/" in name for name in names) or (must_be_apart and not self._edits):
