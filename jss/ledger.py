@@ -127,10 +127,10 @@ class Ledger:
     def _add_dispatch(self, dispatch: Dispatch) -> None:
         assert dispatch.ending
         runs = list(runs_of(dispatch, dispatch.ending.time))
-        if runs and dispatch.order.dispatch_number > 1:
-            earlier = [{"site": site, "uri": dispatch.order.uri} for site in dispatch.sites]
-            self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB}", earlier)
         self._sql.executemany(_ADD_RUN, runs)
+        if runs and dispatch.order.dispatch_number > 1:
+            earlier = [{"site": site, "uri": dispatch.order.uri, "own": dispatch.id} for site in dispatch.sites]
+            self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB} and dispatch != :own", earlier)
 
     def add_pilots(self, pilots: Iterable[PilotRecord]) -> None:
         for pilot in pilots:

@@ -160,6 +160,10 @@ class Keeper:
                     return float(request[1]) if request else ORPHAN_GRACE
                 if request[0] == "interrupt":
                     return self._interrupt(*request[1])
+                if request[0] == "ping":  # After a stall, the answer must not overtake the news of an end.
+                    self._reap()
+                    if self._code is not None:
+                        break
                 self._handle(*request)
             if self._wakeup in ready:
                 self._reap()
