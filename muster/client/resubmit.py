@@ -23,7 +23,8 @@ def with_fresh_files(client: Client, request: m.Control, warn: Callable[[str], N
         by_top.setdefault(status.id.partition(".")[0] if status else "", []).append(name)
     states = {name: status.state for name, status in statuses.items() if status}
     results: dict[str, m.ActionResult] = {}
-    for top, names in by_top.items():
+    # A job waits only for earlier ones, and would be aborted again if it went before them.
+    for top, names in sorted(by_top.items(), key=lambda each: int(each[0] or 0)):
         own = m.Control(request.action, names, os.urandom(16).hex(), request.force, afresh=request.afresh)
         try:
             own.fresh, settings = _read_and_send(client, top, warn) if top else ([], {})
@@ -67,7 +68,8 @@ def warn_of_changes(client: Client, results: list[m.ActionResult], warn: Callabl
 
 def _warn_of_values(rereading: Rereading, top: str, warn: Callable[[str], None]) -> None:
     if name := rereading.changed_values:
-        warn(f"{name} has changed, but the members of job {top} keep their values; submit mended rows as a new sweep")
+        advice = "submit mended rows as a new sweep, with a --dir of its own"
+        warn(f"{name} has changed, but the members of job {top} keep their values; {advice}")
 
 
 def _listed(names: Collection[str]) -> str:
