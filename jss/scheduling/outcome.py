@@ -101,6 +101,11 @@ def _notes(dispatch: Dispatch, reports: list[Finished]) -> list[str]:
     if names := outputs.clashes(dispatch):
         others = f" and {len(names) - 1:,} more" if names[1:] else ""
         notes.append(f"its ranks wrote different versions of {_shown(names[0])}{others}, which are kept side by side")
+    unsent, part = dispatch.order.work.unsent, next(iter(dispatch.parts), None)
+    if unsent and part and part.result and part.result.started and not part.ran_in_place:
+        written = {file.name for file in outputs.versions(dispatch)}
+        if lacking := ", ".join(_shown(name) for name in unsent if name not in written and f"{name}/" not in written):
+            notes.append(f"it ran in a scratch folder at {part.site}, without {lacking}; send its files with --input")
     return notes
 
 

@@ -127,6 +127,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
     folder: str = ""
     """Where the submitter's inputs were looked for, if the job has some and no `origin`."""
     script_source: ScriptSource | None = None
+    unsent: tuple[str, ...] = ()
+    """Some files of the submitter's folder that a batch script names, and that it has only if it runs there."""
     values_path: str = ""
     """Where the submitter has the list or the table of its sweep."""
     after: tuple[Dependency, ...] = ()

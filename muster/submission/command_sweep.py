@@ -27,6 +27,7 @@ from muster.submission.parent_outputs import is_glob
 
 _SOURCES = ("array", "each", "csv", "commands")
 _MAY_LEAD_OUTSIDE = re.compile(r"^[/\n]|\.\.", re.MULTILINE)
+_PADDED = re.compile("(?<![0-9:%])0[0-9]+")
 _MEMBERS_LOOKED_AT = 100
 
 
@@ -75,7 +76,6 @@ class CommandSweep:
             must_part |= any(not (is_glob(each) or MARK.search(each)) for each in outputs)
         inputs, written = list(command.inputs), [*outputs, *texts(command.checkpoint)]
         stays_here = not (command.checkpoint or delivers_elsewhere(command, self._base))
-        is_known = stays_here and bool(outputs) and not any(map(is_glob, outputs))
         if (must_part or not stays_here) and command.cwd is None:
             inputs += self._named_files(written)
         own = [each for each in (*inputs, *command.argv[:1]) if MARK.search(each) and not jdl.is_url(each)]
@@ -92,7 +92,7 @@ class CommandSweep:
             member_folder=OWN_KEY,
             common_outputs=tuple(encode(each) for each in common),
             in_array=is_array,
-            in_scratch=must_part or not (is_known or unsent),
+            in_scratch=must_part or not unsent,
         )
         run = Run(work, table.size, tuple(self._columns), table.names)
         return Sweep((run,), self._name, command.max_running or self._limit, is_array, command.dependencies)
@@ -105,6 +105,11 @@ class CommandSweep:
                 numbers, size, self._limit = read_array(text(command.array))
             except ValueError as error:
                 raise InvalidJob(f"--array: {error}") from None
+            if (padded := _PADDED.search(text(command.array))) and any("{}" in each for each in _words(command)):
+                raise InvalidJob(
+                    f"--array: {{}} would be {int(padded[0])}, not {padded[0]}; leave out the zeros, "
+                    "or keep them with: seq -w FIRST LAST | muster submit --each - ..."
+                )
             return tables.Table((tables.ITEM,), (numbers,), size, ())
         if isinstance(command.each, list):
             if not command.each:
@@ -113,8 +118,7 @@ class CommandSweep:
         self._file = text(next(each for each in (command.each, command.csv, command.commands) if each is not None))
         path = self._file if self._file == "-" or self._base == Path.cwd() else str(self._base / self._file)
         if command.csv is not None:
-            words = (*command.argv, *command.inputs, *command.outputs, command.name, *command.environment.values())
-            return tables.read_table(path, placeholders.in_braces(words), command.decimal_comma)
+            return tables.read_table(path, placeholders.in_braces(_words(command)), command.decimal_comma)
         return tables.read_items(path) if command.each is not None else tables.read_commands(path)
 
     def _filled(self, word: str, index: int, escape: Callable[[str], str] = str) -> str:
@@ -232,10 +236,20 @@ class CommandSweep:
 
     def _kept_here(self, work: Work, unsent: str) -> Work:
         """Members that went to another site would fail there, or give other results."""
-        kinds = {ad.evaluate("Kind") for ad in self._builder.sites().values()}
-        if self._command.sites or self._command.cwd is not None or kinds <= {"local"}:
-            return work
         lack = f"the command names {quoted(unsent)}, which is not an --input"
+        if self._command.cwd is not None:
+            return work
+        sites = self._builder.sites()
+        kinds = {sites[name].evaluate("Kind") for name in self._command.sites or sites if name in sites}
+        if kinds == {"local"}:
+            if self._table.size > 1 and (self._command.max_running or self._limit) != 1:
+                self._warn(
+                    f"{lack}, so its members share your folder, and must not write the same file; "
+                    "name its files to give each a scratch folder, or say --cwd ."
+                )
+            return work
+        if self._command.sites or not kinds:
+            return work
         if "local" not in kinds or "requirements" in work.description.attributes:
             self._warn(f"{lack}, so members do not have it at other machines")
             return work
@@ -255,6 +269,10 @@ class CommandSweep:
             self._warn(f"{found[0]} stays as it is; cut a name in a shell, as in: sh -c 'x={{}}; echo \"${{x%.*}}\"'")
         elif not re.search(r"\{#?\}|MUSTER_|[./]", " ".join((*words, *command.environment.values()))):
             self._warn("the command has no {}, so a member finds its line only in $MUSTER_ITEM")
+
+
+def _words(command: Command) -> tuple[str, ...]:
+    return *command.argv, *command.inputs, *command.outputs, command.name, *command.environment.values()
 
 
 def _without_marked_attributes(job: jdl.JobDescription) -> jdl.JobDescription:

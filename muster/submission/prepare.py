@@ -174,6 +174,8 @@ class Preparation:
             environment = self.submitter.exported() if reading.inherits_environment else {}
             status = os.stat(folder)
             origin = replace(origin, folder_id=(status.st_ino, status.st_ctime_ns), environment=environment)
+            unsent = named_paths.unsent_by_script(decode(job.script), work.inputs, Path(folder))
+            work = replace(work, unsent=tuple(map(encode, unsent)))
         deliver_to = encode(folder) if self._agent_is_here else ""
         return replace(work, origin=origin, deliver_to=deliver_to, inode=inode_of(folder))
 

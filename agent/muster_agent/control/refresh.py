@@ -43,6 +43,8 @@ def refresh(
 
 def _with_files(work: Work, files: FreshFiles) -> Work:
     job = work.description
+    if files.script and files.script != job.script:
+        work = replace(work, unsent=())
     job = replace(job, script=files.script or job.script, environment=job.environment | files.environment)
     return replace(
         work, description=job, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at

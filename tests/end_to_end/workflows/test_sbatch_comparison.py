@@ -311,6 +311,20 @@ def test_a_script_for_two_nodes_has_the_variables_of_sbatch(cluster, account, us
     assert user.lines("muster") == user.lines("sbatch") and "SLURM_TASKS_PER_NODE=2(x2)" in user.lines("muster")
 
 
+def test_a_script_that_ran_without_files_that_it_names_says_so(cluster, user):
+    user.configure({"alpha": cluster.sites()["alpha"], "local": {"cpus": 1}})
+    for name in ("list", "sent", "remark", "made", "old"):
+        user.write(name, "a")
+    (user.folder / "results").mkdir()
+    user.write("job.sh", "#!/bin/sh\n#SBATCH -o log\n# remark\ncat list sent > results/r\ntouch made\necho b > old\n")
+
+    def reason(site):
+        return user.finish(user.cli("submit", "job.sh", "--site", site, "--input", "sent").stdout.strip()).reason
+
+    assert "in a scratch folder at alpha, without list, results; send" in reason("alpha")
+    assert "without" not in reason("local")
+
+
 def test_the_sites_own_path_outranks_the_submitters(cluster, user):
     user.configure({"alpha": cluster.sites()["alpha"]})
     user.environment |= {"SCRATCH": "/mine", "N": "3"}

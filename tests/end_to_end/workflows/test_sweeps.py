@@ -136,6 +136,34 @@ def test_members_that_name_a_file_which_is_not_sent_stay_on_this_machine(roamer)
     assert (roamer.client.logs(job), roamer.client.logs(f"{job}_3")) == (b"here\n" * 12, b"here\n")
 
 
+def test_members_on_this_machine_do_not_share_their_working_files(roamer):
+    meet = "touch $0/{}; until [ -e $0/1 -a -e $0/2 ]; do sleep 0.05; done"
+    words = "sh", "-c", f"echo {{}} > tmp; {meet}; cp tmp r{{}}", str(roamer.folder.parent)
+    roamer.cli("run", "--site", "here", "--array", "1-2", "--output", "r{}", "--", *words)
+    assert files(roamer) == {"r1": "1", "r2": "2"}
+
+
+def test_members_that_must_share_the_folder_draw_a_warning(roamer):
+    roamer.write("task.sh", "true")
+
+    def is_warned(*options):
+        result = roamer.cli("run", "--site", "here", "--array", "1-2", *options, "--", "sh", "task.sh")
+        return "share your folder" in result.stderr
+
+    assert is_warned()
+    assert not any(is_warned(*each) for each in (("--input", "task.sh"), ("--cwd", "."), ("--max-running", "1")))
+
+
+def test_refresh_takes_a_child_and_its_parent_in_any_order(roamer):
+    roamer.write("task.sh", "#!/bin/sh\nfalse")
+    parent = submit(roamer, "--", "./task.sh")
+    child = submit(roamer, "--after", parent, "--", "true")
+    assert roamer.finish(child).state == "aborted"
+    roamer.write("task.sh", "#!/bin/sh\ntrue")
+    roamer.cli("resubmit", child, parent, "--refresh")
+    assert roamer.finish(child).state == "done"
+
+
 def test_resubmit_says_that_a_table_is_not_read_again(roamer):
     roamer.write("cases", "a")
     roamer.finish(job := submit(roamer, "--each", "cases", "--", "false", "{}"))

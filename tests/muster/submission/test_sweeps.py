@@ -64,6 +64,13 @@ def test_a_bad_array_is_refused_with_advice(text):
         read_array(text)
 
 
+def test_leading_zeros_are_refused_where_a_placeholder_would_lose_them():
+    with pytest.raises(InvalidJob, match="would be 1, not 001"):
+        members(Command(["echo", "s{}"], array="001-003"))
+    assert len(members(Command(["true"], array="001-003"))) == 3
+    assert [printed(work) for work in members(Command(["echo", "{}"], array="0,100%02"))] == ["0\n", "100\n"]
+
+
 def test_placeholders_fill_parts_of_words_and_other_braces_stay(folder):
     (folder / "t.csv").write_text("Name,Rate\nx y,0.5\nz,2\n")
     words = ["p", "--name={NAME}", "{rate}/{#}", "{print $1}", "${rate}", "{a,b}", "d = {}"]
@@ -139,6 +146,7 @@ def test_shared_inputs_are_listed_once_and_whole_paths_become_names(folder):
     ("argv", "options", "in_scratch"),
     [
         (["python", "fit.py"], {"outputs": "out-{}"}, False),
+        (["python", "fit.py"], {"outputs": "out-{}", "inputs": "fit.py"}, True),
         (["python", "fit.py"], {"outputs": "out"}, True),
         (["python", "fit.py"], {"outputs": "out-{}", "checkpoint": "state"}, True),
         (["python", "fit.py"], {"outputs": "out-{}", "checkpoint": "state-{}"}, True),
@@ -150,7 +158,7 @@ def test_shared_inputs_are_listed_once_and_whole_paths_become_names(folder):
         (["sh", "-c", "echo {} >> log"], {}, False),
     ],
 )
-def test_members_run_in_place_only_if_they_must_or_cannot_clash(folder, argv, options, in_scratch):
+def test_members_run_in_place_only_if_they_must(folder, argv, options, in_scratch):
     (folder / "fit.py").write_text("")
     first, _ = members(Command(argv, array="1-2", **options))
     assert first.in_scratch is in_scratch
