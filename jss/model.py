@@ -341,6 +341,26 @@ class SiteTraits:
     """The site's pilots run a proxy in each job's place, which sends the job on to another scheduler."""
 
 
+class NodeType(Struct, frozen=True, omit_defaults=True):
+    """The nodes of one size in one queue of a batch system. Zero means not known, or no limit."""
+
+    queue: str = ""
+    """Empty if the batch system is to choose."""
+    cpus: int = 1
+    memory: int = 0
+    gpus: int = 0
+    """These three are the most that one pilot can have on such a node, with `memory` in MB."""
+    count: int = 0
+    longest: float = 0
+    """The wall-time limit."""
+    exclusive: bool = False
+    """A batch job is given whole nodes, whatever it asks for."""
+    most_nodes: int = 1
+    """The most nodes in one batch job that the adaptor can ask for."""
+    memory_per_cpu: int = 0
+    """What a batch job is given if it asks for no memory."""
+
+
 class SitePlan(NamedTuple):
     config: SiteConfig
     """The settings, completed with what suits the site."""

@@ -105,8 +105,9 @@ def choose_sites(
 
 
 def _mismatch(job: jdl.JobDescription, site: Site, given: SiteConfig) -> str:
-    if job.queue_name and job.queue_name != given.queue:
-        return f'QueueName is "{job.queue_name}", but the pilots of {site.name} go to {given.queue or "no named queue"}'
+    queues = ",".join(given.queues)
+    if job.queue_name and job.queue_name != queues:
+        return f'QueueName is "{job.queue_name}", but the pilots of {site.name} go to {queues or "no named queue"}'
     usual = "work" if site.traits.runs_in_place else DEFAULT_DISK
     disks = [each.rstrip("/") for each in (given.workdir or usual, site.config.workdir) if each]
     if job.local_disk and job.local_disk.rstrip("/") not in disks:

@@ -101,6 +101,8 @@ class Gateway:
         token, idle = self._identity.token(pilot.id), (site.config if site else config).idle
         ticket = m.Ticket(pilot.id, token, [*direct, *addresses], self._identity.fingerprint, pilot.cpus, idle)
         ticket.lifetime, ticket.interface, ticket.lease = lifetime(config), config.interface, config.lease
+        ticket.queue, ticket.memory, ticket.gpus = ",".join(config.queues), config.memory, config.gpus
+        ticket.walltime, ticket.allocated_by = config.walltime, config.kind if site and site.traits.queues else ""
         return ticket
 
     def send(self, pilot: str, batch: list[object]) -> None:

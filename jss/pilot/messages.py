@@ -45,6 +45,14 @@ class Ticket:
     interface: str = ""
     lease: float | None = None
     """The site's silence limit: jobs may run for this long after the last `Ping` that was echoed."""
+    queue: str = ""
+    memory: int | None = None
+    gpus: int = 0
+    walltime: float | None = None
+    exclusive: bool = False
+    """These five and `cpus` are what the site is asked for. `memory` is in MB, for the pilot's whole node."""
+    allocated_by: str = ""
+    """The kind of batch system that gives the pilot its share of the node. If none does, the ticket is its share."""
 
 
 # From the pilot.
@@ -70,6 +78,10 @@ class Hello:
     remaining: float | None = None
     call: int = 0
     """Counts the pilot's tries at a control connection."""
+    cpus: int | None = None
+    memory: int | None = None
+    gpus: int | None = None
+    """These three are the pilot's capacity, as it measured it. None stands for what was asked for."""
 
 
 @dataclass
@@ -332,6 +344,8 @@ class Run:
     """If the job fails in a scratch folder, what it has left there is sent too."""
     memory: int | None = None
     """Megabytes for each rank, or for all that any other program starts."""
+    memory_share: int = 0
+    """The megabytes of the pilot's memory that this part is counted for, whether or not the job has a limit."""
     output_limit: int | None = None
     gpus: int = 0
     gpu_pool: int = 0

@@ -87,7 +87,7 @@ def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl
         "OpSys": facts.system,
         "Arch": facts.architecture,
         "Memory": config.memory or facts.node_memory,
-        "Partition": config.queue,
+        "Partition": ",".join(config.queues),
         "Account": config.account,
     }
     known |= facts.attributes

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct, convert
 from msgspec.structs import replace
 
-from jss.model import PilotRecord, SiteTraits
+from jss.model import NodeType, PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
 from muster.config.settings import SiteConfig
 from muster.errors import MusterError
@@ -18,6 +18,7 @@ __all__ = [
     "Adaptor",
     "Facts",
     "Home",
+    "NodeType",
     "NotSent",
     "PilotRecord",
     "Presence",
@@ -76,6 +77,8 @@ class Facts(Struct, frozen=True):
     waiting_jobs: int = 0
     attributes: dict[str, str | list[str]] = {}
     """More attributes for the site's ad."""
+    node_types: list[NodeType] = []
+    """In order of preference. With these, each pilot is sized for the waiting work, where the settings leave room."""
 
 
 class Adaptor(ABC):
@@ -120,7 +123,7 @@ class Adaptor(ABC):
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         """Start or queue one allocation, tagged with its first pilot's id, and return the site's id for it.
 
-        `avoid` names nodes that have failed.
+        Each ticket has the size to ask for. `avoid` names nodes that have failed.
         """
 
     async def submit_into(self, reservation: str, tickets: list[Ticket], avoid: list[str]) -> str:

@@ -54,7 +54,8 @@ class BatchSite(QueueingSite):
 
     def _values(self) -> dict[str, str]:
         site, minutes = self.config, math.ceil((self.config.walltime or 0) / 60)
-        settings = {name: getattr(site, name) for name in ("cpus", "gpus", "memory", "queue", "account")}
+        settings = {name: getattr(site, name) for name in ("cpus", "gpus", "memory", "account")}
+        settings["queue"] = ",".join(site.queues)
         settings |= {"minutes": minutes, "walltime": f"{minutes // 60:02}:{minutes % 60:02}:00"}
         words = {name: shlex.quote("" if value is None else str(value)) for name, value in settings.items()}
         return words | {"user": '"$(id -un)"'}

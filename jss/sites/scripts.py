@@ -10,7 +10,8 @@ from jss.pilot.framing import to_json
 from jss.pilot.messages import Ticket
 from jss.pilot.spool import LEFT, TICKET
 from jss.provisioning.zipapp import pilot_zipapp, proxy_archive
-from jss.wrapper.run import LOG_IN, with_modules
+from jss.sites import mpi_survey
+from jss.wrapper.modules import LOG_IN, with_modules
 from muster.config.settings import SiteConfig
 from muster.runtime.inheritance import python_path
 
@@ -22,20 +23,6 @@ _DESCRIBE_HOST = """\
 echo "system=$(uname -s)"; echo "architecture=$(uname -m)"
 echo "cpus=$(OMP_NUM_THREADS= OMP_THREAD_LIMIT= nproc)"
 echo "memory=$(( $(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE) >> 20 ))"
-"""
-
-_LIST_MPIS = """\
-mpich() { [ -x "$1/hydra_pmi_proxy" ] && echo "mpi=mpich $("$1/mpiexec.hydra" --version | grep -m1 Version)|$2"; }
-openmpi() { [ -x "$1/orted" -o -x "$1/prted" ] && echo "mpi=openmpi $("$1/ompi_info" --version | head -1)|$2"; }
-mpis() { [[ $(readlink -f "$1/mpiexec") = *hydra ]] && mpich "$@"; openmpi "$@"; mpich "$@"; }
-mpis_on_path() { found=$(command -v mpiexec) && mpis "${found%/*}" "$1"; }
-first_of_each_on_path() {
-    local found line seen=
-    type -ap mpiexec | while read -r found; do mpis "${found%/*}" "$1"; done | while read -r line; do
-        [[ $seen = *"${line%% *}"* ]] || echo "$line"
-        seen+=${line%% *}
-    done
-}
 """
 
 
@@ -157,15 +144,9 @@ exec {python('"$muster_folder/pilot.pyz"', "run", '"$muster_folder"')}
 
 def survey(site: SiteConfig, own_mpi: str = "") -> str:
     """Prints `name=value` lines about the host. `own_mpi` is a folder that comes first if no other is set."""
-    if site.mpi_folders:
-        listing = [f"mpis {folder} {folder}" for folder in map(path, site.mpi_folders)]
-    elif own_mpi:
-        folder = shlex.quote(own_mpi)  # It leads the `PATH` too, and must not hide the system's other MPI.
-        listing = [f"mpis {folder} {folder}", f"first_of_each_on_path {folder}"]
-    else:
-        listing = ["mpis_on_path"]
+    listing = mpi_survey.script(list(map(path, site.mpi_folders)), own_mpi)
     version = python("-c", """'import sys; print("python=%d.%d at" % sys.version_info[:2], sys.executable)'""")
-    look = "\n".join([_LIST_MPIS, *listing, f"({find_python(site)}\n{version})"])
+    look = "\n".join([listing, f"({find_python(site)}\n{version})"])
     steps = [_DESCRIBE_HOST, f"found=$( {{ {look}\n}} 2>/dev/null)"]
     if site.setup:
         # A `setup` may be slow or hang. So it gets little time, and none if the MPIs are known without it.

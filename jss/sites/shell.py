@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from jss.model import PilotRecord, digest
 from jss.pilot.messages import Ticket
-from jss.sites import scripts
+from jss.sites import mpi_survey, scripts
 from jss.sites.adaptor import Adaptor, Facts
 from jss.sites.fresh_login import PILOT_PATH
 from jss.sites.login import Login, login_for
@@ -106,11 +106,7 @@ class ShellSite(Adaptor):
 
     @staticmethod
     def host_facts(found: defaultdict[str, list[str]]) -> Facts:
-        builds: dict[str, str] = {}
-        for line in found["mpi"]:
-            text, _, folder = line.partition("|")
-            version = re.search(r"[0-9]+\.[0-9]+", text)
-            builds.setdefault(f"{text.split()[0]} {version[0] if version else '?'}", folder)
+        builds = mpi_survey.builds(found["mpi"])
         one = defaultdict(str, {name: lines[0] for name, lines in found.items() if lines})
         facts = Facts(one["system"].upper(), one["architecture"].upper(), one["python"], builds, bool(one["partial"]))
         return replace(facts, workdir=one["workdir"], node_cpus=number(one["cpus"]), node_memory=number(one["memory"]))

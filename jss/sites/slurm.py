@@ -59,7 +59,7 @@ class SlurmSite(QueueingSite):
         return await super().run(_environment_for_commands(self.config.directives), *steps)
 
     async def discover(self) -> Facts:
-        queue = f"-p {shlex.quote(self.config.queue)}" if self.config.queue else ""
+        queue = f"-p {shlex.quote(','.join(self.config.queues))}" if self.config.queue else ""
         facts, found = await self.survey(
             f"nodes=$(sinfo -h -N {queue} -o 'node=%P|%c|%m|%l|%C|%f') || exit; echo \"$nodes\"",
             f"squeue -h -t PD {queue} -o 'waiting=%P' | sort | uniq -c | sed -E 's/ *([0-9]+) waiting=/waiting=\\1 /'",
@@ -109,7 +109,7 @@ class SlurmSite(QueueingSite):
         options = {
             "propagate": "" if site.login else "NONE",  # Here sbatch has no login's limits to pass on.
             "time": math.ceil((site.walltime or 0) / 60),
-            "partition": site.queue,
+            "partition": ",".join(site.queues),
             "account": site.account,
             "gres": site.gpus and f"gpu:{site.gpus}",
             "mem": site.memory,

@@ -19,16 +19,11 @@ from jss.pilot.files.names import Renaming
 from jss.pilot.messages import Input, Run
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
+from jss.wrapper.modules import with_modules
 from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
 from muster.messages.jss import InputFile, Origin, Submit, Work
-
-LOG_IN = (
-    "{ before=$PATH; . /etc/profile; for each in ~/.bash_profile ~/.profile; do [ -e $each ] && . $each && break; done;"
-    " PATH=$before:$PATH; }"
-)
-"""Bash that reads what a login shell would, and keeps the `PATH` so far in front."""
 
 
 def usable_builds(dispatch: Dispatch, site: Site, sites: Mapping[str, Site]) -> dict[str, str]:
@@ -42,11 +37,6 @@ def usable_builds(dispatch: Dispatch, site: Site, sites: Mapping[str, Site]) -> 
     flavour = dispatch.order.work.description.flavour
     shared = (each for each in builds if all(each in sites[name].plan.builds for name in dispatch.sites))
     return {each: builds.get(each, "") for each in (dispatch.build, *shared) if each.startswith(flavour)}
-
-
-def with_modules(setup: str) -> str:
-    """Setup lines, made to work where only a login shell knows `module`."""
-    return f"type module &>/dev/null || {LOG_IN} >/dev/null\n{setup}" if "module" in setup else setup
 
 
 def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot], ahead: bool = False) -> Run:
@@ -103,7 +93,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         memory=_memory(dispatch),
         output_limit=job.output_limit,
         gpus=part.gpus,
-        gpu_pool=site.config.gpus * (1 if site.traits.queues else site.nodes),
+        gpu_pool=pilot.gpus * (1 if site.traits.queues else site.nodes),
         gpu_sharers="" if site.traits.queues else site.name,
         interactive=job.interactive,
         terminal="" if job.mpi or job.stdin else job.terminal,

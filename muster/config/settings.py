@@ -61,7 +61,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The silence limit: a pilot that is out of touch for this long stops its jobs, and they may run elsewhere."""
 
     # The batch system.
-    queue: Word = ""
+    queue: Word | tuple[Word, ...] = ""
     account: Word = ""
     gpus: Annotated[int, Meta(ge=0, le=1024)] = 0
     memory: Megabytes | None = None
@@ -98,6 +98,12 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def mpi_folders(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.mpi,) if isinstance(self.mpi, str) else self.mpi))
+
+    @property
+    def queues(self) -> tuple[str, ...]:
+        """The partitions that pilots may go to, the preferred first. Empty for the batch system's default."""
+        names = self.queue if isinstance(self.queue, str) else ",".join(self.queue)
+        return tuple(dict.fromkeys(filter(None, names.split(","))))
 
     def for_pilots(self) -> "SiteConfig":
         """Only the settings that a pilot is started with. When these change, the pilot is replaced."""

@@ -50,7 +50,7 @@ def augmented(job: Job, sites: Mapping[str, SiteConfig]) -> str:
             environment=known_as | description.environment,
             job_id=job.uri,
             resources=tuple(paired_name(job.owner.name, name) for name in sites),
-            queue_name=common({site.queue for site in sites.values()}),
+            queue_name=common({",".join(site.queues) for site in sites.values()}),
             local_disk=common({site.workdir or DEFAULT_DISK for site in sites.values()}),
         )
     )
