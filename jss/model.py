@@ -56,6 +56,8 @@ class Part(Struct, omit_defaults=True):
     in_place: bool = False
     """The part runs in the folder where the job was submitted."""
     gpus: int = 0
+    memory: int = 0
+    """The megabytes that it is counted for."""
     ahead: bool = False
     """The part was sent before its slot was free, and has not been recalled."""
     frozen: bool = False
