@@ -91,6 +91,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         warning_time=job.warning_time,
         warning_signal=f"SIG{job.warning_signal.upper()}" if job.warning_time else "",
         memory=_memory(dispatch),
+        memory_share=part.memory,
         output_limit=job.output_limit,
         gpus=part.gpus,
         gpu_pool=pilot.gpus * (1 if site.traits.queues else site.nodes),
