@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from jss.pilot import messages as m
+from jss.pilot.capacity.measurement import measure
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
@@ -86,7 +87,10 @@ class Pilot:
         os.makedirs(spool.path("jobs"), exist_ok=True)
         self._spool = spool
         self._site = site_environment()
-        self._free = spool.ticket.cpus
+        self._capacity = measure(spool.ticket, self._site)
+        self._free = self._capacity.cpus
+        self._memory_taken = 0
+        """The shares of the attempts that have a slot. One that is frozen keeps its memory."""
         self._executions: dict[int, Execution] = {}
         self._queue: deque[Execution] = deque()
         self._running: set[Execution] = set()
@@ -98,8 +102,7 @@ class Pilot:
         self._scratches = ScratchPool(spool.path("jobs"))
         self._expiry: asyncio.TimerHandle | None = None
         self._jss_closed = self._dismissed = self._rejected = False
-        began, lifetime = float(os.environ.get("MUSTER_PILOT_BEGAN") or time.time()), spool.ticket.lifetime
-        self._expires = lifetime and time.monotonic() + lifetime - max(time.time() - began, 0)
+        self._expires = self._capacity.expires
         self._loop = asyncio.get_running_loop()
         self._leave: asyncio.Future[str] = self._loop.create_future()
         self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message)
@@ -157,7 +160,10 @@ class Pilot:
                     (remove_tree if os.path.isdir(self._spool.path(name)) else os.unlink)(self._spool.path(name))
 
     def _hello_fields(self) -> dict[str, Any]:
+        capacity = self._capacity
+        measured = {"cpus": capacity.cpus, "memory": capacity.memory, "gpus": capacity.gpus}
         return {
+            **(measured if self._spool.ticket.allocated_by else {}),
             "attempts": list(self._executions),
             "incarnation": self._spool.incarnation,
             "node": os.environ.get("SLURMD_NODENAME", ""),
@@ -254,19 +260,29 @@ class Pilot:
             self._expiry = self._loop.call_later(_AHEAD_TIMEOUT, self._expire)
 
     def _fill_slots(self) -> None:
-        while (execution := self._next_queued()) and execution.order.cpus <= self._free:
+        while (execution := self._next_queued()) and self._has_cpus(execution) and self._has_memory(execution):
             self._queue.remove(execution)
             self._free -= execution.order.cpus
+            self._memory_taken += execution.order.memory_share
             self._running.add(execution)
             self._spawn(self._execute(execution))
-        in_hand = len(self._queue) * _SHORTEST_JOB / self._spool.ticket.cpus
+        in_hand = len(self._queue) * _SHORTEST_JOB / self._capacity.cpus
         self._link.linger = min(in_hand, _LINGER) if len(self._queue) >= _BACKLOG else 0
 
     def _next_queued(self) -> Execution | None:
-        """CPUs are yielded for an interactive job, and never for work that was sent ahead."""
+        """Work that was sent ahead gets no CPUs that were yielded, and holds nothing up while it lacks memory."""
         if not self._queue or self._context.keepers.lease_ends <= time.monotonic():
             return None
-        return next((each for each in self._queue if not each.order.ahead), None) if self._yielding else self._queue[0]
+        if self._yielding or not self._has_memory(self._queue[0]):
+            return next((each for each in self._queue if not each.order.ahead), None)
+        return self._queue[0]
+
+    def _has_cpus(self, execution: Execution) -> bool:
+        return execution.order.cpus <= self._free or not self._running
+
+    def _has_memory(self, execution: Execution) -> bool:
+        memory, share = self._capacity.memory, execution.order.memory_share
+        return not (memory and share and self._running) or self._memory_taken + share <= memory
 
     def _freeze(self, order: m.Freeze, execution: Execution) -> None:
         if order.frozen and execution in self._queue:
@@ -286,6 +302,7 @@ class Pilot:
         if self._leave.done():
             return
         self._running.remove(execution)
+        self._memory_taken -= execution.order.memory_share
         if not self._yielding.pop(execution, None):
             self._free += execution.order.cpus
         if result.report.cause == m.Cause.FAULT and not result.report.started:  # The next might fare no better.

@@ -45,6 +45,15 @@ def shed_memory() -> None:
         trim(0)
 
 
+def read(path: str) -> str:
+    """The text of a file that need not be there, such as one of a process that may have gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
 def boot_id() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
@@ -79,11 +88,8 @@ def descendants(spare: Container[int] = (), of: list[int] | None = None) -> list
 
 def strings(pid: int, name: str) -> list[str]:
     """A process's `cmdline` or `environ`; nothing once it has gone."""
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return os.fsdecode(file.read()).split("\0")
-    except OSError:
-        return []
+    text = read(f"/proc/{pid}/{name}")
+    return text.split("\0") if text else []
 
 
 def signal_all(pids: list[int], number: int) -> None:

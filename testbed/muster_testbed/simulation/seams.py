@@ -11,6 +11,7 @@ from typing import Any
 from unittest.mock import patch
 
 from jss import sites
+from jss.pilot.capacity.measurement import as_asked
 from muster.security import self_signed
 from muster_testbed.simulation import threads
 from muster_testbed.simulation.calls import Calls
@@ -88,6 +89,7 @@ def installed(
         "signal.alarm": lambda seconds: None,
         "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",
         "jss.pilot.glidein.site_environment": dict,
+        "jss.pilot.glidein.measure": lambda ticket, _: as_asked(ticket),
         "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
         "logging.root.handlers": [_Listener(on_log)],
         "logging.root.level": logging.INFO,

@@ -1,4 +1,4 @@
-"""How a pilot shares out its CPUs around frozen attempts. Its keepers and its link are stand-ins."""
+"""How a pilot shares out its CPUs and memory around frozen attempts. Its keepers and its link are stand-ins."""
 
 import asyncio
 import math
@@ -24,7 +24,7 @@ class Program(Process):
 
 
 class Rig:
-    """A pilot with one CPU. Each attempt's program is named by its number."""
+    """A pilot with 1000 MB. Each attempt's program is named by its number."""
 
     lease_ends = math.inf
 
@@ -53,8 +53,13 @@ def run(attempt, **more):
 
 
 @pytest.fixture
-def play(tmp_path, monkeypatch):
-    (tmp_path / "ticket").write_text(framing.to_json(m.Ticket("p", "t", [], "", 1, 1)))
+def cpus():
+    return 1
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch, cpus):
+    (tmp_path / "ticket").write_text(framing.to_json(m.Ticket("p", "t", [], "", cpus, 1, memory=1000)))
     spool, (ours, theirs) = Spool(str(tmp_path)), socket.socketpair()
 
     async def main(scene):
@@ -72,6 +77,28 @@ def test_yielded_cpus_go_to_the_interactive_job_and_not_to_work_sent_ahead(play)
         assert list(rig.programs) == [1] and rig.reports[-2:] == [m.Returned(3), m.Frozen(1, True)]
         await rig.tell(m.Freeze(1, True, yields=True), run(4), run(5))
         assert list(rig.programs) == [1, 4] and rig.reports.count(m.Frozen(1, True)) == 2
+
+    play(scene)
+
+
+@pytest.mark.parametrize("cpus", [4])
+def test_work_sent_ahead_waits_for_memory_and_holds_up_nothing_that_fits(play):
+    async def scene(rig):
+        await rig.tell(run(1, memory_share=800), run(2, memory_share=800, ahead=True), run(3, memory_share=200))
+        assert list(rig.programs) == [1, 3]
+        await rig.end(1)
+        assert list(rig.programs) == [1, 3, 2]
+
+    play(scene)
+
+
+def test_a_frozen_job_keeps_its_memory_and_a_job_alone_always_starts(play):
+    async def scene(rig):
+        await rig.tell(run(1, memory_share=800))
+        await rig.tell(m.Freeze(1, True, yields=True), run(2, memory_share=1200))
+        assert list(rig.programs) == [1]
+        await rig.end(1)
+        assert list(rig.programs) == [1, 2]
 
     play(scene)
 

@@ -1,0 +1,1 @@
+"""What a pilot was given, and sharing it out among its jobs."""
