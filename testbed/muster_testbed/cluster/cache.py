@@ -5,15 +5,16 @@ import os
 import shutil
 import sysconfig
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
 
-from muster_testbed.cluster.tools import ClusterError, call
+from muster_testbed.cluster import debian
+from muster_testbed.cluster.tools import call
 
 FOLDER = Path("/var/cache/muster-testbed")
 HTCONDOR = FOLDER / "htcondor"
+SLURM = FOLDER / "slurm-24.11"
 PYTHON = FOLDER / "python3.9"
 
 
@@ -31,7 +32,7 @@ def mpich() -> Path:
 
 
 def fill() -> None:
-    makers: dict[Path, Callable[[Path], None]] = {HTCONDOR: _htcondor, PYTHON: _python, mpich(): _mpich}
+    makers: dict[Path, Callable[[Path], None]] = {HTCONDOR: _htcondor, SLURM: _slurm, PYTHON: _python, mpich(): _mpich}
     FOLDER.mkdir(parents=True, exist_ok=True)
     with open(FOLDER / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -48,51 +49,31 @@ def _complete(folder: Path) -> bool:
 
 
 def _htcondor(folder: Path) -> None:
-    """Debian 12 has no HTCondor, and PyPI and conda-forge only its clients: unpack Debian 13's, with its libc."""
+    """Debian 12 has no HTCondor, and PyPI and conda-forge only its clients."""
     root = folder / "root"
-    with tempfile.TemporaryDirectory() as apt:
-        for package in _download_htcondor(Path(apt)):
-            call("dpkg-deb", "--extract", package, root)
-    lib = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
-    loader = next(lib.glob("ld-linux*"))
+    debian.unpack(root, "trixie", "condor")
     commands = [*root.glob("usr/bin/condor_*"), *root.glob("usr/sbin/condor_*")]
-    for program in [*commands, *root.glob("usr/libexec/condor/*")]:
-        if _is_dynamic_program(program):
-            call("patchelf", "--set-interpreter", loader, program)
-            # RPATH rather than LD_LIBRARY_PATH, so that jobs keep the machine's libraries.
-            search = f"{lib}:{lib}/condor:{root}/usr/lib:{root}/usr/lib/condor"
-            call("patchelf", "--force-rpath", "--set-rpath", search, program)
+    private = debian.LIB / "condor", Path("usr/lib/condor")
+    debian.relocate(root, [*commands, *root.glob("usr/libexec/condor/*")], *private)
+    _offer(folder, commands)
+
+
+def _slurm(folder: Path) -> None:
+    root = folder / "root"
+    debian.unpack(root, "trixie", "slurmctld", "slurmd", "slurm-client", "libpmix2t64", "libpmi2-0t64")
+    daemons = [daemon.rename(str(daemon).removesuffix("-wlm")) for daemon in list(root.glob("usr/sbin/slurm*-wlm"))]
+    names = "sacct sacctmgr salloc sattach sbatch sbcast scancel scontrol sdiag sinfo sprio squeue srun sshare sstat"
+    commands = [root / "usr/bin" / name for name in names.split()]
+    debian.relocate(root, [*commands, *daemons, root / "usr/sbin/munged"], debian.LIB / "slurm-wlm")
+    _offer(folder, commands)
+    # No setting moves the folder from which this plugin loads PMIx, and the machine's PMIx is too old for it.
+    plugin, fixed = root / debian.LIB / "slurm-wlm/mpi_pmix_v5.so", f"/{debian.LIB}/pmix2/lib".encode()
+    plugin.write_bytes(plugin.read_bytes().replace(fixed, b"$ORIGIN/../pmix2/lib".ljust(len(fixed), b"/")))
+
+
+def _offer(folder: Path, commands: Iterable[Path]) -> None:
     for name, program in {program.name: program for program in commands}.items():
         (folder / "bin" / name).symlink_to(program)
-
-
-def _is_dynamic_program(path: Path) -> bool:
-    with suppress(ClusterError):
-        return not path.is_symlink() and bool(call("patchelf", "--print-interpreter", path))
-    return False
-
-
-def _download_htcondor(apt: Path) -> list[Path]:
-    """Use the machine's own mirror, but a private state, so that its sources and packages are not changed."""
-    targets = call("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)")
-    mirrors = [line.split()[0] for line in targets.splitlines() if line.endswith((" bookworm", " trixie"))]
-    if not mirrors:
-        raise ClusterError("HTCondor comes from Debian, and apt's sources name no mirror of Debian 12 or 13")
-    for name in ("lists", "archives"):
-        (apt / name / "partial").mkdir(parents=True)
-    (apt / "status").touch()
-    keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (apt / "sources.list").write_text(f"deb [signed-by={keys}] {mirrors[0]} trixie main\n")
-    settings = [
-        f"-oDir::Etc::SourceList={apt}/sources.list",
-        "-oDir::Etc::SourceParts=-",
-        f"-oDir::State::Lists={apt}/lists",
-        f"-oDir::State::status={apt}/status",
-        f"-oDir::Cache={apt}",
-    ]
-    for step in (["update"], ["install", "--download-only", "--no-install-recommends", "condor"]):
-        call("apt-get", "-qq", *settings, *step, env=os.environ, timeout=900)
-    return sorted(apt.glob("archives/*.deb"))
 
 
 def _pyenv_python() -> Path | None:

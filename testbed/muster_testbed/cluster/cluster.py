@@ -96,7 +96,9 @@ class Cluster:
         for host in self._isolated:
             host.start()
         network.build(self._hub, self._isolated)
-        batch = {"PATH": f"{htcondor.BIN}:/usr/bin:/bin", **slurm.environment(login), **htcondor.environment(login)}
+        commands = f"{slurm.BIN}:{htcondor.BIN}"
+        login.add_to_profile(f"PATH={commands}:$PATH")
+        batch = {"PATH": f"{commands}:/usr/bin:/bin", **slurm.environment(login), **htcondor.environment(login)}
         environments = {LOGIN: batch, "fortress": {"PATH": f"{cache.PYTHON}/bin:/usr/bin:/bin"}}
         sshd.configure(self.dir, self._hub, self._hosts.values(), environments)
         for host in self._hosts.values():
@@ -134,6 +136,7 @@ class Cluster:
             "htcondor": {"kind": "htcondor", "login": LOGIN, "nodes": 2, "addresses": ["127.0.0.1"]},
             **{name: {"kind": "ssh", "login": name, "nodes": 1} for name in ADDRESSES},
         }
+        sites["slurm"]["memory"] = 2000
         for site in sites.values():
             site.update(cpus=2, ssh_options=["-F", str(self.ssh_config)], poll_interval=1)
         for name, prefix in self._mpich_prefixes().items():
@@ -155,7 +158,7 @@ class Cluster:
 
     def batch_environment(self) -> dict[str, str]:
         """With these variables the caller can use Slurm without ssh, and as itself."""
-        return {"PATH": f"{os.environ.get('PATH', PATH)}:{PATH}", **slurm.environment(self._login)}
+        return {"PATH": f"{slurm.BIN}:{os.environ.get('PATH', PATH)}:{PATH}", **slurm.environment(self._login)}
 
     def run(self, host: str, script: str, check: bool = True) -> subprocess.CompletedProcess[str]:
         """Run shell text as the account, over a connection of its own."""

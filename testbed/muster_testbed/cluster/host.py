@@ -20,9 +20,17 @@ ADDRESSES = {"alpha": "10.213.0.11", "beta": "10.213.0.12", "gamma": "10.213.0.1
 
 # Runs in the cluster's folder. Relative paths still lead there once mounts have hidden it.
 SETTINGS = """
-for file in passwd group hosts nsswitch.conf resolv.conf; do
+for file in passwd group hosts nsswitch.conf resolv.conf profile.d; do
     [ ! -e /etc/$file ] || mount --bind hosts/$NAME/etc/$file /etc/$file
 done
+# A Slurm of the machine's own is hidden, as an overlay hides deleted files.
+if [ -e /usr/bin/sbatch ]; then
+    mkdir hosts/$NAME/hidden
+    for command in sacct salloc sbatch scancel scontrol sinfo squeue srun; do
+        mknod hosts/$NAME/hidden/$command c 0 0
+    done
+    mount -t overlay -o lowerdir=hosts/$NAME/hidden:/usr/bin overlay /usr/bin
+fi
 """
 ISOLATION = """
 echo $NAME > /proc/sys/kernel/hostname
@@ -68,6 +76,8 @@ class Host:
         self.home = self.folder / "home"
         self.uts, self.net = root / "namespaces" / f"{name}.uts", root / "namespaces" / f"{name}.net"
         self.isolated = name != LOGIN
+        self.hostname = name if self.isolated else socket.gethostname()
+        self.address = ADDRESSES.get(name, "127.0.0.1")
 
     @property
     def uid(self) -> int:
@@ -86,12 +96,12 @@ class Host:
 
     def _write_files(self) -> None:
         """The account exists only in the host's own /etc, and no name is ever looked up on the network."""
-        for name in ("etc", "home", "log", "tmp"):
+        for name in ("etc/profile.d", "home", "log", "tmp"):
             (self.folder / name).mkdir(parents=True)
         uid = min(set(range(60000, 61000)) - {user.pw_uid for user in pwd.getpwall()})
         os.chown(self.home, uid, uid)
         (self.folder / "tmp").chmod(0o1777)
-        names = ADDRESSES if self.isolated else {socket.gethostname(): "127.0.0.1"}
+        names = ADDRESSES if self.isolated else {self.hostname: self.address}
         files = {
             "passwd": f"{ACCOUNT}:*:{uid}:{uid}::{self.home}:/bin/bash\n{Path('/etc/passwd').read_text()}",
             "group": f"{ACCOUNT}:x:{uid}:\n{Path('/etc/group').read_text()}",
@@ -102,6 +112,11 @@ class Host:
         }
         for name, text in files.items():
             (self.folder / "etc" / name).write_text(text)
+
+    def add_to_profile(self, script: str) -> None:
+        """Shell text for the host's login shells."""
+        with open(self.folder / "etc/profile.d/testbed.sh", "a") as file:
+            print(script, file=file)
 
     def holder(self) -> int | None:
         """The process that keeps the host's mounts while no server runs."""

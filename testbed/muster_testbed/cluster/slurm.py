@@ -1,21 +1,47 @@
-"""A real Slurm on the login host's loopback, with emulated nodes."""
+"""A real Slurm on one host, with emulated nodes, which is as strict as a centre's."""
 
 import os
-import socket
+import re
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
+from muster_testbed.cluster import cache, debian
 from muster_testbed.cluster.host import Host
 from muster_testbed.cluster.tools import PATH, ClusterError, call, free_port
 
-NODES = ("n1", "n2", "n3", "n4")
+BIN = cache.SLURM / "bin"
+_SBIN = cache.SLURM / "root/usr/sbin"
+_LIB = cache.SLURM / "root" / debian.LIB
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    nodes: tuple[str, ...]
+    cpus: int
+    memory: int
+    gpus: int = 0
+    rules: str = ""
+
+
+PARTITIONS = (
+    Partition("short", ("s1", "s2"), 2, 2000, rules="Default=YES MaxTime=10"),
+    Partition("main", ("n1", "n2"), 2, 4000),
+    Partition("other", ("n3", "n4"), 2, 4000),
+    Partition("gpu", ("g1",), 4, 8000, gpus=2),
+    Partition("whole", ("w1",), 128, 64000, rules="OverSubscribe=EXCLUSIVE"),
+    Partition("whole16", ("x1", "x2"), 16, 16000, rules="OverSubscribe=EXCLUSIVE"),
+)
 CONFIGURATION = """\
 ClusterName=testbed
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost={host}({address})
 SlurmctldPort={port}
-# With these, the daemons bind to what the host's name resolves to, which is loopback.
+# With these, the daemons bind only to what the host's name resolves to.
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser=root
 AuthInfo=socket={folder}/munge.sock
+PluginDir={lib}/slurm-wlm
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -23,56 +49,93 @@ SlurmdPidFile={folder}/slurmd-%n.pid
 # No cgroups and no mail, and the nodes' sizes are believed.
 ProctrackType=proctrack/linuxproc
 MailProg=/bin/true
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=100
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherParams=OverMemoryKill
+JobAcctGatherFrequency=task=1
+GresTypes=gpu
+TaskProlog={folder}/prolog
 ReturnToService=2
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
-{nodes}
-PartitionName=main Nodes=n[1-2] Default=YES
-PartitionName=other Nodes=n[3-4]
 """
+# Open MPI names its shared memory after the host, and all nodes have one name.
+PROLOG = """\
+#!/bin/sh
+echo export OMPI_MCA_btl_vader_backing_directory={folder}/shm/$SLURMD_NODENAME
+"""
+# The machine's plugins are of other versions than the libraries that would load them.
+_OWN_PLUGINS = {
+    "PMIX_MCA_mca_base_component_path": f"{_LIB}/pmix2/lib/pmix",
+    "HWLOC_PLUGINS_PATH": "/nonexistent",
+}
 
 
-def environment(login: Host) -> dict[str, str]:
-    return {"SLURM_CONF": str(login.folder / "slurm/slurm.conf")}
+def environment(host: Host) -> dict[str, str]:
+    return {"SLURM_CONF": str(host.folder / "slurm/slurm.conf")}
 
 
-def start(login: Host) -> None:
-    folder, host = login.folder / "slurm", socket.gethostname().split(".")[0]
-    for name in ("state", *(f"spool/{node}" for node in NODES)):
-        (folder / name).mkdir(parents=True)
-    nodes = "\n".join(
-        f"NodeName={node} NodeHostname={host} NodeAddr=127.0.0.1 Port={free_port()} CPUs=2 RealMemory=4000"
-        for node in NODES
-    )
-    (folder / "slurm.conf").write_text(CONFIGURATION.format(host=host, port=free_port(), folder=folder, nodes=nodes))
+def start(host: Host, partitions: Sequence[Partition] = PARTITIONS) -> None:
+    folder, nodes = host.folder / "slurm", [node for partition in partitions for node in partition.nodes]
+    (folder / "state").mkdir(parents=True)
+    for node in nodes:
+        (folder / "spool" / node).mkdir(parents=True)
+        (folder / "shm" / node).mkdir(parents=True)
+        (folder / "shm" / node).chmod(0o1777)
+    _configure(host, partitions)
     (folder / "munge.key").touch(0o600)
     (folder / "munge.key").write_bytes(os.urandom(128))
     files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
     # Without --force, munged refuses a folder under /tmp.
-    login.serve("munged", "munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
-    login.await_server("munged", (folder / "munge.sock").exists)
-    start_controller(login)
-    for node in NODES:
-        login.serve(f"slurmd-{node}", "slurmd", "-D", "-N", node, env=environment(login))
+    host.serve("munged", _SBIN / "munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files)
+    host.await_server("munged", (folder / "munge.sock").exists)
+    start_controller(host)
+    for node in nodes:
+        slurmd = _SBIN / "slurmd", "-D", "-N", node, "-d", _SBIN / "slurmstepd"
+        host.serve(f"slurmd-{node}", *slurmd, env=environment(host) | _OWN_PLUGINS)
 
 
-def start_controller(login: Host) -> None:
-    login.serve("slurmctld", "slurmctld", "-D", env=environment(login))
+def _configure(host: Host, partitions: Sequence[Partition]) -> None:
+    folder, name = host.folder / "slurm", host.hostname.split(".")[0]
+    lines = [CONFIGURATION.format(host=name, address=host.address, port=free_port(), folder=folder, lib=_LIB)]
+    devices = []
+    for each in partitions:
+        size = f"CPUs={each.cpus} RealMemory={each.memory}" + (f" Gres=gpu:{each.gpus}" if each.gpus else "")
+        for node in each.nodes:
+            lines.append(f"NodeName={node} NodeHostname={name} NodeAddr={host.address} Port={free_port()} {size}\n")
+            for number in range(each.gpus):
+                # Slurm sets CUDA_VISIBLE_DEVICES only for GPUs that have device files.
+                (device := folder / f"spool/{node}/gpu{number}").symlink_to(os.devnull)
+                devices.append(f"NodeName={node} Name=gpu File={device}\n")
+        lines.append(f"PartitionName={each.name} Nodes={','.join(each.nodes)} {each.rules}\n")
+    (folder / "slurm.conf").write_text("".join(lines))
+    (folder / "gres.conf").write_text("".join(devices))
+    (folder / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+    (folder / "prolog").touch(0o755)
+    (folder / "prolog").write_text(PROLOG.format(folder=folder))
 
 
-def kill_controller(login: Host) -> None:
-    login.kill(lambda process: process.program.name == "slurmctld")
+def start_controller(host: Host) -> None:
+    host.serve("slurmctld", _SBIN / "slurmctld", "-D", env=environment(host) | _OWN_PLUGINS)
 
 
-def ready(login: Host) -> bool:
+def kill_controller(host: Host) -> None:
+    host.kill(lambda process: process.program.name == "slurmctld")
+
+
+def _command(host: Host, program: str, *arguments: str, timeout: float = 60) -> str:
+    return call(*host.inside(BIN / program, *arguments), env={"PATH": PATH, **environment(host)}, timeout=timeout)
+
+
+def ready(host: Host) -> bool:
     with suppress(ClusterError):
-        command = login.inside("sinfo", "--noheader", "--Node", "--responding", "-t", "idle,mix,alloc", "-o", "%N")
-        return set(call(*command, env={"PATH": PATH, **environment(login)}, timeout=5).split()) == set(NODES)
+        states = _command(host, "sinfo", "--noheader", "-o", "%t", timeout=5).split()
+        # A star marks nodes that do not respond.
+        return bool(states) and not any(re.search(r"unk|down|drain|inval|\*", state) for state in states)
     return False
 
 
-def jobs(login: Host) -> list[str]:
-    command = login.inside("squeue", "--noheader", "-o", "Slurm job %i (%j) is %T")
-    return call(*command, env={"PATH": PATH, **environment(login)}).splitlines()
+def jobs(host: Host) -> list[str]:
+    return _command(host, "squeue", "--noheader", "-o", "Slurm job %i (%j) is %T").splitlines()

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from muster_testbed.cluster.host import ACCOUNT, ADDRESSES, Host, Process
+from muster_testbed.cluster.host import ACCOUNT, Host, Process
 from muster_testbed.cluster.tools import PATH, call, free_port
 
 SERVER = """\
@@ -48,7 +48,7 @@ def configure(root: Path, hub: Path, hosts: Iterable[Host], environments: Mappin
     (root / "known_hosts").write_text(f"testbed {(root / 'host_key.pub').read_text()}")
     aliases = []
     for host in hosts:
-        address, port = (ADDRESSES[host.name], 22) if host.isolated else ("127.0.0.1", free_port())
+        address, port = host.address, 22 if host.isolated else free_port()
         shutil.copy(root / "host_key", host.folder)
         shutil.copy(root / "ssh_key.pub", host.folder / "authorized_keys")
         variables = {"PATH": "/usr/bin:/bin", **environments.get(host.name, {})}

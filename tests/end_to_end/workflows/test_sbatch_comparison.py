@@ -225,7 +225,8 @@ class Account:
             os.chown(path, self.login.uid, self.login.uid)
 
     def run(self, folder, *command):
-        variables = {"PATH": PATH, "USER": "muster", "HOME": str(self.login.home), **slurm.environment(self.login)}
+        variables = {"PATH": f"{slurm.BIN}:{PATH}", "USER": "muster", "HOME": str(self.login.home)}
+        variables |= slurm.environment(self.login)
         command = self.login.inside("env", "-C", folder, *command, as_account=True)
         return subprocess.run(command, env=variables | VARIABLES, capture_output=True, text=True, timeout=30)
 
@@ -269,7 +270,7 @@ def test_scripts_leave_the_same_files_under_sbatch_and_at_two_kinds_of_site(clus
     account.take()
     ids = {}
     for name, case in sorted(CASES.items(), key=lambda each: "signal" not in each[1].script):  # It takes longest.
-        # Muster's pilots will fill the default partition.
+        # Muster's pilots will fill `main`.
         partition = [] if "--partition" in case.script else ["--partition=other"]
         queued = account.run(tops["sbatch"] / name, "sbatch", "--parsable", *partition, "job.sh", *case.arguments)
         assert queued.returncode == 0, queued.stderr
@@ -304,7 +305,7 @@ def test_a_script_for_two_nodes_has_the_variables_of_sbatch(cluster, account, us
     for name in ("sbatch", "muster"):
         (account.folder / f"{name}.sh").write_text(script.replace("$1", name))
     account.take()
-    assert account.run(account.folder, "sbatch", "--wait", "sbatch.sh").returncode == 0
+    assert account.run(account.folder, "sbatch", "--wait", "-p", "main", "sbatch.sh").returncode == 0
     user.configure({"slurm": cluster.sites()["slurm"]})
     user.folder = account.folder
     user.cli("run", "muster.sh")
@@ -340,10 +341,10 @@ def test_the_sites_own_path_outranks_the_submitters(cluster, user):
 def test_a_slurm_site_says_what_its_pilots_have(cluster, user):
     plain = {name: value for name, value in cluster.sites()["slurm"].items() if name != "queue"}
     user.configure({"a": plain, "b": plain | {"queue": "other", "account": "p1", "directives": ["-q high"]}})
-    user.write("job.sh", "#!/bin/sh\n#SBATCH -p main -o site\necho $MUSTER_SITE\n")
+    user.write("job.sh", "#!/bin/sh\n#SBATCH -p short -o site\necho $MUSTER_SITE\n")
     assert "ignored" not in user.cli("run", "job.sh").stderr and user.lines("site") == ["a"]
     ads = {ad["Name"]: [ad.get(name) for name in ("Partition", "Account", "QOS")] for ad in user.json("resources")}
-    assert ads == {"a": ["main", None, None], "b": ["other", "p1", "high"]}
+    assert ads == {"a": ["short", None, None], "b": ["other", "p1", "high"]}
 
 
 @pytest.mark.parametrize("site", ["slurm", "alpha"])
