@@ -10,11 +10,12 @@ from importlib import metadata
 from pathlib import Path
 
 from muster_testbed.cluster import debian
-from muster_testbed.cluster.tools import call
+from muster_testbed.cluster.tools import call, readable_files
 
 FOLDER = Path("/var/cache/muster-testbed")
 HTCONDOR = FOLDER / "htcondor"
 SLURM = FOLDER / "slurm-24.11"
+LMOD = FOLDER / "lmod"
 PYTHON = FOLDER / "python3.9"
 
 
@@ -22,30 +23,45 @@ def absent_sources() -> list[str]:
     absent = []
     if not any(metadata.distributions(name="mpich")):
         absent.append("Muster's mpi extra")
-    if not (_complete(PYTHON) or _pyenv_python() or shutil.which("micromamba")):
+    if not (complete(PYTHON) or _pyenv_python() or shutil.which("micromamba")):
         absent.append("pyenv's Python 3.9 or micromamba")
     return absent
 
 
 def mpich() -> Path:
-    return FOLDER / f"mpich-{metadata.version('mpich')}"
+    make(folder := FOLDER / f"mpich-{metadata.version('mpich')}", _mpich)
+    return folder
 
 
 def fill() -> None:
-    makers: dict[Path, Callable[[Path], None]] = {HTCONDOR: _htcondor, SLURM: _slurm, PYTHON: _python, mpich(): _mpich}
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with open(FOLDER / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for folder, make in makers.items():
-            if not _complete(folder):
+    """Fetch all that a cluster needs."""
+    makers = {HTCONDOR: _htcondor, SLURM: _slurm, LMOD: _lmod, PYTHON: _python}
+    for folder, maker in makers.items():
+        make(folder, maker)
+    mpich()
+
+
+def make(folder: Path, maker: Callable[[Path], None]) -> None:
+    """Have `maker` create the folder, unless it is complete already."""
+    if complete(folder):
+        return
+    with readable_files():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        with open(FOLDER / f"{folder.name}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete(folder):
                 shutil.rmtree(folder, ignore_errors=True)
-                (folder / "bin").mkdir(parents=True)
-                make(folder)
+                maker(folder)
                 (folder / ".complete").touch()
 
 
-def _complete(folder: Path) -> bool:
+def complete(folder: Path) -> bool:
     return (folder / ".complete").exists()
+
+
+def conda(prefix: Path, package: str) -> None:
+    create = ["create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", package]
+    call("micromamba", *create, env=os.environ, timeout=900)
 
 
 def _htcondor(folder: Path) -> None:
@@ -71,7 +87,12 @@ def _slurm(folder: Path) -> None:
     plugin.write_bytes(plugin.read_bytes().replace(fixed, b"$ORIGIN/../pmix2/lib".ljust(len(fixed), b"/")))
 
 
+def _lmod(folder: Path) -> None:
+    debian.unpack(folder, "bookworm", "lmod")
+
+
 def _offer(folder: Path, commands: Iterable[Path]) -> None:
+    (folder / "bin").mkdir()
     for name, program in {program.name: program for program in commands}.items():
         (folder / "bin" / name).symlink_to(program)
 
@@ -84,11 +105,10 @@ def _pyenv_python() -> Path | None:
 def _python(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if not (source := _pyenv_python()):
-            source = Path(scratch, "python")
-            create = ["create", "--yes", "--quiet", "--prefix", source, "--channel", "conda-forge", "python=3.9"]
-            call("micromamba", *create, env=os.environ, timeout=900)
+            conda(source := Path(scratch, "python"), "python=3.9")
         unwanted = shutil.ignore_patterns("site-packages", "test", "*.a", "*.opt-?.pyc")
         shutil.copytree(source / "lib", folder / "lib", symlinks=True, ignore=unwanted)
+        (folder / "bin").mkdir()
         shutil.copy(source / "bin/python3.9", folder / "bin/python3")
     call("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", folder / "bin/python3")
 

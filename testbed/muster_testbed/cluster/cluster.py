@@ -6,12 +6,13 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from muster_testbed.cluster import cache, htcondor, mpi, network, slurm, sshd
-from muster_testbed.cluster.host import ADDRESSES, LOGIN, Host, unpin
-from muster_testbed.cluster.tools import PATH, ClusterError, absent_packages, call
+from muster_testbed.cluster import cache, htcondor, modules, mpi, network, slurm, sshd
+from muster_testbed.cluster.host import ADDRESSES, CAMPUS, LOGIN, SSH_HOSTS, Host, unpin
+from muster_testbed.cluster.tools import PATH, ClusterError, absent_packages, call, readable_files
 
 # Slurm's sockets lie deep in the folder, and a socket's path holds 107 bytes.
 LONGEST_FOLDER = 60
@@ -35,15 +36,6 @@ def check_folder(folder: Path) -> None:
             raise ClusterError(f"{parent} is closed to the account that runs jobs; use a folder outside it")
 
 
-@contextmanager
-def readable_files() -> Iterator[None]:
-    previous = os.umask(0o022)
-    try:
-        yield
-    finally:
-        os.umask(previous)
-
-
 class Cluster:
     def __init__(self, dir: Path) -> None:
         self.dir = dir.resolve()
@@ -52,6 +44,11 @@ class Cluster:
         self._hosts = {name: Host(self.dir, name) for name in (LOGIN, *ADDRESSES)}
         self._login = self._hosts[LOGIN]
         self._isolated = [host for host in self._hosts.values() if host.isolated]
+        self._batch_systems = {
+            "slurm": (slurm, self._login),
+            "htcondor": (htcondor, self._login),
+            CAMPUS: (slurm, self._hosts[CAMPUS]),
+        }
         self._hub = self.dir / "namespaces/hub.net"
         self._mark = self.dir / ".muster-testbed"
 
@@ -88,26 +85,38 @@ class Cluster:
         for name in ("hosts", "namespaces", "programs", "shared"):
             shutil.rmtree(self.dir / name, ignore_errors=True)
             (self.dir / name).mkdir()
-        login = self._login
+        login, campus = self._login, self._hosts[CAMPUS]
         login.start()
         os.chown(self.shared, login.uid, login.uid)
         htcondor.start(login)
         slurm.start(login)
         for host in self._isolated:
-            host.start()
+            host.start({CAMPUS: cache.LMOD}.get(host.name))
         network.build(self._hub, self._isolated)
-        commands = f"{slurm.BIN}:{htcondor.BIN}"
-        login.add_to_profile(f"PATH={commands}:$PATH")
-        batch = {"PATH": f"{commands}:/usr/bin:/bin", **slurm.environment(login), **htcondor.environment(login)}
-        environments = {LOGIN: batch, "fortress": {"PATH": f"{cache.PYTHON}/bin:/usr/bin:/bin"}}
-        sshd.configure(self.dir, self._hub, self._hosts.values(), environments)
+        slurm.start(campus, slurm.SMALL)
+        sshd.configure(self.dir, self._hub, self._hosts.values(), self._offer_commands())
         for host in self._hosts.values():
             sshd.start(host)
         for prefix in self._mpich_prefixes().values():
             mpi.install(prefix)
         mpi.build(self.dir / "programs")
-        login.await_server("Slurm", lambda: slurm.ready(login))
-        login.await_server("HTCondor", lambda: htcondor.ready(login))
+        for name, (system, host) in self._batch_systems.items():
+            host.await_server(name, partial(system.ready, host))
+
+    def _offer_commands(self) -> dict[str, dict[str, str]]:
+        """Write the hosts' profiles, and return the variables that their ssh servers are to set."""
+        login, campus = self._login, self._hosts[CAMPUS]
+        commands = f"{slurm.BIN}:{htcondor.BIN}"
+        login.add_to_profile(f"PATH={commands}:$PATH")
+        offered = {
+            "slurm/24.11": {"PATH": str(slurm.BIN), **slurm.environment(campus)},
+            "GCC/12.2.0": {"EBROOTGCC": "/usr", "CC": "gcc"},
+        }
+        modules.install(campus, offered)
+        return {
+            LOGIN: {"PATH": f"{commands}:/usr/bin:/bin", **slurm.environment(login), **htcondor.environment(login)},
+            "fortress": {"PATH": f"{cache.PYTHON}/bin:/usr/bin:/bin"},
+        }
 
     def down(self) -> None:
         """End every server, job and stray process. Homes and logs stay until the next `up`."""
@@ -124,7 +133,7 @@ class Cluster:
         return {
             "dir": str(self.dir),
             "up": self._is_up(),
-            "batch": {"slurm": slurm.ready(self._login), "htcondor": htcondor.ready(self._login)},
+            "batch": {name: system.ready(host) for name, (system, host) in self._batch_systems.items()},
             "ssh": {name: sshd.listening(host) for name, host in self._hosts.items()},
             "cut": [[host.name, other] for host in live for other in network.cut_from(host) if host.name < other],
         }
@@ -134,7 +143,8 @@ class Cluster:
         sites: dict[str, dict[str, Any]] = {
             "slurm": {"kind": "slurm", "login": LOGIN, "nodes": 2, "queue": "main", "addresses": ["127.0.0.1"]},
             "htcondor": {"kind": "htcondor", "login": LOGIN, "nodes": 2, "addresses": ["127.0.0.1"]},
-            **{name: {"kind": "ssh", "login": name, "nodes": 1} for name in ADDRESSES},
+            **{name: {"kind": "ssh", "login": name, "nodes": 1} for name in SSH_HOSTS},
+            CAMPUS: {"kind": "slurm", "login": CAMPUS, "nodes": 2},
         }
         sites["slurm"]["memory"] = 2000
         for site in sites.values():
@@ -144,10 +154,11 @@ class Cluster:
             sites[name].update(
                 mpi=[f"{prefix}/bin", "/usr/bin"], setup=f"export LD_LIBRARY_PATH={prefix}/lib{loopback}"
             )
+        sites[CAMPUS]["setup"] = f"module load slurm; {sites[CAMPUS]['setup']}"
         return sites
 
     def _mpich_prefixes(self) -> dict[str, Path]:
-        hosts = {"slurm": LOGIN, "htcondor": LOGIN, "alpha": "alpha", "beta": "beta", "gamma": "gamma"}
+        hosts = {"slurm": LOGIN, "htcondor": LOGIN, **{name: name for name in ("alpha", "beta", "gamma", CAMPUS)}}
         return {site: self._hosts[host].folder / f"mpich-{site}" for site, host in hosts.items()}
 
     def program(self, flavour: str) -> Path:
@@ -223,8 +234,8 @@ class Cluster:
         return Path(f"/proc/{there.holder()}/root{there.home}")
 
     def batch_jobs(self) -> list[str]:
-        """A line for each job that Slurm or HTCondor has queued or running."""
-        return [*slurm.jobs(self._host(LOGIN)), *htcondor.jobs(self._login)]
+        """A line for each job that a batch system has queued or running."""
+        return [job for system, host in self._batch_systems.values() for job in system.jobs(self._host(host.name))]
 
     def _host(self, name: str) -> Host:
         self._require_root()

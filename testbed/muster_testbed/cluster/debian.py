@@ -1,4 +1,4 @@
-"""Debian's packages, unpacked in a folder and made to run from there, so that the machine's own are not changed."""
+"""Debian's packages, unpacked in a folder, so that the machine's own are not changed."""
 
 import os
 import sysconfig
@@ -14,6 +14,7 @@ LIB = Path("usr/lib", sysconfig.get_config_var("MULTIARCH"))
 
 def unpack(root: Path, release: str, *packages: str) -> None:
     """With all that they depend on, down to libc."""
+    root.mkdir(parents=True)
     with tempfile.TemporaryDirectory() as apt:
         for package in _download(Path(apt), release, packages):
             call("dpkg-deb", "--extract", package, root)
@@ -21,8 +22,8 @@ def unpack(root: Path, release: str, *packages: str) -> None:
 
 def relocate(root: Path, programs: Iterable[Path], *private: Path) -> None:
     """Have programs use the libraries under `root`, some of which lie in their package's `private` folders."""
-    search = ":".join(str(root / folder) for folder in (LIB, "usr/lib", LIB.relative_to("usr"), *private))
-    loader = next(root.glob(f"**/{LIB.name}/ld-linux*"))
+    search = ":".join(str(root / folder) for folder in (LIB, LIB.parent, *private))
+    loader = next((root / LIB).glob("ld-linux*"))
     for program in filter(_is_dynamic_program, programs):
         call("patchelf", "--set-interpreter", loader, program)
         # RPATH rather than LD_LIBRARY_PATH, so that jobs keep the machine's libraries.

@@ -16,20 +16,23 @@ from muster_testbed.grid import until
 ACCOUNT = "muster"
 LOGIN = "login"
 HUB_ADDRESS = "10.213.0.1"
-ADDRESSES = {"alpha": "10.213.0.11", "beta": "10.213.0.12", "gamma": "10.213.0.13", "fortress": "10.213.0.14"}
+NARROW = "narrow"
+CAMPUS = "campus"
+SSH_HOSTS = ("alpha", "beta", "gamma", "fortress", NARROW)
+ADDRESSES = {name: f"10.213.0.{number}" for number, name in enumerate((*SSH_HOSTS, CAMPUS), 11)}
 
 # Runs in the cluster's folder. Relative paths still lead there once mounts have hidden it.
 SETTINGS = """
 for file in passwd group hosts nsswitch.conf resolv.conf profile.d; do
     [ ! -e /etc/$file ] || mount --bind hosts/$NAME/etc/$file /etc/$file
 done
-# A Slurm of the machine's own is hidden, as an overlay hides deleted files.
-if [ -e /usr/bin/sbatch ]; then
-    mkdir hosts/$NAME/hidden
+# The host's /usr gains the packages of its own, and loses a Slurm that the machine may have.
+if [ -n "$PACKAGES" ] || [ -e /usr/bin/sbatch ]; then
+    mkdir -p hosts/$NAME/deleted/bin
     for command in sacct salloc sbatch scancel scontrol sinfo squeue srun; do
-        mknod hosts/$NAME/hidden/$command c 0 0
+        mknod hosts/$NAME/deleted/bin/$command c 0 0
     done
-    mount -t overlay -o lowerdir=hosts/$NAME/hidden:/usr/bin overlay /usr/bin
+    mount -t overlay -o lowerdir=hosts/$NAME/deleted:/usr${PACKAGES:+:$PACKAGES/usr} overlay /usr
 fi
 """
 ISOLATION = """
@@ -83,7 +86,8 @@ class Host:
     def uid(self) -> int:
         return self.home.stat().st_uid
 
-    def start(self) -> None:
+    def start(self, packages: Path | None = None) -> None:
+        """`packages` is a folder of unpacked packages that only this host has."""
         self._write_files()
         pins = {"uts": self.uts, "net": self.net} if self.isolated else {"uts": self.uts}
         for pin in pins.values():
@@ -91,7 +95,7 @@ class Host:
         call("unshare", *(f"--{kind}={pin}" for kind, pin in pins.items()), "true")
         script = f"cd {self.root}; NAME={self.name}{SETTINGS}{ISOLATION if self.isolated else ''}{HOLD}"
         enter = ["nsenter", *(f"--{kind}={pin}" for kind, pin in pins.items()), "unshare", "--mount"]
-        self._detach("holder", [*enter, "sh", "-ec", script], {})
+        self._detach("holder", [*enter, "sh", "-ec", script], {"PACKAGES": str(packages or "")})
         self.await_server("holder", self.holder)
 
     def _write_files(self) -> None:

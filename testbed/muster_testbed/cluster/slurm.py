@@ -33,6 +33,7 @@ PARTITIONS = (
     Partition("whole", ("w1",), 128, 64000, rules="OverSubscribe=EXCLUSIVE"),
     Partition("whole16", ("x1", "x2"), 16, 16000, rules="OverSubscribe=EXCLUSIVE"),
 )
+SMALL = (Partition("batch", ("c1", "c2"), 2, 4000, rules="Default=YES"),)
 CONFIGURATION = """\
 ClusterName=testbed
 SlurmctldHost={host}({address})

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from muster_testbed.cluster.host import ACCOUNT, Host, Process
+from muster_testbed.cluster.host import ACCOUNT, NARROW, Host, Process
 from muster_testbed.cluster.tools import PATH, call, free_port
 
 SERVER = """\
@@ -19,6 +19,7 @@ UseDNS no
 # The folder may lie under /tmp, which anyone can write to.
 StrictModes no
 MaxStartups 100
+MaxSessions {sessions}
 PrintMotd no
 PrintLastLog no
 Subsystem sftp internal-sftp
@@ -53,8 +54,9 @@ def configure(root: Path, hub: Path, hosts: Iterable[Host], environments: Mappin
         shutil.copy(root / "ssh_key.pub", host.folder / "authorized_keys")
         variables = {"PATH": "/usr/bin:/bin", **environments.get(host.name, {})}
         environment = " ".join(f"{name}={value}" for name, value in variables.items())
+        settings = {"address": address, "port": port, "sessions": 1 if host.name == NARROW else 10}
         (host.folder / "sshd_config").write_text(
-            SERVER.format(address=address, port=port, folder=host.folder, account=ACCOUNT, environment=environment)
+            SERVER.format(**settings, folder=host.folder, account=ACCOUNT, environment=environment)
         )
         aliases.append(f"Host {host.name}\n    HostName {address}\n    Port {port}\n{_route(host, hub)}\n")
     (root / "ssh_config").write_text("".join(aliases) + CLIENT.format(account=ACCOUNT, root=root))

@@ -1,12 +1,13 @@
 """Running the system's programs, and knowing which of them are absent."""
 
 import glob
+import os
 import random
 import shutil
 import socket
 import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from muster.errors import MusterError
 
@@ -49,6 +50,15 @@ def call(*command: object, stdin: str = "", env: Mapping[str, str] | None = None
     if result.returncode:
         raise ClusterError(f"`{' '.join(words)}` failed: {result.stderr.strip() or result.stdout.strip()}")
     return result.stdout
+
+
+@contextmanager
+def readable_files() -> Iterator[None]:
+    previous = os.umask(0o022)
+    try:
+        yield
+    finally:
+        os.umask(previous)
 
 
 def free_port() -> int:

@@ -12,9 +12,9 @@ from muster_testbed.bench.harness.figures import Setting
 from muster_testbed.bench.harness.interleave import Unavailable
 from muster_testbed.bench.harness.work import PATIENCE
 from muster_testbed.cluster import cache, htcondor, missing
-from muster_testbed.cluster.cluster import check_folder, readable_files
+from muster_testbed.cluster.cluster import check_folder
 from muster_testbed.cluster.host import LOGIN, Host
-from muster_testbed.cluster.tools import ClusterError
+from muster_testbed.cluster.tools import ClusterError, readable_files
 
 NAME = "HTCondor"
 _SLOTS = """\
