@@ -15,6 +15,7 @@ from muster_testbed.cluster.tools import call, readable_files
 FOLDER = Path("/var/cache/muster-testbed")
 HTCONDOR = FOLDER / "htcondor"
 SLURM = FOLDER / "slurm-24.11"
+GRIDENGINE = FOLDER / "gridengine"
 LMOD = FOLDER / "lmod"
 PYTHON = FOLDER / "python3.9"
 
@@ -35,7 +36,7 @@ def mpich() -> Path:
 
 def fill() -> None:
     """Fetch all that a cluster needs."""
-    makers = {HTCONDOR: _htcondor, SLURM: _slurm, LMOD: _lmod, PYTHON: _python}
+    makers = {HTCONDOR: _htcondor, SLURM: _slurm, GRIDENGINE: _gridengine, LMOD: _lmod, PYTHON: _python}
     for folder, maker in makers.items():
         make(folder, maker)
     mpich()
@@ -85,6 +86,10 @@ def _slurm(folder: Path) -> None:
     # No setting moves the folder from which this plugin loads PMIx, and the machine's PMIx is too old for it.
     plugin, fixed = root / debian.LIB / "slurm-wlm/mpi_pmix_v5.so", f"/{debian.LIB}/pmix2/lib".encode()
     plugin.write_bytes(plugin.read_bytes().replace(fixed, b"$ORIGIN/../pmix2/lib".ljust(len(fixed), b"/")))
+
+
+def _gridengine(folder: Path) -> None:
+    debian.unpack(folder, "bookworm", "gridengine-master", "gridengine-exec", "tcsh")
 
 
 def _lmod(folder: Path) -> None:

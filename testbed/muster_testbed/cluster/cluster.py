@@ -7,11 +7,12 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from muster_testbed.cluster import cache, htcondor, modules, mpi, network, slurm, sshd
-from muster_testbed.cluster.host import ADDRESSES, CAMPUS, LOGIN, SSH_HOSTS, Host, unpin
+from muster_testbed.cluster import cache, gridengine, htcondor, modules, mpi, network, slurm, sshd
+from muster_testbed.cluster.host import ADDRESSES, CAMPUS, GRIDENGINE, LOGIN, SSH_HOSTS, Host, unpin
 from muster_testbed.cluster.tools import PATH, ClusterError, absent_packages, call, readable_files
 
 # Slurm's sockets lie deep in the folder, and a socket's path holds 107 bytes.
@@ -48,6 +49,7 @@ class Cluster:
             "slurm": (slurm, self._login),
             "htcondor": (htcondor, self._login),
             CAMPUS: (slurm, self._hosts[CAMPUS]),
+            GRIDENGINE: (gridengine, self._hosts[GRIDENGINE]),
         }
         self._hub = self.dir / "namespaces/hub.net"
         self._mark = self.dir / ".muster-testbed"
@@ -91,9 +93,10 @@ class Cluster:
         htcondor.start(login)
         slurm.start(login)
         for host in self._isolated:
-            host.start({CAMPUS: cache.LMOD}.get(host.name))
+            host.start({CAMPUS: cache.LMOD, GRIDENGINE: cache.GRIDENGINE}.get(host.name))
         network.build(self._hub, self._isolated)
         slurm.start(campus, slurm.SMALL)
+        gridengine.start(self._hosts[GRIDENGINE])
         sshd.configure(self.dir, self._hub, self._hosts.values(), self._offer_commands())
         for host in self._hosts.values():
             sshd.start(host)
@@ -115,6 +118,7 @@ class Cluster:
         modules.install(campus, offered)
         return {
             LOGIN: {"PATH": f"{commands}:/usr/bin:/bin", **slurm.environment(login), **htcondor.environment(login)},
+            GRIDENGINE: gridengine.environment(self._hosts[GRIDENGINE]),
             "fortress": {"PATH": f"{cache.PYTHON}/bin:/usr/bin:/bin"},
         }
 
@@ -145,6 +149,7 @@ class Cluster:
             "htcondor": {"kind": "htcondor", "login": LOGIN, "nodes": 2, "addresses": ["127.0.0.1"]},
             **{name: {"kind": "ssh", "login": name, "nodes": 1} for name in SSH_HOSTS},
             CAMPUS: {"kind": "slurm", "login": CAMPUS, "nodes": 2},
+            GRIDENGINE: {"kind": "gridengine", "login": GRIDENGINE, "nodes": 2},
         }
         sites["slurm"]["memory"] = 2000
         for site in sites.values():
@@ -155,10 +160,16 @@ class Cluster:
                 mpi=[f"{prefix}/bin", "/usr/bin"], setup=f"export LD_LIBRARY_PATH={prefix}/lib{loopback}"
             )
         sites[CAMPUS]["setup"] = f"module load slurm; {sites[CAMPUS]['setup']}"
+        if not find_spec("jss.sites.gridengine"):
+            del sites[GRIDENGINE]
         return sites
 
     def _mpich_prefixes(self) -> dict[str, Path]:
-        hosts = {"slurm": LOGIN, "htcondor": LOGIN, **{name: name for name in ("alpha", "beta", "gamma", CAMPUS)}}
+        hosts = {
+            "slurm": LOGIN,
+            "htcondor": LOGIN,
+            **{name: name for name in ("alpha", "beta", "gamma", CAMPUS, GRIDENGINE)},
+        }
         return {site: self._hosts[host].folder / f"mpich-{site}" for site, host in hosts.items()}
 
     def program(self, flavour: str) -> Path:

@@ -18,8 +18,9 @@ LOGIN = "login"
 HUB_ADDRESS = "10.213.0.1"
 NARROW = "narrow"
 CAMPUS = "campus"
+GRIDENGINE = "gridengine"
 SSH_HOSTS = ("alpha", "beta", "gamma", "fortress", NARROW)
-ADDRESSES = {name: f"10.213.0.{number}" for number, name in enumerate((*SSH_HOSTS, CAMPUS), 11)}
+ADDRESSES = {name: f"10.213.0.{number}" for number, name in enumerate((*SSH_HOSTS, CAMPUS, GRIDENGINE), 11)}
 
 # Runs in the cluster's folder. Relative paths still lead there once mounts have hidden it.
 SETTINGS = """
