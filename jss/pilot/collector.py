@@ -10,6 +10,7 @@ from jss.pilot.connection import link
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.deadline import within
 from jss.pilot.files import stage_out
+from jss.pilot.job import temporary
 from jss.pilot.messages import SILENCE, Exit, Forget
 from jss.pilot.process import orphans
 from jss.pilot.spool import Result, Spool
@@ -29,6 +30,7 @@ def main(folder: str, addresses: list[str]) -> int:
 
 async def collect(spool: Spool) -> None:
     orphans.end_all(spool.folder)
+    temporary.remove_all(temporary.noted_prefix(spool.folder))
     results, whole = spool.replay()
     attempts = [each.report.attempt for each in results]
     connection = await link.connect(

@@ -15,12 +15,14 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from jss.pilot import messages as m
+from jss.pilot.capacity.cores import Cores, topology
 from jss.pilot.capacity.measurement import measure
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
 from jss.pilot.files import stage_out
 from jss.pilot.files.stage_in import InputCache
+from jss.pilot.job import temporary
 from jss.pilot.job.execution import Execution, PilotContext
 from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.job.workspace import Workspace, site_environment
@@ -89,6 +91,7 @@ class Pilot:
         self._site = site_environment()
         self._capacity = measure(spool.ticket, self._site)
         self._free = self._capacity.cpus
+        self._cores = Cores(topology(self._capacity.own_cpus))
         self._memory_taken = 0
         """The shares of the attempts that have a slot. One that is frozen keeps its memory."""
         self._executions: dict[int, Execution] = {}
@@ -99,7 +102,8 @@ class Pilot:
         self._deliveries: dict[Execution, asyncio.Future[None] | None] = {}
         self._tasks: set[asyncio.Future[None]] = set()
         self._console_task: asyncio.Future[None] | None = None
-        self._scratches = ScratchPool(spool.path("jobs"))
+        self._temporary_prefix = temporary.choose_prefix(spool.folder, self._site)
+        self._scratches = ScratchPool(spool.path("jobs"), self._temporary_prefix)
         self._expiry: asyncio.TimerHandle | None = None
         self._jss_closed = self._dismissed = self._rejected = False
         self._expires = self._capacity.expires
@@ -143,6 +147,7 @@ class Pilot:
             self._context.transfer.close()
             self._clean_spool()
             signal.alarm(_EXIT_TIMEOUT)  # Whatever hangs from here on, it will not keep the allocation.
+            temporary.remove_all(self._temporary_prefix)
         return 0
 
     def _clean_spool(self) -> None:
@@ -262,7 +267,7 @@ class Pilot:
     def _fill_slots(self) -> None:
         while (execution := self._next_queued()) and self._has_cpus(execution) and self._has_memory(execution):
             self._queue.remove(execution)
-            self._free -= execution.order.cpus
+            self._take_cpus(execution)
             self._memory_taken += execution.order.memory_share
             self._running.add(execution)
             self._spawn(self._execute(execution))
@@ -288,14 +293,24 @@ class Pilot:
         if order.frozen and execution in self._queue:
             self._give_back(execution)
             return
-        execution.freeze(order.frozen)
         if execution in self._running:
-            if self._yielding.pop(execution, None):
-                self._free -= execution.order.cpus
+            had_yielded = self._yielding.pop(execution, None)
             if order.yields:
                 self._yielding[execution] = order
-                self._free += execution.order.cpus
-            self._fill_slots()
+            if order.yields and not had_yielded:
+                self._release_cpus(execution)
+            elif had_yielded and not order.yields:
+                self._take_cpus(execution)
+        execution.freeze(order.frozen)
+        self._fill_slots()
+
+    def _take_cpus(self, execution: Execution) -> None:
+        self._free -= execution.order.cpus
+        execution.processes.bind(self._cores.take(execution.order.cpus, execution.processes.cpus))
+
+    def _release_cpus(self, execution: Execution) -> None:
+        self._free += execution.order.cpus
+        self._cores.give_back(execution.processes.cpus)
 
     async def _execute(self, execution: Execution) -> None:
         result = await execution.run()
@@ -304,7 +319,7 @@ class Pilot:
         self._running.remove(execution)
         self._memory_taken -= execution.order.memory_share
         if not self._yielding.pop(execution, None):
-            self._free += execution.order.cpus
+            self._release_cpus(execution)
         if result.report.cause == m.Cause.FAULT and not result.report.started:  # The next might fare no better.
             self._give_back_all([each for each in self._queue if each.order.ahead])
         self._fill_slots()

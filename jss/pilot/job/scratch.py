@@ -1,6 +1,6 @@
-"""Jobs' scratch folders, and the pilot's private files beside them.
+"""Jobs' scratch folders and `TMPDIR`s, and the pilot's private files beside the former.
 
-Making and removing a folder and two streams costs a file system more than a short job does. So while jobs keep
+Making and removing two folders and two streams costs a file system more than a short job does. So while jobs keep
 coming, those that a job has left as it found them go to the next.
 """
 
@@ -11,7 +11,9 @@ import itertools
 import os
 import shutil
 import stat
+from contextlib import suppress
 
+from jss.pilot.job import temporary
 from muster.files.landing import remove_tree
 
 STREAMS = ("out", "err")
@@ -20,8 +22,10 @@ STREAMS = ("out", "err")
 class Scratch:
     """A scratch folder, which exists on the disk only after `make`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, temporary_prefix: str = "") -> None:
         self.path = path
+        self._temporary_prefix = temporary_prefix or f"{path}.tmp-"
+        self._temporary = ""
         self._mode = 0
         self._files: dict[str, str] = {}
 
@@ -29,6 +33,18 @@ class Scratch:
         if not (self._mode and os.path.isdir(self.path)):
             os.mkdir(self.path)
             self._mode = os.lstat(self.path).st_mode
+
+    def temporary(self) -> str:
+        """The job's `TMPDIR`, which is made now. If the node's disk is full, it lies beside the scratch folder."""
+        if not self._temporary:
+            try:
+                os.mkdir(path := self._temporary_prefix + os.urandom(4).hex(), 0o700)
+                self._temporary = path
+            except OSError:
+                with suppress(OSError):  # If the spool is at fault, `make` says so.
+                    os.mkdir(self.private("tmp"), 0o700)
+                return self.private("tmp")
+        return self._temporary
 
     def private(self, suffix: str) -> str:
         """A path for a file of the pilot's own, out of the job's sight."""
@@ -39,6 +55,9 @@ class Scratch:
 
     def tidy(self) -> bool:
         """Remove all private files but empty streams. Returns whether the folder can then be used again."""
+        if self._temporary and not _is_untouched(self._temporary):
+            asyncio.get_running_loop().run_in_executor(None, temporary.remove, self._temporary)
+            self._temporary = ""
         for suffix, path in list(self._files.items()):
             if suffix not in STREAMS or not _is_blank(path):
                 _remove_file(self._files.pop(suffix))
@@ -48,6 +67,8 @@ class Scratch:
             return False
 
     def remove(self) -> None:
+        if self._temporary:
+            temporary.remove(self._temporary)
         for path in self._files.values():
             _remove_file(path)
         try:
@@ -59,14 +80,15 @@ class Scratch:
 
 
 class ScratchPool:
-    def __init__(self, parent: str) -> None:
+    def __init__(self, parent: str, temporary_prefix: str = "") -> None:
+        self._temporary_prefix = temporary_prefix
         self._paths = (os.path.join(parent, str(number)) for number in itertools.count(1))
         self._spare: list[Scratch] = []
         self._in_demand = False
 
     def take(self) -> Scratch:
         self._in_demand = True
-        return self._spare.pop() if self._spare else Scratch(next(self._paths))
+        return self._spare.pop() if self._spare else Scratch(next(self._paths), self._temporary_prefix)
 
     def give_back(self, scratch: Scratch) -> None:
         """Call this only once no process of the job is left."""
@@ -80,6 +102,15 @@ class ScratchPool:
         while self._spare and not self._in_demand:
             self._spare.pop().remove()
         self._in_demand = False
+
+
+def _is_untouched(folder: str) -> bool:
+    try:
+        status = os.lstat(folder)
+        is_private = (status.st_mode & ~stat.S_ISGID, status.st_uid) == (stat.S_IFDIR | 0o700, os.getuid())
+        return is_private and not os.listdir(folder)
+    except OSError:
+        return False
 
 
 def _is_blank(path: str) -> bool:

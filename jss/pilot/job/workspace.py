@@ -14,7 +14,7 @@ from string import Template
 
 from jss.pilot.files.in_place import interpreter
 from jss.pilot.files.names import Renaming
-from jss.pilot.job import streams
+from jss.pilot.job import share, streams
 from jss.pilot.job.scratch import STREAMS, Scratch
 from jss.pilot.job.shell import Shell
 from jss.pilot.messages import Run
@@ -45,6 +45,7 @@ class Workspace:
 
     def __init__(self, order: Run, scratch: Scratch, site: dict[str, str]) -> None:
         site = _with_home(site, decode(order.home))
+        self._temporary = scratch.temporary()
         self._order = order
         self.scratch = scratch
         self.rank_environments: dict[int, dict[str, str]] = {}
@@ -70,7 +71,9 @@ class Workspace:
                 re.sub("^~(/+|$)", "", Template(decode(order.folder)).safe_substitute(site))
             )
             self.folder = os.path.join(site.get("HOME", "/"), named_folder)
-        self.environment = _environment(order, site, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path})
+        self.environment = _environment(
+            order, site | {"TMPDIR": self._temporary}, {"PWD": self.folder, "MUSTER_SCRATCH": scratch.path}
+        )
         self.bash = Shell(scratch, self.environment)
         named = (order.stdout, order.stderr) if order.part == 0 else (None, None)
         if order.renames:  # From the start, as jobs that share the folder may differ only in these names.
@@ -206,7 +209,8 @@ def _misleading(names: tuple[str, ...]) -> list[str]:
 
 def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> dict[str, str]:
     """The job's own variables may refer to `folders`, which are not exported."""
-    variables = dict(site)
+    sizes = share.sizes(order)
+    variables = share.thread_counts(order, site) | site | sizes
     # A plain parallel job does its own launching, and may want srun for that. A batch script has its own.
     if order.flavour != "plain" or "SLURM_JOB_ID" in order.environment:
         for name in _misleading(tuple(site)):
@@ -215,4 +219,5 @@ def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> d
     for name, text in order.environment.items():
         text = decode(text)
         variables[name] = Template(text).safe_substitute(defaultdict(str, folders | variables)) if "$" in text else text
-    return variables
+    variables.pop("MUSTER_MEMORY", None)  # A job that was submitted by another comes with that one's sizes.
+    return variables | sizes

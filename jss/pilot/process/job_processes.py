@@ -24,6 +24,8 @@ class JobProcesses:
         self._umask = order.umask
         self._limits = tuple((name, limit) for name, limit in order.limits.items() if name not in set_by_site())
         self._keepers = keepers
+        self.cpus: tuple[int, ...] = ()
+        """Those that they are bound to, if any."""
         self.workspace = workspace
         self._on_excess = on_excess
         self._processes: list[Process] = []
@@ -40,13 +42,20 @@ class JobProcesses:
     ) -> Process:
         workspace = self.workspace
         shells = (*profile.wrappers, *workspace.bash.texts) if profile.wrappers else ()
-        profile = profile._replace(wrappers=shells, umask=self._umask, limits=self._limits)
+        profile = profile._replace(wrappers=shells, umask=self._umask, limits=self._limits, cpus=self.cpus)
         process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
         process.on_excess = self._on_excess
         self._processes.append(process)
         if profile.program:
             self._program = process
         return process
+
+    def bind(self, cpus: tuple[int, ...]) -> None:
+        """Call this before they start, or while they are frozen."""
+        if cpus != self.cpus:
+            self.cpus = cpus
+            for process in self._processes:
+                process.bind(cpus)
 
     def signal(self, number: int) -> None:
         if self._program:

@@ -5,7 +5,7 @@ does to hide. It reports only when none is left. If the pilot dies it ends the t
 
 Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
 with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)`,
-`("interrupt", (number, grace, folder, checkpoint))`, `("ping", 0)` and `("stop", grace)`.
+`("interrupt", (number, grace, folder, checkpoint))`, `("bind", cpus)`, `("ping", 0)` and `("stop", grace)`.
 It first sends `("ready",)`. While the program runs it copies its output, answers a freeze or ping with `("done",)`,
 and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
 """
@@ -23,6 +23,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from jss.pilot.job import temporary
 from jss.pilot.job.streams import Copier
 from jss.pilot.process import tree
 from jss.pilot.process.meter import Meter
@@ -60,7 +61,9 @@ def main(spool: str, lock: int) -> None:
     os.set_inheritable(lock, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Jobs inherit it.
     tree.adopt_orphans()
+    temporary_prefix = temporary.noted_prefix(spool)
     Keeper(socket.socket(fileno=0), ProgramRecord(spool)).serve()
+    temporary.remove_all(temporary_prefix)  # The pilot may have been killed.
 
 
 class Keeper:
@@ -133,6 +136,9 @@ class Keeper:
             return None, f"cannot run {argv[0]} in {folder}: {error.strerror}"
         except ValueError as error:
             return explain(argv[0], error)
+        if profile.cpus:
+            with suppress(OSError):  # The batch system has taken them away since.
+                os.sched_setaffinity(0, profile.cpus)
         try:
             self._program = spawn(argv, environment, actions, profile.umask, profile.limits)
         except (OSError, ValueError) as error:
@@ -216,7 +222,7 @@ class Keeper:
             due = min(due, time.monotonic() + _SIGNAL_RETRY if self._signals else self._meter.due)
         return None if due == math.inf else max(due - time.monotonic(), 0)
 
-    def _handle(self, verb: str, value: int) -> None:
+    def _handle(self, verb: str, value: Any) -> None:
         if verb == "freeze":
             self._freeze(bool(value))
             self._tell("done")
@@ -224,6 +230,9 @@ class Keeper:
             self._tell("done")
         elif verb == "lease":
             self._lease_ends = value
+        elif verb == "bind":
+            tree.move(self._profile.cpus, value)
+            self._profile = self._profile._replace(cpus=value)
         else:
             self._signals.append(value)
             if value == signal.SIGKILL:  # Any other waits until the job is resumed.

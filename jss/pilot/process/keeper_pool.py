@@ -69,6 +69,9 @@ class Process:
     def signal(self, number: int) -> None:
         self._ask("signal", int(number))
 
+    def bind(self, cpus: tuple[int, ...]) -> None:
+        self._ask("bind", cpus)
+
     def interrupt(self, number: int, grace: float, folder: str, checkpoint: tuple[str, ...]) -> None:
         self._ask("interrupt", (int(number), grace, folder, checkpoint))
 
@@ -132,8 +135,8 @@ class KeeperPool:
             if sent < len(request):
                 channel.sendall(request[sent:])
         except OSError as error:
-            if channel:
-                self._remove_keeper(channel)
+            if channel:  # It is not closed, which a keeper takes for the pilot's end. If it has died, that will show.
+                self._idle.insert(0, channel)
             process = Process(None)
             process.on_message("ended", *_no_keeper(error.strerror))
             return process

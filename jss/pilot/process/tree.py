@@ -111,6 +111,8 @@ class Profile(NamedTuple):
     umask: int | None = None
     limits: tuple[tuple[str, int], ...] = ()
     """Soft limits, by names such as "RLIMIT_NOFILE"."""
+    cpus: tuple[int, ...] = ()
+    """Those to bind it to, if any."""
 
 
 def freeze() -> list[int]:
@@ -140,6 +142,21 @@ def thaw(stopped: list[int]) -> None:
     """Children go first, so that no shell sees a child of its own stopped."""
     ours = set(stopped)
     signal_all([pid for pid in reversed(descendants()) if pid in ours], signal.SIGCONT)
+
+
+def move(old: tuple[int, ...], new: tuple[int, ...]) -> None:
+    """Bind every thread of our descendants to other CPUs. One that had only some of the old gets as many."""
+    places = dict(zip(old, new))
+    for thread in (thread for pid in descendants() for thread in _threads(pid)):
+        with suppress(OSError):
+            os.sched_setaffinity(thread, [places[cpu] for cpu in os.sched_getaffinity(thread) if cpu in places] or new)
+
+
+def _threads(pid: int) -> list[int]:
+    try:
+        return list(map(int, os.listdir(f"/proc/{pid}/task")))
+    except OSError:
+        return []
 
 
 def filters(stdin: int) -> set[int]:

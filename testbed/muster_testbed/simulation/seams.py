@@ -89,6 +89,7 @@ def installed(
         "signal.alarm": lambda seconds: None,
         "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",
         "jss.pilot.glidein.site_environment": dict,
+        "jss.pilot.job.temporary.choose_prefix": lambda spool, _: f"{spool}/tmp-",
         "jss.pilot.glidein.measure": lambda ticket, _: as_asked(ticket),
         "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
         "logging.root.handlers": [_Listener(on_log)],

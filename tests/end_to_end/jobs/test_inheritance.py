@@ -44,7 +44,7 @@ def seen_after_up(user, variables, shell=None, attributes=""):
     assert user.finish(job).state == "done"
     seen = json.loads(user.client.logs(job))
     user.halt()
-    for name in "MUSTER_JOB_ID", "PWD", "OLDPWD":
+    for name in "MUSTER_JOB_ID", "PWD", "OLDPWD", "TMPDIR":
         seen["variables"].pop(name, None)
     return seen
 

@@ -32,6 +32,7 @@ class Rig:
         self.programs, self.reports, self._channel = {}, [], channel
         monkeypatch.setattr(glidein, "KeeperPool", lambda *_: self)
         monkeypatch.setattr(glidein.ControlLink, "send", lambda _, report, delay=0: self.reports.append(report))
+        monkeypatch.setattr(glidein, "site_environment", lambda: {"TMPDIR": spool.folder})
         self.pilot = glidein.Pilot(spool)
 
     def start(self, argv, *_):
