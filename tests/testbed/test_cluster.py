@@ -1,4 +1,4 @@
-"""The testbed's cluster is what it claims to be, seen with plain ssh, sbatch and condor_submit."""
+"""The testbed's cluster is what it claims to be, seen with plain ssh and the batch systems' own commands."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from muster_testbed.cluster import ClusterError, missing
+from muster_testbed.cluster import ClusterError, conda_mpis, missing
 from muster_testbed.cluster.host import ADDRESSES
 from muster_testbed.grid import until
 from tests.support.harness import alive, require, temporary_cluster
@@ -54,6 +54,69 @@ def test_slurm_runs_jobs_for_the_account_and_for_the_caller(cluster):
     output = cluster.dir / "direct.out"
     subprocess.run(["sbatch", "-o", output, "--wrap", "id -u"], env=cluster.batch_environment(), check=True)
     until(lambda: output.exists() and output.read_text() == "0\n")
+
+
+def test_slurm_kills_a_job_that_is_over_its_memory(cluster):
+    hog = "python3 -c 'import time; held = b\"x\" * 200_000_000; time.sleep({})'"
+    killed = cluster.run("login", f"srun {hog.format(60)}", check=False)
+    assert killed.returncode and "Exceeded job memory limit" in killed.stderr
+    cluster.run("login", f"srun --mem=300 {hog.format(2)}")
+
+
+def test_slurm_charges_a_whole_node_of_an_exclusive_partition(cluster):
+    script = "for p in main whole whole16; do srun -p $p -n 1 sh -c 'squeue -h -j $SLURM_JOB_ID -o %C'; done"
+    assert cluster.run("login", script).stdout.split() == ["1", "128", "16"]
+
+
+def test_slurm_names_only_the_gpus_that_a_job_asked_for(cluster):
+    script = "for n in 0 1 2; do srun -p gpu --gres=gpu:$n sh -c 'echo ${CUDA_VISIBLE_DEVICES-none}'; done"
+    assert cluster.run("login", script).stdout.split() == ["none", "0", "0,1"]
+
+
+def test_slurms_default_partition_is_short(cluster):
+    assert cluster.run("login", "srun sh -c 'squeue -h -j $SLURM_JOB_ID -o \"%P %l\"'").stdout == "short 10:00\n"
+
+
+@pytest.mark.parametrize(("flavour", "plugin"), [("mpich", "pmi2"), ("openmpi", "pmix")])
+def test_srun_starts_one_world_on_two_nodes(cluster, flavour, plugin):
+    script = f"{cluster.sites()['slurm']['setup']}; srun --mpi={plugin} -N 2 -n 4 {cluster.program(flavour)}"
+    assert cluster.run("login", script).stdout.splitlines()[-1] == "sum 10"
+
+
+def test_one_host_has_slurm_only_from_a_module_in_a_login_shell(cluster):
+    assert cluster.run("campus", "command -v module ml sbatch", check=False).stdout == ""
+    script = "command -v sbatch; ml GCC; module load slurm; srun printenv CC SLURM_JOB_PARTITION"
+    assert cluster.run("campus", f"bash -lc '{script}'").stdout.split() == ["gcc", "batch"]
+
+
+@pytest.mark.parametrize(("host", "refuses"), [("narrow", True), ("alpha", False)])
+def test_one_host_refuses_a_second_session_on_a_connection(cluster, host, refuses):
+    ssh = ["ssh", "-F", cluster.ssh_config, "-S", cluster.dir / "control"]
+    with subprocess.Popen([*ssh, "-M", host, "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        second = subprocess.run([*ssh, host, "true"], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert ("Session open refused" in second.stderr) == refuses
+
+
+def test_grid_engine_limits_memory_and_counts_gpus(cluster):
+    def qsub(options, script):
+        return cluster.run("gridengine", f"echo '{script}' | qsub -terse -S /bin/sh -j y {options}").stdout.strip()
+
+    first = qsub("-o share -pe smp 2 -l h_vmem=500M,gpu=2", "echo $NSLOTS $(ulimit -v); exec sleep 600")
+    second, third = qsub("-l gpu=1", "true"), qsub("-o /no/such/file", "true")
+    states = {first: "r", second: "qw", third: "Eqw"}
+    until(lambda: {line.split()[3]: line.split()[-1] for line in cluster.batch_jobs() if "Grid" in line} == states)
+    assert until(lambda: cluster.run("gridengine", "cat share").stdout) == "2 1024000\n"
+    cluster.run("gridengine", "qdel -u muster")
+    until(lambda: not cluster.user_processes())
+
+
+@pytest.mark.parametrize("name", conda_mpis.PACKAGES)
+def test_the_account_can_use_each_mpi_of_the_cache(cluster, name):
+    require(not conda_mpis.missing(name), conda_mpis.missing(name))
+    mpi = conda_mpis.get(name)
+    assert cluster.run("alpha", f"{mpi.setup}; mpiexec -n 2 {mpi.program}").stdout.splitlines()[-1] == "sum 3"
+    assert (mpi.prefix / "bin/prted").exists() == (name == "openmpi5")
 
 
 def test_htcondor_runs_two_jobs_of_two_cpus_at_once(cluster):

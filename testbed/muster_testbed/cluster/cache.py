@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 import tempfile
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -37,8 +38,8 @@ def mpich() -> Path:
 def fill() -> None:
     """Fetch all that a cluster needs."""
     makers = {HTCONDOR: _htcondor, SLURM: _slurm, GRIDENGINE: _gridengine, LMOD: _lmod, PYTHON: _python}
-    for folder, maker in makers.items():
-        make(folder, maker)
+    with readable_files(), ThreadPoolExecutor() as pool:
+        list(pool.map(make, makers, makers.values()))
     mpich()
 
 

@@ -34,7 +34,7 @@ def _cluster(folder: Path) -> Iterator[Cluster]:
 @click.command()
 @folder_option
 def up(folder: Path) -> None:
-    """Start Slurm, HTCondor and four ssh hosts, and print their muster.toml. Needs root."""
+    """Start batch systems and ssh hosts, and print their muster.toml. Needs root."""
     with _cluster(folder) as cluster:
         cluster.up()
         click.echo(tomlkit.dumps({"sites": cluster.sites()}), nl=False)
@@ -62,7 +62,7 @@ def status(folder: Path, as_json: bool) -> None:
     servers = {**report["batch"], **{f"ssh {host}": state for host, state in report["ssh"].items()}}
     if report["up"] or any(servers.values()):
         for name, state in servers.items():
-            click.echo(f"{name:14}{'up' if state else 'down'}")
+            click.echo(f"{name:16}{'up' if state else 'down'}")
     for a, b in report["cut"]:
         click.echo(f"The link between {a} and {b} is cut.")
 

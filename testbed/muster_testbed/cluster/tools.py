@@ -17,6 +17,7 @@ PACKAGES = {
     "cc": "gcc",
     "ip": "iproute2",
     "mpicc.openmpi": "openmpi-bin",
+    "mount": "mount",
     "nc.openbsd": "netcat-openbsd",
     "nft": "nftables",
     "nsenter": "util-linux",
