@@ -9,7 +9,16 @@ from muster.home import Home
 
 _LONG_FORMS = {"-J": "ProxyJump", "-p": "Port", "-l": "User"}
 _NO_COMMAND = {"sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}
+_DENIED = ("Permission denied", "Host key verification failed", "Too many authentication failures")
 KEEP_ALIVE = ["-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=3"]
+UNATTENDED = ["-o", "BatchMode=yes", "-o", "LogLevel=ERROR", "-o", "ConnectTimeout=15"]
+"""At this level ssh gives its reason for a failure, whatever its user prefers, and leaves out the site's banner."""
+FAILED = 255
+
+
+def is_denial(said: str) -> bool:
+    """Whether ssh reached the host, and could not log in without its user."""
+    return any(sign in said for sign in _DENIED)
 
 
 def socket_folder(home: Home) -> Path:

@@ -43,7 +43,7 @@ class QueueingSite(ShellSite):
     def complete(self, facts: Facts) -> SiteConfig:
         site = super().complete(facts)
         if facts.node_types:
-            return replace(site, nodes=site.nodes or max(8, site.nodes_per_job))
+            return replace(site, nodes=site.nodes or max(16, site.nodes_per_job))
         walltime = site.walltime or min(facts.longest or _WALLTIME, _WALLTIME)
         return replace(site, nodes=site.nodes or max(8, site.nodes_per_job), cpus=site.cpus or 1, walltime=walltime)
 

@@ -5,24 +5,22 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from jss.pilot.connection.tunnel import BANNER, CLOSE, Tunnel
-from jss.pilot.deadline import within
+from jss.pilot.connection.tunnel import CLOSE, Tunnel
 from jss.sites.retry_gate import RetryGate
-from jss.sites.runner import Runner, end, output_tail
+from jss.sites.runner import NoStart, Runner, Script, banner, end, tail
 
 log = logging.getLogger("relay")
 
-_START_UP = 60.0
 _STEADY = 30.0
 """A relay that lasts this long is reopened at once when it is cut."""
 
 
 class RelayLink:
-    def __init__(self, runner: Runner, script: Callable[[], str]) -> None:
+    def __init__(self, runner: Runner, script: Callable[[], str], script_server: Callable[[], str]) -> None:
         self._runner = runner
         self._script = script
+        self._script_server = script_server
         self._addresses: list[str] = []
         self._port = 0
         self._retries = RetryGate()
@@ -32,27 +30,18 @@ class RelayLink:
         if self._serving and not self._serving.done():
             return self._addresses
         self._retries.check()
-        process = await self._runner.start(self._script())
-        assert process.stdout and process.stderr
-        stderr_tail = asyncio.create_task(_tail(process.stderr))
         try:
-            async with asyncio.timeout(_START_UP):
-                while not (line := (await process.stdout.readuntil()).decode(errors="replace")).startswith(BANNER):
-                    pass
-            where = json.loads(line.removeprefix(BANNER))
-            self._addresses = list(where["addresses"])
-            self._port = where["port"]
-        except (TimeoutError, EOFError, ValueError, asyncio.LimitOverrunError):
+            process = await self._runner.start_relay(self._script(), self._script_server)
+            said = await banner(process)
+        except NoStart as error:
+            raise self._retries.failed(f"the relay did not start: {error}") from None
+        try:
+            where = json.loads(said)
+        except ValueError:
             await end(process)
-            said = b""
-            with suppress(TimeoutError):
-                said = await within(1, stderr_tail)
-            cause = output_tail(said) or "it does not answer"
-            raise self._retries.failed(f"the relay did not start: {cause}") from None
-        except asyncio.CancelledError:
-            await end(process)
-            raise
-        self._serving = asyncio.create_task(_serve(process, port, stderr_tail))
+            raise self._retries.failed("the relay did not start: something else writes to its output") from None
+        self._addresses, self._port = list(where["addresses"]), where["port"]
+        self._serving = asyncio.create_task(_serve(process, port))
         opened = time.monotonic()
 
         def closed(serving: asyncio.Task[None]) -> None:
@@ -75,40 +64,27 @@ class RelayLink:
             await asyncio.wait([self._serving])
 
 
-async def _tail(stream: asyncio.StreamReader) -> bytes:
-    kept = b""
-    while data := await stream.read(4096):
-        kept = (kept + data)[-1000:]
-    return kept
-
-
-async def _serve(process: asyncio.subprocess.Process, port: int, stderr_tail: asyncio.Task[bytes]) -> None:
-    assert process.stdin and process.stdout
+async def _serve(process: Script, port: int) -> None:
     tunnel = Tunnel(process.stdout, process.stdin)
-    tasks = {asyncio.create_task(tunnel.pulse())}
+    tasks: set[asyncio.Task[object]] = {asyncio.create_task(tail(process.stderr))}
 
     async def forward() -> None:
-        with suppress(OSError, EOFError):
-            while True:
-                channel = await tunnel.next_opening()
-                try:
-                    reader, tunnel.channels[channel] = await asyncio.open_connection("127.0.0.1", port, limit=1 << 18)
-                except OSError:
-                    await tunnel.send(CLOSE, channel)
-                    continue
-                task = asyncio.create_task(tunnel.carry(channel, reader))
-                tasks.add(task)
-                task.add_done_callback(tasks.discard)
+        while True:
+            channel = await tunnel.next_opening()
+            try:
+                reader, tunnel.channels[channel] = await asyncio.open_connection("127.0.0.1", port, limit=1 << 18)
+            except OSError:
+                await tunnel.send(CLOSE, channel)
+                continue
+            task = asyncio.create_task(tunnel.carry(channel, reader))
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
 
-    tasks.add(asyncio.create_task(forward()))
     try:
-        await asyncio.wait(set(tasks), return_when=asyncio.FIRST_COMPLETED)
+        await tunnel.until_cut(forward())
         log.warning("a relay was cut")
     finally:
         tunnel.close()
-        for task in (*tasks, stderr_tail):
+        for task in tasks:
             task.cancel()
-        process.stdin.close()
-        with suppress(TimeoutError):
-            await within(1, process.wait())
-        await end(process)
+        await end(process, grace=1)

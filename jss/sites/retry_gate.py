@@ -12,9 +12,13 @@ class RetryGate:
         self._until = 0.0
         self._reason = ""
 
+    @property
+    def is_closed(self) -> bool:
+        return time.monotonic() < self._until
+
     def check(self) -> None:
         """Raise the last failure again, unless its pause is over."""
-        if time.monotonic() < self._until:
+        if self.is_closed:
             raise NotSent(self._reason)
 
     def failed(self, reason: str, least_pause: float = 0) -> NotSent:

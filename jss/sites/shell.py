@@ -13,6 +13,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from jss.model import PilotRecord, digest
+from jss.pilot.connection.script_server import LOGIN_VARIABLES
 from jss.pilot.messages import Ticket
 from jss.sites import mpi_survey, scripts
 from jss.sites.adaptor import Adaptor, Facts
@@ -25,6 +26,7 @@ from muster.home import Home
 from muster.security.keys import key_pair
 
 _CONTROL_FOLDER = "~/.muster-site"
+_SERVE_SCRIPTS = "import sys; sys.path[:0] = sys.argv[1:]; from jss.pilot.connection.script_server import main; main()"
 
 
 def values(output: str) -> defaultdict[str, list[str]]:
@@ -47,7 +49,7 @@ class ShellSite(Adaptor):
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         super().__init__(name, config, home)
         self.runner = login_for(name, config, home) if config.login else Runner(self.traits.queues, config.gpus > 0)
-        self._relay = RelayLink(self.runner, self._relay_script)
+        self._relay = self._relay_link(lambda: self._relay_name)
 
     @property
     def control_folder(self) -> str:
@@ -117,12 +119,20 @@ class ShellSite(Adaptor):
         owner = key_pair(self.home.key_file).public
         return "relay-" + digest([owner, self.name, self.config.as_table()])[:12]
 
-    def _relay_script(self) -> str:
-        site, name = self.config, self._relay_name
-        arguments = f'"$zipapp" relay "$note" {shlex.join(self._relay_hosts())}'
+    def _relay_link(self, name: Callable[[], str]) -> RelayLink:
+        relay = f'"$zipapp" relay "$note" {shlex.join(self._relay_hosts())}'
+        server = f'-c {shlex.quote(_SERVE_SCRIPTS)} "$zipapp" {LOGIN_VARIABLES}<<<"$muster_login"'
+        return RelayLink(
+            self.runner,
+            lambda: self._zipapp_script(name(), relay),
+            lambda: "muster_login=$(env -0 | base64)\n" + self._zipapp_script(name(), server),
+        )
+
+    def _zipapp_script(self, name: str, arguments: str) -> str:
+        """Becomes a Python on the login host, which takes over the script's streams."""
         paths = f'readonly note="$PWD/{name}" zipapp="$PWD/{name}.pyz"'
-        steps = [self.enter_control_folder(), paths, scripts.unpack('"$zipapp"')]
-        return "\n".join(["{", *steps, self._python_here(site), f"exec {scripts.python(arguments)}", "}\n"])
+        steps = [self.enter_control_folder(), paths, scripts.unpack('"$zipapp"'), self._python_here(self.config)]
+        return "\n".join(["{", *steps, f"exec {scripts.python(arguments)}", "}\n"])
 
     def _relay_hosts(self) -> tuple[str, ...]:
         return self.config.addresses

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
+from muster import ssh_agents
 from muster.errors import BrokerAway, ConfigError, MusterError, Timeout, Unreachable, describe
 from muster.home import AGENT, Home
 from muster.rpc.blocking import BlockingChannel
@@ -57,6 +58,7 @@ class Connection:
         self._settings_seen = b""
         self._last_profile: AgentConfig | None = None
         self._reading = threading.Lock()
+        self._offered = False
 
     def call(self, request: Request[R], continued: bool = False, timeout: float | None = None) -> R:
         """`continued` marks the later calls of one long command, which must not undo a `muster down`.
@@ -108,6 +110,9 @@ class Connection:
                 from muster.config import peers
 
                 return peers.other_host_peer(self._home, elsewhere.host)
+            if not self._offered:
+                self._offered = True
+                ssh_agents.offer(self._home)
             return self._local
         except OSError as error:
             raise MusterError(f"cannot use {describe(error)}; set MUSTER_HOME to a folder you can write") from None

@@ -146,6 +146,7 @@ def run(
     if arguments.detach and not arguments.resume and os.fork():
         os._exit(0)
     home, began = Home(arguments.home), time.monotonic()
+    os.environ["MUSTER_HOME"] = str(home.path)  # So that `Home()` is the daemon's own, and not its starter's.
     log_file = LogFile(home.log(name))
     lifecycle: Lifecycle | None = None
 

@@ -316,8 +316,8 @@ class Ssh:
 
 
 @contextmanager
-def sftp_server(root):
-    """An sshd that admits the current user. Its keys are written beside `root`."""
+def sftp_server(root, settings=""):
+    """An sshd that admits the current user. Its keys and its log are written beside `root`."""
     sshd = _program("sshd", "openssh-server")
     require(shutil.which("sftp"), "openssh-client")
     require(not pwd.getpwuid(os.getuid()).pw_shell.endswith(("nologin", "false")), "an account that may log in")
@@ -331,7 +331,7 @@ def sftp_server(root):
     (folder / "config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         "PidFile none\nStrictModes no\nUsePAM no\nAuthenticationMethods publickey\n"
-        f"Subsystem sftp internal-sftp -d {root}\n"
+        f"Subsystem sftp internal-sftp -d {root}\n{settings}\n"
     )
     if os.geteuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)  # As root, sshd insists on this empty folder.

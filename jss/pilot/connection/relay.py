@@ -13,12 +13,11 @@ import os
 import random
 import resource
 import signal
-import socket
 import sys
 import time
 from contextlib import suppress
 
-from jss.pilot.connection.tunnel import BANNER, OPEN, Tunnel
+from jss.pilot.connection.tunnel import BANNER, OPEN, Tunnel, standard_streams
 from jss.pilot.mpi import network
 
 _MOST_CHANNELS = 8192
@@ -53,7 +52,7 @@ def _end_previous(note: str) -> list[int]:
 
 
 async def _relay(note: str, hosts: list[str]) -> None:
-    tunnel, numbers = Tunnel(*await _standard_streams()), itertools.count(1)
+    tunnel, numbers = Tunnel(*await standard_streams()), itertools.count(1)
 
     async def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if len(tunnel.channels) >= _MOST_CHANNELS:
@@ -79,17 +78,6 @@ async def _relay(note: str, hosts: list[str]) -> None:
         json.dump(where, file)
     os.replace(f"{note}.new", note)
     os.write(1, f"\n{BANNER}{json.dumps(where)}\n".encode())
-    waits = [asyncio.ensure_future(work) for work in (tunnel.next_opening(), tunnel.pulse())]
-    done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    done.pop().exception()  # The error can only be that the JSS has gone.
+    await tunnel.until_cut(tunnel.next_opening())
     server.close()
     tunnel.close()
-
-
-async def _standard_streams() -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    if os.path.sameopenfile(0, 1):  # Some builds of sshd give one socket for both.
-        return await asyncio.open_unix_connection(sock=socket.socket(fileno=os.dup(0)), limit=1 << 20)
-    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit=1 << 20)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
-    transport, protocol = await loop.connect_write_pipe(asyncio.streams.FlowControlMixin, sys.stdout)
-    return reader, asyncio.StreamWriter(transport, protocol, None, loop)

@@ -14,6 +14,8 @@ from urllib.parse import SplitResult, unquote
 
 from jss.staging.urls import remote
 from jss.staging.urls.faults import PermanentError, TransientError
+from muster import ssh_agents
+from muster.home import Home
 
 SshOptions = Callable[[str], list[str]]
 """More arguments for `sftp`, given `user@host`, or `host` if the URL names no user."""
@@ -76,13 +78,22 @@ class SftpFile:
             raise fault
 
     def _run(self, script: list[str], watch: Callable[[], None]) -> _Outcome:
-        """Run commands, until `watch` raises `TransientError`."""
+        """Run commands, until `watch` raises `TransientError`. Each of the user's ssh agents gets a try."""
+        for agent in [{ssh_agents.VARIABLE: each.path} for each in ssh_agents.usable(Home())] or [{}]:
+            outcome = self._run_with(os.environ | agent, script, watch)
+            if "Permission denied (" not in str(outcome.fault):
+                break
+        return outcome
+
+    def _run_with(self, environment: dict[str, str], script: list[str], watch: Callable[[], None]) -> _Outcome:
         # Files, because a shared connection that outlives sftp would hold pipes open.
         with tempfile.TemporaryFile() as batch, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             batch.write(os.fsencode("\n".join(script) + "\n"))
             batch.seek(0)
             try:
-                process = subprocess.Popen(self._command, stdin=batch, stdout=out, stderr=err, start_new_session=True)
+                process = subprocess.Popen(
+                    self._command, stdin=batch, stdout=out, stderr=err, env=environment, start_new_session=True
+                )
             except FileNotFoundError:
                 raise PermanentError("there is no sftp program; install the OpenSSH client") from None
             fault: TransientError | PermanentError | None = _wait(process, watch)
