@@ -94,10 +94,10 @@ def runs_of(dispatch: Dispatch, now: float) -> Iterator[Run]:
 
 
 def pilot_row(pilot: PilotRecord, state: str, ended: float | None) -> PilotRow:
-    config = pilot.config
-    names = pilot.id, pilot.site, config.kind, pilot.native_id, pilot.host
+    cpus, _, gpus = pilot.capacity
+    names = pilot.id, pilot.site, pilot.config.kind, pilot.native_id, pilot.host
     times = pilot.requested_at or None, pilot.started_at or None, ended
-    return PilotRow(*names, config.cpus or 1, config.gpus, pilot.memory or config.memory, *times, state)
+    return PilotRow(*names, cpus, gpus, pilot.memory or pilot.size.memory, *times, state)
 
 
 @contextmanager

@@ -12,23 +12,15 @@ from msgspec import field as struct_field
 
 from jdl import ClassAd
 from jss.pilot.messages import Finished
+from jss.resources import NOTHING, UNLIMITED, Capacity, NodeType, Resources, Size
+from jss.sizing import Offer, suitable
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.broker import ResourceSet
 
 LONGEST_WARNING = 600.0
 """A job that checkpoints is signalled no more than this long before its pilot's end, unless it says otherwise."""
-
-
-class Shape(NamedTuple):
-    """What one process of a job needs of a pilot."""
-
-    cpus: int
-    seconds: float | None
-    whole: bool = False
-    """The job wants the pilot to itself."""
-    gpus: int = 0
-    checkpoints: bool = False
+_MOST_CACHED = 10_000
 
 
 class Credential(NamedTuple):
@@ -66,6 +58,10 @@ class Part(Struct, omit_defaults=True):
     """When the part gave up its slots. This, `host` and `delegated` are noted for the ledger once it has a result."""
     host: str = ""
     delegated: bool = False
+
+    @property
+    def share(self) -> Capacity:
+        return Capacity(self.cpus, self.memory, self.gpus)
 
     @property
     def ran_in_place(self) -> bool:
@@ -120,7 +116,7 @@ class Dispatch(Struct, omit_defaults=True):
     paused: bool = False
     """The job's user has suspended it."""
     yields_to: str = ""
-    """The interactive job for which this one gave up its CPUs."""
+    """The interactive or GPU job for which this one gave up its CPUs."""
     yielded_at: float = 0
     yielded_for: float = 0
     """How long it has yielded in all, before `yielded_at`."""
@@ -240,14 +236,28 @@ class PilotRecord(Struct, omit_defaults=True):
     """The batch system's reservation into which the pilot is submitted."""
     revision: int = 0
     """The revision of the orders that the pilot understands."""
+    size: Size = Size()
+    cpus: int | None = None
     memory: int | None = None
-    """In MB: what it asked its batch system for, or else what its site advertised."""
+    gpus: int | None = None
+    """These three are what the pilot has measured, or None. `memory` is in MB."""
     delegates: bool = False
     """It only runs proxies, so its CPUs are no allocation."""
     requested_at: float = 0
     started_at: float = 0
     alive_at: float = 0
     """The last time at which it is known to have run. Once it has gone, this stands for its end."""
+
+    def __post_init__(self) -> None:
+        if not self.size.cpus:  # A record of format 1.
+            config = self.config
+            self.size = Size(config.cpus or 1, config.memory, config.gpus, config.walltime, ",".join(config.queues))
+
+    @property
+    def capacity(self) -> Capacity:
+        size = self.size
+        gpus = size.gpus if self.gpus is None else self.gpus
+        return Capacity(self.cpus or size.cpus, self.memory or size.memory or UNLIMITED, gpus)
 
     def note_alive(self, time: float) -> None:
         if self.started_at:
@@ -264,6 +274,7 @@ class Pilot:
     record: PilotRecord
     since: float
     """When the pilot was requested, or last had work."""
+    capacity: Capacity = field(init=False)
     connected: bool = False
     lost_at: float = 0
     """When the pilot was last connected, or this JSS started."""
@@ -277,11 +288,10 @@ class Pilot:
     dispatches: set[int] = field(default_factory=set)
     given_at: dict[int, float] = field(default_factory=dict)
     """When each dispatch was sent to the pilot, in that order."""
-    used: int = 0
-    """CPUs of its dispatches; more than it has when work was sent ahead."""
+    used: Capacity = NOTHING
+    """The shares of its dispatches; more than it has when work was sent ahead."""
     pinned: int = 0
     """The used CPUs that an interactive job cannot take."""
-    gpus_used: int = 0
     held: int = 0
     """CPUs kept for claims."""
     kept: bool = False
@@ -307,13 +317,16 @@ class Pilot:
     def id(self) -> str:
         return self.record.id
 
+    def __post_init__(self) -> None:
+        self.capacity = self.record.capacity
+
     @property
     def cpus(self) -> int:
-        return self.record.config.cpus or 1
+        return self.capacity.cpus
 
     @property
     def gpus(self) -> int:
-        return self.record.config.gpus
+        return self.capacity.gpus
 
     @property
     def shown_state(self) -> str:
@@ -341,26 +354,8 @@ class SiteTraits:
     """The site sees the submitter's folders, so a bare command can run where it was typed."""
     delegates: bool = False
     """The site's pilots run a proxy in each job's place, which sends the job on to another scheduler."""
-
-
-class NodeType(Struct, frozen=True, omit_defaults=True):
-    """The nodes of one size in one queue of a batch system. Zero means not known, or no limit."""
-
-    queue: str = ""
-    """Empty if the batch system is to choose."""
-    cpus: int = 1
-    memory: int = 0
-    gpus: int = 0
-    """These three are the most that one pilot can have on such a node, with `memory` in MB."""
-    count: int = 0
-    longest: float = 0
-    """The wall-time limit."""
-    exclusive: bool = False
-    """A batch job is given whole nodes, whatever it asks for."""
-    most_nodes: int = 1
-    """The most nodes in one batch job that the adaptor can ask for."""
-    memory_per_cpu: int = 0
-    """What a batch job is given if it asks for no memory."""
+    walltime: float | None = 4 * 3600.0
+    """How long a sized pilot asks for, unless its jobs say otherwise; None for as long as the site allows."""
 
 
 class SitePlan(NamedTuple):
@@ -370,6 +365,9 @@ class SitePlan(NamedTuple):
     builds: Mapping[str, str] = {}
     veto: str = ""
     """Why no pilot may be asked for."""
+    node_types: tuple[NodeType, ...] = ()
+    memory: int = 0
+    """Without node types: a pilot's memory, unless the settings give it."""
 
 
 class Measurement(NamedTuple):
@@ -390,6 +388,8 @@ class SiteRecord(Struct):
     problem: str = ""
     bad_nodes: dict[str, float] = {}
     links: dict[str, Measurement] = {}
+    refusals: dict[str, tuple[int, float]] = {}
+    """For each `Size.key`, how many such pilots have failed in a row, and until when none is asked for."""
 
 
 @dataclass(slots=True)
@@ -398,10 +398,19 @@ class Site:
     plan: SitePlan
     launch: SiteConfig
     record: SiteRecord
+    offers: list[Offer]
     trouble: str = ""
     """Why commands fail there just now."""
     ad: ClassAd = field(default_factory=lambda: ClassAd.from_values({}))
     """The site's ad as of its last answer."""
+    _suitable: dict[tuple[Resources, int, bool], list[Offer]] = field(default_factory=dict)
+
+    def offers_for(self, need: Resources, world: int = 0, apart: bool = False) -> list[Offer]:
+        if (found := self._suitable.get((need, world, apart))) is None:
+            if len(self._suitable) > _MOST_CACHED:
+                self._suitable.clear()
+            found = self._suitable[need, world, apart] = suitable(self.offers, need, world, apart)
+        return found
 
     @property
     def config(self) -> SiteConfig:
@@ -413,16 +422,12 @@ class Site:
 
     @property
     def cpus(self) -> int:
-        return self.config.cpus or 1
+        """The most that one pilot can have."""
+        return max(offer.most.cpus for offer in self.offers)
 
     @property
     def nodes(self) -> int:
         return self.config.nodes or 1
-
-    @property
-    def memory(self) -> int | None:
-        advertised = self.ad.evaluate("Memory")
-        return self.config.memory or (advertised if type(advertised) is int else None)
 
     @property
     def coallocation_timeout(self) -> float:
@@ -440,8 +445,3 @@ def patience(coallocation_timeout: float) -> float:
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.encode(value)).hexdigest()[:16]
-
-
-def lifetime(site: SiteConfig) -> float | None:
-    """A pilot leaves a little before its wall time, while it can still do so in good order."""
-    return site.walltime and site.walltime - min(site.walltime / 20, 60)

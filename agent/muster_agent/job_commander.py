@@ -230,7 +230,8 @@ class JobCommander:
         order.timeout, order.wall_time = description.coallocation_timeout, description.time_in_one_piece
         order.checkpoints = bool(description.checkpoint_files)
         order.layout, order.start_by = demand.layout, dispatch.start_by
-        order.gpus_each, order.widens = description.gpus, widens
+        order.gpus_each, order.memory_each, order.widens = description.gpus, description.memory, widens
+        order.one_allocation = bool(description.slurm)
         sites = (name for each in dispatch.sets for name in each.resources)
         order.patience = self._submission_timeout(description, sites)
         self._queue.order(order)

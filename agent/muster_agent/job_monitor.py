@@ -85,7 +85,9 @@ class JobMonitor:
         if isinstance(notice, m.Resumed):
             state, reason, code = State.RUNNING, "", ""
         elif notice.by:
-            state, reason, code = State.SUSPENDED, f"the interactive job {notice.by} has its slots", Code.PREEMPTED
+            winner = self._queue.find(notice.by)
+            kind = "GPU" if winner and not self._queue.work(winner).description.interactive else "interactive"
+            state, reason, code = State.SUSPENDED, f"the {kind} job {notice.by} has its slots", Code.PREEMPTED
         else:
             state, reason, code = State.SUSPENDED, "suspended by its user", Code.SUSPENDED_BY_USER
         kind = Kind.RESUME if state is State.RUNNING else Kind.SUSPEND

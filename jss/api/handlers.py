@@ -224,10 +224,11 @@ class RequestHandlers:
         for pilot in self._scheduler.pool.pilots.values():
             record = pilot.record
             if record.state is not PilotState.GONE:
-                state, claimed = pilot.shown_state, min(pilot.used + pilot.held, pilot.cpus)
+                state, claimed = pilot.shown_state, min(pilot.used.cpus + pilot.held, pilot.cpus)
                 status = m.PilotStatus(pilot.id, record.site, state, record.host, record.pid, pilot.cpus, claimed)
                 status.native_id, status.note = record.native_id, pilot.note
-                status.memory = record.memory or record.config.memory
+                status.memory = record.memory or record.size.memory
+                status.gpus, status.queue = pilot.gpus, record.size.queue
                 listed.append(status)
         return listed
 

@@ -13,6 +13,7 @@ import jdl
 from jdl.templates import OWN_ID, filled
 from jss.model import Site
 from jss.pilot.files.names import Renaming
+from jss.resources import Resources
 from jss.staging.sandboxes import Sandboxes
 from muster.config.settings import SiteConfig
 from muster.errors import InvalidJob, describe
@@ -136,6 +137,7 @@ def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -
     claim = m.Claim(
         uri, turn.dispatch_number, sets, job.cpus_per_rank, precedence, *limits, layout, turn.start_by, job.gpus
     )
+    claim.memory_each, claim.one_allocation = job.memory, bool(job.slurm)
     return [claim, submit]
 
 
@@ -153,13 +155,19 @@ def _first_set(job: jdl.JobDescription, sites: list[Site]) -> ResourceSet:
 
 
 def _fill(job: jdl.JobDescription, sites: list[Site], build: str) -> ResourceSet | None:
+    offers = [_nodes(site, Resources.of_job(job)) for site in sites]
     if layout := Layout.of(job):
-        offers = [Nodes(site.name, site.nodes - site.nodes % site.config.nodes_per_job, site.cpus) for site in sites]
         shares = Spread(layout, job.cpus_per_rank).over(offers, job.cpu_number)
         return ResourceSet(0, shares, build) if shares else None
     members, left = [], job.cpu_number
-    for site in sites:
-        if ranks := min(left, site.nodes * (site.cpus // job.cpus_per_rank)):
-            members.append(Member(site.name, ranks * job.cpus_per_rank))
+    for nodes in offers:
+        if ranks := min(left, nodes.number * (nodes.cpus // job.cpus_per_rank)):
+            members.append(Member(nodes.site, ranks * job.cpus_per_rank))
             left -= ranks
     return None if left else ResourceSet(0, tuple(members), build)
+
+
+def _nodes(site: Site, need: Resources) -> Nodes:
+    """The site's nodes of the type that holds the most such ranks, with the CPUs of each that those can use."""
+    every = (Nodes(site.name, each.most_pilots, need.fit_in(each.most) * need.cpus) for each in site.offers)
+    return max(every, key=lambda nodes: nodes.number * nodes.cpus)

@@ -15,10 +15,11 @@ from jss.credentials.watch import CredentialWatch
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.listener import Listener
 from jss.gateway.validation import validated
-from jss.model import Dispatch, Pilot, PilotState, SiteTraits, lifetime
+from jss.model import Dispatch, Pilot, PilotState, SiteTraits
 from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.console import messages
+from jss.resources import lifetime
 from jss.scheduling.scheduler import Scheduler
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
@@ -98,11 +99,12 @@ class Gateway:
         """`addresses` are those of the site's relay, which are tried after the direct ones."""
         config, site = pilot.record.config, self._scheduler.pool.sites.get(pilot.record.site)
         direct = self._addresses if not site or self.is_reachable(site.traits) else []
-        token, idle = self._identity.token(pilot.id), (site.config if site else config).idle
-        ticket = m.Ticket(pilot.id, token, [*direct, *addresses], self._identity.fingerprint, pilot.cpus, idle)
-        ticket.lifetime, ticket.interface, ticket.lease = lifetime(config), config.interface, config.lease
-        ticket.queue, ticket.memory, ticket.gpus = ",".join(config.queues), config.memory, config.gpus
-        ticket.walltime, ticket.allocated_by = config.walltime, config.kind if site and site.traits.queues else ""
+        token, idle = self._identity.token(pilot.id), self._scheduler.pool.idle_time([pilot])
+        size = pilot.record.size
+        ticket = m.Ticket(pilot.id, token, [*direct, *addresses], self._identity.fingerprint, size.cpus, idle)
+        ticket.lifetime, ticket.interface, ticket.lease = lifetime(size.walltime), config.interface, config.lease
+        ticket.queue, ticket.memory, ticket.gpus, ticket.walltime = size.queue, size.memory, size.gpus, size.walltime
+        ticket.exclusive, ticket.allocated_by = size.exclusive, config.kind if site and site.traits.queues else ""
         return ticket
 
     def send(self, pilot: str, batch: list[object]) -> None:

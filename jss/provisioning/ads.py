@@ -4,16 +4,16 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 import jdl
-from jss.model import PilotState, Site, SiteTraits, lifetime
+from jss.model import PilotState, Site, SiteTraits
+from jss.resources import UNLIMITED, NodeType, longest_job
 from jss.scheduling.pilots import PilotPool
 from jss.sites.adaptor import Facts
+from jss.sizing import Offer, objection
 from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError
 from muster.messages.broker import GLUE_NAMES
 
-_USABLE = 0.9
-"""The share of a pilot's lifetime that one job may ask for: the rest is for starting up."""
 _SILENT_AFTER = 5.0
 
 
@@ -45,25 +45,23 @@ def given_attributes(site: SiteConfig, where: str) -> dict[str, Any]:
 
 def mismatch(site: SiteConfig, facts: Facts, traits: SiteTraits) -> str:
     """Why a batch system could never start such a pilot. It might accept one all the same."""
-    limits = (
-        ("cpus", site.cpus, facts.node_cpus, "its largest node has {} CPUs"),
-        ("memory", site.memory, facts.node_memory, "its largest node has {} MB"),
-        ("nodes_per_job", site.nodes_per_job, facts.nodes, "the queue has {} nodes"),
-        ("walltime", site.walltime, facts.longest, "the queue allows {} s"),
-    )
-    for setting, wanted, most, text in limits if traits.queues else ():
-        if wanted and most and wanted > most:
-            return f"`{setting}` is {wanted:g}, but {text.format(int(most))}"
-    return ""
+    largest = NodeType("", facts.node_cpus, facts.node_memory, count=facts.nodes, longest=facts.longest)
+    objections = [objection(site, each) for each in facts.node_types or [largest]]
+    return objection(site, largest) or objections[0] if traits.queues and all(objections) else ""
+
+
+def pilot_memory(site: SiteConfig, facts: Facts, traits: SiteTraits) -> int:
+    """At a site with one size of pilot. With no batch system, its pilots share one machine."""
+    given = next((value for name, value in site.attributes.items() if name.lower() == "memory"), None)
+    return given if isinstance(given, int) else facts.node_memory // (1 if traits.queues else site.nodes or 1)
 
 
 def condition(pool: PilotPool, site: Site, facts: Facts, unanswered: str, now: Now) -> Condition:
-    nodes = site.nodes - site.nodes % site.config.nodes_per_job
-    total = min(nodes, max(facts.cpus // site.cpus, 1) if facts.cpus else nodes) * site.cpus
     pilots = [pilot for pilot in pool.pilots.values() if pilot.record.site == site.name]
     held = sum(pilot.cpus for pilot in pilots if pilot.record.state is PilotState.RUNNING)
+    total = _total_cpus(site, facts)
     free = total if facts.free_cpus is None else min(total, held + facts.free_cpus)
-    free -= sum(min(pilot.used, pilot.cpus) for pilot in pilots)
+    free -= sum(min(pilot.used.cpus, pilot.cpus) for pilot in pilots)
     problem = site.trouble or unanswered or site.plan.veto or site.record.problem
     if site.record.failures >= 3 and problem == site.record.problem:
         problem += f"; the site is paused until {datetime.fromtimestamp(site.record.paused_until):%H:%M:%S}"
@@ -75,23 +73,53 @@ def condition(pool: PilotPool, site: Site, facts: Facts, unanswered: str, now: N
     return Condition(total, max(free, 0), facts.waiting_jobs, problem, ready)
 
 
+def _total_cpus(site: Site, facts: Facts) -> int:
+    """The most that its pilots can have at once."""
+    total, places = 0, site.nodes
+    for offer in sorted(site.offers, key=lambda each: -each.most.cpus):
+        pilots = min(offer.most_pilots, places)
+        total, places = total + pilots * offer.most.cpus, places - pilots
+    if site.offers[0].is_fixed and facts.cpus:
+        return min(total, max(facts.cpus // site.cpus, 1) * site.cpus)
+    return min(total, facts.cpus or total)
+
+
+def _limits(offer: Offer) -> dict[str, Any]:
+    """Those of a pilot on such nodes. The broker matches a job against each type of node by itself."""
+    cpus, memory, gpus = offer.most
+    values = {"TotalCPUs": offer.most_pilots * cpus, "CPUsPerNode": cpus, "GPUs": gpus}
+    return values | {"Memory": memory if memory < UNLIMITED else 0, "MaxWallTime": longest_job(offer.longest)}
+
+
+def _subcluster(limits: dict[str, Any], given: dict[str, Any]) -> jdl.ClassAd:
+    overridden = {name.lower() for name in given}
+    values = {name: value if value or name == "GPUs" else jdl.UNDEFINED for name, value in limits.items()}
+    return jdl.ClassAd.from_values({name: value for name, value in values.items() if name.lower() not in overridden})
+
+
 def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl.ClassAd:
-    config, longest = site.config, lifetime(site.config)
+    config, limits = site.config, list(map(_limits, site.offers))
+    longest = max(each["MaxWallTime"] for each in limits) if all(each["MaxWallTime"] for each in limits) else 0
     flavours = list(dict.fromkeys(build.split()[0] for build in facts.builds))
     values: dict[str, Any] = {"Name": site.name, "Kind": config.kind, "TotalCPUs": state.total, "FreeCPUs": state.free}
-    values |= {"CPUsPerNode": site.cpus, "WaitingJobs": state.waiting_jobs, "GPUs": config.gpus}
+    values |= {
+        "CPUsPerNode": site.cpus,
+        "WaitingJobs": state.waiting_jobs,
+        "GPUs": max(each["GPUs"] for each in limits),
+    }
     values["ReadyCPUs"] = state.ready
     values |= {"MPI": flavours, "MPIBuilds": list(facts.builds), "CloseStorage": list(config.storage)}
     known: dict[str, Any] = {
         "CE": config.ce,
         "OpSys": facts.system,
         "Arch": facts.architecture,
-        "Memory": config.memory or facts.node_memory,
+        "Memory": max(each["Memory"] for each in limits),
         "Partition": ",".join(config.queues),
         "Account": config.account,
     }
     known |= facts.attributes
-    known["MaxWallTime"] = int(_USABLE * longest) if longest else 0
+    known["MaxWallTime"] = longest
+    known["SubClusters"] = [_subcluster(each, given) for each in limits] if limits[1:] else []
     basic = jdl.ClassAd.from_values(values | {name: value for name, value in known.items() if value}).with_values(given)
     glue: dict[str, Any] = {glue: basic[ours] for glue, ours in GLUE_NAMES.items() if ours in basic}
     glue |= {
@@ -100,7 +128,7 @@ def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl
     }
     glue["GlueHostApplicationSoftwareRunTimeEnvironment"] = [flavour.upper() for flavour in flavours]
     if longest:
-        glue["GlueCEPolicyMaxWallClockTime"] = int(_USABLE * longest) // 60
+        glue["GlueCEPolicyMaxWallClockTime"] = longest // 60
     if config.ce and given:
         # The broker lets these, but no other GLUE values of ours, override what the CE publishes.
         glue["GivenAttributes"] = list(given)

@@ -101,7 +101,8 @@ class SiteRegistry:
             facts = entry.facts or Facts()
             site = entry.adaptor.complete(facts)
             veto = ads.mismatch(site, facts, entry.adaptor.traits) if entry.facts else "it has not answered yet"
-            plans[name] = SitePlan(site, entry.adaptor.traits, facts.builds, veto)
+            memory = ads.pilot_memory(site, facts, entry.adaptor.traits)
+            plans[name] = SitePlan(site, entry.adaptor.traits, facts.builds, veto, tuple(facts.node_types), memory)
         lasting = [replace(e.facts, free_cpus=None, waiting_jobs=0) for e in self.entries.values() if e.facts]
         self._digest = digest([self.settings.sites, lasting])
         with self._committer.changing():

@@ -8,6 +8,7 @@ from functools import partial
 
 from jss.model import Claim, PilotState, patience
 from jss.scheduling.changes import Tick
+from jss.scheduling.demand import Call
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.needs import Needs, needs_of
 from jss.scheduling.pilots import PilotPool
@@ -65,17 +66,19 @@ class Claims:
             self._pool.keep_places(claim.order.uri, {name for each in claim.order.sets for name in each.resources})
             self._give_up(claim, m.Outcome.WITHDRAWN, LAPSED, ())
             return True
-        needs = needs_of(claim.order, slots)
+        needs = needs_of(claim.order, slots, self._pool)
         for candidate in filter(None, (claim.granted, *claim.order.sets)):
             if _is_free(needs, candidate):
                 self._complete(claim, candidate, needs)
                 return True
         return bool(preemption and self._displace(claim, needs, preemption))
 
-    def wait(self, claim: Claim, slots: Slots) -> None:
-        """Hold what there is for a claim that cannot be filled, and keep to its deadlines."""
-        needs = needs_of(claim.order, slots)
-        silent, busy, holding = self._hold_what_there_is(claim, needs)
+    def wait(self, claim: Claim, slots: Slots) -> list[Call]:
+        """Hold what there is for a claim that cannot be filled, and keep to its deadlines. Returns what it lacks."""
+        needs = needs_of(claim.order, slots, self._pool)
+        calls, holding = self._hold_what_there_is(claim, needs)
+        silent = tuple(call.sites[0] for call in calls if call.lacking)
+        busy = tuple(call.sites[0] for call in calls if not call.lacking)
         timeout = claim.order.timeout or self._default_timeout(claim)
         # Waiting only for our own jobs to end cannot deadlock, and giving up would let small jobs
         # starve this one. So that wait has no deadline, unless the job set one itself.
@@ -93,6 +96,7 @@ class Claims:
             self._tick.notify(
                 claim.client, m.Stalled(order.uri, order.dispatch_number, self._tick.now.wall, silent, busy)
             )
+        return calls
 
     def _displace(self, claim: Claim, needs: Needs, preemption: Preemption) -> bool:
         """No job is pre-empted unless a whole set can be had, and the claim's job has arrived."""
@@ -130,24 +134,22 @@ class Claims:
             self._give_up(claim, m.Outcome.WITHDRAWN, "its slots were granted, but the job did not follow", ())
             return
         for pilot, cpus in layout:
-            pilot.held += pilot.cpus if needs.shape.whole else cpus
+            pilot.held += pilot.cpus if needs.each.whole else cpus
 
-    def _hold_what_there_is(self, claim: Claim, needs: Needs) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-        """Returns the sites that lack pilots, those that lack free slots, and whether anything is held."""
+    def _hold_what_there_is(self, claim: Claim, needs: Needs) -> tuple[list[Call], bool]:
+        """Returns what each site lacks, and whether anything is held."""
         by_site: dict[str, list[Member]] = {}
         for member in (member for each in claim.order.sets for member in each.members):
             by_site.setdefault(member.resource, []).append(member)
-        silent: list[str] = []
-        busy: list[str] = []
-        holding = False
+        calls, holding = [], False
         for site, members in by_site.items():
             hold = needs.hold(site, members)
             for pilot, cpus in hold.taken:
                 pilot.held += cpus
                 holding = True
-            if hold.short:
-                (silent if hold.silent else busy).append(site)
-        return tuple(silent), tuple(busy), holding
+            if hold.call:
+                calls.append(hold.call)
+        return calls, holding
 
     def _expire(self, claim: Claim, silent: tuple[str, ...], busy: tuple[str, ...], timeout: float) -> None:
         slow = {"no pilot came from": silent, "no slot came free at": busy}

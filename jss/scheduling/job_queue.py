@@ -26,6 +26,7 @@ from jss.pilot.messages import (
     Started,
     Surveyed,
 )
+from jss.resources import Capacity, Resources
 from jss.scheduling import outcome
 from jss.scheduling.bandwidth import Bandwidths
 from jss.scheduling.changes import Tick
@@ -154,10 +155,10 @@ class JobQueue:
         dispatch.parts = [Part(pilot.id, pilot.record.site, cpus, ahead=ahead) for pilot, cpus in layout]
         dispatch.build = build
         job = dispatch.order.work.description
-        for part in dispatch.parts if job.gpus else ():
-            part.gpus = job.gpus * (part.cpus // job.cpus_per_rank if job.mpi else 1)
-        if job.whole_nodes:
-            for part, (pilot, cpus) in zip(dispatch.parts, layout, strict=True):
+        need = Resources.of_job(job)
+        for part, (pilot, cpus) in zip(dispatch.parts, layout, strict=True):
+            _, part.memory, part.gpus = need.share_of(pilot.capacity).times(cpus // need.cpus)
+            if job.whole_nodes:
                 part.cpus, part.spare = pilot.cpus, pilot.cpus - cpus
         if (origin := dispatch.order.work.origin) and not (job.working_directory or dispatch.order.work.in_scratch):
             for part in dispatch.parts:
@@ -188,9 +189,9 @@ class JobQueue:
                 dispatch.parts[0].ahead = False
                 self._tick.send(pilot.id, Recall(dispatch.id, only_in_line=True))
 
-    def preempt(self, victim: Dispatch, interactive: Dispatch) -> None:
+    def preempt(self, victim: Dispatch, winner: Dispatch) -> None:
         requeued = victim.is_requeued
-        self._set_yielding(victim, interactive.order.label or str(interactive.id))
+        self._set_yielding(victim, winner.order.label or str(winner.id))
         if requeued:
             victim.intent = Intent.PREEMPT
             for part in victim.open_parts:
@@ -201,7 +202,8 @@ class JobQueue:
 
     def _set_yielding(self, dispatch: Dispatch, label: str) -> None:
         for part in dispatch.open_parts:
-            self._pool.pilots[part.pilot].used += -part.cpus if label else part.cpus
+            pilot = self._pool.pilots[part.pilot]
+            pilot.used = pilot.used.plus(Capacity(part.cpus), -1 if label else 1)
         dispatch.yields_to = label
         if label:
             self.yielding[dispatch.id] = dispatch
@@ -414,11 +416,10 @@ class JobQueue:
         pilot.since = self._tick.now.steady
 
     def _charge(self, dispatch: Dispatch, part: Part, sign: int) -> None:
-        """A job that has yielded its CPUs keeps its GPUs, as its data is in their memory."""
+        """A job that has yielded its CPUs keeps its memory, and its GPUs, whose memory holds its data."""
         pilot = self._pool.pilots[part.pilot]
-        pilot.used += 0 if dispatch.yields_to else sign * part.cpus
+        pilot.used = pilot.used.plus(part.share._replace(cpus=0) if dispatch.yields_to else part.share, sign)
         pilot.pinned += 0 if dispatch.order.work.description.preemptible else sign * part.cpus
-        pilot.gpus_used += sign * part.gpus
 
 
 def _unreported(dispatch: Dispatch, cause: str, why: str, started: bool) -> Finished:

@@ -6,14 +6,15 @@ A round of placement looks only at the heads of the lanes, however long the queu
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from jss.model import Dispatch, Shape
+from jss.model import Dispatch
+from jss.resources import Resources
 from muster.priority_queue import PriorityQueue
 
 
 @dataclass(slots=True)
 class Lane:
     sites: tuple[str, ...]
-    shape: Shape
+    need: Resources
     line: PriorityQueue[Dispatch] = field(default_factory=PriorityQueue)
     no_pilot_since: float | None = None
     """Since when none of its sites has had a pilot."""
@@ -21,7 +22,7 @@ class Lane:
 
 class Lanes:
     def __init__(self) -> None:
-        self._lanes: dict[tuple[tuple[str, ...], Shape], Lane] = {}
+        self._lanes: dict[tuple[tuple[str, ...], Resources], Lane] = {}
 
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
@@ -39,8 +40,5 @@ class Lanes:
                 del self._lanes[key]
 
 
-def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Shape]:
-    job = dispatch.order.work.description
-    return dispatch.order.sites, Shape(
-        job.cpus, job.time_in_one_piece, job.whole_nodes, job.gpus, bool(job.checkpoint_files)
-    )
+def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Resources]:
+    return dispatch.order.sites, Resources.of_job(dispatch.order.work.description)

@@ -1,9 +1,14 @@
 """What a claim needs of each site in a round of placement: so many slots anywhere, or a share of so many hosts."""
 
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from itertools import zip_longest
 from typing import NamedTuple
 
-from jss.model import Pilot, Shape
+from jss.model import Pilot
+from jss.resources import Resources
+from jss.scheduling.demand import Call
+from jss.scheduling.pilots import PilotPool
 from jss.scheduling.slots import Slots
 from muster.messages import jss as m
 from muster.messages.broker import Member
@@ -12,62 +17,123 @@ from muster.rank_layout import Spread
 
 class Hold(NamedTuple):
     taken: list[tuple[Pilot, int]]
-    short: bool
-    """More is needed, and has been requested."""
-    silent: bool
-    """The site's pilots would be too few even if they had nothing else to do."""
+    call: Call | None
+    """The pilots that the rest calls for."""
 
 
-class AnySlots(NamedTuple):
-    slots: Slots
-    shape: Shape
+class Needs(ABC):
+    def __init__(self, order: m.Claim, slots: Slots, pool: PilotPool) -> None:
+        self.each = Resources.of_claim(order)
+        self._slots = slots
+        self._pool = pool
+        self._wants_one_allocation = order.one_allocation
 
-    def is_free(self, member: Member) -> bool:
-        return self.slots.free_units(member.resource, self.shape) >= member.cpus // self.shape.cpus
+    @abstractmethod
+    def is_free(self, member: Member) -> bool: ...
 
-    def take(self, member: Member) -> list[tuple[Pilot, int]]:
-        return self.slots.take(member.resource, member.cpus // self.shape.cpus, self.shape)
-
-    def hold(self, site: str, members: list[Member]) -> Hold:
-        """Take what there is towards any of these members, and request pilots for the rest."""
-        slots, shape = self
-        units = max(member.cpus for member in members) // shape.cpus
-        taken = slots.take(site, units, shape)
-        if missing := units - sum(cpus for _, cpus in taken) // shape.cpus:
-            slots.wait_at([site], shape)
-            slots.call_for(site, missing, shape)
-        return Hold(taken, bool(missing), slots.live_units(site, shape) < units)
-
-
-class OnHosts(NamedTuple):
-    slots: Slots
-    shape: Shape
-    spread: Spread
-
-    def is_free(self, member: Member) -> bool:
-        return not self.slots.lacking_hosts(member.resource, self.spread.within(member), self.shape)
-
+    @abstractmethod
     def take(self, member: Member) -> list[tuple[Pilot, int]]:
         """Each pilot, with the CPUs of its ranks. Of a whole node the rest is taken too."""
-        shares = self.spread.within(member)
-        taken = self.slots.take_hosts(member.resource, shares, self.shape)
-        return [(pilot, share) for (pilot, _), share in zip(taken, shares, strict=True)]
+
+    @abstractmethod
+    def hold(self, site: str, members: list[Member]) -> Hold:
+        """Take what there is towards any of these members."""
+
+    def _candidates(self, whole: Call) -> tuple[list[Pilot], bool]:
+        """The pilots that may serve a site's whole share, the freest first; and whether they must be one allocation."""
+        (name,), room = whole.sites, self._slots.room
+        pilots, site = self._slots.usable(name, self.each), self._pool.sites.get(name)
+        together = bool(self._wants_one_allocation and site and any(map(whole.fits_one_allocation, site.offers)))
+        if together:
+            allocations = defaultdict(list)
+            for pilot in pilots:
+                allocations[pilot.record.allocation].append(pilot)
+            large = (group for group in allocations.values() if sum(map(whole.units_on, group)) >= whole.units)
+            pilots = max(large, key=lambda group: sum(room(pilot, self.each) for pilot in group), default=[])
+        return sorted(pilots, key=lambda pilot: room(pilot, self.each), reverse=True), together
+
+
+class AnySlots(Needs):
+    def is_free(self, member: Member) -> bool:
+        whole = self._whole(member.resource, [member])
+        return sum(self._slots.room(pilot, self.each) for pilot in self._candidates(whole)[0]) >= whole.units
+
+    def take(self, member: Member) -> list[tuple[Pilot, int]]:
+        whole = self._whole(member.resource, [member])
+        return self._take(self._candidates(whole)[0], whole.units)
 
     def hold(self, site: str, members: list[Member]) -> Hold:
-        slots, shape, spread = self
-        shares = [max(each) for each in zip_longest(*map(spread.within, members), fillvalue=0)]
-        missing = slots.lacking_hosts(site, shares, shape)
-        taken = slots.take_hosts(site, shares, shape)
-        if missing:
-            slots.wait_for_hosts(site, missing, shape)
-        return Hold(taken, bool(missing), slots.live_hosts(site, shape) < len(shares))
+        whole = self._whole(site, members)
+        pilots, together = self._candidates(whole)
+        taken = self._take(pilots, whole.units)
+        if not (missing := whole.units - sum(cpus for _, cpus in taken) // self.each.cpus):
+            return Hold(taken, None)
+        self._slots.contest(site)
+        self._slots.drain_for(pilots, self.each)
+        return Hold(taken, whole.less(missing, whole.units - sum(map(whole.units_on, pilots)), together))
+
+    def _whole(self, site: str, members: list[Member]) -> Call:
+        ranks = max(member.cpus for member in members) // self.each.cpus
+        return Call((site,), self.each, ranks, ranks, world=ranks)
+
+    def _take(self, pilots: list[Pilot], ranks: int) -> list[tuple[Pilot, int]]:
+        taken = []
+        for pilot in pilots:
+            if count := min(ranks, self._slots.room(pilot, self.each)):
+                taken.append((pilot, self._slots.spend(pilot, self.each, count)))
+                ranks -= count
+        return taken
 
 
-Needs = AnySlots | OnHosts
+class OnHosts(Needs):
+    def __init__(self, order: m.Claim, slots: Slots, pool: PilotPool) -> None:
+        super().__init__(order, slots, pool)
+        assert order.layout
+        self._spread = Spread(order.layout, order.cpus_each)
+
+    def is_free(self, member: Member) -> bool:
+        shares = self._shares([member])
+        hosts = self._hosts(self._candidates(self._whole(member.resource, shares))[0], shares)
+        return sum(self._slots.can_start(pilot, self.each, ranks) for pilot, ranks in hosts) == len(shares)
+
+    def take(self, member: Member) -> list[tuple[Pilot, int]]:
+        shares = self._shares([member])
+        hosts = self._hosts(self._candidates(self._whole(member.resource, shares))[0], shares)
+        for pilot, ranks in hosts:
+            self._slots.spend(pilot, self.each, ranks)
+        return [(pilot, ranks * self.each.cpus) for pilot, ranks in hosts]
+
+    def hold(self, site: str, members: list[Member]) -> Hold:
+        shares = self._shares(members)
+        whole = self._whole(site, shares)
+        pilots, together = self._candidates(whole)
+        hosts = self._hosts(pilots, shares)
+        missing = len(shares) - sum(self._slots.can_start(pilot, self.each, ranks) for pilot, ranks in hosts)
+        taken = [(pilot, cpus) for pilot, ranks in hosts if (cpus := self._slots.spend(pilot, self.each, ranks))]
+        if not missing:
+            return Hold(taken, None)
+        self._slots.contest(site)
+        return Hold(taken, whole.less(missing, len(shares) - len(hosts), together))
+
+    def _shares(self, members: list[Member]) -> list[int]:
+        """The ranks on each host, most first."""
+        return [max(each) // self.each.cpus for each in zip_longest(*map(self._spread.within, members), fillvalue=0)]
+
+    def _whole(self, site: str, shares: list[int]) -> Call:
+        hosts = len(shares)
+        return Call((site,), self.each.together(shares[0]), hosts, hosts, world=hosts, apart=True)
+
+    def _hosts(self, pilots: list[Pilot], shares: list[int]) -> list[tuple[Pilot, int]]:
+        """A pilot for each share that one is large enough for. The freest are taken, so the same ones keep draining."""
+        left, hosts = list(pilots), []
+        for ranks in shares:
+            large = (pilot for pilot in left if pilot.capacity.holds(self.each.share_of(pilot.capacity)) >= ranks)
+            ready = (pilot for pilot in left if self._slots.can_start(pilot, self.each, ranks))
+            if pilot := next(ready, None) or next(large, None):
+                left.remove(pilot)
+                hosts.append((pilot, ranks))
+        return hosts
 
 
-def needs_of(order: m.Claim, slots: Slots) -> Needs:
-    if not order.layout:
-        return AnySlots(slots, Shape(order.cpus_each, order.wall_time, False, order.gpus_each, order.checkpoints))
-    shape = Shape(order.cpus_each, order.wall_time, order.layout.whole_nodes, order.gpus_each, order.checkpoints)
-    return OnHosts(slots, shape, Spread(order.layout, order.cpus_each))
+def needs_of(order: m.Claim, slots: Slots, pool: PilotPool) -> Needs:
+    return (OnHosts if order.layout else AnySlots)(order, slots, pool)

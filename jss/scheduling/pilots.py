@@ -1,10 +1,13 @@
 """The pilots at each site: asking for them, keeping them warm, and letting them go."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from jss.model import Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest, lifetime
+from jss import sizing
+from jss.model import LONGEST_WARNING, Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest
 from jss.pilot.messages import REVISION, SILENCE, Cause, Exit, Finished, Hello
+from jss.resources import Resources, Size, lifetime
 from jss.scheduling.changes import Tick
 
 _SURPLUS_GRACE = 1.0
@@ -15,6 +18,10 @@ _PLACE_KEPT = 2400.0
 """Longer than any pause between two trials by default."""
 _PAUSES = (1, 2, 30, 60, 120, 300, 600, 1800)
 """A site's pause, in seconds, after the first, the second and each later pilot in a row that fails."""
+_LAST_STRETCH = 0.1
+"""In this last share of its wall time, a pilot takes only jobs that say how long they need."""
+_IDLE, _SHORTEST_IDLE, _SMALL_CPUS, _CPUS_PER_GPU = 60.0, 10.0, 8, 16
+"""An allocation that is larger than so many CPUs idles for that much less."""
 
 
 class PilotPool:
@@ -37,7 +44,8 @@ class PilotPool:
             launch = plan.config.for_pilots()
             settings = digest(launch.as_table())
             record = self._records.setdefault(name, SiteRecord(settings))
-            site = self.sites[name] = Site(name, plan, launch, record)
+            offers = sizing.offers(plan.config, plan.node_types, plan.memory, plan.traits.walltime)
+            site = self.sites[name] = Site(name, plan, launch, record, offers)
             if record.settings != settings:
                 record.settings = settings
                 self.clear_failures(site)
@@ -47,7 +55,7 @@ class PilotPool:
     def clear_failures(self, site: Site) -> None:
         record = site.record
         record.failures, record.paused_until, record.problem, record.bad_nodes = 0, 0, "", {}
-        record.links = {}
+        record.links, record.refusals = {}, {}
         self._save_site(site)
 
     def bring_forward(self, seconds: float) -> None:
@@ -57,6 +65,7 @@ class PilotPool:
             record.paused_until = max(record.paused_until - seconds, 0)
             record.requests = [time - seconds for time in record.requests]
             record.bad_nodes = {node: until - seconds for node, until in record.bad_nodes.items()}
+            record.refusals = {key: (count, until - seconds) for key, (count, until) in record.refusals.items()}
             self._save_site(site)
         for pilot in self.pilots.values():
             pilot.skew -= seconds
@@ -66,12 +75,12 @@ class PilotPool:
             pilot.record.alive_at = pilot.record.alive_at and pilot.record.alive_at - seconds
             self._save(pilot.record)
 
-    def may_request(self, site: Site) -> bool:
-        """Whether the site's pause and rate allow another allocation now."""
+    def may_request(self, site: Site, key: str) -> bool:
+        """Whether the site's pauses and rate allow another allocation now, of a size with that `key`."""
         record, rate = site.record, site.config.rate or site.traits.rate
         limited = rate and len(record.requests) >= rate
         soonest = max(record.paused_until, record.requests[-rate] + _RATE_PERIOD if rate and limited else 0)
-        return not site.plan.veto and self._tick.passed(soonest)
+        return not site.plan.veto and self._tick.passed(max(soonest, record.refusals.get(key, (0, 0))[1]))
 
     def nodes_to_avoid(self, name: str) -> list[str]:
         banned = self.sites[name].record.bad_nodes if name in self.sites else {}
@@ -90,7 +99,11 @@ class PilotPool:
             if site.record.failures < 3 or site.record.paused_until <= now:
                 site.record.failures += 1
                 site.record.paused_until = now + _PAUSES[min(site.record.failures, len(_PAUSES)) - 1]
-                self._save_site(site)
+            # Pilots of this size wait longer than the site, so that those of other sizes get their turn.
+            count, until = site.record.refusals.get(key := pilot.record.size.key, (0, 0))
+            if key and until <= now:
+                site.record.refusals[key] = count + 1, now + 1.5 * _PAUSES[min(count, len(_PAUSES) - 1)]
+            self._save_site(site)
 
     # Pilots.
 
@@ -101,13 +114,48 @@ class PilotPool:
             return False
         return site.launch is record.config or site.launch == record.config
 
-    def request(self, site: Site, reservation: str = "") -> list[Pilot]:
+    def was_sized_for(self, pilot: Pilot, need: Resources) -> bool:
+        """Whether a current pilot should do for such work, going by what it asked for."""
+        size, offers = pilot.record.size, self.sites[pilot.record.site].offers_for(need)
+        return bool(need.fit_in(size.capacity)) and sizing.is_meant_for(size, need, offers)
+
+    def suits(self, pilot: Pilot, need: Resources) -> bool:
+        """Whether a current pilot could run such a process, if it had nothing else to do."""
+        record, size = pilot.record, pilot.record.size
+        if record.state is PilotState.QUEUED:
+            return self.was_sized_for(pilot, need)
+        if not need.fit_in(pilot.capacity):
+            return False
+        if size.node_type and not sizing.is_meant_for(size, need, self.sites[record.site].offers_for(need), True):
+            return False
+        if record.expires is None:
+            return True
+        walltime = min(size.walltime or math.inf, record.expires - record.started_at + 60)
+        needed = need.seconds or _LAST_STRETCH * walltime
+        if need.checkpoints:  # Time to do some work before the warning.
+            needed = max(needed, min(walltime / 2, 2 * LONGEST_WARNING))
+        return record.expires - self._tick.now.wall >= needed
+
+    def idle_time(self, group: list[Pilot]) -> float:
+        """How long an allocation's pilots may have no work."""
+        site = self.sites.get(group[0].record.site)
+        if site and site.config.idle is not None:
+            return site.config.idle
+        weight = sum(pilot.cpus + _CPUS_PER_GPU * pilot.gpus for pilot in group) if site and site.traits.queues else 0
+        return max(_IDLE * _SMALL_CPUS / max(weight, _SMALL_CPUS), _SHORTEST_IDLE)
+
+    def resize(self, pilot: Pilot, size: Size) -> None:
+        """Only in the tick in which it was asked for."""
+        pilot.record.size = size
+        pilot.capacity = pilot.record.capacity
+
+    def request(self, site: Site, size: Size, nodes: int, reservation: str = "") -> list[Pilot]:
         """Ask for one allocation. It is on disk before the site hears of it, so a crash cannot orphan it."""
         tag, now = self._new_tag(), self._tick.now
-        tags = [f"{tag}.{node}" if node else tag for node in range(site.config.nodes_per_job)]
+        tags = [f"{tag}.{node}" if node else tag for node in range(nodes)]
         for each in tags:
-            record = PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION)
-            record.requested_at, record.memory, record.delegates = now.wall, site.memory, site.traits.delegates
+            record = PilotRecord(each, site.name, site.launch, reservation=reservation, revision=REVISION, size=size)
+            record.requested_at, record.delegates = now.wall, site.traits.delegates
             self.pilots[record.id] = Pilot(record, now.steady)
             self._save(record)
         site.record.requests = [*(time for time in site.record.requests if time > now.wall - _RATE_PERIOD), now.wall]
@@ -145,16 +193,16 @@ class PilotPool:
             record.state, record.host, record.pid = PilotState.RUNNING, hello.host, hello.pid
             record.node, record.incarnation = hello.node or hello.host, hello.incarnation
             record.expires = None if hello.remaining is None else now.wall + hello.remaining
-            pilot.fresh = True
+            record.cpus, record.memory, record.gpus = hello.cpus or None, hello.memory or None, hello.gpus
+            pilot.fresh, pilot.capacity = True, record.capacity
             self._save(record)
             self.set_problem(pilot, "")
 
     def _note_start(self, record: PilotRecord, hello: Hello) -> None:
         """The site's `setup` may have taken a while, which shows in how much of its time the pilot has left."""
-        whole, site = lifetime(record.config), self.sites.get(record.site)
+        whole = lifetime(record.size.walltime)
         age = max(whole - hello.remaining, 0) if whole and hello.remaining is not None else 0
         record.started_at = max(self._tick.now.wall - age, record.requested_at)
-        record.memory = record.memory or (site.memory if site else None)
 
     def disconnected(self, pilot: Pilot) -> None:
         now, record = self._tick.now, pilot.record
@@ -180,7 +228,7 @@ class PilotPool:
                 self.set_aside(pilot, f"the pilot on {pilot.record.host} could start no job: {report.detail}")
         elif report.started:
             pilot.faulted.clear()
-            if site.record.failures:
+            if site.record.refusals.pop(pilot.record.size.key, None) or site.record.failures:
                 site.record.failures, site.record.paused_until = 0, 0
                 self._save_site(site)
 
@@ -193,12 +241,6 @@ class PilotPool:
         """Give the pilot no more work, and let it go when it has none."""
         pilot.record.faulty = True
         self._save(pilot.record)
-
-    def replace(self, pilot: Pilot) -> None:
-        """Make room for a pilot with more time left than this one."""
-        if pilot.fresh and self._tick.now.steady - pilot.since < 1:
-            self.set_aside(pilot, "a new pilot had too little time left for the waiting job; raise its `walltime`")
-        self.drain(pilot)
 
     def gone(self, pilot: Pilot) -> None:
         pilot.record.never_connected = pilot.record.state is PilotState.QUEUED
@@ -229,30 +271,28 @@ class PilotPool:
                 groups[pilot.record.allocation].append(pilot)
         return list(groups.values())
 
-    def trim(self, surplus: Mapping[str, int]) -> None:
-        """Dismiss pilots that have idled long enough, and up to `surplus` queued ones at each site."""
-        spare = dict(surplus)
-        for group in reversed(self.allocations()):  # The youngest have the least to lose.
+    def trim(self, wanted: Collection[Pilot]) -> None:
+        """Dismiss pilots that have idled long enough, and the queued ones that are not `wanted`."""
+        for group in self.allocations():
             running = [pilot for pilot in group if pilot.record.state is PilotState.RUNNING]
-            idled = [self._idled(pilot) for pilot in running]  # Asked of every pilot, as it also sets their timers.
-            if all(idled) if running else self._unwanted(group, spare):
+            idled = [self._idled(pilot, group) for pilot in running]  # Asked of each, as it also sets their timers.
+            if all(idled) if running else self._unwanted(group, wanted):
                 for pilot in group:
                     self.dismiss(pilot)
 
-    def _idled(self, pilot: Pilot) -> bool:
+    def _idled(self, pilot: Pilot, group: list[Pilot]) -> bool:
         if pilot.dispatches or pilot.held or pilot.kept:
             pilot.since, pilot.fresh = self._tick.now.steady, False
             return False
-        return not self.current(pilot) or self._tick.reached(pilot.since + self.sites[pilot.record.site].config.idle)
+        return not self.current(pilot) or self._tick.reached(pilot.since + self.idle_time(group))
 
-    def _unwanted(self, group: list[Pilot], spare: dict[str, int]) -> bool:
+    def _unwanted(self, group: list[Pilot], wanted: Collection[Pilot]) -> bool:
         first = group[0]
         if not self.current(first):
             return True
-        if first.kept or spare.get(first.record.site, 0) < len(group):
+        if any(pilot.kept or pilot in wanted for pilot in group):
             first.surplus_since = None
             return False
-        spare[first.record.site] -= len(group)
         first.surplus_since = first.surplus_since or self._tick.now.steady
         return self._tick.reached(max(first.surplus_since + _SURPLUS_GRACE, *first.kept_for.values(), 0))
 

@@ -1,21 +1,24 @@
 """One round of placement: waiting work meets free slots, in order of precedence."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from jss.model import Claim
 from jss.scheduling import warm_pilots
 from jss.scheduling.changes import Tick
 from jss.scheduling.claims import LAPSED, Claims
+from jss.scheduling.demand import Call, Demand
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.lanes import Lane
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.preemption import Preemption
 from jss.scheduling.slots import Slots
-from muster.messages.jss import INTERACTIVE, Outcome, ReservedSlots
+from muster.messages.jss import INTERACTIVE, Outcome, Precedence, ReservedSlots
 
 _LONG_LANE = 16
 """Work is sent ahead only from a lane this long, so a few jobs keep their order and spread evenly."""
+_HEAD_START = 1e9
 
 
 def place(
@@ -29,10 +32,10 @@ def place(
     for lane in list(queue.lanes):
         _drop_lapsed(lane, pool, queue, tick)
     slots = Slots(pool, tick)
-    warm_pilots.prepare(reservations, pool, slots, tick)
     preemption = Preemption(tick, pool, queue, slots)
     entries: list[Lane | Claim] = [*claims.open.values(), *queue.lanes]
-    heap = [(_precedence(entry), number) for number, entry in enumerate(entries)]
+    precedence = _gpu_work_first(entries, pool)
+    heap = [(precedence(entry), number) for number, entry in enumerate(entries)]
     heapq.heapify(heap)
 
     # Interactive work that can start now does. The rest holds no slot of a victim, whose GPUs it may need.
@@ -51,22 +54,62 @@ def place(
     for item in blocked:
         heapq.heappush(heap, item)
 
+    calls: list[Call] = []
     while heap:
         _, number = heapq.heappop(heap)
         entry = entries[number]
         if isinstance(entry, Claim):
             if not claims.fill(entry, slots):
-                claims.wait(entry, slots)
+                calls += claims.wait(entry, slots)
                 _recall_for(entry, (name for each in entry.order.sets for name in each.resources), slots, queue)
-        elif not _place_head(entry, slots, queue):
+        elif not (_place_head(entry, slots, queue) or _place_on_idle_gpus(entry, slots, queue, preemption)):
             _recall_for(entry, entry.sites, slots, queue)
-            _wait(entry, slots, queue, tick)
+            calls.append(_wait(entry, slots, queue, tick))
         elif _drop_lapsed(entry, pool, queue, tick):
-            heapq.heappush(heap, (_precedence(entry), number))
-    pool.trim(slots.surplus())
+            heapq.heappush(heap, (precedence(entry), number))
+    _provision(calls, reservations, pool, tick)
 
 
-def _precedence(entry: Lane | Claim) -> tuple[int, float]:
+def _provision(calls: list[Call], reservations: tuple[ReservedSlots, ...] | None, pool: PilotPool, tick: Tick) -> None:
+    """A batch system's reservation comes before the waiting work, and warm pilots before its backlog."""
+    kept, demand = warm_pilots.wanted(reservations, pool, tick), Demand(pool, tick)
+    for (name, reservation), cpus in kept.items():
+        if reservation:
+            warm_pilots.keep(pool.sites[name], reservation, cpus, demand.quota)
+    demand.serve_unserved(calls)
+    for (name, reservation), cpus in kept.items():
+        if not reservation:
+            warm_pilots.keep(pool.sites[name], "", cpus, demand.quota)
+    demand.serve_backlogs(calls)
+    pool.trim(demand.wanted)
+
+
+def _gpu_work_first(entries: list[Lane | Claim], pool: PilotPool) -> Callable[[Lane | Claim], Precedence]:
+    """GPU work overtakes CPU work, but for that which needs most of a pilot or several, and might never start."""
+    if not any(map(_wants_gpus, entries)):
+        return _precedence
+
+    def is_wide(lane: Lane) -> bool:
+        widest = max((pool.sites[name].cpus for name in lane.sites if name in pool.sites), default=0)
+        return lane.need.whole or lane.need.cpus > max(widest // 2, 1)
+
+    wide = [
+        _precedence(each) for each in entries if not _wants_gpus(each) and (isinstance(each, Claim) or is_wide(each))
+    ]
+
+    def precedence(entry: Lane | Claim) -> Precedence:
+        own = _precedence(entry)
+        may_overtake = _wants_gpus(entry) and not any(other < own for other in wide)
+        return (own[0], own[1] - _HEAD_START) if may_overtake else own
+
+    return precedence
+
+
+def _wants_gpus(entry: Lane | Claim) -> bool:
+    return bool(entry.order.gpus_each if isinstance(entry, Claim) else entry.need.gpus)
+
+
+def _precedence(entry: Lane | Claim) -> Precedence:
     return (entry if isinstance(entry, Claim) else entry.line.first()).order.precedence
 
 
@@ -80,30 +123,41 @@ def _drop_lapsed(lane: Lane, pool: PilotPool, queue: JobQueue, tick: Tick) -> bo
 
 def _place_head(lane: Lane, slots: Slots, queue: JobQueue, preemption: Preemption | None = None) -> bool:
     dispatch = lane.line.first()
-    pilot = slots.take_one(lane.sites, lane.shape)
-
-    def fits() -> bool:
-        return any(slots.free_units(site, lane.shape) for site in lane.sites)
-
-    if preemption and not pilot and (victims := preemption.victims(lane.sites, fits)):
+    pilot = slots.take_one(lane.sites, lane.need)
+    if preemption and not pilot and (victims := preemption.victims(lane.sites, partial(_fits, lane, slots))):
         preemption.evict(victims, dispatch)
-        pilot = slots.take_one(lane.sites, lane.shape)
+        pilot = slots.take_one(lane.sites, lane.need)
     # If a node dies it cannot be known whether work sent ahead had started, so it must be safe to repeat.
     ahead = (
         not pilot
-        and lane.shape.cpus == 1
-        and not (lane.shape.whole or lane.shape.gpus or dispatch.order.precedence[0] == INTERACTIVE)
+        and lane.need.cpus == 1
+        and not (lane.need.whole or lane.need.gpus or dispatch.order.precedence[0] == INTERACTIVE)
         and dispatch.order.repeatable
         and not dispatch.order.start_by
         and len(lane.line) >= _LONG_LANE
     )
-    if ahead and (pilot := slots.take_ahead(lane.sites, lane.shape)):
+    if ahead and (pilot := slots.take_ahead(lane.sites, lane.need)):
         last = queue.dispatches[next(reversed(pilot.given_at))]
         if dispatch.order.precedence < last.order.precedence:  # A pilot starts its jobs in the order that they came.
             queue.recall_behind(pilot, dispatch.order.precedence)
     if pilot:
-        queue.assign(dispatch, [(pilot, lane.shape.cpus)], ahead=ahead)
+        queue.assign(dispatch, [(pilot, lane.need.cpus)], ahead=ahead)
     return pilot is not None
+
+
+def _fits(lane: Lane, slots: Slots) -> bool:
+    return any(slots.can_start(pilot, lane.need) for site in lane.sites for pilot in slots.usable(site, lane.need))
+
+
+def _place_on_idle_gpus(lane: Lane, slots: Slots, queue: JobQueue, preemption: Preemption) -> bool:
+    """On a machine whose CPUs are all taken by CPU work."""
+    if not (lane.need.gpus and slots.has_idle_gpus(lane.sites, lane.need)):
+        return False
+    may_take = partial(preemption.yields_to_gpu_job, lane.line.first())
+    if not (victims := preemption.victims(lane.sites, partial(_fits, lane, slots), may_take)):
+        return False
+    preemption.evict(victims, lane.line.first())
+    return _place_head(lane, slots, queue)
 
 
 def _recall_for(entry: Lane | Claim, sites: Iterable[str], slots: Slots, queue: JobQueue) -> None:
@@ -111,15 +165,15 @@ def _recall_for(entry: Lane | Claim, sites: Iterable[str], slots: Slots, queue: 
         queue.recall_behind(pilot, _precedence(entry))
 
 
-def _wait(lane: Lane, slots: Slots, queue: JobQueue, tick: Tick) -> None:
-    slots.wait_at(lane.sites, lane.shape)
-    uncovered = len(lane.line)
-    for site in lane.sites:
-        uncovered -= slots.call_for(site, uncovered, lane.shape)
+def _wait(lane: Lane, slots: Slots, queue: JobQueue, tick: Tick) -> Call:
+    slots.wait_at(lane.sites, lane.need)
+    is_served = any(slots.usable(site, lane.need) for site in lane.sites)
+    call = Call(lane.sites, lane.need, len(lane.line), lacking=0 if is_served else 1)
     if slots.has_pilot(lane.sites):
         lane.no_pilot_since = None
-        return
+        return call
     lane.no_pilot_since = lane.no_pilot_since or tick.now.steady
     while lane.line and (timeout := lane.line.first().order.timeout) and tick.reached(lane.no_pilot_since + timeout):
         reason = f"no pilot came from {', '.join(lane.sites)} within {timeout:g} s"
         queue.abandon(lane.line.first(), Outcome.UNALLOCATED, reason=reason, silent=lane.sites)
+    return call

@@ -1,4 +1,4 @@
-"""Taking slots from batch work for interactive jobs, inside the pilots, and giving them back.
+"""Taking slots from batch work for interactive jobs and idle GPUs, inside the pilots, and giving them back.
 
 Only `Dispatch.yields_to` is stored. Each round resumes what has room again, so a restart forgets no victim.
 """
@@ -27,11 +27,14 @@ class Preemption:
         self._slots = slots
         self._earmarked: dict[int, Dispatch] = {}
 
-    def victims(self, sites: Collection[str], fits: Callable[[], bool]) -> list[Dispatch] | None:
+    def victims(
+        self, sites: Collection[str], fits: Callable[[], bool], may_take: Callable[[Dispatch], bool] = bool
+    ) -> list[Dispatch] | None:
         """The fewest, and then the cheapest, jobs whose slots make `fits` true; None if even all would not do."""
         pilots = (pilot for pilot in self._pool.pilots.values() if pilot.record.site in sites)
         found = map(self._queue.dispatches.__getitem__, {number for pilot in pilots for number in pilot.dispatches})
-        candidates = sorted(filter(self._can_yield, found), key=lambda each: (self._cost([each]), -each.id))
+        able = (each for each in found if self._can_yield(each) and may_take(each))
+        candidates = sorted(able, key=lambda each: (self._cost([each]), -each.id))
 
         def enough(chosen: Sequence[Dispatch]) -> bool:
             return self._slots.would(chosen, fits)
@@ -67,6 +70,13 @@ class Preemption:
         heard = all(self._pool.pilots[part.pilot].connected for part in dispatch.open_parts)
         return heard and dispatch.order.work.description.preemptible and (dispatch.started or not dispatch.parallel)
 
+    def yields_to_gpu_job(self, winner: Dispatch, victim: Dispatch) -> bool:
+        """Only a small CPU job does, and only by a suspension, which ends as soon as its pilot has a CPU free."""
+        job, gpu_job = victim.order.work.description, winner.order.work.description
+        if job.gpus or job.mpi or job.interactive or victim.is_requeued or job.priority > gpu_job.priority:
+            return False
+        return victim.cpus <= max(gpu_job.cpus, self._pool.pilots[victim.parts[0].pilot].cpus // 2)
+
     def _cost(self, victims: Sequence[Dispatch]) -> tuple[int, int, float, int]:
         """Jobs that stand still anyway cost nothing. Then priority counts, then work thrown away, then CPUs."""
         busy = [each for each in victims if each.started and not each.paused]
@@ -74,10 +84,10 @@ class Preemption:
         priority = sum(each.order.work.description.priority for each in busy)
         return len(busy), priority, sum(lost), sum(each.cpus for each in busy)
 
-    def evict(self, victims: list[Dispatch], interactive: Dispatch) -> None:
+    def evict(self, victims: list[Dispatch], winner: Dispatch) -> None:
         self._slots.lend(victims)
         for victim in victims:
-            self._queue.preempt(victim, interactive)
+            self._queue.preempt(victim, winner)
 
     def earmark(self, victims: list[Dispatch]) -> None:
         """Reserve the victims' slots for a claim whose job has yet to come. They keep running."""

@@ -11,6 +11,7 @@ import msgspec
 
 from jss.model import Credential, Delivery, Dispatch, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
 from jss.pilot.messages import Closing, Exit, Hello, Ping, Renewed, Report
+from jss.resources import Resources
 from jss.scheduling import metering, placement, quarantine
 from jss.scheduling.changes import Changes, Tick
 from jss.scheduling.claims import Claims
@@ -171,10 +172,9 @@ class Scheduler:
             return "an earlier attempt of the job has not ended"
         if order.work.description.mpi:
             return "" if self.claims.find(order.uri, order.dispatch_number) else "its slots are no longer held"
-        job, sites = order.work.description, (self.pool.sites.get(name) for name in order.sites)
-        if not any(site and site.cpus >= job.cpus and site.config.gpus >= job.gpus for site in sites):
-            gpus = f" and {job.gpus} GPUs" if job.gpus else ""
-            return f"no node at {', '.join(order.sites)} has {job.cpus} CPUs{gpus}"
+        need, sites = Resources.of_job(order.work.description), map(self.pool.sites.get, order.sites)
+        if not any(site and site.offers_for(need) for site in sites):
+            return f"no node at {', '.join(order.sites)} has {need.stated}"
         return ""
 
     def _probe(self, client: str, uri: str, dispatch_number: int) -> None:

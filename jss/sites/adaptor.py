@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct, convert
 from msgspec.structs import replace
 
-from jss.model import NodeType, PilotRecord, SiteTraits
+from jss.model import PilotRecord, SiteTraits
 from jss.pilot.messages import Ticket
+from jss.resources import NodeType
 from muster.config.settings import SiteConfig
 from muster.errors import MusterError
 from muster.home import Home

@@ -21,7 +21,7 @@ from muster.home import Home
 
 class LocalSite(SshSite):
     traits = SiteTraits(coallocation_timeout=10, submission_timeout=600, poll_interval=1, runs_in_place=True)
-    settings = frozenset({"gpus", "lease"})
+    settings = frozenset({"gpus", "memory", "lease"})
 
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         self._given = config

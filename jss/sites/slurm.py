@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
-from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
+from jss.sites import slurm_partitions
+from jss.sites.adaptor import Facts, Presence, Sighting
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
-from muster import units
+from jss.sites.slurm_partitions import Partitions, megabytes, requested_gpus, seconds
 from muster.config.settings import SiteConfig
 
 _ENDED = {
@@ -46,6 +47,7 @@ _NEVER_SET = (
 
 _OPTION = re.compile(r"(?<!\S)(?:--([a-z-]+)|-([A-Za-z]))(?:=|\s+(?!-))?(\S*)")
 _LONG = {"A": "account", "C": "constraint", "G": "gpus", "M": "clusters", "p": "partition", "q": "qos", "t": "time"}
+_LONG |= {"c": "cpus-per-task", "n": "ntasks", "N": "nodes"}
 _MEMORY = "${!SBATCH_MEM_PER_@}"  # Its three forms exclude each other.
 _IRREGULAR = {"time": "SBATCH_TIMELIMIT", "mem": _MEMORY, "mem-per-cpu": _MEMORY, "mem-per-gpu": _MEMORY}
 
@@ -58,70 +60,84 @@ class SlurmSite(QueueingSite):
     async def run(self, *steps: str) -> str:
         return await super().run(_environment_for_commands(self.config.directives), *steps)
 
-    async def discover(self) -> Facts:
-        queue = f"-p {shlex.quote(','.join(self.config.queues))}" if self.config.queue else ""
-        facts, found = await self.survey(
-            f"nodes=$(sinfo -h -N {queue} -o 'node=%P|%c|%m|%l|%C|%f') || exit; echo \"$nodes\"",
-            f"squeue -h -t PD {queue} -o 'waiting=%P' | sort | uniq -c | sed -E 's/ *([0-9]+) waiting=/waiting=\\1 /'",
-        )
-        rows = [line.split("|", 5) for line in found["node"]]
-        rows = [row for row in rows if len(row) >= 5 and (queue or row[0].endswith("*"))]
-        if not rows:
-            which = f'partition "{self.config.queue}"' if queue else "default partition"
-            raise SiteError(f"Slurm has no {which}; set the site's `queue` to one that `sinfo` lists")
-        names = {row[0].rstrip("*") for row in rows}
-        waiting = (line.partition(" ") for line in found["waiting"])
+    def _settings(self) -> SiteConfig:
+        """The site's settings, with what its `directives` put in their place."""
+        site, options = self.config, _options(self.config.directives)
+        nodes = number(options.get("nodes", "")) or site.nodes_per_job
+        tasks = number(options.get("ntasks-per-node", "")) or -(-number(options.get("ntasks", "")) // nodes)
+        cpus = number(options.get("cpus-per-task", ""))
         return replace(
-            facts,
-            node_cpus=max(number(row[1]) for row in rows),
-            node_memory=max(number(row[2]) for row in rows),
-            longest=max(_seconds(row[3]) for row in rows),
-            nodes=len(rows),
-            cpus=sum(number(row[1]) for row in rows),
-            free_cpus=sum(number(row[4].partition("/")[2]) for row in rows),
-            waiting_jobs=sum(number(count) for count, _, asked in waiting if names & set(asked.split(","))),
-            attributes=facts.attributes | self._allocation(names, ["".join(row[5:]) for row in rows]),
+            site,
+            queue=options.get("partition") or site.queue,
+            walltime=seconds(options.get("time", "")) or site.walltime,
+            cpus=(tasks or 1) * (cpus or 1) if tasks or cpus else site.cpus,
+            memory=megabytes(options.get("mem", "")) or (None if _sets_memory(options) else site.memory),
+            gpus=requested_gpus(options) or site.gpus,
+            nodes_per_job=nodes,
         )
 
-    def _allocation(self, partitions: set[str], features: list[str]) -> dict[str, str | list[str]]:
-        """What every pilot here has, by which a batch script chooses among sites. `features` has each node's."""
+    async def discover(self) -> Facts:
+        queues = self._settings().queues
+        facts, found = await self.survey(*slurm_partitions.survey(queues))
+        partitions = Partitions(found, _options(self.config.directives))
+        nodes, types = {node.name: node for node in partitions.nodes}.values(), partitions.node_types(bool(queues))
+        return replace(
+            facts,
+            node_cpus=max(each.cpus for each in types),
+            node_memory=max(each.memory for each in types),
+            longest=max(each.longest for each in types) if all(each.longest for each in types) else 0,
+            nodes=len(nodes),
+            cpus=sum(node.cpus for node in nodes),
+            free_cpus=sum(node.free_cpus for node in nodes),
+            waiting_jobs=partitions.waiting_jobs,
+            attributes=facts.attributes | self._allocation(partitions),
+            node_types=types,
+        )
+
+    def _allocation(self, partitions: Partitions) -> dict[str, str | list[str]]:
+        """What every pilot here has, by which a batch script chooses among sites."""
         options = _options(self.config.directives)
-        common = set.intersection(*(set(each.strip().split(",")) for each in features))
+        common = set.intersection(*(set(node.features) for node in partitions.nodes))
         if re.fullmatch(r"[\w.&,-]+", constraint := options.get("constraint", "")):
             common.update(re.split("[&,]", constraint))
         return {
-            "Partition": options.get("partition") or ",".join(sorted(partitions)),
+            "Partition": ",".join(partitions.names),
             "Account": options.get("account") or self.config.account,
             "QOS": options.get("qos", ""),
-            "Features": sorted(common - {"", "(null)"}),
+            "Features": sorted(common),
         }
 
     def complete(self, facts: Facts) -> SiteConfig:
-        # A few CPUs are given sooner than a whole large node, and waste less while they idle.
-        return replace(super().complete(facts), cpus=self.config.cpus or min(facts.node_cpus or 1, 8))
+        return QueueingSite.complete(type(self)(self.name, self._settings(), self.home), facts)
 
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         return await self.submit_into("", tickets, avoid)
 
     async def submit_into(self, reservation: str, tickets: list[Ticket], avoid: list[str]) -> str:
-        site, tag = self.config, tickets[0].pilot
-        shape = [f"--nodes={len(tickets)}", "--ntasks-per-node=1", f"--cpus-per-task={site.cpus}"]
+        site, ticket, given = self.config, tickets[0], _options(self.config.directives)
+        tag, shape = ticket.pilot, [f"--nodes={len(tickets)}", "--ntasks-per-node=1", f"--cpus-per-task={ticket.cpus}"]
+        gres = given.get("gres"), f"gpu:{ticket.gpus}"
         options = {
             "propagate": "" if site.login else "NONE",  # Here sbatch has no login's limits to pass on.
-            "time": math.ceil((site.walltime or 0) / 60),
-            "partition": ",".join(site.queues),
+            "time": math.ceil((ticket.walltime or 0) / 60),
+            "partition": ticket.queue,
             "account": site.account,
-            "gres": site.gpus and f"gpu:{site.gpus}",
-            "mem": site.memory,
+            "gres": "" if requested_gpus(given) or not ticket.gpus else ",".join(filter(None, gres)),
+            "mem": "" if _sets_memory(given) else ticket.memory,
             "reservation": reservation,
             "exclude": ",".join(avoid),
         }
-        ours = [*shape, "--no-requeue", *(f"--{name}={value}" for name, value in options.items() if value)]
-        header = [f"#SBATCH {each.removeprefix('#SBATCH').strip()}" for each in (*ours, *site.directives)]
+        ours = ["--no-requeue", *(f"--{name}={value}" for name, value in options.items() if value)]
+        ours += shape[:1] if given.keys() & {"ntasks", "ntasks-per-node"} else shape
+        ours += ["--exclusive"] if ticket.exclusive else []
+        # The last word counts. Ours is one of the directives' own partitions, and their generic resources with GPUs.
+        last = [each for each in ours if each.startswith(("--partition=", "--gres="))]
+        lines = [*(each for each in ours if each not in last), *site.directives, *last]
+        header = [f"#SBATCH {each.removeprefix('#SBATCH').strip()}" for each in lines]
         body = self.pilot_script(tickets)
         if len(tickets) > 1:  # The script hands itself to every node, none of which need see this one's disk.
             manner = "--mpi=none --export=ALL --input=all --kill-on-bad-exit --wait=0"
-            spread = f'exec srun {" ".join(shape)} {manner} bash -s node < "$0"'
+            spread = f'exec srun --ntasks={len(tickets)} {" ".join(shape)} {manner} bash -s node < "$0"'
             body = f'[ "$1" = node ] || {spread}\nexport MUSTER_PILOT_NODE=$SLURM_NODEID\n{body}'
         log = f'--output="$PWD/pilot-{tag}.log"'
         command = f"sbatch --parsable --job-name=muster-{tag} {log} --chdir=/ {self.paper(tag, 'sh')}"
@@ -152,9 +168,8 @@ def _sighting(job: str, state: str, reason: str) -> Sighting:
     return Sighting(Presence.STUCK if stuck else Presence.PRESENT, note, job)
 
 
-def _seconds(limit: str) -> float:
-    """Slurm's `days-hours:minutes:seconds`, of which the first two may be left out; 0 for no limit."""
-    return units.seconds(f"0:{limit.strip()}" if limit.count(":") == 1 else limit) or 0
+def _sets_memory(options: dict[str, str]) -> bool:
+    return any(name in options for name in ("mem", "mem-per-cpu", "mem-per-gpu"))
 
 
 def _options(directives: Iterable[str]) -> dict[str, str]:

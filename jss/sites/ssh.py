@@ -39,7 +39,7 @@ _NOTE = f'state=$(< /proc/$$/stat); state=(${{state##*) }}); {{ echo $$ {_WHERE}
 
 class SshSite(ShellSite):
     traits = SiteTraits(coallocation_timeout=60, submission_timeout=1800, poll_interval=2)
-    settings = ShellSite.settings | {"gpus"}
+    settings = ShellSite.settings | {"gpus", "memory"}
     cancels_by_tag = True
 
     def objection(self) -> str:

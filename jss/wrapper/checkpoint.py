@@ -1,8 +1,9 @@
 """What a pilot is told of a job that checkpoints: what to start from, and when to have it save."""
 
-from jss.model import LONGEST_WARNING, Dispatch, Pilot, lifetime
+from jss.model import LONGEST_WARNING, Dispatch, Pilot
 from jss.pilot.files.names import belongs
 from jss.pilot.messages import Input, Run
+from jss.resources import lifetime
 from muster.files import manifest
 from muster.messages.jss import OutputFile
 
@@ -26,7 +27,7 @@ def add_checkpoint(run: Run, dispatch: Dispatch, pilots: list[Pilot], now: float
         ]
     if ends := [(pilot.record.expires, pilot) for pilot in pilots if pilot.record.expires]:
         end, first = min(ends, key=lambda each: each[0])
-        usual = min(_SHARE_OF_LIFETIME * (lifetime(first.record.config) or 0), LONGEST_WARNING)
+        usual = min(_SHARE_OF_LIFETIME * (lifetime(first.record.size.walltime) or 0), LONGEST_WARNING)
         # The program has half of the warning to save, and its pilot the other half to send that home.
         warning = min(job.warning_time or usual or LONGEST_WARNING, (end - now) / 2)
         run.checkpoint_in, run.checkpoint_grace = end - now - warning, warning / 2

@@ -38,7 +38,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: str = "local"
     nodes: Count | None = None
     cpus: Count | None = None
-    """`nodes` and `cpus` are None only until the JSS has filled in what suits the site."""
+    """`nodes` and `cpus` are filled in by the JSS, unless it sizes each pilot for the work."""
     attributes: dict[str, Scalar | list[Scalar]] = {}
     storage: tuple[str, ...] = ()
     ce: Line = ""
@@ -69,7 +69,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     directives: tuple[Line, ...] = ()
 
     # How the JSS treats the site.
-    idle: Seconds = 60
+    idle: Seconds | None = None
     warm: Annotated[int, Meta(ge=0, le=100_000)] = 0
     """How many pilots are kept, however idle."""
     rate: Count | None = None

@@ -207,6 +207,9 @@ class Claim(DispatchOrder):
     widens: bool = False
     """This order widens an earlier claim, and is ignored if that has ended meanwhile."""
     checkpoints: bool = False
+    memory_each: int | None = None
+    one_allocation: bool = False
+    """A site's share is to lie in one batch job where it can, so that `srun` starts real steps."""
 
 
 class Submit(DispatchOrder, omit_defaults=True):
@@ -496,6 +499,8 @@ class PilotStatus(Struct):
     """What the site last said of the pilot."""
     memory: int | None = None
     """In MB, if it is known."""
+    gpus: int = 0
+    queue: str = ""
 
 
 class ListPilots(Request[list[PilotStatus]]):

@@ -198,7 +198,7 @@ class World:
         return self.jss_store.history(self.agent.queue.uri(self.job(job)))
 
     def claimed(self):
-        return sum(pilot.used + pilot.held for pilot in self.jss.pool.pilots.values())
+        return sum(pilot.used.cpus + pilot.held for pilot in self.jss.pool.pilots.values())
 
     # What happens at the sites.
 
@@ -256,7 +256,7 @@ class World:
         self.jss.pilot_collected(known, "", self.now)
 
     def _hello(self, tag, role, attempts):
-        remaining = self.jss.pool.pilots[tag].record.config.walltime
+        remaining = self.jss.pool.pilots[tag].record.size.walltime
         return p.Hello(p.PROTOCOL, tag, "", role, clock=self.now.wall, attempts=list(attempts), remaining=remaining)
 
     # The passing of time.
@@ -324,7 +324,7 @@ class World:
         for attempt in self.jss.queue.dispatches.values():
             used.update({part.pilot: part.cpus for part in attempt.open_parts if not attempt.yields_to})
         for tag, pilot in self.jss.pool.pilots.items():
-            assert pilot.used == used[tag]
+            assert pilot.used.cpus == used[tag]
             assert not pilot.held or pilot.pinned + pilot.held <= pilot.cpus
         staying = [each.record for each in self.jss.pool.pilots.values() if each.record.state is not PilotState.LEAVING]
         for name, site in self.sites.items():

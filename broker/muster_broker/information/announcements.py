@@ -58,7 +58,20 @@ def _parse(name: str, text: str) -> Resource:
         ad = jdl.parse(text, f"the ad of {name}")
     except jdl.JDLError as error:
         raise Refused(str(error)) from None
-    return Resource(name, text, ad, ce if isinstance(ce := ad.evaluate("CE"), str) else "")
+    return Resource(name, text, ad, ce if isinstance(ce := ad.evaluate("CE"), str) else "", variants=variants_of(ad))
+
+
+def variants_of(ad: jdl.ClassAd) -> tuple[jdl.ClassAd, ...]:
+    if len(subclusters := records(ad, "SubClusters")) < 2:
+        return ()
+    # The ad itself may hold the first one's values, and none of those may show through another's.
+    blank = ad.with_values(dict.fromkeys(subclusters[0], jdl.UNDEFINED))
+    return tuple(blank.with_values(each) for each in subclusters)
+
+
+def records(ad: jdl.ClassAd, name: str) -> list[jdl.ClassAd]:
+    value = ad.evaluate(name) if name in ad else None
+    return [each for each in value if isinstance(each, jdl.ClassAd)] if isinstance(value, list) else []
 
 
 class Announcements:

@@ -8,7 +8,7 @@ import jdl
 from muster.glue_export.names import RULES
 from muster.messages.broker import GLUE_NAMES
 from muster.messages.federation import Identity
-from muster_broker.information.announcements import Announcement, Resource
+from muster_broker.information.announcements import Announcement, Resource, records, variants_of
 from muster_broker.information.glue.access import Claim, judge
 from muster_broker.matching.ad_values import strings
 
@@ -27,7 +27,7 @@ class _Published(Resource):
 def published(name: str, text: str, ad: jdl.ClassAd | None = None) -> Resource:
     """A published resource, from its text alone unless that is parsed already. Raises `JDLError`."""
     ad = jdl.parse(text, f"the ad of {name}") if ad is None else ad
-    return _Published(name, text, ad, name, usable=False, variants=_variants(ad))
+    return _Published(name, text, ad, name, usable=False, variants=variants_of(ad))
 
 
 def with_values(resource: Resource, values: Mapping[str, object]) -> Resource:
@@ -102,12 +102,12 @@ def _for_member(resource: Resource, claims: tuple[Claim, ...]) -> tuple[Resource
     chosen, barred = _cached(resource, claims, lambda: _decide(resource.ad, claims))
     if chosen < 0:
         return resource, barred
-    return _cached(resource, chosen, lambda: with_values(resource, _records(resource.ad, "VOViews")[chosen])), ""
+    return _cached(resource, chosen, lambda: with_values(resource, records(resource.ad, "VOViews")[chosen])), ""
 
 
 def _decide(ad: jdl.ClassAd, claims: tuple[Claim, ...]) -> tuple[int, str]:
     """The number of the VO view that applies, or -1; and why none of the claims is admitted."""
-    gates, views = [strings(ad, RULES), strings(ad, "EndpointAccessRules")], _records(ad, "VOViews")
+    gates, views = [strings(ad, RULES), strings(ad, "EndpointAccessRules")], records(ad, "VOViews")
     denied = ""
     for claim in claims:
         rulings = [judge(tuple(rules), claim) for rules in gates]
@@ -140,17 +140,6 @@ def _join(site: Resource, element: Resource, barred: str) -> Resource:
     if barred:
         ours["Barred"] = barred
     ad, *variants = (site.ad.with_values(each).with_values(ours) for each in (element.ad, *element.variants))
+    if site.variants:
+        variants = [each.with_values(own) for each in variants or [ad] for own in records(site.ad, "SubClusters")]
     return replace(site, text=str(ad), ad=ad, barred=barred, variants=tuple(variants))
-
-
-def _variants(ad: jdl.ClassAd) -> tuple[jdl.ClassAd, ...]:
-    if len(subclusters := _records(ad, "SubClusters")) < 2:
-        return ()
-    # The ad itself holds the first one's values, and none of those may show through another's.
-    blank = ad.with_values(dict.fromkeys(subclusters[0], jdl.UNDEFINED))
-    return tuple(blank.with_values(each) for each in subclusters)
-
-
-def _records(ad: jdl.ClassAd, name: str) -> list[jdl.ClassAd]:
-    value = ad.evaluate(name) if name in ad else None
-    return [each for each in value if isinstance(each, jdl.ClassAd)] if isinstance(value, list) else []

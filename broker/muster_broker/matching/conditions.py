@@ -26,7 +26,7 @@ class Variant(NamedTuple):
     resource: Resource
     ad: jdl.ClassAd
     nodes: Nodes
-    """Counts only the CPUs that have GPUs to go with them, if the job wants GPUs and there are enough for a rank."""
+    """Counts only the CPUs that have the job's GPUs and memory to go with them, if there are enough for a rank."""
     width: int
     """All the CPUs of a node."""
 
@@ -46,15 +46,20 @@ def _build(flavour: str, builds: jdl.Value, flavours: jdl.Value) -> str:
 def variant(resource: Resource, ad: jdl.ClassAd, demand: Demand) -> Variant:
     total = count(ad, "TotalCPUs")
     node = min(count(ad, "CPUsPerNode", total), total)
-    ranks = demand.gpus_each and count(ad, "GPUs") // demand.gpus_each
-    usable = min(node, ranks * demand.cpus_each or node)
+    usable = min([node, *(count(ad, name) // each * demand.cpus_each or node for name, each in per_rank(demand))])
     return Variant(resource, ad, Nodes(resource.name, total // node if node else 0, usable), node)
 
 
+def per_rank(demand: Demand) -> list[tuple[str, int]]:
+    """The attributes of a node, beside its CPUs, that its ranks add up to, with what one rank needs."""
+    amounts = ("GPUs", demand.gpus_each), ("Memory", demand.memory if demand.mpi else 0)
+    return [(name, each) for name, each in amounts if each]
+
+
 def spread_of(demand: Demand) -> Spread:
-    """The job's layout over `Variant.nodes`. A whole node gives it all its CPUs, however few ranks its GPUs allow."""
+    """The job's layout over `Variant.nodes`. A whole node gives it all its CPUs, however few ranks it has room for."""
     assert demand.layout
-    narrowed = demand.gpus_each and demand.layout.whole_nodes
+    narrowed = per_rank(demand) and demand.layout.whole_nodes
     return Spread(replace(demand.layout, cpus_per_host=None) if narrowed else demand.layout, demand.cpus_each)
 
 

@@ -75,10 +75,10 @@ class ColumnFilter(Filter):
         """As in `conditions.variant`."""
         demand, total = self._demand, self._count("TotalCPUs", rows)
         usable = node = np.minimum(self._count("CPUsPerNode", rows, total), total)
-        if demand.gpus_each:
+        for name, amount in conditions.per_rank(demand):
             # Python's integers, since the product may not fit in 64 bits.
-            most = self._count("GPUs", rows).astype(object) // demand.gpus_each * demand.cpus_each
-            usable = np.where((most != 0) & (most < node), most, node).astype(np.int64)
+            most = self._count(name, rows).astype(object) // amount * demand.cpus_each
+            usable = np.where((most != 0) & (most < usable), most, usable).astype(np.int64)
         return {"cpus": usable, "width": node, "nodes": total // np.maximum(node, 1) * (node > 0)}
 
     def _amounts(self, amount: conditions.Amount, rows: Rows) -> Numbers:
