@@ -82,7 +82,7 @@ def test_a_logins_variables_fill_gaps_and_override_nothing(site, tmp_path, monke
     slurm = site("slurm", cpus=1, walltime=600, directives=("--exclusive -q low", *directives))
 
     async def story():
-        await slurm.submit([Ticket("tag", "token", [], "", 1, 1)], [])
+        await slurm.submit([Ticket("tag", "token", [], "", 1, 1, walltime=600)], [])
         await slurm.poll([PILOT])
         await slurm.cancel([PILOT])
 

@@ -122,7 +122,8 @@ def test_a_stored_pilot_stays_current_and_finds_its_relay(tmp_path, settings, st
 
     scheduler.pool.mark_sent([pilot], False)
     store.commit(scheduler.plan(now()))
-    assert store.sql.execute("select record from pilots").fetchall() == [(record,)]
+    assert f'"config":{stored},'.encode() in store.sql.execute("select record from pilots").fetchone()[0]
+    assert store.load().pilots == [pilot.record]
 
     if site.config.relay:
         named = f'["{key_pair(site.home.key_file).public}","a",{stored}]'.encode()
