@@ -1,12 +1,15 @@
 """What the kinds with a batch system share. Each supplies its commands, and reads their output."""
 
+import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Iterable
+from typing import ClassVar
 
 from msgspec.structs import replace
 
 from jss.model import PilotRecord, SiteTraits
+from jss.pilot.messages import Ticket
 from jss.pilot.spool import LEFT
 from jss.sites import scripts
 from jss.sites.adaptor import Facts, Presence, Sighting
@@ -19,10 +22,19 @@ _ENDED = "MUSTER-ENDED"
 _FAILED = "MUSTER-QUERY-FAILED"
 _WALLTIME = 4 * 3600.0
 
+_LOGIN = "export MUSTER_PILOT_LOGIN_HOME=%q; muster_user=%q muster_submitted=%q muster_path=%q"
+_FILL_GAPS = """\
+export HOME=${HOME:-$MUSTER_PILOT_LOGIN_HOME} USER=${USER:-$muster_user}
+[[ $(declare -p PATH) = "declare -x"* && $PATH != "$muster_submitted" ]] || export PATH=$muster_path"""
+"""A `PATH` that is not exported is bash's own, and one that was copied from the submission is not the system's."""
+_EXTEND_PATH = '[[ $PATH = *"$muster_path" ]] || PATH=$PATH:$muster_path'
+
 
 class QueueingSite(ShellSite):
     traits = SiteTraits(coallocation_timeout=300, submission_timeout=7 * 86400, poll_interval=15, rate=30, queues=True)
     settings = ShellSite.settings | {"queue", "account", "gpus", "memory", "directives"}
+    extends_path: ClassVar[bool] = True
+    """The nodes share the login's programs, so its `PATH` follows one that the batch system sets."""
 
     @property
     @abstractmethod
@@ -63,18 +75,26 @@ class QueueingSite(ShellSite):
         return f"found=$(command -v {shlex.quote(self.program)}); {super().take_pilots_path()}; {folder}"
 
     def write_script(self, allocation: str, header: Iterable[str], body: str) -> str:
-        """The batch script. It is given the login's variables, which some systems pass on to no job."""
+        """The batch script. The login's variables stand in for those that the batch system does not set."""
         script = self.paper(allocation, "sh")
         return "\n".join(
             [
                 self.begin_allocation(allocation),
                 scripts.write(script, "\n".join(["#!/bin/bash", *header])),
-                f"({self.take_pilots_path()}",
-                f'printf \'export HOME=%q USER=%q PATH=%q\\n\' "$HOME" "${{USER:-$(id -un)}}" "$PATH") >> {script}',
-                scripts.write(script, body, ">>"),
+                f"(submitted=$PATH; {self.take_pilots_path()}",
+                f"printf '{_LOGIN}\\n' " + '"$HOME" "${USER:-$(id -un)}" "$submitted" "$PATH")' + f" >> {script}",
+                scripts.write(script, f"{_FILL_GAPS}\n{_EXTEND_PATH if self.extends_path else ''}\n{body}", ">>"),
                 f"chmod 700 {script}",
             ]
         )
+
+    @staticmethod
+    def on_node(place: str) -> str:
+        """A place as the batch script must name it, where `HOME` may be another than the login's."""
+        return re.sub(r"\$HOME\b|\$\{HOME\}", "${MUSTER_PILOT_LOGIN_HOME}", place)
+
+    def pilot_script(self, tickets: list[Ticket]) -> str:
+        return scripts.pilot(self.config, self.with_relay_note(tickets), self.on_node(self.workdir))
 
     async def poll(self, pilots: list[PilotRecord]) -> list[Sighting]:
         proofs = (f"{self.has_ended(pilot)} && echo {_ENDED} {pilot.id}" for pilot in pilots)

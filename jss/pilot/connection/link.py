@@ -101,7 +101,8 @@ async def _race(addresses: list[str], fingerprint: str) -> tuple[str, Connection
 def _addresses(ticket: Ticket) -> list[str]:
     known = dict.fromkeys(ticket.addresses)
     if ticket.relay_note:
-        with suppress(OSError, ValueError, KeyError, TypeError), open(os.path.expanduser(ticket.relay_note)) as note:
+        path = os.path.expanduser(ticket.relay_note.replace("~", os.environ.get("MUSTER_PILOT_LOGIN_HOME", "~"), 1))
+        with suppress(OSError, ValueError, KeyError, TypeError), open(path) as note:
             known.update(dict.fromkeys(json.load(note)["addresses"]))
     # If loopback is on the list, it has answered for all of this host's own addresses.
     ports = [address.rpartition(":")[2] for address in known if address.startswith(f"{network.LOOPBACK}:")]
