@@ -6,8 +6,11 @@ from msgspec.structs import replace
 from jss.sites.adaptor import Adaptor
 from jss.sites.batch import BatchSite
 from jss.sites.bes import BESSite
+from jss.sites.gridengine import GridEngineSite
 from jss.sites.htcondor import HTCondorSite
 from jss.sites.local import LocalSite
+from jss.sites.lsf import LSFSite
+from jss.sites.pbs import PBSSite
 from jss.sites.slurm import SlurmSite
 from jss.sites.ssh import SshSite
 from muster.config.settings import SiteConfig
@@ -19,9 +22,14 @@ _BUILT_IN: dict[str, type[Adaptor]] = {
     "ssh": SshSite,
     "slurm": SlurmSite,
     "htcondor": HTCondorSite,
+    "gridengine": GridEngineSite,
+    "pbs": PBSSite,
+    "lsf": LSFSite,
     "batch": BatchSite,
     "bes": BESSite,
 }
+_REPLACEABLE = ("gridengine", "pbs", "lsf")
+"""Centres alter these systems, so a plug-in of the same name is used in their place."""
 _OF_SOME_KINDS = frozenset().union(*(kind.settings for kind in _BUILT_IN.values()))
 _OF_ONE_KIND = frozenset(name for kind in _BUILT_IN.values() for name in kind.kind_settings_type.__struct_fields__)
 
@@ -29,7 +37,7 @@ _OF_ONE_KIND = frozenset(name for kind in _BUILT_IN.values() for name in kind.ki
 def adaptor_for(name: str, site: SiteConfig, home: Home) -> Adaptor:
     """Raises `ConfigError` if the settings do not suit the kind."""
     where = f"{home.config_file}: [sites.{name}]"
-    kind = _BUILT_IN.get(site.kind) or _plugin(site.kind, where)
+    kind = _kind(site.kind, where)
     site = _checked(site, kind, where)
     if site.nodes and site.nodes < site.nodes_per_job:
         raise ConfigError(f"{where}: `nodes`, the most pilots at once, must be at least `nodes_per_job`")
@@ -51,11 +59,16 @@ def _checked(site: SiteConfig, kind: type[Adaptor], where: str) -> SiteConfig:
     return replace(site, kind_settings=json.decode(json.encode(own)))
 
 
-def _plugin(kind: str, where: str) -> type[Adaptor]:
+def _kind(kind: str, where: str) -> type[Adaptor]:
+    if kind in _BUILT_IN and kind not in _REPLACEABLE:
+        return _BUILT_IN[kind]
     from importlib import metadata
 
     plugins = metadata.entry_points(group="muster.sites")
-    if kind not in plugins.names:
-        raise ConfigError(f'{where}: unknown kind "{kind}"; the kinds are {", ".join([*_BUILT_IN, *plugins.names])}')
-    loaded: type[Adaptor] = plugins[kind].load()
-    return loaded
+    if kind in plugins.names:
+        loaded: type[Adaptor] = plugins[kind].load()
+        return loaded
+    if kind not in _BUILT_IN:
+        kinds = ", ".join(dict.fromkeys([*_BUILT_IN, *plugins.names]))
+        raise ConfigError(f'{where}: unknown kind "{kind}"; the kinds are {kinds}')
+    return _BUILT_IN[kind]

@@ -52,10 +52,13 @@ class BatchSite(QueueingSite):
                 return f"`{setting}` has the unknown placeholder {{{min(unknown)}}}; there are {', '.join(known)}"
         return "" if "{script}" in commands.submit else "`submit` must name the {script}"
 
-    def _values(self) -> dict[str, str]:
-        site, minutes = self.config, math.ceil((self.config.walltime or 0) / 60)
-        settings = {name: getattr(site, name) for name in ("cpus", "gpus", "memory", "account")}
-        settings["queue"] = ",".join(site.queues)
+    def _values(self, ticket: Ticket | None = None) -> dict[str, str]:
+        """A pilot's own size, or else the site's."""
+        site = self.config
+        size = ticket or site
+        minutes = math.ceil((size.walltime or 0) / 60)
+        settings = {name: getattr(size, name) for name in ("cpus", "gpus", "memory")}
+        settings |= {"account": site.account, "queue": ticket.queue if ticket else ",".join(site.queues)}
         settings |= {"minutes": minutes, "walltime": f"{minutes // 60:02}:{minutes % 60:02}:00"}
         words = {name: shlex.quote("" if value is None else str(value)) for name, value in settings.items()}
         return words | {"user": '"$(id -un)"'}
@@ -70,8 +73,10 @@ class BatchSite(QueueingSite):
 
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         tag = tickets[0].pilot
-        body = f"exec >>{self.paper(tag, 'log')} 2>&1\n{self.pilot_script(tickets)}"
-        command = self._fill(self.kind_settings.submit, script=self.paper(tag, "sh"), name=tag)
+        body = f"exec >>{self.on_node(self.paper(tag, 'log'))} 2>&1\n{self.pilot_script(tickets)}"
+        command = self._fill(
+            self.kind_settings.submit, **self._values(tickets[0]), script=self.paper(tag, "sh"), name=tag
+        )
         return _printed_id(await self.run(self.write_script(tag, self.config.directives, body), command))
 
     def query(self, allocations: list[str]) -> str:

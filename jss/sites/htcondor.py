@@ -1,13 +1,20 @@
 """The `htcondor` kind. Without a `workdir` it needs no shared disk: HTCondor brings the spool back."""
 
+import dataclasses
 import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+import jdl
 from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
 from jss.sites import scripts
-from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
+from jss.sites.adaptor import Facts, NodeType, Presence, Sighting, SiteError
+from jss.sites.inventory import Node, holds, node_types
+from jss.sites.options import printing
 from jss.sites.queueing import QueueingSite
 from jss.sites.shell import number
 from muster.config.settings import SiteConfig
@@ -16,27 +23,82 @@ _MEMORY_PER_CPU = 1024
 _STATES = dict(
     zip("1234567", ("idle", "running", "removed", "completed", "held", "sending output", "suspended"), strict=True)
 )
+_UNSEEN_CPUS = (1, 8, 64)
+"""Small pilots are tried first, as they match the most slots."""
+_SIZING = re.compile(
+    r"(?i)\s*(\+|my\.)?(request_?(cpus|memory|gpus|runtime|walltime)|allowed_\w+_duration|max(runtime|walltimemins)"
+    r"|jobflavour)\s*="
+)
+
+
+class _Slot(NamedTuple):
+    """Named as in a slot's ad. A partitionable slot's `Cpus`, `Memory` and `GPUs` are only what is left of it."""
+
+    Name: str
+    State: str
+    Cpus: str
+    TotalSlotCpus: str
+    TotalSlotMemory: str
+    TotalSlotGPUs: str
+    DynamicSlot: str
+    GLIDEIN_Site: str
+
+    @property
+    def node(self) -> Node:
+        size = NodeType("", number(self.TotalSlotCpus), number(self.TotalSlotMemory), number(self.TotalSlotGPUs))
+        return Node(self.Name, size, size.cpus, number(self.Cpus))
 
 
 class HTCondorSite(QueueingSite):
+    traits = dataclasses.replace(QueueingSite.traits, walltime=None)
+    extends_path = False
     settings = QueueingSite.settings - {"queue"}
     program = "condor_submit"
     cancels_by_tag = True
 
     async def discover(self) -> Facts:
         facts, found = await self.survey(
-            "slots=$(condor_status -af Cpus State TotalSlotCpus) || exit; sed 's/^/slot=/' <<<\"$slots\"",
+            printing("slot", f"condor_status -af {' '.join(_Slot._fields)}"),
             "condor_q -allusers -totals | sed 's/^/totals=/'",
+            'echo "flocks=$(condor_config_val FLOCK_TO 2>/dev/null)"',
         )
-        rows = [row for row in map(str.split, found["slot"]) if len(row) == 3]
+        slots = [_Slot(*row) for row in map(str.split, found["slot"]) if len(row) == len(_Slot._fields)]
         idle = re.findall(r"(\d+) idle", " ".join(found["totals"]))
-        # A pool that flocks, or grows on demand, shows fewer slots than it can give. So they set no limit.
-        free = sum(number(cpus) for cpus, state, _ in rows if state == "Unclaimed")
-        return replace(facts, node_cpus=0, node_memory=0, free_cpus=free, waiting_jobs=int(idle[-1]) if idle else 0)
+        free = sum(number(slot.Cpus) for slot in slots if slot.State == "Unclaimed")
+        types = node_types(slot.node for slot in slots if slot.DynamicSlot != "true" and slot.node.cpus)
+        is_open = any(found["flocks"]) or any(slot.GLIDEIN_Site != "undefined" for slot in slots)
+        # A pool that flocks, or grows on demand, shows fewer slots than it can give. So their number sets no limit.
+        types = [replace(each, count=0) for each in sorted(types, key=lambda each: (each.cpus, each.memory))]
+        types += self._unseen(types, is_open)
+        waiting = int(idle[-1]) if idle else 0
+        return replace(facts, node_cpus=0, node_memory=0, free_cpus=free, waiting_jobs=waiting, node_types=types)
+
+    def _unseen(self, seen: list[NodeType], is_open: bool) -> list[NodeType]:
+        """The slots that may yet come. Settings that ask for more than the pool shows are taken on trust."""
+        site = replace(self.config, **self._directed)
+        wanted = Ticket("", "", [], "", site.cpus or 1, 0, memory=site.memory, gpus=site.gpus)
+        if not is_open and any(holds(each, wanted) for each in seen):
+            return []
+        sizes = [site.cpus] if site.cpus else _UNSEEN_CPUS
+        return [NodeType(cpus=cpus, gpus=gpus) for gpus in dict.fromkeys([0, site.gpus]) for cpus in sizes]
+
+    @cached_property
+    def _directed(self) -> dict[str, Any]:
+        """The settings that the `directives` fix. What only HTCondor can work out is left for the pilot to measure."""
+        lines = ["executable = /bin/true", f"request_cpus = {self.config.cpus or 1}"]
+        settings = {}
+        for line in filter(_SIZING.match, self.config.directives):
+            with suppress(jdl.JDLError):
+                job = next(jdl.read("\n".join([*lines, line, "queue"])).samples()).description
+                lines.append(line)
+                settings = {"memory": job.memory, "gpus": job.gpus, "walltime": job.wall_time}
+                if re.search("(?i)request_?cpus", " ".join(lines[2:])):  # Also if only the memory depends on them.
+                    settings["cpus"] = job.cpu_number
+        return {name: value for name, value in settings.items() if value}
 
     def complete(self, facts: Facts) -> SiteConfig:
-        site = super().complete(facts)
-        return replace(site, walltime=self.config.walltime, memory=site.memory or _MEMORY_PER_CPU * (site.cpus or 1))
+        site = replace(replace(super().complete(facts), walltime=self.config.walltime), **self._directed)
+        return site if facts.node_types else replace(site, memory=site.memory or _MEMORY_PER_CPU * (site.cpus or 1))
 
     def pilot_script(self, tickets: list[Ticket]) -> str:
         # These hold the pilot's number of CPUs, which is wrong for each of its jobs.
@@ -46,7 +108,7 @@ class HTCondorSite(QueueingSite):
         return script + scripts.pilot(self.config, self.with_relay_note(tickets), '"$PWD"')
 
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
-        site, tag = self.config, tickets[0].pilot
+        site, ticket, tag = self.config, tickets[0], tickets[0].pilot
         commands = {
             "executable": f"pilot-{tag}.sh",
             "output": f"pilot-{tag}.log",
@@ -55,9 +117,9 @@ class HTCondorSite(QueueingSite):
             "should_transfer_files": "YES",
             "when_to_transfer_output": "ON_EXIT",
             "transfer_output_files": '""' if site.workdir else f"pilot-{tag}",
-            "request_cpus": site.cpus,
-            "request_memory": site.memory,
-            "request_gpus": site.gpus,
+            "request_cpus": ticket.cpus,
+            "request_memory": ticket.memory,
+            "request_gpus": ticket.gpus,
             "accounting_group": site.account,
             "batch_name": "muster",
             "notification": "never",

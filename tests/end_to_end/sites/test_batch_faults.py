@@ -164,7 +164,7 @@ def test_site_commands_refuse_what_cannot_work_and_keep_the_file(user):
     for arguments, cause in [
         (["local"], "already is a site"),
         (["a b"], "only letters"),
-        (["x", "--kind", "pbs"], 'unknown kind "pbs"'),
+        (["x", "--kind", "oar"], 'unknown kind "oar"'),
         (["x", "--kind", "ssh"], "needs a `login`"),
         (["x", "--queue", "q"], "`queue` means nothing"),
         (["x", "--kind", "ssh", "--login", "-oProxyCommand=x"], "login"),
