@@ -10,7 +10,7 @@ def main() -> None:
     if role == "keep":
         from jss.pilot.process import keeper
 
-        keeper.main(folder, lock=int(rest[0]))
+        keeper.main(folder, lock=int(rest[0]), channels=list(map(int, rest[1:])))
     elif role == "relay":
         from jss.pilot.connection import relay
 

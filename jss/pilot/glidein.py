@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from jss.pilot import messages as m
 from jss.pilot.capacity.cores import Cores, topology
 from jss.pilot.capacity.measurement import measure
+from jss.pilot.capacity.memory_guard import MemoryGuard
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
@@ -112,7 +113,8 @@ class Pilot:
         self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message)
         transfer = FileTransfer(spool.ticket)
         cache = InputCache(spool.path("cache"), transfer)
-        keepers = KeeperPool(spool.folder, spool.lock)
+        guard = MemoryGuard(self._capacity, self._running)
+        keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, guard.review)
         self.eviction_warning = EvictionWarning()
         self._context = PilotContext(self._link, transfer, cache, keepers, spool, self.eviction_warning, self._site)
         if spool.ticket.lease:

@@ -22,7 +22,6 @@ class Allocation(NamedTuple):
     gpus: int = 0
     ends: int = 0
     """On the wall clock."""
-    has_all_memory: bool = False
 
 
 def allocation(kind: str, variables: dict[str, str], exclusive: bool) -> Allocation:
@@ -30,10 +29,10 @@ def allocation(kind: str, variables: dict[str, str], exclusive: bool) -> Allocat
     found = (name for name, (sign, _) in _SYSTEMS.items() if sign in variables)
     system = kind if kind in _SYSTEMS else next(found, None)
     given = _SYSTEMS[system][1](variables) if system else Allocation()
-    if system == "slurm" and not given.memory and (exclusive or given.has_all_memory):
-        return given._replace(memory=_memory_of_slurm_node(variables), has_all_memory=True)
+    if system == "slurm" and not given.memory and (exclusive or variables.get("SLURM_MEM_PER_NODE") == "0"):
+        return given._replace(memory=_memory_of_slurm_node(variables))
     if system != "slurm" and exclusive:  # Only Slurm counts the CPUs that were not asked for.
-        return given._replace(cpus=max(given.cpus, os.cpu_count() or 0), has_all_memory=True)
+        return given._replace(cpus=max(given.cpus, os.cpu_count() or 0))
     return given
 
 
@@ -48,7 +47,7 @@ def _slurm(variables: dict[str, str]) -> Allocation:
     gpus = number("GPUS_ON_NODE")
     by_cpu = number("MEM_PER_CPU") * (number("CPUS_ON_NODE") or cpus)
     memory = number("MEM_PER_NODE") or by_cpu or number("MEM_PER_GPU") * gpus
-    return Allocation(cpus, memory, gpus, number("JOB_END_TIME"), variables.get("SLURM_MEM_PER_NODE") == "0")
+    return Allocation(cpus, memory, gpus, number("JOB_END_TIME"))
 
 
 def _memory_of_slurm_node(variables: dict[str, str]) -> int:

@@ -10,8 +10,11 @@ from typing import NamedTuple
 from jss.pilot.capacity import batch_systems, cgroups
 from jss.pilot.messages import Ticket
 
+_CGROUP_SLACK = 2
+"""A cgroup that allows more than so many times the pilot's memory is not what holds the pilot to it."""
 
-class Capacity(NamedTuple):
+
+class Measurement(NamedTuple):
     cpus: int
     memory: int | None
     """In megabytes, with what the pilot uses itself."""
@@ -20,6 +23,8 @@ class Capacity(NamedTuple):
     """When the pilot must leave, on the steady clock."""
     own_cpus: frozenset[int] = frozenset()
     """The kernel's numbers for the CPUs, if they are particular ones that nobody else has."""
+    sums_resident: bool = False
+    """With no cgroup, a batch system holds the pilot to its memory by adding up processes, shared pages and all."""
 
 
 class Node(NamedTuple):
@@ -43,12 +48,12 @@ def usable_time(walltime: float) -> float:
     return walltime - min(walltime / 20, 60)
 
 
-def as_asked(ticket: Ticket) -> Capacity:
+def as_asked(ticket: Ticket) -> Measurement:
     expires = ticket.lifetime and time.monotonic() + ticket.lifetime - _age()
-    return Capacity(ticket.cpus, ticket.memory, ticket.gpus, expires)
+    return Measurement(ticket.cpus, ticket.memory, ticket.gpus, expires)
 
 
-def measure(ticket: Ticket, variables: dict[str, str], node: Node | None = None) -> Capacity:
+def measure(ticket: Ticket, variables: dict[str, str], node: Node | None = None) -> Measurement:
     """A node may be set up to claim more than it has, so only a limit below the machine's own size counts."""
     asked = as_asked(ticket)
     if not ticket.allocated_by:
@@ -56,15 +61,18 @@ def measure(ticket: Ticket, variables: dict[str, str], node: Node | None = None)
     node = node or this_node()
     given = batch_systems.allocation(ticket.allocated_by, variables, ticket.exclusive)
     cpus = min([given.cpus or asked.cpus, *(int(n) for n in (len(node.affinity), node.cpu_limit) if n < node.cpus)])
-    memory = given.memory or asked.memory or (node.memory if given.has_all_memory else None)
-    if node.memory_limit < min(node.memory, memory or math.inf):
-        memory = int(node.memory_limit)
+    granted = given.memory or asked.memory
+    memory = granted or node.memory
+    has_cgroup = node.memory_limit < min(node.memory, _CGROUP_SLACK * memory)
+    if has_cgroup:
+        memory = min(memory, int(node.memory_limit))
     expires = asked.expires
     if given.ends > time.time():  # Otherwise this node's clock is wrong.
         left = usable_time(given.ends - time.time() + _age()) - _age()
         expires = min(time.monotonic() + left, expires or math.inf)
     owns_cpus = cpus == len(node.affinity) and (cpus < node.cpus or ticket.exclusive)
-    return Capacity(cpus, memory, given.gpus or asked.gpus, expires, node.affinity if owns_cpus else frozenset())
+    own_cpus = node.affinity if owns_cpus else frozenset()
+    return Measurement(cpus, memory, given.gpus or asked.gpus, expires, own_cpus, bool(granted) and not has_cgroup)
 
 
 def _age() -> float:

@@ -31,6 +31,7 @@ class Limits:
         self._began: float | None = None
         self._warned_of: float | None = None
         self._over = False
+        self.is_crowded_out = False
         self._breach: tuple[str, str] | None = None
         self._watches: dict[str, asyncio.Future[None]] = {}
         self._cutter: asyncio.Future[None] | None = None
@@ -58,6 +59,15 @@ class Limits:
         order = self._order
         who = f"rank {rank}" if rank else "a rank" if order.world and order.flavour != "plain" else "it"
         self._note(Cause.MEMORY, f"{who} used {math.ceil(megabytes)} MB, over its Memory of {order.memory} MB")
+
+    def crowded_out(self, detail: str) -> None:
+        """The pilot is running out of memory, and this is the attempt to go."""
+        self.is_crowded_out = True
+        self._note(Cause.MEMORY, detail)
+
+    @property
+    def is_ending(self) -> bool:
+        return self._over or self._breach is not None
 
     async def conclude(self, report: Finished) -> None:
         """Add what the attempt used, and the limit that it passed: its exit after a warning is not its result."""

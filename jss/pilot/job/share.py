@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from jss.pilot.messages import Run
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `srun` imports the names at each of its starts.
+    from jss.pilot.messages import Run
 
 _OPENMP = "OMP_NUM_THREADS"
 _FOLLOWERS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS")

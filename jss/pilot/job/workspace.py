@@ -211,10 +211,8 @@ def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> d
     """The job's own variables may refer to `folders`, which are not exported."""
     sizes = share.sizes(order)
     variables = share.thread_counts(order, site) | site | sizes
-    # A plain parallel job does its own launching, and may want srun for that. A batch script has its own.
-    if order.flavour != "plain" or "SLURM_JOB_ID" in order.environment:
-        for name in _misleading(tuple(site)):
-            del variables[name]
+    for name in _misleading(tuple(site)):
+        del variables[name]
     variables["PATH"] = job_path(order, decode(order.path) or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])
     for name, text in order.environment.items():
         text = decode(text)

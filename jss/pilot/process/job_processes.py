@@ -63,6 +63,19 @@ class JobProcesses:
             if number == signal.SIGKILL:
                 self.release()
 
+    def kill(self) -> None:
+        for process in self._processes:
+            process.kill()
+
+    @property
+    def pids(self) -> list[int]:
+        """At the last census, as is `resident`."""
+        return [pid for each in self._processes for pid in each.census.pids]
+
+    @property
+    def resident(self) -> float:
+        return sum(each.census.resident for each in self._processes)
+
     def interrupt(self, number: int, grace: float, checkpoint: tuple[str, ...]) -> bool:
         """Have the program save that checkpoint and end. Returns whether there is a program."""
         if not self._program or self._program.ended.done():

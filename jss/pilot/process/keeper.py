@@ -3,16 +3,20 @@
 As the subreaper of a single job it knows that every descendant is that job's, whatever the job
 does to hide. It reports only when none is left. If the pilot dies it ends the tree and exits.
 
-Its standard input is a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
+Keepers are started in batches, as forks of the first, with which they share most of their memory.
+
+Each has a socket to the pilot. Requests are `("start", argv, environment, folder, profile, lease_ends)`
 with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", lease_ends)`,
-`("interrupt", (number, grace, folder, checkpoint))`, `("bind", cpus)`, `("ping", 0)` and `("stop", grace)`.
-It first sends `("ready",)`. While the program runs it copies its output, answers a freeze or ping with `("done",)`,
+`("interrupt", (number, grace, folder, checkpoint))`, `("bind", cpus)`, `("sample", 0)`, `("ping", 0)` and
+`("stop", grace)`, which may be repeated with less.
+It first sends `("ready", pid)`. While the program runs it copies its output, answers a freeze or ping with `("done",)`,
 and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
 """
 
 from __future__ import annotations
 
 import errno
+import gc
 import marshal
 import math
 import os
@@ -56,14 +60,41 @@ def receive(peer: socket.socket) -> tuple[Any, list[int]]:
         return None, []
 
 
-def main(spool: str, lock: int) -> None:
+def main(spool: str, lock: int, channels: list[int]) -> None:
     # Holding the spool's lock tells a collector that a job may still be alive here.
     os.set_inheritable(lock, False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Jobs inherit it.
-    tree.adopt_orphans()
     temporary_prefix = temporary.noted_prefix(spool)
-    Keeper(socket.socket(fileno=0), ProgramRecord(spool)).serve()
+    tree.shed_memory()
+    own = _multiply(channels)
+    for other in channels:
+        if other != own:
+            os.close(other)
+    os.set_inheritable(own, False)
+    tree.adopt_orphans()
+    Keeper(socket.socket(fileno=own), ProgramRecord(spool)).serve()
     temporary.remove_all(temporary_prefix)  # The pilot may have been killed.
+
+
+def _multiply(channels: list[int]) -> int:
+    """Become one process for each channel, as far as the node allows, and return this one's.
+
+    The forks' parent exits, which makes them the pilot's children.
+    """
+    gc.freeze()  # A collection would write to every shared page.
+    with suppress(OSError):
+        if channels[1:] and (parent := os.fork()):
+            os.waitpid(parent, 0)
+        elif channels[1:]:
+            parent = os.getpid()
+            with suppress(OSError):
+                for channel in channels[1:]:
+                    if not os.fork():
+                        while os.getppid() == parent:
+                            time.sleep(_SETTLE_STEP)
+                        return channel
+            os._exit(0)
+    return channels[0]
 
 
 class Keeper:
@@ -92,7 +123,7 @@ class Keeper:
         self._fault = "the site ended it"
 
     def serve(self) -> None:
-        self._tell("ready")
+        self._tell("ready", os.getpid())
         while True:
             request, descriptors = receive(self._pilot)
             if request is None:
@@ -230,6 +261,8 @@ class Keeper:
             self._tell("done")
         elif verb == "lease":
             self._lease_ends = value
+        elif verb == "sample":
+            self._meter.request()
         elif verb == "bind":
             tree.move(self._profile.cpus, value)
             self._profile = self._profile._replace(cpus=value)
@@ -276,11 +309,16 @@ class Keeper:
         if has_terminal:  # A shell at its prompt heeds nothing else.
             tree.signal_all(everyone, signal.SIGHUP)
         tree.signal_all(everyone, signal.SIGCONT)
-        deadline = time.monotonic() + grace
+        deadline, pilot = time.monotonic() + grace, [self._pilot.fileno()]
         while self._reap():
             if time.monotonic() >= deadline:
                 tree.signal_all(tree.descendants(), signal.SIGKILL)
-            self._wait(max(deadline - time.monotonic(), 0.05))
+            if self._pilot.fileno() in self._wait(max(deadline - time.monotonic(), 0.05), *pilot):
+                request, _ = receive(self._pilot)
+                if not request:
+                    pilot.clear()
+                elif request[0] == "stop":
+                    deadline = min(deadline, time.monotonic() + request[1])
 
     def _reap(self) -> bool:
         """Reap the children that have ended. Returns whether any is left."""

@@ -11,15 +11,20 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from jss.pilot.process import keeper, tree
+from jss.pilot.process.census import Census
 from jss.pilot.process.tree import Profile
 
 GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
+_LARGEST_BATCH = 16
+_PACE_IF_BUSY, _PACE_IF_QUIET = (0.1, 0.05), (0.2, 0.007)
+"""The least time between two censuses, and the largest share of a CPU that they take."""
 
 
 class Ending(NamedTuple):
@@ -55,6 +60,7 @@ class Process:
         self.stopped = False
         self.ending: Ending | None = None
         self.on_excess: Callable[[float, str], None] | None = None
+        self.census = Census()
         self._channel = channel
         self._calls: deque[asyncio.Future[None]] = deque()
 
@@ -62,6 +68,15 @@ class Process:
         if not self.ended.done() and not self.stopped:
             self.stopped = True
             self._ask("stop", grace)
+
+    def kill(self) -> None:
+        """Stop it with no grace, even if it has been given some."""
+        if not self.ended.done():
+            self.stopped = True
+            self._ask("stop", 0)
+
+    def sample(self) -> None:
+        self._ask("sample", 0)
 
     def renew(self, lease_ends: float) -> None:
         self._ask("lease", lease_ends)
@@ -96,7 +111,7 @@ class Process:
         elif verb == "excess" and self.on_excess:
             self.on_excess(*words)
         elif verb == "ended":
-            self.ending, self.on_excess = Ending(*words), None
+            self.ending, self.on_excess, self.census = Ending(*words), None, Census()
             while self._calls:
                 self._calls.popleft().set_result(None)
             if not self.ended.done():
@@ -111,18 +126,33 @@ class Process:
         return True
 
 
+@dataclass
+class _Keeper:
+    first: subprocess.Popen[bytes]
+    """The first of its batch, which leads the session of them all."""
+    pid: int = 0
+    """Known once it is ready."""
+    resident: float = 0
+
+
 class KeeperPool:
-    def __init__(self, spool: str, lock: int) -> None:
+    """`on_census` is given the resident megabytes of each process that is no job's, by its id."""
+
+    def __init__(
+        self, spool: str, lock: int, slots: int, on_census: Callable[[dict[int, float]], Awaitable[None]]
+    ) -> None:
         tree.adopt_orphans()
         self.lease_ends = math.inf
         self._spool = spool
         self._lock = lock
+        self._slots = slots
+        self._on_census = on_census
         self._inherited = set(tree.descendants())  # What the site's `setup` left running.
-        self._keepers: dict[socket.socket, subprocess.Popen[bytes]] = {}
+        self._keepers: dict[socket.socket, _Keeper] = {}
         self._busy: dict[socket.socket, Process] = {}
-        self._starting: set[socket.socket] = set()
-        """The keepers that have yet to say that they are ready."""
-        self._idle = [self._start_keeper()]
+        self._idle: list[socket.socket] = []
+        self._watch: asyncio.Future[None] | None = None
+        self._start_keepers()
 
     def start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], profile: Profile
@@ -130,7 +160,9 @@ class KeeperPool:
         request = keeper.pack(("start", argv, environment, folder, tuple(profile), self.lease_ends))
         channel = None
         try:
-            channel = self._idle.pop() if self._idle else self._start_keeper()
+            if not self._idle:
+                self._start_keepers()
+            channel = self._idle.pop()
             sent = socket.send_fds(channel, [request], streams)
             if sent < len(request):
                 channel.sendall(request[sent:])
@@ -141,6 +173,9 @@ class KeeperPool:
             process.on_message("ended", *_no_keeper(error.strerror))
             return process
         process = self._busy[channel] = Process(channel)
+        process.census = Census(has_limit=bool(profile.memory))
+        if not self._watch or self._watch.done():
+            self._watch = asyncio.ensure_future(self._watch_memory())
         return process
 
     def renew(self, lease_ends: float) -> None:
@@ -154,37 +189,68 @@ class KeeperPool:
         for channel in self._keepers:
             asyncio.get_running_loop().remove_reader(channel)
             channel.close()
-        for process in self._keepers.values():
-            process.wait()
+        for each in self._keepers.values():
+            _await_exit(each)
+        if self._watch:
+            self._watch.cancel()
         self._kill_orphans(spare=set())
         for running in self._busy.values():
             running.ended.cancel()
 
-    def _start_keeper(self) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs, ExitStack() as on_failure:
-            on_failure.callback(ours.close)
-            self._keepers[ours] = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", sys.argv[0], "keep", self._spool, str(self._lock)],
-                stdin=theirs.fileno(),
-                pass_fds=[self._lock],
-                start_new_session=True,  # So that it outlives a kill of the pilot's process group.
+    async def _watch_memory(self) -> None:
+        pause = _PACE_IF_BUSY[0]
+        while self._busy:
+            await asyncio.sleep(pause)
+            began = time.thread_time()
+            least, share = _PACE_IF_BUSY if self._take_census() else _PACE_IF_QUIET
+            pause = max(least, (time.thread_time() - began) / share)
+            own = {each.pid: each.resident for each in self._keepers.values() if each.pid}
+            others = {pid: size for pid in (os.getpid(), *self._inherited) if (size := _resident(pid))}
+            self._inherited &= others.keys()
+            await self._on_census(own | others)
+
+    def _take_census(self) -> bool:
+        """Returns whether any job's memory has changed."""
+        walk, has_changed = tree.walker(), False
+        for channel, process in self._busy.items():
+            if (own := self._keepers[channel]).pid and process.census.take(own.pid, walk):
+                own.resident, has_changed = _resident(own.pid), True
+            if process.census.claim_sample():
+                process.sample()
+        return has_changed
+
+    def _start_keepers(self) -> None:
+        """A batch at most doubles their number, and goes beyond one for each slot only by one."""
+        count = max(min(len(self._keepers), self._slots - len(self._keepers), _LARGEST_BATCH), 1)
+        with ExitStack() as always, ExitStack() as on_failure:
+            channels, descriptors = [], [self._lock]
+            for _ in range(count):
+                ours, theirs = socket.socketpair()
+                channels.append(on_failure.enter_context(ours))
+                descriptors.append(always.enter_context(theirs).fileno())
+            first = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-X", "utf8", sys.argv[0], "keep", self._spool, *map(str, descriptors)],
+                stdin=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                start_new_session=True,  # So that they outlive a kill of the pilot's process group.
             )
             on_failure.pop_all()
-        self._starting.add(ours)
-        asyncio.get_running_loop().add_reader(ours, self._on_message, ours)
-        return ours
+        for channel in reversed(channels):
+            self._keepers[channel] = _Keeper(first)
+            self._idle.append(channel)
+            asyncio.get_running_loop().add_reader(channel, self._on_message, channel)
 
     def _on_message(self, channel: socket.socket) -> None:
         answer, _ = keeper.receive(channel)
         process = self._busy.get(channel)
         if not answer:
-            was_ready = channel not in self._starting
+            was_ready = self._keepers[channel].pid
             answer = "ended", *(Ending(None, "its keeper process was killed") if was_ready else _no_keeper("it died"))
             self._busy.pop(channel, None)
             self._remove_keeper(channel)
         elif answer[0] == "ready":
-            self._starting.remove(channel)
+            own = self._keepers[channel]
+            own.pid, own.resident = answer[1], _resident(answer[1])
         elif answer[0] == "ended":
             del self._busy[channel]
             self._idle.append(channel)
@@ -194,11 +260,12 @@ class KeeperPool:
     def _remove_keeper(self, channel: socket.socket) -> None:
         asyncio.get_running_loop().remove_reader(channel)
         channel.close()
-        self._keepers.pop(channel).wait()
-        self._starting.discard(channel)
+        _await_exit(self._keepers.pop(channel))
         if channel in self._idle:
             self._idle.remove(channel)
-        self._kill_orphans(spare=self._inherited | {process.pid for process in self._keepers.values()})
+        sessions = {each.first.pid for each in self._keepers.values()}
+        keepers = {each.pid for each in tree.tree() if each.session in sessions and not each.zombie}
+        self._kill_orphans(spare=self._inherited | keepers)
 
     def _kill_orphans(self, spare: set[int]) -> None:
         deadline = time.monotonic() + GRACE
@@ -208,3 +275,16 @@ class KeeperPool:
             for pid in orphans:
                 with suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
+
+
+def _resident(pid: int) -> float:
+    return found.resident if (found := tree.entry(pid)) else 0
+
+
+def _await_exit(gone: _Keeper) -> None:
+    """One that never became ready has run nothing, and is left to be killed as an orphan."""
+    if gone.pid == gone.first.pid:
+        gone.first.wait()
+    elif gone.pid:
+        with suppress(ChildProcessError):
+            os.waitpid(gone.pid, 0)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import os
 import resource
 import time
 
 from jss.pilot.process import tree
 from jss.pilot.process.tree import Profile
 
-_FIRST_SAMPLE = 0.1
-_INTERVAL_WITH_LIMIT, _INTERVAL = 0.25, 5.0
 _SHARE_OF_A_CPU = 0.01
-"""Samples of a large tree, or on a crowded node, are spaced so as to cost no more than this."""
+"""Samples of a large tree are spaced so as to cost no more than this."""
 _NO_RANK = ""
 
 
@@ -23,9 +23,9 @@ class Meter:
         self.peak = 0.0
         self.highest = (0.0, _NO_RANK)
         """The highest use by whatever the limit applies to, a rank or the whole tree; and the rank, if it is known."""
-        self.due = time.monotonic() + _FIRST_SAMPLE
+        self.due = math.inf
+        self._earliest = 0.0
         self._profile = profile
-        self._interval = _FIRST_SAMPLE
         self._shared = 0.0
         self._largest_dead = 0.0
 
@@ -33,19 +33,21 @@ class Meter:
     def exceeded(self) -> bool:
         return 0 < self._profile.memory < self.highest[0]
 
+    def request(self) -> None:
+        self.due = self._earliest
+
     def sample(self) -> None:
         began = time.process_time()
         variable, ranks = self._profile.rank_variable, dict[int, str]()
         totals: dict[str, float] = {}
-        for each in tree.tree():
+        for each in tree.walker()(os.getpid()):
             rank = ranks[each.pid] = variable and (ranks.get(each.parent) or _rank_of(each.pid, variable))
             if rank or not variable:
                 totals[rank] = totals.get(rank, 0) + self._measure(each.pid, rank)
         for rank, total in totals.items():
             self._note(total, rank)
         self.peak = max(self.peak, sum(totals.values()))
-        self._interval = min(2 * self._interval, _INTERVAL_WITH_LIMIT if self._profile.memory else _INTERVAL)
-        self.due = time.monotonic() + max(self._interval, (time.process_time() - began) / _SHARE_OF_A_CPU)
+        self.due, self._earliest = math.inf, time.monotonic() + (time.process_time() - began) / _SHARE_OF_A_CPU
 
     def count(self, usage: resource.struct_rusage) -> None:
         """A child has been reaped. Its figures take in the descendants that it reaped itself."""
@@ -69,6 +71,14 @@ class Meter:
     def _note(self, megabytes: float, rank: str) -> None:
         self.highest = max(self.highest, (megabytes, rank))
         self.peak = max(self.peak, megabytes)
+
+
+def unreclaimable(pid: int) -> float:
+    """A process's part of the pages that no file backs. An old kernel cannot tell those from the rest."""
+    pages = _figures(pid, "smaps_rollup")
+    if "Pss_Anon" in pages:
+        return pages["Pss_Anon"] + pages["Pss_Shmem"]
+    return pages.get("Pss") or _figures(pid, "status").get("VmRSS", 0)
 
 
 def _rank_of(pid: int, variable: str) -> str:

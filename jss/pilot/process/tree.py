@@ -6,7 +6,7 @@ import os
 import signal
 import stat
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ _STOP_TIMEOUT = 1.0
 _STILL = ("T", "t", "Z", "X", "D")
 """A process in uninterruptible sleep, such as the parent of a vfork, stops before it runs again."""
 _PR_SET_CHILD_SUBREAPER = 36
+_TICKS, _PAGE = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE") / (1 << 20)
 
 
 class Entry(NamedTuple):
@@ -23,6 +24,10 @@ class Entry(NamedTuple):
     started: float
     """Seconds after the machine's start."""
     state: str
+    threads: int
+    resident: float
+    """In megabytes."""
+    faults: int
 
     @property
     def zombie(self) -> bool:
@@ -47,11 +52,22 @@ def shed_memory() -> None:
 
 def read(path: str) -> str:
     """The text of a file that need not be there, such as one of a process that may have gone."""
+    return os.fsdecode(_read_bytes(path))
+
+
+def _read_bytes(path: str) -> bytes:
+    """A file object would double the cost of a small file."""
+    content = b""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return os.fsdecode(file.read())
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while more := os.read(descriptor, 1 << 14):
+                content += more
+        finally:
+            os.close(descriptor)
     except OSError:
-        return ""
+        return b""
+    return content
 
 
 def boot_id() -> str:
@@ -59,31 +75,64 @@ def boot_id() -> str:
         return file.read().strip()
 
 
+def entry(pid: int) -> Entry | None:
+    fields = _read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split(None, 22)
+    if len(fields) < 22:
+        return None
+    state, started, faults = fields[0].decode(), int(fields[19]) / _TICKS, int(fields[7]) + int(fields[9])
+    return Entry(pid, int(fields[1]), int(fields[3]), started, state, int(fields[17]), int(fields[21]) * _PAGE, faults)
+
+
 def processes() -> Iterator[Entry]:
-    ticks = os.sysconf("SC_CLK_TCK")
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb") as stat:
-                fields = stat.read().rpartition(b")")[2].split()
-            yield Entry(int(name), int(fields[1]), int(fields[3]), int(fields[19]) / ticks, fields[0].decode())
-        except (OSError, IndexError):
-            continue
+    return filter(None, (entry(int(name)) for name in os.listdir("/proc") if name.isdigit()))
 
 
 def tree(spare: Container[int] = (), of: list[int] | None = None) -> list[Entry]:
     """Our descendants, or those of other processes, parents first; less those in `spare` and theirs."""
+    return _below(of or [os.getpid()], _families(spare))
+
+
+def _families(spare: Container[int] = ()) -> dict[int, list[Entry]]:
     children: dict[int, list[Entry]] = {}
-    for entry in processes():
-        if entry.pid not in spare:
-            children.setdefault(entry.parent, []).append(entry)
-    found = [child for root in of or [os.getpid()] for child in children.pop(root, ())]
-    for entry in found:
-        found.extend(children.pop(entry.pid, ()))
+    for each in processes():
+        if each.pid not in spare:
+            children.setdefault(each.parent, []).append(each)
+    return children
+
+
+def _below(roots: list[int], children: dict[int, list[Entry]]) -> list[Entry]:
+    found = [child for root in roots for child in children.pop(root, ())]
+    for each in found:
+        found.extend(children.pop(each.pid, ()))
+    return found
+
+
+def walker() -> Callable[[int], list[Entry]]:
+    """A function that gives a keeper's descendants, parents first, for one round of measuring.
+
+    Where the kernel lists each thread's children, the cost does not grow with the rest of the node. Those lists may
+    skip a process whose sibling is just ending, so they are not used for signalling.
+    """
+    if os.path.exists("/proc/thread-self/children"):
+        return _walk
+    children = _families()
+    return lambda keeper: _below([keeper], children)
+
+
+def _walk(keeper: int) -> list[Entry]:
+    found, seen = [], set()
+    threads = [(keeper, keeper)]
+    for pid, thread in threads:
+        for child in map(int, _read_bytes(f"/proc/{pid}/task/{thread}/children").split()):
+            if child not in seen and (each := entry(child)):  # It may pass to another parent meanwhile.
+                seen.add(child)
+                found.append(each)
+                threads += [(child, one) for one in _threads(child)] if each.threads > 1 else [(child, child)]
     return found
 
 
 def descendants(spare: Container[int] = (), of: list[int] | None = None) -> list[int]:
-    return [entry.pid for entry in tree(spare, of)]
+    return [each.pid for each in tree(spare, of)]
 
 
 def strings(pid: int, name: str) -> list[str]:

@@ -24,6 +24,7 @@ TABLE = {
     "commands": "Commands, from start to exit",
     "history": "Many ended and waiting jobs stored, against none",
     "memory": "Memory, its growth, and idle CPU",
+    "sleepers": "What sleeping jobs cost their pilot and keepers",
     "pilots": "Emulated pilots on one JSS",
     "agents": "Agents on one broker",
 }

@@ -62,7 +62,6 @@ def test_a_file_may_have_that_word(tmp_path, kind, variable, text, size):
 def test_all_of_a_nodes_memory_is_what_slurm_lets_jobs_have(tmp_path):
     whole = slurm(CPUS_ON_NODE=16) | {"SLURMD_NODENAME": "n1"}
     assert measured("slurm", whole | slurm(MEM_PER_NODE=0), memory=None).memory == NODE.memory
-    assert measured("slurm", whole, memory=None).memory is None
     (tmp_path / "scontrol").write_text("#!/bin/sh\necho NodeName=$3 RealMemory=60000 AllocMem=0 MemSpecLimit=2000")
     (tmp_path / "scontrol").chmod(0o700)
     assert measured("slurm", whole | {"PATH": str(tmp_path)}, exclusive=True).memory == 58_000
@@ -74,6 +73,14 @@ def test_the_kernel_narrows_it_only_below_the_size_of_the_machine():
     assert measured("slurm", claimed, NODE._replace(cpu_limit=3, memory_limit=1000))[:2] == (3, 1000)
     assert measured("slurm", claimed, NODE._replace(affinity=frozenset({4, 5}))).cpus == 2
     assert measured("", {}, NODE._replace(cpu_limit=1, memory_limit=100))[:2] == (2, 500)
+
+
+def test_it_expects_shared_pages_to_be_summed_where_it_was_given_memory_and_no_cgroup_holds_it_to_that():
+    assert measured("slurm", slurm()).sums_resident
+    assert measured("slurm", slurm(), NODE._replace(memory_limit=60_000)).sums_resident
+    assert not measured("slurm", slurm(), NODE._replace(memory_limit=550)).sums_resident
+    assert not measured("slurm", slurm(), memory=None).sums_resident
+    assert not measured("", {}).sums_resident
 
 
 def test_it_owns_particular_cpus_only_if_it_is_confined_to_as_many_or_has_the_node():
