@@ -92,6 +92,12 @@ def test_memory(bench):
 
 
 @pytest.mark.testbed_check
+def test_sleepers(bench):
+    figures = bench("sleepers", "--scale", "0.03")
+    assert figures["CPU for 4 jobs"]["value"] > 0 and figures["PSS for each of 4 jobs with a memory limit"]["value"] > 0
+
+
+@pytest.mark.testbed_check
 def test_pilots(bench):
     values = {what: figure["value"] for what, figure in bench("pilots", "--scale", "0.01").items()}
     assert values["pilots connected"] == 10 and values["pilots hung up on, or taken for dead"] == 0

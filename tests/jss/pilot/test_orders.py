@@ -2,59 +2,13 @@
 
 import asyncio
 import shutil
-import subprocess
-import sys
-from contextlib import asynccontextmanager
 
 import pytest
 
-from jss.gateway.identity import PilotIdentity
-from jss.pilot import framing
 from jss.pilot import messages as m
 from jss.pilot.files import stage_out
-from jss.pilot.spool import TICKET, Result
-from jss.provisioning.zipapp import pilot_zipapp
-
-
-class Line:
-    def __init__(self, reader, writer):
-        self._reader, self._writer, self._heard = reader, writer, []
-
-    def send(self, *messages):
-        self._writer.write(framing.frame(messages))
-
-    async def next(self, kind):
-        while True:
-            while self._heard:
-                name, fields = self._heard.pop(0)
-                if name == kind.__name__:
-                    return framing.build(kind, fields)
-            self._heard += (await framing.read_frame(self._reader))[0]
-
-
-@asynccontextmanager
-async def lone_pilot(folder):
-    """What it logs is in the file `log`, beside its own folder."""
-    identity, calls, spool = PilotIdentity(folder), asyncio.Queue(), folder / "spool"
-    server = await asyncio.start_server(lambda *call: calls.put_nowait(call), "127.0.0.1", 0, ssl=identity.tls)
-    address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    spool.mkdir()
-    (spool / TICKET).write_text(
-        framing.to_json(m.Ticket("p", "token", [address], identity.fingerprint, cpus=1, idle=60))
-    )
-    (spool / "pilot.pyz").write_bytes(pilot_zipapp())
-    command = [sys.executable, "-I", "-S", spool / "pilot.pyz", "run", spool]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as pilot:
-        try:
-            reader, writer = await calls.get()
-            line = Line(reader, writer)
-            await line.next(m.Hello)
-            line.send(m.Welcome())
-            yield line
-            writer.close()
-        finally:
-            pilot.terminate()
-            server.close()
+from jss.pilot.spool import Result
+from tests.support.lone_pilot import lone_pilot
 
 
 @pytest.mark.scenario("stale-orders")
