@@ -32,7 +32,7 @@ _SIZING = re.compile(
 
 
 class _Slot(NamedTuple):
-    """Named as in a slot's ad. A partitionable slot's `Cpus`, `Memory` and `GPUs` are only what is left of it."""
+    """Named as in a slot's ad. A partitionable slot's `Cpus` are only what is left of it."""
 
     Name: str
     State: str
@@ -40,7 +40,6 @@ class _Slot(NamedTuple):
     TotalSlotCpus: str
     TotalSlotMemory: str
     TotalSlotGPUs: str
-    DynamicSlot: str
     GLIDEIN_Site: str
 
     @property
@@ -58,14 +57,15 @@ class HTCondorSite(QueueingSite):
 
     async def discover(self) -> Facts:
         facts, found = await self.survey(
-            printing("slot", f"condor_status -af {' '.join(_Slot._fields)}"),
+            printing("slot", f"condor_status -constraint 'DynamicSlot =!= true' -af {' '.join(_Slot._fields)}"),
             "condor_q -allusers -totals | sed 's/^/totals=/'",
             'echo "flocks=$(condor_config_val FLOCK_TO 2>/dev/null)"',
         )
-        slots = [_Slot(*row) for row in map(str.split, found["slot"]) if len(row) == len(_Slot._fields)]
+        rows = (line.split(None, len(_Slot._fields) - 1) for line in found["slot"])
+        slots = [_Slot(*row) for row in rows if len(row) == len(_Slot._fields)]
         idle = re.findall(r"(\d+) idle", " ".join(found["totals"]))
         free = sum(number(slot.Cpus) for slot in slots if slot.State == "Unclaimed")
-        types = node_types(slot.node for slot in slots if slot.DynamicSlot != "true" and slot.node.cpus)
+        types = node_types(slot.node for slot in slots if slot.node.cpus)
         is_open = any(found["flocks"]) or any(slot.GLIDEIN_Site != "undefined" for slot in slots)
         # A pool that flocks, or grows on demand, shows fewer slots than it can give. So their number sets no limit.
         types = [replace(each, count=0) for each in sorted(types, key=lambda each: (each.cpus, each.memory))]

@@ -12,6 +12,8 @@ import pytest
 import jdl
 from jss.sites import adaptor_for
 from jss.sites.batch import BatchSettings
+from jss.sites.gridengine_layout import GridEngineSettings
+from jss.sites.lsf import LSFSettings
 from muster.config.settings import COMMON_SITE_SETTINGS, load_config
 from muster.home import Home
 from muster.messages.delegation import BESSettings
@@ -103,12 +105,13 @@ def test_the_python_page(reader):
     assert (reader.lines("results/count.txt"), os.listdir(reader.folder / "out")) == (["3"], ["f"])
 
 
-def test_the_sites_page(tmp_path):
+def test_the_sites_pages(tmp_path):
     home = Home(tmp_path)
-    home.config_file.write_text("".join(blocks("docs/user/sites.md", "toml")))
+    pages = ("docs/user/sites.md", "docs/user/batch-systems.md")
+    home.config_file.write_text("".join(block for page in pages for block in blocks(page, "toml")))
     sites = load_config(home.config_file).sites
     kinds = [type(adaptor_for(name, site, home)).__name__ for name, site in sites.items()]
-    assert kinds == ["SlurmSite", "BatchSite", "BatchSite", "BatchSite"]
+    assert {"SlurmSite", "PBSSite", "BatchSite"} == set(kinds)
     assert jdl.read_job(blocks("docs/user/sites.md", "jdl")[0]).warnings == ()
 
 
@@ -117,5 +120,6 @@ def test_the_configuration_page(tmp_path):
     settings = load_config(tmp_path / "muster.toml")
     assert (settings.sites["lab"].cpus, settings.jss.port) == (4, 8881)
     page = text("docs/reference/configuration.md")
-    names = (*COMMON_SITE_SETTINGS, *BatchSettings.__struct_fields__, *BESSettings.__struct_fields__)
+    own = (BatchSettings, BESSettings, GridEngineSettings, LSFSettings)
+    names = (*COMMON_SITE_SETTINGS, *(name for struct in own for name in struct.__struct_fields__))
     assert [name for name in names if f"| `{name}` |" not in page] == []

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import sys
 
 from jss.model import PilotRecord
 from jss.pilot.messages import Ticket
@@ -70,3 +71,10 @@ class PrintedSite:
 
     def sighting(self, site):
         return asyncio.run(site.poll([PILOT]))[0]
+
+    def run_job(self, user, variables, printed):
+        """What a job of two CPUs prints, when the command that submits starts its pilot with these variables."""
+        start = f'!{variables} setsid -f "${{@: -1}}" </dev/null &>/dev/null; echo "{printed}"'
+        self.command(self().program, {"*": start})
+        user.configure({"hpc": {"kind": self._kind, "addresses": ["127.0.0.1"], "python": sys.executable}})
+        return user.cli("run", "-n", "2", "--memory", "3G", "--", "sh", "-c", "echo $MUSTER_SITE $MUSTER_CPUS").stdout

@@ -32,7 +32,7 @@ _SOUND = {
         [ ! -e "$job.pid" ] || kill -- -"$(cat "$job.pid")"
         rm -f "$job" "$job.pid" """,
     "sinfo": "for n in $(seq 300); do echo 'node=main*|1|1000|1-00:00:00|0/1/0/1'; done",
-    "condor_status": "echo slot1@node Unclaimed 8 8 16000 undefined undefined undefined",
+    "condor_status": "echo slot1@node Unclaimed 8 8 16000 undefined undefined",
     "condor_submit": 'sed -n \'s/^MY.MusterTag = "\\(.*\\)"/\\1/p\' "$OLDPWD/$2" > queue/held; echo 7.0 - 7.0',
     "condor_q": '[ ! -e queue/held ] || echo "7.0 $(cat queue/held) 5 0 Transfer output files failure"',
     "condor_rm": "rm queue/held",

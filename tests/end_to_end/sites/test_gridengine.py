@@ -152,3 +152,9 @@ def test_a_pilot_is_found_and_cancelled_by_its_whole_name(ge):
     for _ in range(2):
         asyncio.run(site.cancel_proven([PILOT]))
     assert [line.split()[0] for line in ge.run("qstat").splitlines()[2:]] == [theirs]
+
+
+def test_one_world_has_ranks_under_slurm_and_grid_engine(cluster, user):
+    user.configure({name: cluster.sites()[name] | {"nodes": 1, "cpus": 2} for name in ("campus", "gridengine")})
+    *ranks, total = user.cli("run", "-n", "4", "--mpi", "--", cluster.program("mpich")).stdout.splitlines()
+    assert (sorted(line.split()[-1] for line in ranks), total) == (["campus"] * 2 + ["gridengine"] * 2, "sum 10")

@@ -7,10 +7,9 @@ import pytest
 from tests.support.printed_sites import TAG, PrintedSite, discovered, fixed, sizes, ticket
 
 SLOTS = """\
-slot1@big Unclaimed 6 32 128000 2 undefined undefined
-slot1_1@big Claimed 26 26 4096 1 true undefined
-slot1@old Claimed 1 1 2000 undefined undefined undefined
-slot2@old Unclaimed 1 1 2000 undefined undefined undefined
+slot1@big Unclaimed 6 32 128000 2 undefined
+slot1@old Claimed 1 1 2000 undefined undefined
+slot2@old Unclaimed 1 1 2000 undefined undefined
 """
 
 
@@ -31,7 +30,7 @@ def test_static_and_partitionable_slots_count_at_their_full_size(pool):
 
 
 @pytest.mark.parametrize(
-    ("slots", "flocks"), [("", ""), (SLOTS, "far.example"), ("s@x Claimed 1 1 2000 undefined undefined CERN\n", "")]
+    ("slots", "flocks"), [("", ""), (SLOTS, "far.example"), ("s@x Claimed 1 1 2000 undefined CERN T0\n", "")]
 )
 def test_a_pool_that_grows_may_give_more_than_it_shows(pool, slots, flocks):
     pool.command("condor_status", {"*": slots})

@@ -210,3 +210,10 @@ def test_an_outage_is_no_empty_queue(lsf):
 def test_a_pilot_is_killed_by_its_name(lsf):
     asyncio.run(lsf().cancel_proven([PILOT]))
     assert lsf.calls("bkill") == [["-u", getpass.getuser(), "-J", f"muster-{TAG}"]]
+
+
+@pytest.mark.slow
+def test_a_job_runs_in_a_pilot_of_its_size(lsf, new_user):
+    lsf.command("bjobs", {"*": ""})
+    assert lsf.run_job(new_user(), "LSB_JOBID=77 LSB_DJOB_NUMPROC=2", "Job <77> is submitted") == "hpc 2\n"
+    assert "-n 2 -W 240 -M 3" in " ".join(lsf.calls("bsub")[0])

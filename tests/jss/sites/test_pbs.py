@@ -243,3 +243,11 @@ def test_an_installed_kind_of_the_same_name_is_used_instead(pbs, monkeypatch):
     assert pbs().program == "qsub"
     monkeypatch.syspath_prepend(pbs.folder)
     assert pbs().program == "bsub"
+
+
+@pytest.mark.slow
+def test_a_job_runs_in_a_pilot_of_its_size(pbs, new_user):
+    assert pbs.run_job(new_user(), "PBS_JOBID=77.head NCPUS=2", "77.head") == "hpc 2\n"
+    assert "walltime=14400 -l select=1:ncpus=4:mem=3" in " ".join(
+        pbs.calls("qsub")[0]
+    )  # The long queue takes 4 or more.
