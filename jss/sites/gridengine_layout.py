@@ -165,6 +165,7 @@ class LayoutReader:
         defaults = " ".join(found["default"])
         self._complexes = _complexes(found["complex"])
         self._environments = _one_host_environments(found["environment"])
+        self._all_environments = {each["pe_name"] for each in _records(found["environment"], "pe_name")}
         self._defaults = self._by_name(pairs(",".join(re.findall(r"(?<!\S)-l +(\S+)", defaults))))
         self._resources = self._by_name(self._resources)
         for setting in ("memory_resource", "gpu_resource"):
@@ -204,13 +205,13 @@ class LayoutReader:
             ),
             printing("load", f"qstat -f -F {shown} -u {ME} -s p -xml | grep -E '{_LOAD_TAGS}'"),
         )
-        loads = dict(
-            re.findall(r"<name>([^<]*)</name>((?:(?!<name>).)*)", "".join(found["load"]).partition("</queue_info>")[0])
-        )
+        listed = "".join(found["load"]).partition("</queue_info>")[0].split("<name>")
+        loads = {name: load for name, _, load in (each.partition("</name>") for each in listed)}
         chosen = [(queue, name) for index, queue in enumerate(wanted) for name in found[f"in{index}"]]
         chosen = [(queue, name) for queue, name in chosen if name in configured]
-        if queues and configured and not chosen:
-            raise SiteError(f"no host in {', '.join(queues)} is open to you{' with ' + select if select else ''}")
+        if not chosen and any(amount(each["slots"]) for each in configured.values()):
+            where = ", ".join(queues) or usual or "any queue"
+            raise SiteError(f"no host in {where} is open to you{' with ' + select if select else ''}")
         hosts = await self._hosts({name: (configured[name], loads.get(name, "")) for _, name in chosen})
         used: defaultdict[str, int] = defaultdict(int)
         for name, load in loads.items():
@@ -267,9 +268,11 @@ class LayoutReader:
         return next((each for each in known if each.consumable != "NO" and each.name in offered), None)
 
     def _environment(self, queue: defaultdict[str, str]) -> str:
-        if self._named_environment:
-            return self._named_environment
-        return next((name for name in self._environments if name in pairs(queue["pe_list"])), "")
+        """One that the user names may be a pattern, or exist only in a script that rewrites submissions."""
+        listed = pairs(queue["pe_list"])
+        if named := self._named_environment:
+            return named if named in listed or named not in self._all_environments else ""
+        return next((name for name in self._environments if name in listed), "")
 
     def _offers(self, name: str, queue: defaultdict[str, str], host: dict[str, str], busy: float) -> Iterator[Instance]:
         """Nothing if no pilot could run here. A host's GPUs are offered apart if they cost a slot each."""

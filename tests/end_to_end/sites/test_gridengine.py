@@ -92,6 +92,8 @@ def test_the_site_is_read_from_its_queues_hosts_and_complexes(ge):
     assert (facts.cpus, facts.free_cpus, facts.waiting_jobs, fixed(settings)) == (4, 4, 1, (None, None, 0, None, ()))
     with pytest.raises(SiteError, match=r'no queue "long.q".* one of all\.q'):
         discovered(ge.site(queue="long.q"))
+    with pytest.raises(SiteError, match="no host in any queue is open to you with -l arch=sol-sparc"):
+        discovered(ge.site(directives=["-l arch=sol-sparc"]))
     with pytest.raises(SiteError, match='`gpu_resource` is "cards", but `qconf -sc` lists no such'):
         discovered(ge.site(gpu_resource="cards"))
 
@@ -127,6 +129,8 @@ def test_each_queue_has_its_own_environment_and_limits(ge):
     assert sizes(facts) == [("long.q", 3, 8192, 2, 1, 47 * 3600), ("serial.q", 1, 8192, 2, 1, 3600)]
     assert (facts.node_types[0].most_memory_per_cpu, facts.cpus) == (2048, 4)
     assert ge.request(ticket(memory=2000, walltime=7200)) == ("cores 1", None, {"h_vmem": "2048M", "h_rt": "7200"})
+    facts, _ = discovered(ge.site(queue=["all.q", "serial.q"], parallel_environment="spread"))
+    assert [each.cpus for each in facts.node_types] == [1, 4]
     assert discovered(ge.site())[0].longest == 47 * 3600
     ge.run("echo '-q serial.q' > .sge_request")
     assert sizes(discovered(ge.site())[0]) == [("", 1, 8192, 2, 1, 3600)]
