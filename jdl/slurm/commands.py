@@ -1,14 +1,8 @@
-"""The commands in a script that would talk to Slurm about a job that Slurm does not have."""
+"""The commands in a script that start tasks, or would talk to Slurm about a job that Slurm does not have."""
 
 import re
-from typing import Final
 
 from jdl.slurm.directives import Directives
-
-NO_SRUN: Final = (
-    "srun cannot start tasks in a job of Muster's; for one task remove the word srun, for several on one node use "
-    "mpirun or &, and for an MPI program on several nodes use `muster run --mpi`"
-)
 
 _QUOTED = r"""\\.|'[^'\n]*'|"(?:\\.|[^"\\\n])*\""""
 _COMMENT = re.compile(rf"{_QUOTED}|(?<![^\s;])(#.*)")
@@ -22,8 +16,8 @@ def _command(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w.$])(?<![\w-]-)(?<!\$\{{)(?:{pattern})(?![\w./=-])")
 
 
-_SRUN = _command("srun")
-_MPIRUN = _command("mpirun|mpiexec(?:\\.hydra)?")
+_LAUNCHER = _command(r"srun|(?:mpirun|mpiexec)(?:\.hydra|\.mpich|\.openmpi)?")
+_SLURMS_SRUN = re.compile(r"(?<![^\s;|&(`'\"=])(?:/usr(?:/local)?|(?:/[\w.+-]+)*?/slurm[\w.+/-]*)?/bin/srun(?![\w./-])")
 _CONTROL = _command(r"scancel|scontrol[ \t]+(?:requeue\w*|update|hold|release|suspend|resume|notify)|sbcast|sattach")
 _QUERY = _command(r"squeue|sacct|sstat|seff|scontrol[ \t]+(?:-\w+[ \t]+)?show[ \t]+job\w*")
 _SBATCH = _command("sbatch|salloc")
@@ -34,18 +28,23 @@ def without_comments(script: str) -> str:
     return _COMMENT.sub(lambda found: " " * len(found[0]) if found[1] else found[0], script)
 
 
-def check_commands(directives: Directives, code: str, nodes: int) -> None:
+def starts_tasks(code: str) -> bool:
+    """Whether a script can use more nodes than the one that it runs on, as far as its own text shows."""
+    return bool(_LAUNCHER.search(_MESSAGE.sub(_blanked_message, code)))
+
+
+def srun_by_name(text: str) -> str:
+    """The text with `srun` for each path at which Slurm's may be installed."""
+    return _SLURMS_SRUN.sub("srun", text)
+
+
+def check_commands(directives: Directives, code: str) -> None:
     """Refuse those that would fail or act on another job, and warn of those that would only report on one."""
     if space := _NO_BREAK_SPACE.search(_STRING.sub(lambda found: "_" * len(found[0]), code)):
         message = "this is a no-break space, as web pages have, and it does not part words; type a plain one"
         directives.warn_at(space.start(), message)
     code = _MESSAGE.sub(_blanked_message, code)
     source = directives.source
-    if found := _SRUN.search(code):
-        raise source.error(found.start(), NO_SRUN)
-    if nodes > 1 and (found := _MPIRUN.search(code)):
-        advice = "ask for one node, or start the program with `muster run --mpi -n RANKS`"
-        raise source.error(found.start(), f"{found[0]} cannot reach the other nodes of a job of Muster's; {advice}")
     if found := _CONTROL.search(code):
         advice = "end the job with `exit`, and have it run again with `muster submit --retry` or --checkpoint"
         message = f"{' '.join(found[0].split())} would act on a job of Slurm's, and this one is Muster's; {advice}"

@@ -18,7 +18,7 @@ from jdl.groups import Run, Sweep
 from jdl.reading import Reading
 from jdl.recognition import other_batch_system
 from jdl.slurm import site_choice, values
-from jdl.slurm.commands import check_commands, without_comments
+from jdl.slurm.commands import check_commands, starts_tasks, without_comments
 from jdl.slurm.directives import Directives
 from jdl.slurm.environment import exports
 from jdl.slurm.identity import Identity
@@ -57,13 +57,16 @@ def read_script(text: str, file: str, setting: Setting) -> Document:
 
 
 def _job(directives: Directives, identity: Identity, setting: Setting, fields: dict[str, Any]) -> Reading:
-    code, needs = without_comments(directives.source.text), resources(directives)
-    check_commands(directives, code, needs.fields.get("hosts", 1))
+    code = without_comments(directives.source.text)
+    needs = resources(directives, starts_tasks(code))
+    check_commands(directives, code)
     exported = exports(directives, code, setting.environment)
     # A script's paths start where it is submitted, unless it is a node of a group or a stranger's upload.
     submitted_in = setting.folder if setting.within[1:] or disk.is_confined() else Path()
     files = Files(directives, identity, submitted_in)
     attributes = {"cpunumber": str(needs.fields["cpu_number"])}
+    if needs.fields.get("mpi") and not needs.fields["same_site"]:
+        attributes["setrank"] = "-set.Sites"
     if requirements := site_choice.requirements(directives, needs.gpu_models, setting.sites):
         attributes["requirements"] = requirements
     job = JobDescription(

@@ -9,6 +9,8 @@ from jdl.slurm.options import MEMORY
 _MOST_CPUS, _MOST_GPUS, _MOST_MEGABYTES = 1_000_000, 1024, 1_000_000_000
 _GPU_OPTIONS = ("gres", "gpus-per-node", "gpus", "gpus-per-task")
 _COUNTS = ("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks-per-gpu")
+_FOR_A_NODE = ("nodes", "ntasks-per-node", "ntasks-per-gpu", "mincpus", "overcommit", "gres", "gpus-per-node", "gpus")
+"""With one of these, the tasks do not each have an equal share that could lie on any node."""
 
 
 class Resources(NamedTuple):
@@ -28,8 +30,11 @@ class _Shape(NamedTuple):
         return _share(self.tasks, self.nodes)
 
 
-def resources(directives: Directives) -> Resources:
-    """A script for one node is a sequential job. One for several is a plain parallel job, with a rank for each task."""
+def resources(directives: Directives, starts_tasks: bool) -> Resources:
+    """A script for one node is a sequential job. One for several is a plain parallel job, with a rank for each task.
+
+    If the script `starts_tasks` and leaves its nodes open, they may lie anywhere, as under Slurm.
+    """
     gpus = {
         name: found
         for name in _GPU_OPTIONS
@@ -48,7 +53,19 @@ def resources(directives: Directives) -> Resources:
         each = 1 if node_gpus % shape.tasks_per_node or node_cpus % shape.tasks_per_node else shape.tasks_per_node
         fields = {"cpu_number": shape.nodes * each, "cpus_per_rank": node_cpus // each, "gpus": node_gpus // each}
         fields |= {"memory": _share(node_memory, each) or None, "hosts": shape.nodes, "cpus_per_host": node_cpus}
-        fields |= {"mpi": True, "flavour": "plain", "same_site": True}
+        fields |= {"mpi": True, "flavour": "plain", "same_site": not starts_tasks}
+    elif starts_tasks and shape.tasks > 1 and not any(name in directives for name in _FOR_A_NODE):
+        fields = {
+            "cpu_number": shape.tasks,
+            "cpus_per_rank": node_cpus // shape.tasks,
+            "gpus": node_gpus // shape.tasks,
+        }
+        fields |= {
+            "memory": _share(node_memory, shape.tasks) or None,
+            "mpi": True,
+            "flavour": "plain",
+            "same_site": False,
+        }
     fields["whole_nodes"] = "exclusive" in directives and directives.text("exclusive") in ("", "exclusive")
     models = {name: each.models for name, each in gpus.items() if each.models}
     return Resources(fields, _variables(directives, shape, node_cpus), models)

@@ -12,10 +12,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Union
 
+from jss.pilot.steps.job import Share
 from muster.files.landing import Replaceable
 
 PROTOCOL = 1
-REVISION = 2
+REVISION = 3
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
 HEARTBEAT = 5.0
@@ -113,6 +114,8 @@ class Ready:
     proxies: list[list[str]]
     bandwidths: dict[str, float] = field(default_factory=dict)
     """In Mbit/s, from the sites in `Prepare.gauges`."""
+    port: int = 0
+    """Where a part of a plain job starts tasks for the first."""
 
 
 @dataclass
@@ -360,6 +363,8 @@ class Run:
     world: list[int] = field(default_factory=list)
     """For a parallel job, the number of ranks in each part."""
     part: int = 0
+    shares: list[Share] = field(default_factory=list, metadata={"of": Share})
+    """For the first part of a plain parallel job, the slots of every part."""
     spans_sites: bool = False
     flavour: str = ""
     mpi_folder: str = ""
@@ -426,7 +431,7 @@ class Renewed:
 
 @dataclass
 class Launch:
-    """Every part is ready: start this part's proxy."""
+    """Every part is ready: start this part's proxy. A plain job has none, and gets the arguments for its steps."""
 
     attempt: int
     proxy: list[str]

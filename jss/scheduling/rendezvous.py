@@ -14,6 +14,7 @@ from jss.pilot.mpi.network import LOOPBACK
 from jss.scheduling import outcome
 from jss.scheduling.bandwidth import Bandwidths
 from jss.scheduling.changes import Tick
+from muster.security.self_signed import job_key
 
 _FULL_MESH = 16
 """In a larger world, each part tries only the first of every site, and its own successor."""
@@ -58,7 +59,7 @@ class Rendezvous:
             return
         orders: Mapping[int, object]
         if isinstance(report, Ready):
-            dispatch.launched, dispatch.proxies = True, reports.ready[0].proxies
+            dispatch.launched, dispatch.proxies = True, _launches(dispatch, reports)
             self._tick.changes.dispatches[dispatch.id] = dispatch
             orders = {each: Launch(dispatch.id, proxy) for each, proxy in enumerate(dispatch.proxies)}
         elif isinstance(report, Surveyed) or len({each.machine for each in reports.staged.values()}) == 1:
@@ -75,6 +76,15 @@ class Rendezvous:
 
     def forget(self, dispatch: Dispatch) -> None:
         self._reports.pop(dispatch.id, None)
+
+
+def _launches(dispatch: Dispatch, reports: _Reports) -> list[list[str]]:
+    """The parts of a plain job get a key by which they know each other, and the first gets the others' ports."""
+    ports = [reports.ready[each].port for each in range(1, len(dispatch.parts))]
+    if not ports or not all(ports):
+        return reports.ready[0].proxies
+    key = job_key()
+    return [[key, *map(str, ports)], *([key] for _ in ports)]
 
 
 def _firsts(dispatch: Dispatch) -> dict[str, int]:

@@ -17,6 +17,7 @@ from jdl import JobDescription
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
 from jss.pilot.messages import Input, Run
+from jss.pilot.steps.job import Share
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
 from jss.wrapper.modules import with_modules
@@ -45,6 +46,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     site, work = sites[part.site], order.work
     job, ad_files = htcondor.matched(dispatch, part, site, pilot.record.host or part.site)
     job = slurm.matched(job, dispatch, index, sites, pilots)
+    job = slurm.with_own_srun(job)
     origin = work.origin if part.in_place else None
     logical = logical_files.logical_files(dispatch, site) if job.input_data else []
     names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
@@ -90,7 +92,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         wall_time=job.wall_time,
         warning_time=job.warning_time,
         warning_signal=f"SIG{job.warning_signal.upper()}" if job.warning_time else "",
-        memory=_memory(dispatch),
+        memory=_memory(dispatch, index),
         memory_share=part.memory,
         output_limit=job.output_limit,
         gpus=part.gpus,
@@ -102,6 +104,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         keeps_files=order.keeps_files,
         world=dispatch.world if job.mpi else [],
         part=index,
+        shares=_shares(job, dispatch, pilots) if job.mpi and not dispatch.build and not index else [],
         spans_sites=len(dispatch.sites) > 1,
         flavour=(dispatch.build.partition(" ")[0] or "plain") if job.mpi else "",
         mpi_folder=site.plan.builds.get(dispatch.build, ""),
@@ -224,10 +227,20 @@ def _by_proxy(run: Run, job: JobDescription, site: Site) -> Run:
     )
 
 
-def _memory(dispatch: Dispatch) -> int | None:
-    """A plain parallel job starts its own processes, which cannot be told apart. They share what all may have."""
+def _memory(dispatch: Dispatch, index: int) -> int | None:
+    """A plain parallel job's processes cannot be told apart, and it may start them all on its first part."""
     job = dispatch.order.work.description
-    return job.memory and job.memory * (sum(dispatch.world) if job.mpi and not dispatch.build else 1)
+    if not job.memory or not job.mpi or dispatch.build:
+        return job.memory
+    return job.memory * (dispatch.world[index] if index else sum(dispatch.world))
+
+
+def _shares(job: JobDescription, dispatch: Dispatch, pilots: list[Pilot]) -> list[Share]:
+    tasks = slurm.tasks_by_part(job, dispatch) if job.slurm else dispatch.world
+    return [
+        Share(pilot.record.host or part.site, part.cpus, max(count, 1), part.gpus, (job.memory or 0) * ranks)
+        for pilot, part, count, ranks in zip(pilots, dispatch.parts, tasks, dispatch.world, strict=True)
+    ]
 
 
 def _final_paths(job: JobDescription) -> dict[str, str]:

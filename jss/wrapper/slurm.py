@@ -1,18 +1,19 @@
 """What Slurm gives a batch script: the `SLURM_*` variables, a login's environment, and its streams' names."""
 
-import itertools
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from string import Template
 
 from msgspec.structs import replace
 
 from jdl import JobDescription
-from jdl.slurm.commands import NO_SRUN
+from jdl.slurm.commands import srun_by_name
 from jdl.slurm.identity import finished
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.in_place import interpreter
+from jss.pilot.steps.environment import compressed
+from jss.pilot.steps.layout import dealt
 
 _LOG_IN = (
     'kept=$(export -p) before=$PATH; eval "$('
@@ -26,14 +27,12 @@ _LOG_IN = (
 The login files run in a subshell, as they may change folder, or replace their shell with another.
 """
 _USES_MODULES = re.compile(r"\b(?:module|ml)[ \t]")
-_NO_SRUN = f"srun() {{ echo {shlex.quote(NO_SRUN)} >&2; exit 1; }}; export -f srun"
-"""For an `srun` that the reader could not see, in a file that the script runs. It would join some job of Slurm's."""
 _AT_THE_SITE = 'export SLURM_SUBMIT_DIR="${SLURM_SUBMIT_DIR:-$PWD}" SLURM_JOB_USER="$USER" SLURM_JOB_UID=$UID'
 _LOCAL_LAUNCH = {
     **dict.fromkeys(("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"), "fork"),
     **dict.fromkeys(("OMPI_MCA_plm", "PRTE_MCA_plm"), "^slurm"),
 }
-"""Seeing Slurm's variables, mpiexec would start its ranks with srun, and MPICH's then waits for ever."""
+"""On one host, mpiexec has no need of the srun that these variables would make it call."""
 _OLDER_NAMES = {"JOB_ID": "JOBID", "JOB_NODELIST": "NODELIST", "JOB_NUM_NODES": "NNODES", "NTASKS": "NPROCS"}
 
 
@@ -46,7 +45,7 @@ def matched(
     site = sites[dispatch.parts[index].site]
     hosts = [pilot.record.host or part.site for pilot, part in zip(pilots, dispatch.parts, strict=True)]
     own = {name.removeprefix("SLURM_"): text for name, text in job.slurm.items() if name.startswith("SLURM_")}
-    own = _with_sizes(own, job, [part.cpus for part in dispatch.parts], index, dispatch.parts[index].gpus)
+    own = _with_sizes(own, job, dispatch, index)
     own |= {name: text.replace("$", "$$") for name, text in _placement(job, dispatch, site, hosts).items()}
     own |= {"NODEID": str(index), "PROCID": "0", "LOCALID": "0", "GTIDS": "0"}
     own["SUBMIT_DIR"] = ""  # Unless the job runs in place, it is wherever the job starts.
@@ -56,6 +55,23 @@ def matched(
     stdout, stderr = (name and finished(name, hosts[0].partition(".")[0]) for name in (job.stdout, job.stderr))
     job = replace(job, environment=variables | job.environment, setup=_setup(job, site), stdout=stdout, stderr=stderr)
     return _without_script(job) if site.traits.delegates else job
+
+
+def with_own_srun(job: JobDescription) -> JobDescription:
+    """Called by its path, Slurm's `srun` would run in the place of the job's own. This holds for any kind of job."""
+    if "/srun" not in job.script and "/srun" not in job.executable:
+        return job
+    return replace(job, script=srun_by_name(job.script), executable=srun_by_name(job.executable))
+
+
+def tasks_by_part(job: JobDescription, dispatch: Dispatch) -> list[int]:
+    stated = _number(job.slurm.get("SLURM_NTASKS", ""))
+    tasks = (stated or len(dispatch.parts)) if job.hosts else job.cpu_number
+    return dealt(tasks, dispatch.world if sum(dispatch.world) >= tasks else [tasks] * len(dispatch.parts))
+
+
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch("[0-9]{1,10}", text) else 0
 
 
 def in_place(job: JobDescription) -> dict[str, str]:
@@ -68,7 +84,7 @@ def _setup(job: JobDescription, site: Site) -> str:
     for name, text in job.slurm.items():
         if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):
             lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(Template(text).safe_substitute())}')
-    return "\n".join(filter(None, [*lines, _AT_THE_SITE, _NO_SRUN, job.setup]))
+    return "\n".join(filter(None, [*lines, _AT_THE_SITE, job.setup]))
 
 
 def _without_script(job: JobDescription) -> JobDescription:
@@ -95,12 +111,13 @@ def _placement(job: JobDescription, dispatch: Dispatch, site: Site, hosts: list[
     return found
 
 
-def _with_sizes(stated: dict[str, str], job: JobDescription, cpus: list[int], index: int, gpus: int) -> dict[str, str]:
+def _with_sizes(stated: dict[str, str], job: JobDescription, dispatch: Dispatch, index: int) -> dict[str, str]:
     """The description has the last word, since options and `modify` may have changed it after the script was read."""
 
     def number(name: str) -> int:
-        return int(text) if re.fullmatch("[0-9]{1,10}", text := stated.get(name, "")) else 0
+        return _number(stated.get(name, ""))
 
+    cpus, gpus = [part.cpus for part in dispatch.parts], dispatch.parts[index].gpus
     own, tasks = dict(stated), number("NTASKS") or len(cpus)
     if not job.mpi and job.cpus != number("CPUS_ON_NODE"):
         if tasks > 1 and not number("CPUS_PER_TASK"):
@@ -109,17 +126,12 @@ def _with_sizes(stated: dict[str, str], job: JobDescription, cpus: list[int], in
             tasks = min(tasks, job.cpus)
             own["CPUS_PER_TASK"] = str(job.cpus // tasks)
         own |= {name: str(tasks) for name in ("NTASKS", "NTASKS_PER_NODE") if name in own}
-    own |= {"CPUS_ON_NODE": str(cpus[index]), "JOB_CPUS_PER_NODE": _compressed(cpus)}
-    own["TASKS_PER_NODE"] = _compressed(tasks // len(cpus) + (node < tasks % len(cpus)) for node in range(len(cpus)))
+    own |= {"CPUS_ON_NODE": str(cpus[index]), "JOB_CPUS_PER_NODE": compressed(cpus)}
+    spread = tasks_by_part(job, dispatch) if job.mpi else [tasks]
+    own |= {"TASKS_PER_NODE": compressed(spread)} | ({"NTASKS": str(sum(spread))} if "NTASKS" in own else {})
     ranks = max(cpus[index] // job.cpus_per_rank, 1) if job.mpi else 1
     memory, asked_cpus = (job.memory or 0) * ranks, cpus[index] if job.mpi else job.cpus
     if not memory or memory not in (number("MEM_PER_CPU") * asked_cpus, number("MEM_PER_GPU") * gpus):
         own = {name: text for name, text in own.items() if not name.startswith("MEM_PER_")}
         own |= {"MEM_PER_NODE": str(memory)} if memory else {}
     return own | ({"GPUS_ON_NODE": str(gpus)} if gpus else {})
-
-
-def _compressed(counts: Iterable[int]) -> str:
-    """A count for each node, as in `4(x2),3`."""
-    runs = ((count, len(list(same))) for count, same in itertools.groupby(counts))
-    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)

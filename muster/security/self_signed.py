@@ -18,6 +18,11 @@ class SelfSigned:
         self.tls.load_cert_chain(path)
 
 
+def job_key() -> str:
+    """A key and its certificate, which the pilots of one job all have, and alone trust."""
+    return _new_certificate("muster job").decode()
+
+
 def _new_certificate(common_name: str) -> bytes:
     """A private key and a self-signed certificate, in that order."""
     from cryptography import x509
@@ -26,9 +31,9 @@ def _new_certificate(common_name: str) -> bytes:
 
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
-    today = datetime.datetime.now(datetime.UTC)
-    until = today + datetime.timedelta(days=36500)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), today, until)
+    since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=365)  # A node's clock may be behind.
+    until = since + datetime.timedelta(days=36500)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), since, until)
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     return secret + builder.sign(key, hashes.SHA256()).public_bytes(pem)

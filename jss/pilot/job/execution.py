@@ -10,6 +10,7 @@ import signal
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
@@ -28,6 +29,8 @@ from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_name
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
+from jss.pilot.steps.job import Job
+from jss.pilot.steps.tools import Tools
 from muster.files.landing import Landed, beside_note, in_order
 from muster.files.manifest import CHECKPOINT, LEFT_BEHIND, shown
 
@@ -77,6 +80,10 @@ class PilotContext:
     input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
     start_failures: StartFailures = field(default_factory=StartFailures)
 
+    @cached_property
+    def step_tools(self) -> Tools:
+        return Tools(self.spool, self.site)
+
 
 class Execution:
     def __init__(self, order: Run, workspace: Workspace, context: PilotContext) -> None:
@@ -111,6 +118,7 @@ class Execution:
             from jss.pilot.job import checkpoint
 
             self._checkpoint = checkpoint.Checkpoint(order, workspace, self.processes)
+        self._slots: Job | None = None
         self._in_scratch = False
         self._inputs: dict[str, in_place.Stamp] = {}
         self._besides: list[Landed] = []
@@ -264,6 +272,8 @@ class Execution:
             await asyncio.to_thread(self._snapshot)
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
+        if not order.delegation:
+            self._slots = self._context.step_tools.equip(order, workspace)
         self.limits.begin()
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
@@ -383,7 +393,8 @@ class Execution:
             return await self._run_program(streams)
         from jss.pilot.mpi.part import Part
 
-        self.part = Part(self.order, self.workspace, self.processes, self.report)
+        assert self._slots
+        self.part = Part(self.order, self.workspace, self.processes, self._slots, self.report)
         if self._stopping:
             self.part.stop()
         interface = self._context.spool.ticket.interface

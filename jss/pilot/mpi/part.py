@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import socket
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -23,6 +24,8 @@ from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import Process, signal_name
 from jss.pilot.process.spawning import which
 from jss.pilot.process.tree import Profile
+from jss.pilot.steps import parallel, waiting
+from jss.pilot.steps.job import VARIABLE, Job
 
 T = TypeVar("T")
 
@@ -47,12 +50,13 @@ async def _reach_all(survey: Survey) -> list[list[str]]:
 
 class Part:
     def __init__(
-        self, order: Run, workspace: Workspace, processes: JobProcesses, report: Callable[[Report], None]
+        self, order: Run, workspace: Workspace, processes: JobProcesses, slots: Job, report: Callable[[Report], None]
     ) -> None:
         loop = asyncio.get_running_loop()
         self._order = order
         self._workspace = workspace
         self._processes = processes
+        self._slots = slots
         self._report = report
         self._orders: dict[type, asyncio.Future[Any]] = {
             kind: loop.create_future() for kind in (Survey, Prepare, Launch, Conclude)
@@ -91,7 +95,7 @@ class Part:
             with ExitStack() as cleanup:
                 plan = await self._rendezvous(interface, cleanup)
                 if self._order.flavour not in LAUNCHERS:
-                    return await self._run_plain(plan, starting, program)
+                    return await self._run_plain(plan, streams, starting, program, cleanup)
                 return await self._run_mpi(plan, streams, starting, cleanup)
         except Stopped:
             return Finished(self._order.attempt, Cause.STOPPED)
@@ -156,20 +160,50 @@ class Part:
         return plan
 
     async def _run_plain(
-        self, plan: Prepare, starting: Callable[[], None], program: Callable[[], Awaitable[Finished]]
+        self,
+        plan: Prepare,
+        streams: list[int],
+        starting: Callable[[], None],
+        program: Callable[[], Awaitable[Finished]],
+        cleanup: ExitStack,
     ) -> Finished:
         order = self._order
-        self._report(Ready(order.attempt, [[] for _ in order.world], self._bandwidths))
-        await self._until(self._orders[Launch])
-        if order.part:  # The first part's program uses this part's slots, by whatever means it has.
+        listener = cleanup.enter_context(parallel.listen(plan.addresses[order.part])) if order.part else None
+        port = listener.getsockname()[1] if listener else 0
+        self._report(Ready(order.attempt, [[] for _ in order.world], self._bandwidths, port))
+        if arguments := (await self._until(self._orders[Launch])).proxy:
+            parallel.describe(self._slots, order, self._workspace, plan, arguments)
+        if listener:
             starting()
-            await self._until(self._orders[Conclude])
-            return Finished(order.attempt, Cause.EXIT, 0)
+            return await self._serve_steps(listener, streams)
         hosts = plan.addresses if order.spans_sites else plan.hosts
         path = self._workspace.environment["MUSTER_HOSTFILE"] = self._workspace.private("hosts")
         with open(path, "w") as file:
             file.writelines(f"{host}\n" * ranks for host, ranks in zip(hosts, order.world))
         return await program()
+
+    async def _serve_steps(self, listener: socket.socket, streams: list[int]) -> Finished:
+        """The first part's program uses this part's slots. Nothing is started here unless it calls."""
+        order, ends = self._order, (self._orders[Conclude], self._stopped)
+        call = asyncio.ensure_future(waiting.ready(listener.fileno()))
+        try:
+            await _first(call, *ends)
+        finally:
+            call.cancel()
+            await asyncio.wait([call])
+        await self._processes.thawed()
+        if not any(each.done() for each in ends):
+            argv, variables = [os.path.join(self._slots.tools, "run"), "serve"], self._workspace.environment
+            descriptors, profile = [listener.fileno(), *streams[1:]], Profile(order.memory or 0)
+            server = self._processes.start(argv, descriptors, profile, {VARIABLE: variables[VARIABLE]})
+            await _first(server.ended, *ends)
+            server.stop()
+            ending = await server.ended
+            if not server.stopped:
+                return Finished(order.attempt, Cause.FAULT, None, ending.complaint or "the server of its steps ended")
+        return (
+            Finished(order.attempt, Cause.STOPPED) if self._stopped.done() else Finished(order.attempt, Cause.EXIT, 0)
+        )
 
     async def _run_mpi(
         self, plan: Prepare, streams: list[int], starting: Callable[[], None], cleanup: ExitStack

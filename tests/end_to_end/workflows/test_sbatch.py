@@ -54,13 +54,6 @@ def test_a_partition_chooses_among_sites(user):
     assert user.lines("out") == ["b long"] and len(warnings) == 1 and "--account" in warnings[0]
 
 
-def test_an_srun_in_another_file_fails_the_job(user):
-    user.write("steps.sh", "srun touch ran\necho went on\n")
-    script(user, "", "bash steps.sh")
-    user.cli("run", "job.sh", code=1)
-    assert [line.split(";")[0] for line in user.lines("out")] == ["srun cannot start tasks in a job of Muster's"]
-
-
 def test_a_stream_beside_the_folder_and_the_way_back_from_chdir(user):
     (user.folder / "run").mkdir()
     script(user, "-D run -e ../errors", 'pwd; cd "$SLURM_SUBMIT_DIR"; pwd >&2')

@@ -229,12 +229,22 @@ def test_refusals_name_the_place_and_the_option(directive, message):
     "body",
     ["srun ./a", "time /usr/bin/srun a", 'RUN="srun -n 2"', "echo $(srun a)", "echo a; srun b", "${RUN:-srun} a"],
 )
-def test_srun_is_refused(body):
-    assert "srun cannot start tasks" in refusal(body=body)
+def test_the_tasks_of_a_script_that_starts_them_may_lie_anywhere(body):
+    job = next(read("-n4 -c2 --mem-per-cpu=50 --gpus-per-task=1", body=body).samples()).description
+    assert (job.mpi, job.flavour, job.hosts, job.same_site) == (True, "plain", None, False)
+    assert (job.cpu_number, job.cpus_per_rank, job.memory, job.gpus) == (4, 2, 100, 1)
+
+
+@pytest.mark.parametrize(
+    ("directive", "body"),
+    [("-n4", "echo srun; make -j4"), ("-n4 -N1", "srun a"), ("-n4 --gres=gpu:1", "mpirun a"), ("-c4", "srun a")],
+)
+def test_other_scripts_have_one_node(directive, body):
+    job = next(read(directive, body=body).samples()).description
+    assert (job.mpi, job.cpus) == (False, 4)
 
 
 def test_other_commands_of_slurm():
-    assert "job.sh:3:1: mpirun cannot reach the other nodes" in refusal("-N2", body="mpirun ./a")
     assert "scontrol requeue would act on a job of Slurm's" in refusal(body="trap 'scontrol requeue $SLURM_JOB_ID' 10")
     assert [each.split()[1] for each in read(body="sbatch next.sh\nsacct -j 1").warnings] == ["sbatch", "sacct"]
     mentions = '# srun a\necho "no srun; here" srun\n./my-srun srun.log $srun\nmpirun ./a # srun'
