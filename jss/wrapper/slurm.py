@@ -46,7 +46,8 @@ def matched(
     hosts = [pilot.record.host or part.site for pilot, part in zip(pilots, dispatch.parts, strict=True)]
     own = {name.removeprefix("SLURM_"): text for name, text in job.slurm.items() if name.startswith("SLURM_")}
     own = _with_sizes(own, job, dispatch, index)
-    own |= {name: text.replace("$", "$$") for name, text in _placement(job, dispatch, site, hosts).items()}
+    placement = _placement(job, dispatch, site, hosts, pilots[index])
+    own |= {name: text.replace("$", "$$") for name, text in placement.items()}
     own |= {"NODEID": str(index), "PROCID": "0", "LOCALID": "0", "GTIDS": "0"}
     own["SUBMIT_DIR"] = ""  # Unless the job runs in place, it is wherever the job starts.
     own |= {older: own[name] for name, older in _OLDER_NAMES.items() if name in own}
@@ -100,12 +101,14 @@ def _without_script(job: JobDescription) -> JobDescription:
     return replace(job, script="", setup=setup, output_sandbox=tuple(dict.fromkeys((*job.output_sandbox, *streams))))
 
 
-def _placement(job: JobDescription, dispatch: Dispatch, site: Site, hosts: list[str]) -> dict[str, str]:
+def _placement(job: JobDescription, dispatch: Dispatch, site: Site, hosts: list[str], pilot: Pilot) -> dict[str, str]:
     found = {"JOB_NAME": job.name or job.executable, "CLUSTER_NAME": site.name, "JOB_PARTITION": site.name}
     found |= {"JOB_NODELIST": ",".join(hosts), "JOB_NUM_NODES": str(len(hosts))}
     for attribute in ("Partition", "Account", "QOS"):
         if isinstance(value := site.ad.evaluate(attribute), str):
             found[f"JOB_{attribute.upper()}"] = value
+    if pilot.record.size.queue:
+        found["JOB_PARTITION"] = pilot.record.size.queue
     if dispatch.order.attempt > 1:
         found["RESTART_COUNT"] = str(dispatch.order.attempt - 1)
     return found

@@ -79,6 +79,7 @@ class PilotContext:
     """The variables that the pilot was started with."""
     input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
     start_failures: StartFailures = field(default_factory=StartFailures)
+    stream_watcher: tail.Watcher = field(default_factory=tail.Watcher)
 
     @cached_property
     def step_tools(self) -> Tools:
@@ -459,7 +460,8 @@ class Execution:
 
     def _start_tail(self) -> None:
         order = self.order
-        following = tail.follow(order.attempt, self.workspace.streams, self._context.transfer, order.output_limit)
+        transfer, watcher = self._context.transfer, self._context.stream_watcher
+        following = tail.follow(order.attempt, self.workspace.streams, transfer, order.output_limit, watcher)
         self._while_running.append(asyncio.ensure_future(following))
 
 

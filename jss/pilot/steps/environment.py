@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jss.pilot.job.share import THREAD_VARIABLES
 from jss.pilot.steps.job import NESTED, Job, Refusal
 from jss.pilot.steps.messages import Start
 from jss.pilot.steps.slots import Block
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS",)
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _ALWAYS_EXPORTED = re.compile(r"(SLURMD?|MUSTER)_|(PATH|TMPDIR|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS)$")
 _OF_ANOTHER_WORLD = re.compile(r"PMI_(FD|RANK|SIZE|PORT|ID|JOBID)$|PMIX_(?!MCA_)|OMPI_COMM_WORLD_|MPI_LOCAL")
@@ -75,11 +75,10 @@ def applied(job: Job, start: Start, theirs: str, ours: str) -> dict[str, str]:
             variables[name] = job.environment[name].join(moved(each, theirs, ours) for each in new.split(old))
         else:
             variables[name] = moved(new, theirs, ours)
-    whole = {str(job.shares[0].cpus), str(job.shares[0].cpus // job.shares[0].ranks)}
-    if start.threads:  # Any other value is the user's own.
-        variables |= {name: str(start.threads) for name in THREAD_VARIABLES if variables.get(name) in whole}
-        variables["MUSTER_CPUS"] = str(start.threads)
-    return variables | start.variables
+    share = job.shares[0]  # A thread count that is not its size is the user's own choice.
+    too_many = {str(each) for each in (share.cpus, share.cpus // share.ranks) if each > start.cpus}
+    variables |= {name: str(start.cpus) for name in THREAD_VARIABLES if variables.get(name) in too_many}
+    return variables | {"MUSTER_CPUS": str(start.cpus)} | start.variables
 
 
 def moved(text: str, theirs: str, ours: str) -> str:

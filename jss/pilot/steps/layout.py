@@ -31,7 +31,11 @@ class Request:
         nodes = min(most, len(self.parts))
         self.tasks = options.count("ntasks") or self._per_node * nodes
         is_script = "SLURM_JOB_NUM_NODES" in environment
-        each = 1 if is_script or self.tasks or self._nodes else min(share.cpus // share.ranks for share in shares)
+        each = 1 if is_script else min(share.cpus // share.ranks for share in shares)
+        if not is_script and sum(share.ranks for share in shares) == 1:  # It has said nothing of its tasks' size.
+            each = 1 if self.tasks and options.keys() & {"exact", "exclusive"} else max(each // (self.tasks or 1), 1)
+        elif self.tasks > sum(share.ranks for share in shares):
+            each = 1
         self.cpus = options.count("cpus-per-task") or each
         """For each task."""
         self._gpus_per_task = options.gpus("gpus-per-task")

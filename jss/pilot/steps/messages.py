@@ -55,8 +55,8 @@ class Start:
     """By rank, each task's own variables."""
     variables: dict[str, str] = field(default_factory=dict)
     """Those of all these tasks."""
-    threads: int = 0
-    """If set, the tasks' thread variables are lowered to it."""
+    cpus: int = 1
+    """Those of each task."""
     gpus: dict[str, list[int]] = field(default_factory=dict)
     """By rank, the places of a task's GPUs among the part's. A task that is not listed sees them all."""
     readers: list[int] = field(default_factory=list)

@@ -33,7 +33,7 @@ async def run(job: Job, words: list[str], given: dict[str, str]) -> int:
         channel, _ = await connector.open(part, tree.strings(os.getppid(), "cmdline"), folder)
         changes = environment.changes(job.environment, environment.exported("ALL", given))
         start = m.Start(["/bin/bash", "--norc", "-c", command], folder, changes, {"0": {NESTED: "1"}})
-        start.threads = job.shares[part].cpus // job.shares[part].ranks
+        start.cpus = job.shares[part].cpus // job.shares[part].ranks
         channel.send(start)
         while True:
             message, payload = await channel.receive()

@@ -166,8 +166,7 @@ class Step:
             self._options.argv, self._folder, environment.changes(self._job.environment, self._exported), tasks
         )
         start.variables = self._variables | self._of_node(node)
-        cpus = self._job.shares[block.part].cpus
-        start.threads = request.cpus if self._is_exact else max(cpus // len(block.ranks), 1)
+        start.cpus = request.cpus
         gpus = {str(rank): request.gpus_of(local, block.gpus) for local, rank in enumerate(block.ranks)}
         start.gpus = {rank: places for rank, places in gpus.items() if places is not None}
         start.readers = [rank for rank in block.ranks if rank in self._readers and not self._direct]

@@ -116,9 +116,9 @@ def test_tasks_are_suspended_and_cancelled_with_the_job_and_closed_to_others(roa
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if key:
             context.load_cert_chain(roamer.write("key.pem", key))
-        with socket.create_connection((other["address"], other["port"]), timeout=30) as plain:
-            with suppress(ssl.SSLError, ConnectionError), context.wrap_socket(plain) as caller:
-                assert caller.recv(1) == b""
+        plain = socket.create_connection((other["address"], other["port"]), timeout=30)
+        with plain, suppress(ssl.SSLError, ConnectionError), context.wrap_socket(plain) as caller:
+            assert caller.recv(1) == b""
 
     roamer.cli("suspend", job)
     until(lambda: all(map(stopped, tasks)))

@@ -33,7 +33,7 @@ def test_a_part_that_is_stopped_while_it_probes_its_peers_leaves_no_error_behind
     async def stop_in_survey():
         complaints, order = [], m.Run(1, 1, ["true"], world=[1, 1])
         asyncio.get_running_loop().set_exception_handler(lambda _, context: complaints.append(context["message"]))
-        part = Part(order, Workspace(order, Scratch(str(tmp_path)), {}), None, lambda _: None)
+        part = Part(order, Workspace(order, Scratch(str(tmp_path)), {}), None, None, lambda _: None)
         part.tell(m.Survey(1, [m.Peer(["127.0.0.2"], free_port(), "secret")]))
         part.stop()
         assert (await part.run([], "", None, None)).cause == m.Cause.STOPPED
