@@ -188,13 +188,20 @@ class RequestHandlers:
         if not entry.discovery:
             entry.asked_at = -math.inf
         self._sites.discover(older_than=math.inf)
-        if entry.discovery and (await asyncio.wait([entry.discovery], timeout=50))[1]:
-            return [m.Finding("connect", False, "the site has not answered in 50 s")]
-        site = self._scheduler.pool.sites[request.name]
-        findings = site_check.findings(entry, site)
-        if request.forgive and all(finding.ok for finding in findings):
-            with self._committer.changing():
-                self._scheduler.pool.clear_failures(site)
+        try:
+            async with asyncio.timeout(55):
+                if entry.discovery:
+                    await asyncio.wait([entry.discovery])
+                findings = await site_check.findings(entry, self._scheduler.pool.sites[request.name])
+        except TimeoutError:
+            return [m.Finding("connect", False, "the site has not answered in 55 s")]
+        site = self._scheduler.pool.sites.get(request.name)
+        if not site or not all(finding.ok for finding in findings):
+            return findings
+        if not request.forgive:
+            return findings + site_check.past_failures(site)
+        with self._committer.changing():
+            self._scheduler.pool.clear_failures(site)
         return findings
 
     def _download(self, url: str, public_only: bool = False) -> m.InputFile:

@@ -1,6 +1,7 @@
 """Running scripts at a site through one reused ssh connection."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -35,7 +36,8 @@ class Login(Runner):
 
     def __init__(self, name: str, site: SiteConfig, home: Home) -> None:
         super().__init__()
-        self.retries = RetryGate()
+        self._retries = RetryGate()
+        self.used_an_agent = False
         self._name = name
         self._site = site
         self._home = home
@@ -48,8 +50,13 @@ class Login(Runner):
         self._opening, self._starting_relay = asyncio.Lock(), asyncio.Lock()
         self._sessions: set[asyncio.Future[int]] = set()
         self._shared: SharedSession | None = None
-        self._denied: set[bytes] = set()
-        """The agents' lists of keys that the site has refused since the last pause ended."""
+        self._was_denied = False
+        self._denied: dict[bytes, float] = {}
+        """When the site last refused each of the agents' lists of keys."""
+
+    def try_again_now(self) -> None:
+        self._retries.reset()
+        self._denied.clear()
 
     async def disconnect(self) -> None:
         await self._ssh([*self._ours, "-O", "exit"])
@@ -64,6 +71,10 @@ class Login(Runner):
         return f"the ssh agent at {known[0]} has gone, or holds no key; {advice}"
 
     # Sessions.
+
+    @property
+    def shares_a_session(self) -> bool:
+        return bool(self._shared and self._shared.is_open)
 
     async def start_relay(self, script: str, script_server: Callable[[], str]) -> Script:
         async with self._starting_relay:
@@ -149,28 +160,28 @@ class Login(Runner):
             return chosen
 
     async def _log_in(self) -> list[str]:
-        """Open a connection. In the pause after a denial, only keys that the site has not seen get a try."""
+        """Open a connection. A pause allows one try, and after a denial one more for keys that the site has not seen."""
         agents = await asyncio.to_thread(ssh_agents.usable, self._home)
-        if not self.retries.is_closed:
-            self._denied.clear()
         while True:
-            agent = next((each for each in agents if each.keys not in self._denied), None)
-            if not (agent and self._denied):
-                self.retries.check()
+            agent = min(agents, key=lambda each: self._denied.get(each.keys, -math.inf), default=None)
+            if not (self._was_denied and agent and agent.keys not in self._denied):
+                self._retries.check()
             master = ["-o", "ControlMaster=auto", "-o", "ControlPersist=300", *ssh.KEEP_ALIVE]
             code, said = await self._ssh([*self._ours, *master], "true", agent=agent)
+            self._was_denied = bool(code) and ssh.is_denial(output_tail(said))
             if not code:
-                self.retries.reset()
+                self.try_again_now()
+                self.used_an_agent = agent is not None
                 return self._ours
             text = f"cannot log in to {self._site.login}: {output_tail(said) or 'ssh does not answer'}"
-            if not ssh.is_denial(text):
-                self._denied.clear()
-                raise self.retries.failed(text)
-            self._denied.add(agent.keys if agent else b"")
+            if not self._was_denied:
+                raise self._retries.failed(text)
+            if agent:
+                self._denied[agent.keys] = time.monotonic()
             advice = f"If it needs a password, a code or a yes, run `muster site login {self._name}`"
             if lost := await self.lost_agent():
                 advice += f". Also, {lost}"
-            self.retries.failed(f"{text} {advice}", _DENIAL_PAUSE)
+            self._retries.failed(f"{text} {advice}", _DENIAL_PAUSE)
 
     async def _read_config(self) -> None:
         """Take the user's `ControlPath` as ssh resolves it: it may depend on the proxy, which our commands override."""

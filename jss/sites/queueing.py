@@ -4,6 +4,7 @@ import re
 import shlex
 from abc import abstractmethod
 from collections.abc import Iterable
+from functools import cached_property
 from typing import ClassVar
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from jss.pilot.messages import Ticket
 from jss.pilot.spool import LEFT
 from jss.sites import scripts
 from jss.sites.adaptor import Facts, Presence, Sighting
+from jss.sites.batch_commands import BatchCommands
 from jss.sites.shell import ShellSite, values
 from muster.config.settings import SiteConfig
 
@@ -59,10 +61,20 @@ class QueueingSite(ShellSite):
         walltime = site.walltime or min(facts.longest or _WALLTIME, _WALLTIME)
         return replace(site, nodes=site.nodes or max(8, site.nodes_per_job), cpus=site.cpus or 1, walltime=walltime)
 
+    @cached_property
+    def _commands(self) -> BatchCommands:
+        return BatchCommands(self.runner, self.config, self.program)
+
+    def try_again_now(self) -> None:
+        super().try_again_now()
+        self._commands.retries.reset()
+
     async def run(self, *steps: str) -> str:
-        # Many sites put their batch commands on the PATH only in a login shell.
-        find = f"command -v {shlex.quote(self.program)} >/dev/null || . /etc/profile &>/dev/null"
-        return await self.runner.run("\n".join([find, *steps]))
+        return await self._commands.run("\n".join(steps))
+
+    async def refusal(self) -> str:
+        """Why the batch system would refuse every pilot, if it can say so without being given one; else empty."""
+        return ""
 
     async def survey(self, *steps: str) -> tuple[Facts, dict[str, list[str]]]:
         """The login host's facts, and the lines that `steps` print as `name=value`."""

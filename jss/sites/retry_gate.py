@@ -11,20 +11,17 @@ class RetryGate:
         self._backoff = Backoff(first=1, longest=60, factor=2)
         self._until = 0.0
         self._reason = ""
-
-    @property
-    def is_closed(self) -> bool:
-        return time.monotonic() < self._until
+        self._kind = NotSent
 
     def check(self) -> None:
         """Raise the last failure again, unless its pause is over."""
-        if self.is_closed:
-            raise NotSent(self._reason)
+        if time.monotonic() < self._until:
+            raise self._kind(self._reason)
 
-    def failed(self, reason: str, least_pause: float = 0) -> NotSent:
+    def failed(self, reason: str, least_pause: float = 0, kind: type[NotSent] = NotSent) -> NotSent:
         self._until = time.monotonic() + max(self._backoff.next_pause(), least_pause)
-        self._reason = reason
-        return NotSent(reason)
+        self._reason, self._kind = reason, kind
+        return kind(reason)
 
     def reset(self) -> None:
         self._backoff.reset()

@@ -7,6 +7,7 @@ import sys
 from functools import cache
 
 from jss.pilot.framing import to_json
+from jss.pilot.job.share import THREAD_VARIABLES
 from jss.pilot.messages import Ticket
 from jss.pilot.spool import LEFT, TICKET
 from jss.provisioning.zipapp import pilot_zipapp, proxy_archive
@@ -16,13 +17,42 @@ from muster.config.settings import SiteConfig
 from muster.runtime.inheritance import python_path
 
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 8, -1)), "python", "/usr/bin/python3")
-_SETUP_PATIENCE = 15
+SETUP_PATIENCE = 15
 _SETUP_MEGABYTES = 10
 
-_DESCRIBE_HOST = """\
+UNDO_SETUP = "MUSTER_PILOT_UNDO_SETUP"
+"""Set where the batch commands were given the `setup`'s variables: bash that takes those back."""
+
+CGROUP_LIMITS = """\
+cgroup_limits() {
+    local root mount rest controllers group folder
+    while read -r _ _ _ root mount rest; do
+        [[ $rest = *"- cgroup"* ]] && while IFS=: read -r _ controllers group; do
+            [[ $rest = *"- cgroup2 "* && -z $controllers || ,${rest##* }, = *,$controllers,* ]] || continue
+            folder=$mount${group#"${root%/}"}
+            while [[ $folder = "$mount"* ]]; do limits_of "$folder"; folder=${folder%/*}; done
+        done < "$1/cgroup"
+    done < "$1/mountinfo"
+}
+limits_of() {
+    local file most period
+    for file in memory.max memory.high memory.limit_in_bytes; do
+        read -r most < "$1/$file" && [[ $most =~ ^[0-9]{1,18}$ ]] && ((most >>= 20, most < memory)) && memory=$most
+    done
+    read -r most period < "$1/cpu.max" ||
+        { read -r most < "$1/cpu.cfs_quota_us" && read -r period < "$1/cpu.cfs_period_us"; } || return
+    [[ $most = [0-9]* ]] && ((most = (most + period - 1) / period, most < cpus)) && cpus=$most
+}"""
+"""Given a process's folder in /proc, lowers `cpus` and `memory` to the limits of its cgroups and their ancestors."""
+
+_DESCRIBE_HOST = f"""\
 echo "system=$(uname -s)"; echo "architecture=$(uname -m)"
-echo "cpus=$(OMP_NUM_THREADS= OMP_THREAD_LIMIT= nproc)"
-echo "memory=$(( $(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE) >> 20 ))"
+(
+cpus=$(OMP_NUM_THREADS= OMP_THREAD_LIMIT= nproc) memory=$(( $(getconf _PHYS_PAGES) * $(getconf PAGE_SIZE) >> 20 ))
+{CGROUP_LIMITS}
+cgroup_limits /proc/$$ 2>/dev/null
+echo "cpus=$cpus"; echo "memory=$memory"
+)
 """
 
 
@@ -64,7 +94,8 @@ def setup(site: SiteConfig, output: str = ">&2") -> str:
     if not site.setup:
         return ":"
     # Through `eval`, a mistake in them is reported as theirs, and does not spoil the script around them.
-    return f"site_setup() {{ eval {shlex.quote(with_modules(site.setup))}; }}\nsite_setup </dev/null {output}"
+    lines = f'eval "${{{UNDO_SETUP}-}}"; eval {shlex.quote(with_modules(site.setup))}'
+    return f"site_setup() {{ {lines}; }}\nsite_setup </dev/null {output}"
 
 
 def _pilots_setup(site: SiteConfig) -> str:
@@ -133,6 +164,7 @@ def pilot(site: SiteConfig, tickets: list[Ticket], workdir: str) -> str:
     return f"""\
 {{
 export MUSTER_PILOT_BEGAN=$(date +%s) MUSTER_PILOT_LIMITS="$(</proc/$$/limits)"
+unset {" ".join(THREAD_VARIABLES)}
 {create_folder(tickets, workdir, compiled=site.python == sys.executable)}
 readonly muster_folder=$folder
 trap ': > "$muster_folder/{LEFT}"' EXIT
@@ -154,7 +186,7 @@ def survey(site: SiteConfig, own_mpi: str = "") -> str:
         after_setup = f"{setup(site)} || exit\n{look}\necho setup=ran"
         steps += [
             "with_setup() {",
-            _briefly(after_setup),
+            briefly(after_setup),
             "}",
             f"if ! [[ {known} ]]; then",
             'again=$(with_setup); [[ $again = *setup=ran ]] && found=$again || echo "partial=yes"',
@@ -167,7 +199,7 @@ def resolve(site: SiteConfig, workdir: str) -> str:
     """Prints `workdir=` and its path. Its variables may be set only in a login shell, or by the `setup`."""
     show = f'set -u; printf "workdir=%s\\n" {workdir}'
     advice = shlex.quote(f"`workdir` is {site.workdir}, but neither a login nor the `setup` sets all of its variables")
-    harder = _briefly(f"{LOG_IN} >/dev/null\n{setup(site)}\n{show}")
+    harder = briefly(f"{LOG_IN} >/dev/null\n{setup(site)}\n{show}")
     return f"""\
 resolve() {{
 {harder}
@@ -175,7 +207,7 @@ resolve() {{
 ({show}) 2>/dev/null || resolve | grep ^workdir= || {{ echo {advice} >&2; exit 1; }}"""
 
 
-def _briefly(script: str) -> str:
+def briefly(script: str, seconds: int = SETUP_PATIENCE) -> str:
     """Run a script that holds the `setup`: not for long, leaving no process, and through no command line."""
     block = f"{{ trap 'kill -KILL 0' EXIT\n{script}\n}} </dev/null"
-    return write(f">(exec 2>/dev/null; setsid -w timeout -s KILL {_SETUP_PATIENCE} bash -s)", block)
+    return write(f">(exec 2>/dev/null; setsid -w timeout -s KILL {seconds} bash -s)", block)

@@ -49,7 +49,7 @@ class ShellSite(Adaptor):
     def __init__(self, name: str, config: SiteConfig, home: Home) -> None:
         super().__init__(name, config, home)
         self.runner = login_for(name, config, home) if config.login else Runner(self.traits.queues, config.gpus > 0)
-        self._relay = self._relay_link(lambda: self._relay_name)
+        self._relay = self.relay_link(lambda: self._relay_name)
 
     @property
     def control_folder(self) -> str:
@@ -104,7 +104,7 @@ class ShellSite(Adaptor):
 
     def try_again_now(self) -> None:
         if isinstance(self.runner, Login):
-            self.runner.retries.reset()
+            self.runner.try_again_now()
 
     @staticmethod
     def host_facts(found: defaultdict[str, list[str]]) -> Facts:
@@ -119,7 +119,7 @@ class ShellSite(Adaptor):
         owner = key_pair(self.home.key_file).public
         return "relay-" + digest([owner, self.name, self.config.as_table()])[:12]
 
-    def _relay_link(self, name: Callable[[], str]) -> RelayLink:
+    def relay_link(self, name: Callable[[], str]) -> RelayLink:
         relay = f'"$zipapp" relay "$note" {shlex.join(self._relay_hosts())}'
         server = f'-c {shlex.quote(_SERVE_SCRIPTS)} "$zipapp" {LOGIN_VARIABLES}<<<"$muster_login"'
         return RelayLink(

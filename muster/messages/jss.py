@@ -473,10 +473,12 @@ class FetchSites(Request[Sites]):
     """Ask the sites about their load first, unless they were asked a moment ago."""
 
 
-class Finding(Struct):
+class Finding(Struct, omit_defaults=True):
     step: str
     ok: bool
     detail: str
+    doubtful: bool = False
+    """The step failed on the login host, and only a real pilot can tell whether that matters."""
 
 
 class InspectSite(Request[list[Finding]]):

@@ -18,6 +18,7 @@ if [ -e {name}.sh ]; then . ./{name}.sh; else sound "$@"; fi
 """
 _SOUND = {
     "sbatch": """
+        [ "$1" != --test-only ] || return 0
         for word; do case $word in --job-name=*) name=${word#*=} ;; --output=*) log=${word#*=} ;; esac; done
         cp "$word" "queue/$name"
         run='echo $$ > "$0.pid"; bash "$0"; rm -f "$0" "$0.pid"'
@@ -31,7 +32,9 @@ _SOUND = {
         for word; do :; done; job=queue/${word#--name=}
         [ ! -e "$job.pid" ] || kill -- -"$(cat "$job.pid")"
         rm -f "$job" "$job.pid" """,
-    "sinfo": "for n in $(seq 300); do echo 'node=main*|1|1000|1-00:00:00|0/1/0/1'; done",
+    "sinfo": 'for n in $(seq 300); do echo "node=main*|1|1000|1-00:00:00|0/1/0/1|(null)|n$n|(null)"; done',
+    "scontrol": ":",
+    "sacctmgr": ":",
     "condor_status": "echo slot1@node Unclaimed 8 8 16000 undefined undefined",
     "condor_submit": 'sed -n \'s/^MY.MusterTag = "\\(.*\\)"/\\1/p\' "$OLDPWD/$2" > queue/held; echo 7.0 - 7.0',
     "condor_q": '[ ! -e queue/held ] || echo "7.0 $(cat queue/held) 5 0 Transfer output files failure"',

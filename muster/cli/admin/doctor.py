@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from muster.cli.arguments import connect
+from muster.cli.grid import last_check
 from muster.cli.grid.site import show
 from muster.cli.printing import json_option
 from muster.client.client import Client
@@ -42,7 +43,9 @@ def _examine(home: Home, client: Client) -> Iterator[Finding]:
         if not finding.ok:
             return
     with ThreadPoolExecutor() as threads:
-        yield from threads.map(lambda site: _attempt(f"site {site}", lambda: _site(client, site)), client.resources())
+        yield from threads.map(
+            lambda site: _attempt(f"site {site}", lambda: _site(home, client, site)), client.resources()
+        )
 
 
 def _attempt(name: str, step: Callable[[], str]) -> Finding:
@@ -70,8 +73,14 @@ def _daemons(home: Home, client: Client) -> str:
     )
 
 
-def _site(client: Client, name: str) -> str:
-    last = client.inspect_site(name)[-1]
+def _site(home: Home, client: Client, name: str) -> str:
+    *steps, last = client.inspect_site(name)
     if not last.ok:
         raise Refused(last.detail)
-    return last.detail
+    checked, again = last_check.load(home, name), f"`muster site check {name}`"
+    has_pilot = any(pilot.site == name and pilot.state == "running" for pilot in client.pilots())
+    if checked and not checked.ok and not (checked.step == "pilot" and has_pilot):
+        raise Refused(f"the last {again} failed: {checked.detail}; run it again once that is mended")
+    if not (checked or has_pilot) and (doubt := next((step for step in steps if step.doubtful), None)):
+        raise Refused(f"{doubt.detail.removeprefix('warning: ')}; {again} tells whether pilots work all the same")
+    return "; ".join([last.detail, *(step.detail for step in steps if step.detail.startswith("warning: "))])

@@ -1,10 +1,9 @@
 """`muster site`: adding sites, trying them, and logging in to those that ask for more than a key."""
 
-import subprocess
 import tempfile
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,15 @@ import click
 import tomlkit
 
 import jdl
-from muster import ssh
 from muster.cli.arguments import connect
+from muster.cli.grid import last_check
+from muster.cli.grid.login import find_kind, log_in
 from muster.cli.option_types import TimeLimit
 from muster.cli.printing import json_option, plain, print_json, print_table, tell
 from muster.client.client import Client
 from muster.config import parsing
 from muster.config.editor import editing
-from muster.config.settings import load_config
+from muster.config.settings import SiteConfig, load_config, parse_config
 from muster.errors import ConfigError, MusterError, Refused, Timeout
 from muster.files.atomic import replacing
 from muster.home import AGENT, Home
@@ -36,7 +36,7 @@ def site() -> None:
     """Add, list, try and remove sites.
 
     \b
-      muster site add hpc --kind slurm --login me@login.example.org
+      muster site add hpc --login me@login.example.org
       muster site check hpc
     """
     if (address := launcher.remote_address(Home())) and click.get_current_context().invoked_subcommand != "check":
@@ -45,7 +45,10 @@ def site() -> None:
 
 @site.command()
 @click.argument("name")
-@click.option("--kind", default="local", show_default=True, help="local, ssh, slurm, htcondor, batch or bes.")
+@click.option(
+    "--kind",
+    help="slurm, pbs, lsf, gridengine, htcondor, batch, ssh, local or bes.  [default: what --login has, or local]",
+)
 @click.option("--login", metavar="USER@HOST", help="Where to ssh to. Leave out if the batch commands are here.")
 @click.option("--url", help="The address of a BES endpoint.")
 @click.option("--username", help="Your name at that endpoint.")
@@ -56,7 +59,7 @@ def site() -> None:
 @click.option("--staging-address", metavar="HOST[:PORTS]", help="Where the endpoint can fetch files from this machine.")
 @click.option("--nodes", type=int, help="The most pilots at once.")
 @click.option("--cpus", type=int, help="CPUs in each pilot.")
-@click.option("--queue", help="The queue, or partition.")
+@click.option("--queue", multiple=True, metavar="NAME,...", help="The queues, or partitions, the preferred first.")
 @click.option("--account", help="The account to charge.")
 @click.option("--walltime", metavar="TIME", help="How long each pilot may run, such as 4h.")
 @click.option("--gpus", type=int, help="GPUs for each pilot.")
@@ -65,16 +68,20 @@ def site() -> None:
 @click.option("--workdir", metavar="DIR", help="Where job folders go at the site.")
 @click.option("--set", "more", multiple=True, metavar="NAME=VALUE", help="Any other setting; VALUE is TOML, or text.")
 @json_option
-def add(name: str, more: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def add(name: str, queue: tuple[str, ...], more: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Add a site to muster.toml, and see what it has."""
     home = Home()
+    queues = list(dict.fromkeys(",".join(queue).replace(",", " ").split()))
+    options["queue"] = queues if len(queues) > 1 else next(iter(queues), None)
     settings = {key: value for key, value in options.items() if value is not None} | dict(map(_setting, more))
     before, client = parsing.read_text(home.config_file), connect()
     client.pilots()  # The daemons start now, while the settings are still good.
+    if "kind" not in settings:
+        found = find_kind(home, _new_site(home, name, settings)) if settings.get("login") else {"kind": "local"}
+        settings = {"kind": found["kind"], **settings, **found}
     with editing(home) as document:
         sites = document.setdefault("sites", tomlkit.table(is_super_table=True))
-        if name in sites:
-            raise Refused(f"there already is a site {name}; edit {home.config_file}, or remove it first")
+        _refuse_twice(home, name, sites)
         first = not sites
         sites[name] = settings
     try:
@@ -84,12 +91,23 @@ def add(name: str, more: tuple[str, ...], as_json: bool, **options: Any) -> None
             file.write(before.encode())
         raise
     show(findings, as_json)
-    if first and options["kind"] != "local":
+    if first and settings["kind"] != "local":
         tell("jobs now run only at the sites you add; `muster site add local` keeps this machine too")
     if all(finding.ok for finding in findings):
         tell(f"added {name}; `muster site check {name}` runs a real job there")
     else:
         tell(f"added {name} to {home.config_file}, but it is not usable yet; `muster site check {name}` tries again")
+
+
+def _refuse_twice(home: Home, name: str, sites: Container[str]) -> None:
+    if name in sites:
+        raise Refused(f"there already is a site {name}; edit {home.config_file}, or remove it first")
+
+
+def _new_site(home: Home, name: str, settings: dict[str, Any]) -> SiteConfig:
+    """Mistakes are refused before anyone is asked for a code."""
+    _refuse_twice(home, name, parsing.read_toml(home.config_file).get("sites", {}))
+    return parse_config({"sites": {name: settings}}, home.config_file).sites[name]
 
 
 def _setting(text: str) -> tuple[str, object]:
@@ -112,6 +130,8 @@ def list_sites(as_json: bool) -> None:
     if as_json:
         print_json(rows)
     else:
+        for row, each in zip(rows, sites.values(), strict=True):
+            row["queue"] = ",".join(each.queues) or None
         print_table([key.upper() for key in rows[0]], (list(row.values()) for row in rows))
 
 
@@ -145,15 +165,7 @@ def login(name: str) -> None:
     settings = load_config(home.config_file).sites.get(name)
     if not settings or not settings.login:
         raise Refused(f"there is no site {name} with a `login`; `muster site list` names them")
-    master = ["-o", "ControlMaster=auto", "-o", "ControlPersist=yes", *ssh.KEEP_ALIVE]
-    master += ssh.for_commands(ssh.resolved(subprocess.run(ssh.command(settings, ["-G"]), capture_output=True).stdout))
-    command = ssh.command(settings, [*ssh.control_options(settings, interactive=True), *master], "true")
-    # The connection that stays behind must not hold our own streams open. ssh asks at the terminal itself.
-    with tempfile.TemporaryFile() as said:
-        code = subprocess.run(command, cwd=ssh.socket_folder(home), stdout=said, stderr=said).returncode
-        said.seek(0)
-        if code:
-            raise Refused(f"cannot log in to {settings.login}: {said.read().decode(errors='replace').strip()}")
+    log_in(home, settings)
     tell(f"logged in to {settings.login}")
 
 
@@ -178,6 +190,13 @@ def _steps(client: Client, name: str, timeout: float) -> Iterator[Finding]:
     yield from findings
     if not all(finding.ok for finding in findings):
         return
+    for finding in _real_job(client, name, timeout):
+        if not finding.ok or finding.step == "files":
+            last_check.save(Home(), name, finding)
+        yield finding
+
+
+def _real_job(client: Client, name: str, timeout: float) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory() as folder:
         content = bytes(range(256)) * 64
         Path(folder, "in").write_bytes(content)
@@ -223,4 +242,6 @@ def show(findings: list[Finding], as_json: bool) -> None:
         return
     for finding in findings:
         mark = click.style("ok    ", fg="green") if finding.ok else click.style("FAILED", fg="red")
+        if finding.doubtful:
+            mark = click.style("unsure", fg="yellow")
         click.echo(f"{mark}  {finding.step:12}  {plain(finding.detail)}")

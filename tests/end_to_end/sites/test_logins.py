@@ -1,6 +1,8 @@
 """Real sshd and ssh-agent: few sessions, logins that need a person, and agents that come and go."""
 
+import json
 import os
+import pty
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -22,6 +24,8 @@ class Host:
         self.batch = StandIns(folder / "bin")
         variables = f"SetEnv HOME={self.home} PATH={self.batch.folder}:/usr/bin:/bin"
         self.server = stack.enter_context(sftp_server(self.home, f"{variables}\nLogLevel VERBOSE\n{settings}"))
+        # The system's profile would put this machine's own batch commands first.
+        (self.home / ".bash_profile").write_text(f"PATH={self.batch.folder}:$PATH")
         self.options = [*self.server.options, f"-p{urlsplit(self.server.base).port}"]
 
     def site(self, kind="ssh", **more):
@@ -116,7 +120,7 @@ def test_the_agent_of_the_submitting_shell_takes_the_place_of_one_that_has_gone(
     for _ in range(2):  # Keys that were refused get no second try in the pause, whichever agent has them.
         with ssh_agent(sockets, wrong_key) as user.environment["SSH_AUTH_SOCK"]:
             job = user.cli("submit", "--", "true").stdout.strip()
-            until(lambda: user.cli("resources") and host.denials() > before)
+            until(lambda: host.denials() > before)
     with ssh_agent(sockets, key) as user.environment["SSH_AUTH_SOCK"]:
         assert user.cli("run", "--", "echo", "hello").stdout == "hello\n"
         assert (user.finish(job).state, host.denials()) == ("done", before + 1)
@@ -136,3 +140,90 @@ def test_sftp_tries_the_agents_of_the_users_shells(new_host, user, tmp_path_fact
             user.cli("status")
         url = host.server.url("data")
         assert user.cli("run", "--site", "local", "--input", url, "--", "cat", "data").stdout == "hello\n"
+
+
+def add(user, host, name, *more, **options):
+    settings = [f"ssh_options={json.dumps(host.options)}", f"python={sys.executable}", 'addresses=["127.0.0.1"]']
+    settings = [word for each in settings for word in ("--set", each)]
+    return user.cli("site", "add", name, "--login", "127.0.0.1", *settings, *more, **options)
+
+
+def test_site_add_asks_for_a_login_at_a_terminal_and_otherwise_adds_nothing(new_host, user):
+    host = new_host("MaxSessions 1")
+    subprocess.run(["ssh-keygen", "-qp", "-P", "", "-N", "123456", "-f", host.key], check=True, capture_output=True)
+    before = user.home.config_file.read_text()
+    said = add(user, host, "hpc", code=1, stdin=subprocess.DEVNULL).stderr
+    assert "Permission denied" in said and "run this at a terminal" in said
+    assert (user.home.config_file.read_text(), host.denials()) == (before, 1)
+    (person := user.write("person", "#!/bin/sh\necho 123456")).chmod(0o755)
+    user.environment |= {"SSH_ASKPASS": str(person), "SSH_ASKPASS_REQUIRE": "force"}
+    keyboard, terminal = pty.openpty()
+    with open(keyboard), open(terminal) as stdin:
+        said = add(user, host, "hpc", "--queue", "main,main", "--queue", "main", stdin=stdin).stderr
+    assert 'its kind is "slurm"' in said and "runs a real job there" in said
+    assert (user.json("site", "list")[-1]["queue"], host.logins()) == ("main", 1)
+
+
+def test_site_add_adds_an_unreachable_host_only_with_its_kind(user):
+    nowhere = ["x", "--login", "far", "--set", 'ssh_options=["-F/dev/null", "-oProxyCommand=false"]']
+    assert "Nothing was added; give `--kind`" in user.cli("site", "add", *nowhere, code=1).stderr
+    assert "not usable yet" in user.cli("site", "add", *nowhere, "--kind", "slurm", "--queue", "a, b").stderr
+    assert user.json("site", "list")[-1]["queue"] == ["a", "b"]
+
+
+def test_doctor_finds_what_would_stop_a_job(new_host, user):
+    host = new_host()
+    (host.home / "file").touch()
+    sites = {
+        "nothing can be written in": host.site(workdir="file/x"),
+        "on the login host, nothing can be written in": host.site("slurm", workdir="file/x"),
+        "ends with code 3: an error: no licence;": host.site(setup="echo an error: no licence; echo; seq 9; exit 3"),
+        "has no `qsubmit` in a login shell": host.site("batch", submit="qsubmit {script}", status=":", cancel=":"),
+    }
+    user.configure({f"s{number}": site for number, site in enumerate(sites.values())})
+    found = [each for each in user.json("doctor", code=1) if each["step"].startswith("site")]
+    assert [(each["ok"], cause in each["detail"]) for cause, each in zip(sites, found, strict=True)] == [
+        (False, True)
+    ] * 4
+    assert not list(host.home.glob(".muster-site/*"))
+    (host.home / ".muster-site").rmdir()
+    (host.home / ".muster-site").touch()
+    user.configure({"host": host.site()})
+    assert user.json("site", "check", "host", code=1)[-1]["step"] == "home"
+
+
+def test_doctor_remembers_what_real_pilots_showed(user):
+    def verdict():
+        return user.json("doctor", code=None)[-1]
+
+    user.configure({"local": {"cpus": 1, "idle": 0.1, "setup": f"[ -e pilot.pyz ] && [ -e {user.folder}/mended ]"}})
+    assert not verdict()["ok"] and "tells whether pilots work" in verdict()["detail"]
+    user.cli("site", "check", "local", code=1)
+    assert not verdict()["ok"] and "a pilot ended before it reached home" in verdict()["detail"]
+    user.write("mended", "")
+    user.cli("site", "check", "local")
+    until(lambda: not user.client.pilots())
+    assert verdict()["ok"]
+    user.configure({"local": {"cpus": 1, "setup": "PATH=/nowhere"}})
+    assert user.json("site", "check", "local", code=1)[-1]["step"] == "job"
+    assert not verdict()["ok"] and "the last `muster site check local` failed" in verdict()["detail"]
+
+
+def test_a_host_with_one_session_needs_no_settings(cluster, user):
+    options = f"ssh_options={json.dumps(['-F', str(cluster.ssh_config)])}"
+    assert 'its kind is "ssh"' in user.cli("site", "add", "a", "--login", "narrow", "--set", options).stderr
+    assert user.cli("run", "--site", "a", "--", "hostname").stdout == "narrow\n"
+    user.configure({"a": cluster.sites()["narrow"] | {"addresses": ["10.213.0.12"]}})
+    assert "the relay cannot be reached at 10.213.0.12" in user.cli("doctor", code=1).stdout
+
+
+def test_batch_commands_from_a_module_and_ml(cluster, user):
+    login = ["--login", "campus", "--set", f"ssh_options={json.dumps(['-F', str(cluster.ssh_config)])}"]
+    assert "`setup` with `module load slurm`" in user.cli("site", "add", "bare", *login, "--kind", "slurm").stdout
+    said = user.cli("site", "add", "hpc", *login, "--setup", "ml GCC", "--set", "poll_interval=0.5").stderr
+    assert 'its kind is "slurm", with the commands from the module slurm' in said
+    script = "echo $EBROOTGCC; squeue -h -o %j"
+    assert user.cli("run", "--site", "hpc", "--", "sh", "-c", script).stdout.startswith("/usr\nmuster-")
+    user.configure({"campus": cluster.sites()["campus"] | {"setup": "ml slurm"}})
+    job = user.client.submit('Executable = "/usr/bin/printenv"; Arguments = "EBROOTGCC"; Setup = "ml GCC";')
+    assert user.client.logs(user.finish(job).id) == b"/usr\n"
