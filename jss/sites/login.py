@@ -160,7 +160,7 @@ class Login(Runner):
             return chosen
 
     async def _log_in(self) -> list[str]:
-        """Open a connection. A pause allows one try, and after a denial one more for keys that the site has not seen."""
+        """Open a connection. Each pause allows one try; after a denial, keys that the site has not seen get theirs."""
         agents = await asyncio.to_thread(ssh_agents.usable, self._home)
         while True:
             agent = min(agents, key=lambda each: self._denied.get(each.keys, -math.inf), default=None)
