@@ -12,7 +12,7 @@ from jss.sites import gridengine_layout as ge
 from jss.sites.adaptor import Facts, Presence, Sighting, SiteError
 from jss.sites.gridengine_layout import Complex, GridEngineSettings, Instance, Layout, LayoutReader
 from jss.sites.inventory import holds, tightest, with_nodes
-from jss.sites.options import ME, Option, OptionSite, option, printing, tags
+from jss.sites.options import ME, Option, OptionSite, command_line, option, printing, tags
 from jss.sites.shell import number
 
 _ADDRESS_SPACE = 512
@@ -146,6 +146,16 @@ class GridEngineSite(OptionSite[Layout]):
         ]
         output = await self.run(self.write_script(tag, (), _PREAMBLE + self.pilot_script([ticket])), *steps)
         return self.printed_id(r"^([0-9]+)\s*$", output)
+
+    async def refusal(self) -> str:
+        """A dry run of the smallest pilot that the settings allow."""
+        layout, site = await self.read_layout(), self.config
+        smallest = Ticket("", "", [], "", site.cpus or 1, 0, queue=",".join(self.queues), memory=site.memory)
+        smallest.walltime = site.walltime or 60
+        options = command_line(self.request(smallest, layout, []))
+        said = await self.run(f'said=$(qsub {options} -w v -b y true 2>&1) || grep -v ^Exiting <<<"$said"')
+        is_inconclusive = "no suitable queues" in said and not layout.is_verifiable
+        return "" if is_inconclusive else "; ".join(said.splitlines()[-3:])
 
     def query(self, allocations: list[str]) -> str:
         """The plain listing cuts names short. Only `qstat -j` has the reason for an error."""

@@ -101,11 +101,9 @@ class HTCondorSite(QueueingSite):
         return site if facts.node_types else replace(site, memory=site.memory or _MEMORY_PER_CPU * (site.cpus or 1))
 
     def pilot_script(self, tickets: list[Ticket]) -> str:
-        # These hold the pilot's number of CPUs, which is wrong for each of its jobs.
-        script = "unset $(compgen -e | grep -E '_NUM_THREADS$|_THREAD_LIMIT$|^GOMAXPROCS$')\n"
         if self.config.workdir:
-            return script + super().pilot_script(tickets)
-        return script + scripts.pilot(self.config, self.with_relay_note(tickets), '"$PWD"')
+            return super().pilot_script(tickets)
+        return scripts.pilot(self.config, self.with_relay_note(tickets), '"$PWD"')
 
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         site, ticket, tag = self.config, tickets[0], tickets[0].pilot

@@ -36,6 +36,10 @@ def option(flag: str, *values: object) -> Option:
     return Option(flag, tuple(map(str, values)))
 
 
+def command_line(options: Iterable[Option]) -> str:
+    return shlex.join(word for flag, values in options for word in (flag, *values))
+
+
 def printing(name: str, command: str) -> str:
     """A step that prints a command's lines as `name=line`, and ends the script if the command fails."""
     return f'lines=$(set -o pipefail; {command}) || exit 1\n[ -z "$lines" ] || sed \'s/^/{name}=/\' <<<"$lines"'
@@ -110,9 +114,7 @@ class OptionSite(QueueingSite, Generic[Layout]):
         """The layout is read once, and again after trouble: the site may have changed."""
         layout = self._known if self._known and not avoid else await self.read_layout()
         self._known = None
-        options = self.request(tickets[0], layout, avoid)
-        words = (word for flag, values in options for word in (flag, *values))
-        job = await self.send(tickets[0], shlex.join(words), layout)
+        job = await self.send(tickets[0], command_line(self.request(tickets[0], layout, avoid)), layout)
         self._known = layout
         return job
 

@@ -108,6 +108,9 @@ def test_memory_is_asked_for_by_the_slot_and_gpus_by_the_job(ge):
 def test_a_pilot_that_could_never_start_is_refused_with_the_reason(ge):
     with pytest.raises(SiteError, match=r"(?s)offers only qf:hostname=gridengine.*no suitable queues"):
         ge.request(ticket(), avoid=["gridengine.example"])
+    assert "nosuch" in asyncio.run(ge.site(directives=["-P nosuch"]).refusal())
+    assert asyncio.run(ge.site(directives=["-l mem_free=1M"]).refusal()) == ""
+    assert (asyncio.run(ge.site().refusal()), ge.run("qstat")) == ("", "")
 
 
 def test_directives_count_as_settings_and_are_not_fought(ge):
