@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -151,7 +150,6 @@ class Cluster:
             CAMPUS: {"kind": "slurm", "login": CAMPUS, "nodes": 2},
             GRIDENGINE: {"kind": "gridengine", "login": GRIDENGINE, "nodes": 2},
         }
-        sites["slurm"]["memory"] = 2000
         for site in sites.values():
             site.update(cpus=2, ssh_options=["-F", str(self.ssh_config)], poll_interval=1)
         for name, prefix in self._mpich_prefixes().items():
@@ -160,8 +158,6 @@ class Cluster:
                 mpi=[f"{prefix}/bin", "/usr/bin"], setup=f"export LD_LIBRARY_PATH={prefix}/lib{loopback}"
             )
         sites[CAMPUS]["setup"] = f"module load slurm; {sites[CAMPUS]['setup']}"
-        if not find_spec("jss.sites.gridengine"):
-            del sites[GRIDENGINE]
         return sites
 
     def _mpich_prefixes(self) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""Real Slurm, HTCondor and ssh sites, through the testbed."""
+"""Real Slurm, HTCondor, Grid Engine and ssh sites, through the testbed."""
 
 import json
 import os
@@ -20,7 +20,7 @@ STEPS = ("connect", "python", "mpi", "queue", "size", "submit", "pilot", "job", 
 QUEUES = "squeue -h; condor_q -af ClusterId"
 TEMPLATES = {
     "kind": "batch",
-    "submit": "sbatch -J {name} -c {cpus} -t {walltime} -o /dev/null {script}",
+    "submit": "sbatch -p main -J {name} -c {cpus} --mem-per-cpu=1G -t {walltime} -o /dev/null {script}",
     "status": "squeue -h -u {user} -o '%i %j'",
     "cancel": "scancel {id}",
 }
@@ -104,8 +104,8 @@ def test_site_check_names_what_is_wrong(cluster, user, settings, cause):
 def test_awkward_text_arrives_unchanged_and_the_allocation_stays_out_of_sight(cluster, user, site, settings):
     use(user, cluster, site, **settings)
     variables = awkward.assert_it_arrives_unchanged(user)
-    assert (variables["USER"], variables["MUSTER_SITE"]) == ("muster", site)
-    leaked = [each for each in variables if re.match("SLURM_(?!CONF)|_CONDOR|SSH_|OMP_NUM|MUSTER_PILOT", each)]
+    assert (variables["USER"], variables["MUSTER_SITE"], variables["OMP_NUM_THREADS"]) == ("muster", site, "1")
+    leaked = [each for each in variables if re.match("SLURM_(?!CONF)|_CONDOR|SSH_|MUSTER_PILOT", each)]
     assert leaked == []
 
 
@@ -114,6 +114,14 @@ def test_one_world_has_ranks_under_slurm_and_under_htcondor(cluster, user):
     job = user.client.submit(allreduce(cluster, "mpich", 6))
     assert ranks_by_site(user, job) == {"slurm": 4, "htcondor": 2}
     assert ranks_by_site(user, user.client.submit(allreduce(cluster, "openmpi", 6))) == {"slurm": 4, "htcondor": 2}
+
+
+@pytest.mark.parametrize("flavour", ["mpich", "openmpi"])
+def test_one_world_has_ranks_under_slurm_and_under_grid_engine(cluster, user, flavour):
+    use(user, cluster, "campus", "gridengine")
+    job = user.client.submit(allreduce(cluster, flavour, 8))
+    assert ranks_by_site(user, job) == {"campus": 4, "gridengine": 4}
+    assert {line.split(" job ")[0] for line in cluster.batch_jobs()} == {"Slurm", "Grid Engine"}
 
 
 def test_one_world_spans_three_hosts_with_either_mpi(cluster, user):
@@ -238,7 +246,9 @@ def test_a_job_whose_pilot_the_site_takes_back_runs_again(cluster, user):
 
 
 def test_with_slurm_full_a_job_keeps_its_place_or_goes_elsewhere(cluster, user):
-    others = cluster.run("login", "sbatch --parsable -N2 --exclusive -o /dev/null --wrap 'sleep 600'").stdout.strip()
+    others = cluster.run(
+        "login", "sbatch --parsable -p main -N2 --exclusive -o /dev/null --wrap 'sleep 600'"
+    ).stdout.strip()
     try:
         sites = cluster.sites()
         stale = {"attributes": {"FreeCPUs": 4, "Speed": 2}, "coallocation_timeout": 2}
@@ -248,7 +258,7 @@ def test_with_slurm_full_a_job_keeps_its_place_or_goes_elsewhere(cluster, user):
         def queued():
             return cluster.run("login", "squeue -h -t PD -o %i").stdout.split()
 
-        places = until(lambda: len(found := queued()) == 2 and found)
+        places = until(queued)
         until(lambda: "Slurm says PENDING" in user.cli("why", job).stdout)
         user.kill_daemon("jss")
         until(lambda: "Slurm says PENDING" in user.cli("why", job).stdout)

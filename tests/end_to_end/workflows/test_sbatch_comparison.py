@@ -381,14 +381,16 @@ DIRECTIVES = [
 
 def test_directives_are_read_as_sbatch_reads_them(account):
     def of_slurm():
-        if (queued := account.run(account.folder, "sbatch", "--hold", "--parsable", "job.sh")).returncode:
+        queued = account.run(account.folder, "sbatch", "--hold", "--parsable", "-p", "main", "job.sh")
+        if queued.returncode:
             return None
         job = queued.stdout.strip()
         shown = account.run("/", "scontrol", "show", "job", job).stdout
         stated = dict(re.findall(r"(\w+)=(\S*)", shown))
         limit = [int(each) for each in re.findall("[0-9]+", stated["TimeLimit"])]
         seconds = sum(each * unit for each, unit in zip(reversed(limit), (1, 60, 3600, 86400), strict=False))
-        memory = int(stated["MinMemoryNode"].rstrip("MG")) << (10 * stated["MinMemoryNode"].endswith("G"))
+        size = stated.get("MinMemoryNode", "0")
+        memory = int(size.rstrip("MG")) << (10 * size.endswith("G"))
         tasks = account.run("/", "squeue", "-hr", "-j", job, "-o", "%K").stdout.replace("N/A", "").split()
         return (
             (re.search("JobName=(.*)", shown)[1], seconds, memory, stated["Requeue"] == "1"),
