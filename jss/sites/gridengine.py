@@ -85,6 +85,9 @@ class GridEngineSite(OptionSite[Layout]):
         )
         return with_nodes(facts, [each.node for each in layout.instances], number("".join(found["waiting"])))
 
+    def can_exclude(self, ticket: Ticket, layout: Layout) -> bool:
+        return any(each.relation == "EXCL" for each in layout.complexes.values())
+
     def request(self, ticket: Ticket, layout: Layout, avoid: list[str]) -> list[Option]:
         fitting = [each for each in layout.instances if holds(each.node.size, ticket)] or layout.instances
         instance = min(fitting, key=lambda each: each.node.size.gpus > 0, default=layout.unseen)
@@ -111,7 +114,10 @@ class GridEngineSite(OptionSite[Layout]):
         for each in instance.memory if ticket.memory else ():
             memory, shares = ticket.memory or 0, slots if each.is_per_slot else 1
             if each.name in ("h_vmem", "s_vmem", "h_data"):
-                memory = max(memory, tightest(memory + _ADDRESS_SPACE, size.memory, slots * size.most_memory_per_cpu))
+                # Within its slots' part of the host if it fitted that, or the host's other slots could not be filled.
+                part = size.memory * slots // (size.cpus or slots)
+                room = part if memory <= part else size.memory
+                memory = max(memory, tightest(memory + _ADDRESS_SPACE, room, slots * size.most_memory_per_cpu))
             share = -(-memory // shares)
             resources[each.name] = f"{share - (0 < size.memory < share * shares)}M"
         if ticket.gpus:

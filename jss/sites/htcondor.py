@@ -101,6 +101,7 @@ class HTCondorSite(QueueingSite):
         return site if facts.node_types else replace(site, memory=site.memory or _MEMORY_PER_CPU * (site.cpus or 1))
 
     def pilot_script(self, tickets: list[Ticket]) -> str:
+        tickets = [dataclasses.replace(each, exclusive=False) for each in tickets]  # A slot is all that it can have.
         if self.config.workdir:
             return super().pilot_script(tickets)
         return scripts.pilot(self.config, self.with_relay_note(tickets), '"$PWD"')

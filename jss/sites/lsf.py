@@ -30,7 +30,7 @@ class LSFSettings(Struct, frozen=True, omit_defaults=True):
 
 class Offer(NamedTuple):
     node: Node
-    fewest_slots: int
+    queue: Queue
     reference: str
     """The host to reckon a run limit on. LSF shortens it on a faster one, unless run limits are absolute."""
 
@@ -108,7 +108,7 @@ class LSFSite(OptionSite[Layout]):
             if own and parameters["ABS_RUNLIMIT"].upper() != "Y":
                 longest, reference = _normalised(queue, own, hosts)
             sizes = self._sizes(queue, own, longest, per_slot, parameters["LSF_UNIT_FOR_LIMITS"])
-            offers += (Offer(node, queue.fewest_slots, reference) for node in sizes)
+            offers += (Offer(node, queue, reference) for node in sizes)
         return Layout(offers, per_slot, sum(queues[name].waiting_jobs for name in names))
 
     def _sizes(self, queue: Queue, hosts: list[Host], longest: float, per_slot: bool, unit: str) -> Iterator[Node]:
@@ -139,11 +139,14 @@ class LSFSite(OptionSite[Layout]):
         facts, _ = await self.survey()
         return with_nodes(facts, [offer.node for offer in layout.offers], layout.waiting_jobs)
 
+    def can_exclude(self, ticket: Ticket, layout: Layout) -> bool:
+        return any(offer.queue.allows_exclusive for offer in layout.offers if holds(offer.node.size, ticket))
+
     def request(self, ticket: Ticket, layout: Layout, avoid: list[str]) -> list[Option]:
         """Sizes carry their unit. `-M` is the whole pilot's, so that it is enough however the site enforces it."""
         fitting = (offer for offer in layout.offers if holds(offer.node.size, ticket))
-        offer = min(fitting, key=lambda each: max(each.fewest_slots, ticket.cpus), default=None)
-        slots = number(self.given("-n") or "") or max(ticket.cpus, offer.fewest_slots if offer else 1)
+        offer = min(fitting, key=lambda each: max(each.queue.fewest_slots, ticket.cpus), default=None)
+        slots = number(self.given("-n") or "") or max(ticket.cpus, offer.queue.fewest_slots if offer else 1)
         reference = f"/{offer.reference}" if offer and offer.reference else ""
         ours = {
             "-q": ticket.queue.replace(",", " "),

@@ -22,6 +22,7 @@ class Queue(NamedTuple):
     longest: float
     reference: str
     """The host or the model on which `longest` is reckoned, unless run limits are absolute."""
+    allows_exclusive: bool
 
 
 class Host(NamedTuple):
@@ -62,6 +63,7 @@ def _queue(name: str, text: str) -> Queue:
         memory=megabytes(limits["MEMLIMIT"], "KB"),
         longest=number(minutes) * 60,
         reference=reference.removeprefix(" of "),
+        allows_exclusive=bool(re.search(r"(?m)^SCHEDULING POLICIES:.* EXCLUSIVE\b", text)),
     )
 
 

@@ -4,6 +4,7 @@ Options go on its command line, and none in the script. There they outrank a use
 no line of a `setup` can be taken for one.
 """
 
+import dataclasses
 import re
 import shlex
 from abc import abstractmethod
@@ -102,6 +103,10 @@ class OptionSite(QueueingSite, Generic[Layout]):
     @abstractmethod
     async def read_layout(self) -> Layout: ...
 
+    def can_exclude(self, ticket: Ticket, layout: Layout) -> bool:
+        """Whether a pilot can keep other jobs off its node. If not, it must use only the slots that it is given."""
+        return True
+
     @abstractmethod
     def request(self, ticket: Ticket, layout: Layout, avoid: list[str]) -> list[Option]:
         """All the options for a pilot, the user's among them."""
@@ -114,7 +119,10 @@ class OptionSite(QueueingSite, Generic[Layout]):
         """The layout is read once, and again after trouble: the site may have changed."""
         layout = self._known if self._known and not avoid else await self.read_layout()
         self._known = None
-        job = await self.send(tickets[0], command_line(self.request(tickets[0], layout, avoid)), layout)
+        ticket = dataclasses.replace(
+            tickets[0], exclusive=tickets[0].exclusive and self.can_exclude(tickets[0], layout)
+        )
+        job = await self.send(ticket, command_line(self.request(ticket, layout, avoid)), layout)
         self._known = layout
         return job
 

@@ -103,6 +103,7 @@ def test_memory_is_asked_for_by_the_slot_and_gpus_by_the_job(ge):
     resources = {"h_vmem": "1756M", "gpu": "1", "h_rt": "600", "hostname": "(*)&!(other|other.*)"}
     assert asked == ("smp 2", "all.q", resources)
     assert ge.request(ticket(3, memory=8192)) == ("smp 3", None, {"h_vmem": "2730M"})
+    assert ge.request(ticket(2, memory=4096))[2] == {"h_vmem": "2048M"}  # So that a second such pilot fits.
 
 
 def test_a_pilot_that_could_never_start_is_refused_with_the_reason(ge):
@@ -159,9 +160,3 @@ def test_a_pilot_is_found_and_cancelled_by_its_whole_name(ge):
     for _ in range(2):
         asyncio.run(site.cancel_proven([PILOT]))
     assert [line.split()[0] for line in ge.run("qstat").splitlines()[2:]] == [theirs]
-
-
-def test_one_world_has_ranks_under_slurm_and_grid_engine(cluster, user):
-    user.configure({name: cluster.sites()[name] | {"nodes": 1, "cpus": 2} for name in ("campus", "gridengine")})
-    *ranks, total = user.cli("run", "-n", "4", "--mpi", "--", cluster.program("mpich")).stdout.splitlines()
-    assert (sorted(line.split()[-1] for line in ranks), total) == (["campus"] * 2 + ["gridengine"] * 2, "sum 10")

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import re
 
 import pytest
 
@@ -49,6 +50,8 @@ PRIO NICE STATUS          MAX JL/U JL/P JL/H NJOBS  PEND   RUN SSUSP USUSP  RSV 
 
  TASKLIMIT
  2 2 12
+
+SCHEDULING POLICIES:  FAIRSHARE  EXCLUSIVE
 
 USERS: all
 HOSTS:  all ~thin/ ~fat
@@ -143,6 +146,13 @@ def test_a_run_limit_that_depends_on_speed_is_reckoned_on_the_fastest_host(lsf):
     set_parameters(lsf, ABS_RUNLIMIT="N")
     assert discovered(lsf())[0].longest == 43200
     assert "-W 60/fat " in lsf.submitted(lsf(), ticket(walltime=3600))[1]
+
+
+@pytest.mark.parametrize(("queue", "is_exclusive"), [("gpu", True), ("normal", False)])
+def test_a_pilot_takes_a_whole_host_only_where_the_queue_allows_it(lsf, queue, is_exclusive):
+    options = lsf.submitted(lsf(queue=queue), ticket(12, queue=queue, exclusive=True))[1]
+    told = re.search(r'"exclusive": *true', (lsf.folder / f".muster-site/pilot-{TAG}.sh").read_text())
+    assert (options.endswith(" -x"), bool(told)) == (is_exclusive, is_exclusive)
 
 
 def test_bad_hosts_are_excluded_by_lsfs_names_for_them(lsf):
