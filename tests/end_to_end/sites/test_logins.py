@@ -1,5 +1,6 @@
 """Real sshd and ssh-agent: few sessions, logins that need a person, and agents that come and go."""
 
+import asyncio
 import json
 import os
 import pty
@@ -10,6 +11,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from jss.sites.adaptor import NotSent
+from jss.sites.login import Login
+from muster import ssh_agents
+from muster.config.settings import SiteConfig
+from muster.home import Home
 from muster_testbed.grid import until
 from tests.support.harness import AWAIT_GATE, COUNT_START
 from tests.support.servers import sftp_server
@@ -126,6 +132,27 @@ def test_the_agent_of_the_submitting_shell_takes_the_place_of_one_that_has_gone(
         assert (user.finish(job).state, host.denials()) == ("done", before + 1)
 
 
+def test_however_many_agents_were_refused_a_pause_is_followed_by_one_try(new_host, tmp_path_factory, monkeypatch):
+    host, folder = new_host(), tmp_path_factory.mktemp("s")
+    host.take_key_away()
+    host.options.remove("-oIdentityAgent=none")
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    login = Login("host", SiteConfig.from_table(host.site(), "host"), home := Home(folder / "home"))
+
+    def denials_after_a_command(count):
+        with pytest.raises(NotSent, match="Permission denied"):
+            asyncio.run(login.run("true"))
+        return until(lambda: host.denials() >= count and host.denials())
+
+    with ssh_agent(folder, folder / "key") as first, ssh_agent(folder, host.key.with_name("host")) as second:
+        for each in first, second:
+            monkeypatch.setenv("SSH_AUTH_SOCK", each)
+            ssh_agents.offer(home)
+        assert denials_after_a_command(2) == denials_after_a_command(2) == 2
+        login._retries.reset()
+        assert denials_after_a_command(3) == 3
+
+
 def test_sftp_tries_the_agents_of_the_users_shells(new_host, user, tmp_path_factory):
     host, sockets = new_host(), tmp_path_factory.mktemp("s")
     key, wrong_key = host.take_key_away(), host.key.with_name("host")
@@ -219,6 +246,8 @@ def test_a_host_with_one_session_needs_no_settings(cluster, user):
 
 def test_batch_commands_from_a_module_and_ml(cluster, user):
     login = ["--login", "campus", "--set", f"ssh_options={json.dumps(['-F', str(cluster.ssh_config)])}"]
+    said = user.cli("site", "add", "grid", "--login", "gridengine", *login[2:]).stderr
+    assert 'its kind is "gridengine"' in said
     assert "`setup` with `module load slurm`" in user.cli("site", "add", "bare", *login, "--kind", "slurm").stdout
     said = user.cli("site", "add", "hpc", *login, "--setup", "ml GCC", "--set", "poll_interval=0.5").stderr
     assert 'its kind is "slurm", with the commands from the module slurm' in said
