@@ -177,7 +177,7 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
 
     mpi: Annotated[bool, Attr(direct=True)] = False
     flavour: Annotated[str, Attr(direct=True)] = ""
-    """`mpich`, `openmpi` or `plain`; empty if any MPI will do."""
+    """`mpich`, `intelmpi`, `mvapich`, `openmpi` or `plain`; empty if any MPI will do."""
     cpu_number: Annotated[
         Count,
         Attr(

@@ -9,6 +9,7 @@ from jdl.glite.converters import UNSTATED, InvalidValue, names, text, unsupporte
 _SEQUENTIAL_TYPES = ("normal", "sequential")
 _ONE_SITE_TYPES = ("mpich", "mpich-p4")
 _OPEN_MPI_TYPES = ("openmpi", "open-mpi", "ompi")
+_INTEL_MPI_TYPES = ("intelmpi", "intel-mpi", "impi")
 _MPI_TYPES = ("mpi", "mpich-g2", "parallel", *_ONE_SITE_TYPES, *_OPEN_MPI_TYPES)
 _DIRAC_TYPES = ("user", "test", "production", "processing", "merge", "mcsimulation", "mcreconstruction", "sam")
 _IGNORED_TYPES = {"checkpointable": "name its state in CheckpointFiles, or a new attempt starts afresh"}
@@ -64,8 +65,12 @@ def flavour(value: Value) -> str:
     name = text(value).lower()
     if name.startswith("mpich"):
         return "mpich"
+    if name.startswith("mvapich"):
+        return "mvapich"
+    if name in _INTEL_MPI_TYPES:
+        return "intelmpi"
     if name in _OPEN_MPI_TYPES:
         return "openmpi"
     if name != "plain":
-        raise InvalidValue(f"{unsupported(quoted(text(value)))}; use one of: mpich, openmpi, plain")
+        raise InvalidValue(f"{unsupported(quoted(text(value)))}; use one of: mpich, intelmpi, mvapich, openmpi, plain")
     return name

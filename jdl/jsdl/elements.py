@@ -23,7 +23,7 @@ from jdl.jsdl.tree import parse
 
 Element = etree._Element
 
-_VARIATIONS = {"mpich": "MPICH2", "openmpi": "OpenMPI"}
+_VARIATIONS = {"mpich": "MPICH2", "intelmpi": "IntelMPI", "mvapich": "MVAPICH2", "openmpi": "OpenMPI"}
 
 
 def add(parent: Element, tag: str, text: object = None, **attributes: str) -> Element:

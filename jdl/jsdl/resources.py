@@ -13,6 +13,7 @@ from jdl.jsdl.tree import Node
 _ENDLESS = Decimal("Infinity")
 _ANY = ("other", "unknown", "not_applicable")
 _FLAVOURS = {"mpi": "", "openmpi": "openmpi", "mpich": "mpich", "mpich1": "mpich", "mpich2": "mpich"}
+_FLAVOURS |= {"intelmpi": "intelmpi", "mvapich": "mvapich", "mvapich2": "mvapich"}
 
 
 class Amounts(NamedTuple):
@@ -124,7 +125,8 @@ def _read_variation(draft: Draft, variation: Node) -> None:
     if name in ("pvm", "openmp"):
         raise variation.refusal(f"SPMDVariation {written}", "use MPI, or a POSIXApplication and TotalCPUCount")
     if name not in _FLAVOURS:
-        draft.warn(variation, f"SPMDVariation {quoted(written)} is not one of MPI, MPICH2 and OpenMPI; any MPI is used")
+        known = "MPI, MPICH2, IntelMPI, MVAPICH2 and OpenMPI"
+        draft.warn(variation, f"SPMDVariation {quoted(written)} is not one of {known}; any MPI is used")
     draft.fill("flavour", _FLAVOURS.get(name, ""), variation)
 
 

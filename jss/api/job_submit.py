@@ -21,6 +21,7 @@ from muster.files import manifest
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import DEFAULT_DISK, Turn
+from muster.mpi import builds_for, can_span_sites
 from muster.rank_layout import Nodes, Spread
 from muster.submission.inputs import Digests, Sandbox
 
@@ -144,9 +145,9 @@ def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -
 def _first_set(job: jdl.JobDescription, sites: list[Site]) -> ResourceSet:
     families = defaultdict(list)
     for site in sites:
-        build = next((each for each in site.plan.builds if each.startswith(job.flavour)), "")
+        build = next(iter(builds_for(job.flavour, site.plan.builds)), "")
         if build or job.flavour == "plain":
-            families[build, site.name if job.same_site else ""].append(site)
+            families[build, site.name if job.same_site or not can_span_sites(build) else ""].append(site)
     for (build, _), group in families.items():
         if found := _fill(job, group, build):
             return found

@@ -10,7 +10,7 @@ from muster.runtime.pinned_code import Loader, files
 
 _UNCHECKED = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 """The head of a `.pyc` that is not compared with its source. A Python of another version takes the source."""
-_SHARED = ("muster/files/__init__.py", "muster/files/landing.py", "muster/files/manifest.py")
+_SHARED = ("muster/files/__init__.py", "muster/files/landing.py", "muster/files/manifest.py", "muster/mpi.py")
 """The modules of `muster` that the pilot uses too."""
 
 

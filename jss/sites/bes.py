@@ -16,6 +16,7 @@ from jss.sites.local import LocalSite
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError, MusterError, Unreachable, describe
 from muster.messages.delegation import BESSettings, records_folder
+from muster.mpi import TITLES
 
 if TYPE_CHECKING:  # `muster.bes` brings lxml, which a JSS with no such site does without.
     from muster.bes import BESClient, FactoryAttributes
@@ -23,7 +24,6 @@ if TYPE_CHECKING:  # `muster.bes` brings lxml, which a JSS with no such site doe
 _T = TypeVar("_T")
 _DEFAULT_CPUS, _MOST_CPUS = 8, 64
 """Each running job costs a process on this machine, so more than this has to be asked for."""
-_FLAVOURS = ("mpich", "openmpi")
 _MEANINGLESS = ("setup", "python", "interface", "walltime")
 
 
@@ -52,8 +52,8 @@ class BESSite(LocalSite):
             return "a bes site has one pilot; remove `nodes`, and set `cpus` to the most that are to be used at once"
         if setting := next((name for name in _MEANINGLESS if getattr(common, name)), None):
             return f'`{setting}` means nothing to a site of kind "bes"; remove it'
-        if set(common.mpi_folders) - set(_FLAVOURS):
-            return 'at a bes site `mpi` lists what the endpoint has, of "mpich" and "openmpi"'
+        if set(common.mpi_folders) - set(TITLES):
+            return f"at a bes site `mpi` lists what the endpoint has, of: {', '.join(TITLES)}"
         try:
             BESClient(site.url, password=site.password or site.password_file)
             staging_address(site.url, site.staging_address)

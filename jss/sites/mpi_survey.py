@@ -1,12 +1,25 @@
 """Finding the MPIs that a site has."""
 
-import re
 import shlex
 
+from muster.mpi import build_from
+
+# MVAPICH's mpiexec gives the version of the MPICH that it derives from, so `mpichversion` is asked first.
+# A command that fails may lack only the libraries that the site's `setup` brings: `mpi_needs_setup` says so.
 _LIST_MPIS = """\
-mpich() { [ -x "$1/hydra_pmi_proxy" ] && echo "mpi=mpich $("$1/mpiexec.hydra" --version | grep -m1 Version)|$2"; }
-openmpi() { [ -x "$1/orted" -o -x "$1/prted" ] && echo "mpi=openmpi $("$1/ompi_info" --version | head -1)|$2"; }
-mpis() { [[ $(readlink -f "$1/mpiexec") = *hydra ]] && mpich "$@"; openmpi "$@"; mpich "$@"; }
+mpi_report() { local text; text=$("$@") && printf %s "$text" | head -5 | cut -c-100 | tr '\\n|' ';;'; }
+mpi_line() {
+    local text folder=$1; shift
+    text=$(mpi_report "$@") && echo "mpi=$text|$folder" || { echo mpi_needs_setup=yes; false; }
+}
+hydra() {
+    [ -x "$1/hydra_pmi_proxy" ] || return
+    [ -x "$1/mpichversion" ] && mpi_line "$2" "$1/mpichversion" || mpi_line "$2" "$1/mpiexec.hydra" --version
+}
+openmpi() { [ -x "$1/ompi_info" -a -x "$1/mpiexec" ] && mpi_line "$2" "$1/ompi_info" --version; }
+mpis() {
+    if [[ $(readlink -f "$1/mpiexec") = *hydra ]]; then hydra "$@"; openmpi "$@"; else openmpi "$@"; hydra "$@"; fi
+}
 mpis_on_path() { found=$(command -v mpiexec) && mpis "${found%/*}" "$1"; }
 first_of_each_on_path() {
     local found line seen=
@@ -32,8 +45,7 @@ def script(folders: list[str], own_mpi: str) -> str:
 
 def builds(lines: list[str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for line in lines:
-        text, _, folder = line.partition("|")
-        version = re.search(r"[0-9]+\.[0-9]+", text)
-        found.setdefault(f"{text.split()[0]} {version[0] if version else '?'}", folder)
+    for report, _, folder in (line.partition("|") for line in lines):
+        if build := build_from(report):
+            found.setdefault(build, folder)
     return found

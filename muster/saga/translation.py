@@ -28,6 +28,7 @@ _IGNORED = {
 }
 _UNSUPPORTED = (c.INTERACTIVE, c.TOTAL_CPU_TIME, c.SYSTEM_ARCHITECTURE)
 _FLAVOURS = {"mpi": None, "mpich": "mpich", "mpich1": "mpich", "mpich2": "mpich", "mpich-g": None, "openmpi": "openmpi"}
+_FLAVOURS |= {"intelmpi": "intelmpi", "mvapich": "mvapich", "mvapich2": "mvapich"}
 _LAUNCHERS = ("mpirun", "mpiexec", "srun")
 _NOT_FIRST_RANK = '[ "${PMI_RANK:-${OMPI_COMM_WORLD_RANK:-0}}" != 0 ]'
 
@@ -175,7 +176,8 @@ def _command(jd: Description, transfers: Transfers, redirections: str, ranked: b
 def _resources(jd: Description) -> dict[str, object]:
     variation, threads = (jd.spmd_variation or "none").lower(), jd.threads_per_process or 1
     if variation not in (*_FLAVOURS, "openmp", "none"):
-        raise BadParameter(f"SPMDVariation {jd.spmd_variation!r} is not supported; give MPI, MPICH, OpenMPI or OpenMP")
+        known = "MPI, MPICH, IntelMPI, MVAPICH, OpenMPI or OpenMP"
+        raise BadParameter(f"SPMDVariation {jd.spmd_variation!r} is not supported; give {known}")
     processes = jd.number_of_processes or max((jd.total_cpu_count or 1) // threads, 1)
     ad: dict[str, object]
     if variation in _FLAVOURS:

@@ -24,7 +24,8 @@ class Command(Options):
     argv: Sequence[str] = ()
     """The program and its arguments. No shell reads them."""
     cpus: int = 1
-    mpi: bool = False
+    mpi: bool | str = False
+    """A name, as `SubJobType` takes it, also chooses the MPI."""
     sites: Sequence[str] = ()
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
@@ -87,6 +88,8 @@ def description_of(command: Command, base: Path) -> jdl.JobDescription:
         raise InvalidJob("an MPI job cannot have a terminal; without one, its rank 0 still gets your input")
     if command.mpi:
         ad["JobType"] = "MPI"
+    if command.mpi and isinstance(command.mpi, str):
+        ad["SubJobType"] = command.mpi
     if command.sites:
         ad["Requirements"] = jdl.parse_expression(" || ".join(f"other.Name == {jdl.literal(s)}" for s in command.sites))
     try:

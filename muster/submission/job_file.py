@@ -31,7 +31,7 @@ class JobFile(Options):
     """For a batch script."""
     _: KW_ONLY
     cpus: int | None = None
-    mpi: bool = False
+    mpi: bool | str = False
     sites: Sequence[str] = ()
     inputs: Sequence[str] = ()
     """These and `outputs` are added to the file's own."""
@@ -46,6 +46,7 @@ class JobFile(Options):
 
     def settings(self, base: Path) -> dict[str, str]:
         values = {"CPUNumber": self.cpus, "JobType": "MPI" if self.mpi else None, "Site": self.sites or None}
+        values["SubJobType"] = self.mpi if self.mpi and isinstance(self.mpi, str) else None
         values |= {"Priority": self.priority, "GPUs": self.gpus, "Memory": self.memory}
         stated = {name: value for name, value in {**values, "WallTime": self.wall_time}.items() if value is not None}
         return {name: jdl.literal(value) for name, value in stated.items()} | super().settings(base)

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from jdl import JobDescription, disk
 from muster.errors import InvalidJob
+from muster.mpi import TITLES, abi_of
 
-_TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _MARKS = {
     "mpich": (b"\0libmpi.so.12\0", b"\0libmpich.so.12\0", b"\0libmpifort.so.12\0", b"\0libmpichfort.so.12\0"),
+    "mvapich": (b"\0libmpi.so.0\0", b"\0libmpifort.so.0\0"),
     "openmpi": (b"\0libmpi.so.40\0", b"\0libmpi_mpifh.so.40\0", b"\0ompi_mpi_comm_world\0"),
 }
 
@@ -27,16 +28,19 @@ def with_linked_mpi(job: JobDescription, inputs: Mapping[str, Path]) -> JobDescr
     program = inputs.get(posixpath.normpath(job.executable)) or inputs.get(posixpath.basename(job.executable))
     if not program or not disk.is_file(program) or not (linked := _linked_mpi(program)):
         return job
-    if job.flavour not in ("", linked):
+    if abi_of(job.flavour) not in ("", abi_of(linked)):
         raise InvalidJob(
-            f"{job.executable} is linked with {_TITLES[linked]}, but the job asks for {_TITLES[job.flavour]}; "
+            f"{job.executable} is linked with {TITLES[linked]}, but the job asks for {TITLES[job.flavour]}; "
             "leave the choice out, or build the program again"
         )
-    return replace(job, flavour=linked)
+    return replace(job, flavour=job.flavour or linked)
 
 
 def _linked_mpi(program: Path) -> str:
-    """The MPI whose libraries the program names, or "" unless there is exactly one."""
+    """The MPI whose libraries the program names, or "" unless there is exactly one.
+
+    Intel MPI's have the names of MPICH's, as do MVAPICH's before version 4.
+    """
     with disk.open_file(program) as file:
         if file.read(4) != b"\x7fELF":
             return ""

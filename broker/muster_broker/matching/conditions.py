@@ -9,13 +9,13 @@ from msgspec.structs import replace
 import jdl
 from jdl.classad.values import truth
 from muster.messages.broker import Demand
+from muster.mpi import TITLES, builds_for
 from muster.rank_layout import Nodes, Spread
 from muster_broker.information.announcements import Resource
 from muster_broker.matching.ad_values import CachedExpression, count, strings_in, value
 from muster_broker.matching.data_distance import DataDistance
 from muster_broker.matching.diagnosis import suggestions
 
-_TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
 _UNBOUNDED = 2**63 - 1
 _BUILDS = ("MPIBuilds", "MPI")
 
@@ -35,12 +35,12 @@ class Variant(NamedTuple):
         return self.nodes.number * (self.nodes.cpus // cpus_each)
 
     def build(self, flavour: str) -> str:
-        """Its first MPI of that flavour."""
+        """Its first MPI of that flavour, or else one that can stand in."""
         return _build(flavour, *(value(self.ad, name) for name in _BUILDS))
 
 
 def _build(flavour: str, builds: jdl.Value, flavours: jdl.Value) -> str:
-    return next((name for name in strings_in(builds) or strings_in(flavours) if name.startswith(flavour)), "")
+    return next(iter(builds_for(flavour, strings_in(builds) or strings_in(flavours))), "")
 
 
 def variant(resource: Resource, ad: jdl.ClassAd, demand: Demand) -> Variant:
@@ -205,7 +205,7 @@ def _at_least(wanted: float, text: str, objection: str, amount: Amount) -> Condi
 
 
 def of_mpi(flavour: str) -> Condition:
-    title, form = _TITLES.get(flavour, "MPI"), Passes(_BUILDS, lambda *values: bool(_build(flavour, *values)))
+    title, form = TITLES.get(flavour, "MPI"), Passes(_BUILDS, lambda *values: bool(_build(flavour, *values)))
     return Condition(
         f"the need for {title}",
         form.holds,

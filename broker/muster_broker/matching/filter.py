@@ -5,6 +5,7 @@ from functools import cached_property
 
 from jdl.classad.syntax import Literal
 from muster.messages.broker import Demand, ResourceSet, Verdict
+from muster.mpi import can_span_sites
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import conditions
 from muster_broker.matching.ad_values import CachedExpression, as_rank, count, value
@@ -81,6 +82,8 @@ class Filter:
         (resource, ad, nodes, _), demand = variant, self._demand
         transfer = self._distance.transfer(resource.name) if self._distance else 0.0
         family = (str(value(ad, "Arch")).lower(), variant.build(demand.flavour)) if demand.mpi else ("", "")
+        if not can_span_sites(family[1]):
+            family = (f"{family[0]} on the fabric of {resource.name}", family[1])
         return Candidate(resource.name, ad, nodes, free_cpus, rank, transfer, resource.usable, family)
 
     def places(self) -> list[ResourceSet] | None:

@@ -7,17 +7,28 @@ commands gets a folder of small scripts that call the right ones, and the rest o
 from __future__ import annotations
 
 import functools
+import glob
 import os
+import re
 import shlex
 import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from zlib import crc32
 
 from jss.pilot.messages import Run
+from jss.pilot.mpi.linkage import Linked, built_from
 from jss.pilot.process.spawning import which
+from muster.mpi import TITLES as TITLES
+from muster.mpi import abi_of, flavour_of
 
-TITLES = {"mpich": "MPICH", "openmpi": "Open MPI"}
-PROXIES = {"mpich": ("hydra_pmi_proxy",), "openmpi": ("prted", "orted")}
+PROXIES = {
+    "mpich": ("hydra_pmi_proxy",),
+    "intelmpi": ("hydra_bstrap_proxy",),
+    "mvapich": ("hydra_pmi_proxy",),
+    "openmpi": ("prted", "orted"),
+}
 LAUNCHER_NAMES = ("mpiexec", "mpirun")
 _COMPILERS = ("mpicc", "mpicxx", "mpic++", "mpiCC", "mpifort", "mpif77", "mpif90")
 
@@ -29,24 +40,81 @@ for word; do
 done
 PMI_FD=-2 OMPI_MCA_ess=^singleton exec {theirs} "$@"
 """
-_LIBRARIES = {"mpich": r"libmpi(ch)?\.so\.12", "openmpi": r"libmpi\.so\.[2-9]0"}
+_LIBRARIES = {"mpich": r"libmpi(ch)?\.so\.(12|0)", "openmpi": r"libmpi\.so\.[2-9]0"}
+_SONAMES = {"mpich": ("libmpi.so.12", "libmpich.so.12", "libmpi.so.0"), "openmpi": ("libmpi.so.40",)}
 
 
-def flavour_of(build: str) -> str:
-    return build.partition(" ")[0]
+def find_folder(flavour: str, path: str) -> str:
+    """Where the commands are of the first such MPI on `path`, or else on the pilot's own; empty if there is none.
+
+    Without MPICH itself, an MPI with its ABI will do.
+    """
+    entries = [folder for folder in f"{path}:{os.environ.get('PATH', '')}".split(":") if folder.startswith("/")]
+    # A folder may hold only a link to mpiexec.
+    places = (each for entry in entries for each in (entry, os.path.dirname(os.path.realpath(f"{entry}/mpiexec"))))
+    stand_in = ""
+    for place in places:
+        if (found := flavour_in(place, abi_of(flavour))) == flavour:
+            return place
+        stand_in = stand_in or (place if found and flavour == abi_of(found) else "")
+    return stand_in
+
+
+def flavour_in(folder: str, abi: str) -> str:
+    """The MPI with that ABI whose commands are in the folder, if any."""
+
+    def has(*names: str) -> bool:
+        return all(os.access(os.path.join(folder, name), os.X_OK) for name in names)
+
+    if abi == "openmpi":
+        return abi if has("prted", "mpiexec") or has("orted") or has("ompi_info", "mpiexec") else ""
+    if not has("hydra_pmi_proxy"):
+        return ""
+    return "intelmpi" if has("hydra_bstrap_proxy") else "mvapich" if _is_mvapich(folder) else "mpich"
+
+
+@functools.lru_cache(maxsize=64)
+def _is_mvapich(folder: str) -> bool:
+    return built_from(library_of(folder, "mpich")) == "mvapich"
+
+
+def library_of(folder: str, abi: str) -> str:
+    """The library of the MPI whose commands are in the folder."""
+    prefix = glob.escape(os.path.dirname(os.path.realpath(folder)))
+    places = ("lib*", "lib/*-linux-gnu", "lib/release")
+    patterns = (f"{prefix}/{place}/{name}" for name in _SONAMES[abi] for place in places)
+    return next((path for pattern in patterns for path in glob.glob(pattern)), "")
+
+
+def folder_beside(linked: Linked) -> str:
+    """The commands that are installed with the linked library, which lies in `lib` or in a folder of that."""
+    folder = os.path.dirname(os.path.realpath(linked.library))
+    folder = folder if os.path.basename(folder).startswith("lib") else os.path.dirname(folder)
+    folder = os.path.join(os.path.dirname(folder), "bin")
+    return folder if linked.library and flavour_in(folder, abi_of(linked.flavour)) else ""
 
 
 def find_proxy(flavour: str, path: str) -> str:
-    """The proxy of the first such MPI on `path`, or else on the pilot's own; empty if there is none."""
-    folders = [folder for folder in f"{path}:{os.environ.get('PATH', '')}".split(":") if folder.startswith("/")]
-    return next(filter(None, (proxy_in(folder, flavour) for folder in folders)), "")
+    """The proxy of the MPI that `find_folder` finds; empty if there is none."""
+    folder = find_folder(flavour, path)
+    return folder and proxy_of(folder, flavour, {"PATH": path})
 
 
-def proxy_in(folder: str, flavour: str) -> str:
-    """The folder may hold only a link to mpiexec."""
-    places = (folder, os.path.dirname(os.path.realpath(os.path.join(folder, "mpiexec"))))
-    paths = (os.path.join(place, name) for place in places for name in PROXIES[flavour])
-    return next((path for path in paths if os.access(path, os.X_OK)), "")
+def proxy_of(folder: str, flavour: str, environment: Mapping[str, str]) -> str:
+    names = PROXIES[flavour_in(folder, abi_of(flavour)) or flavour]
+    places = chain([folder], _places_of_prrte(folder, environment) if flavour == "openmpi" else ())
+    paths = (os.path.join(place, name) for place in places for name in names)
+    return next((path for path in paths if os.path.isabs(path) and os.access(path, os.X_OK)), "")
+
+
+def _places_of_prrte(folder: str, environment: Mapping[str, str]) -> Iterator[str]:
+    """Open MPI 5's runtime may be a package of its own. Its mpiexec looks for it in this order."""
+    known = {**os.environ, **environment}
+    yield os.path.dirname(known.get("OMPI_PRTERUN", ""))
+    yield os.path.join(known.get("PRTE_PREFIX", ""), "bin")
+    with suppress(OSError), open(os.path.join(folder, "mpiexec"), "rb") as file:
+        yield from map(os.fsdecode, re.findall(rb"\0(/[^\0]+)/prterun(?=\0)", file.read()))
+    yield from known.get("PATH", "").split(":")
 
 
 def job_path(order: Run, path: str, scratch: str) -> str:
@@ -80,15 +148,15 @@ def tools_folder(flavour: str, folder: str, path: str, scratch: str) -> str:
 def _scripts(flavour: str, folder: str, path: str) -> tuple[dict[str, str], str]:
     """Scripts for the commands that `path` gets wrong, by name; and a name for their folder."""
     scripts = {}
-    proxy = find_proxy(flavour, folder or path) if flavour in PROXIES else ""
-    for name in (*_COMPILERS, *LAUNCHER_NAMES) if proxy else ():
+    place = {"PATH": find_folder(flavour, folder or path) if flavour in PROXIES else ""}
+    for name in (*_COMPILERS, *LAUNCHER_NAMES) if place["PATH"] else ():
         # Debian keeps both MPIs in /usr/bin, and tells their commands apart by a suffix.
-        ours = which(f"{name}.{flavour}", place := {"PATH": os.path.dirname(proxy)}) or which(name, place)
+        ours = which(f"{name}.{flavour}", place) or which(name, place)
         theirs = which(name, {"PATH": path})
         if not ours or (theirs and os.path.samefile(ours, theirs)):
             continue
         if theirs and name in LAUNCHER_NAMES:
-            words = {"libraries": _LIBRARIES[flavour], "ours": ours, "theirs": theirs}
+            words = {"libraries": _LIBRARIES[abi_of(flavour)], "ours": ours, "theirs": theirs}
             scripts[name] = _LAUNCHER.format_map({key: shlex.quote(word) for key, word in words.items()})
         else:
             scripts[name] = f'exec {shlex.quote(ours)} "$@"\n'

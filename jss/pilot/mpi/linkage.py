@@ -6,12 +6,14 @@ import mmap
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from string import Template
 from typing import NamedTuple
 
 from jss.pilot.process.spawning import which
+from muster.mpi import build_from
 
 _MOST_FILES, _MOST_TEXT, _TIMEOUT = 64, 1 << 16, 30
 _ELF = b"\x7fELF"
@@ -19,14 +21,19 @@ _WORD = re.compile(r"[^\s\"'`=;&|<>(){}\[\],$\\\0]+")
 _COMMENT = re.compile(r"^\s*#(?!!).*", re.MULTILINE)
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*t?$")
 _LIBRARY = re.compile(r"^\s*(libmpi(?:ch|_abi)?\.so[.0-9]*) => (/.*(?= \(0x))?", re.MULTILINE)
-_SONAMES = {"libmpi.so.40": "openmpi", "libmpi.so.12": "mpich", "libmpich.so.12": "mpich"}
+_SONAMES = {"libmpi.so.40": "openmpi", "libmpi.so.12": "mpich", "libmpich.so.12": "mpich", "libmpi.so.0": "mvapich"}
 _MARKS = {"openmpi": b"show_mca_params_file", "mpich": b"MPIR_CVAR_BCAST_"}
+_DERIVED = {"intelmpi": b"Intel(R) MPI Library", "mvapich": b"MVAPICH"}
 _CLEARS_VARIABLES = re.compile(r"\benv\s+(-i?\s|--ignore-environment)|\bexec\s+-c")
 _CLEARED = "its variables, which tell it of that world, are cleared before it starts; pass them on"
 _FOR_PMIX = "its MPICH is built for PMIx, which MPICH's mpiexec lacks; build the program with another"
 _ASK_MPI4PY = (
     "import sys; del sys.path[0]; import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI;"
     "print(open('/proc/self/maps').read())"
+)
+_ASK_LIBRARY = (
+    "import ctypes, os, sys; text = ctypes.create_string_buffer(1 << 16);"
+    "ctypes.CDLL(sys.argv[1]).MPI_Get_library_version(text, ctypes.byref(ctypes.c_int())); os.write(1, text.value)"
 )
 
 
@@ -37,6 +44,8 @@ class Linked(NamedTuple):
     """The library's path, unless it is linked statically or only the job's `Setup` finds it."""
     doubt: str = ""
     """Why the program may not hear from its own MPI's launcher, and so start worlds of one rank."""
+    is_missing: bool = False
+    """The program names a library that the job's environment does not find."""
 
 
 class Search:
@@ -61,6 +70,10 @@ class Search:
         if _CLEARS_VARIABLES.search(" ".join(texts)):
             return [each._replace(doubt=_CLEARED) for each in found]
         return found
+
+    def build_of(self, library: str) -> str:
+        """The build that a library says it is; empty if it cannot be loaded."""
+        return library and build_from(self._output(sys.executable, "-I", "-S", "-c", _ASK_LIBRARY, library))
 
     def _mentioned(self, argv: list[str], script: str) -> tuple[dict[str, bytes], list[str]]:
         """Each file with its first bytes, and the texts that were read."""
@@ -89,16 +102,18 @@ class Search:
         listing = self._output("ldd", path)
         if found := _LIBRARY.search(listing):
             library = found[2] or ""
-            flavour = _built_from(library) or _SONAMES.get(found[1], "")
+            flavour = built_from(library) or _SONAMES.get(found[1], "")
         else:
-            library, flavour = "", _built_from(path)
-        return Linked(path, flavour, library, _doubt(flavour, listing)) if flavour else None
+            library, flavour = "", built_from(path)
+        return (
+            Linked(path, flavour, library, _doubt(flavour, listing), bool(found and not library)) if flavour else None
+        )
 
     def _in_mpi4py(self, python: str) -> Linked | None:
         """mpi4py may choose its library as it is imported."""
         loaded = self._output(python, "-c", _ASK_MPI4PY)
         found = re.search(r" (/.*/libmpi(?:ch|_abi)?\.so[.0-9]*)$", loaded, re.MULTILINE)
-        if found and (flavour := _built_from(found[1])):
+        if found and (flavour := built_from(found[1])):
             return Linked("mpi4py", flavour, found[1], _doubt(flavour, loaded))
         return None
 
@@ -117,7 +132,7 @@ class Search:
 
 
 def _doubt(flavour: str, libraries: str) -> str:
-    return _FOR_PMIX if flavour == "mpich" and "libpmix." in libraries else ""
+    return _FOR_PMIX if flavour in ("mpich", "mvapich") and "libpmix." in libraries else ""
 
 
 def _is_script(path: str, head: bytes) -> bool:
@@ -132,10 +147,12 @@ def _head(path: str, size: int) -> bytes:
     return b""
 
 
-def _built_from(path: str) -> str:
+def built_from(path: str) -> str:
     """The MPI whose code is in a file, by the names of its settings; empty unless there is exactly one."""
     found = []
     with suppress(OSError, ValueError), open(path, "rb") as file:  # noqa: SIM117
         with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
             found = [flavour for flavour, mark in _MARKS.items() if content.find(mark) >= 0]
+            if found == ["mpich"]:
+                found = [flavour for flavour, mark in _DERIVED.items() if content.find(mark) >= 0] or found
     return found[0] if len(found) == 1 else ""

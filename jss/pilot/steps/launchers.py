@@ -6,8 +6,7 @@ import os
 import shlex
 from typing import NamedTuple
 
-from jss.pilot.mpi.choice import _proxy_beside as proxy_beside
-from jss.pilot.mpi.installations import find_proxy
+from jss.pilot.mpi.installations import find_folder, folder_beside
 from jss.pilot.mpi.linkage import Linked, Search
 from jss.pilot.steps.job import Job, label
 from jss.pilot.steps.messages import Opened
@@ -47,9 +46,9 @@ def open_mpi(
     job: Job, blocks: list[Block], parts: list[Opened], linked: Linked, given: dict[str, str]
 ) -> Command | None:
     """`given` are the tasks' variables. In a job of several parts, they tell mpirun how to reach those."""
-    if not (proxy := proxy_beside(linked) or find_proxy("openmpi", given.get("PATH", ""))):
+    if not (folder := folder_beside(linked) or find_folder("openmpi", given.get("PATH", ""))):
         return None
-    places = (os.path.join(os.path.dirname(proxy), name) for name in ("mpiexec.openmpi", "mpiexec"))
+    places = (os.path.join(folder, name) for name in ("mpiexec.openmpi", "mpiexec"))
     hosts = (f"{label(block.part) if job.shares[1:] else 'localhost'}:{len(block.ranks)}" for block in blocks)
     argv = [next(filter(os.path.exists, places), "mpiexec"), "--allow-run-as-root", "--oversubscribe"]
     argv += ["--host", ",".join(hosts), "-n", str(blocks[-1].ranks.stop), "--rank-by", "slot", "--bind-to", "none"]

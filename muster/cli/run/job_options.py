@@ -16,6 +16,7 @@ from jdl.errors import JDLError
 from muster.cli.arguments import combined
 from muster.cli.follow import terminal
 from muster.cli.needs import resource_options
+from muster.mpi import TITLES
 from muster.submission.command import Command
 from muster.submission.job_file import JobFile
 
@@ -26,8 +27,10 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         ctx.meta["argv"] = args[split + 1 :]
+        # Only `=` gives --mpi a value: the word after it may be a job file.
+        words = [word.replace("--mpi=", "--mpi-flavour=", 1) if word.startswith("--mpi=") else word for word in args]
         try:
-            return super().parse_args(ctx, args[:split])
+            return super().parse_args(ctx, words[:split])
         except click.NoSuchOption as error:
             if advice := _SBATCH_OPTIONS.get(error.option_name):
                 raise click.UsageError(f"{error.option_name} is an option of sbatch; {advice}", ctx) from None
@@ -80,7 +83,8 @@ job_arguments = combined(
     ),
     click.option("--cwd", metavar="D", help="Run in this folder of the site."),
     resource_options,
-    click.option("--mpi", is_flag=True, help="Start one MPI rank on each CPU, at one site or across several."),
+    click.option("--mpi", is_flag=True, help="Start one MPI rank on each CPU. --mpi=NAME also chooses the MPI."),
+    click.option("--mpi-flavour", hidden=True),
     click.option("--site", "sites", multiple=True, metavar="S", help="Run only at this site; may be repeated."),
     click.option("--after", multiple=True, metavar="ID", help="Start when that job is done, with its outputs."),
     click.option("--after-any", multiple=True, metavar="ID", help="Start when that job has ended in any way."),
@@ -97,6 +101,10 @@ def jobs_from(files: Sequence[Path], options: dict[str, Any]) -> list[JobFile | 
     ctx = click.get_current_context()
     argv, options = ctx.meta["argv"], dict(options)
     options["environment"] = dict(map(_variable, options.pop("env")))
+    if (flavour := options.pop("mpi_flavour")) is not None:
+        if flavour.lower() not in TITLES:
+            raise click.UsageError(f"--mpi={flavour} names no MPI; use one of: {', '.join(TITLES)}")
+        options["mpi"] = flavour.lower()
     for name in ("after", "after_any"):
         options[name] = [job.strip() for word in options[name] for job in word.split(",")]
     if not files:

@@ -15,7 +15,7 @@ _LINUX = re.compile(
     r"linux|cent ?os|scientific|red ?hat|rhel|debian|ubuntu|suse|sles|fedora|rocky|alma|gentoo|^slc?\d*$", re.IGNORECASE
 )
 _ARCHITECTURES = {"amd64": "x86_64", "x86-64": "x86_64", "em64t": "x86_64", "arm64": "aarch64"}
-_MPI = re.compile(r"(?:mpi[-_])?(mpich|open-?mpi)(?:[-_]?[0-9].*)?", re.IGNORECASE)
+_MPI = re.compile(r"(?:mpi[-_])?(mpich|mvapich|intel-?mpi|open-?mpi)(?:[-_]?[0-9].*)?", re.IGNORECASE)
 
 
 @dataclass(slots=True)
