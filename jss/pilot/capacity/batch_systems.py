@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from jss.pilot.messages import Ticket
 from jss.pilot.process.tree import read
 
 _QUERY_TIMEOUT = 10
@@ -24,14 +25,14 @@ class Allocation(NamedTuple):
     """On the wall clock."""
 
 
-def allocation(kind: str, variables: dict[str, str], exclusive: bool) -> Allocation:
+def allocation(ticket: Ticket, variables: dict[str, str]) -> Allocation:
     """A kind that is not known here, as `batch` is not, may well submit to one that is."""
     found = (name for name, (sign, _) in _SYSTEMS.items() if sign in variables)
-    system = kind if kind in _SYSTEMS else next(found, None)
+    system = ticket.allocated_by if ticket.allocated_by in _SYSTEMS else next(found, None)
     given = _SYSTEMS[system][1](variables) if system else Allocation()
-    if system == "slurm" and not given.memory and (exclusive or variables.get("SLURM_MEM_PER_NODE") == "0"):
+    if system == "slurm" and not given.memory and (ticket.memory or ticket.exclusive):  # After `--mem=0`.
         return given._replace(memory=_memory_of_slurm_node(variables))
-    if system != "slurm" and exclusive:  # Only Slurm counts the CPUs that were not asked for.
+    if system != "slurm" and ticket.exclusive:  # Only Slurm counts the CPUs that were not asked for.
         return given._replace(cpus=max(given.cpus, os.cpu_count() or 0))
     return given
 

@@ -59,7 +59,7 @@ def measure(ticket: Ticket, variables: dict[str, str], node: Node | None = None)
     if not ticket.allocated_by:
         return asked
     node = node or this_node()
-    given = batch_systems.allocation(ticket.allocated_by, variables, ticket.exclusive)
+    given = batch_systems.allocation(ticket, variables)
     cpus = min([given.cpus or asked.cpus, *(int(n) for n in (len(node.affinity), node.cpu_limit) if n < node.cpus)])
     granted = given.memory or asked.memory
     memory = granted or node.memory

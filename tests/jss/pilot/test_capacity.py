@@ -64,7 +64,8 @@ def test_all_of_a_nodes_memory_is_what_slurm_lets_jobs_have(tmp_path):
     assert measured("slurm", whole | slurm(MEM_PER_NODE=0), memory=None).memory == NODE.memory
     (tmp_path / "scontrol").write_text("#!/bin/sh\necho NodeName=$3 RealMemory=60000 AllocMem=0 MemSpecLimit=2000")
     (tmp_path / "scontrol").chmod(0o700)
-    assert measured("slurm", whole | {"PATH": str(tmp_path)}, exclusive=True).memory == 58_000
+    assert measured("slurm", whole | {"PATH": str(tmp_path)}).memory == 58_000
+    assert measured("slurm", whole | {"PATH": str(tmp_path)}, memory=None, exclusive=True).memory == 58_000
 
 
 def test_the_kernel_narrows_it_only_below_the_size_of_the_machine():
