@@ -14,6 +14,9 @@ from jss.pilot.process.meter import unreclaimable
 _MARGIN, _WIDEST_MARGIN = 0.05, 1024
 """A share of the pilot's memory, and megabytes. It is for what jobs take between two looks, and as they end."""
 _SHARE_OF_A_CPU = 0.05
+_FASTEST_GROWTH = 2000
+"""In megabytes a second."""
+_LOOKS_AHEAD = 5
 
 
 class MemoryGuard:
@@ -27,11 +30,17 @@ class MemoryGuard:
         self._overcount = 0.0
         """By how much the sum of resident memory exceeded the exact count, which is dear, when that was last made."""
         self._exact_due = 0.0
+        self._total = self._growth = 0.0
+        """The sum of resident memory at the last census, and its rise since the one before."""
 
-    async def review(self, own: dict[int, float]) -> None:
-        """Call this after each census. `own` has the resident megabytes of each process that is no job's."""
+    async def review(self, own: dict[int, float]) -> float:
+        """Call this after each census. Returns in how many seconds the memory could be nearly used up.
+
+        `own` has the resident megabytes of each process that is no job's.
+        """
         uses = {each: each.processes.resident for each in self._running}
         total = sum(own.values()) + sum(uses.values())
+        self._total, self._growth = total, max(total - self._total, 0)
         if total < self._near:
             self._overcount = 0
         elif self._sums_resident:
@@ -42,6 +51,7 @@ class MemoryGuard:
             self._exact_due = began + (time.monotonic() - began) / _SHARE_OF_A_CPU
             self._overcount = total - overhead - sum(exact)
             self._relieve(overhead + sum(exact), dict(zip(uses, exact)))
+        return (self._near - total + self._overcount) / _FASTEST_GROWTH
 
     def _relieve(self, total: float, uses: dict[Execution, float]) -> None:
         """A job has its usual time to end only while there is memory for that."""
@@ -54,7 +64,7 @@ class MemoryGuard:
                 job.limits.crowded_out(self._reason(uses[job], job.order.memory_share, total))
                 ending.add(job)
                 left -= uses[job]
-        if total >= self._memory:
+        if total + _LOOKS_AHEAD * self._growth >= self._memory:
             for job in ending:
                 if uses[job] > job.order.memory_share or job.limits.is_crowded_out:
                     job.processes.kill()

@@ -58,10 +58,8 @@ def _size(path: str) -> int:
         return 0
 
 
-async def follow(
-    attempt: int, paths: list[str], transfer: FileTransfer, limit: int | None, watcher: Watcher | None = None
-) -> None:
-    sent, watcher = [0] * len(paths), watcher or Watcher()
+async def follow(attempt: int, paths: list[str], transfer: FileTransfer, limit: int | None, watcher: Watcher) -> None:
+    sent = [0] * len(paths)
     while True:
         if await _catch_up(attempt, paths, sent, transfer, limit) < _SLICE:
             await watcher.growth([(path, size) for path, size in zip(paths, sent) if path])

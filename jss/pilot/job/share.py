@@ -25,27 +25,40 @@ THREAD_VARIABLES = (
 
 def sizes(order: Run) -> dict[str, str]:
     """Those of a rank, in a parallel job. A batch script is told of all that it has on this node."""
-    ranks = order.world[order.part] if order.world else 1
-    memory = order.memory or 0
-    if order.flavour == "plain":  # Its limit is for all its ranks together.
-        memory //= sum(order.world)
+    ranks, memory = _ranks(order), order.memory or 0
+    if order.flavour == "plain":  # Its limit is for its ranks together, and the first part may start them all.
+        memory //= ranks if order.part else sum(order.world)
     cpus, memory = (order.cpus, memory * ranks) if _is_batch_script(order) else (order.cpus // ranks, memory)
     return {"MUSTER_CPUS": str(max(cpus, 1))} | ({"MUSTER_MEMORY": str(memory)} if memory else {})
 
 
 def thread_counts(order: Run, site: dict[str, str]) -> dict[str, str]:
     """The defaults, which the site's variables and the job's replace."""
+    if "_CONDOR_SLOT" in order.environment:  # A submit file's job comes with those that HTCondor would give it.
+        return {}
     threads = int(sizes(order)["MUSTER_CPUS"])
     if is_script := _is_batch_script(order):  # Its tasks inherit them.
-        tasks = order.environment.get("SLURM_NTASKS", "")
-        by_tasks = threads * (len(order.world) or 1) // max(int(tasks), 1) if tasks.isdecimal() else threads
-        stated = order.environment.get("SLURM_CPUS_PER_TASK", "")
-        threads = max(min(int(stated) if stated.isdecimal() else by_tasks, threads), 1)
+        threads = max(min(_stated(order, "SLURM_CPUS_PER_TASK") or threads // _tasks_here(order), threads), 1)
     counts = dict.fromkeys((_OPENMP, *_OTHERS), str(threads))
     if not (is_script or _OPENMP in site or _OPENMP in order.environment or _OPENMP in order.script):
         counts |= dict.fromkeys(_FOLLOWERS, str(threads))
         counts["NUMEXPR_NUM_THREADS"] = str(min(threads, _MOST_FOR_NUMEXPR))
     return counts
+
+
+def _ranks(order: Run) -> int:
+    return order.world[order.part] if order.world else 1
+
+
+def _tasks_here(order: Run) -> int:
+    if order.shares:
+        return order.shares[0].ranks
+    return _ranks(order) if order.world else _stated(order, "SLURM_NTASKS") or 1
+
+
+def _stated(order: Run, name: str) -> int:
+    text = order.environment.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def _is_batch_script(order: Run) -> bool:

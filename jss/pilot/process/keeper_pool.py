@@ -24,7 +24,8 @@ GRACE = 5.0
 """Seconds between SIGTERM and SIGKILL."""
 _LARGEST_BATCH = 16
 _PACE_IF_BUSY, _PACE_IF_QUIET = (0.1, 0.05), (0.2, 0.007)
-"""The least time between two censuses, and the largest share of a CPU that they take."""
+"""The usual time between two censuses, and the largest share of a CPU that they take."""
+_SHORTEST_PAUSE, _FIRST_PAUSE, _QUIET_AFTER = 0.01, 0.05, 0.5
 
 
 class Ending(NamedTuple):
@@ -136,10 +137,13 @@ class _Keeper:
 
 
 class KeeperPool:
-    """`on_census` is given the resident megabytes of each process that is no job's, by its id."""
+    """`on_census` is given the resident megabytes of each process that is no job's, by its id.
+
+    It returns in how many seconds it would like the next census, at the latest.
+    """
 
     def __init__(
-        self, spool: str, lock: int, slots: int, on_census: Callable[[dict[int, float]], Awaitable[None]]
+        self, spool: str, lock: int, slots: int, on_census: Callable[[dict[int, float]], Awaitable[float]]
     ) -> None:
         tree.adopt_orphans()
         self.lease_ends = math.inf
@@ -198,16 +202,17 @@ class KeeperPool:
             running.ended.cancel()
 
     async def _watch_memory(self) -> None:
-        pause = _PACE_IF_BUSY[0]
+        pause, changed_at = _FIRST_PAUSE, time.monotonic()
         while self._busy:
             await asyncio.sleep(pause)
             began = time.thread_time()
-            least, share = _PACE_IF_BUSY if self._take_census() else _PACE_IF_QUIET
-            pause = max(least, (time.thread_time() - began) / share)
+            changed_at = time.monotonic() if self._take_census() else changed_at
             own = {each.pid: each.resident for each in self._keepers.values() if each.pid}
             others = {pid: size for pid in (os.getpid(), *self._inherited) if (size := _resident(pid))}
             self._inherited &= others.keys()
-            await self._on_census(own | others)
+            usual, share = _PACE_IF_BUSY if time.monotonic() - changed_at < _QUIET_AFTER else _PACE_IF_QUIET
+            affordable = (time.thread_time() - began) / share
+            pause = max(min(usual, await self._on_census(own | others)), affordable, _SHORTEST_PAUSE)
 
     def _take_census(self) -> bool:
         """Returns whether any job's memory has changed."""

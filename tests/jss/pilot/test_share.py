@@ -6,6 +6,7 @@ from jss.pilot.capacity.cores import Cores, topology
 from jss.pilot.job.scratch import Scratch
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Run
+from jss.pilot.steps.job import Share
 
 NAMES = ("MUSTER_CPUS", "MUSTER_MEMORY", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "GOMAXPROCS")
 
@@ -20,6 +21,7 @@ def script(**variables):
         ({}, {}, "8 - 8 8 8"),
         ({"memory": 500, "world": [2, 4], "part": 1, "flavour": "mpich"}, {}, "2 500 2 2 2"),
         ({"memory": 3000, "world": [4, 2], "flavour": "plain"}, {}, "2 500 2 2 2"),
+        ({"memory": 1000, "world": [4, 2], "part": 1, "flavour": "plain"}, {}, "4 500 4 4 4"),
         ({}, {"OMP_NUM_THREADS": "1"}, "8 - 1 - 8"),
         ({"environment": {"OMP_NUM_THREADS": "3", "GOMAXPROCS": "$MUSTER_CPUS$MUSTER_CPUS"}}, {}, "8 - 3 - 88"),
         ({"script": 'export OMP_NUM_THREADS=2\n"$@"'}, {}, "8 - 8 - 8"),
@@ -27,6 +29,7 @@ def script(**variables):
         (script(), {}, "8 - 8 - 8"),
         (script(SLURM_NTASKS="4"), {}, "8 - 2 - 2"),
         (script(SLURM_NTASKS="2", SLURM_CPUS_PER_TASK="3"), {}, "8 - 3 - 3"),
+        (script(SLURM_NTASKS="9") | {"world": [8, 1], "shares": [Share("here", 8, 8, 0, 0)]}, {}, "8 - 1 - 1"),
     ],
 )
 def test_threads_are_as_many_as_its_cpus_unless_the_job_or_the_site_chose(tmp_path, order, site, told):
