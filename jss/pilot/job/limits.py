@@ -32,6 +32,7 @@ class Limits:
         self._warned_of: float | None = None
         self._over = False
         self.is_crowded_out = False
+        self.send_warning: Callable[[int], None] = processes.signal
         self._breach: tuple[str, str] | None = None
         self._watches: dict[str, asyncio.Future[None]] = {}
         self._cutter: asyncio.Future[None] | None = None
@@ -116,7 +117,7 @@ class Limits:
         if self._order.warning_time and self._warned_of != limit:
             await self._processes.sleep(limit - self._order.warning_time - self._used())
             self._warned_of = limit
-            self._processes.signal(signal.Signals[self._order.warning_signal])
+            self.send_warning(signal.Signals[self._order.warning_signal])
         await self._processes.sleep(limit - self._used())
         self._note(Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._used():.1f} s")
 

@@ -36,6 +36,7 @@ EXTRAS = {
     "sets": "Choosing a parallel job's sites from a large grid",
     "interactive": "An interactive MPI job on busy pilots",
     "listing": "Pages of jobs from a long history",
+    "allocation": "The CPU time on Slurm that jobs claim, with a backlog",
 }
 TITLES = TABLE | EXTRAS
 _LARGEST_SCALE = 1000
