@@ -49,6 +49,12 @@ class Offer:
         allowed -= allowed % self.settings.nodes_per_job
         return min(allowed, self.nodes.count * (self.nodes.cpus // self.most.cpus) or allowed)
 
+    def most_units(self, need: Resources, apart: bool = False) -> int:
+        """How many such processes its pilots can run at once. Several pilots on one node share its memory and GPUs."""
+        node = Capacity(self.nodes.cpus, self.nodes.memory or UNLIMITED, self.nodes.gpus)
+        on_nodes = (self.nodes.count or UNLIMITED) * need.fit_in(node)
+        return min(self.most_pilots * min(need.fit_in(self.most), 1 if apart else UNLIMITED), on_nodes)
+
     @property
     def most_nodes(self) -> int:
         """The most pilots in one allocation."""
@@ -142,7 +148,7 @@ def suitable(offers: list[Offer], need: Resources, world: int = 0, apart: bool =
     CPU work goes to nodes with GPUs only if no others will do. Work of unknown length avoids the short queues.
     """
     fitting = [each for each in offers if need.fit_in(each.most)]
-    large = [each for each in fitting if each.most_pilots * (1 if apart else need.fit_in(each.most)) >= world]
+    large = [each for each in fitting if each.most_units(need, apart) >= world]
     fitting = large or fitting
     fitting = [each for each in fitting if each.lasts(need)] or sorted(fitting, key=_longest)[-1:]
     if not need.gpus:

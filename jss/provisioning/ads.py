@@ -1,5 +1,6 @@
 """The ad that describes a site to a broker."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -84,11 +85,17 @@ def _total_cpus(site: Site, facts: Facts) -> int:
     return min(total, facts.cpus or total)
 
 
-def _limits(offer: Offer) -> dict[str, Any]:
-    """Those of a pilot on such nodes. The broker matches a job against each type of node by itself."""
-    cpus, memory, gpus = offer.most
-    values = {"TotalCPUs": offer.most_pilots * cpus, "CPUsPerNode": cpus, "GPUs": gpus}
-    return values | {"Memory": memory if memory < UNLIMITED else 0, "MaxWallTime": longest_job(offer.longest)}
+def _limits(offer: Offer) -> Iterator[dict[str, Any]]:
+    """Those of pilots on such nodes, against which the broker matches a job by themselves.
+
+    If a node holds several pilots, they are either few and have all of its memory and GPUs, or many and share them.
+    """
+    nodes, (cpus, memory, gpus) = offer.nodes, offer.most
+    for sharers in sorted({1, -(-offer.most_pilots // (nodes.count or UNLIMITED))}):
+        pilots = min(offer.most_pilots, sharers * nodes.count or UNLIMITED)
+        megabytes = min(memory, nodes.memory // sharers or UNLIMITED)
+        values = {"TotalCPUs": pilots * cpus, "CPUsPerNode": cpus, "GPUs": min(gpus, nodes.gpus // sharers)}
+        yield values | {"Memory": megabytes if megabytes < UNLIMITED else 0, "MaxWallTime": longest_job(offer.longest)}
 
 
 def _subcluster(limits: dict[str, Any], given: dict[str, Any]) -> jdl.ClassAd:
@@ -98,7 +105,7 @@ def _subcluster(limits: dict[str, Any], given: dict[str, Any]) -> jdl.ClassAd:
 
 
 def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl.ClassAd:
-    config, limits = site.config, list(map(_limits, site.offers))
+    config, limits = site.config, [each for offer in site.offers for each in _limits(offer)]
     longest = max(each["MaxWallTime"] for each in limits) if all(each["MaxWallTime"] for each in limits) else 0
     flavours = list(dict.fromkeys(build.split()[0] for build in facts.builds))
     values: dict[str, Any] = {"Name": site.name, "Kind": config.kind, "TotalCPUs": state.total, "FreeCPUs": state.free}

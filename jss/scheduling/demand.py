@@ -122,8 +122,11 @@ class Demand:
                 return
         # A pilot that is out of touch may be back, and the work can wait for it as long as its jobs do.
         for site in (each for each in sites if call.world or not self._suiting(call, each)):
-            if offers := self._offers(call, site, call.units):
-                self._make_way(call, site, offers[0], lacking - call.covered[site.name])
+            large = (
+                o for o in self._offers(call, site, call.units) if o.most_units(call.need, call.apart) >= call.world
+            )
+            if offer := next(large, None):
+                self._make_way(call, site, offer, lacking - call.covered[site.name])
                 return
 
     def _make_way(self, call: Call, site: Site, offer: Offer, units: int) -> None:
@@ -192,7 +195,7 @@ class Demand:
     def _offers(self, call: Call, site: Site, units: int) -> list[Offer]:
         """Whole nodes are charged in full, so shared ones come first unless the work would fill one."""
         offers = site.offers_for(call.need, call.world, call.apart)
-        offers = [each for each in offers if not call.together or call.fits_one_allocation(each)] or offers
+        offers = [each for each in offers if not call.together or call.fits_one_allocation(each)]
         offers = [each for each in offers if self._pool.may_request(site, each.key(call.need))]
         return sorted(offers, key=lambda each: each.nodes.exclusive and units < call.units_in(each.most) * 0.9)
 
@@ -237,11 +240,12 @@ class Demand:
             if offer.room_for(call.need, room) >= units and (nodes <= self.quota.places(site) or not call.together):
                 self._request(call, site, offer, nodes, -(-units // nodes), units)
             return
-        # A pilot has room for some jobs to come, as those that are submitted one by one would else get one each.
-        had = sum(map(call.units_on, self._suiting(call, site)))
-        is_bounded = not offer.has_fixed_cpus and self.quota.places(site) > 1
+        others = self._suiting(call, site)
+        had, is_bounded = sum(map(call.units_on, others)), not offer.has_fixed_cpus and self.quota.places(site) > 1
         most = min(per_node, max(_FIRST_CPUS // call.need.cpus, had, 1)) if is_bounded else per_node
-        count = min(max(units, had // 2 if not call.need.gpus else 0), most)
+        # Jobs that come one by one would each get a pilot, and fill the site. So ever more room is left for the next.
+        is_trickle = not (call.covered[site.name] or self._drafts or call.need.gpus)
+        count = min(max(units, min(had // 2, 2 ** (len(others) // 2)) if is_trickle else 0), most)
         for pilot in self._request(call, site, offer, 1, count, units):
             if not (offer.is_fixed or call.need.whole or offer.settings.nodes_per_job > 1):
                 most_cpus = offer.most.cpus if offer.has_fixed_cpus else max(most * call.need.cpus, _FIRST_CPUS)

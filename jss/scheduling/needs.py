@@ -43,7 +43,8 @@ class Needs(ABC):
         """The pilots that may serve a site's whole share, the freest first; and whether they must be one allocation."""
         (name,), room = whole.sites, self._slots.room
         pilots, site = self._slots.usable(name, self.each), self._pool.sites.get(name)
-        together = bool(self._wants_one_allocation and site and any(map(whole.fits_one_allocation, site.offers)))
+        offers = site.offers_for(whole.need, whole.world, whole.apart) if site and self._wants_one_allocation else []
+        together = any(map(whole.fits_one_allocation, offers))
         if together:
             allocations = defaultdict(list)
             for pilot in pilots:

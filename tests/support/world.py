@@ -10,7 +10,9 @@ import jdl
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
+from jss.provisioning import ads
 from jss.scheduling.scheduler import Scheduler as JSSScheduler
+from jss.sites.adaptor import Facts
 from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
@@ -18,7 +20,7 @@ from muster.messages.agent import Action
 from muster.submission.settings import read_settings
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage import store as agent_store
-from muster_broker.information.announcements import Resource
+from muster_broker.information.announcements import Resource, variants_of
 from muster_broker.matching.matchmaker import Matchmaker
 
 TRAITS = SiteTraits(coallocation_timeout=10, submission_timeout=600)
@@ -108,7 +110,10 @@ class FakePilot:
 
 class World:
     def __init__(self, **sites):
-        """Each site is its number of CPUs, or its settings."""
+        """Each site is its number of CPUs, or its settings, among which may be the `node_types` found there."""
+        self.node_types = {name: s.pop("node_types", ()) for name, s in sites.items() if isinstance(s, dict)}
+        self.measure = lambda size: {}
+        """What a pilot of a size says that it was given."""
         self.time, self.offset = 1000.0, 1e9
         """The steady clock, and how far the wall clock is ahead of it."""
         self.silent, self.away = set(), set()
@@ -143,24 +148,21 @@ class World:
         self.settle()
 
     def _plans(self):
-        return {name: SitePlan(site, QUEUE if site.queue else TRAITS, {"x": ""}) for name, site in self.sites.items()}
+        plans = {}
+        for name, site in self.sites.items():
+            types = tuple(self.node_types.get(name, ()))
+            plans[name] = SitePlan(site, QUEUE if site.queue or types else TRAITS, {"x": ""}, node_types=types)
+        return plans
 
     def _tell_sites(self):
         self.resources, reports = [], []
         for name, site in self.sites.items():
-            cpus = (site.nodes or 1) * site.cpus
-            values = {
-                "Name": name,
-                "TotalCPUs": cpus,
-                "FreeCPUs": cpus,
-                "CPUsPerNode": site.cpus,
-                "GPUs": site.gpus,
-                "MPI": ["x"],
-            }
-            ad = jdl.ClassAd.from_values(values | site.attributes)
-            self.resources.append(Resource(name, str(ad), ad))
+            known, facts = self.jss.pool.sites[name], Facts(builds={"x": ""})
+            cpus = ads.condition(self.jss.pool, known, facts, "", self.now).total
+            ad = ads.ad(known, facts, ads.Condition(cpus, cpus, 0, ""), site.attributes)
+            self.resources.append(Resource(name, str(ad), ad, variants=variants_of(ad)))
             timeout = self._plans()[name].traits.submission_timeout
-            reports.append(m.SiteReport(name, str(ad), cpus, timeout, ce=site.ce, node_cpus=site.cpus))
+            reports.append(m.SiteReport(name, str(ad), cpus, timeout, ce=site.ce, node_cpus=known.cpus))
         self.agent.sites_changed(m.Sites(repr(self.sites), repr(self.sites), tuple(reports)))
 
     # What the user does.
@@ -196,6 +198,11 @@ class World:
 
     def events(self, job):
         return self.jss_store.history(self.agent.queue.uri(self.job(job)))
+
+    def sizes(self):
+        """What the pilots that are queued or running asked for, the oldest first."""
+        pilots = self.jss.pool.pilots.values()
+        return [each.record.size for each in pilots if each.record.state in (PilotState.QUEUED, PilotState.RUNNING)]
 
     def claimed(self):
         return sum(pilot.used.cpus + pilot.held for pilot in self.jss.pool.pilots.values())
@@ -236,7 +243,7 @@ class World:
             if tag not in self.pilots and tag not in self.spools and record.state is PilotState.QUEUED:
                 if record.site in self.silent:
                     continue
-                self.pilots[tag] = FakePilot(self, tag, record.site, known.cpus)
+                self.pilots[tag] = FakePilot(self, tag, record.site, self.measure(record.size).get("cpus", known.cpus))
             if tag not in self.pilots:
                 self._pilot_gone(tag, known)
             elif not known.connected and tag not in self.away:
@@ -256,8 +263,9 @@ class World:
         self.jss.pilot_collected(known, "", self.now)
 
     def _hello(self, tag, role, attempts):
-        remaining = self.jss.pool.pilots[tag].record.size.walltime
-        return p.Hello(p.PROTOCOL, tag, "", role, clock=self.now.wall, attempts=list(attempts), remaining=remaining)
+        size = self.jss.pool.pilots[tag].record.size
+        fields = {"attempts": list(attempts), "remaining": size.walltime, **self.measure(size)}
+        return p.Hello(p.PROTOCOL, tag, "", role, clock=self.now.wall, **fields)
 
     # The passing of time.
 
@@ -325,6 +333,8 @@ class World:
             used.update({part.pilot: part.cpus for part in attempt.open_parts if not attempt.yields_to})
         for tag, pilot in self.jss.pool.pilots.items():
             assert pilot.used.cpus == used[tag]
+            assert pilot.used.gpus <= pilot.gpus
+            assert pilot.used.memory <= pilot.capacity.memory or pilot.used.cpus > pilot.cpus
             assert not pilot.held or pilot.pinned + pilot.held <= pilot.cpus
         staying = [each.record for each in self.jss.pool.pilots.values() if each.record.state is not PilotState.LEAVING]
         for name, site in self.sites.items():
