@@ -50,6 +50,9 @@ class Call:
     def units_on(self, pilot: Pilot) -> int:
         return self.units_in(pilot.capacity)
 
+    def fits(self, offer: Offer) -> bool:
+        return offer.most_units(self.need, self.apart) >= self.world
+
     def fits_one_allocation(self, offer: Offer) -> bool:
         return not offer.is_fixed and offer.most_nodes * self.units_in(offer.most) >= self.world
 
@@ -122,10 +125,7 @@ class Demand:
                 return
         # A pilot that is out of touch may be back, and the work can wait for it as long as its jobs do.
         for site in (each for each in sites if call.world or not self._suiting(call, each)):
-            large = (
-                o for o in self._offers(call, site, call.units) if o.most_units(call.need, call.apart) >= call.world
-            )
-            if offer := next(large, None):
+            if offer := next(filter(call.fits, self._offers(call, site, call.units)), None):
                 self._make_way(call, site, offer, lacking - call.covered[site.name])
                 return
 

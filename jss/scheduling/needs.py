@@ -10,6 +10,7 @@ from jss.resources import Resources
 from jss.scheduling.demand import Call
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.slots import Slots
+from jss.sizing import Offer
 from muster.messages import jss as m
 from muster.messages.broker import Member
 from muster.rank_layout import Spread
@@ -39,12 +40,14 @@ class Needs(ABC):
     def hold(self, site: str, members: list[Member]) -> Hold:
         """Take what there is towards any of these members."""
 
+    def _offers(self, whole: Call) -> list[Offer]:
+        site = self._pool.sites.get(whole.sites[0])
+        return site.offers_for(whole.need, whole.world, whole.apart) if site else []
+
     def _candidates(self, whole: Call) -> tuple[list[Pilot], bool]:
         """The pilots that may serve a site's whole share, the freest first; and whether they must be one allocation."""
-        (name,), room = whole.sites, self._slots.room
-        pilots, site = self._slots.usable(name, self.each), self._pool.sites.get(name)
-        offers = site.offers_for(whole.need, whole.world, whole.apart) if site and self._wants_one_allocation else []
-        together = any(map(whole.fits_one_allocation, offers))
+        pilots, room = self._slots.usable(whole.sites[0], self.each), self._slots.room
+        together = self._wants_one_allocation and any(map(whole.fits_one_allocation, self._offers(whole)))
         if together:
             allocations = defaultdict(list)
             for pilot in pilots:
@@ -105,8 +108,9 @@ class OnHosts(Needs):
         return [(pilot, ranks * self.each.cpus) for pilot, ranks in hosts]
 
     def hold(self, site: str, members: list[Member]) -> Hold:
-        shares = self._shares(members)
-        whole = self._whole(site, shares)
+        whole = self._whole(site, shares := self._shares(members))
+        if not any(map(whole.fits, self._offers(whole))):  # Their layouts are for different types of node.
+            whole = self._whole(site, shares := self._shares(members[:1]))
         pilots, together = self._candidates(whole)
         hosts = self._hosts(pilots, shares)
         missing = len(shares) - sum(self._slots.can_start(pilot, self.each, ranks) for pilot, ranks in hosts)

@@ -66,6 +66,10 @@ BUGS = {
         "from jss.pilot.job.checkpoint import Checkpoint; Checkpoint.continue_streams = lambda *_: None",
         "no run wrote this result and this output",
     ),
+    "memory is not added up": (
+        "from jss.resources import Resources; Resources.share_of = lambda need, _: need.stated._replace(memory=0)",
+        "whose pilot has",
+    ),
     "a child does not wait": (
         "from muster_agent.workflows import chains; chains._is_met = lambda *_: True",
         "which it is chained to, had ended",
@@ -126,7 +130,8 @@ def simulate(*arguments, bug="pass"):
 def test_the_promise_holds(first):
     report = simulate("--seed", first, "--seeds", IN_A_TEST, "--workers", 1)
     assert report["breaches"] == [] and report["programs"] > IN_A_TEST and len(report["faults"]) > 15
-    assert {"start from a checkpoint", "child started", "child aborted"} <= report["effects"].keys()
+    effects = ("start from a checkpoint", "child started", "child aborted", "large job on a sized pilot")
+    assert all(map(report["effects"].get, effects))
 
 
 @pytest.mark.parametrize(

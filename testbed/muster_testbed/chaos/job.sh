@@ -39,6 +39,9 @@ if ((unique)); then
     (($? != 75)) || note clash
 fi
 
+[[ -d $TMPDIR && ! -e $TMPDIR/mark.$rank ]] && : > "$TMPDIR/mark.$rank" && temporary=new
+note share "$MUSTER_CPUS/$OMP_NUM_THREADS/$MUSTER_MEMORY/$temporary"
+
 for input in *.in *.out; do
     [[ ! -e $input || $input = "$name".* ]] || { sum=$(sha256sum "$input") && note read "$input=${sum%% *}"; }
 done

@@ -158,6 +158,15 @@ def _exclusive(case: Case, _: Cases) -> Breaches:
         yield f"attempt {record.attempt} found the resource in use"
 
 
+def _knows_share(case: Case, _: Cases) -> Breaches:
+    """On a full disk there may be no room for its mark in `TMPDIR`, so only attempts that finished count."""
+    job, finished = case.job, {end.nonce for end in case.noted("end")}
+    wanted = f"{job.cpus}/{job.cpus}/{job.memory or ''}/new"
+    for record in case.noted("share"):
+        if record.nonce in finished and record.detail != wanted:
+            yield f"attempt {record.attempt} at {record.site} found {record.detail}, and not {wanted}"
+
+
 def _is_done(case: Case) -> bool:
     return case.word is not None and case.word.state is State.DONE
 
@@ -186,6 +195,7 @@ PROMISES: dict[str, Callable[[Case, Cases], Breaches]] = {
     "no more members run at once than max_running": sweep_promises.keeps_to_the_limit,
     "a done member's result is in its own folder": sweep_promises.is_set_apart,
     "a unique resource has one user at a time": _exclusive,
+    "a job is told its CPUs and memory, and has a TMPDIR of its own": _knows_share,
 }
 
 

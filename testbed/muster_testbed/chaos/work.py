@@ -39,6 +39,8 @@ class Job:
     lines: int = _SMALL
     """Of each rank's output file."""
     ranks: int = 1
+    cpus: int = 1
+    memory: int = 0
     once: bool = False
     unique: bool = False
     input_lines: int = 0
@@ -95,6 +97,7 @@ class Job:
             "InputSandbox": inputs,
             "UniqueResources": [UNIQUE] * self.unique,
             "RetryCount": 0 if self.once else 5,
+            "Memory": self.memory or [],
         }
         settings = [f"{name} = {jdl.literal(value)};" for name, value in values.items() if value != []]
         return " ".join([*settings, self.attributes])
@@ -174,7 +177,7 @@ class Mix:
             return [replace(usual(name), ranks=3, program=self.mpi_program, attributes=needs)]
         if kind == "interactive":  # It takes a whole pilot, so it displaces whatever runs there.
             place = f'Requirements = other.Name == "{dice.choice(self.sites)}";'
-            return [replace(usual(name), seconds=0.3, attributes=f"Interactive = true; CPUNumber = 2; {place}")]
+            return [replace(usual(name), seconds=0.3, cpus=2, attributes=f"Interactive = true; CPUNumber = 2; {place}")]
         if kind == "command":
             job, named = usual(name), (MADE, RESULT, output_name(name, 0))
             sites = dice.choice([(), (self.sites[0],), (dice.choice(self.sites),)])
@@ -186,7 +189,8 @@ class Mix:
             return make(replace(usual(name), sites=dice.choice([(), (), (self.sites[0],)])), dice)
         inputs = dice.choices([0, _MEDIUM, 5 * _LARGE], [88, 10, 2])[0]
         yields = 'Preemption = "requeue";' if dice.random() < 0.2 else ""
-        return [replace(usual(name), unique=dice.random() < 0.04, input_lines=inputs, attributes=yields)]
+        job = replace(usual(name), memory=dice.choices([0, 300, 2500], [85, 10, 5])[0])
+        return [replace(job, unique=dice.random() < 0.04, input_lines=inputs, attributes=yields)]
 
 
 def _checkpointing(job: Job, dice: random.Random) -> list[Job]:

@@ -86,7 +86,11 @@ class Workspace:
         """Holds one for each command."""
         self.folders.mkdir()
         self.grid = Grid(self.folder / "home")
-        self.grid.configure({name: site | _SITE for name, site in sites.items()}, broker={"unique": {UNIQUE: {}}})
+        sites = {name: site | _SITE for name, site in sites.items()}
+        if self.cluster:  # Here pilots are sized for the work.
+            sites["slurm"] = {key: value for key, value in sites["slurm"].items() if key not in ("cpus", "memory")}
+            sites["slurm"] |= {"nodes": 4, "queue": ["main", "other"]}
+        self.grid.configure(sites, broker={"unique": {UNIQUE: {}}})
         self.client = Client(connection=_Bystander(Peer("the agent", self.grid.home.socket(AGENT))))
         self._exit.callback(self._end_processes)
         launcher.ensure(self.grid.home)
@@ -131,7 +135,7 @@ class Workspace:
         self.witness.chmod(0o700)
         cluster.shrink_home("alpha", _SITE_DISK)
         self.site_disks.append(cluster.home("alpha"))
-        sites = cluster.sites()
+        sites = {name: site for name, site in cluster.sites().items() if name != "campus"}
         programs = (str(cluster.program("mpich")),), self._tree_program("python3")
         self.mix = Mix(["here", *sites], ["alpha", "beta", "gamma"], *programs)
         return sites

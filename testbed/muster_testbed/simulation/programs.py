@@ -23,7 +23,8 @@ class Run:
     """One start of a job's program: `work SECONDS CODE SIZE [OPTION[=VALUE]...]`.
 
     With `scanner` it uses that resource, with `tree` it makes `MADE`, with `gives` it writes `HANDED`, and at the site
-    that `fails` names it exits with `SITE_FAILURE`. `CheckpointingProgram` has more options.
+    that `fails` names it exits with `SITE_FAILURE`. It holds `memory` megabytes.
+    `CheckpointingProgram` has more options.
     """
 
     number: int

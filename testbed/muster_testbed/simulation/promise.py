@@ -35,6 +35,8 @@ class Promise:
                 self._broken(f"job {run.job} starts on {run.host.name} while it runs on {other.host.name}")
             elif "scanner" in other.options and "scanner" in run.options:
                 self._broken(f"job {run.job} has the scanner while job {other.job} does")
+        if "memory" in run.options:
+            self._check_memory(run, [other for other in running if other.host is run.host])
         limit = submission.command.max_running if submission and submission.command and not forced else None
         if limit and sum(other.job.startswith(f"{top}.") for other in running) >= limit:
             self._broken(f"job {run.job} starts although its sweep's max_running is {limit}, and as many run")
@@ -42,6 +44,13 @@ class Promise:
             self._broken(f"job {run.job} {flaw}")
         if run.resumes:
             self.effects["start from a checkpoint"] += 1
+
+    def _check_memory(self, run: Run, neighbours: list[Run]) -> None:
+        ticket = next(a.ticket for system in self._systems for a in system.allocations.values() if a.node is run.host)
+        held = sum(int(each.options.get("memory", 0)) for each in (run, *neighbours))
+        if held > (ticket.memory or 0):
+            self._broken(f"job {run.job} makes it {held} MB on {run.host.name}, whose pilot has {ticket.memory}")
+        self.effects["large job on a sized pilot"] += bool(ticket.queue)
 
     async def check_queue(self) -> None:
         listed = {status.id for status in await self._user.call(m.ListJobs())}

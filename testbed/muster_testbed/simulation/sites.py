@@ -16,7 +16,7 @@ from jss.pilot.connection import link
 from jss.pilot.framing import to_json
 from jss.pilot.messages import Ticket
 from jss.pilot.spool import TICKET, Spool
-from jss.sites.adaptor import Adaptor, Facts, NotSent, Presence, Sighting, SiteError
+from jss.sites.adaptor import Adaptor, Facts, NodeType, NotSent, Presence, Sighting, SiteError
 from muster.config.settings import SiteConfig
 from muster_testbed.simulation.keepers import KeeperPool
 from muster_testbed.simulation.loop import Host, Loop, Process, current
@@ -56,6 +56,7 @@ class BatchSystem:
         self.processes: list[Process] = []
         self.away_until = self.forgetful_until = 0.0
         self.walltime: int | None = None
+        self.node_types: list[NodeType] = []
         self.loop, self.network_faults, self.chance = loop, network_faults, chance
         self.login = Host(f"the login node of {folder.name}")
         self._controller = Process(loop, f"the controller of {folder.name}", self.login)
@@ -118,7 +119,7 @@ class BatchSystem:
 
 class SimulatedSite(Adaptor):
     traits = SiteTraits(coallocation_timeout=20, submission_timeout=600, poll_interval=3, rate=30, queues=True)
-    settings = frozenset({"lease", "walltime"})
+    settings = frozenset({"lease", "memory", "walltime"})
     systems: ClassVar[dict[str, BatchSystem]] = {}
     cancels_by_tag = True
 
@@ -140,7 +141,7 @@ class SimulatedSite(Adaptor):
 
     async def discover(self) -> Facts:
         await self._reach()
-        return Facts("Linux", "x86_64", "3.9")
+        return Facts("Linux", "x86_64", "3.9", node_types=self._system.node_types)
 
     def complete(self, facts: Facts) -> SiteConfig:
         return self.config

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from jss.resources import NodeType
 from muster.files.landing import DRAFT
 from muster.home import AGENT, JSS, Home
 from muster_testbed.simulation import seams
@@ -84,7 +85,14 @@ class Trial:
 
     def _site(self, name: str, lease: int | None) -> str:
         nodes, idle = self._chance.randint(1 + (name == "east"), 2), self._chance.choice([1, 10])
-        text = f'[sites.{name}]\nkind = "{seams.KIND}"\ncpus = 2\nnodes = {nodes}\nidle = {idle}\n'
+        text = f'[sites.{name}]\nkind = "{seams.KIND}"\nidle = {idle}\n'
+        if self._chance.random() < 0.6:
+            text += f"cpus = 2\nmemory = 1000\nnodes = {nodes}\n"
+        else:
+            shared = NodeType("shared", 2, 1200, count=2, most_nodes=self._chance.randint(1, 2))
+            whole = NodeType("whole", 4, 2000, count=1, exclusive=True)
+            SimulatedSite.systems[name].node_types = self._chance.choice([[shared], [shared, whole], [whole]])
+            text += f"nodes = {nodes + self._chance.choice([0, 2])}\n"
         if walltime := SimulatedSite.systems[name].walltime:
             text += f"walltime = {walltime}\n"
         return text + f"lease = {lease}\n" * bool(lease) + f'ce = "ce.{name}"\n' * (self._chance.random() < 0.15)

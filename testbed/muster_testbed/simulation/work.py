@@ -61,6 +61,7 @@ class Mix:
     def any(self) -> Submission:
         kinds: dict[Callable[[], Submission], float] = {
             self._single: 6,
+            self._large: 3,
             self._parallel: 3,
             self._interactive: 2,
             self._exclusive: 3,
@@ -108,6 +109,12 @@ class Mix:
         preemption = self._chance.choice(["suspend", "requeue", "never"])
         return self._job(f'Preemption = "{preemption}"; CPUNumber = {self._chance.choice([1, 1, 2])};', longest=10)
 
+    def _large(self) -> Submission:
+        """Two of these may be too much for one pilot's memory."""
+        memory = self._chance.choice([400, 700, 1000])
+        more = f"Memory = {memory};", f"memory={memory}"
+        return self._job(*more) if self._chance.random() < 0.5 else self._sweep(2, 4, more[1], more=more[0])
+
     def _parallel(self) -> Submission:
         urgent = "Interactive = true;" * (self._chance.random() < 0.2)
         ranks = self._chance.randint(2, 5)
@@ -131,8 +138,8 @@ class Mix:
         """Enough short jobs for pilots to be sent work ahead."""
         return self._sweep(0.02, 30)
 
-    def _sweep(self, seconds: float = 1, count: int = 3, *options: str) -> Submission:
-        text, expected = self._program(seconds, "", *options)
+    def _sweep(self, seconds: float = 1, count: int = 3, *options: str, more: str = "") -> Submission:
+        text, expected = self._program(seconds, more, *options)
         text = f'JobType = "Parametric"; Parameters = {count}; JobName = "_PARAM_"; {text}'
         return Submission(text, {f".{number}": expected for number in range(count)})
 

@@ -5,11 +5,12 @@ import re
 
 from muster_testbed.grid import until
 
+SIZE = ("cpus", "memory", "nodes", "queue")
 HOLD = "python3 -c \"import time; held = bytearray(b'x') * ({} << 20); time.sleep(2.5)\""
 
 
 def use(user, cluster, **settings):
-    site = {name: value for name, value in cluster.sites()["slurm"].items() if name not in ("cpus", "nodes", "queue")}
+    site = {name: value for name, value in cluster.sites()["slurm"].items() if name not in SIZE}
     user.configure({"hpc": site | {"idle": 1} | settings})
 
 

@@ -175,7 +175,7 @@ def test_memory_beyond_a_cpus_limit_brings_more_cpus():
     assert [(size.cpus, size.memory) for size in world.sizes()] == [(4, 7108)]
 
 
-@pytest.mark.parametrize("seed", [*range(20), 43, 259, 354])
+@pytest.mark.parametrize("seed", [*range(20), 43, 90, 259, 354])
 def test_any_mix_of_work_finishes_on_few_pilots(seed):
     chance = random.Random(seed)
     small = NodeType("small", 4, 8000, count=2, most_nodes=chance.choice([1, 2]))
