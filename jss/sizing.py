@@ -14,7 +14,7 @@ _MOST_PER_CPU, _USUAL_PER_CPU = 4096, 1024
 
 It asks for the usual amount if the node's is not known.
 """
-_OWN_MEMORY, _KEEPER_MEMORY = 100, 8
+_OWN_MEMORY, _KEEPER_MEMORY = 96, 12
 _SHORTEST, _JOBS_IN_A_ROW = 3600.0, 8
 """For jobs that state their time a pilot asks for less than usual, which a batch system fits in sooner."""
 

@@ -178,7 +178,7 @@ class JobMonitor:
             return ""
         answer, known = self._selection.answer_for(job), self._selection.sites
         names = {name for each in answer.sets for name in each.resources} if answer else known.keys()
-        if not (settings := grown(description, notice.code, (known[name] for name in names if name in known))):
+        if not (settings := grown(description, notice, (known[name] for name in names if name in known))):
             return ""
         job.retries.failures += 1
         self._modifier.rewrite(job, settings, now)

@@ -18,6 +18,7 @@ from jss.provisioning import ads
 from jss.scheduling.scheduler import Scheduler
 from jss.sites import adaptor_for
 from jss.sites.adaptor import Adaptor, Facts, NotSent, SiteError
+from jss.sites.batch_commands import NoCommands
 from jss.store import Store
 from muster import ssh
 from muster.clock import now
@@ -130,7 +131,9 @@ class SiteRegistry:
     def discover(self, older_than: float) -> list[asyncio.Task[None]]:
         """Ask the sites whose facts are that old. Returns the discoveries that are under way."""
         for name, entry in self.entries.items():
-            limit = min(older_than, _RETRY_AGE) if entry.problem and older_than < math.inf else older_than
+            # A login has pauses of its own, which a new ssh agent or `muster site login` ends at once.
+            retry_age = 1 if entry.config.login and not entry.reached else _RETRY_AGE
+            limit = min(older_than, retry_age) if entry.problem and older_than < math.inf else older_than
             if not entry.discovery and time.monotonic() - entry.asked_at >= limit:
                 entry.discovery = asyncio.create_task(self._discover(name, entry))
         return [entry.discovery for entry in self.entries.values() if entry.discovery]
@@ -156,7 +159,7 @@ class SiteRegistry:
         except SiteError as error:
             if str(error) != entry.problem:
                 log.warning("%s: %s", name, error)
-            entry.problem, entry.reached = str(error), not isinstance(error, NotSent)
+            entry.problem, entry.reached = str(error), isinstance(error, NoCommands) or not isinstance(error, NotSent)
         finally:
             entry.asked_at, entry.discovery = time.monotonic(), None
         self._apply()

@@ -108,7 +108,7 @@ class Demand:
         """The pilots on their way that the call could use, the oldest first."""
         pilots = [pilot for pilot in self.quota.queued(site) if self._pool.suits(pilot, call.need)]
         sizes: Counter[str] = Counter()
-        for pilot in pilots if call.together else ():
+        for pilot in self._suiting(call, site) if call.together else ():
             sizes[pilot.record.allocation] += call.units_on(pilot)
         return [pilot for pilot in pilots if not call.together or sizes[pilot.record.allocation] >= call.world]
 

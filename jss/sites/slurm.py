@@ -110,6 +110,16 @@ class SlurmSite(QueueingSite):
     def complete(self, facts: Facts) -> SiteConfig:
         return QueueingSite.complete(type(self)(self.name, self._settings(), self.home), facts)
 
+    async def refusal(self) -> str:
+        """Only what no size of pilot would mend counts."""
+        options = {"account": self.config.account, "partition": ",".join(self.config.queues[:1])}
+        lines = [*(f"--{name}={value}" for name, value in options.items() if value), *self.config.directives]
+        header = [f"#SBATCH {each.removeprefix('#SBATCH').strip()}" for each in lines]
+        script = shlex.quote("\n".join(["#!/bin/bash", *header, ":"]))
+        said = await self.run(_environment_for_sbatch(header), f"sbatch --test-only <<<{script} 2>&1 || :")
+        found = re.search(r"(?i)(invalid (account|qos|feature)|unrecognized option).*", said)
+        return f"Slurm says: {found[0]}" if found else ""
+
     async def submit(self, tickets: list[Ticket], avoid: list[str]) -> str:
         return await self.submit_into("", tickets, avoid)
 

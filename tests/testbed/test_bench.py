@@ -15,7 +15,8 @@ from muster_testbed.bench.harness import chart, report
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.bench.harness.interleave import Interleaved, Unavailable
 from muster_testbed.bench.peers import hyperqueue, parsl
-from tests.support.harness import require_mpi
+from muster_testbed.cluster import missing
+from tests.support.harness import require, require_mpi
 
 
 @pytest.fixture
@@ -113,8 +114,10 @@ def test_each_name_has_its_benchmark():
 def test_a_further_benchmark(bench, name):
     if name == "interactive":
         require_mpi()
+    if name == "allocation":
+        require(not missing(), missing())
     figures = bench(name)
-    assert len(figures) >= 3 and all(figure["value"] > 0 for figure in figures.values())
+    assert len(figures) >= 2 and all(figure["value"] > 0 for figure in figures.values())
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,7 @@ def test_what_is_allowed_breaks_no_promise(cases):
         ("at most once", [case(TWICE, once=True)]),
         ("at most once", [case("start 1 0 n0, " + RAN, once=True)]),
         ("at most once", [case("start 1 0 n1, start 2 1 n2", "held", word=EXHAUSTED, ranks=2, once=True)]),
+        ("TMPDIR", [case("start 1 0 n1, share 1 0 n1 1/64//new, end 1 0 n1")]),
         ("whole output", [case("")]),
         ("whole output", [case(TWICE, printed="n0")]),
         ("whole output", [case(RAN, word={"files": {}})]),

@@ -35,6 +35,7 @@ EXTRAS = {
     "dag": "DAGs of growing size",
     "sets": "Choosing a parallel job's sites from a large grid",
     "interactive": "An interactive MPI job on busy pilots",
+    "allocation": "The CPU time on Slurm that jobs claim, with a backlog",
     "listing": "Pages of jobs from a long history",
     "allocation": "The CPU time on Slurm that jobs claim, with a backlog",
 }

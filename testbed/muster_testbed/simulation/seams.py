@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +25,8 @@ from muster_testbed.simulation.streams import Certificate, Streams
 KIND = "simulated"
 _CALLING_BACK = {"to_thread": threads.to_thread, "run_coroutine_threadsafe": threads.run_coroutine_threadsafe}
 _certificate = cache(self_signed._new_certificate)
+_NEVER_CALLED = SimpleNamespace(getsockname=lambda: ("", 1), fileno=lambda: -1)
+"""The socket at which a part waits for `srun`, which no simulated program calls."""
 
 
 class _Listener(logging.Handler):
@@ -81,6 +83,8 @@ def installed(
         "jss.pilot.mpi.network.outward_addresses": lambda *_: [],
         "jss.pilot.mpi.network.ProbeServer": probe_server,
         "jss.pilot.mpi.network.measure": measure,
+        "jss.pilot.steps.parallel.listen": lambda _: nullcontext(_NEVER_CALLED),
+        "jss.pilot.steps.waiting.ready": lambda _: loop.create_future(),
         # Disks and processes.
         "muster.storage.database.Database.execute": lambda *statement: machine.execute(*statement),
         "muster.storage.database.opened": set(),  # Its messages would name those of an earlier trial.

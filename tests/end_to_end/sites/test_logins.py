@@ -256,3 +256,13 @@ def test_batch_commands_from_a_module_and_ml(cluster, user):
     user.configure({"campus": cluster.sites()["campus"] | {"setup": "ml slurm"}})
     job = user.client.submit('Executable = "/usr/bin/printenv"; Arguments = "EBROOTGCC"; Setup = "ml GCC";')
     assert user.client.logs(user.finish(job).id) == b"/usr\n"
+
+
+def test_doctor_asks_slurm_about_the_account_and_submits_nothing(new_host, user):
+    host = new_host()
+    refusal = "allocation failure: Invalid account or account/partition combination specified"
+    host.batch.misbehave("sbatch", f"! grep -q account=nosuch || {{ echo {refusal} >&2; exit 1; }}")
+    user.configure({name: host.site("slurm", account=name) for name in ("mine", "nosuch")})
+    mine, nosuch = user.json("doctor", code=1)[-2:]
+    assert mine["ok"] and "Invalid account" in nosuch["detail"] and "correct `account`" in nosuch["detail"]
+    assert host.batch.calls("sbatch") == ["--test-only"] * 2

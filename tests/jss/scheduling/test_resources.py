@@ -1,5 +1,6 @@
 """CPUs, memory and GPUs add up on a pilot, whatever puts the work there."""
 
+from jss.pilot.messages import Cause
 from tests.support.world import World
 
 INTERACTIVE = 'JobType = "Interactive";'
@@ -98,3 +99,11 @@ def test_a_pilot_that_is_given_too_little_is_reported_and_not_asked_for_again_an
     world.advance(60)
     assert not world.running() and len(world.spools) <= 4
     assert "asked for 2 CPUs and 4000 MB, and was given 2 CPUs and 200 MB" in world.jss.pool.sites["a"].record.problem
+
+
+def test_a_retry_gives_a_job_that_stated_no_memory_twice_what_it_used():
+    world = World(a={"cpus": 2, "memory": 4000})
+    job = world.submit(failure_retries=1, grows_limits=True)
+    world.finish(job, cause=Cause.MEMORY, code=None, wall_time=1.0, peak_memory=700.0)
+    world.advance(60)
+    assert (world.description(job).memory, world.running()) == (1400, [job])

@@ -31,7 +31,7 @@ def asked(world):
         ("WallTime = 900; Memory = 3000;", "main", 1, 0, 3108, 2),
         ("WallTime = 36000; CPUNumber = 20;", "main", 20, 0, 40_000, 11.13),
         ("Memory = 100000;", "fat", 1, 0, 100_108, 4),
-        ("GPUs = 2; CPUNumber = 4; Memory = 500;", "gpu", 4, 2, 632, 4),
+        ("GPUs = 2; CPUNumber = 4; Memory = 500;", "gpu", 4, 2, 644, 4),
         ("CPUNumber = 100;", "whole", 128, 0, 256_000, 4),
         ("WholeNodes = true;", "main", 32, 0, 64_000, 4),
     ],
