@@ -25,6 +25,7 @@ from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
 from muster.messages.jss import InputFile, Origin, Submit, Work
+from muster.mpi import builds_for
 
 
 def usable_builds(dispatch: Dispatch, site: Site, sites: Mapping[str, Site]) -> dict[str, str]:
@@ -37,7 +38,7 @@ def usable_builds(dispatch: Dispatch, site: Site, sites: Mapping[str, Site]) -> 
         return dict(islice(builds.items(), 1))
     flavour = dispatch.order.work.description.flavour
     shared = (each for each in builds if all(each in sites[name].plan.builds for name in dispatch.sites))
-    return {each: builds.get(each, "") for each in (dispatch.build, *shared) if each.startswith(flavour)}
+    return {each: builds.get(each, "") for each in (dispatch.build, *builds_for(flavour, shared))}
 
 
 def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list[Pilot], ahead: bool = False) -> Run:

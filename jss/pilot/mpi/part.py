@@ -215,19 +215,20 @@ class Part:
                 return Finished(order.attempt, Cause.RANK, 127, f"cannot run {order.argv[0]}: it was not found", False)
         choice = await self._until(asyncio.ensure_future(asyncio.to_thread(choose, order, workspace)))
         workspace.environment.update(choice.variables)
-        launcher = LAUNCHERS[choice.flavour](order, workspace, plan.addresses[order.part], choice.proxy)
-        variables = {name: workspace.environment.get(name, value) for name, value in launcher.variables().items()}
-        for_ranks = self._ranks.prepare(launcher.rank_variable, variables, choice, cleanup)
-        environment = workspace.environment | variables | for_ranks
+        address = plan.addresses[order.part]
+        launcher = LAUNCHERS[choice.flavour](
+            order, workspace, address, choice.proxy, choice.folder, choice.build, plan.addresses.count(address) > 1
+        )
+        environment = launcher.environment() | launcher.variables() | self._ranks.prepare(launcher, choice, cleanup)
         try:
             proxies = await self._start_mpiexec(launcher, streams, cleanup) if order.part == 0 else []
-            self._report(Ready(order.attempt, proxies, self._bandwidths))
+            self._report(Ready(order.attempt, [[choice.mark, *each] for each in proxies], self._bandwidths))
             await _first(self._orders[Launch], self._stopped, *self._mpiexec_ended())
             await self._processes.thawed()
             if self._orders[Launch].done() and not self._stopped.done():
-                argv = [launcher.proxy, *self._orders[Launch].result().proxy]
-                if not launcher.can_run(argv):
-                    raise WrongMpi(f"{order.argv[0]} is linked with another MPI than at the job's first site")
+                first, *arguments = self._orders[Launch].result().proxy
+                choice.check(first, order.argv[0])
+                argv = launcher.proxy_command(arguments)
                 starting()
                 shells = tuple(filter(None, (self._ranks.script, order.script)))
                 profile = Profile(order.memory or 0, launcher.rank_variable, shells, order.argv[0])
@@ -246,7 +247,7 @@ class Part:
         proxies: asyncio.Future[list[list[str]]] = asyncio.get_running_loop().create_future()
         command = launcher.mpiexec(streams[1], proxies.set_result, cleanup)
         descriptors = [streams[0], command.stdout, streams[2]]
-        environment = self._workspace.environment | command.environment
+        environment = launcher.environment(of_mpiexec=True) | command.environment
         self._mpiexec = self._processes.start(command.argv, descriptors, Profile(), environment)
         await self._within(_START_UP, self._mpiexec, proxies, self._stopped)
         if self._stopped.done():

@@ -11,9 +11,11 @@ from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Cause, Finished, Run
 from jss.pilot.mpi import pipes
 from jss.pilot.mpi.choice import Choice
-from jss.pilot.mpi.installations import LAUNCHER_NAMES, TITLES, write_script
+from jss.pilot.mpi.installations import LAUNCHER_NAMES, write_script
+from jss.pilot.mpi.launchers import Hydra, Launcher
 from jss.pilot.process.keeper_pool import signal_name
 from jss.pilot.process.spawning import which
+from muster.mpi import TITLES
 
 # The script gives the input file to rank 0 directly, since mpiexec forwards only a trickle. It reports a
 # failure, since MPICH waits for ever for a rank that died before MPI_Init. And MPICH can overlook a
@@ -80,26 +82,24 @@ class Ranks:
         self._alone = ""
         """The rank that started a world of its own, in words."""
 
-    def prepare(
-        self, rank_variable: str, variables: dict[str, str], choice: Choice, cleanup: ExitStack
-    ) -> dict[str, str]:
+    def prepare(self, launcher: Launcher, choice: Choice, cleanup: ExitStack) -> dict[str, str]:
         """Write the script, and return the variables by which a proxy's ranks find it."""
         workspace, quote = self._workspace, shlex.quote
         script, mailbox = workspace.private("rank"), workspace.private("ranks")
         self.script, self._choice = script, choice
-        hydra, doubted = choice.flavour == "mpich", choice.doubt and sum(self._order.world) > 1
+        hydra, doubted = isinstance(launcher, Hydra), choice.doubt and sum(self._order.world) > 1
         folder = self._make_stand_ins() if hydra else ""
         text = _SCRIPT.format(
             # Set again here, as Open MPI puts the first pilot's values in the place of this one's.
-            exports=_exports(variables),
+            exports=_exports(launcher.variables()),
             own_exports="\n".join(f"{rank}) {_exports(own)};;" for rank, own in workspace.rank_environments.items()),
-            rank=rank_variable,
+            rank=launcher.rank_variable,
             socket="$PMI_FD" if hydra else "",
             sign=f"{quote(folder)}/$rank" if hydra and not choice.foreign else quote(mailbox),
             watch=f"PATH={quote(folder)}:$PATH" if hydra else _FALSE_LAUNCHER,
             proof=quote(workspace.private("world")) if doubted and not hydra else "",
             stdin=quote(workspace.rank_input),
-            command=shlex.join(workspace.command()),
+            command=shlex.join(launcher.rank_command()),
             mailbox=quote(mailbox),
         )
         with open(script, "w") as file:
