@@ -37,7 +37,6 @@ EXTRAS = {
     "interactive": "An interactive MPI job on busy pilots",
     "allocation": "The CPU time on Slurm that jobs claim, with a backlog",
     "listing": "Pages of jobs from a long history",
-    "allocation": "The CPU time on Slurm that jobs claim, with a backlog",
 }
 TITLES = TABLE | EXTRAS
 _LARGEST_SCALE = 1000
