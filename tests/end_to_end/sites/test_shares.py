@@ -1,6 +1,5 @@
 """Jobs' shares of a pilot under real batch systems."""
 
-
 from muster import Command
 from muster_testbed.grid import until
 
