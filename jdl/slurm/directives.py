@@ -13,7 +13,7 @@ _FIRST_COMMAND = re.compile(r"^[^\S\n]*+[^#\s]", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^#(?:SBATCH|SLURM(?=[ \t]++-))", re.MULTILINE)
 _UNREAD = re.compile(r"^[^\S\n]*+(#SBATCH)[^\S\n]*+-", re.MULTILINE)
 _OTHER_SYSTEM = re.compile(r"^#(?:PBS|BSUB)[ \t]++-", re.MULTILINE)
-_PIECE = re.compile(r"""\\(\S?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s#"'\\]+)""")
+_PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s#"'\\]+)""")
 _CURLY = "\u2018\u2019\u201c\u201d"
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
 

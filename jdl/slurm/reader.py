@@ -64,6 +64,9 @@ def _job(directives: Directives, identity: Identity, setting: Setting, fields: d
     # A script's paths start where it is submitted, unless it is a node of a group or a stranger's upload.
     submitted_in = setting.folder if setting.within[1:] or disk.is_confined() else Path()
     files = Files(directives, identity, submitted_in)
+    variables = needs.variables | _origin(directives, submitted_in)
+    if (signal := directives.get("signal", values.warning_signal)) and not signal.to_script:
+        variables["SLURM_SIGNAL"] = f"{signal.name}@{signal.seconds}"
     attributes = {"cpunumber": str(needs.fields["cpu_number"])}
     if needs.fields.get("mpi") and not needs.fields["same_site"]:
         attributes["setrank"] = "-set.Sites"
@@ -76,7 +79,7 @@ def _job(directives: Directives, identity: Identity, setting: Setting, fields: d
         **_schedule(directives),
         argv=tuple(map(encode, setting.arguments)),
         environment=exported.variables,
-        slurm=exported.defaults | identity.variables() | _literal(needs.variables | _origin(directives, submitted_in)),
+        slurm=exported.defaults | identity.variables() | _literal(variables),
         notify=_mail(directives, setting),
         numbered=True,
         attributes=attributes,
@@ -113,9 +116,6 @@ def _schedule(directives: Directives) -> dict[str, Any]:
     if "no-requeue" in directives:
         fields["retry_count"] = 0
     if not (signal := directives.get("signal", values.warning_signal)):
-        return fields
-    if not signal.to_script:
-        directives.warn("signal", "has no effect: without B: it goes only to srun's tasks; add B: to signal the script")
         return fields
     if not limit:
         directives.warn("signal", "has no effect without a time limit; add --time")

@@ -14,6 +14,7 @@ from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.in_place import interpreter
 from jss.pilot.steps.environment import compressed
 from jss.pilot.steps.layout import dealt
+from jss.pilot.steps.warning import FOR_TASKS
 
 _LOG_IN = (
     'kept=$(export -p) before=$PATH; eval "$('
@@ -97,6 +98,7 @@ def _without_script(job: JobDescription) -> JobDescription:
         f'printf %s {shlex.quote(job.script)} >"$script"',
     ]
     setup = "\n".join([job.setup, *lines, f'set -- {command} "$script" "${{@:2}}"'])
+    job = replace(job, warning_time=None) if FOR_TASKS in job.slurm else job  # There it would go to the script.
     streams = (name for name in (job.stdout, job.stderr) if name and job.in_place and not name.startswith("/"))
     return replace(job, script="", setup=setup, output_sandbox=tuple(dict.fromkeys((*job.output_sandbox, *streams))))
 

@@ -10,7 +10,7 @@ import signal
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
@@ -29,6 +29,7 @@ from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_name
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
+from jss.pilot.steps import warning
 from jss.pilot.steps.job import Job
 from jss.pilot.steps.tools import Tools
 from muster.files.landing import Landed, beside_note, in_order
@@ -275,6 +276,8 @@ class Execution:
             return Finished(order.attempt, Cause.STOPPED)
         if not order.delegation:
             self._slots = self._context.step_tools.equip(order, workspace)
+            if warning.FOR_TASKS in order.environment:
+                self.limits.send_warning = partial(warning.send, self._slots)
         self.limits.begin()
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:

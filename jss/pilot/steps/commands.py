@@ -96,7 +96,7 @@ def _rsh(job: Job, words: list[str], given: dict[str, str]) -> int:
 def _serve(job: Job, words: list[str], given: dict[str, str]) -> int:
     import asyncio
 
-    from jss.pilot.steps.server import serve
+    from jss.pilot.steps.server import Server
 
-    asyncio.run(serve(job))
+    asyncio.run(Server(job).run())
     return 0

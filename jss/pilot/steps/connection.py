@@ -13,9 +13,6 @@ from jss.pilot.steps import messages as m
 from jss.pilot.steps.job import Job, Refusal
 from jss.pilot.steps.tasks import Tasks
 
-_NEVER = 1e9
-"""The other part may be suspended. If it is lost, the JSS ends the job."""
-
 
 class Connection(NamedTuple):
     channel: m.Channel
@@ -56,7 +53,7 @@ class Connector:
 
     async def _call(self, address: str, port: int) -> m.Channel:
         context = m.tls(self._job, is_server=False)
-        return m.Channel(*await asyncio.open_connection(address, port, ssl=context, ssl_handshake_timeout=_NEVER))
+        return m.Channel(*await asyncio.open_connection(address, port, ssl=context, ssl_handshake_timeout=m.NEVER))
 
     async def _call_ourselves(self) -> m.Channel:
         """The tasks on this part are the caller's own children, and so are limited and metered with it."""

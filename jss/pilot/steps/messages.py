@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 STDIN, STDOUT, STDERR, PMI = range(4)
 KEY_FILE = "key.pem"
+NEVER = 1e9
+"""The time limit of a handshake. The job may be suspended meanwhile, and if a part is lost, the JSS ends it."""
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Start:
     """The ranks that get the standard input."""
     direct: bool = False
     """The only task has the very streams of its `srun`."""
-    is_world: bool = False
+    offers_pmi: bool = False
     """An MPI program is to find the step's other tasks."""
     loans: int = 0
     """How many launchers lend each task a place."""

@@ -8,11 +8,11 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from jss.pilot.job.streams import write_all
-from jss.pilot.steps import environment, launchers, pmi, waiting
+from jss.pilot.steps import environment, launchers, pmi, waiting, warning
 from jss.pilot.steps import messages as m
 from jss.pilot.steps.connection import Connection, Connector, lost
 from jss.pilot.steps.job import Job, Refusal
@@ -27,6 +27,7 @@ _FORWARDED = (
     signal.SIGUSR1,
     signal.SIGUSR2,
     signal.SIGALRM,
+    signal.SIGXCPU,
     signal.SIGHUP,
     signal.SIGQUIT,
     signal.SIGINT,
@@ -72,7 +73,7 @@ class Step:
         self._ended: set[int] = set()
         self._failure: int | None = None
         self._starting = len(blocks)
-        self._is_ending = self._is_warned = False
+        self._is_ending = self._is_warned = self._offers_pmi = False
         self._sent, self._hungry = 0, asyncio.Event()
         self._over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._duties: list[asyncio.Future[None]] = []
@@ -121,7 +122,10 @@ class Step:
                     loop.add_signal_handler(number, self._on_signal, number)
             if self._time_limit:
                 loop.call_later(self._time_limit, self._abort, 128 + signal.SIGTERM, "the step has reached its --time")
-            await self._over
+            with ExitStack() as cleanup:
+                if warning.FOR_TASKS in self._exported:
+                    warning.listen(self._job, self._on_signal, cleanup)
+                await self._over
             return self._failure or 0
         finally:
             await connector.close()
@@ -146,17 +150,19 @@ class Step:
 
     def _launchers(self) -> list[launchers.Command]:
         job, blocks, opened = self._job, self._blocks, [part.opened for part in self._parts]
-        slurm = launchers.slurm_step(job, blocks, opened, self._mpi, self._name)
-        if slurm and self._mpi.startswith("pmix"):
-            return [slurm]
-        linked, own = launchers.linked_mpi(self._options.argv, self._folder, self._exported), None
-        if linked and linked.flavour == "openmpi" and self._is_world:
-            own = launchers.open_mpi(job, blocks, opened, linked, self._exported)
-        elif linked and linked.flavour == "openmpi":  # With this, version 4 refuses to be a world of one.
-            del self._variables["SLURM_STEP_ID"]
-        elif linked and linked.doubt and self._is_world:
-            advice = "on one allocation of a Slurm site, --mpi=pmix may start it"
-            raise Refusal(f"{self._options.argv[0]} would not be one MPI world: {linked.doubt}; {advice}")
+        linked = launchers.linked_mpi(self._options.argv, self._folder, self._exported)
+        doubt = linked.doubt if linked and self._is_world else ""
+        mpi = self._mpi or ("pmix" if "PMIx" in doubt else "")
+        slurm, own = launchers.slurm_step(job, blocks, opened, mpi, self._name), None
+        has_pmix = bool(slurm) and mpi.startswith("pmix")
+        if doubt and not (has_pmix and "PMIx" in doubt):
+            raise Refusal(f"{self._options.argv[0]} would not be one MPI world (add --mpi=none if it is none): {doubt}")
+        self._offers_pmi = self._is_world and not doubt
+        if linked and linked.flavour == "openmpi" and not has_pmix:
+            if self._is_world:
+                own = launchers.open_mpi(job, blocks, opened, linked, self._exported)
+            else:  # With this, version 4 refuses to be a world of one.
+                del self._variables["SLURM_STEP_ID"]
         return [each for each in (slurm, own) if each]
 
     def _start(self, node: int, loans: int) -> m.Start:
@@ -170,7 +176,7 @@ class Step:
         gpus = {str(rank): request.gpus_of(local, block.gpus) for local, rank in enumerate(block.ranks)}
         start.gpus = {rank: places for rank, places in gpus.items() if places is not None}
         start.readers = [rank for rank in block.ranks if rank in self._readers and not self._direct]
-        start.direct, start.is_world, start.loans = self._direct, self._is_world, loans
+        start.direct, start.offers_pmi, start.loans = self._direct, self._offers_pmi, loans
         return start
 
     async def _run_launcher(self, command: launchers.Command) -> None:

@@ -139,7 +139,7 @@ class Tasks:
         if str(rank) in start.gpus:
             variables |= environment.showing_gpus(variables, start.gpus[str(rank)])
         sign = ""
-        if start.is_world and rank == 1 and "PMIX_RANK" not in variables and _SIGN not in variables:
+        if start.offers_pmi and rank == 1 and "PMIX_RANK" not in variables and _SIGN not in variables:
             # The first rank of any Open MPI world writes its settings there.
             sign = variables[_SIGN] = self._job.path(self._loans.address)
             variables["OMPI_MCA_mpi_show_mca_params"] = "api"
@@ -159,11 +159,13 @@ class Tasks:
                 for each in sockets:
                     theirs.callback(os.close, each)
                 readers: dict[int, int] = {}
-                if start.is_world and "PMI_RANK" not in variables:
+                if start.offers_pmi and "PMI_RANK" not in variables:
                     ours, its = map(afterwards.enter_context, socket.socketpair())
                     self._pmi[rank], readers[m.PMI], sockets = ours, ours.fileno(), [its.fileno()]
                     theirs.callback(its.close)
                     variables |= {"PMI_RANK": str(rank), "PMI_SIZE": variables["SLURM_NTASKS"]}
+                    if "PMIX_RANK" in variables:  # MPICH would not know which of the two to use.
+                        variables.setdefault("MPIR_CVAR_PMI_VERSION", "1")
                 variables |= {"PMI_FD": str(sockets[0])} if sockets else {}
                 streams: list[int | None] = [None] * 3 if start.direct else [subprocess.DEVNULL]
                 if rank in start.readers:

@@ -12,13 +12,30 @@ from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Run
 from jss.pilot.process.spawning import which
 from jss.pilot.spool import Spool
-from jss.pilot.steps.job import SLURM_FILE, VARIABLE, Allocation, Job, Share
+from jss.pilot.steps.job import NESTED, SLURM_FILE, VARIABLE, Allocation, Job, Share
 
 _MAIN = "import sys; sys.path.insert(0, sys.argv.pop(1)); from jss.pilot.steps.commands import main; main()"
 _RUN = """\
 theirs=${{LD_LIBRARY_PATH+=$LD_LIBRARY_PATH}}
 LD_LIBRARY_PATH={libraries} exec {python} -I -S -X utf8 -c {main} {zipapp} "$theirs" {command} "$@"
 """
+# Bash finds a function whatever a login file or a `module load` has done to the PATH. After `srun ... &` it runs in a
+# subshell, whose id is the one that the script has in `$!`. So that passes on the signals for which it has no trap.
+_FUNCTION = '() {{ if [ -x {srun} ]; then . {body}; else command srun "$@"; fi; }}'
+_BODY = """\
+[ "$BASHPID" != $$ ] || {{ {srun} "$@"; return; }}
+trap - URG
+local name names= caught= code=0
+{srun} "$@" <&0 &
+for name in HUP TERM USR1 USR2 ALRM XCPU; do
+    [ -n "$(trap -p $name)" ] || {{ trap "caught=1; kill -$name $! 2>/dev/null || :" $name; names+=" $name"; }}
+done
+until wait $! && code=0 || {{ code=$?; ! kill -0 $! 2>/dev/null; }}; do :; done
+[ -z "$caught" ] || exit $code
+eval "trap - URG$names"
+return $code
+"""
+_LMOD = "__LMOD_Priority_PATH"
 _FOR_SLURM = ("PATH", "LD_LIBRARY_PATH", "HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE")
 _NO_ALLOCATION = dict.fromkeys(("SLURM_PARTITION", "SLURM_RESERVATION"), "in-a-Muster-job-use-the-srun-on-its-PATH")
 """Only Slurm's own `srun` reads these, and only to queue an allocation, which they make it fail to do."""
@@ -43,8 +60,8 @@ class Tools:
         self._site = site
         self._is_under_slurm = spool.ticket.allocated_by == "slurm"
         self._is_written = False
-        # The function outlasts a `module load` that puts Slurm's own first on the PATH.
-        self._variables = {"BASH_FUNC_srun%%": f'() {{ PATH={shlex.quote(self._bin)}:$PATH command srun "$@"; }}'}
+        self._paths = {"srun": shlex.quote(f"{self._bin}/srun"), "body": shlex.quote(f"{self.folder}/function")}
+        self._variables = {"BASH_FUNC_srun%%": _FUNCTION.format_map(self._paths)}
         self._srun = which("srun", site)
         self._variables |= _NO_ALLOCATION if self._srun or self._is_under_slurm else {}
 
@@ -59,6 +76,9 @@ class Tools:
         number = environment.get("SLURM_JOB_ID") or _number(environment.get("MUSTER_JOB_ID", ""))
         job = Job(number, workspace.folder, workspace.private("steps"), self.folder, [share], not order.folder)
         environment.update(self._variables)
+        environment.pop(NESTED, None)  # It may have been submitted by a task.
+        # Lmod keeps a folder with a negative priority ahead of those that it adds.
+        environment[_LMOD] = ";".join(filter(None, (f"{self._bin}:-100", environment.get(_LMOD))))
         environment[VARIABLE] = to_json(job)
         environment["PATH"] = f"{self._bin}:{environment.get('PATH', os.defpath)}"
         return job
@@ -70,6 +90,7 @@ class Tools:
         words = {name: shlex.quote(word) for name, word in (words | {"zipapp": os.path.abspath(sys.argv[0])}).items()}
         for name, command in (("run", ""), ("bin/srun", "srun"), ("rsh", "rsh")):
             write_script(os.path.join(self.folder, name), _RUN.format(**words, command=command))
+        write_private(os.path.join(self.folder, "function"), _BODY.format_map(self._paths))
         if self._is_under_slurm and self._srun and {"SLURM_JOB_ID", "SLURMD_NODENAME"} <= site.keys():
             # The step that spreads pilots over several nodes has no MPI, which says nothing of the site's default.
             environment = {name: site[name] for name in _FOR_SLURM if site.get(name, "none") != "none"}

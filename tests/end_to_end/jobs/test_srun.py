@@ -104,6 +104,24 @@ def test_a_world_ends_when_a_rank_fails(roamer):
     assert lines == ["5", "srun: error: task 2 has ended, and the others wait for it in MPI"]
 
 
+def test_signals_reach_the_tasks(roamer):
+    """One is the script's own, for an srun in the background. The other is the warning of the time limit."""
+    body = f"""
+        cd {roamer.folder}; : > ready
+        srun sh -c 'trap "echo told; exit 4" USR1; echo >> ready; sleep 100 & wait' 2>/dev/null &
+        until [ $(wc -l < ready) = 4 ]; do sleep 0.05; done
+        kill -USR1 $!; wait $!; echo $?
+        srun sh -c 'trap "echo warned; exit" USR2; echo >> ready; sleep 100 & wait' 2>/dev/null
+        echo the script goes on
+    """
+    roamer.write("job.sh", f"#!/bin/bash -l\n#SBATCH -n4 -o out -t 10 --signal=USR2@120\n{body}")
+    job = roamer.cli("submit", "job.sh").stdout.strip()
+    roamer.lines("ready", 8)
+    roamer.cli("modify", job, "WallTime=121")
+    roamer.finish(job)
+    assert roamer.lines("out") == [*["told"] * 4, "4", *["warned"] * 4, "the script goes on"]
+
+
 def test_tasks_are_suspended_and_cancelled_with_the_job_and_closed_to_others(roamer):
     body = f"cp $MUSTER_SLOTS {roamer.folder}/slots\nsrun sh -c 'echo $$ >> {roamer.folder}/pids; exec sleep 100'"
     roamer.write("job.sh", f"#!/bin/sh\n#SBATCH -n4\n{body}")

@@ -65,7 +65,7 @@ def test_a_script_with_no_directive_has_the_defaults_of_sbatch():
         ("--exclusive=user", {"whole_nodes": False}),
         ("-t 10 --signal=B:SIGUSR2@90", {"warning_signal": "usr2", "warning_time": 90, "wall_time": 600}),
         ("-t 1 --signal=B:15", {"warning_signal": "term", "warning_time": 30}),
-        ("-t 10 --signal=USR1@90", {"warning_time": None}),
+        ("-t 10 --signal=USR1@90", {"warning_signal": "usr1", "warning_time": 90}),
         ("--no-requeue", {"retry_count": 0}),
         ("--no-requeue --requeue", {"retry_count": 3}),
         ("-H --nice=5", {"starts_held": True, "priority": -5}),
