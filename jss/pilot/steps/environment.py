@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jss.pilot.job.share import THREAD_VARIABLES
+from jss.pilot.mpi.settings import is_of_fabric
 from jss.pilot.steps.job import NESTED, Job, Refusal
 from jss.pilot.steps.messages import Start
 from jss.pilot.steps.slots import Block
@@ -69,6 +70,8 @@ def applied(job: Job, start: Start, theirs: str, ours: str) -> dict[str, str]:
     """The variables of a step's tasks on this part. The job's folder is `theirs` for the caller, and `ours` here."""
     variables = job.environment | job.fabric
     for name, (old, new) in start.changes.items():
+        if job.spans_sites and is_of_fabric(name):  # A module has chosen what works only within its site.
+            continue
         if new is None:
             variables.pop(name, None)
         elif old and name.endswith("PATH") and name in job.environment and old in new:

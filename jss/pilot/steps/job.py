@@ -59,6 +59,7 @@ class Job:
     """What the pilot gave the job. This and the rest are set only if there are several parts."""
     fabric: dict[str, str] = field(default_factory=dict)
     """The variables by which this part's MPI ranks reach the others."""
+    spans_sites: bool = False
     proxies: dict[str, str] = field(default_factory=dict)
     """The paths here of the programs that `mpirun` starts on each host, by their names."""
 

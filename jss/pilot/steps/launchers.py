@@ -6,6 +6,7 @@ import os
 import shlex
 from typing import NamedTuple
 
+from jss.pilot.mpi import settings
 from jss.pilot.mpi.installations import find_folder, folder_beside
 from jss.pilot.mpi.linkage import Linked, Search
 from jss.pilot.steps.job import Job, label
@@ -53,8 +54,12 @@ def open_mpi(
     argv = [next(filter(os.path.exists, places), "mpiexec"), "--allow-run-as-root", "--oversubscribe"]
     argv += ["--host", ",".join(hosts), "-n", str(blocks[-1].ranks.stop), "--rank-by", "slot", "--bind-to", "none"]
     argv += ["--wdir", "/", *_lenders("OMPI_COMM_WORLD_RANK", blocks, parts)]
-    environment = {name: value for name, value in given.items() if not name.startswith("SLURM")}
-    environment = {name: value for name, value in environment.items() if not name.endswith("_default_hostfile")}
+    # Of the launcher's settings, only those stand that the pilot made.
+    misleading = {*filter(settings.NOT_FOR_MPIEXEC.match, given), *filter(settings.OF_LAUNCHER.match, given)}
+    misleading.update(filter(settings.is_of_fabric, given) if job.spans_sites else ())
+    environment = {name: value for name, value in given.items() if name not in misleading}
+    ours = (name for name in job.environment if name.startswith(("OMPI_MCA_", "PRTE_MCA_")))
+    environment |= {name: job.environment[name] for name in misleading.intersection(ours) if "hostfile" not in name}
     environment |= {"OMPI_MCA_rmaps_base_mapping_policy": "slot", "PRTE_MCA_rmaps_default_mapping_policy": "slot"}
     return Command("Open MPI's mpiexec", argv, environment)
 

@@ -19,6 +19,7 @@ from jss.pilot.process.spawning import which
 from jss.pilot.steps.job import VARIABLE, Job, label
 from jss.pilot.steps.messages import KEY_FILE
 from jss.pilot.steps.tools import write_private, write_script
+from muster.mpi import flavour_of
 
 # The parts may have a folder each. mpirun would look for this one's path on every host.
 _MPIRUN = """\
@@ -48,21 +49,21 @@ def describe(job: Job, order: Run, workspace: Workspace, plan: Prepare, launch: 
     job.shares = order.shares or job.shares
     for share, address, port in zip(job.shares, plan.addresses[order.part :], ("0", *ports)):
         share.address, share.port = address, int(port)
+    job.spans_sites, address = order.spans_sites, plan.addresses[order.part]
     for flavour, kind in LAUNCHERS.items():
-        if proxy := find_proxy(flavour, order.mpis.get(_build(order, flavour)) or environment.get("PATH", "")):
-            job.proxies[os.path.basename(proxy)] = proxy
-            variables = kind(order, workspace, plan.addresses[order.part], proxy).variables()
-            job.fabric |= {name: value for name, value in variables.items() if name not in environment}
+        build = next((each for each in order.mpis if flavour_of(each) == flavour), "")
+        if proxy := find_proxy(flavour, order.mpis.get(build) or environment.get("PATH", "")):
+            launcher = kind(order, workspace, address, proxy, "", build, plan.addresses.count(address) > 1)
+            job.proxies.setdefault(os.path.basename(proxy), proxy)
+            job.fabric = launcher.variables() | job.fabric
+            for name in environment.keys() - launcher.environment().keys():
+                del environment[name]
     environment |= {name: value for name, value in job.fabric.items() if name.startswith(_OF_MPIRUN)}
     if order.part == 0:
         environment |= _for_mpirun(job)
         environment["PATH"] = f"{_wrap_mpirun(job, environment)}:{environment['PATH']}"
     environment[VARIABLE], job.environment = job.path("job.json"), environment
     write_private(environment[VARIABLE], to_json(job))
-
-
-def _build(order: Run, flavour: str) -> str:
-    return next((build for build in order.mpis if build.startswith(flavour)), "")
 
 
 def _for_mpirun(job: Job) -> dict[str, str]:

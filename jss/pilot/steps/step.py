@@ -155,7 +155,7 @@ class Step:
         mpi = self._mpi or ("pmix" if "PMIx" in doubt else "")
         slurm, own = launchers.slurm_step(job, blocks, opened, mpi, self._name), None
         has_pmix = bool(slurm) and mpi.startswith("pmix")
-        if doubt and not (has_pmix and "PMIx" in doubt):
+        if doubt and not (slurm and "PMIx" in doubt):
             raise Refusal(f"{self._options.argv[0]} would not be one MPI world (add --mpi=none if it is none): {doubt}")
         self._offers_pmi = self._is_world and not doubt
         if linked and linked.flavour == "openmpi" and not has_pmix:

@@ -164,6 +164,8 @@ class Tasks:
                     self._pmi[rank], readers[m.PMI], sockets = ours, ours.fileno(), [its.fileno()]
                     theirs.callback(its.close)
                     variables |= {"PMI_RANK": str(rank), "PMI_SIZE": variables["SLURM_NTASKS"]}
+                    for name in ("I_MPI_PMI", "I_MPI_PMI_LIBRARY"):  # With these, Intel MPI would ask for Slurm's.
+                        variables.pop(name, None)
                     if "PMIX_RANK" in variables:  # MPICH would not know which of the two to use.
                         variables.setdefault("MPIR_CVAR_PMI_VERSION", "1")
                 variables |= {"PMI_FD": str(sockets[0])} if sockets else {}
@@ -236,9 +238,8 @@ class Tasks:
 
 
 def _with_own_proxy(job: Job, command: str) -> str:
-    """`mpirun` names its proxy by the path that it has at the first part."""
-
-    def own(found: re.Match[str]) -> str:
-        return found[0] if os.path.exists(found[0]) else job.proxies.get(found[1], found[0])
-
-    return re.sub(r"""(?<![^\s"';])/[^\s"';]*/(hydra_pmi_proxy|orted|prted)\b""", own, command)
+    """`mpirun` names its proxy, and Intel's also what that starts, by their paths at the first part."""
+    found = re.search(r"""(?<![^\s"';])(/[^\s"';]*/)(hydra_(?:bstrap|pmi)_proxy|orted|prted)\b""", command)
+    if not found or os.path.exists(found[0]) or found[2] not in job.proxies:
+        return command
+    return command.replace(found[1], f"{os.path.dirname(job.proxies[found[2]])}/")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -42,9 +43,9 @@ def seen_after_up(user, variables, shell=None, attributes=""):
         + attributes
     )
     assert user.finish(job).state == "done"
-    seen = json.loads(user.client.logs(job))
+    seen = json.loads(re.sub(rb"/pilot-[\w.]+", b"/pilot", user.client.logs(job)))
     user.halt()
-    for name in "MUSTER_JOB_ID", "PWD", "OLDPWD", "TMPDIR":
+    for name in "MUSTER_JOB_ID", "PWD", "MUSTER_SLOTS", "OLDPWD", "TMPDIR":
         seen["variables"].pop(name, None)
     return seen
 

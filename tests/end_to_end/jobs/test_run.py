@@ -2,12 +2,14 @@
 
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
 
 import pytest
 
+from jss.pilot.job.share import THREAD_VARIABLES
 from muster_testbed.grid import until
 from tests.support import awkward
 from tests.support.harness import alive
@@ -45,7 +47,12 @@ def test_a_job_sees_the_site_and_its_own_variables_and_no_others(user):
     user.write("env.jdl", 'Executable = "/usr/bin/env"; Environment = {"X=$USER and more", "Y=\'$USER\'"};')
     seen = dict(line.split("=", 1) for line in user.cli("run", "env.jdl").stdout.splitlines())
     assert seen.pop("X") == seen.pop("USER") + " and more"
-    assert seen.pop("HOME") and seen.pop("PATH")
+    assert all(seen.pop(name) for name in ("HOME", "PATH", "TMPDIR", "MUSTER_CPUS", "MUSTER_SLOTS"))
+    seen = {
+        name: value
+        for name, value in seen.items()
+        if name not in THREAD_VARIABLES and not re.search("-srun-|/steps/", value)
+    }
     assert seen == {
         "FROM_SETUP": "yes",
         "MUSTER_JOB_ID": "1",

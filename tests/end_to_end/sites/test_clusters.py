@@ -106,7 +106,7 @@ def test_awkward_text_arrives_unchanged_and_the_allocation_stays_out_of_sight(cl
     variables = awkward.assert_it_arrives_unchanged(user)
     assert (variables["USER"], variables["MUSTER_SITE"], variables["OMP_NUM_THREADS"]) == ("muster", site, "1")
     leaked = [each for each in variables if re.match("SLURM_(?!CONF)|_CONDOR|SSH_|MUSTER_PILOT", each)]
-    assert leaked == []
+    assert [each for each in leaked if "use-the-srun-on-its-PATH" not in variables[each]] == []
 
 
 def test_one_world_has_ranks_under_slurm_and_under_htcondor(cluster, user):

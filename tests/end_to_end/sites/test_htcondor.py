@@ -6,8 +6,8 @@ SHOW = 'echo "$HOME $USER $PATH"'
 
 
 def variables(user, *options):
-    """Less the folder of Muster's `mpiexec`, which leads every job's `PATH`."""
-    return re.sub(r"\S*/mpi-\w+:", "", user.cli("run", *options, "--", "sh", "-c", SHOW).stdout)
+    """Less the folders of Muster's `srun` and `mpiexec`, which lead every job's `PATH`."""
+    return re.sub(r"[^\s:]*/(steps/bin|mpi-\w+):", "", user.cli("run", *options, "--", "sh", "-c", SHOW).stdout)
 
 
 def default_site(cluster, **settings):
