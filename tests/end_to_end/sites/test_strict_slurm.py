@@ -39,7 +39,7 @@ def test_a_mix_of_work_runs_after_only_adding_the_site(cluster, user):
     work = [
         *[shell("sleep 1")] * 6,
         shell("sleep 1", "WallTime = 60;"),
-        shell(HOLD.format(2900), 'Memory = "3G";'),
+        shell(HOLD.format(2900), "Memory = 3072;"),
         shell('test "$CUDA_VISIBLE_DEVICES" = 0 -o "$CUDA_VISIBLE_DEVICES" = 1', "GPUs = 1;"),
         f'SubJobType = "mpich"; CPUNumber = 4; Executable = "{cluster.program("mpich")}"; Arguments = {{"0"}};',
     ]
