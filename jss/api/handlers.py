@@ -236,6 +236,7 @@ class RequestHandlers:
                 status.native_id, status.note = record.native_id, pilot.note
                 status.memory = record.memory or record.size.memory
                 status.gpus, status.queue = pilot.gpus, record.size.queue
+                status.claimed_memory, status.claimed_gpus = min(pilot.used.memory, status.memory or 0), pilot.used.gpus
                 listed.append(status)
         return listed
 

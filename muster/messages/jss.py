@@ -503,6 +503,8 @@ class PilotStatus(Struct):
     """In MB, if it is known."""
     gpus: int = 0
     queue: str = ""
+    claimed_memory: int = 0
+    claimed_gpus: int = 0
 
 
 class ListPilots(Request[list[PilotStatus]]):

@@ -63,10 +63,12 @@ def test_the_daemons_page(reader):
 def test_the_system_guides_kind_of_site(tmp_path, monkeypatch, new_user):
     code, project = (blocks("docs/dev/extending.md", each, "Adding a kind of site")[0] for each in ("python", "toml"))
     ((group, entries),) = tomllib.loads(project)["project"]["entry-points"].items()
-    for folder in ("queue", "bin", "plugin/muster_pbs-1.dist-info"):
+    for folder in ("queue", "bin", "plugin/muster_torque-1.dist-info"):
         (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "plugin/muster_pbs.py").write_text(code)
-    (tmp_path / "plugin/muster_pbs-1.dist-info/entry_points.txt").write_text(f"[{group}]\npbs = {entries['pbs']}\n")
+    (tmp_path / "plugin/muster_torque.py").write_text(code)
+    (tmp_path / "plugin/muster_torque-1.dist-info/entry_points.txt").write_text(
+        f"[{group}]\ntorque = {entries['torque']}\n"
+    )
     for name, script in PBS.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{script}\n")
         (tmp_path / "bin" / name).chmod(0o755)
@@ -76,7 +78,7 @@ def test_the_system_guides_kind_of_site(tmp_path, monkeypatch, new_user):
     (tmp_path / "hold").touch()  # The first pilot is held, so it must be removed and replaced.
     user = new_user()
     settings = ["--set", "poll_interval=0.2", "--set", 'addresses=["127.0.0.1"]']
-    user.cli("site", "add", "old", "--kind", "pbs", "--queue", "workq", *settings)
+    user.cli("site", "add", "old", "--kind", "torque", "--queue", "workq", *settings)
     assert user.cli("run", "--", "sh", "-c", "echo $MUSTER_SITE").stdout == "old\n"
     assert len((tmp_path / "deleted").read_text().split()) == 1
     user.stop()

@@ -111,6 +111,12 @@ def _note(job: Job, site: SiteReport | None, pilots: list[PilotStatus]) -> str:
     if site.name in job.dispatch.silent:
         return f"silent: no pilot has come{said}"
     note = f"{sum(pilot.claimed for pilot in here)} of {site.cpus} CPUs in use"
+    running = [pilot for pilot in here if pilot.state == "running"]
+    if any(2 * pilot.claimed_memory > (pilot.memory or 0) > 0 and pilot.claimed < pilot.cpus for pilot in running):
+        memory = sum(pilot.claimed_memory for pilot in running), sum(pilot.memory or 0 for pilot in running)
+        note += "; {} of its pilots' {} MB are claimed".format(*memory)
+    if gpus := sum(pilot.claimed_gpus for pilot in running):
+        note += f"; {gpus} of its pilots' {sum(pilot.gpus for pilot in running)} GPUs are claimed"
     if queued := sum(pilot.state == "queued" for pilot in here):
         note += f"; waiting for {queued} of its pilots to start{said}"
     if any(pilot.state == "silent" for pilot in here):

@@ -26,6 +26,7 @@ _COLUMNS = {
     "WAITING": "WaitingJobs",
     "PER NODE": "CPUsPerNode",
     "MEMORY MB": "Memory",
+    "GPUS": "GPUs",
     "OS": "OpSys",
     "ARCH": "Arch",
     "MPI": "MPIBuilds",
@@ -101,8 +102,24 @@ def _data(value: jdl.Value) -> object:
 def pilots(as_json: bool) -> None:
     """List your live and queued pilots."""
     found = connect().pilots()
-    header = ("ID", "SITE", "STATE", "HOST", "PID", "CPUS", "CLAIMED", "MEMORY MB", "SITE'S ID", "NOTE")
-    rows = [(p.id, p.site, p.state, p.host, p.pid, p.cpus, p.claimed, p.memory, p.native_id, p.note) for p in found]
+    header = (
+        "ID",
+        "SITE",
+        "QUEUE",
+        "STATE",
+        "HOST",
+        "PID",
+        "CPUS",
+        "CLAIMED",
+        "MEMORY MB",
+        "GPUS",
+        "SITE'S ID",
+        "NOTE",
+    )
+    rows = [
+        (p.id, p.site, p.queue, p.state, p.host, p.pid, p.cpus, p.claimed, p.memory, p.gpus or "", p.native_id, p.note)
+        for p in found
+    ]
     print_listing(as_json, found, header, rows, "no pilots; they start when there is work")
 
 

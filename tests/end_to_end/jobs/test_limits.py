@@ -1,11 +1,12 @@
 """Limits, GPUs and accounting, with real daemons."""
 
+import itertools
 import re
 import sys
 
 import pytest
 
-from tests.support.harness import AWAIT_GATE, require_mpi
+from tests.support.harness import AWAIT_GATE, COUNT_START, require_mpi
 
 WARNED = "trap 'echo warned; exit 0' TERM; echo so far"
 FOR_EVER = "while :; do sleep 0.1; done"
@@ -110,3 +111,14 @@ def test_a_new_wall_time_brings_a_new_warning_and_a_new_priority_does_not(user):
     user.cli("modify", job, "WallTime=10m1s")
     assert user.lines("signals", 3) == ["warned", "mark", "warned"]
     user.open_gate()
+
+
+def test_jobs_take_turns_when_their_memory_does_not_add_up(user):
+    user.configure({"node": {"cpus": 4, "memory": 1000}})
+    jobs = [user.submit_script(f"{COUNT_START}; {AWAIT_GATE}", "Memory = 800;") for _ in range(3)]
+    user.await_state(jobs[2], "scheduled")
+    user.lines("starts", at_least=1)
+    assert "1 of 4 CPUs in use; 800 of its pilots' 1000 MB are claimed" in user.cli("why", jobs[2]).stdout
+    user.open_gate()
+    ends = [user.finish(job) for job in jobs]
+    assert all(one.ended_at <= other.started_at for one, other in itertools.pairwise(ends))

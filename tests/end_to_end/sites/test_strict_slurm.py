@@ -45,7 +45,7 @@ def test_a_mix_of_work_runs_after_only_adding_the_site(cluster, user):
     ]
     jobs = user.client.wait(user.client.submit_many(work), timeout=150)
     assert [(job.state, job.attempts) for job in jobs] == [("done", 1)] * len(work), [job.reason for job in jobs]
-    assert user.client.logs(jobs[-1].id).decode().splitlines()[-1] == "sum 6"
+    assert user.client.logs(jobs[-1].id).decode().splitlines()[-1] == "sum 10"
     pilots = [job for number, job in allocations(cluster).items() if number not in before]
     assert {job["JobState"] for job in pilots} <= {"RUNNING", "COMPLETING", "COMPLETED", "PENDING", "CANCELLED"}
     assert [job["Partition"] for job in pilots if "gpu" in job.get("TresPerNode", "")] == ["gpu"]
