@@ -19,7 +19,7 @@ _SHORTEST, _JOBS_IN_A_ROW = 3600.0, 8
 """For jobs that state their time a pilot asks for less than usual, which a batch system fits in sooner."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Offer:
     """The pilots that a site's settings allow on one type of node."""
 

@@ -6,6 +6,7 @@ First each kind of work that no pilot suits gets one, if need be in the place of
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from jss.model import Pilot, Site
 from jss.resources import Capacity, Resources
@@ -35,6 +36,7 @@ class Call:
     """Each unit has a pilot of its own."""
     together: bool = False
     """All must be in one allocation."""
+    only: Offer | None = None
     covered: Counter[str] = field(default_factory=Counter)
     """The units that can count on queued pilots, by site."""
 
@@ -90,11 +92,9 @@ class Demand:
         for call in calls:
             left = call.units
             for site in self._sites(call):
-                self._count_on_queued(call, site, left)
-                while (units := left - call.covered[site.name]) > 0 and self._add(call, site, units):
-                    pass
-                if units > 0 and not call.world:
-                    self._enlarge(call, site, units)
+                self._try_other_queues(call, site, left)
+                if (uncovered := self._cover(call, site, left)) > 0 and not call.world:
+                    self._enlarge(call, site, uncovered)
                 if not self.quota.is_doubtful(site):
                     left -= call.covered[site.name]
 
@@ -106,7 +106,8 @@ class Demand:
 
     def _queued(self, call: Call, site: Site) -> list[Pilot]:
         """The pilots on their way that the call could use, the oldest first."""
-        pilots = [pilot for pilot in self.quota.queued(site) if self._pool.suits(pilot, call.need)]
+        pilots = self.quota.queued(site, call.only)
+        pilots = [pilot for pilot in pilots if self._pool.suits(pilot, call.need)]
         sizes: Counter[str] = Counter()
         for pilot in self._suiting(call, site) if call.together else ():
             sizes[pilot.record.allocation] += call.units_on(pilot)
@@ -115,7 +116,8 @@ class Demand:
     # Work that no pilot suits.
 
     def _serve(self, call: Call, sites: list[Site]) -> None:
-        lacking = call.lacking - sum(call.units_on(pilot) for site in sites for pilot in self._queued(call, site))
+        coming = sum(call.units_on(pilot) for site in sites for pilot in self._queued(call, site))
+        lacking = 0 if call.together and coming else call.lacking - coming
         if lacking <= 0 or any(self._has_disappointed(call, site) for site in sites):
             return
         for site in sites:
@@ -165,9 +167,28 @@ class Demand:
 
     # Backlogs.
 
-    def _count_on_queued(self, call: Call, site: Site, units: int) -> None:
+    def _cover(self, call: Call, site: Site, units: int) -> int:
+        """Count on queued pilots for so many units, and ask for more. Returns how many are left."""
         for pilot in self._queued(call, site) if call.covered[site.name] < units else ():
             self._count_on(call, pilot, units - call.covered[site.name])
+            if call.together and call.covered[site.name]:  # The rest of its allocation is queued too, or has come.
+                call.covered[site.name] = units
+        while (left := units - call.covered[site.name]) > 0 and self._add(call, site, left):
+            pass
+        return left
+
+    def _try_other_queues(self, call: Call, site: Site, units: int) -> None:
+        """Where pilots have waited long, the work asks in the next queue too, and takes whichever comes first."""
+        offers = site.offers_for(call.need, call.world, call.apart) if self.quota.slow else []
+        for slow, offer in pairwise(each for each in offers if not each.nodes.exclusive):
+            if (site.name, slow.nodes.name) not in self.quota.slow:
+                continue
+            left = self._cover(replace(call, only=offer, covered=Counter()), site, units)
+            has_room = offer.room_for(call.need, self.quota.room(site, offer, call.need))
+            if left > 0 and has_room and not (self.quota.places(site) or self.quota.queued(site, offer)):
+                waiting = self.quota.queued(site, slow)
+                if waiting and waiting[-1].record.allocation != waiting[0].record.allocation:
+                    self.quota.retire_one(site, waiting[-1])
 
     def _count_on(self, call: Call, pilot: Pilot, units: int) -> None:
         room, share = self._room.get(pilot, pilot.capacity), call.need.share_of(pilot.capacity)
@@ -179,37 +200,38 @@ class Demand:
 
     def _enlarge(self, call: Call, site: Site, units: int) -> None:
         """Jobs that came one by one may have filled the site with small pilots."""
-        offers = [each for each in self._offers(call, site, units) if not each.is_fixed]
-        if not offers or self.quota.places(site) or not (pilots := self._suiting(call, site)):
-            return
-        smallest = min(pilots, key=call.units_on)
-        offer = next((each for each in offers if self.quota.room(site, each, call.need).holds(call.need.stated)), None)
-        larger = min(units, offer.room_for(call.need, self.quota.room(site, offer, call.need))) if offer else 0
-        if larger >= _WORTH_REPLACING * call.units_on(smallest) and not (
-            smallest.record.size.exclusive or smallest.held
-        ):
-            self.quota.retire_one(site, smallest)
+        offers = [] if self.quota.places(site) else self._offers(call, site, units)
+        pilots = (pilot for pilot in self._suiting(call, site) if not (pilot.record.size.exclusive or pilot.held))
+        if offers and (smallest := min(pilots, key=call.units_on, default=None)):
+            roomy = (each for each in offers if not (each.is_fixed or each.settings.cpus))
+            larger = next(filter(None, (min(units, self._per_node(call, site, each)) for each in roomy)), 0)
+            if larger >= _WORTH_REPLACING * call.units_on(smallest):
+                self.quota.retire_one(site, smallest)
 
     # New pilots.
 
     def _offers(self, call: Call, site: Site, units: int) -> list[Offer]:
-        """Whole nodes are charged in full, so shared ones come first unless the work would fill one."""
+        """Whole nodes are charged in full. They come last unless the work would fill one, and need half as much."""
         offers = site.offers_for(call.need, call.world, call.apart)
         offers = [each for each in offers if not call.together or call.fits_one_allocation(each)]
-        offers = [each for each in offers if self._pool.may_request(site, each.key(call.need))]
-        return sorted(offers, key=lambda each: each.nodes.exclusive and units < call.units_in(each.most) * 0.9)
+        if not all(each.nodes.exclusive for each in offers):
+            filled = {each: units / call.units_in(each.most) if each.nodes.exclusive else 1 for each in offers}
+            offers = sorted((each for each in offers if filled[each] >= 0.5), key=lambda each: filled[each] < 0.9)
+        return [o for o in offers if o is (call.only or o) and self._pool.may_request(site, o.key(call.need))]
+
+    def _per_node(self, call: Call, site: Site, offer: Offer) -> int:
+        """How many units one more pilot could hold there."""
+        return min(call.units_in(offer.most), offer.room_for(call.need, self.quota.room(site, offer, call.need)))
 
     def _add(self, call: Call, site: Site, units: int) -> bool:
         """Find room for some of so many units, in a larger pilot or a new one. Returns whether there was any."""
         if not (self._drafts or self.quota.places(site)):
             return False
-        before, offers = call.covered[site.name], self._offers(call, site, units)
-        for offer in offers:
-            is_wasteful = offer.nodes.exclusive and 2 * units < call.units_in(offer.most)
-            if not is_wasteful or offers[0].nodes.exclusive:
-                self._grow(call, site, offer, units)
-                if call.covered[site.name] == before:
-                    self._open(call, site, offer, units)
+        before = call.covered[site.name]
+        for offer in self._offers(call, site, units):
+            self._grow(call, site, offer, units)
+            if call.covered[site.name] == before:
+                self._open(call, site, offer, units)
             if call.covered[site.name] > before:
                 return True
         return False
@@ -231,12 +253,10 @@ class Demand:
                 return
 
     def _open(self, call: Call, site: Site, offer: Offer, units: int) -> None:
-        room = self.quota.room(site, offer, call.need)
-        if not (per_node := min(call.units_in(offer.most), offer.room_for(call.need, room))):
+        if not (per_node := self._per_node(call, site, offer)):
             return
         if call.world:
-            per_node = call.units_in(offer.most)
-            nodes = -(-units // per_node)
+            room, nodes = self.quota.room(site, offer, call.need), -(-units // call.units_in(offer.most))
             if offer.room_for(call.need, room) >= units and (nodes <= self.quota.places(site) or not call.together):
                 self._request(call, site, offer, nodes, -(-units // nodes), units)
             return

@@ -10,6 +10,7 @@ from jss.scheduling.pilots import PilotPool
 from jss.sizing import Offer
 
 _LEAVING_TAKES = 120.0
+_LONG_WAIT = 60.0
 
 
 class Quota:
@@ -21,6 +22,8 @@ class Quota:
         self._leaving: Counter[str] = Counter()
         self._promised: Counter[str] = Counter()
         self._overdue: set[str] = set()
+        self.slow: set[tuple[str, str]] = set()
+        """The sites and types of node where a pilot has waited long."""
         for pilot in pool.pilots.values():
             self._count(pilot)
 
@@ -32,6 +35,8 @@ class Quota:
                 self._queued[name].append(pilot)
                 if self._tick.reached(pilot.since + self._pool.sites[name].patience):
                     self._overdue.add(name)
+                    if pilot.record.size.node_type and self._tick.reached(pilot.since + _LONG_WAIT):
+                        self.slow.add((name, pilot.record.size.node_type))
         # A pilot that was told to leave long ago has left by itself, even if its site cannot say so.
         elif state is not PilotState.GONE:
             self._leaving[name] += not (
@@ -42,8 +47,9 @@ class Quota:
         """The pilots that can be given work, now or once they have connected."""
         return self._present[site.name]
 
-    def queued(self, site: Site) -> list[Pilot]:
-        return self._queued[site.name]
+    def queued(self, site: Site, offer: Offer | None = None) -> list[Pilot]:
+        pilots = self._queued[site.name]
+        return [pilot for pilot in pilots if pilot.record.size.node_type == offer.nodes.name] if offer else pilots
 
     def is_doubtful(self, site: Site) -> bool:
         return bool(site.name in self._overdue or site.record.failures or site.record.problem or site.trouble)

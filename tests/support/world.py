@@ -117,7 +117,7 @@ class World:
         self.time, self.offset = 1000.0, 1e9
         """The steady clock, and how far the wall clock is ahead of it."""
         self.silent, self.away = set(), set()
-        """Sites that start no pilot; and which of "agent", "jss" and "broker" hear nothing for now."""
+        """Sites and queues that start no pilot; and which of "agent", "jss" and "broker" hear nothing for now."""
         self.pilots, self.spools, self.starts, self.questions = {}, {}, Counter(), []
         self.agent_store, self.jss_store = agent_store.Store(":memory:"), jss_store.Store(":memory:")
         self._tags = map("pilot-{}".format, itertools.count())
@@ -241,7 +241,7 @@ class World:
         for tag, known in list(self.jss.pool.pilots.items()):
             record = known.record
             if tag not in self.pilots and tag not in self.spools and record.state is PilotState.QUEUED:
-                if record.site in self.silent:
+                if self.silent & {record.site, record.size.queue}:
                     continue
                 self.pilots[tag] = FakePilot(self, tag, record.site, self.measure(record.size).get("cpus", known.cpus))
             if tag not in self.pilots:

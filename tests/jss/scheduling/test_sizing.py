@@ -136,6 +136,44 @@ def test_a_partition_that_refuses_pilots_gives_way_to_the_next():
     assert (asked(world), world.running()) == ([("fat", 1, 0)], [1])
 
 
+def test_a_site_that_is_full_of_its_largest_pilots_keeps_them():
+    world = cluster(NodeType("main", 4, 8000, count=500), nodes=2)
+    world.submit(count=200)
+    for job in range(1, 40):
+        world.finish(job)
+    assert (len(world.running()), world.spools) == (8, {})
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_work_that_waits_in_one_partition_tries_the_next(count):
+    world = cluster(MAIN, FAT, nodes=4)
+    world.silent = {"main"}
+    world.submit(count=count)
+    world.advance(50)
+    assert not world.running()
+    world.advance(20)
+    assert len(world.running()) == min(count, 64)
+    assert sum(size.queue == "main" for size in world.sizes()) == (2 if count > 1 else 0)
+
+
+def test_places_in_two_slow_partitions_are_both_kept():
+    world = cluster(MAIN, FAT)
+    world.silent = {"hpc"}
+    world.submit()
+    world.advance(3600)
+    assert list(world.jss.pool.pilots) == ["pilot-0", "pilot-1"]
+
+
+def test_an_allocation_whose_nodes_connect_one_by_one_is_waited_for():
+    world = cluster(MAIN)
+    world.away = {"pilot-0.1"}
+    job = world.submit('HostNumber = 2; SlurmVariables = {"SLURM_NTASKS=4"};', ranks=4)
+    world.advance(10)
+    world.away = set()
+    world.settle()
+    assert (world.running(), list(world.jss.pool.pilots)) == ([job], ["pilot-0", "pilot-0.1"])
+
+
 def test_a_large_parallel_job_gets_several_nodes_in_one_allocation():
     world = cluster()
     job = world.submit(ranks=80)
