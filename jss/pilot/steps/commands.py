@@ -28,6 +28,11 @@ def main() -> None:
         from jss.pilot.steps.lender import lend
 
         lend(words[0], given)
+    if command == "srun-with-parent":  # The script has the id of that subshell, which cannot pass SIGKILL on.
+        from jss.pilot.steps.parent import die_with_parent
+
+        die_with_parent()
+        command = "srun"
     from jss.pilot.steps.job import VARIABLE, Job, Refusal
 
     try:

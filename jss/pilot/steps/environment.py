@@ -81,6 +81,7 @@ def applied(job: Job, start: Start, theirs: str, ours: str) -> dict[str, str]:
     share = job.shares[0]  # A thread count that is not its size is the user's own choice.
     too_many = {str(each) for each in (share.cpus, share.cpus // share.ranks) if each > start.cpus}
     variables |= {name: str(start.cpus) for name in THREAD_VARIABLES if variables.get(name) in too_many}
+    variables |= {"MUSTER_MEMORY": str(share.memory * start.cpus // share.cpus)} if share.memory else {}
     return variables | {"MUSTER_CPUS": str(start.cpus)} | start.variables
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import errno
 import os
 import re
@@ -19,10 +18,10 @@ from jss.pilot.steps import environment, files, waiting
 from jss.pilot.steps import messages as m
 from jss.pilot.steps.job import Job
 from jss.pilot.steps.loans import Loans
+from jss.pilot.steps.parent import die_with_parent
 
 _FILTER_TIMEOUT = 1.0
 """How long what a task has left behind, such as a `tee`, may keep its streams open."""
-_PR_SET_PDEATHSIG = 1
 _SIGN = "OMPI_MCA_mpi_show_mca_params_file"
 _ALONE = (
     "it started an Open MPI world of its own; start the program with mpirun, or add --mpi=pmix at a Slurm site,"
@@ -74,7 +73,6 @@ class Tasks:
         self._pmi: dict[int, socket.socket] = {}
         self._running: dict[int, bool] = {}
         """By process id, whether a task leads a process group."""
-        self._prctl = ctypes.CDLL(None).prctl
 
     async def serve(self) -> None:
         """Return when the `srun` has gone, and leave no task."""
@@ -186,7 +184,7 @@ class Tasks:
         self, start: m.Start, variables: dict[str, str], streams: list[int | None], sockets: list[int]
     ) -> subprocess.Popen[bytes]:
         def prepare() -> None:
-            self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+            die_with_parent()
             resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
 
         def spawn(*argv: str, path: str) -> subprocess.Popen[bytes]:

@@ -26,7 +26,7 @@ _BODY = """\
 [ "$BASHPID" != $$ ] || {{ {srun} "$@"; return; }}
 trap - URG
 local name names= caught= code=0
-{srun} "$@" <&0 &
+{run} srun-with-parent "$@" <&0 &
 for name in HUP TERM USR1 USR2 ALRM XCPU; do
     [ -n "$(trap -p $name)" ] || {{ trap "caught=1; kill -$name $! 2>/dev/null || :" $name; names+=" $name"; }}
 done
@@ -35,6 +35,7 @@ until wait $! && code=0 || {{ code=$?; ! kill -0 $! 2>/dev/null; }}; do :; done
 eval "trap - URG$names"
 return $code
 """
+_PATHS = {"srun": "bin/srun", "run": "run", "body": "function"}
 _LMOD = "__LMOD_Priority_PATH"
 _FOR_SLURM = ("PATH", "LD_LIBRARY_PATH", "HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE")
 _NO_ALLOCATION = dict.fromkeys(("SLURM_PARTITION", "SLURM_RESERVATION"), "in-a-Muster-job-use-the-srun-on-its-PATH")
@@ -60,7 +61,7 @@ class Tools:
         self._site = site
         self._is_under_slurm = spool.ticket.allocated_by == "slurm"
         self._is_written = False
-        self._paths = {"srun": shlex.quote(f"{self._bin}/srun"), "body": shlex.quote(f"{self.folder}/function")}
+        self._paths = {name: shlex.quote(f"{self.folder}/{path}") for name, path in _PATHS.items()}
         self._variables = {"BASH_FUNC_srun%%": _FUNCTION.format_map(self._paths)}
         self._srun = which("srun", site)
         self._variables |= _NO_ALLOCATION if self._srun or self._is_under_slurm else {}

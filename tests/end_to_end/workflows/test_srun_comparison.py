@@ -76,3 +76,15 @@ def test_a_world_spans_slurm_and_an_ssh_host(cluster, user):
     user.cli("run", "job.sh")
     *ranks, total = user.lines("out")
     assert total == "sum 10" and {line.split()[-1] for line in ranks} == {"campus", "alpha"}
+
+
+def test_a_plain_job_has_real_steps_in_each_of_its_allocations(cluster, user):
+    user.configure({"slurm": cluster.sites()["slurm"]})
+    earlier = [user.await_state(user.submit_script("sleep 100", "CPUNumber = 2;"), "running").id for _ in range(2)]
+    steps = f"srun {cluster.program('mpich')} | tail -1\n"
+    steps += "for node in 0 1; do srun -n1 -N1 -r$node printenv MUSTER_SLURM_STEP; done"
+    job = user.submit_script(steps, 'JobType = "MPI"; SubJobType = "plain"; CPUNumber = 4;')
+    user.client.cancel(earlier)
+    assert user.finish(job).state == "done"
+    total, *ids = user.client.logs(job).decode().splitlines()
+    assert total == "sum 10" and len({each.partition(".")[0] for each in ids}) == 2
