@@ -20,7 +20,6 @@ from zlib import crc32
 from jss.pilot.messages import Run
 from jss.pilot.mpi.linkage import Linked, built_from
 from jss.pilot.process.spawning import which
-from muster.mpi import TITLES as TITLES
 from muster.mpi import abi_of, flavour_of
 
 PROXIES = {
@@ -47,30 +46,33 @@ _SONAMES = {"mpich": ("libmpi.so.12", "libmpich.so.12", "libmpi.so.0"), "openmpi
 def find_folder(flavour: str, path: str) -> str:
     """Where the commands are of the first such MPI on `path`, or else on the pilot's own; empty if there is none.
 
-    Without MPICH itself, an MPI with its ABI will do.
+    Without MPICH or MVAPICH itself, any other Hydra will do.
     """
     entries = [folder for folder in f"{path}:{os.environ.get('PATH', '')}".split(":") if folder.startswith("/")]
     # A folder may hold only a link to mpiexec.
     places = (each for entry in entries for each in (entry, os.path.dirname(os.path.realpath(f"{entry}/mpiexec"))))
-    stand_in = ""
-    for place in places:
-        if (found := flavour_in(place, abi_of(flavour))) == flavour:
-            return place
-        stand_in = stand_in or (place if found and flavour == abi_of(found) else "")
-    return stand_in
+    usable = [place for place in places if _has(place, flavour)]
+    if len(set(map(os.path.realpath, usable))) > 1:  # To tell them apart, their libraries have to be read.
+        usable.sort(key=lambda place: flavour_in(place, abi_of(flavour)) != flavour)
+    return next(iter(usable), "")
+
+
+def _has(folder: str, flavour: str) -> bool:
+    def has(*names: str) -> bool:
+        return all(os.access(os.path.join(folder, name), os.X_OK) for name in names)
+
+    if flavour == "openmpi":
+        return has("orted") or has("mpiexec", "prted") or has("mpiexec", "ompi_info")
+    return has(*PROXIES[flavour])
 
 
 def flavour_in(folder: str, abi: str) -> str:
     """The MPI with that ABI whose commands are in the folder, if any."""
-
-    def has(*names: str) -> bool:
-        return all(os.access(os.path.join(folder, name), os.X_OK) for name in names)
-
-    if abi == "openmpi":
-        return abi if has("prted", "mpiexec") or has("orted") or has("ompi_info", "mpiexec") else ""
-    if not has("hydra_pmi_proxy"):
+    if not _has(folder, abi):
         return ""
-    return "intelmpi" if has("hydra_bstrap_proxy") else "mvapich" if _is_mvapich(folder) else "mpich"
+    if abi == "openmpi":
+        return abi
+    return "intelmpi" if _has(folder, "intelmpi") else "mvapich" if _is_mvapich(folder) else abi
 
 
 @functools.lru_cache(maxsize=64)

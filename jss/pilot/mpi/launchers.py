@@ -70,10 +70,6 @@ class Launcher(ABC):
         paths = [os.path.join(self.folder, name) for name in names]
         return next(filter(os.path.exists, paths), paths[-1])
 
-    def can_run(self, arguments: list[str]) -> bool:
-        """Whether the first part, whose mpiexec gave these for our proxy, has chosen the same MPI."""
-        return ("--control-port" in arguments) == isinstance(self, Mpich)
-
     def environment(self, of_mpiexec: bool = False) -> dict[str, str]:
         """The job's variables, less those that would mislead the proxy or mpiexec."""
         return {
@@ -265,7 +261,9 @@ class OpenMpi(Launcher):
         return settings.mca_parameters(self.folder, self.workspace.environment)
 
     def site_settings(self) -> dict[str, str]:
-        return self._parameters | self.workspace.environment
+        """A file that only rules components out, as Debian's does, has chosen no fabric."""
+        chosen = {name: value for name, value in self._parameters.items() if not value.startswith("^")}
+        return chosen | self.workspace.environment
 
     def _runtime_variables(self) -> dict[str, str]:
         prefix = "PRTE_MCA_prte" if self._prte else "OMPI_MCA_orte"
@@ -282,15 +280,22 @@ class OpenMpi(Launcher):
     def required(self) -> dict[str, str]:
         variables = self._runtime_variables()
         if self.order.spans_sites:  # The files are not read then, but not all that they say is of the fabric.
-            variables |= {name: self.site_settings()[name] for name in filter(self._stands, self._parameters)}
-        if self.shares_host:  # It takes two pilots for two hosts, and gives their shared memory the same names.
-            components = ("btl_sm" if self._prte else "btl_vader", "osc_sm", "osc_rdma")
-            variables |= {f"OMPI_MCA_{each}_backing_directory": self._own_folder for each in components}
+            kept = ((name, value) for name, value in self._parameters.items() if self._stands(name))
+            variables |= {name: self.workspace.environment.get(name, value) for name, value in kept}
+        return variables
+
+    def variables(self) -> dict[str, str]:
+        variables = super().variables()
+        if self.shares_host:  # It takes two pilots for two hosts, whose shared memory then collides.
+            chosen = self._parameters | self.workspace.environment | variables
+            for name, components in (("OMPI_MCA_btl", {"sm", "vader", "smcuda"}), ("OMPI_MCA_coll", {"han"})):
+                variables[name] = settings.without(chosen.get(name, ""), components)
+            variables |= {f"OMPI_MCA_osc_{each}_backing_directory": self._own_folder for each in ("sm", "rdma")}
         return variables
 
     def over_tcp(self) -> dict[str, str]:
-        shared = "" if self.shares_host else "sm," if self._prte else "vader,"
-        chosen = {"pml": "ob1", "btl": f"self,{shared}tcp", "coll": "^han,hcoll,ucc", "osc": "^ucx"}
+        btl = f"self,{'sm' if self._prte else 'vader'},tcp"
+        chosen = {"pml": "ob1", "btl": btl, "coll": "^han,hcoll,ucc", "osc": "^ucx"}
         return {f"OMPI_MCA_{name}": value for name, value in chosen.items()}
 
     def on_interface(self, site: dict[str, str]) -> dict[str, str]:

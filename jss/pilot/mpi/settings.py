@@ -52,6 +52,14 @@ def imposing(variables: Mapping[str, str]) -> str:
     return _IMPOSE.format(fabric=shlex.quote(_FABRIC), harmless=shlex.quote(_HARMLESS), variables=words)
 
 
+def without(selection: str, components: set[str]) -> str:
+    """Open MPI's list of components to use, or after `^` not to use, changed so that it uses none of these."""
+    listed = list(filter(None, selection.lstrip("^").split(",")))
+    if listed and not selection.startswith("^"):
+        return ",".join(each for each in listed if each not in components)
+    return "^" + ",".join(sorted({*listed, *components}))
+
+
 def mca_parameters(folder: str, environment: Mapping[str, str]) -> dict[str, str]:
     """What the parameter files of the Open MPI with its commands in `folder` set, as the equivalent variables."""
     prefix = environment.get("OPAL_PREFIX") or os.path.dirname(os.path.realpath(folder))

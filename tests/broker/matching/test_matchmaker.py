@@ -7,6 +7,7 @@ from muster.messages.broker import Announce, Demand, Layout
 from muster_broker.information.announcements import Announcements
 from muster_broker.matching.matchmaker import Matchmaker
 
+MVAPICH2 = "mvapich 2.3 ch3:mrail"
 ADS = {
     "small": 'TotalCPUs = 2; FreeCPUs = 0; Memory = 100; OpSys = "A"; MPI = {"mpich"}',
     "wide": 'TotalCPUs = 12; FreeCPUs = 0; CPUsPerNode = 3; Memory = 900; OpSys = "B"; MPI = {"mpich"}',
@@ -103,6 +104,24 @@ def test_a_set_has_one_architecture_and_one_mpi(flavour, sets):
     matches = Matchmaker(Demand("[]", 2, mpi=True, flavour=flavour)).match(resources)
     assert [(str(each), each.mpi) for each in matches.sets] == sets
     assert "same architecture and MPI" in Matchmaker(Demand("[]", 5, mpi=True)).match(resources).obstacle
+
+
+@pytest.mark.parametrize(
+    ("flavour", "ranks", "sets"),
+    [
+        ("mpich", 1, {("a:1", "intelmpi 2021.17"), ("b:1", "mpich 4.2"), ("c:1", MVAPICH2), ("d:1", MVAPICH2)}),
+        ("intelmpi", 2, {("a:1,b:1", "intelmpi 2021.17")}),
+        ("mvapich", 1, {("c:1", MVAPICH2), ("d:1", MVAPICH2)}),
+        ("mvapich", 2, set()),
+        ("mpich", 2, set()),
+    ],
+)
+def test_an_mpi_of_the_same_abi_stands_in_for_mpich_and_one_without_tcp_stays_in_its_site(flavour, ranks, sets):
+    builds = {"a": "intelmpi 2021.17", "b": 'intelmpi 2021.17", "mpich 4.2', "c": MVAPICH2, "d": MVAPICH2}
+    ads = {name: f'TotalCPUs = 1; MPIBuilds = {{"{text}"}}' for name, text in builds.items()}
+    resources = Announcements().read("me", Announce("1", ads, 10))
+    matches = Matchmaker(Demand("[]", ranks, mpi=True, flavour=flavour)).match(resources)
+    assert {(str(each), each.mpi) for each in matches.sets} == sets
 
 
 def test_ads_share_an_evaluation_only_if_they_agree_on_all_that_it_reads():
