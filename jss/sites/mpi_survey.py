@@ -1,5 +1,6 @@
 """Finding the MPIs that a site has."""
 
+import re
 import shlex
 
 from muster.mpi import build_from
@@ -29,6 +30,7 @@ first_of_each_on_path() {
     done
 }
 """
+_CHANGES_PATH = re.compile(r"\b(module|ml|source|spack|activate)\b|\bPATH=|(^|[;&])\s*\. ", re.MULTILINE)
 
 
 def script(folders: list[str], own_mpi: str) -> str:
@@ -41,6 +43,13 @@ def script(folders: list[str], own_mpi: str) -> str:
     else:
         listing = ["mpis_on_path"]
     return "\n".join([_LIST_MPIS, *listing])
+
+
+def is_complete(folders: list[str], own_mpi: str, setup: str) -> str:
+    """A bash condition on `$found`, what `script` printed without the site's `setup`: that would add nothing."""
+    if folders or (own_mpi and not _CHANGES_PATH.search(setup)):
+        return "$found = *mpi=* && $found != *mpi_needs_setup=*"
+    return "0 = 1"
 
 
 def builds(lines: list[str]) -> dict[str, str]:

@@ -98,10 +98,11 @@ def _installation(order: Run, workspace: Workspace, flavour: str, linked: Linked
     named = [each for each in order.mpis.items() if flavour_of(each[0]) == flavour] or [(flavour, order.mpi_folder)]
     listed = [(build, find_folder(flavour, folder or path)) for build, folder in named]
     (build, folder), beside = listed[0], folder_beside(linked)
-    # Any MPICH can start another's programs, but Open MPI's versions do not mix. Sites must agree on theirs.
+    # Any Hydra can start MPICH's programs, but Intel's library crashes on several hosts under any but its own.
+    # Open MPI's versions do not mix, and sites must agree on theirs.
     if same := [each for each in listed if beside and _same(beside, each[1])]:
         build, folder = same[0]
-    elif beside and flavour == "openmpi" and not order.spans_sites:
+    elif beside and (linked.flavour == "intelmpi" or (flavour == "openmpi" and not order.spans_sites)):
         folder = beside
     if not folder:
         raise Fault(f"{TITLES[flavour]} is not on {os.uname().nodename}; check the site's `mpi` and `setup`")

@@ -153,6 +153,11 @@ def test_ranks_whose_libraries_differ_from_site_to_site_do_not_start(cluster, us
     assert "intelmpi 2021.17" in status.reason and "mpich 5.0" in status.reason
 
 
+def test_a_program_of_intel_mpi_gets_its_own_launcher_at_sites_that_list_only_mpich(cluster, user, program):
+    user.configure({name: cluster.sites()[name] | {"setup": ""} for name in ("alpha", "beta")})
+    assert sites_of(world(user, program("intelmpi"), 4)) == ["alpha", "alpha", "beta", "beta"]
+
+
 def held_ranks(name):
     found = {}
     for process in psutil.process_iter(["name"]):
