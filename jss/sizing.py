@@ -112,6 +112,8 @@ class Offer:
 
     def _memory(self, load: Capacity, cpus: int) -> int:
         """With the pilot's own on top, unless its CPUs' part of the node has room enough for that."""
+        if cpus == self.nodes.cpus and self.nodes.memory and self.nodes.count:  # Nobody else could use the rest.
+            return self.most.memory
         own, part = _OWN_MEMORY + cpus * _KEEPER_MEMORY, cpus * self._memory_per_cpu
         jobs = load.memory + (cpus - load.cpus) * self._memory_per_cpu
         return min(jobs if jobs == part and part > 4 * own else jobs + own, self.most.memory)

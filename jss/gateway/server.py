@@ -99,7 +99,7 @@ class Gateway:
         """`addresses` are those of the site's relay, which are tried after the direct ones."""
         config, site = pilot.record.config, self._scheduler.pool.sites.get(pilot.record.site)
         direct = self._addresses if not site or self.is_reachable(site.traits) else []
-        token, idle = self._identity.token(pilot.id), self._scheduler.pool.idle_time([pilot])
+        token, idle = self._identity.token(pilot.id), self._scheduler.pool.idle_time(pilot.record.site, pilot.cpus)
         size = pilot.record.size
         ticket = m.Ticket(pilot.id, token, [*direct, *addresses], self._identity.fingerprint, size.cpus, idle)
         ticket.lifetime, ticket.interface, ticket.lease = lifetime(size.walltime), config.interface, config.lease

@@ -69,10 +69,12 @@ class _Draft:
 
 
 class Demand:
-    def __init__(self, pool: PilotPool, tick: Tick) -> None:
+    def __init__(self, calls: list[Call], pool: PilotPool, tick: Tick) -> None:
         self.quota = Quota(pool, tick)
         self.wanted: set[Pilot] = set()
         """The queued pilots that some work counts on."""
+        self._calls = calls
+        self._is_mixed = len({call.need.memory for call in calls}) > 1
         self._pool = pool
         self._tick = tick
         self._room: dict[Pilot, Capacity] = {}
@@ -80,16 +82,16 @@ class Demand:
         self._needed: set[Pilot] = set()
         """The pilots without which earlier work could not start. They make way for no later work."""
 
-    def serve_unserved(self, calls: list[Call]) -> None:
-        for call in calls:
+    def serve_unserved(self) -> None:
+        for call in self._calls:
             sites = self._sites(call)
             if call.lacking:
                 self._serve(call, sites)
-            if len(calls) > 1:
+            if len(self._calls) > 1:
                 self._protect(call, sites)
 
-    def serve_backlogs(self, calls: list[Call]) -> None:
-        for call in calls:
+    def serve_backlogs(self) -> None:
+        for call in self._calls:
             left = call.units
             for site in self._sites(call):
                 self._try_other_queues(call, site, left)
@@ -137,7 +139,7 @@ class Demand:
         useful = {pilot for pilot in self._suiting(call, site) if call.units_on(pilot) >= per_node}
         useful = set(self._queued(call, site)) if call.together else useful
         nodes = -(-units // per_node)
-        load = offer.share(call.need).times(-(-units // nodes))
+        load = self._share(offer, call.need).times(-(-units // nodes))
         size = offer.size(load, offer.walltime(call.need), call.need.whole)
         if self.quota.make_way(site, offer, size, nodes, self._needed | useful):
             self._request(call, site, offer, nodes, -(-units // nodes))
@@ -219,6 +221,11 @@ class Demand:
             offers = sorted((each for each in offers if filled[each] >= 0.5), key=lambda each: filled[each] < 0.9)
         return [o for o in offers if o is (call.only or o) and self._pool.may_request(site, o.key(call.need))]
 
+    def _share(self, offer: Offer, need: Resources) -> Capacity:
+        """A pilot will run whatever is next in line, so among mixed work it asks for no less memory than usual."""
+        share = offer.share(need)
+        return max(share, offer.share(need._replace(memory=None))) if self._is_mixed else share
+
     def _per_node(self, call: Call, site: Site, offer: Offer) -> int:
         """How many units one more pilot could hold there."""
         return min(call.units_in(offer.most), offer.room_for(call.need, self.quota.room(site, offer, call.need)))
@@ -245,7 +252,7 @@ class Demand:
             left = _least(offer.most._replace(cpus=draft.most_cpus), spare).less(draft.load)
             if (count := min(units, left.holds(need.stated))) and (count == units or not call.world):
                 used = pilot.capacity.less(self._room.get(pilot, pilot.capacity))
-                draft.load = draft.load.plus(offer.share(need), count)
+                draft.load = draft.load.plus(self._share(offer, need), count)
                 walltime = size.walltime and max(size.walltime, offer.walltime(need) or 0)
                 self._pool.resize(pilot, offer.size(draft.load, walltime))
                 self._room[pilot] = pilot.capacity.less(used)
@@ -269,12 +276,12 @@ class Demand:
         for pilot in self._request(call, site, offer, 1, count, units):
             if not (offer.is_fixed or call.need.whole or offer.settings.nodes_per_job > 1):
                 most_cpus = offer.most.cpus if offer.has_fixed_cpus else max(most * call.need.cpus, _FIRST_CPUS)
-                load = offer.share(call.need).times(count)
+                load = self._share(offer, call.need).times(count)
                 self._drafts[pilot] = _Draft(offer, load, min(most_cpus, offer.most.cpus))
 
     def _request(self, call: Call, site: Site, offer: Offer, nodes: int, each: int, units: int = 0) -> list[Pilot]:
         """Ask for one allocation, with room for `each` units on each node."""
-        size = offer.size(offer.share(call.need).times(each), offer.walltime(call.need), call.need.whole)
+        size = offer.size(self._share(offer, call.need).times(each), offer.walltime(call.need), call.need.whole)
         pilots = self.quota.ask_for(site, size, min(nodes, offer.most_nodes, self.quota.places(site)))
         wanted = call.covered[site.name] + (units or nodes * each)
         for pilot in pilots:

@@ -1,7 +1,7 @@
 """The pilots at each site: asking for them, keeping them warm, and letting them go."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jss import sizing
@@ -21,7 +21,7 @@ _PAUSES = (1, 2, 30, 60, 120, 300, 600, 1800)
 _LAST_STRETCH = 0.1
 """In this last share of its wall time, a pilot takes only jobs that say how long they need."""
 _IDLE, _SHORTEST_IDLE, _SMALL_CPUS, _CPUS_PER_GPU = 60.0, 10.0, 8, 16
-"""An allocation that is larger than so many CPUs idles for that much less."""
+"""Idle pilots beyond so many CPUs at a site leave that much sooner."""
 
 
 class PilotPool:
@@ -136,13 +136,13 @@ class PilotPool:
             needed = max(needed, min(walltime / 2, 2 * LONGEST_WARNING))
         return record.expires - self._tick.now.wall >= needed
 
-    def idle_time(self, group: list[Pilot]) -> float:
-        """How long an allocation's pilots may have no work."""
-        site = self.sites.get(group[0].record.site)
+    def idle_time(self, name: str, idle_cpus: int = 0) -> float:
+        """How long a pilot may have no work, when it and the site's smaller idle ones weigh so many CPUs."""
+        site = self.sites.get(name)
         if site and site.config.idle is not None:
             return site.config.idle
-        weight = sum(pilot.cpus + _CPUS_PER_GPU * pilot.gpus for pilot in group) if site and site.traits.queues else 0
-        return max(_IDLE * _SMALL_CPUS / max(weight, _SMALL_CPUS), _SHORTEST_IDLE)
+        is_charged = site and site.traits.queues
+        return max(_IDLE * _SMALL_CPUS / max(idle_cpus, _SMALL_CPUS), _SHORTEST_IDLE) if is_charged else _IDLE
 
     def resize(self, pilot: Pilot, size: Size) -> None:
         """Only in the tick in which it was asked for."""
@@ -273,18 +273,22 @@ class PilotPool:
 
     def trim(self, wanted: Collection[Pilot]) -> None:
         """Dismiss pilots that have idled long enough, and the queued ones that are not `wanted`."""
-        for group in self.allocations():
-            running = [pilot for pilot in group if pilot.record.state is PilotState.RUNNING]
-            idled = [self._idled(pilot, group) for pilot in running]  # Asked of each, as it also sets their timers.
+        idle_cpus: Counter[str] = Counter()
+        for group in sorted(self.allocations(), key=_weight):
+            name, running = group[0].record.site, [each for each in group if each.record.state is PilotState.RUNNING]
+            if running and not any(pilot.dispatches or pilot.held or pilot.kept for pilot in running):
+                idle_cpus[name] += _weight(group)
+            limit = self.idle_time(name, idle_cpus[name])
+            idled = [self._idled(pilot, limit) for pilot in running]  # Asked of each, as it also sets their timers.
             if all(idled) if running else self._unwanted(group, wanted):
                 for pilot in group:
                     self.dismiss(pilot)
 
-    def _idled(self, pilot: Pilot, group: list[Pilot]) -> bool:
+    def _idled(self, pilot: Pilot, limit: float) -> bool:
         if pilot.dispatches or pilot.held or pilot.kept:
             pilot.since, pilot.fresh = self._tick.now.steady, False
             return False
-        return not self.current(pilot) or self._tick.reached(pilot.since + self.idle_time(group))
+        return not self.current(pilot) or self._tick.reached(pilot.since + limit)
 
     def _unwanted(self, group: list[Pilot], wanted: Collection[Pilot]) -> bool:
         first = group[0]
@@ -301,3 +305,7 @@ class PilotPool:
 
     def _save_site(self, site: Site) -> None:
         self._tick.changes.sites[site.name] = site.record
+
+
+def _weight(group: list[Pilot]) -> int:
+    return sum([pilot.cpus + _CPUS_PER_GPU * pilot.gpus for pilot in group])

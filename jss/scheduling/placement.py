@@ -72,15 +72,15 @@ def place(
 
 def _provision(calls: list[Call], reservations: tuple[ReservedSlots, ...] | None, pool: PilotPool, tick: Tick) -> None:
     """A batch system's reservation comes before the waiting work, and warm pilots before its backlog."""
-    kept, demand = warm_pilots.wanted(reservations, pool, tick), Demand(pool, tick)
+    kept, demand = warm_pilots.wanted(reservations, pool, tick), Demand(calls, pool, tick)
     for (name, reservation), cpus in kept.items():
         if reservation:
             warm_pilots.keep(pool.sites[name], reservation, cpus, demand.quota)
-    demand.serve_unserved(calls)
+    demand.serve_unserved()
     for (name, reservation), cpus in kept.items():
         if not reservation:
             warm_pilots.keep(pool.sites[name], "", cpus, demand.quota)
-    demand.serve_backlogs(calls)
+    demand.serve_backlogs()
     pool.trim(demand.wanted)
 
 

@@ -117,7 +117,7 @@ def test_a_further_benchmark(bench, name):
     if name == "allocation":
         require(not missing(), missing())
     figures = bench(name)
-    assert len(figures) >= 2 and all(figure["value"] > 0 for figure in figures.values())
+    assert len(figures) >= 3 and all(figure["value"] > 0 for figure in figures.values())
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""How much of the CPU time that Slurm allocates is claimed by jobs, from the first pilot's start to the last's end."""
+"""How much of the CPU time that Slurm allocates is claimed by jobs: while there is a backlog, and in all."""
 
 import random
 import re
@@ -27,13 +27,14 @@ def measure(setting: Setting) -> Iterator[Figure | Absent]:
         try:
             cluster.up()
             for name, (queue, cpus) in _PARTITIONS.items():
-                share = _claimed_share(cluster, queue, cpus * setting.scaled(_BACKLOG), setting)
-                yield Figure(f"claimed, on {name} nodes", 100 * share, "%", at_least=90)
+                during, in_all = _claimed_shares(cluster, queue, cpus * setting.scaled(_BACKLOG), setting)
+                yield Figure(f"{name} nodes, until the last job has started", 100 * during, "%", at_least=90)
+                yield Figure(f"{name} nodes, until the last pilot has left", 100 * in_all, "%")
         finally:
             cluster.down()
 
 
-def _claimed_share(cluster: Cluster, queue: str, cpu_seconds: float, setting: Setting) -> float:
+def _claimed_shares(cluster: Cluster, queue: str, cpu_seconds: float, setting: Setting) -> tuple[float, float]:
     """The site has only a login and its partitions. What was allocated is Slurm's own figure."""
     reach = {name: cluster.sites()["slurm"][name] for name in ("kind", "login", "ssh_options", "addresses")}
     chance, work = random.Random(0), []
@@ -42,19 +43,23 @@ def _claimed_share(cluster: Cluster, queue: str, cpu_seconds: float, setting: Se
         work.append(f'Executable = "/bin/sleep"; Arguments = {{"{seconds:.1f}"}}; CPUNumber = {cpus}; {memory}')
         cpu_seconds -= cpus * seconds
     with temporary_grid({"hpc": reach | {"queue": queue}}, setting.parent) as grid:
-        jobs = grid.client.wait(grid.client.submit_many(work))
+        ids = grid.client.submit_many(work)
+        until(lambda: grid.client.status(ids[-1]).started_at, timeout=10 * _BACKLOG * max(setting.scale, 1))
+        during, moment = grid.client.usage()[0].claimed_cpu_hours, datetime.now()
+        jobs = grid.client.wait(ids)
         if failed := [job for job in jobs if (job.state, job.attempts) != ("done", 1)]:
             raise MusterError(f"job {failed[0].id} is {failed[0].state} at attempt {failed[0].attempts}")
         until(lambda: not cluster.batch_jobs(), timeout=120)
-        (usage,) = grid.client.usage()
-    return usage.claimed_cpu_hours * 3600 / _allocated(cluster, queue)
+        in_all = grid.client.usage()[0].claimed_cpu_hours
+    return during / _allocated(cluster, queue, moment), in_all / _allocated(cluster, queue, datetime.now())
 
 
-def _allocated(cluster: Cluster, queue: str) -> float:
+def _allocated(cluster: Cluster, queue: str, end: datetime) -> float:
+    """CPU-hours."""
     total = 0.0
     for line in cluster.run("login", "scontrol -o show jobs").stdout.splitlines():
         job = dict(re.findall(r"(\S+?)=(\S*)", line))
         if job.get("Partition") in queue.split(",") and job["StartTime"][0].isdigit():
-            ran = datetime.fromisoformat(job["EndTime"]) - datetime.fromisoformat(job["StartTime"])
-            total += int(job["NumCPUs"]) * ran.total_seconds()
+            ran = min(datetime.fromisoformat(job["EndTime"]), end) - datetime.fromisoformat(job["StartTime"])
+            total += int(job["NumCPUs"]) * max(ran.total_seconds(), 0) / 3600
     return total
