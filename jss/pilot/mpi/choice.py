@@ -79,7 +79,7 @@ def choose(order: Run, workspace: Workspace) -> Choice:
     if sites_own := library_of(folder, abi_of(flavour)):
         if found and found[0].program == "mpi4py" and found[0].flavour != flavour:
             library = variables["MPI4PY_LIBMPI"] = sites_own  # mpi4py's wheels work with any MPI.
-        elif linked.is_missing:
+        if linked.is_missing or variables.get("MPI4PY_LIBMPI", "").endswith(".so.0"):  # Those wheels ask for .so.12.
             library, variables["LD_LIBRARY_PATH"] = sites_own, _library_path(workspace, sites_own, flavour)
     if order.spans_sites and not can_span_sites(build := search.build_of(library) or build):
         raise WrongMpi(f"{name} is linked with {build}, which has no TCP to reach other sites; set SameSite = true")

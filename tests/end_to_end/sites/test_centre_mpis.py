@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +13,7 @@ import pytest
 
 from muster_testbed.cluster import cache, conda_mpis
 from muster_testbed.grid import until
-from tests.support.harness import alive, require
+from tests.support.harness import alive, require, require_mpi
 
 BUILDS = {
     "intelmpi": "intelmpi 2021.17",
@@ -156,6 +158,16 @@ def test_ranks_whose_libraries_differ_from_site_to_site_do_not_start(cluster, us
 def test_a_program_of_intel_mpi_gets_its_own_launcher_at_sites_that_list_only_mpich(cluster, user, program):
     user.configure({name: cluster.sites()[name] | {"setup": ""} for name in ("alpha", "beta")})
     assert sites_of(world(user, program("intelmpi"), 4)) == ["alpha", "alpha", "beta", "beta"]
+
+
+@pytest.mark.parametrize(("name", "vendor"), [("intelmpi", "Intel MPI"), ("mvapich", "MVAPICH")])
+def test_mpi4py_uses_the_mpi_that_the_command_line_names(user, name, vendor):
+    require_mpi()
+    user.configure({"local": {"cpus": 2, "mpi": [sysconfig.get_path("scripts"), f"{installed(name).prefix}/bin"]}})
+    script = "from mpi4py import MPI; MPI.COMM_WORLD.rank and print(MPI.COMM_WORLD.size, MPI.Get_library_version())"
+    printed = user.cli("run", "-n", 2, f"--mpi={name}", "--", sys.executable, "-c", script).stdout
+    assert printed.replace("(R)", "").startswith(f"2 {vendor}")
+    assert "use one of: mpich, intelmpi" in user.cli("run", "--mpi=lam", "--", "true", code=125).stderr
 
 
 def held_ranks(name):
