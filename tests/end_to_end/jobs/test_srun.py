@@ -57,7 +57,7 @@ def test_steps_at_once_share_the_slots(roamer):
         exec 9<>$MARKS.gate; seq 6 >&9; wait; wc -l < $MARKS
         srun sh -c "echo >> $MARKS; exec sleep 1000" &
         until [ "$(cat $MARKS | wc -l)" = 10 ]; do sleep 0.05; done
-        { kill -9 $!; wait; } 2>/dev/null; srun true && echo free again
+        disown; kill -9 $!; srun true && echo free again
     """
     busy = "srun: error: the job's other steps have the slots; wait for them, or add --overlap"
     lines = run(roamer, f"-n4 --export=MARKS={roamer.folder}/marks", body)
