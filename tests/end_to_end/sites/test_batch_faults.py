@@ -145,7 +145,8 @@ def test_the_submitters_allocation_and_secrets_reach_neither_sbatch_nor_the_job(
     token = ticket.read_text().split('"token":"')[1][:64]
     assert token not in seen + given + "".join(batch.calls("sbatch"))
     header = [line.split()[1] for line in batch.jobs()[0].read_text().splitlines() if line.startswith("#SBATCH")]
-    assert {"--time=90", "--account=proj"} <= set(header[:-2]) and header[-2:] == ["--qos=low", "--gres=gpu:2"]
+    assert {"--time=90", "--account=proj"} <= set(header) and header[-1] == "--qos=low"
+    assert not any(each.startswith("--gres") for each in header)  # The job needs no GPU.
 
 
 @pytest.mark.scenario("end-of-wall-time")
