@@ -41,6 +41,11 @@ def can_span_sites(build: str) -> bool:
     return not build.endswith(_WITHOUT_TCP)
 
 
+def needs_distinct_hosts(build: str) -> bool:
+    """Open MPI 5 cannot tell two of its daemons on one host apart, and then misjudges which ranks share memory."""
+    return flavour_of(build) == "openmpi" and not re.match(r"openmpi [1-4]\b", build)
+
+
 def build_from(report: str) -> str:
     """The build that describes itself so, in `MPI_Get_library_version` or a command; empty if there is no version."""
     title = report.lstrip()

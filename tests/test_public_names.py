@@ -37,7 +37,7 @@ PUBLIC = {
     "jss": JSS,
     "jss.client": f"{JSS} Event Turn Ended Granted Outcome Resumed Running Stalled Suspended",
     "jss.sites.adaptor": """
-        Adaptor Facts Presence Sighting SiteError NotSent Home PilotRecord SiteConfig SiteTraits Ticket""",
+        Adaptor Facts Presence Sighting SiteError NodeType NotSent Home PilotRecord SiteConfig SiteTraits Ticket""",
     "jss.sites.queueing": "QueueingSite",
     "muster_testbed.cluster": "Cluster ClusterError missing",
 }

@@ -14,6 +14,7 @@ from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.errors import ConfigError
 from muster.messages.broker import GLUE_NAMES
+from muster.mpi import flavours_served
 
 _SILENT_AFTER = 5.0
 
@@ -107,7 +108,7 @@ def _subcluster(limits: dict[str, Any], given: dict[str, Any]) -> jdl.ClassAd:
 def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl.ClassAd:
     config, limits = site.config, [each for offer in site.offers for each in _limits(offer)]
     longest = max(each["MaxWallTime"] for each in limits) if all(each["MaxWallTime"] for each in limits) else 0
-    flavours = list(dict.fromkeys(build.split()[0] for build in facts.builds))
+    flavours = flavours_served(facts.builds)
     values: dict[str, Any] = {"Name": site.name, "Kind": config.kind, "TotalCPUs": state.total, "FreeCPUs": state.free}
     values |= {
         "CPUsPerNode": site.cpus,

@@ -13,6 +13,7 @@ from jss.scheduling.slots import Slots
 from jss.sizing import Offer
 from muster.messages import jss as m
 from muster.messages.broker import Member
+from muster.mpi import needs_distinct_hosts
 from muster.rank_layout import Spread
 
 
@@ -27,7 +28,7 @@ class Needs(ABC):
         self.each = Resources.of_claim(order)
         self._slots = slots
         self._pool = pool
-        self._wants_one_allocation = order.one_allocation
+        self._wants_one_allocation = order.one_allocation or any(needs_distinct_hosts(s.mpi) for s in order.sets)
 
     @abstractmethod
     def is_free(self, member: Member) -> bool: ...

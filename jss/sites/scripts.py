@@ -182,7 +182,7 @@ def survey(site: SiteConfig, own_mpi: str = "") -> str:
     steps = [_DESCRIBE_HOST, f"found=$( {{ {look}\n}} 2>/dev/null)"]
     if site.setup:
         # A `setup` may be slow or hang. So it gets little time, and none if the MPIs are known without it.
-        known = "$found = *mpi=* && $found = *python=*" if site.mpi_folders or own_mpi else "0 = 1"
+        known = f"{mpi_survey.is_complete(list(site.mpi_folders), own_mpi, site.setup)} && $found = *python=*"
         after_setup = f"{setup(site)} || exit\n{look}\necho setup=ran"
         steps += [
             "with_setup() {",

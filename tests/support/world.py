@@ -112,6 +112,7 @@ class World:
     def __init__(self, **sites):
         """Each site is its number of CPUs, or its settings, among which may be the `node_types` found there."""
         self.node_types = {name: s.pop("node_types", ()) for name, s in sites.items() if isinstance(s, dict)}
+        self.builds = {"x": ""}
         self.measure = lambda size: {}
         """What a pilot of a size says that it was given."""
         self.time, self.offset = 1000.0, 1e9
@@ -151,13 +152,13 @@ class World:
         plans = {}
         for name, site in self.sites.items():
             types = tuple(self.node_types.get(name, ()))
-            plans[name] = SitePlan(site, QUEUE if site.queue or types else TRAITS, {"x": ""}, node_types=types)
+            plans[name] = SitePlan(site, QUEUE if site.queue or types else TRAITS, self.builds, node_types=types)
         return plans
 
     def _tell_sites(self):
         self.resources, reports = [], []
         for name, site in self.sites.items():
-            known, facts = self.jss.pool.sites[name], Facts(builds={"x": ""})
+            known, facts = self.jss.pool.sites[name], Facts(builds=self.builds)
             cpus = ads.condition(self.jss.pool, known, facts, "", self.now).total
             ad = ads.ad(known, facts, ads.Condition(cpus, cpus, 0, ""), site.attributes)
             self.resources.append(Resource(name, str(ad), ad, variants=variants_of(ad)))

@@ -192,6 +192,16 @@ def test_a_batch_scripts_nodes_are_of_one_allocation():
     assert world.running() == [job] and [part.pilot for part in dispatch.parts] == ["pilot-2", "pilot-2.1"]
 
 
+@pytest.mark.parametrize(("build", "parts"), [("mpich 4.2", 2), ("openmpi 4.1", 2), ("openmpi 5.0", 1)])
+def test_open_mpi_5_is_kept_from_pilots_that_may_share_a_host(build, parts):
+    world = cluster(MAIN)
+    world.builds = {build: ""}
+    world.reconfigure("hpc", nodes=16)
+    for job in [world.submit(), world.submit()]:
+        world.finish(job)
+    assert len(world.status(world.submit(ranks=2)).places) == parts
+
+
 def test_a_job_of_unknown_length_stays_off_a_short_pilot():
     world = cluster()
     world.finish(world.submit("WallTime = 60;"))

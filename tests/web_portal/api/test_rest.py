@@ -281,7 +281,7 @@ ANSWER_KEYS = {
         verdicts objection usable""",
     "get_graph": "nodes key id state edges parents children size",
     "cancel_job": "id ok state message",
-    "list_pilots": "id site state host cpus claimed native_id note memory",
+    "list_pilots": "id site state host cpus claimed native_id note memory gpus queue claimed_memory claimed_gpus",
     "list_replicas": "replicas lfn url storage size sha256 owner note next",
     "list_tokens": "id name created_at",
 }
