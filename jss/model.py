@@ -295,7 +295,10 @@ class Pilot:
     held: int = 0
     """CPUs kept for claims."""
     kept: bool = False
-    """A reservation or the site's `warm` needs the pilot, idle or not."""
+    """The pilot stays, idle or not: for a reservation, the site's `warm`, or while it waits to make way."""
+    making_way_since: float | None = None
+    is_oversized: bool = False
+    """The waiting work would leave most of it idle."""
     fresh: bool = False
     quick_streak: int = 0
     pace: float = 0
@@ -378,6 +381,14 @@ class Measurement(NamedTuple):
     time: float
 
 
+class Refusal(Struct):
+    """A size of pilot that has failed at a site. None about as large is asked for `until` then."""
+
+    size: Size
+    count: int = 0
+    until: float = 0
+
+
 class SiteRecord(Struct):
     """How a site has behaved, and been treated. Times are on the wall clock, as they outlast a restart."""
 
@@ -388,8 +399,7 @@ class SiteRecord(Struct):
     problem: str = ""
     bad_nodes: dict[str, float] = {}
     links: dict[str, Measurement] = {}
-    refusals: dict[str, tuple[int, float]] = {}
-    """For each `Size.key`, how many such pilots have failed in a row, and until when none is asked for."""
+    refused: list[Refusal] = []
 
 
 @dataclass(slots=True)

@@ -59,20 +59,25 @@ class Resources(NamedTuple):
     node_cpus: int = 0
     """The fewest CPUs that its pilot may have."""
     checkpoints: bool = False
-    parallel: bool = False
+    ranks: int = 0
+    """For a parallel job, the most at one site; UNLIMITED if that does not tell which nodes can hold them."""
+    may_be_cut_off: bool = True
+    """If its time is not known, it may try a short queue where the long ones cost more."""
 
     @classmethod
     def of_job(cls, job: JobDescription) -> "Resources":
         memory, whole = _stated(job.memory, job.interactive), job.whole_nodes
         cpus, node_cpus = job.cpus_per_rank if job.mpi else job.cpus, (job.cpus_per_host or 0) if whole else 0
-        return cls(cpus, memory, job.gpus, job.time_in_one_piece, whole, node_cpus, bool(job.checkpoint_files), job.mpi)
+        return cls(cpus, memory, job.gpus, job.time_in_one_piece, whole, node_cpus, bool(job.checkpoint_files))
 
     @classmethod
     def of_claim(cls, claim: Claim) -> "Resources":
         whole = bool(claim.layout and claim.layout.whole_nodes)
         node_cpus = (claim.layout.cpus_per_host or 0) if claim.layout and whole else 0
         memory = _stated(claim.memory_each, claim.precedence[0] == INTERACTIVE)
-        return cls(claim.cpus_each, memory, claim.gpus_each, claim.wall_time, whole, node_cpus, claim.checkpoints, True)
+        cpus = max((member.cpus for each in claim.sets for member in each.members), default=0)
+        need = cls(claim.cpus_each, memory, claim.gpus_each, claim.wall_time, whole, node_cpus, claim.checkpoints)
+        return need._replace(ranks=UNLIMITED if claim.layout else cpus // claim.cpus_each, may_be_cut_off=False)
 
     @property
     def stated(self) -> Capacity:
@@ -118,6 +123,8 @@ class NodeType(Struct, frozen=True, omit_defaults=True):
     """What a batch job is given if it asks for no memory."""
     most_memory_per_cpu: int = 0
     """A batch job that asks for more is given, and charged for, more CPUs."""
+    least_gpus: int = 0
+    """Every pilot is given so many, whatever it asks for."""
     allocates_memory: bool = True
     """Otherwise a pilot asks for none, and shares the node's with whoever else is there."""
 
@@ -146,14 +153,10 @@ class Size(Struct, frozen=True, omit_defaults=True):
     def is_for_gpu_jobs(self) -> bool:
         return bool(self.gpus and self.node_type)
 
-    @property
-    def key(self) -> str:
-        return request_key(self.node_type, self.gpus)
-
-
-def request_key(node_type: str, gpus: int) -> str:
-    """Equal for the requests that a site is likely to refuse alike."""
-    return node_type and f"{node_type}{' for GPUs' if gpus else ''}"
+    def is_like(self, refused: "Size") -> bool:
+        """Whether a site is likely to refuse this too: on the same nodes, it is over half as large in every way."""
+        pairs = zip((*self.capacity, self.walltime or 1), (*refused.capacity, refused.walltime or 1), strict=True)
+        return self.node_type == refused.node_type and all(2 * mine > other or not other for mine, other in pairs)
 
 
 def lifetime(walltime: float | None) -> float | None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from jss.resources import UNLIMITED, Capacity, NodeType, Resources, Size, longest_job, request_key, walltime_for
+from jss.resources import UNLIMITED, Capacity, NodeType, Resources, Size, longest_job, walltime_for
 from muster.config.settings import SiteConfig
 
 _MOST_PER_CPU, _USUAL_PER_CPU = 4096, 1024
@@ -28,6 +28,8 @@ class Offer:
     usual_walltime: float | None = None
     is_fixed: bool = False
     """The site has not told of its nodes, so `nodes` is only its one size of pilot."""
+    is_reduced: bool = False
+    """The nodes cannot give what the site's settings fix, so `settings` has less."""
 
     @cached_property
     def most(self) -> Capacity:
@@ -65,9 +67,6 @@ class Offer:
     def has_fixed_cpus(self) -> bool:
         return bool(self.settings.cpus or self.nodes.exclusive or self.is_fixed)
 
-    def key(self, need: Resources) -> str:
-        return request_key("" if self.is_fixed else self.nodes.name, need.gpus)
-
     def room_for(self, need: Resources, room: Capacity) -> int:
         """How many such processes the pilots could hold that fit in so much of these nodes."""
         if self.has_fixed_cpus or need.whole:
@@ -99,6 +98,8 @@ class Offer:
         nodes, settings, most = self.nodes, self.settings, self.most
         if self.is_fixed:
             return Size(most.cpus, nodes.memory or None, most.gpus, walltime, nodes.queue)
+        if 0 < load.gpus < nodes.least_gpus:  # So that all of them can be used.
+            load = Capacity(*map(min, load.times(-(-nodes.least_gpus // load.gpus)), most))
         if nodes.exclusive or (whole and not settings.cpus):
             memory = settings.memory or (nodes.memory if nodes.allocates_memory else 0)
             gpus = most.gpus if load.gpus else 0
@@ -121,13 +122,22 @@ class Offer:
 
 def offers(settings: SiteConfig, types: Sequence[NodeType], memory: int, usual_walltime: float | None) -> list[Offer]:
     """In order of preference. `memory` is that of a pilot where the site has told of no node types."""
-    if not types:
+    if not (types := [each for each in types if each.cpus > 0]):
         only = NodeType(",".join(settings.queues), settings.cpus or 1, settings.memory or memory, settings.gpus)
         return [Offer(only, settings, is_fixed=True)]
     if settings.gpus and not any(each.gpus for each in types):  # The user knows better.
         types = [replace(each, gpus=settings.gpus) for each in types]
-    possible = [each for each in types if not objection(settings, each)]
-    return [Offer(each, settings, usual_walltime) for each in possible or types]
+    possible = [each for each in types if each.count >= settings.nodes_per_job or not each.count] or types
+    return [
+        Offer(each, _within(settings, each), usual_walltime, False, bool(objection(settings, each)))
+        for each in possible
+    ]
+
+
+def _within(settings: SiteConfig, nodes: NodeType) -> SiteConfig:
+    limits = {"cpus": nodes.cpus, "memory": nodes.memory, "walltime": nodes.longest}
+    over = {name: most for name, most in limits.items() if most and (getattr(settings, name) or 0) > most}
+    return replace(settings, **over)
 
 
 def objection(settings: SiteConfig, nodes: NodeType) -> str:
@@ -153,13 +163,19 @@ def suitable(offers: list[Offer], need: Resources, world: int = 0, apart: bool =
     large = [each for each in fitting if each.most_units(need, apart) >= world]
     fitting = large or fitting
     fitting = [each for each in fitting if each.lasts(need)] or sorted(fitting, key=_longest)[-1:]
+    fitting = [each for each in fitting if not each.is_reduced] or fitting
+    is_open_ended = not (need.seconds or need.checkpoints)
+    if is_open_ended and not need.may_be_cut_off:
+        fitting = _as_long_as(fitting, fitting, need)
     if not need.gpus:
         fitting = [each for each in fitting if not each.nodes.gpus] or fitting
-    if not (need.seconds or need.checkpoints):
-        shared = [each for each in fitting if not each.nodes.exclusive] or fitting
-        longest = max((each.walltime(need) or UNLIMITED for each in shared), default=0)
-        fitting = [each for each in fitting if (each.walltime(need) or UNLIMITED) >= longest]
-    return fitting
+    shared = [each for each in fitting if not each.nodes.exclusive]
+    return _as_long_as(shared or fitting, fitting, need) if is_open_ended else fitting
+
+
+def _as_long_as(best: list[Offer], offers: list[Offer], need: Resources) -> list[Offer]:
+    longest = max((each.walltime(need) or UNLIMITED for each in best), default=0)
+    return [each for each in offers if (each.walltime(need) or UNLIMITED) >= longest]
 
 
 def is_meant_for(size: Size, need: Resources, offers: list[Offer], is_running: bool = False) -> bool:
@@ -173,7 +189,7 @@ def is_meant_for(size: Size, need: Resources, offers: list[Offer], is_running: b
     if need.seconds:
         return need.seconds <= longest_job(size.walltime) or not any(each.lasts(need) for each in offers)
     own = [each for each in offers if each.nodes.name == size.node_type]
-    if need.parallel and not own:  # Only that queue may have had enough nodes.
+    if not own and all(each.most_units(need) < need.ranks for each in offers):  # Only that queue has enough nodes.
         return True
     return size.walltime >= min((each.walltime(need) or UNLIMITED for each in own or offers), default=0)
 

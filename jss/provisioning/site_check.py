@@ -46,9 +46,10 @@ def past_failures(site: Site) -> list[Finding]:
     """What real pilots have met, which no look at the login host may show."""
     problem = site.record.problem or site.trouble
     # A good pilot clears the site's problem, while those of another size may go on failing.
-    for where, (count, _) in site.record.refusals.items():
-        if count >= 3 and not problem:
-            problem = f"pilots on {where} have failed {count} times in a row"
+    for refusal in site.record.refused:
+        if refusal.count >= 3 and not problem:
+            where = f" in {refusal.size.queue}" if refusal.size.queue else ""
+            problem = f"pilots of {refusal.size.capacity}{where} have failed {refusal.count} times in a row"
     advice = f"once that is mended, run `muster site check {site.name}`"
     return [Finding("pilots", False, f"{problem}; {advice}")] if problem else []
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from jss.model import Claim, PilotState, patience
+from jss.scheduling.calls import Call
 from jss.scheduling.changes import Tick
-from jss.scheduling.demand import Call
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.needs import Needs, needs_of
 from jss.scheduling.pilots import PilotPool
@@ -182,6 +182,10 @@ def _flaw(order: m.Claim) -> str:
         return "its broker chose no hosts for its layout"
     if not all(each.members for each in order.sets) or not all(0 < order.cpus_each <= each.cpus for each in members):
         return "its broker chose a set with no room for a rank"
+    if not (
+        0 <= (order.wall_time or 0) < 1e15 and 0 <= order.gpus_each < 1e15 and 0 <= (order.memory_each or 0) < 1e15
+    ):
+        return "it asks for an impossible time, memory or number of GPUs"
     return ""
 
 

@@ -41,4 +41,7 @@ class Lanes:
 
 
 def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Resources]:
-    return dispatch.order.sites, Resources.of_job(dispatch.order.work.description)
+    order, job = dispatch.order, dispatch.order.work.description
+    need = Resources.of_job(job)
+    is_first_try = order.attempt == 1 and (order.repeatable or job.interactive)
+    return order.sites, need if is_first_try or need.seconds else need._replace(may_be_cut_off=False)

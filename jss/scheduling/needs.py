@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jss.model import Pilot
 from jss.resources import Resources
-from jss.scheduling.demand import Call
+from jss.scheduling.calls import Call
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.slots import Slots
 from jss.sizing import Offer

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jss import sizing
-from jss.model import LONGEST_WARNING, Pilot, PilotRecord, PilotState, Site, SitePlan, SiteRecord, digest
+from jss.model import LONGEST_WARNING, Pilot, PilotRecord, PilotState, Refusal, Site, SitePlan, SiteRecord, digest
 from jss.pilot.messages import REVISION, SILENCE, Cause, Exit, Finished, Hello
 from jss.resources import Resources, Size, lifetime
 from jss.scheduling.changes import Tick
@@ -18,6 +18,9 @@ _PLACE_KEPT = 2400.0
 """Longer than any pause between two trials by default."""
 _PAUSES = (1, 2, 30, 60, 120, 300, 600, 1800)
 """A site's pause, in seconds, after the first, the second and each later pilot in a row that fails."""
+_MOST_REFUSALS = 32
+_NEARLY = 0.95
+"""A batch system may hold back a little of the memory that it grants."""
 _LAST_STRETCH = 0.1
 """In this last share of its wall time, a pilot takes only jobs that say how long they need."""
 _IDLE, _SHORTEST_IDLE, _SMALL_CPUS, _CPUS_PER_GPU = 60.0, 10.0, 8, 16
@@ -55,7 +58,7 @@ class PilotPool:
     def clear_failures(self, site: Site) -> None:
         record = site.record
         record.failures, record.paused_until, record.problem, record.bad_nodes = 0, 0, "", {}
-        record.links, record.refusals = {}, {}
+        record.links, record.refused = {}, []
         self._save_site(site)
 
     def bring_forward(self, seconds: float) -> None:
@@ -65,7 +68,8 @@ class PilotPool:
             record.paused_until = max(record.paused_until - seconds, 0)
             record.requests = [time - seconds for time in record.requests]
             record.bad_nodes = {node: until - seconds for node, until in record.bad_nodes.items()}
-            record.refusals = {key: (count, until - seconds) for key, (count, until) in record.refusals.items()}
+            for refusal in record.refused:
+                refusal.until -= seconds
             self._save_site(site)
         for pilot in self.pilots.values():
             pilot.skew -= seconds
@@ -75,12 +79,16 @@ class PilotPool:
             pilot.record.alive_at = pilot.record.alive_at and pilot.record.alive_at - seconds
             self._save(pilot.record)
 
-    def may_request(self, site: Site, key: str) -> bool:
-        """Whether the site's pauses and rate allow another allocation now, of a size with that `key`."""
+    def may_request(self, site: Site, size: Size) -> bool:
+        """Whether the site's rate and pauses allow such a pilot now. Where pilots are sized, a pause is for a size."""
         record, rate = site.record, site.config.rate or site.traits.rate
-        limited = rate and len(record.requests) >= rate
-        soonest = max(record.paused_until, record.requests[-rate] + _RATE_PERIOD if rate and limited else 0)
-        return not site.plan.veto and self._tick.passed(max(soonest, record.refusals.get(key, (0, 0))[1]))
+        soonest = record.requests[-rate] + _RATE_PERIOD if rate and len(record.requests) >= rate else 0
+        if site.plan.veto or not self._tick.passed(soonest):
+            return False
+        return not self.is_refused(site, size) if size.node_type else self._tick.passed(record.paused_until)
+
+    def is_refused(self, site: Site, size: Size) -> bool:
+        return any(size.is_like(each.size) and not self._tick.passed(each.until) for each in site.record.refused)
 
     def nodes_to_avoid(self, name: str) -> list[str]:
         banned = self.sites[name].record.bad_nodes if name in self.sites else {}
@@ -99,11 +107,17 @@ class PilotPool:
             if site.record.failures < 3 or site.record.paused_until <= now:
                 site.record.failures += 1
                 site.record.paused_until = now + _PAUSES[min(site.record.failures, len(_PAUSES)) - 1]
-            # Pilots of this size wait longer than the site, so that those of other sizes get their turn.
-            count, until = site.record.refusals.get(key := pilot.record.size.key, (0, 0))
-            if key and until <= now:
-                site.record.refusals[key] = count + 1, now + 1.5 * _PAUSES[min(count, len(_PAUSES) - 1)]
+            if (size := pilot.record.size).node_type:
+                self._note_refusal(site, size)
             self._save_site(site)
+
+    def _note_refusal(self, site: Site, size: Size) -> None:
+        now, refused = self._tick.now.wall, site.record.refused
+        if not (refusal := next((each for each in refused if size.is_like(each.size)), None)):
+            refused[:] = [*refused[1 - _MOST_REFUSALS :], refusal := Refusal(size)]
+        if refusal.count < 3 or refusal.until <= now:
+            refusal.count += 1
+            refusal.until = now + _PAUSES[min(refusal.count, len(_PAUSES)) - 1]
 
     # Pilots.
 
@@ -122,6 +136,8 @@ class PilotPool:
     def suits(self, pilot: Pilot, need: Resources) -> bool:
         """Whether a current pilot could run such a process, if it had nothing else to do."""
         record, size = pilot.record, pilot.record.size
+        if pilot.is_oversized:
+            return False
         if record.state is PilotState.QUEUED:
             return self.was_sized_for(pilot, need)
         if not need.fit_in(pilot.capacity):
@@ -194,6 +210,8 @@ class PilotPool:
             record.node, record.incarnation = hello.node or hello.host, hello.incarnation
             record.expires = None if hello.remaining is None else now.wall + hello.remaining
             record.cpus, record.memory, record.gpus = hello.cpus or None, hello.memory or None, hello.gpus
+            if _NEARLY * (asked := record.size.memory or 0) <= (record.memory or 0) < asked:
+                record.memory = asked
             pilot.fresh, pilot.capacity = True, record.capacity
             self._save(record)
             self.set_problem(pilot, "")
@@ -228,8 +246,9 @@ class PilotPool:
                 self.set_aside(pilot, f"the pilot on {pilot.record.host} could start no job: {report.detail}")
         elif report.started:
             pilot.faulted.clear()
-            if site.record.refusals.pop(pilot.record.size.key, None) or site.record.failures:
-                site.record.failures, site.record.paused_until = 0, 0
+            refused = [each for each in site.record.refused if not pilot.record.size.is_like(each.size)]
+            if site.record.failures or refused != site.record.refused:
+                site.record.failures, site.record.paused_until, site.record.refused = 0, 0, refused
                 self._save_site(site)
 
     def set_aside(self, pilot: Pilot, problem: str) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from jss.model import Claim
-from jss.scheduling import warm_pilots
+from jss.scheduling import oversize, warm_pilots
+from jss.scheduling.calls import Call
 from jss.scheduling.changes import Tick
 from jss.scheduling.claims import LAPSED, Claims
-from jss.scheduling.demand import Call, Demand
+from jss.scheduling.demand import Demand
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.lanes import Lane
 from jss.scheduling.pilots import PilotPool
@@ -31,6 +32,7 @@ def place(
             queue.review_lease(pilot, pilot.record.config.lease)
     for lane in list(queue.lanes):
         _drop_lapsed(lane, pool, queue, tick)
+    oversize.mark(pool, list(queue.lanes), claims.open.values())
     slots = Slots(pool, tick)
     preemption = Preemption(tick, pool, queue, slots)
     entries: list[Lane | Claim] = [*claims.open.values(), *queue.lanes]
@@ -167,7 +169,7 @@ def _recall_for(entry: Lane | Claim, sites: Iterable[str], slots: Slots, queue: 
 
 def _wait(lane: Lane, slots: Slots, queue: JobQueue, tick: Tick) -> Call:
     slots.wait_at(lane.sites, lane.need)
-    is_served = any(slots.usable(site, lane.need) for site in lane.sites)
+    is_served = slots.has_suiting(lane.sites, lane.need)
     call = Call(lane.sites, lane.need, len(lane.line), lacking=0 if is_served else 1)
     if slots.has_pilot(lane.sites):
         lane.no_pilot_since = None

@@ -1,4 +1,4 @@
-"""How many more pilots each site can take in one round of placement, and making way for them."""
+"""How many more pilots each site can take in one round of placement."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class Quota:
         self._promised: Counter[str] = Counter()
         self._overdue: set[str] = set()
         self.slow: set[tuple[str, str]] = set()
-        """The sites and types of node where a pilot has waited long."""
+        """The sites and queues where a pilot has waited long."""
         for pilot in pool.pilots.values():
             self._count(pilot)
 
@@ -36,7 +36,7 @@ class Quota:
                 if self._tick.reached(pilot.since + self._pool.sites[name].patience):
                     self._overdue.add(name)
                     if pilot.record.size.node_type and self._tick.reached(pilot.since + _LONG_WAIT):
-                        self.slow.add((name, pilot.record.size.node_type))
+                        self.slow.add((name, pilot.record.size.queue))
         # A pilot that was told to leave long ago has left by itself, even if its site cannot say so.
         elif state is not PilotState.GONE:
             self._leaving[name] += not (
@@ -47,9 +47,9 @@ class Quota:
         """The pilots that can be given work, now or once they have connected."""
         return self._present[site.name]
 
-    def queued(self, site: Site, offer: Offer | None = None) -> list[Pilot]:
+    def queued(self, site: Site, queue: str = "") -> list[Pilot]:
         pilots = self._queued[site.name]
-        return [pilot for pilot in pilots if pilot.record.size.node_type == offer.nodes.name] if offer else pilots
+        return [pilot for pilot in pilots if pilot.record.size.queue == queue] if queue else pilots
 
     def is_doubtful(self, site: Site) -> bool:
         return bool(site.name in self._overdue or site.record.failures or site.record.problem or site.trouble)
@@ -62,29 +62,19 @@ class Quota:
     def room(self, site: Site, offer: Offer, need: Resources) -> Capacity:
         """What our pilots leave of such nodes. A pilot that asked for more would wait behind them.
 
-        CPU work leaves a CPU for each GPU.
+        CPU work leaves a CPU for each GPU, with its part of the memory.
         """
-        room = self._room(offer, self._present[site.name])
-        if need.gpus or offer.has_fixed_cpus:
+        room = room_left(offer, self._present[site.name])
+        if need.gpus or offer.has_fixed_cpus or not offer.nodes.count:
             return room
-        return room.less(Capacity(room.gpus if offer.nodes.count else 0))
-
-    @staticmethod
-    def _room(offer: Offer, pilots: Collection[Pilot]) -> Capacity:
-        nodes = offer.nodes
-        if not nodes.count:
-            return Capacity(UNLIMITED, UNLIMITED, UNLIMITED)
-        room = Capacity(nodes.cpus, nodes.memory or UNLIMITED, nodes.gpus).times(nodes.count)
-        for size in (pilot.record.size for pilot in pilots if pilot.record.size.node_type == nodes.name):
-            room = room.less(Capacity(size.cpus, size.memory or 0, size.gpus))
-        return room
+        return room.less(offer.share(Resources()), room.gpus)
 
     def ask_for(self, site: Site, size: Size, nodes: int = 1, reservation: str = "") -> list[Pilot]:
         """The pilots of one more allocation, if the site's limits allow it."""
         nodes = max(nodes, site.config.nodes_per_job)
         # A site that has been failing gets one pilot at a time, until one connects.
         on_trial = site.record.failures and site.record.problem and self._queued[site.name]
-        if nodes > self.places(site) or on_trial or not self._pool.may_request(site, size.key):
+        if nodes > self.places(site) or on_trial or not self._pool.may_request(site, size):
             return []
         self._tick.reached(self._tick.now.steady + site.patience)
         pilots = self._pool.request(site, size, nodes, reservation)
@@ -92,40 +82,11 @@ class Quota:
         self._queued[site.name] += pilots
         return pilots
 
-    def make_way(self, site: Site, offer: Offer, size: Size, nodes: int, keep: Collection[Pilot]) -> bool:
-        """Retire as few pilots as leaves room for so many of this size. Returns whether those can be asked for now."""
-        nodes, staying = max(nodes, site.config.nodes_per_job), list(self._present[site.name])
-        share = Capacity(size.cpus, size.memory or 0, size.gpus)
-        allocations = defaultdict(list)
-        for pilot in reversed(staying):
-            allocations[pilot.record.allocation].append(pilot)
-        movable = (each for each in allocations.values() if not any(p in keep or p.kept for p in each))
+    def promise(self, site: Site, places: int) -> None:
+        """Keep the places of pilots that are leaving from later work."""
+        self._promised[site.name] += places
 
-        def lacks() -> tuple[bool, bool]:
-            places = site.nodes - len(staying) - self._promised[site.name]
-            return places < nodes, self._room(offer, staying).holds(share) < nodes
-
-        retiring = []
-        for group in sorted(movable, key=_cost_of_retiring):
-            lacks_places, lacks_nodes = lacks()
-            if lacks_places or (lacks_nodes and group[0].record.size.node_type == size.node_type):
-                retiring += group
-                staying = [pilot for pilot in staying if pilot not in group]
-        if any(lacks()):
-            return False
-        self._retire(site, retiring)
-        if self.places(site) < nodes:
-            self._promised[site.name] += nodes
-            return False
-        return True
-
-    def retire_one(self, site: Site, pilot: Pilot) -> None:
-        """Have a pilot's allocation leave when its jobs have ended, unless another is leaving."""
-        if not self._leaving[site.name]:
-            tag = pilot.record.allocation
-            self._retire(site, [each for each in self._present[site.name] if each.record.allocation == tag])
-
-    def _retire(self, site: Site, pilots: list[Pilot]) -> None:
+    def retire(self, site: Site, pilots: list[Pilot]) -> None:
         for pilot in pilots:
             self._pool.drain(pilot)
             self._present[site.name].remove(pilot)
@@ -133,7 +94,11 @@ class Quota:
         self._queued[site.name] = [pilot for pilot in self._queued[site.name] if pilot not in pilots]
 
 
-def _cost_of_retiring(group: list[Pilot]) -> tuple[int, bool, int]:
-    """Idle pilots go first, then queued ones, and then those whose CPUs would idle least while they drain."""
-    busy = any(pilot.dispatches or pilot.held for pilot in group)
-    return busy, group[0].record.state is PilotState.QUEUED, sum(pilot.cpus for pilot in group)
+def room_left(offer: Offer, pilots: Collection[Pilot]) -> Capacity:
+    nodes = offer.nodes
+    if not nodes.count:
+        return Capacity(UNLIMITED, UNLIMITED, UNLIMITED)
+    room = Capacity(nodes.cpus, nodes.memory or UNLIMITED, nodes.gpus).times(nodes.count)
+    for size in (pilot.record.size for pilot in pilots if pilot.record.size.node_type == nodes.name):
+        room = room.less(Capacity(size.cpus, size.memory or 0, size.gpus))
+    return room

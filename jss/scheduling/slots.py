@@ -33,6 +33,9 @@ class Slots:
             if pilot.record.state is PilotState.RUNNING and pilot.connected and pool.current(pilot):
                 self._live[pilot.record.site].append(pilot)
                 self._free[pilot] = pilot.capacity.plus(pilot.used, -1)
+                if pilot.making_way_since is not None:
+                    self._free[pilot] = self._free[pilot]._replace(cpus=min(self._free[pilot].cpus, 0))
+                    self._contested.add(pilot.record.site)
 
     def usable(self, site: str, need: Resources) -> list[Pilot]:
         """The pilots that could run such a process, if they had nothing else to do."""
@@ -97,6 +100,9 @@ class Slots:
     def has_pilot(self, sites: Iterable[str]) -> bool:
         return any(self._live[site] for site in sites)
 
+    def has_suiting(self, sites: Iterable[str], need: Resources) -> bool:
+        return any(self._pool.suits(pilot, need) for site in sites for pilot in self._live[site])
+
     def has_idle_gpus(self, sites: Iterable[str], need: Resources) -> bool:
         return any(self._free[pilot].gpus >= need.gpus for site in sites for pilot in self.usable(site, need))
 
@@ -140,7 +146,8 @@ class Slots:
     def wait_at(self, sites: Iterable[str], need: Resources) -> None:
         """Work waits for these sites, and one pilot drains for it."""
         self._contested.update(sites)
-        self.drain_for([pilot for site in sites for pilot in self.usable(site, need)], need)
+        free = (each for site in sites for each in self._live[site] if self._free[each].cpus > 0 or need.gpus > 1)
+        self.drain_for([pilot for pilot in free if self._pool.suits(pilot, need)], need)
 
     def drain_for(self, pilots: list[Pilot], need: Resources) -> None:
         # CPUs are not left idle for work that has no GPU to go with them.

@@ -183,7 +183,7 @@ def _sets_memory(options: dict[str, str]) -> bool:
 
 
 def _options(directives: Iterable[str]) -> dict[str, str]:
-    found = (option for line in directives for option in _OPTION.findall(line))
+    found = (option for line in directives for option in _OPTION.findall(re.split(r"\s#", line)[0]))
     return {long or _LONG.get(short, short): value.strip("\"'") for long, short, value in found}
 
 

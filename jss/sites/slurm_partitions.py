@@ -23,8 +23,8 @@ def survey(queues: Sequence[str]) -> list[str]:
     """Bash that prints what `Partitions` reads. Only `sinfo` must work."""
     named = shlex.quote(",".join(queues)) if queues else '"$SBATCH_PARTITION"'
     limits = "'^(SelectType|SelectTypeParameters|(Def|Max)MemPer(CPU|Node)) '"
-    cpus, memory = "CPUEfctv=([0-9]+) CPUTot=([0-9]+)", "RealMemory=([0-9]+) (.* MemSpecLimit=([0-9]+))?"
-    reserved = rf"s/.* {cpus} .* {memory}.*/\2 \3 \1 \5/p"
+    cpus, memory = "(CPUEfctv=([0-9]+) )?CPUTot=([0-9]+)", "RealMemory=([0-9]+) (.* MemSpecLimit=([0-9]+))?"
+    reserved = rf"s/.* CPUAlloc=[0-9]+ (CPUErr=[0-9]+ )?{cpus} .* {memory}.*/\4|\5|\3|\7/p"
     return [
         f'named={named}; echo "named=$named"',
         """nodes=$(sinfo -h -N ${named:+-p "$named"} -o 'node=%P|%c|%m|%l|%C|%G|%N|%f') || exit; echo "$nodes\"""",
@@ -33,7 +33,7 @@ def survey(queues: Sequence[str]) -> list[str]:
         "{ scontrol -a -o show partitions | sed 's/^/partition=/'",
         f"scontrol show config | grep -E {limits} | tr -d ' ' | sed 's/^/config=/'",
         f"scontrol -o show nodes | sed -nE '{reserved}' | sort -u | sed 's/^/usable=/'",
-        "timeout 10 sacctmgr -nP show qos format=name,maxwall | sed 's/^/qos=/'; } 2>/dev/null",
+        "timeout 10 sacctmgr -nP show qos format=name,maxwall,flags | sed 's/^/qos=/'; } 2>/dev/null",
     ]
 
 
@@ -56,8 +56,8 @@ class Partitions:
         self._named = [name for name in "".join(found["named"]).split(",") if name]
         self._config = _pairs(found["config"])
         self._settings = {each.get("PartitionName"): each for each in map(_pairs, map(str.split, found["partition"]))}
-        self._qos = {name: seconds(limit) for name, _, limit in (line.partition("|") for line in found["qos"])}
-        self._usable = {(row[0], row[1]): row[2:] for row in map(str.split, found["usable"]) if len(row) > 2}
+        self._qos = {row[0]: (seconds(row[1]), row[2]) for line in found["qos"] if len(row := line.split("|")) == 3}
+        self._usable = {(row[0], row[1]): row[2:] for line in found["usable"] if len(row := line.split("|")) == 4}
         rows = [row for line in found["node"] if len(row := line.split("|", 7)) == 8]
         self.nodes = [self._node(row) for row in rows if self._named or row[0].endswith("*")]
         self.names = list(dict.fromkeys([*self._named, *(node.partition for node in self.nodes)]))
@@ -71,11 +71,11 @@ class Partitions:
 
     def _node(self, row: list[str]) -> Node:
         partition, cpus, memory, limit, load, gres, name, features = row
-        usable_cpus, *reserved = self._usable.get((cpus, memory), [cpus])
-        megabytes = number(memory) - number("".join(reserved))
+        usable_cpus, reserved = self._usable.get((cpus, memory), ("", ""))
+        megabytes = number(memory) - number(reserved)
         return Node(
             partition.rstrip("*"),
-            number(usable_cpus),
+            number(usable_cpus or cpus),
             megabytes if megabytes >= _LEAST_MEMORY else 0,
             gpu_count(gres),
             seconds(limit),
@@ -109,7 +109,10 @@ class Partitions:
 
     def _within_limits(self, nodes: NodeType, partition: Mapping[str, str]) -> NodeType:
         def limit(name: str) -> int:
-            return number(partition.get(name, "")) or number(self._config.get(name, ""))
+            """A partition's limit for a CPU or for a node takes the place of both of the cluster's."""
+            kind = name.removesuffix("CPU").removesuffix("Node")
+            has_own = any(number(partition.get(kind + each, "")) for each in ("CPU", "Node"))
+            return number((partition if has_own or not kind.endswith("MemPer") else self._config).get(name, ""))
 
         def least(*limits: float) -> int:
             return int(min(filter(None, limits), default=0))
@@ -119,16 +122,18 @@ class Partitions:
         exclusive = partition.get("OverSubscribe") == "EXCLUSIVE" or "linear" in self._config.get("SelectType", "")
         per_cpu = megabytes(self._options.get("mem-per-cpu", ""))
         cpus, most_per_cpu = least(nodes.cpus, limit("MaxCPUsPerNode")), per_cpu or limit("MaxMemPerCPU")
-        qualities = (self._qos.get(name or "", 0) for name in (partition.get("QoS"), self._options.get("qos")))
+        own, flags = self._qos.get(self._options.get("qos", ""), (0, ""))
+        partitions = 0 if "OverPartQOS" in flags else self._qos.get(partition.get("QoS", ""), (0, ""))[0]
         return replace(
             nodes,
             cpus=cpus,
             memory=least(nodes.memory, limit("MaxMemPerNode"), cpus * most_per_cpu),
-            longest=least(nodes.longest, *qualities),
+            longest=least(0 if "PartitionTimeLimit" in flags else nodes.longest, partitions, own),
             exclusive=exclusive or self._options.get("exclusive") == "",
             most_nodes=least(nodes.count, limit("MaxNodes")),
             memory_per_cpu=per_cpu or limit("DefMemPerCPU"),
             most_memory_per_cpu=most_per_cpu,
+            least_gpus=requested_gpus(self._options),
             allocates_memory=bool(nodes.memory) and (has_default or "MEMORY" in selection.upper() or not self._config),
         )
 

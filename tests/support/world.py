@@ -112,6 +112,8 @@ class World:
     def __init__(self, **sites):
         """Each site is its number of CPUs, or its settings, among which may be the `node_types` found there."""
         self.node_types = {name: s.pop("node_types", ()) for name, s in sites.items() if isinstance(s, dict)}
+        self.delay, self.refuses = lambda record: 0, lambda size: False
+        """How long a pilot waits in its queue, and which the batch system throws out."""
         self.builds = {"x": ""}
         self.measure = lambda size: {}
         """What a pilot of a size says that it was given."""
@@ -242,7 +244,11 @@ class World:
         for tag, known in list(self.jss.pool.pilots.items()):
             record = known.record
             if tag not in self.pilots and tag not in self.spools and record.state is PilotState.QUEUED:
-                if self.silent & {record.site, record.size.queue}:
+                if self.refuses(record.size):
+                    self.spools[tag] = None, False
+                    self._pilot_gone(tag, known)
+                    continue
+                if self.silent & {record.site, record.size.queue} or self.time < known.since + self.delay(record):
                     continue
                 self.pilots[tag] = FakePilot(self, tag, record.site, self.measure(record.size).get("cpus", known.cpus))
             if tag not in self.pilots:

@@ -19,6 +19,10 @@ def cluster(*node_types, **settings):
     return World(hpc={"nodes": 16, "node_types": node_types or (SHORT, MAIN, FAT, GPU, WHOLE), **settings})
 
 
+def allocations_so_far(world):
+    return int(next(world._tags).removeprefix("pilot-"))
+
+
 def asked(world):
     return [(size.queue, size.cpus, size.gpus) for size in world.sizes()]
 
@@ -152,7 +156,7 @@ def test_work_that_waits_in_one_partition_tries_the_next(count):
     world.advance(50)
     assert not world.running()
     world.advance(20)
-    assert len(world.running()) == min(count, 64)
+    assert len(world.running()) == min(count, 48)
     assert sum(size.queue == "main" for size in world.sizes()) == (2 if count > 1 else 0)
 
 
@@ -223,12 +227,108 @@ def test_memory_beyond_a_cpus_limit_brings_more_cpus():
     assert [(size.cpus, size.memory) for size in world.sizes()] == [(4, 7108)]
 
 
+def test_work_in_slow_queues_does_not_replace_its_own_pilots():
+    world = cluster(MAIN, FAT)
+    world.silent = {"hpc"}
+    world.submit("WallTime = 100000;", count=600)
+    world.submit()
+    world.advance(600)
+    assert allocations_so_far(world) <= 17
+
+
+def test_a_world_that_needs_every_place_gets_them_once_they_are_free():
+    world = cluster(MAIN, nodes=2)
+    world.submit()
+    job = world.submit(ranks=40)
+    world.advance(240)
+    world.finish(1)
+    assert world.running() == [job] and allocations_so_far(world) <= 3
+
+
+def test_a_pilot_works_on_when_what_it_made_way_for_is_cancelled():
+    world = cluster(MAIN, GPU, nodes=1)
+    world.submit(count=100)
+    gpu = world.submit("GPUs = 1;")
+    world.finish(1)
+    assert len(world.running()) == 31
+    world.control("cancel", gpu)
+    assert len(world.running()) == 32
+
+
+def test_another_pilot_makes_way_if_a_long_job_pins_the_first():
+    world = cluster(MAIN, GPU, nodes=3)
+    world.submit(count=2000)
+    pinned = [min(pilot.running(), key=lambda run: run.attempt).attempt for pilot in world.pilots.values()][:2]
+    gpu = world.submit("GPUs = 1;")
+    for _ in range(12):
+        world.advance(60)
+        for job in set(world.running()) - {*pinned, gpu}:
+            world.finish(job)
+    assert gpu in world.running()
+
+
+def test_a_refused_size_holds_up_no_smaller_work():
+    world = cluster(MAIN)
+    world.refuses = lambda size: size.memory > 30_000
+    world.submit("Memory = 50000;")
+    world.advance(3600)
+    assert world.running() == [] and allocations_so_far(world) < 12
+    assert world.submit() in world.running()
+
+
+def test_a_backlog_makes_do_with_the_size_that_the_site_allows():
+    world = cluster(MAIN)
+    world.refuses = lambda size: size.cpus > 16
+    world.submit(count=400)
+    world.advance(300)
+    assert len(world.running()) >= 200 and allocations_so_far(world) < 50
+
+
+@pytest.mark.parametrize("large", [{"ranks": 512}, {"attributes": "Memory = 400000;"}])
+def test_a_small_job_does_not_keep_a_large_allocation(large):
+    world = cluster()
+    world.finish(world.submit(**large))
+    small = world.submit("Memory = 100;")
+    world.advance(61)
+    assert (world.running(), asked(world)) == ([small], [("main", 1, 0)])
+
+
+def test_a_job_that_a_short_queue_has_cut_off_goes_to_a_whole_node():
+    world = cluster(SHORT, WHOLE)
+    job = world.submit()
+    assert asked(world) == [("short", 1, 0)]
+    world.end_pilot("pilot-0")
+    world.settle()
+    assert (world.running(), asked(world)) == ([job], [("whole", 128, 0)])
+
+
+def test_a_world_of_unknown_length_stays_off_a_short_pilot():
+    world = cluster()
+    world.finish(world.submit("WallTime = 60; CPUNumber = 4;"))
+    world.submit(ranks=4)
+    assert asked(world) == [("short", 4, 0), ("main", 4, 0)]
+
+
+def test_gpus_that_every_pilot_is_given_have_cpus_to_go_with_them():
+    world = cluster(NodeType("gpu", 16, 128_000, 4, count=8, least_gpus=4))
+    for _ in range(4):
+        world.submit("GPUs = 1;")
+    assert (len(world.running()), asked(world)) == (4, [("gpu", 4, 4)])
+
+
+def test_a_fixed_size_shuts_no_work_out_of_smaller_nodes():
+    world = cluster(MAIN, GPU, cpus=32)
+    assert world.submit("GPUs = 1;") in world.running()
+
+
 @pytest.mark.parametrize("seed", [*range(20), 43, 90, 259, 354])
 def test_any_mix_of_work_finishes_on_few_pilots(seed):
     chance = random.Random(seed)
     small = NodeType("small", 4, 8000, count=2, most_nodes=chance.choice([1, 2]))
     types = [*chance.sample([SHORT, MAIN, FAT, GPU, WHOLE, small], chance.randint(1, 4))]
     world = cluster(*types, nodes=chance.choice([1, 2, 4, 16]), cpus=chance.choice([None, None, 4]))
+    waits = chance.choice([[0], [0], [30], [0, 100, 200]])
+    world.delay = lambda record: waits[int(record.allocation.removeprefix("pilot-")) % len(waits)]
     wishes = ["Memory = 3000;", "Memory = 50000;"], ["", "GPUs = 1;"], ["WallTime = 100;", "WallTime = 20000;"]
     layouts = ["", "", "HostNumber = 2;", "WholeNodes = true;", 'SlurmVariables = {"SLURM_NTASKS=4"};']
     jobs = []
@@ -238,11 +338,12 @@ def test_any_mix_of_work_finishes_on_few_pilots(seed):
         count = chance.choice([1, 1, 8])
         first = world.submit(wish, count=count, ranks=ranks)
         jobs += [job for job in range(first, first + count) if world.status(job).reason_code != "no_match"]
-    for _ in range(5 * len(jobs)):
+    for _ in range(8 * len(jobs)):
         if all(state == "done" for state in world.states(*jobs)):
             break
-        world.advance(5)
+        world.advance(60 if waits[-1] else 5)
+        world.settle()
         for job in world.running()[:3]:
             world.finish(job)
     assert set(world.states(*jobs)) <= {"done"}
-    assert len({tag.partition(".")[0] for tag in [*world.pilots, *world.spools]}) <= len(jobs) + 12
+    assert allocations_so_far(world) <= len(jobs) + 25
