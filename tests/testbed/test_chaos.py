@@ -227,7 +227,7 @@ def test_jobs_notice_an_earlier_attempt_and_a_rival_but_not_their_own_ranks(tmp_
         start("2", "1", "1").communicate()
     start("3", "0", "1").communicate()
     records = read_ledger(tmp_path / "ledger")
-    seen = [(each.what, each.attempt, each.detail) for each in records if each.what not in ("start", "end")]
+    seen = [(each.what, each.attempt, each.detail) for each in records if each.what not in ("start", "share", "end")]
     assert seen == [("overlap", "2", "1"), ("clash", "2", "")]
     assert (tmp_path / "j.0.out").read_bytes() == content(records[-1].nonce, 4)
 

@@ -135,7 +135,7 @@ def test_the_promise_holds(first):
 
 
 @pytest.mark.parametrize(
-    ("seed", "effect"), [(9, "start from a checkpoint"), (79, "result of a command's member delivered")]
+    ("seed", "effect"), [(68, "start from a checkpoint"), (460, "result of a command's member delivered")]
 )
 def test_it_holds_with_a_crash_before_and_after_each_commit(seed, effect):
     report = simulate("--seed", seed, "--every-commit")
