@@ -209,6 +209,8 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     memory: Annotated[Megabytes | None, Attr("Memory", modify=BEFORE_START, direct=True)] = None
     """Like `gpus`, for each process: each rank, or the whole of a job that is not MPI."""
     gpus: Annotated[GPUs, Attr("GPUs", ("GPUNumber",), modify=BEFORE_START, direct=True)] = 0
+    partitions: Annotated[tuple[str, ...], Attr("Partitions", modify=BEFORE_START, direct=True)] = ()
+    """At a site that lists any of these queues, the job's pilots go to no other."""
     output_limit: Annotated[Bytes | None, Attr("MaxOutputSandboxSize", read="output_bytes", direct=True)] = None
     """The most bytes in the job's streams and declared outputs together."""
     start_time: Annotated[

@@ -111,6 +111,8 @@ class Dispatch(Struct, omit_defaults=True):
     """The parts of an MPI world were told to start their ranks."""
     proxies: list[list[str]] = []
     """The parts' launch commands. A part may miss its order, and be back only when the others have ended."""
+    most_time: float = 0
+    """Stands for a longer wall time, where the job asked for all that its queue allows. Its pilots needed some."""
     started: bool = False
     started_at: float = 0
     paused: bool = False
@@ -137,6 +139,11 @@ class Dispatch(Struct, omit_defaults=True):
     @property
     def parallel(self) -> bool:
         return self.order.work.description.mpi
+
+    @property
+    def wall_time(self) -> float | None:
+        asked = self.order.work.description.wall_time
+        return asked and min(asked, self.most_time or asked)
 
     @property
     def sites(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ _DEFAULT_SHARE = 500
 """The most memory for each CPU that a job is counted for if it states none."""
 _USABLE = 0.9
 """The share of a pilot's lifetime that one job may ask for: the rest is for starting up."""
+_STARTING = 300.0
 
 
 class Capacity(NamedTuple):
@@ -59,6 +60,8 @@ class Resources(NamedTuple):
     node_cpus: int = 0
     """The fewest CPUs that its pilot may have."""
     checkpoints: bool = False
+    queues: tuple[str, ...] = ()
+    """The partitions that the job has named, in lower case."""
     ranks: int = 0
     """For a parallel job, the most at one site; UNLIMITED if that does not tell which nodes can hold them."""
     may_be_cut_off: bool = True
@@ -68,7 +71,8 @@ class Resources(NamedTuple):
     def of_job(cls, job: JobDescription) -> "Resources":
         memory, whole = _stated(job.memory, job.interactive), job.whole_nodes
         cpus, node_cpus = job.cpus_per_rank if job.mpi else job.cpus, (job.cpus_per_host or 0) if whole else 0
-        return cls(cpus, memory, job.gpus, job.time_in_one_piece, whole, node_cpus, bool(job.checkpoint_files))
+        checkpoints, queues = bool(job.checkpoint_files), _queues(job.partitions)
+        return cls(cpus, memory, job.gpus, job.time_in_one_piece, whole, node_cpus, checkpoints, queues)
 
     @classmethod
     def of_claim(cls, claim: Claim) -> "Resources":
@@ -77,7 +81,8 @@ class Resources(NamedTuple):
         memory = _stated(claim.memory_each, claim.precedence[0] == INTERACTIVE)
         cpus = max((member.cpus for each in claim.sets for member in each.members), default=0)
         need = cls(claim.cpus_each, memory, claim.gpus_each, claim.wall_time, whole, node_cpus, claim.checkpoints)
-        return need._replace(ranks=UNLIMITED if claim.layout else cpus // claim.cpus_each, may_be_cut_off=False)
+        ranks = UNLIMITED if claim.layout else cpus // claim.cpus_each
+        return need._replace(queues=_queues(claim.partitions), ranks=ranks, may_be_cut_off=False)
 
     @property
     def stated(self) -> Capacity:
@@ -101,6 +106,10 @@ class Resources(NamedTuple):
 def _stated(memory: int | None, interactive: bool) -> int | None:
     """An interactive job has no default share, as the jobs that are suspended for it keep theirs."""
     return memory or (0 if interactive else None)
+
+
+def _queues(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(",".join(names).lower().split(",")) if names else ()
 
 
 class NodeType(Struct, frozen=True, omit_defaults=True):
@@ -166,6 +175,12 @@ def lifetime(walltime: float | None) -> float | None:
 def longest_job(walltime: float | None) -> int:
     """The most time that a job may ask of a pilot with this wall time; 0 for no limit."""
     return int(_USABLE * (lifetime(walltime) or 0))
+
+
+def nearly_all(walltime: float) -> float:
+    """The time that a pilot must have left for a job that asks for all that its queue allows."""
+    whole = usable_time(walltime)
+    return whole - min((1 - _USABLE) * whole, _STARTING)
 
 
 def walltime_for(seconds: float) -> float:

@@ -73,6 +73,11 @@ class Offer:
             return min(room.cpus // self.most.cpus * need.fit_in(self.most), room.holds(need.stated))
         return room.holds(need.stated)
 
+    @property
+    def longest_job(self) -> int:
+        """The most time that a job may ask for; 0 for no limit. As with `sbatch`, that is all that a queue allows."""
+        return longest_job(self.longest) if self.settings.walltime or self.is_fixed else int(self.longest or 0)
+
     def lasts(self, need: Resources) -> bool:
         return not (need.seconds and self.longest) or need.seconds <= longest_job(self.longest)
 
@@ -160,9 +165,10 @@ def suitable(offers: list[Offer], need: Resources, world: int = 0, apart: bool =
     CPU work goes to nodes with GPUs only if no others will do. Work of unknown length avoids the short queues.
     """
     fitting = [each for each in offers if need.fit_in(each.most)]
+    fitting = [each for each in fitting if each.nodes.queue.lower() in need.queues] or fitting
     large = [each for each in fitting if each.most_units(need, apart) >= world]
     fitting = large or fitting
-    fitting = [each for each in fitting if each.lasts(need)] or sorted(fitting, key=_longest)[-1:]
+    fitting = [each for each in fitting if each.lasts(need)] or _the_longest(fitting)
     fitting = [each for each in fitting if not each.is_reduced] or fitting
     is_open_ended = not (need.seconds or need.checkpoints)
     if is_open_ended and not need.may_be_cut_off:
@@ -184,15 +190,26 @@ def is_meant_for(size: Size, need: Resources, offers: list[Offer], is_running: b
         return False
     if need.whole and not (size.exclusive or all(each.has_fixed_cpus for each in offers)):
         return False
+    if (
+        need.queues
+        and size.queue.lower() not in need.queues
+        and any(o.nodes.queue.lower() in need.queues for o in offers)
+    ):
+        return False
     if not size.walltime or need.checkpoints or (is_running and need.seconds):
         return True
     if need.seconds:
-        return need.seconds <= longest_job(size.walltime) or not any(each.lasts(need) for each in offers)
+        return need.seconds <= longest_job(size.walltime) or is_the_longest(size, need, offers)
     own = [each for each in offers if each.nodes.name == size.node_type]
     if not own and all(each.most_units(need) < need.ranks for each in offers):  # Only that queue has enough nodes.
         return True
     return size.walltime >= min((each.walltime(need) or UNLIMITED for each in own or offers), default=0)
 
 
-def _longest(offer: Offer) -> float:
-    return offer.longest or UNLIMITED
+def is_the_longest(size: Size, need: Resources, offers: list[Offer]) -> bool:
+    """Whether no pilot lasts long enough for such work with time to spare, and none lasts longer than this one."""
+    return not any(each.lasts(need) or (each.longest or 0) > (size.walltime or 0) for each in offers)
+
+
+def _the_longest(offers: list[Offer]) -> list[Offer]:
+    return [each for each in offers if each.longest == max(other.longest or 0 for other in offers)]

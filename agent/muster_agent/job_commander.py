@@ -231,7 +231,7 @@ class JobCommander:
         order.checkpoints = bool(description.checkpoint_files)
         order.layout, order.start_by = demand.layout, dispatch.start_by
         order.gpus_each, order.memory_each, order.widens = description.gpus, description.memory, widens
-        order.one_allocation = bool(description.slurm)
+        order.one_allocation, order.partitions = bool(description.slurm), description.partitions
         sites = (name for each in dispatch.sets for name in each.resources)
         order.patience = self._submission_timeout(description, sites)
         self._queue.order(order)

@@ -75,6 +75,7 @@ def _job(directives: Directives, identity: Identity, setting: Setting, fields: d
     job = JobDescription(
         **fields,
         **needs.fields,
+        partitions=tuple(filter(None, directives.text("partition").split(","))),
         **files.fields(),
         **_schedule(directives),
         argv=tuple(map(encode, setting.arguments)),

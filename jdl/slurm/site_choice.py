@@ -37,7 +37,17 @@ def requirements(
         wanted = quoted(",".join(gpu_models.get(option, [directives.text(option)])))
         advice = "choose one with --site" if attribute == "Name" else f"set {attribute} in a site's `attributes`"
         directives.warn(option, f"is ignored, as {which} has {wanted}; {advice}")
-    return "" if chosen is everywhere else " || ".join(f"other.Name == {literal(name)}" for name in chosen)
+    partitions = set(directives.text("partition").lower().split(","))
+    return "" if chosen is everywhere else " || ".join(_site(name, ad, partitions) for name, ad in chosen.items())
+
+
+def _site(name: str, ad: ClassAd, partitions: set[str]) -> str:
+    """Of a site with several partitions, only those that are named."""
+    types = ad.evaluate("SubClusters")
+    own = [each.evaluate("Partition") for each in types if isinstance(each, ClassAd)] if isinstance(types, list) else []
+    named = sorted({each for each in own if isinstance(each, str) and each.lower() in partitions})
+    among = f" && member(other.Partition, {literal(named)})" if named else ""
+    return f"other.Name == {literal(name)}{among}"
 
 
 def _wishes(directives: Directives, gpu_models: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, str, Test]]:

@@ -138,7 +138,7 @@ def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -
     claim = m.Claim(
         uri, turn.dispatch_number, sets, job.cpus_per_rank, precedence, *limits, layout, turn.start_by, job.gpus
     )
-    claim.memory_each, claim.one_allocation = job.memory, bool(job.slurm)
+    claim.memory_each, claim.one_allocation, claim.partitions = job.memory, bool(job.slurm), job.partitions
     return [claim, submit]
 
 

@@ -200,6 +200,8 @@ class Finished:
     """Outputs that exist but could not be sent, each with the cause."""
     node_at_fault: bool = False
     """The pilot's own folder or processes failed, as they would for any job."""
+    job_at_fault: bool = False
+    """One of the job's own paths could not be used, as it could not on any node there."""
     wall_time: float | None = None
     """From the prologue to the epilogue, less the time that the job was frozen."""
     cpu_time: float | None = None

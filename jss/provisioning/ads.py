@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jdl
 from jss.model import PilotState, Site, SiteTraits
-from jss.resources import UNLIMITED, NodeType, longest_job
+from jss.resources import UNLIMITED, NodeType
 from jss.scheduling.pilots import PilotPool
 from jss.sites.adaptor import Facts
 from jss.sizing import Offer, objection
@@ -95,8 +95,13 @@ def _limits(offer: Offer) -> Iterator[dict[str, Any]]:
     for sharers in sorted({1, -(-offer.most_pilots // (nodes.count or UNLIMITED))}):
         pilots = min(offer.most_pilots, sharers * nodes.count or UNLIMITED)
         megabytes = min(memory, nodes.memory // sharers or UNLIMITED)
-        values = {"TotalCPUs": pilots * cpus, "CPUsPerNode": cpus, "GPUs": min(gpus, nodes.gpus // sharers)}
-        yield values | {"Memory": megabytes if megabytes < UNLIMITED else 0, "MaxWallTime": longest_job(offer.longest)}
+        values: dict[str, Any] = {
+            "TotalCPUs": pilots * cpus,
+            "CPUsPerNode": cpus,
+            "GPUs": min(gpus, nodes.gpus // sharers),
+        }
+        values |= {"Partition": nodes.queue} if nodes.queue else {}
+        yield values | {"Memory": megabytes if megabytes < UNLIMITED else 0, "MaxWallTime": offer.longest_job}
 
 
 def _subcluster(limits: dict[str, Any], given: dict[str, Any]) -> jdl.ClassAd:

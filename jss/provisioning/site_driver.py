@@ -170,7 +170,7 @@ class Provisioner:
             native_id, error_text = None, ""
             await self._mark_sent(pilots, True)
             try:
-                avoid = self._pool.nodes_to_avoid(self.adaptor.name)
+                avoid = self._pool.nodes_to_avoid(self.adaptor.name, pilots[0].record.size, len(pilots))
                 native_id = await self.adaptor.submit_into(pilots[0].record.reservation, tickets, avoid)
             except NotSent:
                 await self._mark_sent(pilots, False)

@@ -23,6 +23,8 @@ class Call:
     """Each unit has a pilot of its own."""
     together: bool = False
     """All must be in one allocation."""
+    may_be_brief: bool = False
+    """Its jobs do not say how long they take, and have not waited long."""
     queue: str = ""
     """Only this queue is to be asked."""
     covered: Counter[str] = field(default_factory=Counter)

@@ -31,7 +31,7 @@ class Controls:
     def repeat(self, dispatch: Dispatch, part: Part) -> None:
         """Send the dispatch's state and wall time again, to a pilot that has been out of touch."""
         self._tick.send(part.pilot, _freeze(dispatch))
-        self._tick.send(part.pilot, Extend(dispatch.id, dispatch.order.work.description.wall_time))
+        self._tick.send(part.pilot, Extend(dispatch.id, dispatch.wall_time))
 
     def confirmed(self, dispatch: Dispatch, part: Part, frozen: bool) -> None:
         part.frozen = frozen

@@ -205,8 +205,13 @@ class Demand:
         """Whole nodes are charged in full. They come last unless the work would fill one, and need half as much."""
         offers = site.offers_for(call.need, call.world, call.apart)
         offers = [each for each in offers if not call.together or call.fits_one_allocation(each)]
-        if not all(each.nodes.exclusive for each in offers):
-            filled = {each: units / call.units_in(each.most) if each.nodes.exclusive else 1 for each in offers}
+        filled = {each: units / call.units_in(each.most) if each.nodes.exclusive else 1 for each in offers}
+        if all(each.nodes.exclusive for each in offers):
+            offers.sort(key=lambda each: 0 if filled[each] >= 0.5 else each.most.cpus)
+            offers = [each for each in offers if filled[each] >= 0.5 or each.most.cpus == offers[0].most.cpus]
+        elif call.may_be_brief and not offers[0].nodes.exclusive:
+            offers = [each for each in offers if not each.nodes.exclusive]
+        else:
             offers = sorted((each for each in offers if filled[each] >= 0.5), key=lambda each: filled[each] < 0.9)
         return [each for each in offers if each.nodes.queue == call.queue] if call.queue else offers
 

@@ -26,7 +26,7 @@ from jss.pilot.messages import (
     Started,
     Surveyed,
 )
-from jss.resources import Capacity, Resources
+from jss.resources import UNLIMITED, Capacity, Resources
 from jss.scheduling import outcome
 from jss.scheduling.bandwidth import Bandwidths
 from jss.scheduling.changes import Tick
@@ -48,6 +48,8 @@ _SLOWEST_SUBMISSION = 5.0
 """A job that reaches us later than this has been waiting in its agent."""
 _QUICK = 0.1
 """A job that ran for less than this makes it worth sending its pilot work ahead."""
+_ENDING = 15.0
+"""The time in which a job is stopped at its limit, and its outputs sent."""
 _WORLD_SETTLES = 2.0
 _CANCEL_PATIENCE = 5.0
 _LAUNCH_PATIENCE = 120.0
@@ -119,7 +121,7 @@ class JobQueue:
         dispatch.order.work = replace(work, description=replace(work.description, wall_time=order.wall_time))
         self.reroute(dispatch, dispatch.order.sites)
         for part in dispatch.open_parts if changed else ():
-            self._tick.send(part.pilot, Extend(dispatch.id, order.wall_time))
+            self._tick.send(part.pilot, Extend(dispatch.id, dispatch.wall_time))
 
     def withdraw(self, dispatch: Dispatch) -> None:
         if dispatch.started or dispatch.launched or dispatch.intent or dispatch.ending:
@@ -160,6 +162,10 @@ class JobQueue:
             _, part.memory, part.gpus = need.share_of(pilot.capacity).times(cpus // need.cpus)
             if job.whole_nodes:
                 part.cpus, part.spare = pilot.cpus, pilot.cpus - cpus
+                if need.memory is None and pilot.capacity.memory < UNLIMITED:
+                    part.memory = max(part.memory, pilot.capacity.memory - pilot.used.memory)
+        left = min(pilot.record.expires or math.inf for pilot, _ in layout) - self._tick.now.wall
+        dispatch.most_time = max(math.floor(left - _ENDING), 1) if left < (need.seconds or 0) else 0
         if (origin := dispatch.order.work.origin) and not (job.working_directory or dispatch.order.work.in_scratch):
             for part in dispatch.parts:
                 traits = self._pool.sites[part.site].traits
@@ -176,6 +182,7 @@ class JobQueue:
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)
             run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, ahead)
+            run.wall_time = run.wall_time and dispatch.wall_time
             if job.checkpoint_files:
                 add_checkpoint(run, dispatch, pilots, self._tick.now.wall)
             self._tick.send(part.pilot, run)

@@ -16,6 +16,7 @@ class Lane:
     sites: tuple[str, ...]
     need: Resources
     line: PriorityQueue[Dispatch] = field(default_factory=PriorityQueue)
+    waiting_since: float | None = None
     no_pilot_since: float | None = None
     """Since when none of its sites has had a pilot."""
 

@@ -8,7 +8,7 @@ from jss.scheduling.lanes import Lane
 from jss.scheduling.pilots import PilotPool
 from muster.messages.jss import INTERACTIVE
 
-_MANY_CPUS, _MUCH_MEMORY_PER_CPU = 16, 16_384
+_MANY_CPUS, _MUCH_MEMORY_PER_CPU = 8, 16_384
 _ENOUGH = 0.25
 """The share of a large allocation that the waiting work must fill."""
 

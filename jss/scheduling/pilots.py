@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from jss import sizing
 from jss.model import LONGEST_WARNING, Pilot, PilotRecord, PilotState, Refusal, Site, SitePlan, SiteRecord, digest
 from jss.pilot.messages import REVISION, SILENCE, Cause, Exit, Finished, Hello
-from jss.resources import Resources, Size, lifetime
+from jss.resources import Resources, Size, lifetime, nearly_all
 from jss.scheduling.changes import Tick
 
 _SURPLUS_GRACE = 1.0
@@ -90,9 +90,13 @@ class PilotPool:
     def is_refused(self, site: Site, size: Size) -> bool:
         return any(size.is_like(each.size) and not self._tick.passed(each.until) for each in site.record.refused)
 
-    def nodes_to_avoid(self, name: str) -> list[str]:
-        banned = self.sites[name].record.bad_nodes if name in self.sites else {}
-        return [node for node, until in banned.items() if until > self._tick.now.wall]
+    def nodes_to_avoid(self, name: str, size: Size | None = None, nodes: int = 1) -> list[str]:
+        """None, if that might leave too few for so many pilots of this size."""
+        if not (site := self.sites.get(name)):
+            return []
+        banned = [node for node, until in site.record.bad_nodes.items() if until > self._tick.now.wall]
+        counts = (each.nodes.count for each in site.offers if size and each.nodes.name == size.node_type)
+        return [] if any(0 < count < len(banned) + nodes for count in counts) else banned
 
     def set_problem(self, pilot: Pilot, problem: str) -> None:
         if self.current(pilot):
@@ -142,12 +146,16 @@ class PilotPool:
             return self.was_sized_for(pilot, need)
         if not need.fit_in(pilot.capacity):
             return False
-        if size.node_type and not sizing.is_meant_for(size, need, self.sites[record.site].offers_for(need), True):
+        offers = self.sites[record.site].offers_for(need) if size.node_type else []
+        if size.node_type and not sizing.is_meant_for(size, need, offers, True):
             return False
         if record.expires is None:
             return True
         walltime = min(size.walltime or math.inf, record.expires - record.started_at + 60)
         needed = need.seconds or _LAST_STRETCH * walltime
+        is_at_limit = size.node_type and not record.config.walltime and needed <= (size.walltime or 0)
+        if is_at_limit and need.seconds and sizing.is_the_longest(size, need, offers):
+            needed = min(needed, nearly_all(size.walltime or 0))
         if need.checkpoints:  # Time to do some work before the warning.
             needed = max(needed, min(walltime / 2, 2 * LONGEST_WARNING))
         return record.expires - self._tick.now.wall >= needed
@@ -239,7 +247,7 @@ class PilotPool:
         if not self.current(pilot):
             return
         site = self.sites[pilot.record.site]
-        if report.cause == Cause.FAULT and not report.started:
+        if report.cause == Cause.FAULT and not (report.started or report.job_at_fault):
             pilot.faulted.add(job)
             if report.node_at_fault or len(pilot.faulted) >= _FAULTS_IN_A_ROW:
                 site.record.bad_nodes[pilot.record.node] = self._tick.now.wall + _NODE_BAN

@@ -19,6 +19,7 @@ from muster.messages.jss import INTERACTIVE, Outcome, Precedence, ReservedSlots
 
 _LONG_LANE = 16
 """Work is sent ahead only from a lane this long, so a few jobs keep their order and spread evenly."""
+_BRIEF = 30.0
 _HEAD_START = 1e9
 
 
@@ -171,6 +172,8 @@ def _wait(lane: Lane, slots: Slots, queue: JobQueue, tick: Tick) -> Call:
     slots.wait_at(lane.sites, lane.need)
     is_served = slots.has_suiting(lane.sites, lane.need)
     call = Call(lane.sites, lane.need, len(lane.line), lacking=0 if is_served else 1)
+    lane.waiting_since = lane.waiting_since or tick.now.steady
+    call.may_be_brief = (lane.need.seconds or 0) < _BRIEF and not tick.reached(lane.waiting_since + _BRIEF)
     if slots.has_pilot(lane.sites):
         lane.no_pilot_since = None
         return call

@@ -208,6 +208,7 @@ class Claim(DispatchOrder):
     """This order widens an earlier claim, and is ignored if that has ended meanwhile."""
     checkpoints: bool = False
     memory_each: int | None = None
+    partitions: tuple[str, ...] = ()
     one_allocation: bool = False
     """A site's share is to lie in one batch job where it can, so that `srun` starts real steps."""
 

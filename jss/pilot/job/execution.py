@@ -44,6 +44,7 @@ if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of w
 _SHORT_JOB = 0.025
 """`Started` waits this long, so that for a short job it travels with `Finished` and costs the daemons no commit."""
 _NODE_ERRORS = (errno.EIO, errno.EROFS, errno.EACCES, errno.ESTALE, errno.ENOMEM, errno.EMFILE)
+_PATH_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _EPILOGUE_TRIES = 30
 """A second apart. Giving up would run the whole job again."""
 _FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
@@ -187,6 +188,7 @@ class Execution:
             report = Finished(order.attempt, Cause.FAULT, None, f"{path}: {error.strerror}")
             report.node_at_fault = path.startswith(self._context.spool.folder) and error.errno in _NODE_ERRORS
             report.node_at_fault |= not os.path.isdir(self._context.spool.path("jobs"))
+            report.job_at_fault = error.errno in _PATH_ERRORS and not report.node_at_fault
         finally:
             self._over = True
             self.limits.end()

@@ -48,7 +48,8 @@ _SWEEPS = ("each", "csv", "commands")
 _SBATCH_OPTIONS = {
     **dict.fromkeys(("--dependency", "-d"), "write --after ID for afterok, and --after-any ID for afterany"),
     **dict.fromkeys(("--time", "-t"), "write --walltime with a unit, as in 30m or 2:00:00"),
-    **dict.fromkeys(("--partition", "-p", "--account", "-A"), "choose with --site, or write it in the script"),
+    **dict.fromkeys(("--partition", "-p"), "use --set Partitions=NAME, or write it in the script"),
+    **dict.fromkeys(("--account", "-A"), "choose with --site, or write it in the script"),
     **dict.fromkeys(("--job-name", "-J"), "write --name"),
     **dict.fromkeys(("--cpus-per-task", "-c", "--ntasks"), "write --cpus"),
     "--parsable": "`muster submit` prints only the id",

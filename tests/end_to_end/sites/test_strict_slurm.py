@@ -57,7 +57,7 @@ def test_a_job_gets_the_memory_that_it_asks_for_at_a_default_site(cluster, user)
     status = user.finish(user.client.submit(shell(HOLD.format(400), "Memory = 1000;")))
     assert (status.state, status.attempts) == ("done", 1)
     (site,) = user.json("resources")
-    assert (site["Memory"], site["MaxWallTime"], site["Partition"]) == (2000, 513, "short")
+    assert (site["Memory"], site["MaxWallTime"], site["Partition"]) == (2000, 600, "short")
 
 
 def test_all_of_an_exclusive_node_is_used(cluster, user):
@@ -85,6 +85,18 @@ def test_a_backlog_of_cpu_work_keeps_no_gpu_idle(cluster, user):
     jobs = user.client.wait(user.client.submit_many([shell("echo $CUDA_VISIBLE_DEVICES", "GPUs = 1;")] * 2), timeout=60)
     assert {job.state for job in jobs} == {"done"}
     assert all(user.client.logs(job.id) in (b"0\n", b"1\n") for job in jobs)
+
+
+def test_a_script_gets_the_partition_and_all_the_time_that_it_names(cluster, user):
+    use(user, cluster, queue=["main", "short", "whole", "whole16"], idle=30)
+    user.folder.chmod(0o777)
+    for options, expected in {"-p short -t 10": "short 1", "-p whole16 --exclusive -t 5": "whole16 16"}.items():
+        user.write("job.sh", f"#!/bin/bash\n#SBATCH {options}\necho $SLURM_JOB_PARTITION $MUSTER_CPUS\n")
+        job = user.cli("submit", "job.sh").stdout.strip()
+        assert (user.finish(job).state, user.lines(f"slurm-{job}.out")) == ("done", [expected])
+    user.write("job.sh", "#!/bin/bash\n#SBATCH -p short --mem=3000\ntrue\n")
+    user.await_state(job := user.cli("submit", "job.sh").stdout.strip(), "waiting")
+    until(lambda: user.client.status(job).reason_code == "no_match")
 
 
 def test_an_unknown_partition_is_reported_with_those_that_exist(cluster, user):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from jss.pilot.messages import Cause
 from jss.resources import NodeType
 from tests.support.world import World
 
@@ -314,6 +315,53 @@ def test_gpus_that_every_pilot_is_given_have_cpus_to_go_with_them():
     for _ in range(4):
         world.submit("GPUs = 1;")
     assert (len(world.running()), asked(world)) == (4, [("gpu", 4, 4)])
+
+
+def test_work_that_needs_a_whole_node_gets_the_smallest():
+    world = cluster(NodeType("small", 2, 4000, count=2), WHOLE, NodeType("w16", 16, 16_000, count=2, exclusive=True))
+    world.submit("CPUNumber = 4;")
+    assert asked(world) == [("w16", 16, 0)]
+
+
+def test_only_a_lasting_backlog_spills_into_whole_nodes():
+    world = cluster(NodeType("small", 2, 4000, count=1), WHOLE)
+    world.submit(count=100)
+    assert asked(world) == [("small", 2, 0)]
+    world.advance(31)
+    assert asked(world)[1:] == [("whole", 128, 0)]
+
+
+@pytest.mark.parametrize("ranks", [0, 2])
+def test_a_job_keeps_to_the_partition_that_it_names(ranks):
+    world = cluster()
+    world.finish(world.submit("CPUNumber = 2;"))
+    assert world.submit('Partitions = "Fat";', ranks=ranks) in world.running()
+    assert [size.queue for size in world.sizes()] == ["main", "fat"]
+
+
+def test_jobs_that_ask_for_all_of_a_queues_time_get_what_a_new_pilot_has():
+    world = cluster(SHORT)
+    world.measure = lambda size: {"remaining": 565}
+    world.submit("WallTime = 600;")
+    world.advance(100)
+    world.submit("WallTime = 600;")
+    assert [[run.wall_time for run in pilot.running()] for pilot in world.pilots.values()] == [[550], [550]]
+
+
+def test_jobs_that_fail_on_their_own_paths_put_no_blame_on_a_node():
+    world = cluster(MAIN)
+    for _ in range(5):
+        job = world.submit("ShallowRetryCount = 0;")
+        world.finish(job, cause=Cause.FAULT, code=None, started=False, job_at_fault=True)
+    assert (len(world.sizes()), world.jss.pool.nodes_to_avoid("hpc")) == (1, [])
+
+
+def test_bad_nodes_are_not_avoided_if_too_few_would_be_left():
+    world = cluster(NodeType("main", 2, 4000, count=2))
+    world.submit()
+    pool, (size,) = world.jss.pool, world.sizes()
+    pool.sites["hpc"].record.bad_nodes["n1"] = world.now.wall + 100
+    assert [pool.nodes_to_avoid("hpc", size, nodes) for nodes in (1, 2)] == [["n1"], []]
 
 
 def test_a_fixed_size_shuts_no_work_out_of_smaller_nodes():
