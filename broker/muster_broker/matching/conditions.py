@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -109,6 +110,8 @@ class Condition(NamedTuple):
     """Advice for when the condition holds for none of these."""
     form: Admitted | AcceptsJob | Satisfies | Passes | AtLeast | None = None
     """`holds` in a form that can be tested on many ads at once, if it has one."""
+    worded: Callable[[float], str] | None = None
+    """For a size that a node must have: any amount of it, in words."""
 
 
 def of_access() -> Condition:
@@ -166,17 +169,22 @@ def _not_an_endpoint(text: str, why: str) -> Condition:
 
 def of_size(demand: Demand) -> Iterator[Condition]:
     if (cpus := demand.cpus_each) > 1:
-        yield _at_least(cpus, f"{cpus} CPUs on one node", "it lacks {}", "cpus")
+        yield _at_least(cpus, f"{cpus} CPUs on one node", "it lacks {}", "cpus", partial(_counted, "CPU"))
     if gpus := demand.gpus_each:
-        text = f"{gpus} GPU{'s' * (gpus > 1)} on one node"
-        yield _at_least(gpus, text, "it lacks {}", ("GPUs", 0))
+        text = f"{_counted('GPU', gpus)} on one node"
+        yield _at_least(gpus, text, "it lacks {}", ("GPUs", 0), partial(_counted, "GPU"))
     if demand.layout:
         yield from _of_layout(demand, Spread(demand.layout, cpus))
     if memory := demand.memory:
-        yield _at_least(memory, f"{memory} MB of memory", "it lacks {}", ("Memory", _UNBOUNDED))
+        worded = "{} MB of memory".format
+        yield _at_least(memory, worded(memory), "it lacks {}", ("Memory", _UNBOUNDED), worded, " MB")
     if seconds := demand.wall_time:
         text, objection = f"a WallTime of {seconds:g} s", "its pilots do not last for {}"
-        yield _at_least(seconds, text, objection, ("MaxWallTime", _UNBOUNDED))
+        yield _at_least(seconds, text, objection, ("MaxWallTime", _UNBOUNDED), "{:.10g} s of wall time".format, " s")
+
+
+def _counted(noun: str, number: float) -> str:
+    return f"{number or 'no'} {noun}{'s' * (number > 1)}"
 
 
 def _of_layout(demand: Demand, spread: Spread) -> Iterator[Condition]:
@@ -187,20 +195,28 @@ def _of_layout(demand: Demand, spread: Spread) -> Iterator[Condition]:
         width = max(width, -(-demand.ranks // hosts) * demand.cpus_each)
     if width > demand.cpus_each:
         objection = f"its nodes have fewer than {width} CPUs"
-        yield _at_least(width, f"nodes of {width} CPUs", objection, "width")
+        yield _at_least(width, f"nodes of {width} CPUs", objection, "width", partial(_counted, "CPU"))
     if hosts and hosts > 1 and alone:
         objection = f"it has fewer than {hosts} nodes"
         yield _at_least(hosts, f"{hosts} nodes at one site", objection, "nodes")
 
 
-def _at_least(wanted: float, text: str, objection: str, amount: Amount) -> Condition:
+def _at_least(
+    wanted: float,
+    text: str,
+    objection: str,
+    amount: Amount,
+    worded: Callable[[float], str] | None = None,
+    unit: str = "",
+) -> Condition:
     form = AtLeast(wanted, amount)
     return Condition(
         text,
         lambda each: form.of(each) >= wanted,
         objection.format(text),
-        lambda every: f"the most that any has is {max(map(form.of, every))}",
+        lambda every: f"the most that any has is {max(map(form.of, every))}{unit}",
         form,
+        worded,
     )
 
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import jdl
 from muster.errors import InvalidJob
-from muster.messages.broker import LONGEST_AD, Analysis, Clause, Demand, Matches, ResourceSet
+from muster.messages.broker import LONGEST_AD, Analysis, Clause, Demand, Matches, ResourceSet, Verdict
 from muster.messages.data import DataPlan
 from muster_broker.information.announcements import Resource
 from muster_broker.matching import conditions
 from muster_broker.matching.data_distance import DataDistance, Topology
+from muster_broker.matching.diagnosis import conflicts
 from muster_broker.matching.diagnosis.set_conditions import SetAnalysis
 from muster_broker.matching.diagnosis.sizes import size_obstacle
 from muster_broker.matching.filter import Filter
@@ -127,8 +128,18 @@ class MatchRun:
     def _set_analysis(self, candidates: list[Candidate]) -> SetAnalysis:
         return SetAnalysis(candidates, self._packing, self._constraints, self._network)
 
+    def _verdicts(self) -> list[Verdict]:
+        """A resource is not said to lack a size that some of its nodes have."""
+        verdicts, every = self.filter.verdicts(), self.filter.conditions
+        if len(lacks := [each.objection for each in every if each.worded]) > 1:
+            for resource, verdict in zip(self.resources, verdicts, strict=True):
+                if resource.variants and verdict.objection in lacks:
+                    own = [conditions.variant(resource, ad, self._demand) for ad in resource.variants]
+                    verdict.objection = conflicts.among_nodes(own, every) or verdict.objection
+        return verdicts
+
     def analysis(self) -> Analysis:
-        clauses, verdicts = list(self._clauses()), self.filter.verdicts()
+        clauses, verdicts = list(self._clauses()), self._verdicts()
         if any(self._constraints.one_by_one()):
             for clause, admitted in self._set_analysis(self.filter.candidates(suitable=False)).clauses():
                 clauses.append(clause)
@@ -139,8 +150,9 @@ class MatchRun:
 
     def obstacle(self) -> str:
         if not self.filter.suitable:
-            unmet = next((clause for clause in self._clauses() if not clause.admits), None)
-            return f"no site satisfies {_advised(unmet) if unmet else 'all of its conditions at once'}"
+            if unmet := next((clause for clause in self._clauses() if not clause.admits), None):
+                return f"no site satisfies {_advised(unmet)}"
+            return conflicts.among_sites(self.filter.variants, self.filter.conditions)
         if too_large := size_obstacle(self.filter.suitable, self._demand, "matching"):
             return too_large
         analysis = self._set_analysis(self._candidates)

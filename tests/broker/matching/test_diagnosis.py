@@ -37,8 +37,8 @@ def test_a_clause_that_admits_nothing_gets_a_suggestion(clause, suggestion):
 @pytest.mark.parametrize(
     ("wishes", "obstacle"),
     [
-        ({"memory": 5000}, "5000 MB of memory (the most that any has is 4000)"),
-        ({"min_bandwidth": 100}, "a MinBandwidth of 100 Mbit/s (the most that any has is 50)"),
+        ({"memory": 5000}, "5000 MB of memory (the most that any has is 4000 MB)"),
+        ({"min_bandwidth": 100}, "a MinBandwidth of 100 Mbit/s (the most that any has is 50 Mbit/s)"),
         ({"job": "SetRequirements = set.Sites > 5"}, "set.Sites > 5 (the nearest value of set.Sites is 3)"),
         ({"job": "SetRequirements = set.MinBandwidth > 60"}, "(the nearest value of set.MinBandwidth is 50)"),
         ({"job": 'SetRequirements = Member("cc", set.Sites)'}, '(the nearest value of set.Names is "c")'),
@@ -74,3 +74,42 @@ def test_access_rules_and_variants_are_counted_by_resource():
         ("", False),
     ]
     assert "it admits only VO cms" in matchmaker().match(sites[:1]).obstacle
+
+
+NODES = ad(8, GPUs=0, Memory=1000, Name="hpc"), ad(4, GPUs=2, Memory=1000, Name="hpc"), ad(2, Memory=9000, Name="hpc")
+MIXED = [site("hpc", 14, variants=NODES), site("ge", 4, MaxWallTime=3600, Memory=1000)]
+
+
+@pytest.mark.parametrize(
+    ("wishes", "conflict"),
+    [
+        (
+            {"cpus_each": 8, "gpus_each": 1},
+            "its nodes with 8 CPUs have no GPU, and those with 1 GPU have at most 4 CPUs",
+        ),
+        (
+            {"gpus_each": 2, "memory": 2000},
+            "its nodes with 2 GPUs have at most 1000 MB of memory, and those with 2000 MB of memory have no GPU",
+        ),
+        (
+            {"cpus_each": 4, "gpus_each": 1, "memory": 2000},
+            "none of its nodes has 4 CPUs, 1 GPU and 2000 MB of memory together",
+        ),
+    ],
+)
+def test_a_site_is_not_said_to_lack_what_other_nodes_of_it_have(wishes, conflict):
+    asked = matchmaker(**wishes)
+    assert asked.analyse(MIXED).verdicts[0].objection == conflict
+    assert asked.match(MIXED).obstacle == f"at site hpc, {conflict}"
+
+
+@pytest.mark.parametrize(
+    ("wishes", "cause"),
+    [
+        ({"wall_time": 7200}, "a WallTime of 7200 s (the most that any has is 3600 s)"),
+        ({"gpus_each": 1}, "1 GPU on one node (the most that any has is 0)"),
+    ],
+)
+def test_what_the_chosen_site_lacks_is_named_though_another_has_it(wishes, cause):
+    obstacle = matchmaker('Requirements = other.Name == "ge"', **wishes).match(MIXED).obstacle
+    assert obstacle == f'no site that satisfies other.Name == "ge" also satisfies {cause}'

@@ -58,7 +58,7 @@ def test_what_matches(resources, demand, silent, sets):
         (Demand("Requirements = other.Missing > 0"), "no site satisfies other.Missing > 0", True, False),
         (
             Demand('Requirements = other.OpSys == "A" && other.Memory > 500'),
-            "all of its conditions at once",
+            'no site that satisfies other.OpSys == "A" also satisfies other.Memory > 500',
             True,
             False,
         ),

@@ -40,7 +40,7 @@ class SetAnalysis:
             return f"the smallest set has {min(each.sort_key.size for each in self.possible)} sites"
         if alone.min_bandwidth:
             widest = max(self._network.narrowest_known(each.chosen.resources) for each in self.possible)
-            return f"the most that any has is {widest:g}"
+            return f"the most that any has is {widest:g} Mbit/s"
         describer = Search((), self._packing, alone, self._network)
         facts = [describer.facts(each.candidates, each.chosen.members) for each in self.possible]
         return suggestions.nearest_value(
