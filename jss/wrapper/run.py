@@ -97,7 +97,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         memory_share=part.memory,
         output_limit=job.output_limit,
         gpus=part.gpus,
-        gpu_pool=pilot.gpus * (1 if site.traits.queues else site.nodes),
+        gpu_pool=_gpu_pool(pilot, site),
         gpu_sharers="" if site.traits.queues else site.name,
         interactive=job.interactive,
         terminal="" if job.mpi or job.stdin else job.terminal,
@@ -115,6 +115,13 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         home=order.work.home if site.traits.runs_in_place else "",
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
+
+
+def _gpu_pool(pilot: Pilot, site: Site) -> int:
+    """A batch system need not say which of a node's GPUs it means, and may put several pilots there."""
+    if pilot.gpus and site.traits.queues:
+        return max(pilot.gpus, *(offer.nodes.gpus for offer in site.offers))
+    return pilot.gpus * site.nodes
 
 
 def _setup(job: JobDescription) -> str:

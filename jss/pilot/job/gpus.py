@@ -1,13 +1,15 @@
 """Which of the pilot's GPUs a job gets, and the variables that hide the others from it.
 
-A device is known by its place among those that the pilot was given. It is held by binding an
-abstract socket, which every pilot on the host can see and which no crash leaves behind.
+A device is known by its place among those that the pilot was given, or, if its batch system named none, among those
+of the node that it may use. It is held by binding an abstract socket, which every pilot on the host can see and which
+no crash leaves behind.
 """
 
 from __future__ import annotations
 
 import asyncio
 import errno
+import glob
 import hashlib
 import os
 import socket
@@ -22,8 +24,16 @@ _TIMEOUT = 30.0
 """The JSS counts a device as free once it has given up on a job, which may take a while longer to die."""
 
 
+def _usable_files(dev: str) -> list[str]:
+    """CUDA and ROCr number from 0 the GPUs that a cgroup, or the mode of their files, lets through."""
+    files = glob.glob(f"{dev}/nvidia[0-9]*")
+    if not files and os.path.exists(f"{dev}/kfd"):
+        files = glob.glob(f"{dev}/dri/renderD*")
+    return sorted((each for each in files if os.access(each, os.R_OK | os.W_OK)), key=lambda each: (len(each), each))
+
+
 class Devices:
-    def __init__(self, order: Run, site: dict[str, str], spool: str) -> None:
+    def __init__(self, order: Run, site: dict[str, str], spool: str, dev: str = "/dev") -> None:
         self._order = order
         self._held: dict[int, socket.socket] = {}
         given = {
@@ -31,13 +41,21 @@ class Devices:
             for name in (_CUDA, _HIP, _ROCR)
             if name in site
         }
-        places = [str(place) for place in range(order.gpu_pool)]
-        visible = max(map(len, given.values()), default=order.gpu_pool)
+        self._names = [str(place) for place in range(order.gpu_pool)]
+        """What each place is called by all the pilots in `_scope`."""
+        if order.gpu_sharers:
+            self._scope = f"{os.path.dirname(spool)}/{order.gpu_sharers}"
+        elif given:
+            self._scope = spool
+        else:
+            self._scope = f"{os.getuid()}@{os.uname().nodename}"
+            self._names = list(map(os.path.basename, _usable_files(dev))) or self._names
+        places = [str(place) for place in range(len(self._names))]
+        visible = max(map(len, given.values()), default=len(places))
         self._cuda = given.get(_CUDA) or places
         # HIP numbers only the devices that ROCr lets through.
         self._hip = given.get(_HIP) or (places if _ROCR in given else self._cuda)
-        self._count = min(order.gpu_pool, visible, len(self._cuda), len(self._hip))
-        self._scope = f"{os.path.dirname(spool)}/{order.gpu_sharers}" if order.gpu_sharers else spool
+        self._count = min(len(places), visible, len(self._cuda), len(self._hip))
 
     async def take(self) -> None:
         wanted, deadline = self._order.gpus, time.monotonic() + _TIMEOUT
@@ -75,9 +93,9 @@ class Devices:
         return {_CUDA: ",".join(self._cuda[place] for place in places), _HIP: hip}
 
     def _lock(self, place: int) -> socket.socket | None:
-        lock = socket.socket(socket.AF_UNIX)
+        lock, scope = socket.socket(socket.AF_UNIX), hashlib.sha256(os.fsencode(self._scope)).hexdigest()[:32]
         try:
-            lock.bind(f"\0muster-gpu-{hashlib.sha256(os.fsencode(self._scope)).hexdigest()[:32]}-{place}")
+            lock.bind(f"\0muster-gpu-{scope}-{self._names[place]}")
         except OSError as error:
             lock.close()
             if error.errno != errno.EADDRINUSE:

@@ -76,6 +76,16 @@ def test_a_default_site_runs_jobs_of_every_size(cluster, user):
     assert "can never run" in user.cli("run", "-n", "5", "--", "true", code=125).stderr
 
 
+def test_pilots_on_one_node_give_their_jobs_different_gpus(cluster, user):
+    user.configure({"ge": cluster.sites()["gridengine"] | {"cpus": 1, "nodes": 2}})
+    jobs = [user.submit_script("echo $CUDA_VISIBLE_DEVICES; sleep 600", "GPUs = 1;") for _ in range(2)]
+    for job in jobs:
+        user.await_state(job, "running")
+    until(lambda: all(map(user.client.logs, jobs)))
+    assert sorted(map(user.client.logs, jobs)) == [b"0\n", b"1\n"]
+    user.client.cancel(jobs)
+
+
 def test_a_pilot_in_error_is_explained_and_removed(cluster, user):
     user.configure({"ge": cluster.sites()["gridengine"] | {"directives": ["-wd /no/such/folder"]}})
     job = user.submit_script("true")
