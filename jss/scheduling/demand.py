@@ -67,16 +67,19 @@ class Demand:
         return [site for name in call.sites if (site := self._pool.sites.get(name))]
 
     def _suiting(self, call: Call, site: Site) -> list[Pilot]:
-        return [pilot for pilot in self.quota.present(site) if self._pool.suits(pilot, call.need)]
+        pilots = [pilot for pilot in self.quota.present(site) if self._pool.suits(pilot, call.need)]
+        sizes: Counter[str] = Counter()
+        for pilot in pilots if call.together else ():
+            sizes[pilot.record.allocation] += call.units_on(pilot)
+        return [pilot for pilot in pilots if not call.together or sizes[pilot.record.allocation] >= call.world]
 
     def _queued(self, call: Call, site: Site) -> list[Pilot]:
         """The pilots on their way that still have room for the call, the oldest first."""
-        with_room = (each for each in self.quota.queued(site, call.queue) if self._room.get(each, each.capacity).cpus)
-        pilots = [pilot for pilot in with_room if self._pool.suits(pilot, call.need)]
-        sizes: Counter[str] = Counter()
-        for pilot in self._suiting(call, site) if call.together else ():
-            sizes[pilot.record.allocation] += call.units_on(pilot)
-        return [pilot for pilot in pilots if not call.together or sizes[pilot.record.allocation] >= call.world]
+        pilots = (each for each in self.quota.queued(site, call.queue) if self._room.get(each, each.capacity).cpus)
+        if call.together:
+            able = self._suiting(call, site)
+            return [pilot for pilot in pilots if pilot in able]
+        return [pilot for pilot in pilots if self._pool.suits(pilot, call.need)]
 
     # Work that no pilot suits.
 
@@ -119,10 +122,12 @@ class Demand:
 
     def _needed_before(self, later: Call) -> set[Pilot]:
         """The pilots without which earlier work could not start."""
-        needed: set[Pilot] = set()
+        needed = set(self.wanted)
         for call in self._calls[: self._calls.index(later)]:
             units = call.world or 1
-            if call.world or not any(p.record.site in call.sites and self._pool.suits(p, call.need) for p in needed):
+            if call.together:
+                needed.update(pilot for site in self._sites(call) for pilot in self._suiting(call, site))
+            elif call.world or not any(p.record.site in call.sites and self._pool.suits(p, call.need) for p in needed):
                 pilots = (pilot for site in self._sites(call) for pilot in self._suiting(call, site))
                 for pilot in sorted(pilots, key=lambda pilot: (pilot.connected, call.units_on(pilot)), reverse=True):
                     if units > 0:

@@ -48,7 +48,9 @@ class Needs(ABC):
     def _candidates(self, whole: Call) -> tuple[list[Pilot], bool]:
         """The pilots that may serve a site's whole share, the freest first; and whether they must be one allocation."""
         pilots, room = self._slots.usable(whole.sites[0], self.each), self._slots.room
-        together = self._wants_one_allocation and any(map(whole.fits_one_allocation, self._offers(whole)))
+        # Pilots that are too few would be held idle, and given up, while the rest waited in a queue.
+        is_better = self._wants_one_allocation or sum(map(whole.units_on, pilots)) < whole.units
+        together = is_better and any(map(whole.fits_one_allocation, self._offers(whole)))
         if together:
             allocations = defaultdict(list)
             for pilot in pilots:

@@ -364,6 +364,27 @@ def test_bad_nodes_are_not_avoided_if_too_few_would_be_left():
     assert [pool.nodes_to_avoid("hpc", size, nodes) for nodes in (1, 2)] == [["n1"], []]
 
 
+def test_a_world_outlasts_a_long_queue_beside_a_small_pilot():
+    world = cluster(MAIN)
+    world.finish(world.submit("CPUNumber = 8;"))
+    world.delay = lambda record: 2000
+    job = world.submit(ranks=40)
+    world.advance(2001)
+    world.settle()
+    assert (world.running(), asked(world)) == ([job], [("main", 20, 0)] * 2)
+
+
+def test_later_work_does_not_retire_the_allocation_that_a_world_waits_for():
+    world = cluster(MAIN, GPU, nodes=4)
+    world.submit("CPUNumber = 32;", count=2)
+    world.delay = lambda record: 2000
+    world.submit('HostNumber = 2; SlurmVariables = {"SLURM_NTASKS=4"}; Memory = 100;', ranks=4)
+    world.submit("GPUs = 1; CPUNumber = 9;")
+    world.submit("GPUs = 1;", ranks=8)
+    world.advance(600)
+    assert allocations_so_far(world) <= 6
+
+
 def test_a_fixed_size_shuts_no_work_out_of_smaller_nodes():
     world = cluster(MAIN, GPU, cpus=32)
     assert world.submit("GPUs = 1;") in world.running()
