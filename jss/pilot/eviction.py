@@ -7,6 +7,7 @@ ends is not its result. So a result waits a moment, and is never recorded if the
 from __future__ import annotations
 
 import math
+import re
 import signal
 import time
 
@@ -17,6 +18,13 @@ _KILLED = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _AFTER_FAILURE, _AFTER_SUCCESS = 2.0, 0.01
 """Multiples of the job's length: a short job is seldom caught, and has the most to lose by waiting."""
 _AFTER_WARNING = 5.0
+_OUT_OF_MEMORY = re.compile(r"(?i)exceeded (?:job |step )?memory limit|oom[_-]kill event|job killed: p?v?mem")
+"""What Slurm writes, without a cgroup and with one, and what PBS does."""
+
+
+def memory_complaint(log: str) -> str:
+    """The line of a pilot's log in which its batch system says that it took too much memory, if there is one."""
+    return next((line.strip() for line in log.splitlines() if _OUT_OF_MEMORY.search(line)), "")
 
 
 class EvictionWarning:

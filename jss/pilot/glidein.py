@@ -113,8 +113,8 @@ class Pilot:
         self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message)
         transfer = FileTransfer(spool.ticket)
         cache = InputCache(spool.path("cache"), transfer)
-        guard = MemoryGuard(self._capacity, self._running)
-        keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, guard.review)
+        self._guard = MemoryGuard(self._capacity, self._running, spool)
+        keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, self._guard.review)
         self.eviction_warning = EvictionWarning()
         self._context = PilotContext(self._link, transfer, cache, keepers, spool, self.eviction_warning, self._site)
         if spool.ticket.lease:
@@ -132,7 +132,7 @@ class Pilot:
 
     async def run(self) -> int:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            self._loop.add_signal_handler(number, self._leave_because, f"it was sent {number.name}")
+            self._loop.add_signal_handler(number, self._on_signal, number)
         if self._expires:
             self._loop.call_later(self._expires - time.monotonic(), self._leave_because, "its wall time is over")
         self._spawn(self._link.run())
@@ -176,6 +176,11 @@ class Pilot:
             "node": os.environ.get("SLURMD_NODENAME", ""),
             "remaining": self._expires and self._expires - time.monotonic(),
         }
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        if not self._leave.done():
+            self._guard.pilot_signalled()
+        self._leave_because(f"it was sent {number.name}")
 
     def _leave_because(self, reason: str) -> None:
         if not self._leave.done():

@@ -97,6 +97,9 @@ class Spool:
         self._append(_record(result))
         self._live[result.report.attempt] = result
 
+    def noted(self, attempt: int) -> Result | None:
+        return self._live.get(attempt)
+
     def forget(self, attempt: int) -> None:
         # This needs no record: the JSS ignores a result that it has had, or does not want.
         if self._live.pop(attempt, None) and self._written > _COMPACT_AT:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from jss.model import Credential, Delivery, Dispatch, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
+from jss.pilot.eviction import memory_complaint
 from jss.pilot.messages import Closing, Exit, Hello, Ping, Renewed, Report
 from jss.resources import Resources
 from jss.scheduling import metering, placement, quarantine
@@ -264,6 +265,8 @@ class Scheduler:
         if pilot.record.never_connected:
             words = last_output or pilot.note or "it printed nothing"
             self.pool.set_problem(pilot, pilot.complaint or f"a pilot ended before it reached home: {words}")
+        elif complaint := memory_complaint(last_output):
+            self.pool.set_problem(pilot, f"a pilot's jobs took more memory than they asked for: {complaint}")
         self.pool.forget(pilot)
 
 

@@ -40,7 +40,7 @@ async def lone_pilot(folder, **ticket):
     )
     (spool / "pilot.pyz").write_bytes(pilot_zipapp())
     command = [sys.executable, "-I", "-S", spool / "pilot.pyz", "run", spool]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as pilot:
+    with (folder / "log").open("a") as log, subprocess.Popen(command, stderr=log) as pilot:
         try:
             reader, writer = await calls.get()
             line = Line(reader, writer)

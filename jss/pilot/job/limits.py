@@ -32,6 +32,8 @@ class Limits:
         self._warned_of: float | None = None
         self._over = False
         self.is_crowded_out = False
+        self.shortage = ""
+        """If the pilot's memory has just run out: why the attempt is lost, should the site end it now."""
         self.send_warning: Callable[[int], None] = processes.signal
         self._breach: tuple[str, str] | None = None
         self._watches: dict[str, asyncio.Future[None]] = {}
@@ -70,6 +72,11 @@ class Limits:
     def is_ending(self) -> bool:
         return self._over or self._breach is not None
 
+    @property
+    def cut_off(self) -> tuple[str, str]:
+        """The cause and detail of an attempt that is lost in a `shortage`. One that caused it is not run again."""
+        return self._breach if self._breach and self._breach[0] == Cause.MEMORY else (Cause.FAULT, self.shortage)
+
     async def conclude(self, report: Finished) -> None:
         """Add what the attempt used, and the limit that it passed: its exit after a warning is not its result."""
         if self._began is None:
@@ -81,7 +88,9 @@ class Limits:
         if self._cutter:
             self._cutter.cancel()
         self._cut_streams()
-        if self._breach and report.cause != Cause.FAULT:
+        if report.cause == Cause.FAULT and self.shortage:
+            report.cause, report.detail = self.cut_off
+        elif self._breach and report.cause != Cause.FAULT:
             (report.cause, report.detail), report.exit_code = self._breach, None
         elif report.cause != Cause.FAULT and (error := self._processes.write_error()):
             report.unreadable.append(f"the end of what it printed ({error.filename}: {error.strerror})")

@@ -60,6 +60,18 @@ def test_a_job_gets_the_memory_that_it_asks_for_at_a_default_site(cluster, user)
     assert (site["Memory"], site["MaxWallTime"], site["Partition"]) == (2000, 600, "short")
 
 
+def test_a_pilot_that_slurm_ends_for_its_memory_says_so_and_whose_it_was(cluster, user):
+    use(user, cluster, queue="short", nodes=1, cpus=2)
+    neighbour = user.client.submit(shell("sleep 600", "RetryCount = 0;"))
+    user.await_state(neighbour, "running")
+    # With its keeper stopped, the pilot cannot end it before Slurm looks.
+    burst = "import os, time; held = b'x' * (400 << 20); [os.fork() for _ in range(3)]; time.sleep(600)"
+    forker = user.finish(user.client.submit(shell(f'kill -STOP $PPID; exec python3 -c "{burst}"')))
+    assert (forker.state, forker.reason_code, forker.attempts) == ("aborted", "memory", 1)
+    until(lambda: "its pilot ran out of memory" in user.client.status(neighbour).reason)
+    until(lambda: "exceeded memory limit" in user.client.inspect_site("hpc")[-1].detail)
+
+
 def test_all_of_an_exclusive_node_is_used(cluster, user):
     use(user, cluster, queue="whole", cpus=8, idle=30)
     user.finish(user.client.submit(shell("true")))

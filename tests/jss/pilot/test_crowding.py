@@ -11,6 +11,7 @@ import pytest
 
 from jss.pilot import messages as m
 from jss.pilot.process import tree
+from jss.pilot.spool import Spool
 from muster_testbed.grid import until
 from tests.support.harness import alive
 from tests.support.lone_pilot import lone_pilot
@@ -74,9 +75,48 @@ def test_the_job_most_over_its_share_is_stopped_and_the_others_live(tmp_path, si
 def test_shared_pages_count_for_each_process_where_a_batch_system_would_count_them_so(tmp_path):
     async def story(pilot, jobs):
         jobs.send(1, f"{hold(80)}; os.fork(); os.fork()", memory=150, memory_share=150)
-        assert (await pilot.next(m.Finished)).cause == m.Cause.MEMORY
+        report = await pilot.next(m.Finished)
+        assert report.cause == m.Cause.MEMORY and "processes share count once for each" in report.detail
 
     play(tmp_path, story, memory=300, **BATCH)
+
+
+def collected(folder):
+    spool = Spool(str(folder / "spool"))
+    os.close(spool.lock)
+    return {each.report.attempt: each.report for each in spool.replay()[0]}
+
+
+def test_a_pilot_that_is_killed_for_a_burst_leaves_word_of_whose_it_was(tmp_path):
+    async def story(pilot, jobs):
+        await jobs.start(1, memory_share=150)
+        burst = "signal.signal(signal.SIGUSR1, lambda *_: (os.fork(), os.fork()))"
+        forker = psutil.Process(await jobs.start(2, f"{hold(100)}; {burst}", memory_share=150))
+        (keeper := forker.parent()).suspend()  # So the pilot cannot end the job in time.
+        forker.send_signal(signal.SIGUSR1)
+        try:
+            journal = (tmp_path / "spool/journal").read_text
+            await eventually(lambda: "ask for more memory" in journal() and "ran out of memory" in journal())
+            os.kill(pilot.hello.pid, signal.SIGKILL)
+        finally:
+            keeper.resume()
+
+    play(tmp_path, story, cpus=2, memory=300, **BATCH)
+    reports = collected(tmp_path)
+    assert (reports[1].cause, reports[2].cause) == (m.Cause.FAULT, m.Cause.MEMORY)
+    assert "its pilot ran out of memory" in reports[1].detail and "over its share of 150 MB" in reports[2].detail
+
+
+def test_a_burst_that_only_the_batch_system_saw_is_named_in_its_words(tmp_path):
+    words = "slurmstepd: error: StepId=7.batch exceeded memory limit (3929268224 > 2097152000), being killed"
+
+    async def story(pilot, jobs):
+        await jobs.start(1)
+        with (tmp_path / "log").open("a") as log:
+            print(words, file=log)
+
+    play(tmp_path, story, memory=300, **BATCH)
+    assert collected(tmp_path)[1].detail == f"its pilot ran out of memory: {words}"
 
 
 def test_elsewhere_shared_pages_count_once(tmp_path):
