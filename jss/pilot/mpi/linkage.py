@@ -35,6 +35,8 @@ _ASK_LIBRARY = (
     "import ctypes, os, sys; text = ctypes.create_string_buffer(1 << 16);"
     "ctypes.CDLL(sys.argv[1]).MPI_Get_library_version(text, ctypes.byref(ctypes.c_int())); os.write(1, text.value)"
 )
+_builds: dict[tuple[str, int], str] = {}
+"""What each library has answered, since loading it takes as long as starting a small world."""
 
 
 class Linked(NamedTuple):
@@ -73,7 +75,13 @@ class Search:
 
     def build_of(self, library: str) -> str:
         """The build that a library says it is; empty if it cannot be loaded."""
-        return library and build_from(self._output(sys.executable, "-I", "-S", "-c", _ASK_LIBRARY, library))
+        try:
+            key = library, os.stat(library).st_ctime_ns
+        except OSError:
+            return ""
+        if not _builds.get(key):
+            _builds[key] = build_from(self._output(sys.executable, "-I", "-S", "-c", _ASK_LIBRARY, library))
+        return _builds[key]
 
     def _mentioned(self, argv: list[str], script: str) -> tuple[dict[str, bytes], list[str]]:
         """Each file with its first bytes, and the texts that were read."""
