@@ -62,8 +62,9 @@ class SiteDriver:
                 self.provisioners[pilot.origin].woken.set()
 
     async def close(self) -> None:
-        for task in self._tasks:
+        for task in (tasks := list(self._tasks)):
             task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)  # Each ends the command that it was running.
         await asyncio.gather(*(provisioner.adaptor.close_way_home() for provisioner in self.provisioners.values()))
 
 

@@ -176,9 +176,18 @@ async def spawn(
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
 
+    async def code() -> int:
+        try:
+            return await process.wait()
+        except asyncio.CancelledError:  # The daemon is stopping, and the process must not outlive its loop.
+            kill()
+            with suppress(TimeoutError):
+                await within(1, process.wait())
+            raise
+
     assert process.stdin
     stdout, stderr = (stream or asyncio.StreamReader() for stream in (process.stdout, process.stderr))
-    return Script(process.stdin, stdout, stderr, asyncio.create_task(process.wait()), kill)
+    return Script(process.stdin, stdout, stderr, asyncio.create_task(code()), kill)
 
 
 async def end(process: Script, grace: float = 0) -> None:
