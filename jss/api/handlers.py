@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -220,6 +221,8 @@ class RequestHandlers:
         if not jdl.is_url(request.url):
             raise InvalidJob(f"{request.url} is not an http, https, ftp or sftp URL")
         if request.transfer not in self._fetches:
+            with suppress(ConfigError):  # A site that was just added may have the options for that host.
+                self._sites.refresh()
             self._fetches[request.transfer] = in_background(self._download, request.url, request.public_only)
         if (await asyncio.wait([self._fetches[request.transfer]], timeout=10))[1]:
             return None

@@ -161,10 +161,10 @@ def test_sftp_tries_the_agents_of_the_users_shells(new_host, user, tmp_path_fact
     with ssh_agent(sockets) as user.environment["SSH_AUTH_SOCK"]:
         user.cli("up")
     with ssh_agent(sockets, key) as good, ssh_agent(sockets, wrong_key) as later:
-        # The site gives sftp its options. The URL names a user, so the site's connection is not shared.
-        user.configure({"local": {"cpus": 1}, "host": host.site()})
         for user.environment["SSH_AUTH_SOCK"] in good, later:
             user.cli("status")
+        # The site gives sftp its options. The URL names a user, so the site's connection is not shared.
+        user.configure({"local": {"cpus": 1}, "host": host.site()})
         url = host.server.url("data")
         assert user.cli("run", "--site", "local", "--input", url, "--", "cat", "data").stdout == "hello\n"
 
