@@ -45,6 +45,8 @@ AuthInfo=socket={folder}/munge.sock
 PluginDir={lib}/slurm-wlm
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool/%n
+# PMIx makes a folder here for each step, with one name on every node.
+TmpFS={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd-%n.pid
 # No cgroups and no mail, and the nodes' sizes are believed.
