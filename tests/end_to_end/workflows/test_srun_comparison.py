@@ -24,7 +24,7 @@ srun -K sh -c '[ $SLURM_PROCID != 1 ] || exit 3; sleep 100' || echo killed
 def test_steps_do_what_they_do_under_slurm(cluster, account, user):  # noqa: F811
     (account.folder / "job.sh").write_text(STEPS)
     account.take()
-    real = account.run(account.folder, "sbatch", "--parsable", "job.sh", "sbatch").stdout.strip()
+    real = account.run(account.folder, "sbatch", "--parsable", "-o", "/dev/null", "job.sh", "sbatch").stdout.strip()
     user.configure({"slurm": cluster.sites()["slurm"]})
     user.folder = account.folder
     user.cli("run", "job.sh", "--", "muster")
