@@ -27,6 +27,8 @@ def noted_prefix(spool: str) -> str:
 
 def remove_all(prefix: str) -> None:
     parent, start = os.path.split(prefix)
+    if not start:  # Every name begins so.
+        return
     with suppress(OSError):
         for path in (os.path.join(parent, name) for name in os.listdir(parent) if name.startswith(start)):
             remove(path)

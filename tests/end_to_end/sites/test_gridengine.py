@@ -90,6 +90,9 @@ def test_a_pilot_in_error_is_explained_and_removed(cluster, user):
     user.configure({"ge": cluster.sites()["gridengine"] | {"directives": ["-wd /no/such/folder"]}})
     job = user.submit_script("true")
     until(lambda: "Grid Engine says Eqw: error: can't chdir to /no/such/folder" in user.cli("why", job).stdout)
+    first = until(user.client.pilots)[0].id
+    until(lambda: first not in cluster.run("gridengine", "qstat -r").stdout + str(user.client.pilots()))
+    assert user.client.status(job).state == "scheduled"
     user.client.cancel([job])
     until(lambda: not cluster.batch_jobs())
 
