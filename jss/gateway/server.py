@@ -7,7 +7,7 @@ import random
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from jss.api.consoles import Consoles
@@ -18,6 +18,7 @@ from jss.gateway.validation import validated
 from jss.model import Dispatch, Pilot, PilotState, SiteTraits
 from jss.pilot import framing
 from jss.pilot import messages as m
+from jss.pilot.connection.templates import Templates
 from jss.pilot.console import messages
 from jss.resources import lifetime
 from jss.scheduling.scheduler import Scheduler
@@ -46,6 +47,7 @@ class _Connection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     rate: Rate
+    templates: Templates = field(default_factory=Templates)
 
 
 class Gateway:
@@ -70,7 +72,7 @@ class Gateway:
         self._replicas = replicas
         self._addresses: list[str] = []
         self._sandboxes = sandboxes
-        self._control: dict[str, asyncio.StreamWriter] = {}
+        self._control: dict[str, _Connection] = {}
         self._heard: dict[asyncio.StreamWriter, float] = {}
         self._connections: dict[str, PendingConnections] = {}
         self._warn = RateLimitedLog(log)
@@ -109,12 +111,12 @@ class Gateway:
 
     def send(self, pilot: str, batch: list[object]) -> None:
         """What cannot be sent is dropped: the two sides reconcile when the pilot is back."""
-        if (writer := self._control.get(pilot)) and not writer.is_closing():
+        if (connection := self._control.get(pilot)) and not (writer := connection.writer).is_closing():
             if writer.transport.get_write_buffer_size() > MOST_UNREAD:
                 self._warn(f"hung up on the pilot {pilot}, which does not read its orders")
                 writer.transport.abort()
             else:
-                writer.write(framing.frames(batch))
+                writer.write(framing.frames(list(map(connection.templates.pack, batch))))
 
     async def close_silent_connections(self) -> None:
         while True:
@@ -196,20 +198,19 @@ class Gateway:
         return [validated(fields, kinds[name]) for name, fields in items if name in kinds], payload
 
     async def _serve_control(self, pilot: Pilot, hello: m.Hello, connection: _Connection) -> None:
-        writer = connection.writer
         if hello.role == "control":
             if hello.call < pilot.last_call:
                 return  # This greeting was delayed, and its list lacks the dispatches that the pilot has had since.
             pilot.last_call = hello.call
         if older := self._control.get(pilot.id):
-            older.transport.abort()
-        self._control[pilot.id] = writer
+            older.writer.transport.abort()
+        self._control[pilot.id] = connection
         try:
             with self._committer.changing():
                 self._scheduler.pilot_connected(pilot, hello, now())
             while True:
                 batch, _ = await self._read(connection)
-                if self._control.get(pilot.id) is not writer:
+                if self._control.get(pilot.id) is not connection:
                     return
                 moment = now()
                 if len(batch) == 1 and type(batch[0]) is m.Ping and self._scheduler.may_echo(pilot, moment):
@@ -220,7 +221,7 @@ class Gateway:
                         if type(message) in _REPORTS:
                             self._scheduler.pilot_said(pilot, message, moment)
         finally:
-            if self._control.get(pilot.id) is writer:
+            if self._control.get(pilot.id) is connection:
                 del self._control[pilot.id]
                 self._scheduler.pilot_disconnected(pilot, now())
                 self._committer.touch()

@@ -38,7 +38,7 @@ _to_text = _encoder(ensure_ascii=False).encode
 
 
 @functools.cache
-def _nested_kinds(kind: Any) -> dict[str, Any]:
+def nested_kinds(kind: Any) -> dict[str, Any]:
     return {each.name: each.metadata for each in fields(kind) if each.metadata}
 
 
@@ -46,10 +46,10 @@ def build(kind: type[M], values: dict[str, Any]) -> M:
     """A message from its decoded fields."""
     defaults = _defaults(kind)  # type: ignore[arg-type]
     known = {name: value for name, value in values.items() if name in defaults}
-    for name, item in _nested_kinds(kind).items():  # type: ignore[arg-type]
+    for name, item in nested_kinds(kind).items():  # type: ignore[arg-type]
         if name in known and "of" in item:
             known[name] = [build(item["of"], each) for each in known[name]]
-        elif name in known:
+        elif known.get(name) is not None:
             known[name] = build(item["is"], known[name])
     return kind(**known)
 

@@ -16,7 +16,7 @@ from jss.pilot.steps.job import Share
 from muster.files.landing import Replaceable
 
 PROTOCOL = 1
-REVISION = 3
+REVISION = 4
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
 HEARTBEAT = 5.0
@@ -380,10 +380,22 @@ class Run:
     """Soft limits, by their names in `resource`; -1 is none. Those that are not named stay as the site set them."""
     home: str = ""
     """The job's `HOME`, in place of the one that the pilot has from the daemons."""
+    group: str = ""
+    """The id of the job's group, whose members are much alike."""
 
     @property
     def staged(self) -> list[Input]:
         return [each for each in self.inputs if each.fetched] if self.in_place else self.inputs
+
+
+@dataclass
+class Variant:
+    """A `Run`, as its differences from the last whole one of its group on this connection."""
+
+    group: str
+    fields: dict[str, Any]
+    entries: dict[str, Any]
+    """For a list or a table that keeps its shape, pairs of an index or a key and a new value."""
 
 
 @dataclass
@@ -572,6 +584,7 @@ FROM_JSS = by_name(
     Welcome,
     Rejected,
     Run,
+    Variant,
     Survey,
     Prepare,
     Renewed,

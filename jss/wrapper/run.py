@@ -6,6 +6,7 @@ import posixpath
 import shlex
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,15 +17,16 @@ from msgspec.structs import replace
 from jdl import JobDescription
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
-from jss.pilot.messages import Input, Run
+from jss.pilot.messages import Run
 from jss.pilot.steps.job import Share
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
+from jss.wrapper.inputs import Inputs, inputs_of
 from jss.wrapper.modules import with_modules
 from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
-from muster.messages.jss import InputFile, Origin, Submit, Work
+from muster.messages.jss import Origin, Submit, Work
 from muster.mpi import builds_for
 
 
@@ -50,22 +52,23 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     job = slurm.with_own_srun(job)
     origin = work.origin if part.in_place else None
     logical = logical_files.logical_files(dispatch, site) if job.input_data else []
-    names = {file.name for file in work.inputs if not manifest.is_folder(file)} | {file.name for file in logical}
+    inputs = inputs_of(work.inputs)
+    names = inputs.names.union(file.name for file in logical) if logical else inputs.names
     if work.is_command and work.origin and names and posixpath.isabs(job.executable):
-        sent = _arrivals(work, work.origin.folder).get(job.executable)
+        sent = inputs.arrival(job.executable, work.origin.folder, work.description.output_sandbox)
         job = replace(job, executable=sent) if sent in names else job
-    programs = {_in_sandbox(path, names) for path in (job.executable, job.prologue, job.epilogue) if path}
+    programs = {_in_sandbox(path, names) or "" for path in (job.executable, job.prologue, job.epilogue) if path}
     for each in logical:
         each.executable = each.name in programs
     stderr, outputs = _streams_joined(job) if job.output_names else (job.stderr, list(job.output_sandbox))
     identity = {"MUSTER_JOB_ID": order.label, "MUSTER_ATTEMPT": str(order.attempt), "MUSTER_SITE": site.name}
     environment = _literal(identity) | job.environment
     path = work.origin.path if work.origin and site.traits.runs_in_place and not job.working_directory else ""
-    placed: dict[str, Any] = _in_scratch(job, work, names) | {"environment": environment, "path": path}
+    placed: dict[str, Any] = _in_scratch(job, work, inputs, names) | {"environment": environment, "path": path}
     if origin:
         inherited = {} if site.config.login else origin.environment
         folder_id = [] if site.traits.runs_in_place else list(origin.folder_id)
-        placed = _in_place(job, work, origin, [file.name for file in logical]) | {
+        placed = _in_place(job, inputs, origin, [file.name for file in logical]) | {
             "environment": _literal(inherited) | environment | slurm.in_place(job),
             "path": origin.path if inherited else path,
             "folder_id": folder_id,
@@ -81,7 +84,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         program=job.script,
         stdout=job.stdout,
         stderr=stderr,
-        inputs=[_input(file, file.name in programs) for file in work.inputs],
+        inputs=inputs.listed(programs),
         data=logical,
         scratch_files=ad_files,
         broker_info=logical_files.broker_info(order, site),
@@ -113,6 +116,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         umask=order.work.umask,
         limits=order.work.limits if site.traits.runs_in_place else {},
         home=order.work.home if site.traits.runs_in_place else "",
+        group=order.label.rpartition(".")[0],
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
 
@@ -133,22 +137,21 @@ def _literal(variables: dict[str, str]) -> dict[str, str]:
     return {name: text.replace("$", "$$") for name, text in variables.items()}
 
 
-def _in_scratch(job: JobDescription, work: Work, names: set[str]) -> dict[str, Any]:
+def _in_scratch(job: JobDescription, work: Work, inputs: Inputs, names: frozenset[str]) -> dict[str, Any]:
     """The fields of a `Run` that depend on its folder: here a scratch folder, or its `WorkingDirectory`."""
     is_unbounded = (work.is_command and not job.output_sandbox) or (job.in_place and job.collects_new_files)
     collects = "all" if is_unbounded else "top" if job.collects_new_files else ""
     placed = _programs(job, lambda path: _in_sandbox(path, names))
     if work.is_command and work.origin:
-        arrivals = _arrivals(work, work.origin.folder)
-        placed["argv"][1:] = [_respelt(word, arrivals) for word in job.argv]
+        arrival = partial(inputs.arrival, folder=work.origin.folder, outputs=work.description.output_sandbox)
+        placed["argv"][1:] = [_respelt(word, arrival) for word in job.argv]
     folder = job.working_directory or ""
     return placed | {"folder": folder, "in_place": False, "renames": {}, "collects": "" if folder else collects}
 
 
-def _in_place(job: JobDescription, work: Work, origin: Origin, logical: list[str]) -> dict[str, Any]:
-    staged = {file.name for file in work.inputs if file.fetched}.union(logical)
-    own = {file.name: file.source or file.name for file in work.inputs if not file.fetched}
-    placed = _programs(job, lambda path: _in_sandbox(path, staged) or own.get(path))
+def _in_place(job: JobDescription, inputs: Inputs, origin: Origin, logical: list[str]) -> dict[str, Any]:
+    staged = inputs.fetched.union(logical) if logical else inputs.fetched
+    placed = _programs(job, lambda path: _in_sandbox(path, staged) or inputs.sources.get(path))
     return placed | {"folder": origin.folder.replace("$", "$$"), "in_place": True, "renames": _final_paths(job)}
 
 
@@ -169,27 +172,11 @@ def _programs(job: JobDescription, find: Callable[[str], str | None]) -> dict[st
     }
 
 
-def _arrivals(work: Work, folder: str) -> dict[str, str]:
-    """The names in a scratch folder of those files of a command that it may call by another path."""
-    names = (*(each.name.rstrip("/") for each in work.inputs), *work.description.output_sandbox)
-    whole_paths = {posixpath.normpath(posixpath.join(folder, name)): name for name in names}
-    return whole_paths | {each.source.rstrip("/"): each.name.rstrip("/") for each in work.inputs if each.source}
-
-
-def _respelt(word: str, arrivals: dict[str, str]) -> str:
+def _respelt(word: str, arrival: Callable[[str], str | None]) -> str:
     """An argument with its path, if it is one or has one after `=`, replaced by the file's name in scratch."""
     option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
-    name = arrivals.get(path.rstrip("/"))
+    name = arrival(path.rstrip("/"))
     return option + equals + name + ("/" if path.endswith("/") else "") if name else word
-
-
-def _input(file: InputFile, is_program: bool) -> Input:
-    wanted = Input(
-        file.name, file.sha256, file.size, fetched=file.fetched, source=file.source, **manifest.attributes(file)
-    )
-    wanted.ignore = [list(rule) for rule in file.ignore]
-    wanted.executable |= is_program and not file.link
-    return wanted
 
 
 def _replaceable(order: Submit, skew: float) -> Replaceable:
@@ -266,7 +253,7 @@ def _streams_joined(job: JobDescription) -> tuple[str | None, list[str]]:
     return job.stderr, list(job.output_sandbox)
 
 
-def _in_sandbox(path: str, names: set[str]) -> str | None:
+def _in_sandbox(path: str, names: frozenset[str]) -> str | None:
     """The sandbox's name for a file. One listed as `bin/run.sh` arrives as `run.sh`."""
     if not names or posixpath.isabs(path):
         return None

@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from jss.pilot import framing, messages
+from jss.pilot.connection.templates import Templates
 from jss.pilot.deadline import within
 from jss.pilot.messages import Hello, Ping, Rejected, Ticket
 from jss.pilot.mpi import network
@@ -184,14 +185,14 @@ class ControlLink:
     async def _serve(self, connection: Connection, listed: list[int]) -> None:
         self._connection, self.down_since, self._heard = connection, None, time.monotonic()
         self._batch.clear()  # The batch predates the `Hello`, and may be about an attempt that the JSS sends again.
-        heartbeat = asyncio.ensure_future(self._beat(connection))
+        heartbeat, templates = asyncio.ensure_future(self._beat(connection)), Templates()
         try:
             self._on_connect(listed)
             while True:
                 batch, _ = await connection.receive()
                 self._heard = time.monotonic()
                 for message in batch:
-                    self._on_message(message)
+                    self._on_message(templates.unpack(message))
         finally:
             heartbeat.cancel()
             connection.close()
