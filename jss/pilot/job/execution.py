@@ -27,6 +27,7 @@ from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
 from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_name
+from jss.pilot.process.spawning import CALL
 from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result, Spool
 from jss.pilot.steps import warning
@@ -415,7 +416,9 @@ class Execution:
             return Finished(self.order.attempt, Cause.EXIT, 1, f"its standard input, {stdin}, does not exist")
         with workspace.open_input(stdin) if stdin else nullcontext(streams[0]) as source:
             self._starting()
-            return await self._run_step("the program", workspace.command(), [source, *streams[1:]], self.order.argv[0])
+            words = workspace.bash.without(self.order.script, self.order.argv)
+            argv, streams = words or workspace.command(), [source, *streams[1:]]
+            return await self._run_step("the program", argv, streams, self.order.argv[0], as_shell=bool(words))
 
     async def _run_proxy(self, streams: list[int]) -> Finished:
         order, workspace = self.order, self.workspace
@@ -433,9 +436,12 @@ class Execution:
         orphaned = report.cause != Cause.STOPPED and not os.path.exists(verdict)
         return replace(report, cause=Cause.ENDPOINT, exit_code=None) if orphaned else report
 
-    async def _run_step(self, title: str, argv: list[str], streams: list[int], program: str = "") -> Finished:
+    async def _run_step(
+        self, title: str, argv: list[str], streams: list[int], program: str = "", as_shell: bool = False
+    ) -> Finished:
         order, attempt = self.order, self.order.attempt
-        profile = Profile(order.memory or 0, "", (order.script,) if order.script else (), program)
+        wrappers = (CALL,) if as_shell else (order.script,) if order.script else ()
+        profile = Profile(order.memory or 0, "", wrappers, program, as_shell)
         process = self._process = self.processes.start(argv, streams, profile)
         code, complaint, *_ = await process.ended
         if process.stopped:

@@ -7,13 +7,10 @@ import re
 import shlex
 from contextlib import suppress
 
+from jss.pilot.job import plain_words
 from jss.pilot.job.scratch import Scratch
-from jss.pilot.process.spawning import NODE_ERRORS, which
+from jss.pilot.process.spawning import CALL, NODE_ERRORS, SHELL_NAME, shell
 
-_NAME = "job"
-"""The shell's `$0`, with which its own complaints begin."""
-_CALL = '\n"$@" '
-"""Where a job's script goes from its `Setup` to its program."""
 _LONGEST_WORD = (128 << 10) - 1
 """The kernel's limit for one argument, in bytes."""
 _NO_FORK, _NO_EXEC = 254, 126
@@ -46,15 +43,22 @@ class Shell:
                 file.write(text)
             script = f". {shlex.quote(path)}"
         self.texts.append(script)
-        return [which("bash", self._environment) or "/bin/sh", "-c", script, _NAME]
+        return shell(script, self._environment)
 
     def around(self, script: str, program: list[str]) -> list[str]:
         """The command that runs the job's script with its program as `"$@"`."""
-        setup, call, self._arguments = script.rpartition(_CALL)
+        setup, call, self._arguments = script.rpartition(CALL)
         if setup.strip() and not setup.rstrip().endswith(("\\", "|", "&&")):  # Those lead into the program's line.
             self._mark = self._scratch.private("set-up")
             script = f"{setup}\n{{ >{shlex.quote(self._mark)}; }} 2>/dev/null || :{call}{self._arguments}"
         return self.argv(script) + program
+
+    def without(self, script: str, program: list[str]) -> list[str] | None:
+        """The command that the job's script comes to, if a shell would do no more than start it."""
+        if not (script.startswith(CALL) and plain_words.is_plain_program(program[0], self._environment)):
+            return None
+        words = plain_words.split(script[len(CALL) :])
+        return None if words is None else program + words
 
     def start_failure(self, exit_code: int | None, streams: list[str]) -> str:
         """The shell's complaint, if it is certain that the node kept it from starting the program."""
@@ -73,7 +77,7 @@ class Shell:
         return ""
 
     def _is_own(self, complaint: str) -> bool:
-        return complaint.startswith((f"{_NAME}: ", f"{self._scratch.path}.script"))
+        return complaint.startswith((f"{SHELL_NAME}: ", f"{self._scratch.path}.script"))
 
 
 def rank_not_forked(streams: list[str]) -> str:

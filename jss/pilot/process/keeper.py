@@ -171,7 +171,7 @@ class Keeper:
             with suppress(OSError):  # The batch system has taken them away since.
                 os.sched_setaffinity(0, profile.cpus)
         try:
-            self._program = spawn(argv, environment, actions, profile.umask, profile.limits)
+            self._program = spawn(argv, environment, actions, profile.umask, profile.limits, profile.as_shell)
         except (OSError, ValueError) as error:
             return explain(argv[0], error) if os.path.isdir(folder) else (None, f"its folder, {folder}, has gone")
         return None

@@ -17,6 +17,10 @@ _Rlimits = dict[int, tuple[int, int]]
 
 NODE_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ETXTBSY, errno.EIO, errno.ESTALE)
 """A start that fails with one of these says nothing of the program, and may succeed later or elsewhere."""
+SHELL_NAME = "job"
+"""A shell's `$0`, with which its own complaints begin."""
+CALL = '\n"$@" '
+"""Where a job's script goes from its `Setup` to its program."""
 _FEW_FILES = 32
 _SMALL_STACK = 1 << 20
 
@@ -26,6 +30,10 @@ def which(program: str, environment: dict[str, str]) -> str | None:
         return program
     places = (os.path.join(folder, program) for folder in os.get_exec_path(environment))
     return next((path for path in places if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+
+
+def shell(script: str, environment: dict[str, str]) -> list[str]:
+    return [which("bash", environment) or "/bin/sh", "-c", script, SHELL_NAME]
 
 
 def redirections(streams: list[int], has_terminal: bool) -> list[tuple[Any, ...]]:
@@ -40,14 +48,21 @@ def spawn(
     actions: list[tuple[Any, ...]],
     umask: int | None = None,
     limits: SoftLimits = (),
+    as_shell: bool = False,
 ) -> int:
+    """With `as_shell` we stand in for bash, and leave to it what the kernel will not run: it has its own ways."""
     path = which(argv[0], environment)
-    if path is None:
-        raise FileNotFoundError(errno.ENOENT, "it is not in the input sandbox or on the PATH")
     try:
+        if path is None:
+            raise FileNotFoundError(errno.ENOENT, "it is not in the input sandbox or on the PATH")
+        exported = {"SHLVL": "0", **environment, "PWD": os.getcwd(), "_": path} if as_shell else environment
         with _umask(umask):
-            return _launch(path, argv, environment, actions, _changes(limits))
+            return _launch(path, argv, exported, actions, _changes(limits))
     except OSError as error:
+        if as_shell and error.errno not in NODE_ERRORS:
+            return spawn(shell(CALL, environment) + argv, environment, actions, umask, limits)
+        if path is None:
+            raise
         if error.errno == errno.ENOEXEC:  # A script with no #! line, which a shell would run.
             return spawn(["/bin/sh", path, *argv[1:]], environment, actions, umask, limits)
         if error.errno == errno.ENOENT and os.path.exists(path):

@@ -157,6 +157,8 @@ class Profile(NamedTuple):
     wrappers: tuple[str, ...] = ()
     """A process with one of these among its arguments is a shell of ours."""
     program: str = ""
+    as_shell: bool = False
+    """Its command was shell text, which needed no shell."""
     umask: int | None = None
     limits: tuple[tuple[str, int], ...] = ()
     """Soft limits, by names such as "RLIMIT_NOFILE"."""
