@@ -21,15 +21,15 @@ from jss.pilot.capacity.memory_guard import MemoryGuard
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
-from jss.pilot.files import stage_out
 from jss.pilot.files.stage_in import InputCache
+from jss.pilot.files.stage_out import Parcel
 from jss.pilot.job import temporary
 from jss.pilot.job.execution import Execution, PilotContext
 from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.job.workspace import Workspace, site_environment
 from jss.pilot.process import tree
 from jss.pilot.process.keeper_pool import KeeperPool
-from jss.pilot.spool import LEFT, Result, Spool
+from jss.pilot.spool import LEFT, Spool
 from muster.files.landing import remove_tree
 
 log = logging.getLogger("pilot")
@@ -335,14 +335,14 @@ class Pilot:
         elif execution.recalled:
             self._deliveries[execution] = None
             self._give_back(execution)
-        elif result.is_bare:
-            self._deliveries[execution] = None
-            execution.report(result.report)
+        elif (parcel := Parcel(result)).uploads:
+            self._deliveries[execution] = self._spawn(self._deliver(execution, parcel))
         else:
-            self._deliveries[execution] = self._spawn(self._deliver(execution, result))
+            self._deliveries[execution] = None
+            execution.report(parcel.report)
 
-    async def _deliver(self, execution: Execution, result: Result) -> None:
-        execution.report(await stage_out.deliver(result, self._context.transfer))
+    async def _deliver(self, execution: Execution, parcel: Parcel) -> None:
+        execution.report(await parcel.upload(self._context.transfer))
 
     def _pass_to_part(self, order: object, execution: Execution) -> None:
         if execution.part:

@@ -9,7 +9,7 @@ import os
 import re
 import resource
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, Self
@@ -150,10 +150,15 @@ class Batch:
                 os.close(descriptor)
 
     def _sync(self, files: list[int] | set[str]) -> None:
-        if len(files) > _FEW and _can_sync_whole(self._device):
-            _sync_filesystem(self._descriptor)
-        else:
-            _sync_each(files)
+        sync_all(self._descriptor, files)
+
+
+def sync_all(folder: int, files: Collection[int | str]) -> None:
+    """Sync descriptors or paths on the filesystem of `folder`, which was opened before they were written."""
+    if len(files) > _FEW and _can_sync_whole(os.fstat(folder).st_dev):
+        _sync_filesystem(folder)
+    else:
+        _sync_each(files)
 
 
 def _is_plain(entry: OutputFile) -> bool:

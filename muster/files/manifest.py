@@ -12,8 +12,8 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator
-from typing import Generic, Protocol, TypedDict, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypedDict, TypeVar
 
 CHUNK = 1 << 20
 EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
@@ -26,6 +26,9 @@ LEFT_BEHIND, CHECKPOINT = "left", "checkpoint"
 _ESCAPE = 0x10FF00
 _UNSAFE = re.compile("[\udc80-\udcff\U0010ff80-\U0010ffff]")
 _MOST_HOPS = 40
+_FEW, _MOST_INDEXED = 8, 16
+_indexed: dict[int, tuple[object, Any]] = {}
+"""By the `id` of each manifest, which is held so that no other gets that `id`."""
 
 
 class Entry(Protocol):
@@ -138,6 +141,17 @@ def parents(name: str) -> Iterator[str]:
 
 
 # Whole manifests.
+
+
+def by_name(entries: Sequence[E]) -> Mapping[str, E]:
+    """The members of a sweep share their manifest, so it is indexed once for them all. It must never change."""
+    known = _indexed.get(id(entries))
+    found: Mapping[str, E] = known[1] if known else {each.name: each for each in entries}
+    if not known and len(entries) > _FEW:
+        if len(_indexed) >= _MOST_INDEXED:
+            _indexed.clear()
+        _indexed[id(entries)] = entries, found
+    return found
 
 
 def leaves(entries: Iterable[E]) -> list[E]:

@@ -8,22 +8,25 @@ import re
 import stat
 import time
 from collections.abc import Container, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+from jss.pilot.files.looks import Budget
 from jss.pilot.files.names import is_cache
 from jss.pilot.job.workspace import BROKER_INFO, Workspace
-from jss.pilot.messages import Cause, Finished, Run
+from jss.pilot.messages import Cause, Finished, Input, Run
 from muster.files import manifest
 from muster.files.landing import DRAFT, Replaceable, last_change
-from muster.files.manifest import MOST_FILES, Attributes, decode, encode, shown
+from muster.files.manifest import MOST_FILES, Attributes, by_name, decode, encode, shown
 
 _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
 _IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch
+_IS_PATTERN = re.compile(r"[*?[]").search
 _MOST_BYTES_LEFT, _MOST_FILES_LEFT = 20 << 20, 1000
 _TICK = 0.012
 """Two changes of a file within this time may be given one date."""
+_UNLIMITED = Budget()
 
 
 class Found(NamedTuple):
@@ -45,7 +48,7 @@ Files = dict[str, Found]
 
 
 class OutputFinder:
-    """Finds the outputs of one attempt. The methods block on the disk."""
+    """Finds the outputs of one attempt. The methods block on the disk, unless they are given a limited budget."""
 
     def __init__(self, order: Run, workspace: Workspace) -> None:
         self._order = order
@@ -53,16 +56,33 @@ class OutputFinder:
         self._began = time.time() - _TICK
         self.before: dict[str, tuple[int, ...]] = {}
         """The stamps of what was there when the job started."""
+        self.touched: list[str] | None = None
+        """If it is known: the paths in the folder outside which nothing is new or changed. None lies under another."""
         self._old_links: dict[str, tuple[int, ...]] = {}
+        self._budget = _UNLIMITED
+
+    @contextmanager
+    def _within(self, budget: Budget) -> Iterator[None]:
+        self._budget = budget
+        try:
+            yield
+        finally:
+            self._budget = _UNLIMITED
 
     @property
     def needs_snapshot(self) -> bool:
         order = self._order
         return bool(order.outputs if order.folder else order.collects and (order.inputs or order.data))
 
-    def snapshot(self) -> None:
+    def snapshot(self, budget: Budget = _UNLIMITED) -> float:
+        """Returns how long the job must wait, so that what it writes gets another date than what is there."""
+        with self._within(budget):
+            return self._snapshot()
+
+    def _snapshot(self) -> float:
         order, report = self._order, Finished(self._order.attempt, Cause.EXIT)
         if order.folder:
+            self._budget.spend(len(order.outputs))
             links = filter(os.path.islink, map(self._path, order.outputs))
             self._old_links = {path: Found(path, os.lstat(path)).stamp for path in links}
             files = {name: each for entry in order.outputs for name, each in self._matches(entry, report).items()}
@@ -75,11 +95,19 @@ class OutputFinder:
             )
         restored = {each.name for each in order.restored}  # Those are the job's own work.
         self.before = {name: each.stamp for name, each in files.items() if name not in restored}
-        if 0 < (pause := latest + _TICK - time.time()) < 2:
-            time.sleep(pause)
+        return pause if 0 < (pause := latest + _TICK - time.time()) < 2 else 0
 
-    def gather(self, report: Finished) -> Files:
+    def gather(self, report: Finished, budget: Budget = _UNLIMITED) -> Files:
         """The outputs, by the names that the job knows. Those that cannot be had go into the report."""
+        complaints = Finished(report.attempt, report.cause, report.exit_code)  # The budget may end half-way.
+        with self._within(budget):
+            files = self._gather(complaints)
+        report.missing += complaints.missing
+        report.stale += complaints.stale
+        report.unreadable += complaints.unreadable
+        return files
+
+    def _gather(self, report: Finished) -> Files:
         files: Files = {}
         for entry in self._order.outputs:
             _add(files, self._declared(entry, report), shown(decode(entry)), report)
@@ -87,7 +115,7 @@ class OutputFinder:
             return {name: each for name, each in files.items() if name in self._workspace.named_streams}
         if self._order.collects:
             _add(files, self._new_files(report), "its new files", report)
-        if self._order.collects != "all":
+        if self._order.collects != "all" and any(each.is_link for each in files.values()):
             targets = dict(files)
             self._add_targets(targets, report)
             _add(files, self._written(targets), "the targets of its links", report)
@@ -109,14 +137,16 @@ class OutputFinder:
 
     def left_behind(self, taken: Container[str]) -> tuple[Files, int]:
         """What else it has made or changed in its scratch folder, the smallest first, and how many files do not fit."""
-        order, walk = self._order, self._walk(".", self._workspace.folder, Finished(0, Cause.EXIT))
-        sent = {each.name: (each.size, each.mtime) for each in order.inputs}
+        order, folder, sent = self._order, self._workspace.folder, by_name(self._order.inputs)
+        tops = ["."] if self.touched is None else self.touched
+        report = Finished(0, Cause.EXIT)
+        walk = (each for top in tops for each in self._walk(encode(top), os.path.join(folder, top), report))
         ours = {*order.scratch_files, *(each.name for each in order.data), BROKER_INFO}
         new = [
             (name, each)
             for name, each in islice(walk, MOST_FILES)
             if not (name in taken or name in ours or name.endswith("/") or is_cache(name)) and _can_travel(each)
-            if sent.get(name) != (0 if each.is_link else each.status.st_size, each.status.st_mtime_ns)
+            if name not in sent or not _is_as_sent(each, sent[name])
         ]
         new.sort(key=lambda each: each[1].status.st_size)
         fitting = sum(total <= _MOST_BYTES_LEFT for total in accumulate(each.status.st_size for _, each in new))
@@ -145,7 +175,8 @@ class OutputFinder:
     # Declared outputs.
 
     def _declared(self, entry: str, report: Finished) -> Files:
-        if os.path.isfile(stream := self._workspace.named_streams.get(os.path.normpath(entry), "")):
+        self._budget.spend()
+        if (stream := self._workspace.named_streams.get(os.path.normpath(entry))) and os.path.isfile(stream):
             return {os.path.normpath(entry): Found(stream, os.stat(stream))}
         complaints = len(report.unreadable)
         found = self._matches(entry, report)
@@ -154,7 +185,7 @@ class OutputFinder:
             del found[name]
         is_empty_folder = [name[-1] for name in found] == ["/"]
         written = found if is_empty_folder else self._written(found)
-        is_pattern = re.search(r"[*?[]", entry) and not os.path.lexists(self._path(entry))
+        is_pattern = _IS_PATTERN(entry) and not os.path.lexists(self._path(entry))
         if not (written or is_pattern or report.unreadable[complaints:]):
             report.missing.append(entry)
             if found:
@@ -163,15 +194,24 @@ class OutputFinder:
 
     def _matches(self, entry: str, report: Finished) -> Files:
         path, folder = self._path(entry), self._workspace.folder
-        if os.path.lexists(path):
-            return dict(self._walk(os.path.normpath(entry), path, report, self._is_followed(path)))
+        try:
+            is_followed = stat.S_ISLNK(os.lstat(path).st_mode) and self._is_followed(path)
+        except (OSError, ValueError):
+            if not _IS_PATTERN(entry):
+                return {}
+        else:
+            return dict(self._walk(os.path.normpath(entry), path, report, is_followed))
+        if "/" in entry or "**" in entry:
+            self._budget.needs_thread()
+        elif self._budget.is_limited:  # As `glob` is about to.
+            self._listing(".", folder, Finished(0, Cause.EXIT))
         pattern = os.path.join(glob.escape(folder), decode(entry))
         tops = sorted(map(os.path.normpath, glob.glob(pattern, recursive=True)))
         return {name: each for top in tops for name, each in self._walk(self._name(top), top, report)}
 
     def _is_followed(self, path: str) -> bool:
         """A link that the job names stands for its target if that is out of the folder, or the link is the user's."""
-        if not (os.path.islink(path) and os.path.exists(path)):
+        if not os.path.exists(path):
             return False
         return self._leads_outside(path) or self._old_links.get(path) == Found(path, os.lstat(path)).stamp
 
@@ -179,16 +219,30 @@ class OutputFinder:
         """In a folder that is not the job's own, keep only its inputs and the files that one of its attempts wrote."""
         if not self._order.folder:
             return files
-        rule = self._order.replaceable or Replaceable()
-        inputs = {each.name for each in self._order.inputs if each.source is None or not self._order.in_place}
-        inputs |= {each.name for each in self._order.data}
         names = {
             name
             for name, each in files.items()
-            if self.before.get(name) != each.stamp or name in inputs or _is_from_attempt(each, rule)
+            if self.before.get(name) != each.stamp or self._is_input(name) or self._is_from_attempt(each)
         }
         names |= {parent for name in names for parent in manifest.parents(name)}
         return {name: each for name, each in files.items() if name in names}
+
+    def _is_input(self, name: str) -> bool:
+        order = self._order
+        sent = by_name(order.inputs).get(name)
+        is_sent = sent is not None and (sent.source is None or not order.in_place)
+        return is_sent or any(each.name == name for each in order.data)
+
+    def _is_from_attempt(self, found: Found) -> bool:
+        """Whether an earlier attempt wrote the file here, or had it delivered."""
+        rule = self._order.replaceable or Replaceable()
+        if rule.changed_in_attempt(found.status):
+            return True
+        if own := rule.own.get(encode(found.path)):
+            self._budget.needs_thread()
+            with suppress(OSError):
+                return own == manifest.identity_at(found.path, found.status)
+        return False
 
     # Files that were not declared.
 
@@ -210,8 +264,10 @@ class OutputFinder:
         """As in HTCondor, folders are left out unless the job collects them too."""
         folder = self._workspace.folder
         files: Files = {}
-        for name in self._listing(".", folder, report):
-            if self._order.collects == "all" or not os.path.isdir(os.path.join(folder, name)):
+        for name in self._listing(".", folder, report) if self.touched is None else self.touched:
+            if self._order.collects == "all" or not ("/" in name or os.path.isdir(os.path.join(folder, name))):
+                if parent := os.path.dirname(name):  # Its time has changed if the file is new, or has gone.
+                    files[f"{encode(parent)}/"] = Found(path := os.path.join(folder, parent), os.lstat(path))
                 files.update(self._walk(encode(name), os.path.join(folder, name), report))
         return files
 
@@ -258,6 +314,7 @@ class OutputFinder:
         pending = [(name, path, follow)]
         while pending:
             name, path, follow = pending.pop()
+            self._budget.spend()
             try:
                 status = os.lstat(path)
                 if stat.S_ISLNK(status.st_mode) and (follow or self._is_result_elsewhere(path)):
@@ -275,10 +332,13 @@ class OutputFinder:
 
     def _listing(self, name: str, path: str, report: Finished) -> list[str]:
         try:
-            return sorted(each for each in os.listdir(path) if not _IS_DRAFT(each))
+            with os.scandir(path) as entries:
+                names = [each.name for each in islice(entries, self._budget.most_listed)]
         except OSError as error:
             report.unreadable.append(f"{shown(decode(name))} ({error.strerror})")
             return []
+        self._budget.spend(len(names))
+        return sorted(each for each in names if not _IS_DRAFT(each))
 
     def _path(self, name: str) -> str:
         return os.path.normpath(os.path.join(self._workspace.folder, decode(name)))
@@ -291,19 +351,13 @@ def _can_travel(found: Found) -> bool:
     return stat.S_IFMT(found.status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
-def _is_from_attempt(found: Found, rule: Replaceable) -> bool:
-    """Whether an earlier attempt wrote the file here, or had it delivered."""
-    if rule.changed_in_attempt(found.status):
-        return True
-    with suppress(OSError):
-        own = rule.own.get(encode(found.path))
-        return own is not None and own == manifest.identity_at(found.path, found.status)
-    return False
+def _is_as_sent(found: Found, sent: Input) -> bool:
+    return (sent.size, sent.mtime) == (0 if found.is_link else found.status.st_size, found.status.st_mtime_ns)
 
 
 def _add(files: Files, more: Files, what: str, report: Finished) -> None:
-    names = files.keys() | more.keys()
-    folders = sum(name.endswith("/") for name in names) if len(names) > MOST_FILES else 0
+    names = files.keys() | more.keys() if len(files) + len(more) > MOST_FILES else set()
+    folders = sum(name.endswith("/") for name in names)
     if max(folders, len(names) - folders) > MOST_FILES:
         report.unreadable.append(f"{what} ({_TOO_MANY})")
     else:

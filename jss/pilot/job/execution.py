@@ -19,6 +19,7 @@ from jss.pilot.connection.link import ControlLink
 from jss.pilot.errors import Fault
 from jss.pilot.files import in_place, shared_inputs, tail
 from jss.pilot.files.find_outputs import Files, OutputFinder
+from jss.pilot.files.looks import Budget, Looks
 from jss.pilot.files.renames import rename_outputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.job.limits import Limits
@@ -81,6 +82,7 @@ class PilotContext:
     site: dict[str, str]
     """The variables that the pilot was started with."""
     input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
+    looks: Looks = field(default_factory=Looks)
     start_failures: StartFailures = field(default_factory=StartFailures)
     stream_watcher: tail.Watcher = field(default_factory=tail.Watcher)
 
@@ -214,29 +216,35 @@ class Execution:
             has_failed = report.exit_code != 0
             report.last_line = last_line(workspace.streams) if has_failed else ""
             if is_wanted and (self._finder or self._inputs or has_failed):
-                await asyncio.to_thread(self._gather, result)
+                await self._context.looks.run(partial(self._gather, result))
             result.sizes = result.measure()
             with suppress(OSError):  # The result can still go straight to the JSS.
                 self._context.spool.note(result)
         self._context.input_locks.release(order.attempt)
         return result
 
-    def _snapshot(self) -> None:
+    def _snapshot(self, budget: Budget) -> float:
+        """Returns how long the program must wait."""
         if self.order.folder:
+            budget.spend(len(self.order.inputs))
             self._inputs = in_place.stamps(self.order, self.workspace.folder)
-        if self._finder and self._finder.needs_snapshot:
-            self._finder.snapshot()
+        return self._finder.snapshot(budget) if self._finder and self._finder.needs_snapshot else 0
 
-    def _gather(self, result: Result) -> None:
+    def _gather(self, result: Result, budget: Budget) -> None:
         order, finder = self.order, self._finder
+        has_others = result.report.has_checkpoint or result.report.exit_code != 0
+        if has_others or order.renames:
+            budget.needs_thread()
+        budget.spend(len(self._inputs))
         try:
+            files = finder.gather(result.report, budget) if finder else {}
             if self._inputs:
                 shared_inputs.report_changes(order, self.workspace.folder, self._inputs, result.report)
             if finder:
-                _add_files(result, finder, finder.gather(result.report))
+                _add_files(result, finder, files)
                 if order.renames and order.part == 0 and result.report.cause != Cause.CHECKPOINT:
                     rename_outputs(order, self.workspace, result, finder.before)
-            if result.report.has_checkpoint or result.report.exit_code != 0:
+            if has_others:
                 self._gather_others(finder or OutputFinder(order, self.workspace), result)
         except OSError as error:  # Something has changed the folder meanwhile.
             result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
@@ -273,8 +281,9 @@ class Execution:
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
                 self._staging.result()
-        if (order.folder and order.inputs) or (self._finder and self._finder.needs_snapshot):
-            await asyncio.to_thread(self._snapshot)
+        needs_snapshot = (order.folder and order.inputs) or (self._finder and self._finder.needs_snapshot)
+        if needs_snapshot and (pause := await self._context.looks.run(self._snapshot)):
+            await asyncio.sleep(pause)
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
         if not order.delegation:

@@ -1,7 +1,7 @@
 """Jobs' scratch folders and `TMPDIR`s, and the pilot's private files beside the former.
 
 Making and removing two folders and two streams costs a file system more than a short job does. So while jobs keep
-coming, those that a job has left as it found them go to the next.
+coming, those that a job has left as it found them, but for a few small files, go to the next.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from jss.pilot.job import temporary
 from muster.files.landing import remove_tree
 
 STREAMS = ("out", "err")
+_FEW_FILES, _SMALL_FILE = 8, 1 << 20
 
 
 class Scratch:
@@ -62,7 +63,7 @@ class Scratch:
             if suffix not in STREAMS or not _is_blank(path):
                 _remove_file(self._files.pop(suffix))
         try:
-            return not self._mode or (os.lstat(self.path).st_mode == self._mode and not os.listdir(self.path))
+            return not self._mode or (os.lstat(self.path).st_mode == self._mode and _empty(self.path))
         except OSError:
             return False
 
@@ -102,6 +103,18 @@ class ScratchPool:
         while self._spare and not self._in_demand:
             self._spare.pop().remove()
         self._in_demand = False
+
+
+def _empty(folder: str) -> bool:
+    """Remove what a folder holds, if that is quickly done."""
+    with os.scandir(folder) as listing:
+        entries = list(itertools.islice(listing, _FEW_FILES + 1))
+    statuses = (each.stat(follow_symlinks=False) for each in entries)
+    if len(entries) > _FEW_FILES or any(stat.S_ISDIR(each.st_mode) or each.st_size > _SMALL_FILE for each in statuses):
+        return False
+    for each in entries:
+        os.unlink(each.path)
+    return True
 
 
 def _is_untouched(folder: str) -> bool:
