@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import os
 import signal
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -24,21 +24,21 @@ from jss.pilot.eviction import EvictionWarning
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.files.stage_out import Parcel
 from jss.pilot.job import temporary
-from jss.pilot.job.execution import Execution, PilotContext
+from jss.pilot.job.context import PilotContext
+from jss.pilot.job.execution import Execution
+from jss.pilot.job.line import Line
 from jss.pilot.job.scratch import ScratchPool
-from jss.pilot.job.workspace import Workspace, site_environment
+from jss.pilot.job.workspace import site_environment
 from jss.pilot.process import tree
 from jss.pilot.process.keeper_pool import KeeperPool
-from jss.pilot.spool import LEFT, Spool
+from jss.pilot.spool import LEFT, Result, Spool
 from muster.files.landing import remove_tree
 
 log = logging.getLogger("pilot")
 T = TypeVar("T")
 
-_AHEAD_TIMEOUT = 0.5
-"""Work that was sent ahead goes back after this long: another slot may be free by now."""
-_BACKLOG, _SHORTEST_JOB, _LINGER = 8, 0.001, 0.05
-"""While enough work is queued here, no slot waits for the JSS, so reports are batched and share its commits."""
+_YOUNG_OBJECTS = 10_000
+"""A batch of orders has thousands, and they are freed without a collection."""
 _EXIT_TIMEOUT = 30
 _LEAST_WAIT = 20.0
 """However short the site's `idle`, a JSS gets this long to come back."""
@@ -49,6 +49,8 @@ def main(folder: str) -> int:
     logging.raiseExceptions = False  # On a full disk, a line is lost without a traceback in its place.
 
     tree.shed_memory()
+    gc.freeze()  # The modules need never be looked through again.
+    gc.set_threshold(_YOUNG_OBJECTS)
 
     async def serve() -> int:
         asyncio.get_running_loop().set_default_executor(_Threads())
@@ -96,7 +98,7 @@ class Pilot:
         self._memory_taken = 0
         """The shares of the attempts that have a slot. One that is frozen keeps its memory."""
         self._executions: dict[int, Execution] = {}
-        self._queue: deque[Execution] = deque()
+        self._queue = Line(self._give_back_all)
         self._running: set[Execution] = set()
         self._yielding: dict[Execution, m.Freeze] = {}
         """Frozen attempts whose CPUs count as free."""
@@ -105,18 +107,19 @@ class Pilot:
         self._console_task: asyncio.Future[None] | None = None
         self._temporary_prefix = temporary.choose_prefix(spool.folder, self._site)
         self._scratches = ScratchPool(spool.path("jobs"), self._temporary_prefix)
-        self._expiry: asyncio.TimerHandle | None = None
         self._jss_closed = self._dismissed = self._rejected = False
         self._expires = self._capacity.expires
         self._loop = asyncio.get_running_loop()
         self._leave: asyncio.Future[str] = self._loop.create_future()
-        self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message)
+        self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message, self._backlog)
         transfer = FileTransfer(spool.ticket)
         cache = InputCache(spool.path("cache"), transfer)
         self._guard = MemoryGuard(self._capacity, self._running, spool)
         keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, self._guard.review)
         self.eviction_warning = EvictionWarning()
-        self._context = PilotContext(self._link, transfer, cache, keepers, spool, self.eviction_warning, self._site)
+        self._context = PilotContext(
+            self._link, transfer, cache, keepers, spool, self._scratches, self.eviction_warning, self._site
+        )
         if spool.ticket.lease:
             keepers.renew(0)
         self._handlers: dict[type, Callable[[Any, Execution], None]] = {
@@ -176,6 +179,9 @@ class Pilot:
             "node": os.environ.get("SLURMD_NODENAME", ""),
             "remaining": self._expires and self._expires - time.monotonic(),
         }
+
+    def _backlog(self) -> int:
+        return len(self._queue)
 
     def _on_signal(self, number: signal.Signals) -> None:
         if not self._leave.done():
@@ -264,30 +270,32 @@ class Pilot:
     def _accept(self, order: m.Run) -> None:
         if order.attempt in self._executions:
             return
-        workspace = Workspace(order, self._scratches.take(), self._site)
-        execution = self._executions[order.attempt] = Execution(order, workspace, self._context)
+        execution = self._executions[order.attempt] = Execution(order, self._context)
         self._queue.append(execution)
         self._fill_slots()
-        if order.ahead and not self._expiry:
-            self._expiry = self._loop.call_later(_AHEAD_TIMEOUT, self._expire)
 
     def _fill_slots(self) -> None:
-        while (execution := self._next_queued()) and self._has_cpus(execution) and self._has_memory(execution):
-            self._queue.remove(execution)
-            self._take_cpus(execution)
-            self._memory_taken += execution.order.memory_share
-            self._running.add(execution)
-            self._spawn(self._execute(execution))
-        in_hand = len(self._queue) * _SHORTEST_JOB / self._capacity.cpus
-        self._link.linger = min(in_hand, _LINGER) if len(self._queue) >= _BACKLOG else 0
+        while execution := self._admit():
+            self._spawn(self._work(execution))
+
+    def _admit(self) -> Execution | None:
+        """Give the next attempt its slot, if there is room for it."""
+        if self._free <= 0 and self._running:
+            return None
+        execution = self._next_queued()
+        if not (execution and self._has_cpus(execution) and self._has_memory(execution)):
+            return None
+        self._queue.remove(execution)
+        self._take_cpus(execution)
+        self._memory_taken += execution.order.memory_share
+        self._running.add(execution)
+        return execution
 
     def _next_queued(self) -> Execution | None:
         """Work that was sent ahead gets no CPUs that were yielded, and holds nothing up while it lacks memory."""
-        if not self._queue or self._context.keepers.lease_ends <= time.monotonic():
+        if not (first := self._queue.first()) or self._context.keepers.lease_ends <= time.monotonic():
             return None
-        if self._yielding or not self._has_memory(self._queue[0]):
-            return next((each for each in self._queue if not each.order.ahead), None)
-        return self._queue[0]
+        return self._queue.first_placed() if self._yielding or not self._has_memory(first) else first
 
     def _has_cpus(self, execution: Execution) -> bool:
         return execution.order.cpus <= self._free or not self._running
@@ -319,17 +327,27 @@ class Pilot:
         self._free += execution.order.cpus
         self._cores.give_back(execution.processes.cpus)
 
-    async def _execute(self, execution: Execution) -> None:
-        result = await execution.run()
-        if self._leave.done():
-            return
+    async def _work(self, execution: Execution | None) -> None:
+        """Run an attempt, and then each that takes its place: a task for each would cost a pass of the event loop."""
+        while execution:
+            result = await execution.run()
+            if self._leave.done():
+                return
+            self._vacate(execution, result)
+            successor = self._admit()
+            self._fill_slots()
+            self._hand_over(execution, result)
+            execution = successor
+
+    def _vacate(self, execution: Execution, result: Result) -> None:
         self._running.remove(execution)
         self._memory_taken -= execution.order.memory_share
         if not self._yielding.pop(execution, None):
             self._release_cpus(execution)
         if result.report.cause == m.Cause.FAULT and not result.report.started:  # The next might fare no better.
-            self._give_back_all([each for each in self._queue if each.order.ahead])
-        self._fill_slots()
+            self._give_back_all(self._queue.sent_ahead())
+
+    def _hand_over(self, execution: Execution, result: Result) -> None:
         if self._executions.get(execution.order.attempt) is not execution:
             self._clear(execution)
         elif execution.recalled:
@@ -354,12 +372,6 @@ class Pilot:
         else:
             delay = order.delay if execution.started_at else 0
             self._loop.call_later(delay, execution.stop, order.stage_out)
-
-    def _expire(self) -> None:
-        self._expiry, limit = None, time.monotonic() - _AHEAD_TIMEOUT
-        self._give_back_all([each for each in self._queue if each.order.ahead and each.accepted_at <= limit])
-        if oldest := next((each for each in self._queue if each.order.ahead), None):
-            self._expiry = self._loop.call_at(oldest.accepted_at + _AHEAD_TIMEOUT + _SHORTEST_JOB, self._expire)
 
     def _recall(self, order: m.Recall, execution: Execution) -> None:
         if execution in self._queue:
@@ -395,6 +407,6 @@ class Pilot:
             self._fill_slots()
 
     def _clear(self, execution: Execution) -> None:
-        self._scratches.give_back(execution.workspace.scratch)
+        execution.clear()
         if execution.order.attempt not in self._executions:
             self._spool.forget(execution.order.attempt)

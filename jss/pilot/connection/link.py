@@ -19,7 +19,7 @@ from typing import Any
 from jss.pilot import framing, messages
 from jss.pilot.connection.templates import Templates
 from jss.pilot.deadline import within
-from jss.pilot.messages import Hello, Ping, Rejected, Ticket
+from jss.pilot.messages import Finished, Hello, Ping, Rejected, Started, Ticket
 from jss.pilot.mpi import network
 
 log = logging.getLogger("pilot")
@@ -28,7 +28,8 @@ BROKEN = (OSError, EOFError, ValueError)
 _CONNECT_TIMEOUT = 10.0
 _HEAD_START = 1.0
 _BEATS_IN_A_LEASE = 5
-_NEAR_ENOUGH = 0.001
+_LINGER = 0.1
+"""The longest that a report waits for others."""
 
 
 class PilotRejected(Exception):
@@ -131,7 +132,10 @@ def pause(failures: int) -> float:
 
 
 class ControlLink:
-    """Orders in, reports out. What is sent while the link is down is dropped: `on_connect` repeats it."""
+    """Orders in, reports out. What is sent while the link is down is dropped: `on_connect` repeats it.
+
+    `backlog` tells how many jobs the pilot has in hand, and can start with no word from the JSS.
+    """
 
     def __init__(
         self,
@@ -139,32 +143,44 @@ class ControlLink:
         hello_fields: Callable[[], dict[str, Any]],
         on_connect: Callable[[list[int]], None],
         on_message: Callable[[Any], None],
+        backlog: Callable[[], int] = int,
     ) -> None:
         self.down_since: float | None = time.monotonic()
         self.last_error = ""
-        self.linger = 0.0
         self._ticket = ticket
         self._hello_fields = hello_fields
         self._on_connect = on_connect
         self._on_message = on_message
         self._connection: Connection | None = None
-        self._batch: list[Any] = []
-        self._timer: asyncio.TimerHandle | None = None
+        self._backlog = backlog
+        self._batch: dict[object, object] = {}
+        """A `Started` or `Finished` is known by its attempt, so the one takes the place of the other."""
+        self._ends = 0
+        self._timer: asyncio.Handle | None = None
+        self._is_due = False
         self._heard = 0.0
 
-    def send(self, message: object, delay: float = 0) -> None:
-        """Messages are batched: for one pass of the event loop, or for up to `delay` or `linger` seconds."""
-        self._batch.append(message)
-        due = time.monotonic() + max(delay, self.linger)
-        if not self._timer or due < self._timer.when() - _NEAR_ENOUGH:
+    def send(self, message: object, is_urgent: bool = False) -> None:
+        """Each batch costs the daemons several commits. So starts and ends wait, until the ends are as many as the
+        jobs in hand: the JSS then has the time that those take to send more. With none in hand, an end goes at once.
+        """
+        if isinstance(message, (Started, Finished)):
+            self._batch.pop(message.attempt, None)
+            self._batch[message.attempt] = message
+            self._ends += isinstance(message, Finished)
+            is_urgent = is_urgent or self._ends >= max(self._backlog(), 1)
+        else:
+            self._batch[object()], is_urgent = message, True
+        if is_urgent and not self._is_due:
             if self._timer:
                 self._timer.cancel()
-            self._timer = asyncio.get_running_loop().call_at(due, self._flush)
+            self._timer, self._is_due = asyncio.get_running_loop().call_soon(self._flush), True
+        elif not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LINGER, self._flush)
 
-    def withdraw(self, message: object) -> None:
-        """Take a message back, unless it has been sent."""
-        if message in self._batch:
-            self._batch.remove(message)
+    def withdraw(self, attempt: int) -> None:
+        """Take back an attempt's `Started`, unless it has been sent."""
+        self._batch.pop(attempt, None)
 
     async def run(self) -> None:
         """Stay connected until the JSS turns the pilot away."""
@@ -205,6 +221,7 @@ class ControlLink:
         connection.close()
 
     def _flush(self) -> None:
-        batch, self._batch, self._timer = self._batch, [], None
-        if self._connection:
+        batch, self._batch = list(self._batch.values()), {}
+        self._ends, self._timer, self._is_due = 0, None, False
+        if self._connection and batch:
             self._connection.send(batch)

@@ -9,31 +9,30 @@ import os
 import signal
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
-from jss.pilot.connection.file_transfer import CredentialError, DataError, FileTransfer
-from jss.pilot.connection.link import ControlLink
+from jss.pilot.connection.file_transfer import CredentialError, DataError
 from jss.pilot.errors import Fault
 from jss.pilot.files import in_place, shared_inputs, tail
 from jss.pilot.files.find_outputs import Files, OutputFinder
-from jss.pilot.files.looks import Budget, Looks
+from jss.pilot.files.looks import Budget
 from jss.pilot.files.renames import rename_outputs
-from jss.pilot.files.stage_in import InputCache
+from jss.pilot.job.context import PilotContext
 from jss.pilot.job.limits import Limits
+from jss.pilot.job.scratch import Scratch
 from jss.pilot.job.shell import last_line, rank_not_forked
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
 from jss.pilot.process.job_processes import JobProcesses
-from jss.pilot.process.keeper_pool import GRACE, KeeperPool, Process, signal_name
+from jss.pilot.process.keeper_pool import GRACE, Process, signal_name
 from jss.pilot.process.spawning import CALL
 from jss.pilot.process.tree import Profile
-from jss.pilot.spool import Result, Spool
+from jss.pilot.spool import Result
 from jss.pilot.steps import warning
 from jss.pilot.steps.job import Job
-from jss.pilot.steps.tools import Tools
 from muster.files.landing import Landed, beside_note, in_order
 from muster.files.manifest import CHECKPOINT, LEFT_BEHIND, shown
 
@@ -43,61 +42,19 @@ if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of w
     from jss.pilot.job.gpus import Devices
     from jss.pilot.mpi.part import Part
 
-_SHORT_JOB = 0.025
-"""`Started` waits this long, so that for a short job it travels with `Finished` and costs the daemons no commit."""
 _NODE_ERRORS = (errno.EIO, errno.EROFS, errno.EACCES, errno.ESTALE, errno.ENOMEM, errno.EMFILE)
 _PATH_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _EPILOGUE_TRIES = 30
 """A second apart. Giving up would run the whole job again."""
-_FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
-
-
-class StartFailures:
-    """Spaces the tries of a job that this node could not start, so that a brief shortage leaves it some retries."""
-
-    def __init__(self) -> None:
-        self._pauses: dict[str, tuple[float, float]] = {}
-        """For each job, when it last failed to start, and the pause that follows."""
-
-    def note(self, job: str) -> None:
-        now = time.monotonic()
-        self._pauses = {each: last for each, last in self._pauses.items() if now - last[0] < _FORGET_AFTER}
-        pause = min(2 * self._pauses[job][1], _LONGEST_PAUSE) if job in self._pauses else _FIRST_PAUSE
-        self._pauses[job] = now, pause
-
-    def pause_left(self, job: str) -> float:
-        return max(sum(self._pauses[job]) - time.monotonic(), 0) if job in self._pauses else 0
-
-
-@dataclass
-class PilotContext:
-    """What the attempts on one pilot share."""
-
-    link: ControlLink
-    transfer: FileTransfer
-    cache: InputCache
-    keepers: KeeperPool
-    spool: Spool
-    eviction_warning: eviction.EvictionWarning
-    site: dict[str, str]
-    """The variables that the pilot was started with."""
-    input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
-    looks: Looks = field(default_factory=Looks)
-    start_failures: StartFailures = field(default_factory=StartFailures)
-    stream_watcher: tail.Watcher = field(default_factory=tail.Watcher)
-
-    @cached_property
-    def step_tools(self) -> Tools:
-        return Tools(self.spool, self.site)
 
 
 class Execution:
-    def __init__(self, order: Run, workspace: Workspace, context: PilotContext) -> None:
+    """Its parts are made when they are first needed, so it costs next to nothing while it waits for a slot."""
+
+    def __init__(self, order: Run, context: PilotContext) -> None:
         self.order = order
-        self.workspace = workspace
         self.reports: list[object] = []
         """All that was reported so far, to be sent again after a reconnection."""
-        self.accepted_at = time.monotonic()
         self.started_at: float | None = None
         self.recalled = False
         self.part: Part | None = None
@@ -108,22 +65,10 @@ class Execution:
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._context = context
-        needs_finder = order.outputs or order.collects or order.fallback.get("collects") or order.output_limit
-        self._finder = OutputFinder(order, workspace) if needs_finder else None
-        self.processes = JobProcesses(
-            order, context.keepers, workspace, lambda *excess: self.limits.memory_exceeded(*excess)
-        )
-        self.limits: Limits = Limits(order, self.processes, self._finder, self._warn)
+        self._scratch: Scratch | None = None
+        self._finder: OutputFinder | None = None
         self._devices: Devices | None = None
-        if order.gpu_pool:
-            from jss.pilot.job import gpus
-
-            self._devices = gpus.Devices(order, context.site, context.spool.folder)
         self._checkpoint: Checkpoint | None = None
-        if order.checkpoint:
-            from jss.pilot.job import checkpoint
-
-            self._checkpoint = checkpoint.Checkpoint(order, workspace, self.processes)
         self._slots: Job | None = None
         self._in_scratch = False
         self._inputs: dict[str, in_place.Stamp] = {}
@@ -136,9 +81,28 @@ class Execution:
         self._process: Process | None = None
         self._while_running: list[asyncio.TimerHandle | asyncio.Future[Any]] = []
 
-    def report(self, message: Report, delay: float = 0) -> None:
+    @cached_property
+    def workspace(self) -> Workspace:
+        self._scratch = self._context.scratches.take()
+        return Workspace(self.order, self._scratch, self._context.site)
+
+    @cached_property
+    def processes(self) -> JobProcesses:
+        return JobProcesses(self.order, self._context.keepers, self.workspace)
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(self.order, self.processes, self._context.later)
+
+    def clear(self) -> None:
+        """Give up its folder, once no process of it is left and its result is no longer needed."""
+        if self._scratch:
+            self._context.scratches.give_back(self._scratch)
+            self._scratch = None
+
+    def report(self, message: Report) -> None:
         self.reports.append(message)
-        self._context.link.send(message, delay)
+        self._context.link.send(message, self.order.interactive)
 
     def freeze(self, frozen: bool) -> None:
         """The JSS gets `Frozen` once this is done, unless it has sent another `Freeze` by then."""
@@ -194,6 +158,7 @@ class Execution:
             report.job_at_fault = error.errno in _PATH_ERRORS and not report.node_at_fault
         finally:
             self._over = True
+            self._context.later.discard(self._start_tail)
             self.limits.end()
             workspace.remove_credentials()
             if self._devices:
@@ -268,8 +233,22 @@ class Execution:
         if self.order.credentials and self._staging and not self._over:
             self._while_running.append(asyncio.ensure_future(fetch()))
 
+    def _add_optional_parts(self) -> None:
+        order = self.order
+        if order.outputs or order.collects or order.fallback.get("collects") or order.output_limit:
+            self._finder = OutputFinder(order, self.workspace)
+        if order.gpu_pool:
+            from jss.pilot.job import gpus
+
+            self._devices = gpus.Devices(order, self._context.site, self._context.spool.folder)
+        if order.checkpoint:
+            from jss.pilot.job import checkpoint
+
+            self._checkpoint = checkpoint.Checkpoint(order, self.workspace, self.processes)
+
     async def _stage_and_run(self) -> Finished:
         order, workspace = self.order, self.workspace
+        self._add_optional_parts()
         if order.in_place and (order.inputs or order.data or order.folder_id):
             await self._choose_folder()
         workspace.create()
@@ -290,7 +269,7 @@ class Execution:
             self._slots = self._context.step_tools.equip(order, workspace)
             if warning.FOR_TASKS in order.environment:
                 self.limits.send_warning = partial(warning.send, self._slots)
-        self.limits.begin()
+        self.limits.begin(self._finder, self._warn)
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
             if self._checkpoint:
@@ -331,7 +310,8 @@ class Execution:
             fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
             fault.in_scratch = self._in_scratch
             self.started_at = None
-            self._context.link.withdraw(self.reports.pop())
+            self.reports.pop()
+            self._context.link.withdraw(order.attempt)
             self._context.spool.note(Result(fault, workspace.streams))
             return fault
         if self.part and self.part.has_ranks and report.exit_code and (complaint := rank_not_forked(workspace.streams)):
@@ -352,7 +332,8 @@ class Execution:
 
     async def _may_go_on(self) -> bool:
         """Nothing is started while the attempt is frozen."""
-        await self.processes.thawed()
+        if self.processes.is_frozen:
+            await self.processes.thawed()
         return not self._stopping
 
     async def _stage_in(self, pause: float) -> None:
@@ -402,13 +383,13 @@ class Execution:
         return report
 
     async def _run_payload(self, streams: list[int]) -> Finished:
-        await self.processes.thawed()
         if self.order.delegation:
             return await self._run_proxy(streams)
         if not self.order.world:
             return await self._run_program(streams)
         from jss.pilot.mpi.part import Part
 
+        await self.processes.thawed()
         assert self._slots
         self.part = Part(self.order, self.workspace, self.processes, self._slots, self.report)
         if self._stopping:
@@ -452,7 +433,7 @@ class Execution:
         wrappers = (CALL,) if as_shell else (order.script,) if order.script else ()
         profile = Profile(order.memory or 0, "", wrappers, program, as_shell)
         process = self._process = self.processes.start(argv, streams, profile)
-        code, complaint, *_ = await process.ended
+        code, complaint = (await process.ended)[:2]
         if process.stopped:
             return Finished(attempt, Cause.STOPPED)
         if code is None:
@@ -462,21 +443,21 @@ class Execution:
         return Finished(attempt, Cause.EXIT, code, complaint or (f"{title} exited with code {code}" if code else ""))
 
     def _starting(self) -> None:
-        order, loop = self.order, asyncio.get_running_loop()
+        order = self.order
         interrupted = Finished(order.attempt, Cause.FAULT, None, "its pilot ended while it ran", time=time.time())
         interrupted.in_scratch = self._in_scratch
         self._context.spool.note(Result(interrupted, self.workspace.streams))
         self.started_at = time.monotonic()
-        self.report(Started(order.attempt, interrupted.time), 0 if order.interactive else _SHORT_JOB)
+        self.report(Started(order.attempt, interrupted.time))
         if self._checkpoint:
-            self._while_running.append(loop.create_task(self._checkpoint.watch()))
+            self._while_running.append(asyncio.ensure_future(self._checkpoint.watch()))
         if self.console:
             streams, ticket = self.workspace.streams, self._context.spool.ticket
             self._while_running.append(
-                loop.create_task(tail.follow_closely(order.attempt, streams, ticket, self.console))
+                asyncio.ensure_future(tail.follow_closely(order.attempt, streams, ticket, self.console))
             )
         elif order.part == 0:
-            self._while_running.append(loop.call_later(tail.INTERVAL, self._start_tail))
+            self._context.later.add(self._start_tail)
 
     def _start_tail(self) -> None:
         order = self.order

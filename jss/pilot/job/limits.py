@@ -8,26 +8,25 @@ import signal
 import time
 from collections.abc import Callable
 
+from jss.pilot.deadline import Timeouts
 from jss.pilot.files.find_outputs import OutputFinder
 from jss.pilot.job import streams
 from jss.pilot.messages import Cause, Finished, Run, too_much_output
 from jss.pilot.process.job_processes import JobProcesses
 
+_SOON = 1.0
 _OUTPUT_INTERVAL = 0.1
 _OUTPUT_SHARE = 0.02
 """The largest share of the time that is spent on sizing a job's files."""
 
 
 class Limits:
-    """`on_breach` is called once, for the first limit that is passed."""
-
-    def __init__(
-        self, order: Run, processes: JobProcesses, finder: OutputFinder | None, on_breach: Callable[[], None]
-    ) -> None:
+    def __init__(self, order: Run, processes: JobProcesses, later: Timeouts[Callable[[], None]]) -> None:
         self._order = order
         self._processes = processes
-        self._finder = finder
-        self._on_breach = on_breach
+        self._later = later
+        self._finder: OutputFinder | None = None
+        self._on_breach: Callable[[], None] | None = None
         self._began: float | None = None
         self._warned_of: float | None = None
         self._over = False
@@ -40,14 +39,24 @@ class Limits:
         self._cutter: asyncio.Future[None] | None = None
         self._cut: set[str] = set()
 
-    def begin(self) -> None:
-        self._began = self._processes.clock()
+    def begin(self, finder: OutputFinder | None, on_breach: Callable[[], None]) -> None:
+        """`on_breach` is called once, for the first limit that is passed before the `end`."""
+        order = self._order
+        self._finder, self._on_breach, self._began = finder, on_breach, self._processes.clock()
+        self._processes.on_excess = self.memory_exceeded
+        if order.wall_time and order.wall_time - (order.warning_time or 0) - order.time_used < _SOON:
+            self._watch()
+        elif order.wall_time or order.output_limit:
+            self._later.add(self._watch)
+
+    def _watch(self) -> None:
         self.extend(self._order.wall_time)
         if self._order.output_limit:
             self._watches[Cause.OUTPUT_SIZE] = asyncio.ensure_future(self._watch_output())
 
     def end(self) -> None:
-        self._over = True
+        self._over, self._on_breach = True, None
+        self._later.discard(self._watch)
         for watch in self._watches.values():
             watch.cancel()
 
@@ -81,6 +90,7 @@ class Limits:
         """Add what the attempt used, and the limit that it passed: its exit after a warning is not its result."""
         if self._began is None:
             return
+        self._processes.on_excess = None  # With no cycle, the attempt is freed without the garbage collector.
         report.wall_time = self._elapsed()
         report.cpu_time, report.peak_memory = self._processes.usage()
         if report.cause not in (Cause.FAULT, Cause.STOPPED) and self._order.output_limit:
@@ -117,7 +127,7 @@ class Limits:
     def _note(self, cause: str, detail: str) -> None:
         if not self._breach:
             self._breach = cause, detail
-            if not self._over:
+            if self._on_breach:
                 if self._order.output_limit:
                     self._cutter = asyncio.ensure_future(self._keep_cutting())
                 self._on_breach()
@@ -131,7 +141,7 @@ class Limits:
         self._note(Cause.WALL_TIME, f"it ran past its WallTime of {limit:g} s, and was stopped at {self._used():.1f} s")
 
     async def _watch_output(self) -> None:
-        pause = _OUTPUT_INTERVAL
+        pause = 0.0
         while not self._breach:
             await self._processes.sleep(pause)
             began = time.monotonic()

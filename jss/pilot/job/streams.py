@@ -78,7 +78,8 @@ class Copier:
 
     def open(self) -> list[int]:
         """The program's three descriptors. Two streams to one file share a pipe, which keeps their order."""
-        descriptors, writers = list(self._given), dict[tuple[int, int], int]()
+        descriptors = list(self._given)
+        writers: dict[tuple[int, int], int] = {}
         for stream, file in enumerate(self._given[1:]):
             status = os.fstat(file)
             if stat.S_ISREG(status.st_mode):
@@ -112,9 +113,9 @@ class Copier:
         for writer in self._writers:
             os.close(writer)
         for pipe in list(self.pipes):
-            for _ in range(_LAST_READS):
-                if not self.copy(pipe):
-                    break
+            reads = 1
+            while self.copy(pipe) and reads < _LAST_READS:
+                reads += 1
         for pipe in self.pipes:
             os.close(pipe)
         for stream, descriptor in enumerate(self._given, -1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import signal
 import time
@@ -11,40 +12,47 @@ from collections.abc import Callable
 from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Run
 from jss.pilot.process.keeper_pool import KeeperPool, Process
-from jss.pilot.process.spawning import set_by_site
+from jss.pilot.process.spawning import SoftLimits, set_by_site
 from jss.pilot.process.tree import Profile
 
 
-class JobProcesses:
-    """`clock` stands still while they are frozen. `on_excess` is given megabytes, and a rank if one is known."""
+@functools.lru_cache(maxsize=8)
+def _left_to_job(limits: SoftLimits) -> SoftLimits:
+    return tuple((name, limit) for name, limit in limits if name not in set_by_site())
 
-    def __init__(
-        self, order: Run, keepers: KeeperPool, workspace: Workspace, on_excess: Callable[[float, str], None]
-    ) -> None:
+
+class JobProcesses:
+    """`clock` stands still while they are frozen."""
+
+    def __init__(self, order: Run, keepers: KeeperPool, workspace: Workspace) -> None:
         self._umask = order.umask
-        self._limits = tuple((name, limit) for name, limit in order.limits.items() if name not in set_by_site())
+        self._limits = _left_to_job(tuple(order.limits.items()))
         self._keepers = keepers
         self.cpus: tuple[int, ...] = ()
         """Those that they are bound to, if any."""
         self.workspace = workspace
-        self._on_excess = on_excess
+        self.on_excess: Callable[[float, str], None] | None = None
+        """It is given megabytes, and a rank if one is known."""
         self._processes: list[Process] = []
         self._program: Process | None = None
-        self._frozen = False
+        self.is_frozen = False
         self._clock_stopped_at: float | None = None
         self._time_frozen = 0.0
         self._released = False
-        self._thawed = asyncio.Event()
-        self._thawed.set()
+
+    @functools.cached_property
+    def _thawed(self) -> asyncio.Event:
+        return asyncio.Event()
 
     def start(
         self, argv: list[str], streams: list[int], profile: Profile, environment: dict[str, str] | None = None
     ) -> Process:
         workspace = self.workspace
-        shells = (*profile.wrappers, *workspace.bash.texts) if profile.wrappers else ()
-        profile = profile._replace(wrappers=shells, umask=self._umask, limits=self._limits, cpus=self.cpus)
+        memory, rank_variable, wrappers, program, as_shell = profile[:5]
+        shells = (*wrappers, *workspace.bash.texts) if wrappers else ()
+        profile = Profile(memory, rank_variable, shells, program, as_shell, self._umask, self._limits, self.cpus)
         process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
-        process.on_excess = self._on_excess
+        process.on_excess = self.on_excess
         self._processes.append(process)
         if profile.program:
             self._program = process
@@ -91,8 +99,8 @@ class JobProcesses:
 
     def freeze(self, frozen: bool) -> list[asyncio.Future[None]]:
         """The futures are done once the keepers have carried it out."""
-        self._frozen = frozen and not self._released
-        if self._frozen:
+        self.is_frozen = frozen and not self._released
+        if self.is_frozen:
             self._thawed.clear()
             self.stop_clock()
         else:
@@ -100,7 +108,7 @@ class JobProcesses:
             if self._clock_stopped_at is not None:
                 self._time_frozen += time.monotonic() - self._clock_stopped_at
                 self._clock_stopped_at = None
-        return [process.freeze(self._frozen) for process in self._processes]
+        return [process.freeze(self.is_frozen) for process in self._processes]
 
     def stop_clock(self) -> None:
         """The clock goes on at the next thaw."""
@@ -113,7 +121,7 @@ class JobProcesses:
             self.freeze(False)
 
     async def thawed(self) -> None:
-        while self._frozen:
+        while self.is_frozen:
             await self._thawed.wait()
 
     def clock(self) -> float:
@@ -142,7 +150,8 @@ class JobProcesses:
 
     def usage(self) -> tuple[float | None, float | None]:
         """CPU seconds and peak megabytes, if any keeper reported them."""
-        endings = [each.ending for each in self._processes if each.ending and each.ending.peak_memory]
-        if not endings:
-            return None, None
-        return sum(each.cpu_time for each in endings), max(each.peak_memory for each in endings)
+        cpu_time = peak = 0.0
+        for each in self._processes:
+            if each.ending and each.ending.peak_memory:
+                cpu_time, peak = cpu_time + each.ending.cpu_time, max(peak, each.ending.peak_memory)
+        return (cpu_time, peak) if peak else (None, None)

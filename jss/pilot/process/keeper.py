@@ -23,6 +23,7 @@ import os
 import select
 import signal
 import socket
+import struct
 import time
 from contextlib import suppress
 from typing import Any
@@ -40,6 +41,10 @@ ORPHAN_GRACE = 1.0
 _SIGNAL_RETRY = 0.05
 _FILTER_TIMEOUT = 5.0
 _SETTLE, _SETTLE_STEP = 0.5, 0.005
+STREAMS = struct.Struct("3i")
+"""The descriptors that come with a start."""
+_ROOM_FOR_STREAMS = socket.CMSG_LEN(STREAMS.size)
+_CLOSE_ON_EXEC, _WAIT_FOR_ALL = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_WAITALL)
 
 
 def pack(message: tuple[Any, ...]) -> bytes:
@@ -50,12 +55,12 @@ def pack(message: tuple[Any, ...]) -> bytes:
 def receive(peer: socket.socket) -> tuple[Any, list[int]]:
     """The next message and its descriptors; None once the other side has gone."""
     try:
-        length, descriptors, _, _ = socket.recv_fds(peer, 4, 3)
+        length, rights, _, _ = peer.recvmsg(4, _ROOM_FOR_STREAMS, _CLOSE_ON_EXEC)
         body, size = b"", int.from_bytes(length, "big")
         # A signal cuts a long message short.
-        while len(body) < size and (more := peer.recv(size - len(body), socket.MSG_WAITALL)):
+        while len(body) < size and (more := peer.recv(size - len(body), _WAIT_FOR_ALL)):
             body += more
-        return marshal.loads(body), descriptors
+        return marshal.loads(body), memoryview(rights[0][2]).cast("i").tolist() if rights else []
     except (OSError, EOFError):
         return None, []
 
@@ -109,6 +114,7 @@ class Keeper:
         """Why the program's end is no result of the job."""
         self._lease_ends = math.inf
         self._program = 0
+        self._has_children = False
         self._code: int | None = None
         self._profile = Profile()
         self._meter = Meter(self._profile)
@@ -141,8 +147,10 @@ class Keeper:
                 self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure, self._verdict)
 
     def _tell(self, *message: object) -> None:
-        with suppress(OSError):  # If the pilot has gone, the next read shows it.
+        try:
             self._pilot.sendall(pack(message))
+        except OSError:  # If the pilot has gone, the next read shows it.
+            return
 
     def _tell_excess(self) -> None:
         if self._meter.exceeded and not self._excess_told:
@@ -159,8 +167,6 @@ class Keeper:
         if len(streams) < 3:  # The kernel drops those that we have no room for.
             return explain(argv[0], OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
         try:
-            for descriptor in streams:
-                os.set_inheritable(descriptor, False)
             actions = redirections(self._copier.open(), os.isatty(streams[0]))
             os.chdir(folder)
         except OSError as error:
@@ -177,21 +183,23 @@ class Keeper:
         return None
 
     def _run(self, stdin: int) -> tuple[int | None, str]:
+        self._has_children = True
         self._record.note(self._program)
         grace = self._watch()
-        if self._reap():
+        if self._has_children and self._reap():
             ended_by_itself = self._code is not None and not self._fault
             warned = self._await_filters(stdin) if ended_by_itself and not self._profile.rank_variable else []
             self._end_tree(min(grace, self._lease_ends - time.monotonic() + ORPHAN_GRACE), os.isatty(stdin), warned)
-        self._record.note(0)
+        self._record.clear()
         assert self._code is not None
         return (None, self._fault) if self._fault else (self._code, "")
 
     def _watch(self) -> float:
         """Wait for the program to end or be stopped; returns the grace for whatever still runs."""
+        pilot = self._pilot.fileno()
         while self._code is None:
-            ready = self._wait(self._timeout(), self._pilot.fileno())
-            if self._pilot.fileno() in ready:
+            ready = self._wait(self._timeout(), pilot)
+            if pilot in ready:
                 request, _ = receive(self._pilot)
                 if not request or request[0] == "stop":
                     return float(request[1]) if request else ORPHAN_GRACE
@@ -205,7 +213,7 @@ class Keeper:
             if self._wakeup in ready:
                 self._reap()
             # A renewal may be waiting to be read, if the keeper itself was held up.
-            if self._code is None and self._pilot.fileno() not in ready and time.monotonic() >= self._lease_ends:
+            if self._code is None and pilot not in ready and time.monotonic() >= self._lease_ends:
                 self._fault = LAPSED
                 break
             if self._frozen is None and self._code is None:
@@ -242,7 +250,7 @@ class Keeper:
         ready = select.select([self._wakeup, *self._copier.pipes, *others], [], [], timeout)[0]
         for descriptor in ready:
             if descriptor == self._wakeup:
-                os.read(self._wakeup, 4096)
+                os.read(self._wakeup, 256)
             elif descriptor in self._copier.pipes:
                 self._copier.copy(descriptor)
         return ready
@@ -326,6 +334,7 @@ class Keeper:
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
+                self._has_children = False
                 return False
             if not pid:
                 return True

@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -56,14 +55,14 @@ def _no_keeper(cause: str | None) -> Ending:
 class Process:
     """`ended` is done when the program and all of its descendants are gone."""
 
-    def __init__(self, channel: socket.socket | None) -> None:
+    def __init__(self, channel: socket.socket | None, has_limit: bool = False) -> None:
         self.ended: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self.stopped = False
         self.ending: Ending | None = None
         self.on_excess: Callable[[float, str], None] | None = None
-        self.census = Census()
+        self.census = Census(has_limit)
         self._channel = channel
-        self._calls: deque[asyncio.Future[None]] = deque()
+        self._calls: list[asyncio.Future[None]] = []
 
     def stop(self, grace: float = GRACE) -> None:
         if not self.ended.done() and not self.stopped:
@@ -108,13 +107,14 @@ class Process:
 
     def on_message(self, verb: str, *words: Any) -> None:
         if verb == "done":
-            self._calls.popleft().set_result(None)
+            self._calls.pop(0).set_result(None)
         elif verb == "excess" and self.on_excess:
             self.on_excess(*words)
         elif verb == "ended":
-            self.ending, self.on_excess, self.census = Ending(*words), None, Census()
+            self.ending, self.on_excess = Ending(*words), None
+            self.census.pids, self.census.resident = [], 0
             while self._calls:
-                self._calls.popleft().set_result(None)
+                self._calls.pop(0).set_result(None)
             if not self.ended.done():
                 self.ended.set_result(self.ending)
 
@@ -167,7 +167,7 @@ class KeeperPool:
             if not self._idle:
                 self._start_keepers()
             channel = self._idle.pop()
-            sent = socket.send_fds(channel, [request], streams)
+            sent = channel.sendmsg([request], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, keeper.STREAMS.pack(*streams))])
             if sent < len(request):
                 channel.sendall(request[sent:])
         except OSError as error:
@@ -176,8 +176,7 @@ class KeeperPool:
             process = Process(None)
             process.on_message("ended", *_no_keeper(error.strerror))
             return process
-        process = self._busy[channel] = Process(channel)
-        process.census = Census(has_limit=bool(profile.memory))
+        process = self._busy[channel] = Process(channel, has_limit=bool(profile.memory))
         if not self._watch or self._watch.done():
             self._watch = asyncio.ensure_future(self._watch_memory())
         return process

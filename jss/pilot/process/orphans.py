@@ -17,17 +17,23 @@ class ProgramRecord:
     """A file in the spool, in which a keeper notes the program that it runs now."""
 
     def __init__(self, spool: str) -> None:
-        self._boot = tree.boot_id()
+        self._boot = tree.boot_id().encode()
         self._file = -1
         with suppress(OSError):  # A job can run without it.
             os.makedirs(os.path.join(spool, FOLDER), exist_ok=True)
             self._file = os.open(os.path.join(spool, FOLDER, str(os.getpid())), os.O_WRONLY | os.O_CREAT, 0o600)
 
     def note(self, program: int) -> None:
-        """`program` is a process id, or 0 for none."""
-        with suppress(OSError):
-            text = f"{self._boot} {program} {time.clock_gettime(time.CLOCK_BOOTTIME)}"
-            os.pwrite(self._file, text.ljust(_SIZE).encode(), 0)
+        self._write(b"%s %d %de-9" % (self._boot, program, time.clock_gettime_ns(time.CLOCK_BOOTTIME)))
+
+    def clear(self) -> None:
+        self._write(b"")
+
+    def _write(self, text: bytes) -> None:
+        try:
+            os.pwrite(self._file, text.ljust(_SIZE), 0)
+        except OSError:
+            return
 
 
 def end_all(spool: str) -> None:

@@ -7,8 +7,6 @@ import functools
 import os
 import resource
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 SoftLimits = tuple[tuple[str, int], ...]
@@ -28,8 +26,11 @@ _SMALL_STACK = 1 << 20
 def which(program: str, environment: dict[str, str]) -> str | None:
     if "/" in program:
         return program
-    places = (os.path.join(folder, program) for folder in os.get_exec_path(environment))
-    return next((path for path in places if os.access(path, os.X_OK) and os.path.isfile(path)), None)
+    for folder in environment.get("PATH", os.defpath).split(":"):
+        path = f"{folder}/{program}" if folder[-1:] not in ("", "/") else folder + program
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    return None
 
 
 def shell(script: str, environment: dict[str, str]) -> list[str]:
@@ -39,7 +40,7 @@ def shell(script: str, environment: dict[str, str]) -> list[str]:
 def redirections(streams: list[int], has_terminal: bool) -> list[tuple[Any, ...]]:
     """A terminal becomes the controlling one when the leader of a new session opens it by name."""
     opening = [(os.POSIX_SPAWN_OPEN, 0, os.ttyname(streams[0]), os.O_RDWR, 0)] if has_terminal else []
-    return [*opening, *((os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(streams))]
+    return [*opening, *zip((os.POSIX_SPAWN_DUP2,) * 3, streams, (0, 1, 2))]
 
 
 def spawn(
@@ -56,8 +57,12 @@ def spawn(
         if path is None:
             raise FileNotFoundError(errno.ENOENT, "it is not in the input sandbox or on the PATH")
         exported = {"SHLVL": "0", **environment, "PWD": os.getcwd(), "_": path} if as_shell else environment
-        with _umask(umask):
-            return _launch(path, argv, exported, actions, _changes(limits))
+        ours = None if umask is None else os.umask(umask)
+        try:
+            return _launch(path, argv, exported, actions, *_changes(limits))
+        finally:
+            if ours != umask and ours is not None:
+                os.umask(ours)
     except OSError as error:
         if as_shell and error.errno not in NODE_ERRORS:
             return spawn(shell(CALL, environment) + argv, environment, actions, umask, limits)
@@ -87,8 +92,8 @@ def _ignored_signals() -> list[int]:
 
 
 @functools.lru_cache(maxsize=1)
-def _changes(limits: SoftLimits) -> _Rlimits:
-    """The limits that differ from ours, each capped by the hard one."""
+def _changes(limits: SoftLimits) -> tuple[_Rlimits, bool]:
+    """The limits that differ from ours, each capped by the hard one; and whether all of them are harmless."""
     changes = {}
     for name, wanted in limits:
         if (kind := getattr(resource, name, None)) is not None:
@@ -97,7 +102,7 @@ def _changes(limits: SoftLimits) -> _Rlimits:
                 wanted = hard
             if wanted != soft:
                 changes[kind] = (wanted, hard)
-    return changes
+    return changes, all(_is_harmless(kind, soft) for kind, (soft, _) in changes.items())
 
 
 def _is_harmless(kind: int, limit: int) -> bool:
@@ -107,27 +112,22 @@ def _is_harmless(kind: int, limit: int) -> bool:
     return not 0 <= limit < {resource.RLIMIT_NOFILE: _FEW_FILES, resource.RLIMIT_STACK: _SMALL_STACK}.get(kind, 0)
 
 
-@contextmanager
-def _umask(mask: int | None) -> Iterator[None]:
-    before = None if mask is None else os.umask(mask)
-    try:
-        yield
-    finally:
-        if before is not None:
-            os.umask(before)
-
-
 def _launch(
-    path: str, argv: list[str], environment: dict[str, str], actions: list[tuple[Any, ...]], limits: _Rlimits
+    path: str,
+    argv: list[str],
+    environment: dict[str, str],
+    actions: list[tuple[Any, ...]],
+    limits: _Rlimits,
+    are_harmless: bool,
 ) -> int:
-    if all(_is_harmless(kind, soft) for kind, (soft, _) in limits.items()):
+    if are_harmless:
         ours = {kind: resource.prlimit(0, kind, limit) for kind, limit in limits.items()}
         try:
-            # A Python built for glibc before 2.26, as conda-forge's is, cannot spawn into a new session.
-            with suppress(NotImplementedError):
-                return os.posix_spawn(
-                    path, argv, environment, file_actions=actions, setsid=True, setsigdef=_ignored_signals()
-                )
+            return os.posix_spawn(
+                path, argv, environment, file_actions=actions, setsid=True, setsigdef=_ignored_signals()
+            )
+        except NotImplementedError:
+            pass  # A Python built for glibc before 2.26, as conda-forge's is, cannot spawn into a new session.
         finally:
             for kind, limit in ours.items():
                 resource.setrlimit(kind, limit)
