@@ -1,9 +1,10 @@
 """Sweep templates: jobs that differ only in some words are read once, and filled in one at a time."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Final, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 import msgspec
 
@@ -12,6 +13,7 @@ from jdl.groups import MAX_MEMBERS, MAX_SWEEP, Column, D, Graph, Run, Sweep
 from jdl.reading import Reading
 
 T = TypeVar("T")
+S = TypeVar("S", bound=msgspec.Struct)
 
 OWN_ID: Final = "mstr0own0id"
 """Stands for the number of the submission, which only the agent knows, in a description that is `numbered`."""
@@ -39,6 +41,41 @@ def filled(template: T, values: Mapping[str, str]) -> T:
     escaped = {name.encode(): msgspec.json.encode(value)[1:-1] for name, value in values.items()}
     content = re.sub(b"|".join(escaped), lambda found: escaped[found[0]], msgspec.json.encode(template))
     return msgspec.json.decode(content, type=type(template))
+
+
+class Filler(Generic[S]):
+    """As `filled`, for many copies of one struct. The fields that have no mark are shared, and cost nothing."""
+
+    def __init__(self, template: S, marks: Sequence[str]) -> None:
+        self._template = template
+        self._parts: dict[str, Filler[msgspec.Struct]] = {}
+        self._texts: dict[str, tuple[str, Callable[[str], object]]] = {}
+        pattern = re.compile("|".join(marks))
+        for name, decode in _decoders(type(template)).items() if marks else ():
+            if not (value := getattr(template, name)):
+                continue
+            text, count = pattern.subn(r"%(\g<0>)s", msgspec.json.encode(value).decode().replace("%", "%%"))
+            if count and isinstance(value, msgspec.Struct):
+                self._parts[name] = Filler(value, marks)
+            elif count:
+                self._texts[name] = text, decode
+
+    def fill(self, values: Mapping[str, str]) -> S:
+        return self._fill({name: msgspec.json.encode(value)[1:-1].decode() for name, value in values.items()})
+
+    def _fill(self, escaped: dict[str, str]) -> S:
+        fields: dict[str, object] = {name: part._fill(escaped) for name, part in self._parts.items()}
+        for name, (text, decode) in self._texts.items():
+            try:
+                fields[name] = decode(text % escaped)
+            except msgspec.ValidationError as error:
+                raise msgspec.ValidationError(f"{name}: {error}") from None
+        return msgspec.structs.replace(self._template, **fields)
+
+
+@functools.cache
+def _decoders(kind: type[msgspec.Struct]) -> dict[str, Callable[[str], Any]]:
+    return {field.name: msgspec.json.Decoder(field.type).decode for field in msgspec.structs.fields(kind)}
 
 
 def values_at(columns: Sequence[Column], index: int) -> dict[str, str]:

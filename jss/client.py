@@ -155,6 +155,13 @@ class JSS:
         """`notices` for a client that stores its own place in the stream."""
         return self._unpack(await self.request(m.FetchNotices(self._name, after, patience), patience), after)
 
+    async def exchange(
+        self, batches: list[m.Batch], after: m.Cursor, patience: float
+    ) -> tuple[int, m.Cursor, list[m.AnyNotice]]:
+        """`deliver` and `fetch_notices` in one request."""
+        reply = await self.request(m.Exchange(self._name, after, patience, batches), patience)
+        return reply.committed, *self._unpack(reply, after)
+
     async def request(self, request: Request[R], patience: float = 0) -> R:
         self._channel = self._channel or Channel(self._peer())
         return await self._channel.call(request, patience + _TIMEOUT)

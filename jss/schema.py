@@ -75,4 +75,9 @@ def version_3(db: "Database") -> None:
         db.table("facts").insert({"name": "accounts_began", "value": str(time.time())})
 
 
-SCHEMA = Schema(b"MuJS", [version_1, version_2, version_3])
+def version_4(db: "Database") -> None:
+    # The record of a member of a range names its template by `key`. `uri` is the sweep's.
+    create_table(db, "templates", id=int, key=str, uri=str, record=bytes)
+
+
+SCHEMA = Schema(b"MuJS", [version_1, version_2, version_3, version_4])

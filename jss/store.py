@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from jss.ledger import Ledger
 from jss.model import Dispatch, PilotRecord, SiteRecord
@@ -20,9 +21,11 @@ from muster.messages import jss as m
 from muster.runtime import faults
 from muster.states import Code
 from muster.storage import outbox
-from muster.storage.database import decode, open_database, opened
+from muster.storage.database import Damaged, decode, open_database, opened
+from muster.submission.members import Expander
 
 _IDS_SKIPPED = 1_000_000
+_QUEUED = "select record from attempts where record is not null"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -33,6 +36,8 @@ class Store:
         self.copies = copies.Copies(self.sql)
         self.ledger = Ledger(self.sql)
         self.stream = self.sql.facts["stream"]
+        self.cursors: dict[str, int] = dict(self.sql.execute("select client, number from cursors"))
+        """The last batch of each client's orders that has been committed."""
         self._faulty = faults.blamed_jobs(self.sql.path.parent) if self.sql in opened else {}
         self.sql.after_restore(self._recover_after_restore)
         for name, reason in self._faulty.items():
@@ -78,7 +83,7 @@ class Store:
             if not part.ended_at:
                 metering.close_part(dispatch, part, pilots.get(part.pilot), ending.time)
         if dispatch.started:
-            self.ledger.add_runs([msgspec.structs.replace(dispatch, ending=dispatch.ending or ending)])
+            self.ledger.add_runs([replace(dispatch, ending=dispatch.ending or ending)])
 
     def _pilots(self) -> list[PilotRecord]:
         pilots = [_read_pilot(record) for (record,) in self.sql.execute("select record from pilots order by rowid")]
@@ -87,12 +92,15 @@ class Store:
 
     def load(self) -> Stored:
         rows = self.sql.execute
+        templates = (decode(record, m.Template) for (record,) in rows("select record from templates order by id"))
+        expanders = {template.key: Expander(template) for template in templates}
         return Stored(
-            dispatches=[decode(r, Dispatch) for (r,) in rows("select record from attempts where record is not null")],
+            dispatches=[_read_dispatch(r, expanders) for (r,) in rows(_QUEUED)],
+            templates=list(expanders.values()),
             claims=[(client, decode(r, m.Claim)) for client, r in rows("select client, record from claims")],
             pilots=self._pilots(),
             sites={name: decode(r, SiteRecord) for name, r in rows("select name, record from sites")},
-            cursors=dict(rows("select client, number from cursors")),
+            cursors=dict(self.cursors),
             last_id=self._last_id(),
             faulty=self._faulty,
         )
@@ -120,6 +128,10 @@ class Store:
                 "insert into events (uri, time, source, event, details) values (?, ?, ?, ?, ?)",
                 [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
             )
+            for key, template in changes.templates.items():
+                one("delete from templates where key = ?", (key,))
+                if template:
+                    one("insert into templates values (null, ?, ?, ?)", (key, template.group, _encode(template)))
             for uri, claim in changes.claims.items():
                 one("delete from claims where uri = ?", (uri,))
                 if claim:
@@ -134,6 +146,7 @@ class Store:
                 one("insert or replace into cursors values (?, ?)", (client, number))
             for client, notices in changes.notices.items():
                 self.outbox.write(client, notices)
+        self.cursors |= changes.cursors
 
     def last_dispatch_number(self, uri: str) -> int:
         """0 for a job that was never accepted."""
@@ -237,4 +250,15 @@ def _dispatch_row(dispatch: Dispatch) -> tuple[int, str, int, bytes | None, byte
     key = dispatch.id, dispatch.order.uri, dispatch.order.dispatch_number
     if dispatch.ending and not dispatch.exporting:
         return *key, None, _encode(dispatch.outputs + dispatch.extras)
+    if dispatch.order.values:
+        dispatch = replace(dispatch, order=replace(dispatch.order, work=m.NO_WORK))
     return *key, _encode(dispatch), None
+
+
+def _read_dispatch(record: bytes, expanders: dict[str, Expander]) -> Dispatch:
+    dispatch = decode(record, Dispatch)
+    if (order := dispatch.order).values:
+        if order.template not in expanders:
+            raise Damaged(f"the template of job {order.label} is missing")
+        order.work = expanders[order.template].work(order.values)
+    return dispatch

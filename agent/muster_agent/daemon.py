@@ -82,7 +82,7 @@ class Daemon:
         if changes.durable:
             self._store.commit(changes)
         if changes.orders:
-            self._jss.new_orders(changes.orders)
+            self._jss.new_orders()
         for question in changes.questions:
             self._life.spawn(self._broker.ask(question))
         self._calendar.committed()

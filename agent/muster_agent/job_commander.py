@@ -176,7 +176,7 @@ class JobCommander:
         order.keeps_files = ended.get(State.FAILED, 0) + ended.get(State.ABORTED, 0) < _MOST_FAILURES_KEPT
         if answer := self._selection.answer_for(job):
             order.data = answer.data
-        self._queue.order(order)
+        self._queue.submit(job, order)
         self._queue.move(job, State.SCHEDULED)
 
     # Parallel jobs: a claim first, widened while sites are slow, and the job once it is granted.

@@ -151,6 +151,8 @@ class JobMonitor:
         elif notice.outcome is m.Outcome.LOST:
             self._lost(job, notice, now)
         else:
+            if notice.code == m.NO_TEMPLATE:
+                self._queue.ranges.note_lost()
             self._queue.requeue(job, now)
 
     def _note_results(self, job: Job, notice: m.Ended) -> None:

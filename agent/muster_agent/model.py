@@ -14,6 +14,7 @@ from muster.messages.data import Replica
 from muster.messages.jss import Cursor, Order, Place, Usage, Work
 from muster.states import State
 from muster.storage.retention import StreamsRead
+from muster.submission.members import Filled
 from muster.submission.submitter import Submitter
 
 FIRST_MEMBER = 1 << 40
@@ -409,6 +410,8 @@ class Changes:
     # To commit, together.
     jobs: dict[int, Job] = field(default_factory=dict)
     work: dict[int, Work] = field(default_factory=dict)
+    filled: dict[int, Filled] = field(default_factory=dict)
+    """Those of `work` that are stored as their template's key and their values."""
     group_specs: dict[int, GroupSpec] = field(default_factory=dict)
     messages: dict[str, PendingMessage | None] = field(default_factory=dict)
     receipts: dict[str, Receipt] = field(default_factory=dict)

@@ -13,13 +13,15 @@ from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Log, Order, Work
+from muster.messages.jss import Log, Order, Submit, Template, Work
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
+from muster.submission.members import Filled
 from muster_agent.dependents import Dependents
 from muster_agent.model import Changes, Job, Notification, PendingMessage, Producer, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
+from muster_agent.ranges import Ranges
 from muster_agent.resource_selection import ResourceSelection
 
 
@@ -34,6 +36,7 @@ class Archive(Protocol):
     def member(self, parent: int, place: int) -> Job | None: ...
     def members(self, parent: int, start: int, size: int, troubled_only: bool = False) -> list[Job]: ...
     def work(self, number: int) -> Work: ...
+    def stored_work(self, number: int) -> Work | Filled: ...
     def group_spec(self, number: int) -> GroupSpec: ...
     def receipt(self, key: str) -> Receipt | None: ...
     def answer(self, key: str) -> list[str] | None: ...
@@ -85,6 +88,11 @@ class QueueHandler:
         self.lineage: Callable[[Job], Lineage] = lambda job: {}
         self.suspended: dict[int, dict[int, Job]] = {}
         """The suspended members of each group."""
+        self.ranges = Ranges()
+        self._templates: dict[str, Template] = {}
+        """Those that this tick's orders name."""
+        self._filled: dict[int, Filled] = {}
+        """For the active members of sweeps."""
         self._archive = archive
         self._last_id, self._last_member = archive.last_ids()
         self._last_position = max((job.queue_position for job in self.active.values()), default=0)
@@ -114,6 +122,9 @@ class QueueHandler:
         for job in changes.jobs.values():
             if job.membership.parent and job.state.ended:
                 del self._members[job.membership.tail]
+                self._filled.pop(job.id, None)
+        if self._templates:
+            changes.orders, self._templates = self.ranges.pack(changes.orders, self._templates), {}
         return changes
 
     # Adding.
@@ -182,8 +193,16 @@ class QueueHandler:
         self.selection.leave(job)
         self._set_work(job, work)
 
+    def note_template(self, member: Job, filled: Filled) -> Work:
+        """For a member that is about to be given this work, as it is or with another description."""
+        self._filled[member.id] = filled
+        return filled.work
+
     def _set_work(self, job: Job, work: Work) -> None:
         self.changes.work[job.id] = work
+        self.changes.filled.pop(job.id, None)
+        if (old := self._filled.pop(job.id, None)) and (filled := old if old.work is work else old.changed(work)):
+            self.changes.filled[job.id] = self._filled[job.id] = filled
         job.job_class = self.selection.classify(job, work.description).digest
         self.save(job)
         self._refile(job)
@@ -237,7 +256,13 @@ class QueueHandler:
         return self._members.get(f"{parent.uri_tail}.{place}") or self._archive.member(parent.id, place)
 
     def work(self, job: Job) -> Work:
-        return self.changes.work.get(job.id) or self._archive.work(job.id)
+        if work := self.changes.work.get(job.id):
+            return work
+        if not isinstance(stored := self._filled.get(job.id) or self._archive.stored_work(job.id), Filled):
+            return stored
+        if job.id in self.active:
+            self._filled[job.id] = stored
+        return stored.work
 
     def group_spec(self, job: Job) -> GroupSpec:
         return self.changes.group_specs.get(job.id) or self._archive.group_spec(job.id)
@@ -305,6 +330,12 @@ class QueueHandler:
 
     def order(self, order: Order) -> None:
         self.changes.orders.append(order)
+
+    def submit(self, job: Job, order: Submit) -> None:
+        if (filled := self._filled.get(job.id)) and filled.work is order.work:
+            order.template, order.values = filled.template.key, filled.values
+            self._templates[order.template] = filled.template
+        self.order(order)
 
     def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""

@@ -32,7 +32,7 @@ class EventFeed:
             cursor = events[-1].sequence if len(events) == _MOST_EVENTS else end
             if events or cursor < last or clock() >= deadline:
                 return FeedPage(events, cursor, cursor < last)
-            await self._committer.committed.wait(deadline - clock())
+            await self._committer.next_change(deadline - clock())
 
     def _start(self, request: ReadFeed) -> int:
         last = self._store.last_event()

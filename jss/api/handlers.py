@@ -61,6 +61,7 @@ class RequestHandlers:
         return {
             m.Deliver: self._deliver,
             m.FetchNotices: self._fetch_notices,
+            m.Exchange: self._exchange,
             m.JobSubmit: self._job_submit,
             JobSubmitOnce: self._job_submit,
             ConfirmTurn: self._confirm,
@@ -80,21 +81,35 @@ class RequestHandlers:
         }
 
     async def _deliver(self, request: m.Deliver) -> int:
+        await self._apply(request.client, request.batches)
+        await self._committer.settled()
+        return self._store.cursors.get(request.client, 0)
+
+    async def _apply(self, client: str, batches: list[m.Batch]) -> None:
+        """Nobody waits for events, so by themselves they cause no commit."""
+        new = (batch for batch in batches if batch.number > self._scheduler.applied(client))
         try:
-            batches = [(batch.number, _decode_orders(batch.items)) for batch in request.batches]
+            decoded = {batch.number: _decode_orders(batch.items) for batch in new}
         except msgspec.DecodeError as error:
             raise Refused(f"malformed orders: {error}") from None
-        moment = now()
-        for _, orders in batches:
+        if not decoded:
+            return
+        can_wait = all(type(order) is m.Log for orders in decoded.values() for order in orders)
+        moment, superseded = now(), []
+        for number, orders in () if can_wait else decoded.items():
+            orders = decoded[number] = self._scheduler.templates.expand(orders)
             self._store.copies.note_replaceable(orders)
-        superseded = [key for _, orders in batches for key in checkpoints.fill_in(orders, self._store)]
-        with self._committer.changing():
-            for number, orders in batches:
-                self._scheduler.deliver(request.client, number, orders, moment)
-        await self._committer.commit()
+            superseded += checkpoints.fill_in(orders, self._store)
+        with self._committer.changing(can_wait):
+            for number, orders in decoded.items():
+                self._scheduler.deliver(client, number, orders, moment)
         if superseded:
+            await self._committer.settled()
             await asyncio.to_thread(self._sandboxes.remove_files, superseded)
-        return self._scheduler.applied(request.client)
+
+    async def _exchange(self, request: m.Exchange) -> m.NoticeBatches:
+        await self._apply(request.client, request.batches)
+        return await self._fetch_notices(request)
 
     async def _fetch_notices(self, request: m.FetchNotices) -> m.NoticeBatches:
         after = request.after.number if request.after.stream == self._store.stream else 0
@@ -108,7 +123,7 @@ class RequestHandlers:
             return batches
 
         await self._committer.committed.until(news, request.patience)
-        return m.NoticeBatches(self._store.stream, batches)
+        return m.NoticeBatches(self._store.stream, batches, self._store.cursors.get(request.client, 0))
 
     async def _job_submit(self, request: m.JobSubmit) -> str:
         uri = f"https://{os.uname().nodename}:9000/{request.unique}"

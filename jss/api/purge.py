@@ -63,7 +63,9 @@ class Purge:
             await asyncio.to_thread(self._sandboxes.remove_outputs, list(dispatches))
             self._store.forget_dispatches(list(dispatches))
             return False
-        if done := self._store.forget_rows("events", request.uris, 10 * _STEP):
+        if done := self._store.forget_rows("templates", request.uris, _STEP) and self._store.forget_rows(
+            "events", request.uris, 10 * _STEP
+        ):
             await retention.shrink(self._store.sql)
         return done
 
@@ -72,6 +74,7 @@ class Purge:
 
     async def _drop_inputs(self, request: m.DropInputs) -> list[str]:
         dispatches = self._scheduler.queue.dispatches.values()
-        used = {file.sha256 for each in dispatches for file in each.order.work.inputs}.intersection(request.digests)
+        manifests = {id(each.order.work.inputs): each.order.work.inputs for each in dispatches}
+        used = {file.sha256 for files in manifests.values() for file in files}.intersection(request.digests)
         free = [digest for digest in request.digests if digest not in used]
         return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

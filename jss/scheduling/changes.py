@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from jss.model import Claim, Dispatch, PilotRecord, SiteRecord
 from muster.clock import Now
 from muster.events import Detail, Event, Kind
-from muster.messages.jss import AnyNotice
+from muster.messages.jss import AnyNotice, Template
 
 
 @dataclass(slots=True)
 class Changes:
     # To commit, together. None marks a removal.
     dispatches: dict[int, Dispatch] = field(default_factory=dict)
+    templates: dict[str, Template | None] = field(default_factory=dict)
     claims: dict[str, Claim | None] = field(default_factory=dict)
     pilots: dict[str, PilotRecord | None] = field(default_factory=dict)
     ended_pilots: dict[str, PilotRecord] = field(default_factory=dict)
@@ -29,7 +30,8 @@ class Changes:
 
     @property
     def durable(self) -> bool:
-        return any((self.dispatches, self.claims, self.pilots, self.sites, self.events, self.notices, self.cursors))
+        records = self.dispatches, self.templates, self.claims, self.pilots, self.sites
+        return any((*records, self.events, self.notices, self.cursors))
 
 
 class Tick:

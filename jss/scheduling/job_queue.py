@@ -119,6 +119,8 @@ class JobQueue:
         self.lanes.discard(dispatch)
         dispatch.order.precedence = order.precedence
         dispatch.order.work = replace(work, description=replace(work.description, wall_time=order.wall_time))
+        if values := dispatch.order.values:
+            dispatch.order.values = replace(values, description=dispatch.order.work.description)
         self.reroute(dispatch, dispatch.order.sites)
         for part in dispatch.open_parts if changed else ():
             self._tick.send(part.pilot, Extend(dispatch.id, dispatch.wall_time))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from jss.model import Credential, Delivery, Dispatch, Pilot, PilotRecord, PilotState, SitePlan, SiteRecord
 from jss.pilot.eviction import memory_complaint
@@ -18,12 +19,14 @@ from jss.scheduling.changes import Changes, Tick
 from jss.scheduling.claims import Claims
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.pilots import PilotPool
+from jss.scheduling.templates import Templates, member_order
 from muster.clock import Now, Steps
 from muster.events import Kind
 from muster.files.manifest import stays_inside
 from muster.messages import jss as m
 from muster.runtime import log_handler
 from muster.states import Code
+from muster.submission.members import Expander
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Stored:
     """What a restart begins from."""
 
     dispatches: list[Dispatch] = field(default_factory=list)
+    templates: list[Expander] = field(default_factory=list)
     claims: list[tuple[str, m.Claim]] = field(default_factory=list)
     pilots: list[PilotRecord] = field(default_factory=list)
     sites: dict[str, SiteRecord] = field(default_factory=dict)
@@ -48,6 +52,7 @@ class Scheduler:
         self.pool = PilotPool(tick, stored.pilots, stored.sites, new_tag)
         self.queue = JobQueue(tick, self.pool, stored.dispatches, stored.last_id)
         self.claims = Claims(tick, self.pool, self.queue, stored.claims)
+        self.templates = Templates(tick, stored.templates)
         self._steps = Steps(now)
         self._closing = False
         self._reservations: tuple[m.ReservedSlots, ...] | None = None
@@ -59,6 +64,7 @@ class Scheduler:
             self._clock_set_back(-step)
         if not self._closing:
             placement.place(self._tick, self.pool, self.queue, self.claims, self._reservations)
+        self.templates.evict(lambda: {each.order.template for each in self.queue.dispatches.values()})
         metering.note_times(self._tick.changes, self.pool.pilots, now.wall)
         return self._tick.take()
 
@@ -103,26 +109,32 @@ class Scheduler:
     # From clients.
 
     def deliver(self, client: str, number: int, orders: list[m.Order], now: Now) -> None:
-        """Apply a numbered batch of orders, unless it has been applied."""
+        """Apply a numbered batch of orders, unless it has been applied. They have been through `templates.expand`."""
         if number > self._cursors.get(client, 0):
             self._cursors[client] = self._tick.changes.cursors[client] = number
+            events = self._tick.changes.events
             for order in orders:
-                self.apply_order(client, order, now)
+                if type(order) is not m.Log:
+                    self.apply_order(client, order, now)
+                elif math.isfinite(order.event.time):
+                    events.append(order.event)
 
     def applied(self, client: str) -> int:
         return self._cursors.get(client, 0)
 
     def apply_order(self, client: str, order: m.Order, now: Now, output_dir: str = "") -> None:
         self._tick.now = now
-        if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or _unusable(order):
+        if reason := (self._faulty and self._faulty.get(quarantine.name(order) or "")) or self._unusable(order):
             if isinstance(order, m.Submit | m.Claim):
                 self._tick.notify(client, order.ended(now.wall, m.Outcome.ABORTED, Code.REFUSED, reason))
             return
         match order:
-            case m.Log():
-                self._tick.changes.events.append(order.event)
             case m.Submit():
                 self._submit(client, order, output_dir)
+            case m.Template():
+                self.templates.keep(order.key, _unstorable)
+            case m.SubmitRange():
+                self._give_back(client, order)
             case m.Claim():
                 self.claims.place(client, order)
             case m.Reroute() if dispatch := self.queue.find(order.uri, order.dispatch_number):
@@ -157,6 +169,22 @@ class Scheduler:
         self._tick.now = now
         self._tick.log(uri, Kind.REFUSED, reason=reason)
         log_handler.log_problem(label, uri, Kind.REFUSED, {"reason": reason})
+
+    def _unusable(self, order: m.Order) -> str:
+        for name in ("dispatch_number", "attempt"):
+            if not 0 <= getattr(order, name, 0) < 1 << 62:
+                return f"its {name.replace('_', ' ')} is out of range"
+        if isinstance(order, m.Submit) and order.values:
+            return self.templates.objections.get(order.template) or _unstorable(replace(order, work=m.NO_WORK))
+        return _unstorable(order) if isinstance(order, m.Submit | m.Claim | m.Amend) else ""
+
+    def _give_back(self, client: str, order: m.SubmitRange) -> None:
+        """For a range that could not be filled in."""
+        how = m.Outcome.WITHDRAWN, m.NO_TEMPLATE, "the JSS has lost its sweep's template"
+        if order.shared.template in self.templates:
+            how = m.Outcome.ABORTED, Code.REFUSED, "its values do not fit its sweep's template"
+        for member in order.members:
+            self._tick.notify(client, member_order(order.shared, member, m.NO_WORK).ended(self._tick.now.wall, *how))
 
     def _submit(self, client: str, order: m.Submit, output_dir: str) -> None:
         if error := _permanent_error(order.work):
@@ -270,14 +298,9 @@ class Scheduler:
         self.pool.forget(pilot)
 
 
-def _unusable(order: m.Order) -> str:
+def _unstorable(order: m.Order) -> str:
     """Why the order could not be stored and read back, as JSON has no infinity and no NaN, or be given to a program."""
-    if isinstance(order, m.Log):
-        return "" if math.isfinite(order.event.time) else "its time is no number"
-    for name in ("dispatch_number", "attempt"):
-        if not 0 <= getattr(order, name, 0) < 1 << 62:
-            return f"its {name.replace('_', ' ')} is out of range"
-    record = msgspec.json.encode(order) if isinstance(order, m.Submit | m.Claim | m.Amend) else b""
+    record = msgspec.json.encode(order)
     if rb"\u0000" in record.replace(rb"\\", b""):
         return "it has text with a NUL character"
     try:

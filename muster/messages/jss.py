@@ -172,7 +172,41 @@ class Work(Struct, frozen=True, omit_defaults=True):
         return {posixpath.join(folder, each.name): [manifest.identity(each)] for each in files}
 
 
+NO_WORK = Work(JobDescription(executable="-"))
+"""Stands for a member's `Work` where its template and its values are given instead."""
+
+
+class Values(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What sets one member of a sweep apart."""
+
+    key: str
+    """The end of its id."""
+    columns: tuple[str, ...]
+    inputs: tuple[InputFile, ...] = ()
+    """Those that are its own."""
+    description: JobDescription | None = None
+    """If it has been modified."""
+
+
 # Orders: a client's durable stream to the JSS.
+
+TEMPLATES_KEPT = 8
+"""The JSS keeps at least so many templates that it has no member of: those that were named last."""
+
+
+class Template(Struct, frozen=True, tag=True, omit_defaults=True):
+    """What the members of a sweep share. It is stored and sent once, ahead of the first `SubmitRange` that names it."""
+
+    key: str
+    """A digest of the rest."""
+    group: str
+    """The sweep's uri."""
+    work: Work
+    """It has a mark of `jdl.templates` wherever a column's value goes."""
+    names: tuple[str, ...] = ()
+    """The user's name for each column, or an empty one."""
+    parameters: dict[str, str] = {}
+    """Those of a member that has no columns."""
 
 
 class Log(Struct, tag=True):
@@ -241,6 +275,28 @@ class Submit(DispatchOrder, omit_defaults=True):
     """How much of its `wall_time` went into that checkpoint."""
     keeps_files: bool = False
     """If it does not succeed, what it leaves in a scratch folder is kept."""
+    template: str = ""
+    values: Values | None = None
+    """For a member of a range: `work` follows from these two, and is not stored."""
+
+
+NO_TEMPLATE = "no_template"
+"""The `code` of members that are given back for lack of it."""
+
+
+class RangeMember(Struct, array_like=True, gc=False):
+    place: int
+    """The end of its uri."""
+    precedence: Precedence
+    values: Values
+
+
+class SubmitRange(Struct, tag=True):
+    """A `Submit` for each of some members of a sweep. If the JSS lacks their template, it gives them back."""
+
+    shared: Submit
+    """What their orders have in common. Its uri and its label are the sweep's."""
+    members: list[RangeMember]
 
 
 class Reroute(DispatchOrder):
@@ -295,7 +351,21 @@ class Expect(Struct, tag=True):
     reservations: tuple[ReservedSlots, ...] = field(name="bookings")
 
 
-Order = Log | Claim | Submit | Reroute | Withdraw | Cancel | Pause | Signal | Amend | Probe | Expect
+Order = (
+    Log
+    | Claim
+    | Submit
+    | Template
+    | SubmitRange
+    | Reroute
+    | Withdraw
+    | Cancel
+    | Pause
+    | Signal
+    | Amend
+    | Probe
+    | Expect
+)
 
 
 # Notices: the JSS's durable stream to a client.
@@ -406,6 +476,8 @@ class Cursor(Struct, frozen=True):
 class NoticeBatches(Struct):
     stream: str
     batches: list[Batch]
+    committed: int = 0
+    """The last batch of the client's orders that is on disk."""
 
 
 # Requests.
@@ -424,6 +496,14 @@ class FetchNotices(Request[NoticeBatches]):
     client: str
     after: Cursor
     patience: Patience
+
+
+class Exchange(FetchNotices):
+    """`FetchNotices` that brings all the orders not known to be committed. If they are only events, they wait in memory
+    for the JSS's next commit.
+    """
+
+    batches: list[Batch]
 
 
 class JobSubmit(Request[str]):

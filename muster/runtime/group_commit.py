@@ -67,7 +67,8 @@ class Committer:
         self._tick = tick
         self._fail = fail
         self._loop = asyncio.get_running_loop()
-        self._due = False
+        self._due = self._is_put_off = False
+        self._followers = 0
         self._failure: MusterError | None = None
         self._fault: Exception | None = None
         self._writers: set[object] = set()
@@ -87,6 +88,8 @@ class Committer:
 
     async def settled(self) -> None:
         """As `commit`, for a caller that changed nothing and is about to read."""
+        if self._is_put_off:
+            self.touch()
         if self._due and not self._failure:
             await self.committed.wait(3600)
         if self._fault and self._writers == {asyncio.current_task()}:
@@ -94,21 +97,37 @@ class Committer:
         if self._failure:
             raise self._failure
 
+    async def next_change(self, timeout: float) -> None:
+        """Wait for a tick. Meanwhile no change is put off."""
+        if self._is_put_off:
+            self.touch()
+        self._followers += 1
+        try:
+            await self.committed.wait(timeout)
+        finally:
+            self._followers -= 1
+
     @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Wrap calls into the logic. If one fails half-way, what it did is never committed."""
+    def changing(self, can_wait: bool = False) -> Iterator[None]:
+        """Wrap calls into the logic. If one fails half-way, what it did is never committed.
+
+        A change that `can_wait` rides with the next commit, which a reader brings about if nothing else has.
+        """
         try:
             yield
         except Exception as error:
             failure = self._halt(error)
             self._writers.clear()
             raise (faults.InternalError(faults.describe(error)) if error is self._fault else failure) from error
+        if can_wait and not self._followers:
+            self._is_put_off = True
+            return
         if not self._failure:  # A change that comes after a failure cannot be its cause.
             self._writers.add(asyncio.current_task())
         self.touch()
 
     def _run(self) -> None:
-        self._due = False
+        self._due = self._is_put_off = False
         if not self._failure:
             try:
                 self._wake_at(self._tick())

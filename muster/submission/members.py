@@ -1,38 +1,80 @@
 """The jobs of a group: writing out one member's `Work` from its template, and changing them all."""
 
+import hashlib
 import json
 from collections.abc import Callable
-from typing import Final
+from typing import Final, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from jdl import templates
 from jdl.groups import Run, Sweep, with_jobs
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, Work
+from muster.messages.jss import InputFile, Template, Values, Work
 
 OWN_ROW: Final = "mstr0own0row"
 """In a command's variables, stands for the member's parameters as a JSON object."""
 
 
+class Expander:
+    """Writes out the members of one template. They share all that has no mark, and so its inputs."""
+
+    def __init__(self, template: Template) -> None:
+        self.template, work = template, template.work
+        self._marks = [templates.mark(number) for number in range(len(template.names))]
+        marks = [*self._marks, templates.OWN_KEY] if work.member_folder else self._marks
+        self._literal = {mark: mark.upper() for mark in (*marks, OWN_ROW)} if work.is_command else {}
+        if self._literal:  # The site expands `$NAME` in these, but not in a value.
+            job = work.description
+            environment = templates.filled(job.environment, self._literal)
+            folder = job.working_directory and templates.filled(job.working_directory, self._literal)
+            work = replace(work, description=replace(job, environment=environment, working_directory=folder))
+            if not any(OWN_ROW.upper() in text for text in environment.values()):
+                del self._literal[OWN_ROW]
+        self._filler = templates.Filler(replace(work, inputs=()), [*marks, *self._literal.values()])
+
+    def work(self, values: Values) -> Work:
+        """Raises `msgspec.ValidationError`."""
+        texts = {**dict(zip(self._marks, values.columns, strict=False)), templates.OWN_KEY: values.key}
+        if OWN_ROW in self._literal:
+            row = {name: text for name, text in zip(self.template.names, values.columns, strict=False) if name}
+            texts[OWN_ROW] = json.dumps(self.template.parameters or row, ensure_ascii=False)
+        for mark, literal in self._literal.items():
+            texts[literal] = texts[mark].replace("$", "$$")
+        work, common = self._filler.fill(texts), self.template.work.inputs
+        inputs = merged(common, values.inputs) if values.inputs else common
+        return replace(work, inputs=inputs, description=values.description or work.description)
+
+
+class Filled(NamedTuple):
+    """A member's `Work`, and what it can be written out from again."""
+
+    template: Template
+    values: Values
+    work: Work
+
+    def changed(self, work: Work) -> "Filled | None":
+        """None if more than its description has changed."""
+        if replace(work, description=self.work.description) != self.work:
+            return None
+        return Filled(self.template, replace(self.values, description=work.description), work)
+
+
+def template_of(run: Run[Work], group: str = "") -> Template:
+    """`group` is the uri of its sweep."""
+    names = (*run.names, *[""] * len(run.columns))[: len(run.columns)]
+    template = Template("", group, replace(run.template, member_inputs=()), names, run.values)
+    return replace(template, key=hashlib.blake2b(msgspec.json.encode(template), digest_size=10).hexdigest())
+
+
+def values_of(run: Run[Work], index: int, key: str) -> Values:
+    own = run.template.member_inputs
+    return Values(key, tuple([column.at(index) for column in run.columns]), own[index] if own else ())
+
+
 def member_work(run: Run[Work], index: int, key: str) -> Work:
-    template, values = run.template, templates.values_at(run.columns, index)
-    if template.member_folder:
-        values[templates.OWN_KEY] = key
-    if not (template.is_command or template.member_inputs):
-        return templates.filled(template, values)
-    work = templates.filled(replace(template, inputs=(), member_inputs=()), values)
-    inputs = merged(template.inputs, template.member_inputs[index]) if template.member_inputs else template.inputs
-    if not template.is_command:
-        return replace(work, inputs=inputs)
-    # The site expands `$NAME` in these, but not in a value.
-    values[OWN_ROW] = json.dumps(run.parameters(index), ensure_ascii=False)
-    literal, job = {mark: value.replace("$", "$$") for mark, value in values.items()}, template.description
-    environment = templates.filled(job.environment, literal)
-    folder = job.working_directory and templates.filled(job.working_directory, literal)
-    return replace(
-        work, inputs=inputs, description=replace(work.description, environment=environment, working_directory=folder)
-    )
+    return Expander(template_of(run)).work(values_of(run, index, key))
 
 
 def with_each_job(body: Work | GroupSpec, change: Callable[[Work], Work]) -> Work | GroupSpec:

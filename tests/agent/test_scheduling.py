@@ -255,8 +255,8 @@ def test_a_restart_reads_one_description_of_each_class_and_forms_the_same_classe
     for attributes in ("Requirements = false;", "Requirements = false; Priority = 2;", "CPUNumber = 9;"):
         world.submit(attributes, count=30)
     world.modify(1, Priority=2)
-    read, work = [], world.agent_store.work
-    monkeypatch.setattr(world.agent_store, "work", lambda number: read.append(number) or work(number))
+    read, work = [], world.agent_store.stored_work
+    monkeypatch.setattr(world.agent_store, "stored_work", lambda number: read.append(number) or work(number))
     world.restart_agent()
     assert len(read) == 3 and sorted(each.size for each in world.agent.selection.classes()) == [29, 30, 31]
 

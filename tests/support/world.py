@@ -322,7 +322,8 @@ class World:
         if "jss" in self.away:
             return False
         for batch in self.agent_store.orders(self._delivered):
-            self.jss.deliver("agent", batch.number, msgspec.msgpack.decode(batch.items, type=list[m.Order]), self.now)
+            orders = self.jss.templates.expand(msgspec.msgpack.decode(batch.items, type=list[m.Order]))
+            self.jss.deliver("agent", batch.number, orders, self.now)
             self._delivered = batch.number
         self._tend_pilots()
         changes = self.jss.plan(self.now)

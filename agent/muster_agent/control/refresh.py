@@ -34,9 +34,10 @@ def refresh(
     if not top.tally or not isinstance((group := groups.of(top)).spec, Sweep):
         return
     for member in list(groups.underway(top)):
-        new = group.work(member.membership.place)
+        old, filled = queue.work(member), group.filled(member.membership.place)
+        new = queue.note_template(member, filled)
         files = FreshFiles(new.inputs, (), new.submitted, new.description.script, new.description.environment)
-        queue.rewrite(member, _with_files(queue.work(member), files))
+        queue.rewrite(member, _with_files(old, files))
         if member.state is State.SCHEDULED and not member.control.intent:
             commander.recall(member, now)
 

@@ -5,8 +5,8 @@ import time
 from functools import partial
 
 from jss.client import JSS
-from muster.errors import Unreachable
-from muster.messages.jss import Batch, Log, Order
+from muster.errors import MusterError, Unreachable
+from muster.messages.jss import AnyNotice, Cursor
 from muster.runtime.group_commit import Committer, Wakeup
 from muster_agent.links.retry import keep_trying
 from muster_agent.scheduler import Scheduler
@@ -15,7 +15,6 @@ from muster_agent.storage.store import Store
 
 _PATIENCE = 60.0
 _PROBE_INTERVAL = 30.0
-_LINGER = 0.025
 
 
 class JSSLink:
@@ -25,30 +24,26 @@ class JSSLink:
         self._store = store
         self._committer = committer
         self._delivered = 0
-        self._newest_at_start = self._due = store.outbox.newest
-        self._lingering: asyncio.TimerHandle | None = None
+        """The last batch that the JSS is known to have committed."""
+        self._sent = self._awaited = 0
+        self._is_checked = self._is_about_to_fetch = False
+        self._newest_at_start = store.outbox.newest
         self._ordered = Wakeup()
         self._progress = Wakeup()
         self.purger = Purger(jss, store.purge_tables, self.flush)
 
-    def new_orders(self, orders: list[Order]) -> None:
-        """Events alone wait a moment for an order to travel with, which saves the JSS a commit."""
-        if not all(type(order) is Log for order in orders):
-            self._send_now()
-        elif not self._lingering:
-            self._lingering = asyncio.get_running_loop().call_later(_LINGER, self._send_now)
-
-    def _send_now(self) -> None:
-        if self._lingering:
-            self._lingering.cancel()
-        self._lingering, self._due = None, self._store.outbox.newest
-        self._ordered.notify()
+    def new_orders(self) -> None:
+        """Those that follow from notices go with the request for the next notices."""
+        if not self._is_about_to_fetch:
+            self._ordered.notify()
 
     async def flush(self) -> None:
         """Return once the JSS has every order, and so every event, that has been given so far."""
         await self._committer.settled()
         last = self._store.last_order()
-        self._send_now()
+        if self._delivered < last:
+            self._awaited = last
+            self._ordered.notify()
         if not await self._progress.until(lambda: self._delivered >= last, 30):
             raise Unreachable("the JSS does not take the agent's orders; see its log")
 
@@ -56,28 +51,54 @@ class JSSLink:
         # If the database has lost orders, the JSS would skip new ones with their numbers, and jobs would run twice.
         if await keep_trying(partial(self._jss.deliver, [])) > self._newest_at_start:
             raise self._store.sql.fell_behind()
+        self._is_checked = True
         while True:
-            if batches := self._undelivered():
+            if self._has_unsent() and (batches := self._store.orders(self._delivered)):
                 await keep_trying(partial(self._jss.deliver, batches))
-                self._delivered = batches[-1].number
-                self._progress.notify()
+                self._note_delivered(batches[-1].number)
             else:
                 await self._ordered.wait(_PATIENCE)
 
-    def _undelivered(self) -> list[Batch]:
-        return self._store.orders(self._delivered) if self._delivered < self._due else []
+    def _has_unsent(self) -> bool:
+        """Only a `Deliver` is answered as soon as its orders are committed, so those that are awaited go again."""
+        return self._delivered < self._awaited or max(self._sent, self._delivered) < self._store.outbox.newest
+
+    def _note_delivered(self, number: int) -> None:
+        if number > self._delivered:
+            self._delivered = number
+            self._progress.notify()
 
     async def receive_notices(self) -> None:
         while True:
-            cursor, notices = await keep_trying(lambda: self._jss.fetch_notices(self._store.cursor, _PATIENCE))
+            cursor, notices = await keep_trying(self._exchange)
             if notices:
                 with self._committer.changing():
                     self._scheduler.on_notices(notices, cursor, time.time())
-                await self._committer.commit()  # The next fetch acknowledges them.
+                self._is_about_to_fetch = True
+                await self._committer.commit()  # The next request acknowledges them.
+
+    async def _exchange(self) -> tuple[Cursor, list[AnyNotice]]:
+        """Each request has all the batches that may be lacking, so it does not matter which request arrives first."""
+        self._is_about_to_fetch, before = False, self._delivered
+        is_behind = self._is_checked and before < self._store.outbox.newest
+        batches = self._store.orders(before) if is_behind else []
+        self._sent = batches[-1].number if batches else before
+        if self._has_unsent():
+            self._ordered.notify()
+        try:
+            committed, cursor, notices = await self._jss.exchange(batches, self._store.cursor, _PATIENCE)
+        except MusterError:
+            self._sent = self._delivered
+            self._ordered.notify()
+            raise
+        self._note_delivered(min(committed, batches[-1].number if batches else 0))
+        return cursor, notices
 
     async def probe(self) -> None:
         while True:
-            if not self._undelivered():  # Or probes would pile up while the JSS is away.
+            if not (
+                self._has_unsent() and self._store.orders(self._delivered)
+            ):  # Or probes would pile up while the JSS is away.
                 self._scheduler.monitor.probe()
                 self._committer.touch()
             await asyncio.sleep(_PROBE_INTERVAL)

@@ -38,7 +38,8 @@ class PurgeTables:
     def _delete(self, numbers: list[int]) -> None:
         for table in ("jobs", "work", "group_specs"):
             self.sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
-        self.sql.executemany("delete from fetched where job = ?", [(number,) for number in numbers])
+        for table in ("fetched", "templates"):
+            self.sql.executemany(f"delete from {table} where job = ?", [(number,) for number in numbers])
 
     # Afterwards.
 

@@ -135,4 +135,10 @@ def _rewrite_records(db: "Database", table: str, change: Callable[[_Record], _Re
         last = rows[-1][0]
 
 
-SCHEMA = Schema(b"MuAg", [version_1, version_2])
+def version_3(db: "Database") -> None:
+    """The `work` of a sweep's member may be a template's key and the member's values."""
+    db.execute("alter table work add column template text")
+    create_table(db, "templates", key=str, job=int, record=bytes).create_index(["job"], "templates_job")
+
+
+SCHEMA = Schema(b"MuAg", [version_1, version_2, version_3])

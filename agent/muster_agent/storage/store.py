@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -10,11 +11,11 @@ import msgspec
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Batch, Cursor, Log, Order, Work
+from muster.messages.jss import TEMPLATES_KEPT, Batch, Cursor, Log, Order, Template, Values, Work
 from muster.runtime import faults
 from muster.storage import outbox, retention
-from muster.storage.database import Database, decode, inspect, open_database, reading
-from muster.submission.members import every_input
+from muster.storage.database import Damaged, Database, decode, inspect, open_database, reading
+from muster.submission.members import Expander, Filled, every_input
 from muster_agent.model import FIRST_MEMBER, Changes, Job, PendingMessage, Receipt
 from muster_agent.storage import load_history, purge, recovery, search
 from muster_agent.storage.schema import SCHEMA
@@ -36,6 +37,7 @@ class Store:
         self.load = load_history.LoadHistory(self.sql)
         self.uri_prefix = self.sql.facts["uri_prefix"]
         self.cursor = decode(self.sql.facts["cursor"], Cursor)
+        self._expander = lru_cache(TEMPLATES_KEPT)(self._read_template)
         self.sql.after_restore(self._recover_after_restore)
 
     def _recover_after_restore(self, replaced: Path) -> None:
@@ -71,7 +73,7 @@ class Store:
                 map(_row, changes.jobs.values()),
             )
             if changes.work:
-                many("replace into work values (?, ?)", [(n, _encode(each)) for n, each in changes.work.items()])
+                self._write_work(changes)
             for number, spec in changes.group_specs.items():
                 self._write_spec(number, _encode(spec))
             if uses := set(_inputs(changes)):
@@ -98,6 +100,21 @@ class Store:
                 self.sql.execute("update facts set value = ? where name = 'cursor'", (cursor,))
             self.outbox.write(_READER, changes.orders)
         self.cursor = changes.cursor or self.cursor
+
+    def _write_work(self, changes: Changes) -> None:
+        rows: list[tuple[int, bytes, str | None]] = []
+        templates: dict[str, tuple[int, Template]] = {}
+        for number, work in changes.work.items():
+            if filled := changes.filled.get(number):
+                templates[filled.template.key] = number, filled.template
+            rows.append(
+                (number, _encode(filled.values), filled.template.key) if filled else (number, _encode(work), None)
+            )
+        self.sql.executemany("replace into work values (?, ?, ?)", rows)
+        for key, (number, template) in templates.items():
+            if not self.sql.execute("select 1 from templates where key = ?", (key,)).fetchone():
+                row = key, changes.jobs[number].membership.parent, _encode(template)
+                self.sql.execute("insert into templates values (?, ?, ?)", row)
 
     def _write_spec(self, number: int, record: bytes) -> None:
         """It may list a million values, and SQLite would make two more copies of a parameter."""
@@ -146,7 +163,20 @@ class Store:
         return next(iter(self._jobs("id = ?", number)), None)
 
     def work(self, number: int) -> Work:
-        return decode(self.sql.execute("select record from work where id = ?", (number,)).fetchone()[0], Work)
+        stored = self.stored_work(number)
+        return stored.work if isinstance(stored, Filled) else stored
+
+    def stored_work(self, number: int) -> Work | Filled:
+        record, key = self.sql.execute("select record, template from work where id = ?", (number,)).fetchone()
+        if not key:
+            return decode(record, Work)
+        expander, values = self._expander(key), decode(record, Values)
+        return Filled(expander.template, values, expander.work(values))
+
+    def _read_template(self, key: str) -> Expander:
+        if not (row := self.sql.execute("select record from templates where key = ?", (key,)).fetchone()):
+            raise Damaged("a sweep's template is missing")
+        return Expander(decode(row[0], Template))
 
     def group_spec(self, number: int) -> GroupSpec:
         (record,) = self.sql.execute("select record from group_specs where id = ?", (number,)).fetchone()
@@ -180,7 +210,8 @@ def _last_ids(sql: Database) -> tuple[int, int]:
 def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
     """Each input's digest, with the id of the job or the outermost group that needs it."""
     specified = ((number, work) for number, spec in changes.group_specs.items() for work in stated_jobs(spec))
-    for number, work in chain(changes.work.items(), specified):
+    own = ((number, work) for number, work in changes.work.items() if number not in changes.filled)
+    for number, work in chain(own, specified):
         if files := every_input(work):
             root = int(changes.jobs[number].top_id)
             yield from ((file.sha256, root) for file in files)

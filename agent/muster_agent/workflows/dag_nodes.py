@@ -144,7 +144,9 @@ class DagNodes:
         node = group.node(place := job.membership.place)
         if isinstance(group.spec, Sweep):
             try:
-                self._begin(job, group.work(place), now)
+                filled = group.filled(place)
+                work = self._queue.note_template(job, filled) if group.has_template(place) else filled.work
+                self._begin(job, work, now)
             except msgspec.ValidationError as error:
                 self.refused(job, f"its parameters make an invalid description: {error}", now)
         elif node.deferred or ((node.job or node.group) and (node.imports or self._parents(group, place))):

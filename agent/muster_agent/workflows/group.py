@@ -11,10 +11,11 @@ from typing import cast
 from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
+from jdl.templates import MARK
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.states import Code, State
-from muster.submission.members import member_work
+from muster.submission.members import Expander, Filled, template_of, values_of
 from muster_agent.model import Job, Membership, Producer, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import ReadyNodes
@@ -34,6 +35,7 @@ class Group:
         self.stopping = False
         """The group has been stopped, and its members have yet to be."""
         self._queue = queue
+        self._expander: tuple[Run[Work], Expander] | None = None
         self._nodes = self.spec.nodes if isinstance(self.spec, Graph) else ()
         self.final = next((place for place, node in enumerate(self._nodes) if node.final), None)
         self.rebuild()
@@ -73,7 +75,19 @@ class Group:
         return self._nodes[place] if self._nodes else Node(cast(Sweep[Work], self.spec).key(place))
 
     def work(self, place: int) -> Work:
-        return member_work(*self._run(place), self.node(place).key)
+        return self.filled(place).work
+
+    def filled(self, place: int) -> Filled:
+        """Raises `msgspec.ValidationError`."""
+        run, index = self._run(place)
+        if not self._expander or self._expander[0] is not run:
+            self._expander = run, Expander(template_of(run, self._queue.uri(self.job)))
+        expander, values = self._expander[1], values_of(run, index, self.node(place).key)
+        return Filled(expander.template, values, expander.work(values))
+
+    def has_template(self, place: int) -> bool:
+        """A member that was read by itself shares nothing."""
+        return self._run(place)[0].count > 1
 
     def parameters(self, place: int) -> dict[str, str]:
         if self._nodes:
@@ -153,7 +167,8 @@ class Group:
     def _name(self, place: int) -> str:
         if not self._nodes:
             run, index = self._run(place)
-            return templates.filled(name_of(run.template.description), templates.values_at(run.columns, index))
+            name = name_of(run.template.description)
+            return templates.filled(name, templates.values_at(run.columns, index)) if MARK.search(name) else name
         node = self._nodes[place]
         return name_of(node.job.description) if node.job and node.key == str(place) else node.key
 

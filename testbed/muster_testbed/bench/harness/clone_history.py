@@ -22,7 +22,7 @@ _STATEMENTS = {
     AGENT: (
         f"insert into jobs select n, parent, place, state, active, cast({_RECORD} as blob)"
         " from copies cross join (select * from jobs where id = :id)",
-        f"insert into work select n, cast(replace(cast(record as text), '{MARK}', n) as blob)"
+        f"insert into work select n, cast(replace(cast(record as text), '{MARK}', n) as blob), null"
         " from copies cross join (select * from work where id = :id)",
     ),
     JSS: (
