@@ -37,5 +37,10 @@ lint: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[mpi,dev,bench]'
 	@touch $@
 
-bench: install .venv/peers-installed
+# TaskVine is only on conda-forge. Without micromamba, the benchmarks report it as not measured.
+.venv/taskvine: | .venv/installed
+	-! command -v micromamba >/dev/null || micromamba create --yes --quiet --prefix $(CURDIR)/$@ \
+		--override-channels --channel conda-forge ndcctools=7.16 python=3.11
+
+bench: install .venv/peers-installed .venv/taskvine
 	@$(BIN)/muster testbed bench

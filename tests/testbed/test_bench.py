@@ -10,11 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 from muster import MusterError
-from muster_testbed.bench import command
+from muster_testbed.bench import command, outputs
 from muster_testbed.bench.harness import chart, report
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.bench.harness.interleave import Interleaved, Unavailable
-from muster_testbed.bench.peers import hyperqueue, parsl
+from muster_testbed.bench.peers import first_release, hyperqueue, parsl, taskvine
 from muster_testbed.cluster import missing
 from tests.support.harness import require, require_mpi
 
@@ -39,28 +39,62 @@ def bench(new_user, tmp_path):
     return run
 
 
-def compared(figures, peer):
+def compared(figures, peer, ours="Muster"):
     """A peer has a figure and a ratio, or else a reason."""
-    return ("absent" in figures[peer]) != (f"Muster / {peer}" in figures)
+    return ("absent" in figures[peer]) != (f"{ours} / {peer}" in figures)
 
 
 @pytest.mark.testbed_check
 def test_jobs(bench):
     figures = bench("jobs")
-    assert figures["Muster / xargs -P2"]["at_least"] == 0.45
-    assert figures["Muster, as one sweep"]["value"] > 0
-    assert compared(figures, "HyperQueue") and compared(figures, "HTCondor")
+    ways = "muster submit --array", "A JDL sweep", "Separate descriptions"
+    assert [figures[f"{way} / xargs -P2"]["at_least"] for way in ways] == [0.65, 0.65, 0.45]
+    assert compared(figures, "HyperQueue", ways[2]) and compared(figures, "HTCondor", ways[2])
+    if rates := {figures[peer]["value"]: peer for peer in ("HyperQueue", "TaskVine") if "value" in figures[peer]}:
+        assert figures[f"A JDL sweep / {rates[max(rates)]}"]["at_least"] == 2.5
+
+
+@pytest.mark.testbed_check
+def test_outputs(bench):
+    assert bench("outputs")["Muster / xargs -P2 sh -c"]["at_least"] == 0.5
+
+
+@pytest.mark.parametrize("files", [{}, {"out-1.txt": ""}, {"out-1.txt": "1\n", "out-2.txt": "2\n"}])
+def test_an_output_that_is_missing_wrong_or_extra_breaks_the_benchmark(tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(MusterError, match="the output out-"):
+        outputs.check(tmp_path, 1)
+
+
+@pytest.mark.testbed_check
+def test_folder(bench):
+    values = {what: figure["value"] for what, figure in bench("folder").items()}
+    assert 0 < values["all the databases afterwards"] < values["the whole home"]
+    assert "With the folder / Without it" in values
+
+
+@pytest.mark.testbed_check
+def test_scaling(bench):
+    assert {"time for each of 200 / time for each of 20", "peak memory of 200"} <= bench("scaling").keys()
+
+
+@pytest.mark.testbed_check
+def test_fleet(bench):
+    figures = bench("fleet")
+    assert figures["Muster"]["value"] > 0 and compared(figures, first_release.NAME)
 
 
 def test_latency(bench):
     figures = bench("latency")
-    assert figures["Muster"]["value"] > 0 and compared(figures, "HyperQueue")
+    assert figures["Muster"]["value"] > 0 and compared(figures, "HyperQueue") and compared(figures, "TaskVine")
 
 
 @pytest.mark.testbed_check
 def test_chain(bench):
     figures = bench("chain")
-    assert figures["Muster"]["value"] > 0 and compared(figures, "Parsl") and compared(figures, "HyperQueue")
+    assert figures["Muster"]["value"] > 0 and figures["Muster, passing a small file"]["value"] > 0
+    assert all(compared(figures, peer) for peer in ("Parsl", "HyperQueue", "TaskVine"))
 
 
 @pytest.mark.testbed_check
@@ -143,11 +177,17 @@ def test_a_benchmark_that_breaks_down_does_not_cost_the_others(monkeypatch):
     assert all(words in result.stdout for words in ("before", "it broke down: a job failed", "after", "1,000 jobs"))
 
 
-@pytest.mark.parametrize("peer", [hyperqueue, parsl])
-def test_a_peer_that_is_not_installed_says_what_to_do(peer, monkeypatch):
+@pytest.mark.parametrize("peer", [hyperqueue, parsl, taskvine])
+def test_a_peer_that_is_not_installed_says_what_to_do(peer, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, peer.NAME.lower(), None)
     with pytest.raises(Unavailable, match="make bench"):
-        peer.started(Setting())
+        peer.started(Setting(taskvine=tmp_path))
+
+
+def test_the_first_release_is_absent_outside_a_clone(monkeypatch, tmp_path):
+    monkeypatch.setenv("GIT_DIR", str(tmp_path))
+    with pytest.raises(Unavailable, match="whole history"), first_release.started(Setting()):
+        pass
 
 
 def test_systems_take_turns_and_an_absent_one_has_no_ratio():

@@ -13,10 +13,15 @@ import click
 from muster.errors import MusterError
 from muster_testbed.bench.harness import chart, report
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
+from muster_testbed.bench.harness.subprocess_proxy import NoAnswer
 
 # Each name is that of a module here, with a function `measure`.
 TABLE = {
     "jobs": "/bin/true jobs, submitted to all done",
+    "outputs": "Jobs that each write one small file, submitted to all delivered",
+    "folder": "A sweep over a folder of 1,000 files",
+    "scaling": "A sweep, and one ten times as large",
+    "fleet": "A sweep over 1,000 emulated pilots, beside the first release",
     "latency": "Submit to process start, warm, Python API",
     "chain": "A chain of 20 dependent jobs",
     "matcher": "A new requirement against many ads, through the broker",
@@ -61,6 +66,11 @@ def _listed(heading: str, titles: dict[str, str]) -> str:
     help="Keep the state under this folder, to measure its disk.  [default: the temporary folder]",
 )
 @click.option(
+    "--taskvine",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="The conda environment that has TaskVine.  [default: where `make bench` puts it]",
+)
+@click.option(
     "--chart",
     "chart_file",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
@@ -75,6 +85,7 @@ def bench(
     slots: int,
     rounds: int,
     parent: Path | None,
+    taskvine: Path | None,
     chart_file: Path | None,
     as_json: bool,
 ) -> None:
@@ -87,7 +98,7 @@ def bench(
     if chart_file and not os.access(chart_file.parent, os.W_OK):
         raise click.BadParameter(f"{chart_file.parent} is not a folder that you can write in", param_hint="--chart")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that what runs is taken down then too.
-    setting = Setting(slots, jobs or Setting(scale=scale).scaled(Setting.jobs), rounds, scale, parent)
+    setting = Setting(slots, jobs or Setting(scale=scale).scaled(Setting.jobs), rounds, scale, parent, taskvine)
     results: dict[str, list[Figure | Absent]] = {name: [] for name in names or TABLE}
     broken: list[str] = []
     click.echo(report.circumstances(setting), err=as_json)
@@ -113,7 +124,7 @@ def _measured(name: str, setting: Setting, broken: list[str]) -> Iterator[Figure
     try:
         yield from import_module(f"muster_testbed.bench.{name}").measure(setting)
     except Exception as error:
-        if not isinstance(error, MusterError | click.ClickException):
+        if not isinstance(error, MusterError | NoAnswer | click.ClickException):
             traceback.print_exc()
         broken.append(name)
         yield Absent(name, f"it broke down: {error}")

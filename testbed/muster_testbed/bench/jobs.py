@@ -1,63 +1,60 @@
 """The rate of `/bin/true` jobs, from their submission until all are done. Muster's are written as people write them."""
 
-import subprocess
-import time
 from collections.abc import Iterator
+from functools import partial
+from types import ModuleType
 
-from muster import State
-from muster.errors import MusterError
 from muster_testbed.bench.harness import work
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
-from muster_testbed.bench.harness.interleave import MUSTER, Interleaved
-from muster_testbed.bench.peers import htcondor, hyperqueue
+from muster_testbed.bench.harness.interleave import Interleaved
+from muster_testbed.bench.peers import htcondor, hyperqueue, taskvine
 
-_SWEEP = "Muster, as one sweep"
+_ARRAY, _SWEEP, _SEPARATE = "muster submit --array", "A JDL sweep", "Separate descriptions"
 _REQUIREMENTS = 'Requirements = other.TotalCPUs >= 1 && other.OpSys == "LINUX";'
 _HTCONDOR_SHARE = 0.03
 """All the jobs would take it over ten minutes."""
 
 
-def _muster(setting: Setting) -> list[float]:
+def _array(setting: Setting) -> list[float]:
+    with work.warm_grid(setting) as grid, work.empty_folder(setting) as folder:
+        return [work.array_rate(grid, folder, setting.jobs, "--", "/bin/true", "{}")]
+
+
+def _sweep(setting: Setting) -> list[float]:
+    with work.warm_grid(setting) as grid:
+        return [work.sweep_rate(grid.client, setting.jobs)]
+
+
+def _separate(setting: Setting) -> list[float]:
     with work.warm_grid(setting) as grid:
         return [work.rate(grid.client, setting.jobs, attributes=_REQUIREMENTS)]
 
 
-def _sweep(setting: Setting) -> list[float]:
-    description = f'JobType = "Parametric"; Parameters = {setting.jobs}; {work.TRUE} Arguments = "_PARAM_";'
-    with work.warm_grid(setting) as grid:
-        began = time.perf_counter()
-        (status,) = work.run(grid.client, [description])
-        seconds = time.perf_counter() - began
-    if status.counts != {State.DONE: setting.jobs}:
-        raise MusterError(f"the sweep of {setting.jobs} ended with {status.counts}")
-    return [setting.jobs / seconds]
-
-
-def _hyperqueue(setting: Setting) -> list[float]:
-    with hyperqueue.started(setting) as call:
+def _peer(setting: Setting, peer: ModuleType) -> list[float]:
+    with peer.started(setting) as call:
         return [call("rate", setting.jobs)]
-
-
-def _xargs(setting: Setting) -> list[float]:
-    began = time.perf_counter()
-    subprocess.run(["xargs", f"-P{setting.slots}", "-n1", "/bin/true"], input=b"x\n" * setting.jobs, check=True)
-    return [setting.jobs / (time.perf_counter() - began)]
 
 
 def measure(setting: Setting) -> Iterator[Figure | Absent]:
     xargs, few = f"xargs -P{setting.slots}", max(setting.slots, round(setting.jobs * _HTCONDOR_SHARE))
+    peers = {peer.NAME: partial(_peer, setting, peer) for peer in (hyperqueue, taskvine)}
     interleaved = Interleaved(
         setting.rounds,
         {
-            MUSTER: lambda: _muster(setting),
+            _ARRAY: lambda: _array(setting),
             _SWEEP: lambda: _sweep(setting),
-            hyperqueue.NAME: lambda: _hyperqueue(setting),
+            xargs: lambda: [work.xargs_rate(setting, "/bin/true")],
+            _SEPARATE: lambda: _separate(setting),
+            **peers,
             htcondor.NAME: lambda: [htcondor.rate(setting, few)],
-            xargs: lambda: _xargs(setting),
         },
-        once=(_SWEEP, htcondor.NAME),
+        once=[htcondor.NAME],
     )
     yield from interleaved.figures("jobs/s")
-    yield from interleaved.ratio(MUSTER, hyperqueue.NAME, at_least=1.5)
-    yield from interleaved.ratio(MUSTER, htcondor.NAME, at_least=30)
-    yield from interleaved.ratio(MUSTER, xargs, at_least=0.45)
+    best = max(peers, key=lambda name: interleaved.medians.get(name, 0))
+    for sweep in (_ARRAY, _SWEEP):
+        yield from interleaved.ratio(sweep, xargs, at_least=0.65)
+        yield from interleaved.ratio(sweep, best, at_least=2.5)
+    yield from interleaved.ratio(_SEPARATE, xargs, at_least=0.45)
+    yield from interleaved.ratio(_SEPARATE, hyperqueue.NAME, at_least=1.5)
+    yield from interleaved.ratio(_SEPARATE, htcondor.NAME, at_least=30)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from muster.errors import MusterError
 from muster_testbed.bench.harness import work
-from muster_testbed.bench.harness.figures import Absent, Figure, Setting
+from muster_testbed.bench.harness.figures import REST, Absent, Figure, Setting
 from muster_testbed.bench.harness.interleave import Interleaved
 from muster_testbed.cluster.mpi import ON_LOOPBACK
 from muster_testbed.cluster.tools import call
@@ -25,7 +25,7 @@ _ONE, _TWO, _BARE = "Muster, one pilot", "Muster, pilots at two sites", "mpiexec
 
 def _warm_samples(setting: Setting, job: Callable[[], object]) -> list[float]:
     def sample() -> float:
-        time.sleep(work.REST)
+        time.sleep(REST)
         began = time.perf_counter()
         job()
         return time.perf_counter() - began

@@ -1,45 +1,28 @@
 """What a pilot costs a real JSS, and whether any of a great many is taken for dead while jobs run through them."""
 
-import os
 import resource
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from jss.pilot.messages import HEARTBEAT, SILENCE
 from muster.errors import MusterError
 from muster.home import JSS
 from muster.runtime import launcher
-from muster_testbed.bench.harness import emulated_pilots, emulated_site, usage, work
+from muster_testbed.bench.harness import emulated_grid, emulated_pilots, usage, work
+from muster_testbed.bench.harness.emulated_grid import Fleet, grow, running
 from muster_testbed.bench.harness.figures import Figure, Setting
-from muster_testbed.bench.harness.subprocess_proxy import apart
-from muster_testbed.grid import Grid, temporary_grid, until
+from muster_testbed.grid import Grid
 
-_PILOTS = 1000
 _HOLD = SILENCE + 2 * HEARTBEAT
 """The JSS looks for silent pilots once in a heartbeat."""
 _QUIET = 2 * HEARTBEAT
 _CONNECTIONS_EACH = 2
 """A real pilot opens a second one when it has files to move."""
 
-Fleet = Callable[..., Any]
-
-
-def _running(grid: Grid) -> set[str]:
-    return {pilot.id for pilot in grid.client.pilots() if pilot.state == "running"}
-
-
-def _grow(grid: Grid, call: Fleet, pilots: int) -> None:
-    grid.configure({"fleet": {"kind": emulated_site.KIND, "cpus": 1, "nodes": pilots, "warm": pilots}})
-    if grid.run("up", quiet=True):
-        raise MusterError("the daemons did not start")
-    until(lambda: call("census")["connected"] >= pilots, timeout=300)
-    until(lambda: len(_running(grid)) == pilots)
-
 
 def _under_load(grid: Grid, call: Fleet, setting: Setting, pilots: int) -> Iterator[Figure]:
     """Half of the pilots have one long job and only their heartbeats to send. Short jobs stream through the rest."""
-    client, hold, before = grid.client, _HOLD * min(setting.scale, 1), _running(grid)
+    client, hold, before = grid.client, _HOLD * min(setting.scale, 1), running(grid)
     began, short = time.monotonic(), 0
     long = client.submit_many([f'Executable = "{emulated_pilots.SLEEP}"; Arguments = {{"{hold:f}"}};'] * (pilots // 2))
     while not short or time.monotonic() - began < hold:
@@ -52,18 +35,18 @@ def _under_load(grid: Grid, call: Fleet, setting: Setting, pilots: int) -> Itera
         raise MusterError(f"{short + len(long)} jobs are done, but the pilots finished {census['finished']}")
     yield Figure("held under load for", time.monotonic() - began, "s")
     yield Figure("pilots that ran a job", census["used"], "")
-    yield Figure("pilots hung up on, or taken for dead", max(census["dropped"], len(before - _running(grid))), "", 0)
+    yield Figure("pilots hung up on, or taken for dead", max(census["dropped"], len(before - running(grid))), "", 0)
     yield Figure("job rate with all connected", rate, "jobs/s")
     yield Figure("ceiling: slots kept full of one-minute jobs", 60 * rate, "slots")
 
 
 def _measure(grid: Grid, call: Fleet, setting: Setting) -> Iterator[Figure]:
-    pilots = max(setting.scaled(_PILOTS), 2)
-    _grow(grid, call, 1)
+    pilots = emulated_grid.size(setting)
+    grow(grid, call, 1)
     jss = [launcher.running(grid.home, [JSS])[JSS]]
     with_one, began = usage.resident(jss), time.monotonic()
-    _grow(grid, call, pilots)
-    yield Figure("pilots connected", len(_running(grid)), "")
+    grow(grid, call, pilots)
+    yield Figure("pilots connected", len(running(grid)), "")
     yield Figure("time to start and connect them", time.monotonic() - began, "s")
     cpu, began = usage.cpu_seconds(jss), time.monotonic()
     time.sleep(_QUIET * min(setting.scale, 1))
@@ -81,11 +64,5 @@ def _measure(grid: Grid, call: Fleet, setting: Setting) -> Iterator[Figure]:
 
 
 def measure(setting: Setting) -> Iterator[Figure]:
-    with temporary_grid({}, setting.parent) as grid, apart(emulated_pilots.__name__, parent=setting.parent) as call:
-        paths = [str(emulated_site.plug_in(grid.home)), os.environ.get("PYTHONPATH")]
-        grid.environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        call("attend", str(grid.home.path))
-        try:
-            yield from _measure(grid, call, setting)
-        finally:
-            grid.halt()  # While the pilots can still hear of it.
+    with emulated_grid.started(setting) as (grid, call):
+        yield from _measure(grid, call, setting)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jss.pilot.process import tree
 from muster import State
 from muster_testbed.bench.harness import usage, work
-from muster_testbed.bench.harness.figures import Figure, Setting
+from muster_testbed.bench.harness.figures import PATIENCE, Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until
 
 _JOBS, _SECONDS = 128, 15
@@ -22,7 +22,7 @@ def _cost(grid: Grid, kind: str, jobs: int, seconds: float) -> Iterator[Figure]:
     def keepers() -> list[int]:
         return [each.pid for each in tree.processes() if each.parent == pilot]
 
-    until(lambda: len(tree.descendants(of=keepers())) == jobs, timeout=work.PATIENCE)
+    until(lambda: len(tree.descendants(of=keepers())) == jobs, timeout=PATIENCE)
     time.sleep(seconds / 5)
     own = [pilot, *keepers()]
     began, cpu = time.monotonic(), usage.cpu_seconds(own)

@@ -8,7 +8,7 @@ from muster.errors import MusterError
 from muster.home import AGENT
 from muster.runtime import launcher
 from muster_testbed.bench.harness import usage
-from muster_testbed.bench.harness.figures import Figure, Setting
+from muster_testbed.bench.harness.figures import SWEEP, Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until
 
 _SWEEP = 1_000_000
@@ -25,9 +25,7 @@ def measure(setting: Setting) -> Iterator[Figure]:
     ended = min(setting.jobs, _SWEEP // 2)
     with temporary_grid({"bench": {"cpus": setting.slots}}, setting.parent) as grid:
         file = grid.home.path / "sweep.jdl"
-        file.write_text(
-            f'JobType = "Parametric"; Parameters = {_SWEEP}; Executable = "/bin/true"; Arguments = "_PARAM_"'
-        )
+        file.write_text(SWEEP.format(size=_SWEEP))
         grid.client.jobs()
         yield Figure(f"muster submit, {_SWEEP:,} jobs", _timed(grid, "submit", file), "s", 2)
         began = time.perf_counter()

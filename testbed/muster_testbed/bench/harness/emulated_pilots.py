@@ -1,6 +1,7 @@
 """Many emulated pilots in one process. Each has the real pilot's link, but only says that it ran its jobs."""
 
 import asyncio
+import gc
 import json
 import resource
 import threading
@@ -17,7 +18,7 @@ from muster_testbed.bench.harness.emulated_site import Mailbox
 from muster_testbed.bench.harness.subprocess_proxy import serve
 
 SLEEP = "/bin/sleep"
-"""A job that runs this lasts as long as it says. Any other ends at once."""
+"""A job that runs this lasts as long as it says. Any other ends at once, so one frame answers a frame of orders."""
 _AHEAD_PATIENCE = 0.5
 
 
@@ -56,7 +57,7 @@ class _Pilot:
             if message.ahead and self._queue:
                 asyncio.get_running_loop().call_later(_AHEAD_PATIENCE, self._give_back, message.attempt)
         elif isinstance(message, m.Kill) and message.attempt in self._running:
-            self._finish(message.attempt, m.Cause.STOPPED)
+            self._wake(message.attempt, m.Cause.STOPPED)
         elif isinstance(message, m.Kill | m.Recall):
             self._give_back(message.attempt)
         elif isinstance(message, m.Forget):
@@ -68,20 +69,25 @@ class _Pilot:
         while self._queue and len(self._running) < self._ticket.cpus:
             order = self._queue.pop(next(iter(self._queue)))
             self._say(order.attempt, m.Started(order.attempt, time.time()))
-            seconds = float(order.argv[1]) if order.argv[:1] == [SLEEP] else 0
-            timer = asyncio.get_running_loop().call_later(seconds, self._finish, order.attempt, m.Cause.EXIT)
-            self._running[order.attempt] = timer
+            if order.argv[:1] == [SLEEP]:
+                later = asyncio.get_running_loop().call_later
+                self._running[order.attempt] = later(float(order.argv[1]), self._wake, order.attempt, m.Cause.EXIT)
+            else:
+                self._finish(order.attempt, m.Cause.EXIT)
 
     def _give_back(self, attempt: int) -> None:
         if self._queue.pop(attempt, None):
             self._news.pop(attempt, None)
             self.link.send(m.Returned(attempt))
 
-    def _finish(self, attempt: int, cause: str) -> None:
+    def _wake(self, attempt: int, cause: str) -> None:
         self._running.pop(attempt).cancel()
+        self._finish(attempt, cause)
+        self._fill_slots()
+
+    def _finish(self, attempt: int, cause: str) -> None:
         self.finished += 1
         self._say(attempt, m.Finished(attempt, cause, 0 if cause == m.Cause.EXIT else None, time=time.time()))
-        self._fill_slots()
 
     def _say(self, attempt: int, message: object) -> None:
         self._news.setdefault(attempt, []).append(message)
@@ -122,6 +128,7 @@ class _EmulatedPilots:
 def _fleet() -> Iterator[_EmulatedPilots]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.disable()  # Its time would be taken from the daemons. A job leaves no cycles.
     yield _EmulatedPilots()
 
 

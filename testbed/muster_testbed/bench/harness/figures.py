@@ -4,6 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+SWEEP = 'JobType = "Parametric"; Parameters = {size}; Executable = "/bin/true"; Arguments = "_PARAM_";'
+STAMP = ["/bin/date", "+%s.%N"]
+"""A program that says when it ran."""
+REST = 0.02
+"""Between two samples, so that each finds its system idle."""
+PATIENCE = 900
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -14,6 +21,8 @@ class Setting:
     """Shrinks every size that the other fields do not give, for a quick look."""
     parent: Path | None = None
     """Where homes are made; by default in the temporary folder."""
+    taskvine: Path | None = None
+    """A conda environment that has TaskVine; by default `taskvine` in Python's own."""
 
     def scaled(self, size: int) -> int:
         return max(1, round(size * self.scale))

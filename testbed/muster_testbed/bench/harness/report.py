@@ -4,12 +4,13 @@ import os
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import date
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
+from muster_testbed.bench.peers import taskvine
 
 Results = Mapping[str, Sequence[Figure | Absent]]
 """By the benchmark's name."""
@@ -41,6 +42,8 @@ def circumstances(setting: Setting) -> str:
     for peer in ("HyperQueue", "Parsl"):
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{peer} {metadata.version(peer)}")
+    if version := taskvine.version(setting):
+        versions.append(f"{taskvine.NAME} {version}")
     machine = f"{len(os.sched_getaffinity(0))} cores, {setting.slots} slots"
     return f"{date.today()}; {machine}; {setting.jobs:,} jobs, scale {setting.scale:g}; {', '.join(versions)}"
 
@@ -56,7 +59,7 @@ def summary(results: Results) -> str:
 def document(setting: Setting, results: Results) -> dict[str, Any]:
     return {
         "circumstances": circumstances(setting),
-        "setting": {**asdict(setting), "parent": setting.parent and str(setting.parent)},
+        "setting": {name: str(value) if isinstance(value, Path) else value for name, value in vars(setting).items()},
         "benchmarks": {name: list(map(_fields, figures)) for name, figures in results.items()},
     }
 

@@ -1,4 +1,7 @@
-"""Running an object in a process of its own, and calling its methods by lines of JSON."""
+"""Running an object in a process of its own, and calling its methods by lines of JSON.
+
+That process may have another Python or another release of Muster, so this imports nothing of the product.
+"""
 
 import json
 import os
@@ -8,25 +11,36 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from muster.errors import MusterError
-from muster_testbed.grid import until
+import muster_testbed
+from muster_testbed.bench.harness.figures import PATIENCE
 
-_PATIENCE, _EXIT_PATIENCE = 900, 20
+_EXIT_PATIENCE = 20
+
+
+class NoAnswer(Exception):
+    """The process died or hung. The text has the end of what it printed."""
 
 
 @contextmanager
 def apart(
-    module: str, *arguments: object, parent: Path | None, under: Sequence[str] = ()
+    module: str,
+    *arguments: object,
+    parent: Path | None,
+    python: Sequence[str] = (sys.executable,),
+    imports_from: Sequence[Path] = (),
 ) -> Iterator[Callable[..., Any]]:
     """Start a module that calls `serve`, in a new folder. Gives a function of a method's name and its arguments."""
-    command = [*under, sys.executable, "-P", "-m", module, *map(str, arguments)]
+    command = [*python, "-P", "-m", module, *map(str, arguments)]
+    paths = [*imports_from, Path(muster_testbed.__path__[0]).parent, os.environ.get("PYTHONPATH")]
     environment = {
         **os.environ,
+        "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path),
         "PATH": f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', os.defpath)}",  # Parsl's own programs.
         "SPT_NOENV": "1",  # Or setproctitle writes over the environment by which descendants are known.
     }
@@ -45,12 +59,12 @@ def apart(
             assert process.stdin and process.stdout
             with suppress(BrokenPipeError):
                 os.write(process.stdin.fileno(), f"{json.dumps([method, values])}\n".encode())
-            if select.select([process.stdout], [], [], _PATIENCE)[0] and (line := process.stdout.readline()):
+            if select.select([process.stdout], [], [], PATIENCE)[0] and (line := process.stdout.readline()):
                 return json.loads(line)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_EXIT_PATIENCE)  # It may not have said why yet.
             log.seek(0)
-            raise MusterError(f"{module} gave no answer to `{method}`: {_ends(log.read().decode(errors='replace'))}")
+            raise NoAnswer(f"{module} gave no answer to `{method}`: {_ends(log.read().decode(errors='replace'))}")
 
         try:
             yield call
@@ -59,7 +73,9 @@ def apart(
                 process.communicate(timeout=_EXIT_PATIENCE)
             process.kill()
             process.wait()
-            until(lambda: not _kill_descendants(os.fsencode(f"TMPDIR={os.path.abspath(folder)}")))
+            deadline = time.monotonic() + _EXIT_PATIENCE
+            while _kill_descendants(os.fsencode(f"TMPDIR={os.path.abspath(folder)}")) and time.monotonic() < deadline:
+                time.sleep(0.02)
 
 
 def _ends(log: str) -> str:

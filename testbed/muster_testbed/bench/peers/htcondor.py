@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from muster.errors import MusterError
-from muster_testbed.bench.harness.figures import Setting
+from muster_testbed.bench.harness.figures import PATIENCE, Setting
 from muster_testbed.bench.harness.interleave import Unavailable
-from muster_testbed.bench.harness.work import PATIENCE
 from muster_testbed.cluster import cache, htcondor, missing
 from muster_testbed.cluster.cluster import check_folder
 from muster_testbed.cluster.host import LOGIN, Host

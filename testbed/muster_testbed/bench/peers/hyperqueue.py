@@ -1,10 +1,6 @@
 """HyperQueue's server, worker and Python client, with no journal, in a network namespace that has only loopback."""
 
-import fcntl
 import os
-import socket
-import struct
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,26 +9,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from muster_testbed.bench.harness.figures import Setting
+from muster_testbed.bench.harness.figures import REST, STAMP, Setting
 from muster_testbed.bench.harness.interleave import Unavailable
 from muster_testbed.bench.harness.subprocess_proxy import apart, serve
-from muster_testbed.bench.harness.work import REST, STAMP
+from muster_testbed.bench.peers import isolation
 
 NAME = "HyperQueue"
-_SIOCGIFFLAGS, _SIOCSIFFLAGS, _IFF_UP = 0x8913, 0x8914, 1
-_IFREQ = struct.Struct("16sH22x")
 
 
 def started(setting: Setting) -> AbstractContextManager[Callable[..., Any]]:
     """It has no option to listen on loopback alone, and whoever reaches it can try to run programs."""
     if not find_spec("hyperqueue"):
         raise Unavailable("it is not installed; `make bench` installs Muster's bench extra")
-    unshare = ["unshare", "--net", "--uts", *(["--user", "--map-root-user"] if os.geteuid() else [])]
-    try:
-        subprocess.run([*unshare, "true"], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        raise Unavailable(f"`{' '.join(unshare)}` fails here; allow user namespaces, or run this as root") from None
-    return apart(__name__, setting.slots, parent=setting.parent, under=unshare)
+    return apart(__name__, setting.slots, parent=setting.parent, python=[*isolation.command(), sys.executable])
 
 
 class _Unfinished(Exception):
@@ -87,18 +76,9 @@ class _Bench:
                 return time.perf_counter() - began
 
 
-def _furnish_namespace() -> None:
-    with socket.socket() as handle:
-        _, flags = _IFREQ.unpack(fcntl.ioctl(handle, _SIOCGIFFLAGS, _IFREQ.pack(b"lo", 0)))
-        if flags & _IFF_UP:
-            sys.exit("this is not a new network namespace; use `muster testbed bench`")
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, _IFREQ.pack(b"lo", flags | _IFF_UP))
-    socket.sethostname("localhost")  # Its parts find each other by the host's name.
-
-
 @contextmanager
 def _cluster() -> Iterator[_Bench]:
-    _furnish_namespace()
+    isolation.furnish()
     from hyperqueue import Job
     from hyperqueue.cluster import LocalCluster, WorkerConfig
 
