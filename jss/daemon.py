@@ -57,7 +57,13 @@ class Daemon:
         replicas = ReplicaTransfer(lifecycle.folder / "data", sandboxes, self._sites, self._scheduler.queue.dispatches)
         self._gateway = Gateway(self._scheduler, self._committer, identity, sandboxes, self._credentials, replicas)
         self._deliveries = Deliveries(
-            self._scheduler, self._committer, self._store.copies, sandboxes, replicas, self._sites.ssh_options
+            self._scheduler,
+            self._committer,
+            self._store.copies,
+            sandboxes,
+            replicas,
+            self._sites.ssh_options,
+            lifecycle.spawn,
         )
         self._driver = SiteDriver(self._scheduler, self._committer, self._gateway, lifecycle)
         api = RequestHandlers(self._scheduler, self._store, self._committer, self._sites, sandboxes, self._gateway)

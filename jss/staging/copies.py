@@ -35,6 +35,14 @@ class Copies:
         with self._sql.atomic():
             self._sql.executemany("insert or replace into copies values (null, ?, ?, ?, ?)", moved)
 
+    def note_turns(self, dispatches: Iterable[int]) -> None:
+        with self._sql.atomic():
+            self._sql.facts["turns"] = " ".join(map(str, dispatches))
+
+    def turns(self) -> set[int]:
+        """Dispatches that may have landed files which are in no record yet."""
+        return set(map(int, self._sql.facts.get("turns", "").split()))
+
     def note_end(self, dispatch: Dispatch) -> None:
         order = dispatch.order
         if dispatch.copies:
@@ -76,7 +84,8 @@ class Copies:
             names = [job.output_names.get(name, name) for name in (job.stdout, job.stderr, *job.output_names) if name]
             paths = [posixpath.normpath(posixpath.join(folder, name)) for name in names]
             paths += [manifest.encode(beside(manifest.decode(path), order.label)) for path in paths]
-            own = self._sql.execute("select place, identity, uri, held from copies where uri = ?", (order.uri,))
+            query = "select place, identity, uri, held from copies where uri = ?"
+            own = self._sql.execute(query, (order.uri,)).fetchall() if order.dispatch_number > 1 else []
             _apply(rule, order, {*self.at(paths), *map(KnownCopy._make, own)})
 
     def _by_time(self, order: m.Submit) -> Replaceable:
@@ -87,13 +96,14 @@ class Copies:
             rule.before = max([before, *(end for _, end in self._visits(min(order.lineage, key=len)))])
         return rule
 
-    def for_delivery(self, dispatch: Dispatch, known: list[KnownCopy]) -> Replaceable:
+    def for_delivery(self, dispatch: Dispatch, places: list[str], known: list[KnownCopy]) -> Replaceable:
+        """What it may replace at those places, where `known` are the copies that lie there."""
         order, work = dispatch.order, dispatch.order.work
         noted = order.replaceable or Replaceable(work.submitted)
         # A job before it that ran in the folder may have written any file of it.
         earlier = ([began - _FILE_TIME_LAG, ended] for uri in work.ancestors for began, ended in self._visits(uri))
         during = [*noted.during, *earlier]
-        rule = Replaceable(noted.before or dispatch.started_at, during, work.unchanged_inputs(work.deliver_to))
+        rule = Replaceable(noted.before or dispatch.started_at, during, _unchanged_inputs(work, places))
         _apply(rule, order, known)
         return rule
 
@@ -119,6 +129,13 @@ def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> No
             or (copy.held and order.work.replaces_copies and copy.place not in inputs)
         ):
             rule.copies.setdefault(copy.place, []).append(copy.identity)
+
+
+def _unchanged_inputs(work: m.Work, places: list[str]) -> dict[str, list[str]]:
+    """As `Work.unchanged_inputs`, for only some places of the folder that it delivers to."""
+    top, inputs = posixpath.join(work.deliver_to, ""), manifest.by_name(work.inputs)
+    found = ((place, inputs.get(place[len(top) :])) for place in places if top and place.startswith(top))
+    return {place: [manifest.identity(each)] for place, each in found if each}
 
 
 def _leaves_files(work: m.Work) -> bool:

@@ -1,27 +1,35 @@
-"""Delivering ended dispatches' outputs: the record of copies is read on the event loop, and files move in threads."""
+"""Delivering ended dispatches' outputs: the record of copies is read on the event loop, and files move in threads.
+
+Small outputs go in batches, so the dispatches that end together share a thread, their syncs and a commit.
+"""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
-from pathlib import Path
+from functools import partial
 
 from jss.model import Delivery, Dispatch
 from jss.scheduling.scheduler import Scheduler
-from jss.staging import exports, member_folders
+from jss.staging import exports, member_folders, small_outputs
+from jss.staging.batches import Batches, Spawn
 from jss.staging.copies import Copies, KnownCopy, is_rival
+from jss.staging.exports import Routes
 from jss.staging.logical_files import has_results
 from jss.staging.member_folders import Diversion
 from jss.staging.member_moves import Mover, destinations
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
+from jss.staging.turns import Turns
 from muster.backoff import Backoff
 from muster.clock import now
 from muster.errors import MusterError, NoRoom, describe
-from muster.runtime.group_commit import Committer, Wakeup
+from muster.files.landing import Landed
+from muster.runtime.group_commit import Committer
 from muster.runtime.threads import in_background
 
 _AT_ONCE = 4
-_LONGEST_WAIT = 1.0
+_IN_A_BATCH, _IN_A_ROW = 256, 16
 _TRIES_WITH_ROOM = 5
 """What still finds no room is too large for the disk."""
 
@@ -35,6 +43,7 @@ class Deliveries:
         sandboxes: Sandboxes,
         replicas: ReplicaTransfer,
         ssh_options: exports.SshOptions,
+        spawn: Spawn,
     ) -> None:
         self._scheduler = scheduler
         self._committer = committer
@@ -43,28 +52,33 @@ class Deliveries:
         self._replicas = replicas
         self._ssh_options = ssh_options
         self._limit = asyncio.Semaphore(_AT_ONCE)
+        """For what may take long: large outputs, and those that go to URLs."""
+        self._new_files = Batches[tuple[Dispatch, Routes], list[Landed] | None](
+            self._land_together, spawn, _IN_A_BATCH, 1
+        )
+        self._small_exports = Batches[Callable[[], None], None](_run_in_a_row, spawn, _IN_A_ROW, _AT_ONCE)
         self._under_way: dict[str, KnownCopy] = {}
         """The URLs that are being written, and are not in the record yet."""
-        self._landing: dict[int, set[str]] = {}
-        """Likewise, the paths that members of sweeps are writing."""
-        self._cut_short: set[int] = set()
-        """The members whose turn a crash has ended, until they have it back."""
-        self._landed = Wakeup()
+        ended = [each for each in scheduler.queue.dispatches.values() if each.ending]
+        self._tried = {each.id for each in ended}
+        """The dispatches whose delivery may have begun. Only a `Lander` can finish with what that has left."""
+        members = {each.id for each in ended if each.order.work.member_folder}
+        journaled = {each for each in members if os.path.exists(sandboxes.journal(each))}
+        self._turns = Turns(copies, members & copies.turns() | journaled)
 
     async def deliver(self, dispatch: Dispatch) -> None:
-        if dispatch.order.work.member_folder and self._sandboxes.journal(dispatch.id).exists():
-            self._cut_short.add(dispatch.id)
-        # Those that wait for it may be all that the limit allows.
-        async with nullcontext() if dispatch.id in self._cut_short else self._limit:
+        folder = small_outputs.folder_of(dispatch)
+        # Those that wait for one that was cut short may be all that the limit allows.
+        async with nullcontext() if folder or dispatch.id in self._turns.cut_short else self._limit:
             storing = await self._run(self._store, dispatch) if has_results(dispatch) else Delivery()
-            delivery = await self._run(self._export, dispatch)
-        self._cut_short.discard(dispatch.id)
+            delivery = await self._run(partial(self._export, folder), dispatch)
         delivery.errors[:0] = storing.errors
         self._scheduler.exported(dispatch, delivery, now())
         await self._committer.commit()
-        if self._landing.pop(dispatch.id, None):
-            self._landed.notify()
-        self._under_way = {key: each for key, each in self._under_way.items() if each.uri != dispatch.order.uri}
+        self._tried.discard(dispatch.id)
+        self._turns.end(dispatch.id)
+        if self._under_way:
+            self._under_way = {key: each for key, each in self._under_way.items() if each.uri != dispatch.order.uri}
 
     async def _run(self, step: Callable[[Dispatch, Delivery], Awaitable[None]], dispatch: Dispatch) -> Delivery:
         """A step that finds the JSS's own disk full is repeated once there is room. Other errors are the job's."""
@@ -87,15 +101,32 @@ class Deliveries:
     async def _store(self, dispatch: Dispatch, _: Delivery) -> None:
         self._scheduler.queue.stored(dispatch, *await in_background(self._replicas.store, dispatch))
 
-    async def _export(self, dispatch: Dispatch, delivery: Delivery) -> None:
-        routes = await in_background(exports.routes, dispatch)
+    async def _export(self, folder: str, dispatch: Dispatch, delivery: Delivery) -> None:
+        """`folder` is given if the outputs are small."""
+        routes = exports.routes(dispatch) if folder else await in_background(exports.routes, dispatch)
         paths = member_folders.paths(dispatch, routes)
         diversion = await self._set_apart(dispatch, routes, paths) if paths else Diversion()
         delivery.copies += diversion.notes
+        may_share = folder and not diversion.moves and dispatch.id not in self._tried
+        self._tried.add(dispatch.id)
+        if may_share and (landed := await self._new_files.ask(folder, (dispatch, routes))) is not None:
+            delivery.copies += exports.copies(landed)
+        else:
+            await self._export_singly(folder, dispatch, routes, diversion, delivery)
+
+    async def _land_together(self, folder: str, due: list[tuple[Dispatch, Routes]]) -> list[list[Landed] | None]:
+        self._turns.save()
+        return await in_background(small_outputs.land, folder, due, self._sandboxes)
+
+    async def _export_singly(
+        self, folder: str, dispatch: Dispatch, routes: Routes, diversion: Diversion, delivery: Delivery
+    ) -> None:
+        self._turns.save(dispatch.id)
         moves = diversion.moves
-        known = list(self._copies.at([*routes.paths(dispatch.order.label), *destinations(dispatch, moves)]))
+        places = [*routes.paths(dispatch.order.label), *destinations(dispatch, moves)]
+        known = list(self._copies.at(places))
         terms = exports.Terms(
-            self._copies.for_delivery(dispatch, known),
+            self._copies.for_delivery(dispatch, places, known),
             {each.place: each.identity for each in known if each.held},
             diversion.borrowed,
             self._copies.users_own(dispatch.order.work.linked),
@@ -106,27 +137,15 @@ class Deliveries:
             mover = Mover(dispatch, export, self._sandboxes, earlier)
             self._copies.note_moved(await in_background(mover.carry_out, moves))
         taken = {url for url, file in routes.remote if not self._reserve(dispatch, url, file.sha256)}
-        await in_background(export.run, routes, taken)
+        run = partial(export.run, routes, taken)
+        await (self._small_exports.ask(folder, run) if folder else in_background(run))
 
-    async def _set_apart(self, dispatch: Dispatch, routes: exports.Routes, paths: set[str]) -> Diversion:
-        """Members that have a name in common take turns, so that the later finds the earlier in the record.
-
-        One that a crash cut short goes first: its files and drafts are in no record, and only it can finish with them.
-        """
-        self._landing.pop(dispatch.id, None)
-        while not self._has_turn(dispatch, paths):
-            await self._landed.wait(_LONGEST_WAIT)
+    async def _set_apart(self, dispatch: Dispatch, routes: Routes, paths: set[str]) -> Diversion:
+        await self._turns.wait(dispatch.id, paths)
         diversion = member_folders.divert(dispatch, routes, self._copies)
-        taken = member_folders.paths(dispatch, routes) | {each.copy.place for each in diversion.moves}
-        self._landing[dispatch.id] = taken
-        self._cut_short.discard(dispatch.id)
-        if diversion.moves or not taken.isdisjoint(paths):
-            await in_background(_begin, self._sandboxes.journal(dispatch.id))
+        moved = {each.copy.place for each in diversion.moves}
+        self._turns.take(dispatch.id, member_folders.paths(dispatch, routes) | moved)
         return diversion
-
-    def _has_turn(self, dispatch: Dispatch, paths: set[str]) -> bool:
-        is_next = not self._cut_short or dispatch.id in self._cut_short
-        return is_next and all(map(paths.isdisjoint, self._landing.values()))
 
     def _reserve(self, dispatch: Dispatch, url: str, digest: str) -> bool:
         """Whether the job may write there: no other member of its group has put another result at that URL."""
@@ -138,10 +157,13 @@ class Deliveries:
         return True
 
 
-def _begin(journal: Path) -> None:
-    """That its journal exists tells the next JSS that a delivery had begun."""
+async def _run_in_a_row(_: str, works: list[Callable[[], None]]) -> list[Exception | None]:
+    return await in_background(lambda: list(map(_error_of, works)))
+
+
+def _error_of(work: Callable[[], None]) -> Exception | None:
     try:
-        journal.parent.mkdir(exist_ok=True)
-        journal.touch()
-    except OSError as error:
-        raise NoRoom(describe(error)) from None
+        work()
+    except Exception as error:
+        return error
+    return None

@@ -24,7 +24,7 @@ from muster.files import manifest
 from muster.files.fetch import land_outputs, write_output
 from muster.files.landing import JournalError, Landed, Lander, Replaceable, beside, beside_note
 from muster.files.manifest import decode, encode
-from muster.messages.jss import InputFile, OutputFile
+from muster.messages.jss import OutputFile, Work
 
 SshOptions = Callable[[str], list[str]]
 
@@ -68,14 +68,16 @@ def _due(dispatch: Dispatch, files: list[OutputFile]) -> list[OutputFile]:
     work = dispatch.order.work
     if not work.origin or posixpath.normpath(work.origin.folder) != posixpath.normpath(work.deliver_to):
         return files
-    own = {_state(each) for each in work.inputs if each.source is None and not each.fetched}
-    program = posixpath.normpath(work.description.executable)
-    own |= {(*state[:3], state[3] | 0o100) for state in own if state[0] == program}
-    return [each for each in files if not outputs.part_of(dispatch, each).ran_in_place and _state(each) not in own]
+    return [each for each in files if not (outputs.part_of(dispatch, each).ran_in_place or _is_own_input(work, each))]
 
 
-def _state(file: InputFile | OutputFile) -> tuple[str, str, int | None, int]:
-    return file.name, manifest.identity(file), file.mtime, file.mode or 0
+def _is_own_input(work: Work, file: OutputFile) -> bool:
+    sent = manifest.by_name(work.inputs).get(file.name)
+    if not sent or sent.source is not None or sent.fetched:
+        return False
+    is_program, mode = file.name == posixpath.normpath(work.description.executable), sent.mode or 0
+    is_same = (manifest.identity(file), file.mtime) == (manifest.identity(sent), sent.mtime)
+    return is_same and (file.mode or 0) in (mode, mode | 0o100 if is_program else mode)
 
 
 def _name_at(name: str, entry: str, url: str) -> str:
@@ -123,6 +125,10 @@ def url_key(url: str) -> str:
 
 def beside_url(url: str, label: str, number: int) -> str:
     return _extended(url, beside("", label, number))
+
+
+def copies(landed: list[Landed]) -> list[Copy]:
+    return [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
 
 
 class Terms(NamedTuple):
@@ -184,7 +190,7 @@ class Export:
             linked=self.linked,
             on_replace=self._keep,
             on_cover=self._keep_borrowed if self._terms.borrowed else None,
-            journal=str(self._sandboxes.journal(self._attempt.id)),
+            journal=self._sandboxes.journal(self._attempt.id),
         )
 
     def report(self, landed: list[Landed]) -> None:
@@ -212,7 +218,7 @@ class Export:
             delivery.errors.append(str(error))
             return
         delivery.errors += map(describe, errors[:1])
-        delivery.copies += [Copy(encode(each.path), each.identity, each.is_copy) for each in landed if each.identity]
+        delivery.copies += copies(landed)
         self.report(landed)
 
     def _keep(self, path: str, name: str) -> None:

@@ -99,7 +99,7 @@ class Mover:
             os.unlink(decode(move.copy.place))
             return
         rule, status = Replaceable(copies={move.copy.place: [move.copy.identity]}), os.lstat(path)
-        journal = str(sandboxes.journal(self._dispatch.id))
+        journal = sandboxes.journal(self._dispatch.id)
         lander = Lander(decode(work.deliver_to), "old", rule, linked=self._export.linked, journal=journal)
         entry = InputFile(
             move.name, manifest.identity_at(path, status), status.st_size, **manifest.attributes_at(path, status)

@@ -115,9 +115,9 @@ class Sandboxes:
         for folder in (each for each in target.parents if each.is_relative_to(self._inputs.parent)):
             atomic.sync(folder)
 
-    def journal(self, dispatch: int) -> Path:
+    def journal(self, dispatch: int) -> str:
         """The journal of the `Lander` that delivers a dispatch's outputs."""
-        return self._outputs / str(dispatch) / "journal"
+        return f"{self._outputs}/{dispatch}/journal"
 
     def replaced(self, dispatch: int) -> Path:
         return self._outputs / str(dispatch) / "replaced"

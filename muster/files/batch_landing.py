@@ -9,7 +9,7 @@ import os
 import re
 import resource
 import stat
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple, Self
@@ -33,11 +33,27 @@ class _Draft(NamedTuple):
     ticket: int
 
 
-class Batch:
-    """Lands files in `top`, a real path, and in its subfolders. Only after `finish` is it known which have arrived."""
+class Terms(NamedTuple):
+    """`umask` and `journal` are as for the `Lander` that takes over if the job is declined, or the batch is killed."""
 
-    def __init__(self, top: str) -> None:
+    umask: int | None = None
+    journal: str = ""
+    since: float = 0
+    """A file that is there already, and is the same in all ways, will do only if it was written after this time."""
+
+
+_PLAIN = Terms()
+
+
+class Batch:
+    """Lands files in `top`, an absolute path, and its subfolders. Only after `finish` is it known which have arrived.
+
+    `is_busy` says that others may be writing much to the filesystem, so that it is never synced as a whole.
+    """
+
+    def __init__(self, top: str, is_busy: bool = False) -> None:
         self._top = top
+        self._is_busy = is_busy
         self._descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)  # `syncfs` reports the errors from now on.
         self._device = os.fstat(self._descriptor).st_dev
         self._most_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1000)
@@ -46,6 +62,8 @@ class Batch:
         self._folders = {top}
         self._made: dict[str, OutputFile | None] = {}
         self._touched: set[str] = set()
+        self._journals: dict[str, int] = {}
+        """Those that have been written, each with its ticket."""
         self._has_drafts = True
         """Whether the filesystem has files with no name, as far as is known. NFS has none."""
 
@@ -56,14 +74,14 @@ class Batch:
         for descriptor in (self._descriptor, *(each.descriptor for each in self._drafts)):
             os.close(descriptor)
 
-    def add(self, folder: str, entries: Sequence[OutputFile]) -> None:
+    def add(self, folder: str, entries: Sequence[OutputFile], terms: Terms = _PLAIN) -> None:
         """One job's entries, for a folder that is given relative to `top`."""
         if len(self._drafts) + len(entries) > self._most_open:
             self._name_drafts()
         landed = None
         if len(entries) <= self._most_open and all(map(_is_plain, entries)) and manifest.stays_inside(folder):
-            with suppress(OSError):
-                landed = self._prepare(os.path.join(self._top, folder), entries)
+            with suppress(OSError, landing.JournalError):
+                landed = self._prepare(os.path.join(self._top, folder), entries, terms)
         self._landed.append(landed)
 
     def finish(self) -> list[list[Landed] | None]:
@@ -76,21 +94,28 @@ class Batch:
                     landing.finish_folder(path, entry)
         except OSError as error:
             raise OSError(error.errno, error.strerror, error.filename or self._top) from None
+        for journal, ticket in self._journals.items():
+            if self._landed[ticket] is not None:
+                with suppress(OSError):
+                    os.unlink(journal)
+                    os.rmdir(os.path.dirname(journal))  # Unless it has another use.
         return self._landed
 
-    def _prepare(self, folder: str, entries: Sequence[OutputFile]) -> list[Landed] | None:
+    def _prepare(self, folder: str, entries: Sequence[OutputFile], terms: Terms) -> list[Landed] | None:
         paths = [os.path.normpath(f"{folder}/{manifest.decode(each.name)}") for each in entries]
         files = [(path, each) for path, each in zip(paths, entries, strict=True) if not manifest.is_folder(each)]
         # All are looked at first, so that a `Lander` finds the folders of a declined job as they were.
-        there = {path: _is_same(path, each) for path, each in files if os.access(path, os.F_OK, follow_symlinks=False)}
+        there = {path: each for path, each in files if os.access(path, os.F_OK, follow_symlinks=False)}
+        if not all(_is_same(path, each, terms.since) for path, each in there.items()):
+            return None
         new = [(path, each) for path, each in files if path not in there]
-        if not all(there.values()) or (new and not self._has_drafts) or not all(_is_whole(each) for _, each in new):
+        if (new and not self._has_drafts) or not all(_is_whole(each) for _, each in new):
             return None
         for path, entry in sorted(zip(paths, entries, strict=True), key=lambda each: each[0]):
             if manifest.is_folder(entry):
-                self._enter(path, None if entry.name == "./" else entry)
+                self._enter(path, None if entry.name == "./" else entry, terms)
             else:
-                self._enter(os.path.dirname(path), None)
+                self._enter(os.path.dirname(path), None, terms)
         for path, entry in new:
             self._write(path, entry)
         return [
@@ -98,19 +123,18 @@ class Batch:
             for path, each in zip(paths, entries, strict=True)
         ]
 
-    def _enter(self, path: str, entry: OutputFile | None) -> None:
+    def _enter(self, path: str, entry: OutputFile | None, terms: Terms) -> None:
         if path in self._folders:
             return
-        self._enter(parent := os.path.dirname(path), None)
-        try:
-            os.mkdir(path, (0o777 if entry is None or entry.mode is None else entry.mode) | stat.S_IRWXU)
-        except FileExistsError:
-            status = os.lstat(path)
-            if not stat.S_ISDIR(status.st_mode) or status.st_dev != self._device:
-                raise
-        else:
+        self._enter(parent := os.path.dirname(path), None, terms)
+        if terms.journal and not os.access(path, os.F_OK, follow_symlinks=False):
+            self._journals[terms.journal] = len(self._landed)
+            landing.note_folder(terms.journal, path, durable=False)  # Nor is a finished folder's mode ever synced.
+        if landing.make_folder(path, entry, terms.umask):
             self._made[path] = entry
             self._touched.add(parent)
+        elif not stat.S_ISDIR((status := os.lstat(path)).st_mode) or status.st_dev != self._device:
+            raise FileExistsError(path)
         self._folders.add(path)
 
     def _write(self, path: str, entry: OutputFile) -> None:
@@ -137,6 +161,7 @@ class Batch:
         except OSError:
             for draft in self._drafts:
                 self._landed[draft.ticket] = None
+        self._drafts.reverse()  # Of two that want one name, the first gets it.
         while self._drafts:
             descriptor, path, ticket = self._drafts.pop()
             try:
@@ -150,7 +175,10 @@ class Batch:
                 os.close(descriptor)
 
     def _sync(self, files: list[int] | set[str]) -> None:
-        sync_all(self._descriptor, files)
+        if self._is_busy:
+            _sync_each(files)
+        else:
+            sync_all(self._descriptor, files)
 
 
 def sync_all(folder: int, files: Collection[int | str]) -> None:
@@ -171,14 +199,18 @@ def _is_whole(entry: OutputFile) -> bool:
     return hashlib.sha256(entry.content or b"").hexdigest() == entry.sha256
 
 
-def _is_same(path: str, entry: OutputFile) -> bool:
+def _is_same(path: str, entry: OutputFile, since: float) -> bool:
     status = os.lstat(path)
     found = status.st_mode, status.st_size, status.st_mtime_ns
     wanted = stat.S_IFREG | landing.mode_of(entry, 0), entry.size, entry.mtime
-    return found == wanted and manifest.sha256(path, entry.size) == entry.sha256
+    return found == wanted and status.st_ctime >= since and manifest.sha256(path, entry.size) == entry.sha256
 
 
-def _sync_each(files: Iterable[int | str]) -> None:
+def _sync_each(files: Collection[int | str]) -> None:
+    # This starts the writing of each small file, and drops nothing. One commit of a journal then serves them all.
+    for file in files if len(files) > 1 else ():
+        if isinstance(file, int):
+            os.posix_fadvise(file, 0, 1, os.POSIX_FADV_DONTNEED)
     for file in files:
         if isinstance(file, int):
             os.fsync(file)

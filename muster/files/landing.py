@@ -161,6 +161,8 @@ class Lander:
                 return Landed(self._enter(name, entry), wanted)
             path = os.path.join(self._enter(os.path.dirname(name) or "."), os.path.basename(name))
             if status := _status_if_same(path, entry):
+                if self._journal:  # Whoever named it may have been killed before the name was synced.
+                    self._touched.add(os.path.dirname(path))
                 if self._on_cover and self._may_replace(path, status, lambda: manifest.identity(entry)):
                     self._on_cover(path, encode(name))
                 return Landed(path, wanted, manifest.identity(entry), self._bring_up_to_date(path, status, entry))
@@ -244,29 +246,13 @@ class Lander:
         raise AssertionError
 
     def _make(self, path: str, entry: Entry | None) -> bool:
-        mode = entry.mode if entry and entry.mode is not None else 0o777 & ~(self._umask or 0)
         if self._journal and not os.path.lexists(path):
-            self._note_folder(path)
-        try:
-            os.mkdir(path, mode | stat.S_IRWXU)
-        except FileExistsError:
-            if path not in self._made_before or not stat.S_ISDIR(os.lstat(path).st_mode):
-                return False
-        if self._umask is not None and not (entry and entry.mode is not None):
-            _set_attributes(path, mode | stat.S_IRWXU | os.stat(path).st_mode & stat.S_ISGID, None)
+            note_folder(self._journal, path, self._durable)
+        if not make_folder(path, entry, self._umask, path in self._made_before):
+            return False
         self._made[path] = None
         self._touched.add(os.path.dirname(path))
         return True
-
-    def _note_folder(self, path: str) -> None:
-        try:
-            os.makedirs(os.path.dirname(self._journal), exist_ok=True)
-            with open(self._journal, "ab") as file:
-                file.write(os.fsencode(path) + b"\0")
-            if self._durable:
-                sync(self._journal)
-        except OSError as error:
-            raise JournalError(f"{self._journal}: {error.strerror}") from error
 
     def _inspect(self, path: str, name: str) -> None:
         status = os.lstat(path)
@@ -377,6 +363,33 @@ class Lander:
 
     def _names_beside(self, path: str) -> Iterator[str]:
         return (beside(path, self._tag, number) for number in itertools.count(1))
+
+
+def note_folder(journal: str, path: str, durable: bool) -> None:
+    """Enter a folder that is about to be made in a `Lander`'s journal."""
+    try:
+        os.makedirs(os.path.dirname(journal), exist_ok=True)
+        with open(journal, "ab", buffering=0) as file:
+            record = os.fsencode(path) + b"\0"
+            while record:
+                record = record[file.write(record) :]
+        if durable:
+            sync(journal)
+    except OSError as error:
+        raise JournalError(f"{journal}: {error.strerror}") from error
+
+
+def make_folder(path: str, entry: Entry | None, umask: int | None, was_begun: bool = False) -> bool:
+    """Returns whether the folder is new, or `was_begun` by a lander that was killed. `finish_folder` is to follow."""
+    mode = entry.mode if entry and entry.mode is not None else 0o777 & ~(umask or 0)
+    try:
+        os.mkdir(path, mode | stat.S_IRWXU)
+    except FileExistsError:
+        if not was_begun or not stat.S_ISDIR(os.lstat(path).st_mode):
+            return False
+    if umask is not None and not (entry and entry.mode is not None):
+        _set_attributes(path, mode | stat.S_IRWXU | os.stat(path).st_mode & stat.S_ISGID, None)
+    return True
 
 
 def finish_folder(path: str, entry: Entry) -> None:
