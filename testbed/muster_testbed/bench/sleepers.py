@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jss.pilot.process import tree
 from muster import State
-from muster_testbed.bench.harness import usage, work
+from muster_testbed.bench.harness import usage
 from muster_testbed.bench.harness.figures import PATIENCE, Figure, Setting
 from muster_testbed.grid import Grid, temporary_grid, until
 
