@@ -31,7 +31,7 @@ class _Pilot:
         """What was said of each attempt that the JSS has yet to forget."""
         self._queue: dict[int, m.Run] = {}
         self._running: dict[int, asyncio.TimerHandle] = {}
-        self.link = ControlLink(ticket, self._greeting, self._on_connect, self._on_message)
+        self.link = ControlLink(ticket, self._greeting, self._on_connect, self._on_message, self._queue.__len__)
         self.lifecycle = asyncio.create_task(self._live())
 
     async def _live(self) -> None:
@@ -68,8 +68,8 @@ class _Pilot:
     def _fill_slots(self) -> None:
         while self._queue and len(self._running) < self._ticket.cpus:
             order = self._queue.pop(next(iter(self._queue)))
-            self._say(order.attempt, m.Started(order.attempt, time.time()))
-            if order.argv[:1] == [SLEEP]:
+            if order.argv[:1] == [SLEEP]:  # The link would drop the `Started` of any other.
+                self._say(order.attempt, m.Started(order.attempt, time.time()))
                 later = asyncio.get_running_loop().call_later
                 self._running[order.attempt] = later(float(order.argv[1]), self._wake, order.attempt, m.Cause.EXIT)
             else:
