@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, get_args
 
 from jss.api.consoles import Consoles
@@ -247,7 +248,7 @@ class Gateway:
             await writer.drain()
 
     async def _transfer(self, pilot: Pilot, request: object, payload: bytes) -> tuple[m.Receipt, bytes]:
-        if not isinstance(request, (m.Get, m.GetCredential, m.Procure, m.Put, m.Seal)):
+        if not isinstance(request, (m.Get, m.GetAll, m.GetCredential, m.Procure, m.Put, m.Seal)):
             return m.Receipt(error=f"the JSS ({_OWN_VERSION}) does not know that request"), b""
         if request.attempt not in pilot.dispatches:
             return m.Receipt(error="that attempt is not this pilot's"), b""
@@ -262,6 +263,10 @@ class Gateway:
             return await self._replicas.procure(dispatch, request.number), b""
         if isinstance(request, m.Get):
             return await self._read_input(dispatch, request)
+        if isinstance(request, m.GetAll):
+            allowed = {file.sha256 for file in dispatch.order.work.inputs}
+            digests = list(takewhile(allowed.__contains__, request.digests[: m.MOST_IN_BATCH]))
+            return m.Receipt(), await asyncio.to_thread(files.read_inputs, digests)
         key = f"{dispatch.id}/{[part.pilot for part in dispatch.parts].index(pilot.id)}.{request.index}"
         if isinstance(request, m.Seal):
             return m.Receipt(await asyncio.to_thread(files.seal_output, key, request.size, request.sha256)), b""

@@ -21,6 +21,7 @@ from jss.pilot.capacity.memory_guard import MemoryGuard
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
 from jss.pilot.eviction import EvictionWarning
+from jss.pilot.files.job_inputs import PilotInputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.files.stage_out import Parcel
 from jss.pilot.job import temporary
@@ -113,12 +114,12 @@ class Pilot:
         self._leave: asyncio.Future[str] = self._loop.create_future()
         self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message, self._backlog)
         transfer = FileTransfer(spool.ticket)
-        cache = InputCache(spool.path("cache"), transfer)
+        inputs = PilotInputs(InputCache(spool.path("cache"), transfer), spool.path("jobs"), self._capacity.cpus)
         self._guard = MemoryGuard(self._capacity, self._running, spool)
         keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, self._guard.review)
         self.eviction_warning = EvictionWarning()
         self._context = PilotContext(
-            self._link, transfer, cache, keepers, spool, self._scratches, self.eviction_warning, self._site
+            self._link, transfer, inputs, keepers, spool, self._scratches, self.eviction_warning, self._site
         )
         if spool.ticket.lease:
             keepers.renew(0)
@@ -209,6 +210,7 @@ class Pilot:
         while True:
             await asyncio.sleep(0.25 if self._link.down_since or self._jss_closed else 2)
             self._scratches.review()
+            self._context.inputs.review()
             if self._link.down_since is not None:
                 self._resume_while_disconnected()
             if any(execution.started_at for execution in self._running):

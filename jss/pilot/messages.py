@@ -19,6 +19,8 @@ PROTOCOL = 1
 REVISION = 4
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
+MOST_IN_BATCH = 1000
+"""The files of one `GetAll`."""
 HEARTBEAT = 5.0
 SILENCE = 6 * HEARTBEAT
 """A connection that carries nothing for this long is closed. That alone never ends a job."""
@@ -383,10 +385,6 @@ class Run:
     group: str = ""
     """The id of the job's group, whose members are much alike."""
 
-    @property
-    def staged(self) -> list[Input]:
-        return [each for each in self.inputs if each.fetched] if self.in_place else self.inputs
-
 
 @dataclass
 class Variant:
@@ -533,6 +531,14 @@ class Get:
 
 
 @dataclass
+class GetAll:
+    """Small inputs, whole and one after another. The answer ends at any that cannot be had so, or at `CHUNK` bytes."""
+
+    attempt: int
+    digests: list[str]
+
+
+@dataclass
 class GetCredential:
     attempt: int
     variable: str
@@ -578,7 +584,21 @@ def by_name(*kinds: type) -> dict[str, type]:
 Report = Union[Staged, Surveyed, Ready, Started, Frozen, Returned, Finished]
 
 FROM_PILOT = by_name(
-    Hello, Staged, Surveyed, GetCredential, Ready, Started, Frozen, Returned, Finished, Ping, Get, Procure, Put, Seal
+    Hello,
+    Staged,
+    Surveyed,
+    GetCredential,
+    Ready,
+    Started,
+    Frozen,
+    Returned,
+    Finished,
+    Ping,
+    Get,
+    GetAll,
+    Procure,
+    Put,
+    Seal,
 )
 FROM_JSS = by_name(
     Welcome,

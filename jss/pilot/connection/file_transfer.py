@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import io
 import itertools
 import logging
 import os
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from jss.pilot.connection import link
 from jss.pilot.deadline import within
 from jss.pilot.errors import Fault
-from jss.pilot.messages import CHUNK, SILENCE, Get, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
+from jss.pilot.messages import CHUNK, SILENCE, Get, GetAll, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
 from muster.files import manifest
 
 log = logging.getLogger("pilot")
@@ -41,6 +44,20 @@ def _read(path: str, offset: int, size: int) -> bytes:
         return file.read(min(CHUNK, size - offset))
 
 
+@contextmanager
+def writing(path: str, wanted: Input) -> Iterator[BinaryIO]:
+    """A partial file is not left behind: it may be what has filled the disk."""
+    try:
+        with open(path, "wb") as file:
+            yield file
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(path)
+        if isinstance(error, OSError):
+            raise OSError(error.errno, f"{error.strerror}, with the input {wanted.name}", path) from None
+        raise
+
+
 class FileTransfer:
     """A transfer outlasts any outage: it goes on where it stopped once the JSS is back."""
 
@@ -54,25 +71,26 @@ class FileTransfer:
             self._connection.close()
 
     async def download(self, attempt: int, wanted: Input, path: str) -> None:
-        """A partial file is not left behind: it may be what has filled the disk."""
         digest = hashlib.sha256()
-        try:
-            with open(path, "wb") as file:
-                while (offset := file.tell()) < wanted.size:
-                    receipt, chunk = await self._exchange(Get(attempt, wanted.sha256, offset))
-                    if receipt.error or not chunk:
-                        raise TransferError(f"cannot fetch {wanted.name}: {receipt.error or 'it is cut short'}")
-                    if zlib.crc32(chunk) == receipt.crc32:
-                        digest.update(chunk)
-                        await asyncio.to_thread(file.write, chunk)
+        with writing(path, wanted) as file:
+            while (offset := file.tell()) < wanted.size:
+                receipt, chunk = await self._exchange(Get(attempt, wanted.sha256, offset))
+                if receipt.error or not chunk:
+                    raise TransferError(f"cannot fetch {wanted.name}: {receipt.error or 'it is cut short'}")
+                if zlib.crc32(chunk) == receipt.crc32:
+                    digest.update(chunk)
+                    await asyncio.to_thread(file.write, chunk)
             if digest.hexdigest() != wanted.sha256:
                 raise TransferError(f"the JSS's copy of {wanted.name} is damaged")
-        except BaseException as error:
-            with suppress(OSError):
-                os.unlink(path)
-            if isinstance(error, OSError):
-                raise OSError(error.errno, f"{error.strerror}, with the input {wanted.name}", path) from None
-            raise
+
+    async def read_all(self, attempt: int, files: list[Input]) -> dict[str, bytes]:
+        """The contents of small files, by digest, in one exchange. One that is left out needs a `download`."""
+        _, payload = await self._exchange(GetAll(attempt, [each.sha256 for each in files]))
+        contents, stream = {}, io.BytesIO(payload)
+        for each in files:
+            if hashlib.sha256(content := stream.read(each.size)).hexdigest() == each.sha256:
+                contents[each.sha256] = content
+        return contents
 
     async def procure(self, attempt: int, number: int) -> tuple[int, str]:
         """Have the JSS fetch a replica. Returns its size and digest."""

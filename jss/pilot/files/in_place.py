@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jss.pilot.files.names import is_cache
+from jss.pilot.files.watch import fresh_status
 from jss.pilot.messages import Input, Run
 from muster.files import manifest
 from muster.files.landing import Replaceable
@@ -21,29 +22,33 @@ _LONGEST_SHEBANG = 256
 Stamp = tuple[int, int, int]
 
 
-def is_submitters(order: Run, folder: str) -> bool:
+def find_obstacle(order: Run, inputs: list[Input], folder: str) -> str | None:
+    """Make a job ready to run in place, or say why it must run in a scratch folder. This blocks on the disk.
+
+    Of its inputs only `inputs` are checked. At a site that does not have the folder, there is nothing to say.
+    """
+    return (_prepare(order, inputs, folder) or None) if _is_submitters(order, folder) else ""
+
+
+def _is_submitters(order: Run, folder: str) -> bool:
     """Whether the folder is the very one of the submission, and not another machine's at the same path."""
     if not order.folder_id:
         return True
     try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)  # Opening it refreshes what NFS has cached.
+        status = fresh_status(folder, os.O_DIRECTORY)
     except OSError:
         return False
-    status = os.fstat(descriptor)
-    os.close(descriptor)
     return status.st_ino == order.folder_id[0] and status.st_ctime_ns >= order.folder_id[1]
 
 
-def prepare(order: Run, folder: str) -> str:
-    """Make the job ready to run in place, or say why it must run in a scratch folder. This blocks on the disk."""
+def _prepare(order: Run, inputs: list[Input], folder: str) -> str:
     children = defaultdict(set)
-    for each in order.inputs:
+    for each in inputs:
         if not each.fetched and each.name != "./":
-            parent, name = posixpath.split(each.name.rstrip("/"))
-            children[f"{parent or '.'}/"].add(decode(name))
-    rule, by_name = order.replaceable or Replaceable(), {each.name: each for each in order.inputs}
-    for each in order.inputs:
-        path = _path_of(each, folder)
+            children[parent_of(each)].add(decode(posixpath.basename(each.name.rstrip("/"))))
+    rule, by_name = order.replaceable or Replaceable(), {each.name: each for each in inputs}
+    for each in inputs:
+        path = path_of(order, each, folder)
         if each.fetched and _is_taken(path, each.name, manifest.identity(each)):
             return f"its input {shown(decode(each.name))} would have replaced a file"
         # The manifests of earlier releases say too little to tell.
@@ -55,11 +60,16 @@ def prepare(order: Run, folder: str) -> str:
         digest = file.sources[0].sha256 if file.sources else ""
         if _is_taken(os.path.join(folder, decode(file.name)), file.name, digest):
             return f"its input {shown(decode(file.name))} would have replaced a file"
-    return _make_runnable(order, folder)
+    return _make_runnable(order, inputs, folder)
 
 
-def _path_of(wanted: Input, folder: str) -> str:
-    return os.path.join(folder, decode(wanted.source or wanted.name))
+def parent_of(wanted: Input) -> str:
+    """The name that the folder above it has, if that is an input too."""
+    return f"{posixpath.dirname(wanted.name.rstrip('/')) or '.'}/"
+
+
+def path_of(order: Run, wanted: Input, folder: str) -> str:
+    return os.path.join(folder, decode((order.in_place and wanted.source) or wanted.name))
 
 
 def _is_taken(path: str, name: str, identity: str) -> bool:
@@ -101,10 +111,10 @@ def _is_ignored(inputs: dict[str, Input], folder: str, path: str, child: str) ->
     return False
 
 
-def _make_runnable(order: Run, folder: str) -> str:
+def _make_runnable(order: Run, inputs: list[Input], folder: str) -> str:
     """A program that is sent is made executable, but the user's own file is left alone: its interpreter is called."""
-    for each in order.inputs:
-        path = _path_of(each, folder)
+    for each in inputs:
+        path = path_of(order, each, folder)
         if each.executable and not (each.fetched or each.source == "" or os.access(path, os.X_OK)):
             with open(path, "rb") as file:
                 line = file.readline(_LONGEST_SHEBANG)
@@ -121,13 +131,13 @@ def interpreter(first_line: bytes) -> list[str]:
     return list(map(os.fsdecode, words)) or ["/bin/sh"]
 
 
-def stamps(order: Run, folder: str) -> dict[str, Stamp]:
+def stamps(order: Run, inputs: list[Input], folder: str) -> dict[str, Stamp]:
     """The stamps of the inputs that are files, by name. An input that has gone is left out."""
     found = {}
-    for each in order.inputs:
+    for each in inputs:
         if manifest.is_file(each) and not (order.in_place and each.source == ""):
             try:
-                status = os.stat(_path_of(each, folder) if order.in_place else os.path.join(folder, decode(each.name)))
+                status = os.stat(path_of(order, each, folder))
             except OSError:
                 continue
             found[each.name] = status.st_ino, status.st_size, status.st_mtime_ns

@@ -35,7 +35,7 @@ async def place(attempt: int, wanted: LogicalFile, lander: Lander, transfer: Fil
             if source.by_jss:
                 size, digest = await transfer.procure(attempt, source.number)
                 _check(source, size, digest)
-                await cache.place(attempt, Input(wanted.name, digest, size, wanted.executable), lander)
+                await cache.place(attempt, [Input(wanted.name, digest, size, wanted.executable)], lander)
             else:
                 await _fetch(source, Input(wanted.name, source.sha256, source.size or 0, wanted.executable), lander)
             return

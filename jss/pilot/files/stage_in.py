@@ -3,18 +3,71 @@
 from __future__ import annotations
 
 import asyncio
+import errno
+import operator
 import os
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
+from typing import TypeVar
 
-from jss.pilot.connection.file_transfer import FileTransfer
-from jss.pilot.messages import Input
+from jss.pilot.connection.file_transfer import FileTransfer, writing
+from jss.pilot.messages import CHUNK, MOST_IN_BATCH, Input
 from muster.files import manifest
-from muster.files.landing import Lander
+from muster.files.landing import Lander, in_order
+
+T = TypeVar("T")
 
 _CACHE_BYTES = 2 << 30
-_SMALL = 1 << 16
+_FILE_COST = 1 << 16
+"""Making a file takes about as long as copying this many bytes."""
+LIGHT = 8 * _FILE_COST
+"""Inputs of less `weight` are copied in less time than it takes to call on a thread, or to keep them."""
+
+
+def weight(entries: Sequence[Input]) -> int:
+    """What it costs to copy them, in bytes."""
+    return sum(each.size + _FILE_COST for each in entries)
+
+
+def is_light(entries: Sequence[Input]) -> bool:
+    return len(entries) * _FILE_COST < LIGHT and weight(entries) < LIGHT
+
+
+def difference(old: list[Input], new: list[Input]) -> tuple[list[Input], list[Input]]:
+    """The entries that only `old` has, and those that only `new` has. It is quick for two members of a sweep."""
+    if old is new:
+        return [], []
+    moved = list(compress(range(len(old)), map(operator.is_not, old, new)))
+    gone = [old[index] for index in moved] + old[len(new) :]
+    added = [new[index] for index in moved] + new[len(old) :]
+    before, after = {each.name: each for each in gone}, {each.name: each for each in added}
+    same = {name for name, each in after.items() if before.get(name) == each}
+    if len(before) < len(gone) or len(after) < len(added):  # A name that occurs twice cannot be paired.
+        same = set()
+    return [each for each in gone if each.name not in same], [each for each in added if each.name not in same]
+
+
+def check_room(entries: Sequence[Input], folder: str) -> None:
+    """Inputs that cannot fit would fill the disk, for every job on the node, before that showed."""
+    size = sum(each.size for each in entries)
+    if size > CHUNK and (disk := shutil.disk_usage(folder)).total and size > disk.free:
+        shortfall = f"its inputs come to {size >> 20:,} MB, and only {disk.free >> 20:,} MB are free"
+        raise OSError(errno.ENOSPC, shortfall, folder)
+
+
+async def on_disk(work: Callable[[], T], is_quick: bool = False) -> T:
+    """Do work that blocks, in a thread unless it `is_quick`. Even if this is cancelled, the work has then ended."""
+    if is_quick:
+        return work()
+    done = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(done)
+    finally:
+        while not done.done():
+            await asyncio.wait([done])
 
 
 class InputCache:
@@ -25,43 +78,86 @@ class InputCache:
         self._sizes: dict[str, int] = {}  # Least recently used first.
         self._bytes = 0
         self._users: Counter[str] = Counter()
-        self._fetching: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._fetching: dict[str, asyncio.Event] = {}
 
-    async def place(self, attempt: int, wanted: Input, lander: Lander) -> None:
-        """Give a job its own copy, which it may change."""
-        if not manifest.is_file(wanted):
-            await _land(lander, wanted, "")
-            return
-        key = wanted.sha256
-        cached = os.path.join(self._folder, key)
-        self._users[key] += 1
-        try:
-            async with self._fetching[key]:
-                if key not in self._sizes:
-                    await self._transfer.download(attempt, wanted, cached)
-                    self._bytes += wanted.size
-                self._sizes[key] = self._sizes.pop(key, wanted.size)
-            await _land(lander, wanted, cached)
-        finally:
-            self._users[key] -= 1
-            if not self._users[key]:
-                del self._users[key], self._fetching[key]
-            if self._bytes > _CACHE_BYTES:
-                self._evict()
+    async def place(self, attempt: int, entries: Sequence[Input], lander: Lander) -> None:
+        """Give a job its own copies, which it may change."""
+        await self.supply(attempt, entries, partial(_land, lander))
+
+    async def supply(self, attempt: int, entries: Sequence[Input], put: Callable[[Input, str], None]) -> None:
+        """Call `put`, perhaps in a thread, with each entry and the path of its content."""
+        for batch in _batches(in_order(entries)):
+            files = {each.sha256: each for each in batch if manifest.is_file(each)}
+            self._users.update(files.keys())
+            try:
+                await self._fetch(attempt, files)
+                await on_disk(partial(self._put_all, batch, put), is_light(batch))
+            finally:
+                self._users -= Counter(files.keys())
+                if self._bytes > _CACHE_BYTES:
+                    self._evict()
+
+    def _path(self, digest: str) -> str:
+        return f"{self._folder}/{digest}"
+
+    def _put_all(self, batch: list[Input], put: Callable[[Input, str], None]) -> None:
+        for each in batch:
+            put(each, self._path(each.sha256))
+
+    async def _fetch(self, attempt: int, files: dict[str, Input]) -> None:
+        """What another job is fetching is waited for, and fetched here if that job is stopped."""
+        while missing := [each for key, each in files.items() if key not in self._sizes]:
+            if not (own := {each.sha256: each for each in missing if each.sha256 not in self._fetching}):
+                await self._fetching[missing[0].sha256].wait()
+                continue
+            self._fetching.update(dict.fromkeys(own, ended := asyncio.Event()))
+            try:
+                await self._download(attempt, list(own.values()))
+            finally:
+                ended.set()
+                for key in own:
+                    del self._fetching[key]
+        for key in files:
+            self._sizes[key] = self._sizes.pop(key)
+
+    async def _download(self, attempt: int, files: list[Input]) -> None:
+        contents = await self._transfer.read_all(attempt, files) if files[1:] else {}
+        await on_disk(partial(self._write_all, files, contents), not contents or is_light(files))
+        for each in files:
+            if each.sha256 not in contents:
+                await self._transfer.download(attempt, each, self._path(each.sha256))
+            self._sizes[each.sha256] = each.size
+            self._bytes += each.size
+
+    def _write_all(self, files: list[Input], contents: dict[str, bytes]) -> None:
+        for each in files:
+            if each.sha256 in contents:
+                with writing(self._path(each.sha256), each) as file:
+                    file.write(contents[each.sha256])
 
     def _evict(self) -> None:
         for key in list(self._sizes):
             if self._bytes > _CACHE_BYTES and key not in self._users:
                 self._bytes -= self._sizes.pop(key)
-                os.unlink(os.path.join(self._folder, key))
+                os.unlink(self._path(key))
 
 
-async def _land(lander: Lander, wanted: Input, content: str) -> None:
-    """`content` is the path of a copy."""
+def _batches(entries: list[Input]) -> Iterator[list[Input]]:
+    """Each is one entry, or fits in one answer of the JSS."""
+    batch: list[Input] = []
+    size = 0
+    for each in entries:
+        if batch and (size + each.size > CHUNK or len(batch) == MOST_IN_BATCH):
+            yield batch
+            batch, size = [], 0
+        batch.append(each)
+        size += each.size
+    if batch:
+        yield batch
+
+
+def _land(lander: Lander, wanted: Input, content: str) -> None:
     try:
-        if wanted.size < _SMALL:
-            lander.land(wanted, partial(shutil.copyfile, content))
-        else:
-            await asyncio.to_thread(lander.land, wanted, partial(shutil.copyfile, content))
+        lander.land(wanted, partial(shutil.copyfile, content))
     except OSError as error:
         raise OSError(error.errno, error.strerror, lander.path_of(wanted.name)) from None

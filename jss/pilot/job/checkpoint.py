@@ -15,7 +15,7 @@ from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Cause, Finished, Input, Run
 from jss.pilot.process.interruption import TORN
 from jss.pilot.process.job_processes import JobProcesses
-from muster.files.landing import Lander, Replaceable, in_order
+from muster.files.landing import Lander, Replaceable
 from muster.files.manifest import decode
 
 _SIGNALS_FROM = 128
@@ -34,12 +34,11 @@ class Checkpoint:
         order = self._order
         if order.folder and order.part == 0 and not (order.world[1:] and order.restored):
             await asyncio.to_thread(self._set_aside_others, lander)
-        for wanted in in_order(order.restored):
-            await cache.place(order.attempt, wanted, lander)
+        await cache.place(order.attempt, order.restored, lander)
         for stream in order.restored_streams:
             folder, name = os.path.split(self._saved_stream(stream))
             wanted = Input(name, stream.sha256, stream.size, False)
-            await cache.place(order.attempt, wanted, Lander(folder, "", Replaceable(everything=True), durable=False))
+            await cache.place(order.attempt, [wanted], Lander(folder, "", Replaceable(everything=True), durable=False))
 
     def _set_aside_others(self, lander: Lander) -> None:
         """A folder that is not the job's own may hold another job's state, or one that was cut off."""

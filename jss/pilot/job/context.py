@@ -11,9 +11,9 @@ from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink
 from jss.pilot.deadline import Timeouts
-from jss.pilot.files import shared_inputs, tail
+from jss.pilot.files import tail
+from jss.pilot.files.job_inputs import PilotInputs
 from jss.pilot.files.looks import Looks
-from jss.pilot.files.stage_in import InputCache
 from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.process.keeper_pool import KeeperPool
 from jss.pilot.spool import Spool
@@ -48,14 +48,13 @@ class StartFailures:
 class PilotContext:
     link: ControlLink
     transfer: FileTransfer
-    cache: InputCache
+    inputs: PilotInputs
     keepers: KeeperPool
     spool: Spool
     scratches: ScratchPool
     eviction_warning: eviction.EvictionWarning
     site: dict[str, str]
     """The variables that the pilot was started with."""
-    input_locks: shared_inputs.InputLocks = field(default_factory=shared_inputs.InputLocks)
     looks: Looks = field(default_factory=Looks)
     start_failures: StartFailures = field(default_factory=StartFailures)
     stream_watcher: tail.Watcher = field(default_factory=tail.Watcher)

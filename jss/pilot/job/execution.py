@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import CredentialError, DataError
 from jss.pilot.errors import Fault
-from jss.pilot.files import in_place, shared_inputs, tail
+from jss.pilot.files import tail
 from jss.pilot.files.find_outputs import Files, OutputFinder
+from jss.pilot.files.job_inputs import JobInputs
 from jss.pilot.files.looks import Budget
 from jss.pilot.files.renames import rename_outputs
 from jss.pilot.job.context import PilotContext
@@ -33,7 +34,7 @@ from jss.pilot.process.tree import Profile
 from jss.pilot.spool import Result
 from jss.pilot.steps import warning
 from jss.pilot.steps.job import Job
-from muster.files.landing import Landed, beside_note, in_order
+from muster.files.landing import Landed, beside_note
 from muster.files.manifest import CHECKPOINT, LEFT_BEHIND, shown
 
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
@@ -71,7 +72,6 @@ class Execution:
         self._checkpoint: Checkpoint | None = None
         self._slots: Job | None = None
         self._in_scratch = False
-        self._inputs: dict[str, in_place.Stamp] = {}
         self._besides: list[Landed] = []
         self._notes: list[str] = []
         self._freezes = 0
@@ -93,6 +93,10 @@ class Execution:
     @cached_property
     def limits(self) -> Limits:
         return Limits(self.order, self.processes, self._context.later)
+
+    @cached_property
+    def _inputs(self) -> JobInputs:
+        return JobInputs(self.order, self.workspace, self._context.inputs)
 
     def clear(self) -> None:
         """Give up its folder, once no process of it is left and its result is no longer needed."""
@@ -175,42 +179,42 @@ class Execution:
             self._context.start_failures.note(self._job)
         if not self._stopping and (delay := eviction.result_delay(report, self._context.eviction_warning.remaining)):
             await asyncio.sleep(delay)
+        touched = await self._inputs.inspect()
         if self.started_at is not None:
             # An order to stop may come just after the program has ended by itself, and then it changes nothing.
             is_wanted = (self._stage_out or report.cause != Cause.STOPPED) and report.cause != Cause.FAULT
             has_failed = report.exit_code != 0
             report.last_line = last_line(workspace.streams) if has_failed else ""
-            if is_wanted and (self._finder or self._inputs or has_failed):
-                await self._context.looks.run(partial(self._gather, result))
+            if is_wanted and (self._finder or self._inputs.may_change or has_failed):
+                await self._context.looks.run(partial(self._gather, result, touched))
+        await self._inputs.release(result)
+        if self.started_at is not None:
             result.sizes = result.measure()
             with suppress(OSError):  # The result can still go straight to the JSS.
                 self._context.spool.note(result)
-        self._context.input_locks.release(order.attempt)
         return result
 
     def _snapshot(self, budget: Budget) -> float:
         """Returns how long the program must wait."""
-        if self.order.folder:
-            budget.spend(len(self.order.inputs))
-            self._inputs = in_place.stamps(self.order, self.workspace.folder)
-        return self._finder.snapshot(budget) if self._finder and self._finder.needs_snapshot else 0
+        self._inputs.snapshot(budget)
+        finder = self._finder
+        return finder.snapshot(budget) if finder and finder.needs_snapshot and not self._inputs.brief(finder) else 0
 
-    def _gather(self, result: Result, budget: Budget) -> None:
-        order, finder = self.order, self._finder
+    def _gather(self, result: Result, touched: list[str] | None, budget: Budget) -> None:
+        order, finder = self.order, self._finder or OutputFinder(self.order, self.workspace)
+        finder.touched = touched
         has_others = result.report.has_checkpoint or result.report.exit_code != 0
         if has_others or order.renames:
             budget.needs_thread()
-        budget.spend(len(self._inputs))
         try:
-            files = finder.gather(result.report, budget) if finder else {}
-            if self._inputs:
-                shared_inputs.report_changes(order, self.workspace.folder, self._inputs, result.report)
-            if finder:
+            files = finder.gather(result.report, budget) if self._finder else {}
+            self._inputs.report_changes(result.report, budget)
+            if self._finder:
                 _add_files(result, finder, files)
                 if order.renames and order.part == 0 and result.report.cause != Cause.CHECKPOINT:
                     rename_outputs(order, self.workspace, result, finder.before)
             if has_others:
-                self._gather_others(finder or OutputFinder(order, self.workspace), result)
+                self._gather_others(finder, result)
         except OSError as error:  # Something has changed the folder meanwhile.
             result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
 
@@ -260,11 +264,12 @@ class Execution:
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
                 self._staging.result()
-        needs_snapshot = (order.folder and order.inputs) or (self._finder and self._finder.needs_snapshot)
+        needs_snapshot = self._inputs.may_change or (self._finder and self._finder.needs_snapshot)
         if needs_snapshot and (pause := await self._context.looks.run(self._snapshot)):
             await asyncio.sleep(pause)
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
+        self._inputs.confirm()
         if not order.delegation:
             self._slots = self._context.step_tools.equip(order, workspace)
             if warning.FOR_TASKS in order.environment:
@@ -291,9 +296,9 @@ class Execution:
 
     async def _choose_folder(self) -> None:
         await asyncio.sleep(min(self.order.not_before - time.time(), SETTLING))
-        if await asyncio.to_thread(in_place.is_submitters, self.order, self.workspace.folder):
-            if not (obstacle := await asyncio.to_thread(in_place.prepare, self.order, self.workspace.folder)):
-                return
+        if (obstacle := await self._inputs.find_obstacle()) is None:
+            return
+        if obstacle:
             self._notes.append(f"it ran in a scratch folder, since {obstacle}")
         self.workspace.fall_back_to_scratch()
         self._in_scratch = True
@@ -339,19 +344,16 @@ class Execution:
     async def _stage_in(self, pause: float) -> None:
         if pause:
             await asyncio.sleep(pause)
-        if self.order.folder and not self.order.in_place:
-            await self._context.input_locks.acquire(self.order, self.workspace.folder)
         lander = self.workspace.input_lander()
-        for wanted in in_order(self.order.staged):
-            await self._context.cache.place(self.order.attempt, wanted, lander)
+        await self._inputs.stage(lander)
         if self.order.data:
             from jss.pilot.files import replicas  # It loads HTTP and FTP clients, which most pilots never need.
 
-            transfer, cache = self._context.transfer, self._context.cache
+            transfer, cache = self._context.transfer, self._context.inputs.cache
             for file in self.order.data:
                 await replicas.place(self.order.attempt, file, lander, transfer, cache)
         if self._checkpoint:
-            await self._checkpoint.restore(self._context.cache, lander)
+            await self._checkpoint.restore(self._context.inputs.cache, lander)
         lander.finish()
         if displaced := lander.displaced:
             place = "checkpoint" if self._checkpoint else "input"

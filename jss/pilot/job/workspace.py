@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import os
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,7 +21,6 @@ from muster.files.landing import Landed, Lander, Replaceable
 from muster.files.manifest import decode, encode
 
 BROKER_INFO = ".BrokerInfo"
-_SMALL_INPUTS = 1 << 20
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 _NOISE = re.compile(r"(PWD|OLDPWD|SHLVL|_)$|SSH_|MUSTER_PILOT_")
@@ -123,8 +120,6 @@ class Workspace:
         self.scratch.make()
         if self._order.folder:
             os.makedirs(self.folder, exist_ok=True)
-        if self._order.inputs:
-            self._check_room(sum(each.size for each in self._order.staged))
         for name, text in self._order.scratch_files.items():
             with open(os.path.join(self.scratch.path, name), "w", encoding="utf-8") as file:
                 file.write(text)
@@ -143,12 +138,6 @@ class Workspace:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
             file.write(text)
         self._order.argv[:1] = [*interpreter(text.partition(b"\n")[0]), path]
-
-    def _check_room(self, size: int) -> None:
-        """Inputs that cannot fit would fill the disk, for every job on the node, before that showed."""
-        if size > _SMALL_INPUTS and (disk := shutil.disk_usage(self.folder)).total and size > disk.free:
-            shortfall = f"its inputs come to {size >> 20:,} MB, and only {disk.free >> 20:,} MB are free"
-            raise OSError(errno.ENOSPC, shortfall, self.folder)
 
     def command(self) -> list[str]:
         order = self._order

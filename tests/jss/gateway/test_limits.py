@@ -142,7 +142,7 @@ def test_a_pilot_acts_only_on_its_own_dispatches_in_every_role(serving):
         assert (await port.greet(port.other, token=token))[2][0][0] == "Rejected"
         assert (await port.greet(port.one, "collector"))[2][0][0] == "Rejected"
         reader, writer, _ = await port.greet(port.one, "files")
-        for kind in (m.Get, m.GetCredential, m.Procure, m.Put, m.Seal):
+        for kind in (m.Get, m.GetAll, m.GetCredential, m.Procure, m.Put, m.Seal):
             say(writer, [kind.__name__, sample(kind, random.Random(0), wild=0) | {"attempt": theirs}])
             assert "not this pilot's" in (await hear(reader))[0][1]["error"]
         for role in ("console", "control", "collector"):

@@ -102,6 +102,6 @@ def test_ignored_names_are_no_change_for_a_job_in_place(tmp_path, name):
     inputs = [_input(each, is_program=False) for each in manifest_of(tmp_path, name)]
     order = SimpleNamespace(inputs=inputs, data=[], replaceable=None)
     make(tmp_path, ["d/new.log", "d/e/f/out/x", "d/tmp/more"])
-    assert in_place.prepare(order, str(tmp_path)) == ""
+    assert in_place.find_obstacle(order, order.inputs, str(tmp_path)) is None
     make(tmp_path, ["d/e/f/new.log"])
-    assert "d/e/f/" in in_place.prepare(order, str(tmp_path))
+    assert "d/e/f/" in in_place.find_obstacle(order, order.inputs, str(tmp_path))
