@@ -80,7 +80,8 @@ class UserAccess:
             m.Resources: self._resources,
             # The JSS owns the files and the pilots. A client reaches them here, and needs no other address.
             **dict.fromkeys(
-                (jss.MissingInputs, jss.Upload, jss.Fetch, jss.ReadFile, jss.InspectSite), self._jss.request
+                (jss.MissingInputs, jss.Upload, jss.UploadMany, jss.Fetch, jss.ReadFile, jss.InspectSite),
+                self._jss.request,
             ),
             jss.ListPilots: self._pilots,
             **dict.fromkeys((*calendar.FOR_THE_BROKER, *data.FOR_THE_BROKER, *sources.FOR_THE_BROKER), self._forward),

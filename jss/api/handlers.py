@@ -74,6 +74,7 @@ class RequestHandlers:
             m.History: self._history,
             m.MissingInputs: lambda request: asyncio.to_thread(self._sandboxes.missing, request.digests),
             m.Upload: lambda request: asyncio.to_thread(self._sandboxes.receive_input, request),
+            m.UploadMany: lambda request: asyncio.to_thread(self._sandboxes.receive_inputs, request.files),
             m.ReadStreams: self._read_streams,
             MeasureStreams: self._measure_streams,
             **self._gateway.consoles.handlers(),

@@ -27,6 +27,7 @@ from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes
 from muster.clock import now
 from muster.errors import MusterError, Refused, describe
+from muster.files.manifest import MOST_IN_BATCH
 from muster.rpc.wire import RELEASE
 from muster.runtime.group_commit import Committer, Wakeup
 from muster.security.quotas import PendingConnections, Rate, RateLimitedLog
@@ -265,7 +266,7 @@ class Gateway:
             return await self._read_input(dispatch, request)
         if isinstance(request, m.GetAll):
             allowed = {file.sha256 for file in dispatch.order.work.inputs}
-            digests = list(takewhile(allowed.__contains__, request.digests[: m.MOST_IN_BATCH]))
+            digests = list(takewhile(allowed.__contains__, request.digests[:MOST_IN_BATCH]))
             return m.Receipt(), await asyncio.to_thread(files.read_inputs, digests)
         key = f"{dispatch.id}/{[part.pilot for part in dispatch.parts].index(pilot.id)}.{request.index}"
         if isinstance(request, m.Seal):

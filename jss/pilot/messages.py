@@ -19,8 +19,6 @@ PROTOCOL = 1
 REVISION = 4
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
-MOST_IN_BATCH = 1000
-"""The files of one `GetAll`."""
 HEARTBEAT = 5.0
 SILENCE = 6 * HEARTBEAT
 """A connection that carries nothing for this long is closed. That alone never ends a job."""

@@ -5,6 +5,7 @@ method blocks on the disk, so the daemon calls them in threads.
 """
 
 import errno
+import hashlib
 import os
 import shutil
 import threading
@@ -14,10 +15,11 @@ from pathlib import Path
 
 from muster.errors import NoRoom, Refused, describe
 from muster.files import atomic, manifest
+from muster.files.batch_landing import sync_all
 from muster.files.landing import Lander, Replaceable
 from muster.messages.jss import InputFile, OutputFile, Upload
 
-_RESERVE = 32 << 20
+_RESERVE, _BLOCK = 32 << 20, 4096
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -87,6 +89,29 @@ class Sandboxes:
             if isinstance(error, OSError) and error.errno in _FULL:
                 raise NoRoom(describe(error)) from None
             raise
+
+    def receive_inputs(self, files: dict[str, bytes]) -> None:
+        if any(hashlib.sha256(content).hexdigest() != digest for digest, content in files.items()):
+            raise Refused("an input file changed while it was being sent; submit again")
+        start, folder = f"{self._incoming}/{os.urandom(16).hex()}", os.open(self._incoming, os.O_RDONLY)
+        drafts = {digest: f"{start}.{number}" for number, digest in enumerate(files)}
+        try:
+            _check_room(self._incoming, sum(len(each) + _BLOCK for each in files.values()))
+            for digest, draft in drafts.items():
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                    file.write(files[digest])
+            sync_all(folder, drafts.values())
+            for digest, draft in drafts.items():
+                os.replace(draft, f"{self._inputs}/{digest}")
+            atomic.sync(self._inputs)
+        except OSError as error:
+            for draft in drafts.values():
+                Path(draft).unlink(missing_ok=True)
+            if error.errno in _FULL:
+                raise NoRoom(f"{self._incoming}: {error.strerror}") from None
+            raise
+        finally:
+            os.close(folder)
 
     def import_input(self, name: str, copy_to: Callable[[Path], object]) -> InputFile:
         draft = self._incoming / os.urandom(16).hex()
@@ -237,12 +262,16 @@ def _read(path: Path, offset: int) -> bytes:
         return file.read(atomic.CHUNK)
 
 
+def _check_room(folder: Path, size: int) -> None:
+    """Room is left for the databases: while they can commit, jobs can be cancelled and the cause be told."""
+    disk = os.statvfs(folder)
+    if size and disk.f_bavail * disk.f_frsize - size < min(_RESERVE, disk.f_blocks * disk.f_frsize // 4):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 def _write(path: Path, offset: int, data: bytes) -> int:
     try:
-        disk = os.statvfs(path.parent)
-        # Room is left for the databases: while they can commit, jobs can be cancelled and the cause be told.
-        if data and disk.f_bavail * disk.f_frsize - len(data) < min(_RESERVE, disk.f_blocks * disk.f_frsize // 4):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        _check_room(path.parent, len(data))
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             if (held := file.seek(0, os.SEEK_END)) < offset:
                 return held

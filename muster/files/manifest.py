@@ -12,10 +12,11 @@ import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypedDict, TypeVar
 
 CHUNK = 1 << 20
+MOST_IN_BATCH = 1000
 EMPTY = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 """The digest of no bytes."""
 MOST_FILES = 20_000
@@ -54,6 +55,7 @@ class Entry(Protocol):
 
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 
 
 class Attributes(TypedDict):
@@ -152,6 +154,20 @@ def by_name(entries: Sequence[E]) -> Mapping[str, E]:
             _indexed.clear()
         _indexed[id(entries)] = entries, found
     return found
+
+
+def batches(files: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Each is one file, or several that can travel as one chunk."""
+    batch: list[T] = []
+    size = 0
+    for each in files:
+        if batch and (size + size_of(each) > CHUNK or len(batch) == MOST_IN_BATCH):
+            yield batch
+            batch, size = [], 0
+        batch.append(each)
+        size += size_of(each)
+    if batch:
+        yield batch
 
 
 def leaves(entries: Iterable[E]) -> list[E]:

@@ -633,6 +633,12 @@ class Upload(Request[None]):
     data: bytes
 
 
+class UploadMany(Request[None]):
+    """Small input files, whole, by digest. They are synced together."""
+
+    files: dict[Digest, bytes]
+
+
 class Fetch(Request[InputFile | None]):
     """Have the JSS download an input. None means that the download goes on: ask again, with the same `transfer`."""
 

@@ -3,9 +3,10 @@
 import functools
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, BinaryIO, Protocol, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -57,19 +58,35 @@ def send_inputs(
 
 
 def send_files(sources: Mapping[str, tuple[Path, int]], call: Call) -> None:
-    for digest in call(jss.MissingInputs(list(sources))) if sources else ():
+    missing = call(jss.MissingInputs(list(sources))) if sources else []
+    for batch in manifest.batches(missing, lambda digest: sources[digest][1]):
+        if batch[1:]:
+            call(jss.UploadMany({digest: _content_of(*sources[digest]) for digest in batch}))
+            continue
         try:
-            _upload(digest, *sources[digest], call)
+            _upload(batch[0], *sources[batch[0]], call)
         except Refused:  # The JSS may have restarted half-way.
-            _upload(digest, *sources[digest], call)
+            _upload(batch[0], *sources[batch[0]], call)
+
+
+def _content_of(path: Path, size: int) -> bytes:
+    with _reading(path, size) as file:
+        return file.read(size + 1)
 
 
 def _upload(digest: str, path: Path, size: int, call: Call) -> None:
     transfer = os.urandom(16).hex()
+    with _reading(path, size) as file:
+        for offset in range(0, size or 1, atomic.CHUNK):
+            call(jss.Upload(transfer, digest, size, offset, file.read(atomic.CHUNK)), offset > 0)
+
+
+@contextmanager
+def _reading(path: Path, size: int) -> Iterator[BinaryIO]:
+    """An input that is to be read to its end."""
     try:
         with path.open("rb") as file:
-            for offset in range(0, size or 1, atomic.CHUNK):
-                call(jss.Upload(transfer, digest, size, offset, file.read(atomic.CHUNK)), offset > 0)
+            yield file
             changed = file.tell() != size
     except OSError as error:
         raise InvalidJob(f"cannot read the input {describe(error)}") from None

@@ -8,13 +8,13 @@ import operator
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
 from typing import TypeVar
 
 from jss.pilot.connection.file_transfer import FileTransfer, writing
-from jss.pilot.messages import CHUNK, MOST_IN_BATCH, Input
+from jss.pilot.messages import CHUNK, Input
 from muster.files import manifest
 from muster.files.landing import Lander, in_order
 
@@ -86,7 +86,7 @@ class InputCache:
 
     async def supply(self, attempt: int, entries: Sequence[Input], put: Callable[[Input, str], None]) -> None:
         """Call `put`, perhaps in a thread, with each entry and the path of its content."""
-        for batch in _batches(in_order(entries)):
+        for batch in manifest.batches(in_order(entries), operator.attrgetter("size")):
             files = {each.sha256: each for each in batch if manifest.is_file(each)}
             self._users.update(files.keys())
             try:
@@ -140,20 +140,6 @@ class InputCache:
             if self._bytes > _CACHE_BYTES and key not in self._users:
                 self._bytes -= self._sizes.pop(key)
                 os.unlink(self._path(key))
-
-
-def _batches(entries: list[Input]) -> Iterator[list[Input]]:
-    """Each is one entry, or fits in one answer of the JSS."""
-    batch: list[Input] = []
-    size = 0
-    for each in entries:
-        if batch and (size + each.size > CHUNK or len(batch) == MOST_IN_BATCH):
-            yield batch
-            batch, size = [], 0
-        batch.append(each)
-        size += each.size
-    if batch:
-        yield batch
 
 
 def _land(lander: Lander, wanted: Input, content: str) -> None:
