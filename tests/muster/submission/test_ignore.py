@@ -3,13 +3,13 @@
 import os
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from jdl import disk
 from jss.pilot.files import in_place
-from jss.wrapper.run import _input
+from jss.pilot.messages import Run
+from jss.wrapper.inputs import inputs_of
 from muster.errors import InvalidJob
 from muster.submission.inputs import Digests, Sandbox
 
@@ -99,8 +99,8 @@ def test_a_bad_pattern_is_reported_with_its_line(tmp_path):
 def test_ignored_names_are_no_change_for_a_job_in_place(tmp_path, name):
     make(tmp_path, TREE)
     make(tmp_path, {".musterignore": "*.log\n/d/tmp/\nout/", "d/e/.musterignore": "!new.log"})
-    inputs = [_input(each, is_program=False) for each in manifest_of(tmp_path, name)]
-    order = SimpleNamespace(inputs=inputs, data=[], replaceable=None)
+    inputs = inputs_of(tuple(manifest_of(tmp_path, name))).listed(set())
+    order = Run(1, 1, ["true"], inputs=inputs, in_place=True)
     make(tmp_path, ["d/new.log", "d/e/f/out/x", "d/tmp/more"])
     assert in_place.find_obstacle(order, order.inputs, str(tmp_path)) is None
     make(tmp_path, ["d/e/f/new.log"])
