@@ -48,9 +48,6 @@ class Run(NamedTuple):
     exit_code: int | None
 
 
-_ADD_RUN = f"replace into runs values ({', '.join('?' * len(Run._fields))})"
-
-
 class Amounts(NamedTuple):
     """In seconds. The fields of all the rows for one site add up."""
 
@@ -120,17 +117,20 @@ class Ledger:
     # Within a commit.
 
     def add_runs(self, dispatches: Iterable[Dispatch]) -> None:
+        runs: list[Run] = []
+        earlier: list[dict[str, object]] = []
         for dispatch in dispatches:
             with _left_out_at_a_fault(job=dispatch.order.label):
-                self._add_dispatch(dispatch)
-
-    def _add_dispatch(self, dispatch: Dispatch) -> None:
-        assert dispatch.ending
-        runs = list(runs_of(dispatch, dispatch.ending.time))
-        self._sql.executemany(_ADD_RUN, runs)
-        if runs and dispatch.order.dispatch_number > 1:
-            earlier = [{"site": site, "uri": dispatch.order.uri, "own": dispatch.id} for site in dispatch.sites]
-            self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB} and dispatch != :own", earlier)
+                assert dispatch.ending
+                runs += (own := list(runs_of(dispatch, dispatch.ending.time)))
+                if own and dispatch.order.dispatch_number > 1:
+                    earlier += [
+                        {"site": site, "uri": dispatch.order.uri, "own": dispatch.id} for site in dispatch.sites
+                    ]
+        if runs:
+            with _left_out_at_a_fault():
+                self._sql.insert_many("replace into runs values {}", runs)
+                self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB} and dispatch < :own", earlier)
 
     def add_pilots(self, pilots: Iterable[PilotRecord]) -> None:
         for pilot in pilots:

@@ -147,7 +147,7 @@ class Dispatch(Struct, omit_defaults=True):
 
     @property
     def sites(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(part.site for part in self.parts))
+        return tuple({part.site: None for part in self.parts})
 
     @property
     def credentials(self) -> list[Credential]:

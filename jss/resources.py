@@ -25,14 +25,16 @@ class Capacity(NamedTuple):
     gpus: int = 0
 
     def plus(self, other: "Capacity", times: int = 1) -> "Capacity":
-        return Capacity(*[mine + times * theirs for mine, theirs in zip(self, other, strict=True)])
+        return Capacity(
+            self.cpus + times * other.cpus, self.memory + times * other.memory, self.gpus + times * other.gpus
+        )
 
     def less(self, other: "Capacity", times: int = 1) -> "Capacity":
         """What is left, which is never negative."""
         return Capacity(*[max(mine - times * theirs, 0) for mine, theirs in zip(self, other, strict=True)])
 
     def times(self, count: int) -> "Capacity":
-        return NOTHING.plus(self, count)
+        return self if count == 1 else NOTHING.plus(self, count)
 
     def holds(self, share: "Capacity") -> int:
         """How many such shares fit."""

@@ -111,12 +111,12 @@ class Store:
         return max(int(kept), int(self.sql.facts.get("last_attempt", 0)))
 
     def commit(self, changes: Changes) -> None:
-        many, one = self.sql.executemany, self.sql.execute
+        many, one = self.sql.insert_many, self.sql.execute
         with self.sql.atomic():
             many(
-                "insert into attempts values (?, ?, ?, ?, ?)"
+                "insert into attempts values {}"
                 " on conflict (id) do update set record = excluded.record, outputs = excluded.outputs",
-                map(_dispatch_row, changes.dispatches.values()),
+                list(map(_dispatch_row, changes.dispatches.values())),
             )
             retired = [each for each in changes.dispatches.values() if each.ending and not each.exporting]
             for dispatch in retired:
@@ -125,7 +125,7 @@ class Store:
             self.ledger.add_runs(retired)
             self.ledger.add_pilots(changes.ended_pilots.values())
             many(
-                "insert into events (uri, time, source, event, details) values (?, ?, ?, ?, ?)",
+                "insert into events (uri, time, source, event, details) values {}",
                 [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
             )
             for key, template in changes.templates.items():

@@ -34,6 +34,7 @@ class Archive(Protocol):
     def active_jobs(self) -> Iterable[Job]: ...
     def job(self, number: int) -> Job | None: ...
     def member(self, parent: int, place: int) -> Job | None: ...
+    def last_place(self, parent: int) -> int: ...
     def members(self, parent: int, start: int, size: int, troubled_only: bool = False) -> list[Job]: ...
     def work(self, number: int) -> Work: ...
     def stored_work(self, number: int) -> Work | Filled: ...
@@ -98,6 +99,8 @@ class QueueHandler:
         self._last_position = max((job.queue_position for job in self.active.values()), default=0)
         self._members = {job.membership.tail: job for job in self.active.values() if job.membership.parent}
         """The members that are active, or whose end is not yet committed."""
+        self._last_stored: dict[int, int] = {}
+        """For some groups, the last place that has a committed record. Most members that start are past it."""
         self._to_notify: list[Job] = []
         self._timers: PriorityQueue[Job] = PriorityQueue()
         """The jobs that wait for a `retry_at` or a `not_before`."""
@@ -118,6 +121,7 @@ class QueueHandler:
             if notification := recipients.notification(job, body, now):
                 self.set_message(f"notify {self._next_position(now):.5f} {job.id}", notification)
         self._to_notify.clear()
+        self._last_stored.clear()
         changes, self.changes = self.changes, Changes()
         for job in changes.jobs.values():
             if job.membership.parent and job.state.ended:
@@ -253,7 +257,11 @@ class QueueHandler:
 
     def member(self, parent: Job, place: int) -> Job | None:
         """A member's record, of whichever round."""
-        return self._members.get(f"{parent.uri_tail}.{place}") or self._archive.member(parent.id, place)
+        if record := self._members.get(f"{parent.uri_tail}.{place}"):
+            return record
+        if (last := self._last_stored.get(parent.id)) is None:
+            last = self._last_stored[parent.id] = self._archive.last_place(parent.id)
+        return self._archive.member(parent.id, place) if place <= last else None
 
     def work(self, job: Job) -> Work:
         if work := self.changes.work.get(job.id):

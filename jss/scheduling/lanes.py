@@ -24,6 +24,7 @@ class Lane:
 class Lanes:
     def __init__(self) -> None:
         self._lanes: dict[tuple[tuple[str, ...], Resources], Lane] = {}
+        self._lane_of: dict[int, Lane] = {}
 
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
@@ -31,14 +32,14 @@ class Lanes:
     def add(self, dispatch: Dispatch) -> None:
         if not dispatch.parallel:  # A parallel job waits in its claim.
             key = _key(dispatch)
-            lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
+            lane = self._lane_of[dispatch.id] = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
             lane.line.add(dispatch.id, dispatch.order.precedence, dispatch)
 
     def discard(self, dispatch: Dispatch) -> None:
-        if lane := self._lanes.get(key := _key(dispatch)):
+        if (lane := self._lane_of.pop(dispatch.id, None)) is not None:
             lane.line.discard(dispatch.id)
             if not lane.line:
-                del self._lanes[key]
+                del self._lanes[lane.sites, lane.need]
 
 
 def _key(dispatch: Dispatch) -> tuple[tuple[str, ...], Resources]:

@@ -6,9 +6,10 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar, cast
@@ -27,6 +28,7 @@ MEMORY = ":memory:"
 _LOG_BYTES = 4 << 20
 """The size that the write-ahead log is cut back to after a large transaction, and about that of a checkpoint."""
 _LOG_PAGES = 1000
+_ROWS_AT_ONCE = 16
 _COPY_CHECK_INTERVAL = 1.0
 _FORMAT_VERSIONS, _WAL = slice(18, 20), b"\2\2"
 _decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
@@ -90,6 +92,16 @@ class Database(sqlite3.Connection):
         finally:
             # After a full disk or an I/O error SQLite may or may not have rolled back by itself.
             self.rollback()
+
+    def insert_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        """`{}` stands for the values. Many rows in one statement cost much less than in one each."""
+        if rows:
+            row, whole = f"({', '.join('?' * len(rows[0]))})", len(rows) - len(rows) % _ROWS_AT_ONCE
+            chunks = (rows[start : start + _ROWS_AT_ONCE] for start in range(0, whole, _ROWS_AT_ONCE))
+            if whole:
+                several = statement.format(", ".join([row] * _ROWS_AT_ONCE))
+                self.executemany(several, [list(chain.from_iterable(chunk)) for chunk in chunks])
+            self.executemany(statement.format(row), rows[whole:])
 
     def shrink(self, pages: int = 256) -> bool:
         """Give some free pages back to the file system. Returns whether none is left."""

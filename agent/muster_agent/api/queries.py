@@ -61,7 +61,7 @@ class Queries:
             return m.Shape([], [], 0)
         group, shown = self._groups.of(job), min(job.tally.size, request.most)
         members = map(group.member, range(shown))
-        nodes = [m.Vertex(group.node(member.membership.place).key, member.known_as, member.state) for member in members]
+        nodes = [m.Vertex(group.key(member.membership.place), member.known_as, member.state) for member in members]
         edges = [
             Edges(parents, children)
             for each in (group.spec.edges if isinstance(group.spec, Graph) else ())

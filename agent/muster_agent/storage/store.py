@@ -65,12 +65,12 @@ class Store:
         self.sql.facts["last_ids"] = _encode((job, member)).decode()
 
     def commit(self, changes: Changes) -> None:
-        many = self.sql.executemany
+        many = self.sql.insert_many
         with self.sql.atomic():
             many(
-                "insert into jobs values (?, ?, ?, ?, ?, ?) on conflict (id)"
+                "insert into jobs values {} on conflict (id)"
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
-                map(_row, changes.jobs.values()),
+                list(map(_row, changes.jobs.values())),
             )
             if changes.work:
                 self._write_work(changes)
@@ -94,7 +94,7 @@ class Store:
                     self.sql.execute("delete from pending_messages where key = ?", (key,))
             if changes.receipts:
                 receipts = [(key, each.digest, each.first, each.count) for key, each in changes.receipts.items()]
-                many("insert into receipts (key, digest, first, count) values (?, ?, ?, ?)", receipts)
+                many("insert into receipts (key, digest, first, count) values {}", receipts)
             if changes.cursor:
                 cursor = _encode(changes.cursor).decode()
                 self.sql.execute("update facts set value = ? where name = 'cursor'", (cursor,))
@@ -110,7 +110,7 @@ class Store:
             rows.append(
                 (number, _encode(filled.values), filled.template.key) if filled else (number, _encode(work), None)
             )
-        self.sql.executemany("replace into work values (?, ?, ?)", rows)
+        self.sql.insert_many("replace into work values {}", rows)
         for key, (number, template) in templates.items():
             if not self.sql.execute("select 1 from templates where key = ?", (key,)).fetchone():
                 row = key, changes.jobs[number].membership.parent, _encode(template)
@@ -158,6 +158,10 @@ class Store:
 
     def member(self, parent: int, place: int) -> Job | None:
         return next(iter(self._jobs("parent = ? and place = ?", parent, place)), None)
+
+    def last_place(self, parent: int) -> int:
+        query = "select coalesce(max(place), -1) from jobs where parent = ?"
+        return int(self.sql.execute(query, (parent,)).fetchone()[0])
 
     def job(self, number: int) -> Job | None:
         return next(iter(self._jobs("id = ?", number)), None)

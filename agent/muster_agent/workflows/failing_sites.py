@@ -32,7 +32,8 @@ class FailingSites:
         _count(tally, site, done=is_done, failed=not is_done)
         if not is_done and (left := job.dispatch.left_site) and left in tally.site_results:
             _count(tally, left, failed=-1)  # It fails here too, so that was not the site's doing.
-        self._judge(sweep, tally, now)
+        if len(tally.site_results) > 1:
+            self._judge(sweep, tally, now)
         if not is_done and site in tally.avoided and self._may_move(job):
             job.dispatch.left_site = site
             return True

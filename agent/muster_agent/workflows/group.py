@@ -6,7 +6,6 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import cast
 
 from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
@@ -22,6 +21,7 @@ from muster_agent.workflows.ready_nodes import ReadyNodes
 
 VOID_ROUND = -1
 """The round of a record that no longer counts."""
+_PLAIN_NODE: Node[Work] = Node("-")
 
 
 class Group:
@@ -71,8 +71,12 @@ class Group:
     # Members.
 
     def node(self, place: int) -> Node[Work]:
-        """For a member of a sweep this lacks the job, which costs more to write out: `work` gives it."""
-        return self._nodes[place] if self._nodes else Node(cast(Sweep[Work], self.spec).key(place))
+        """For a member of a sweep this lacks the job and the key: `work` and `key` give those."""
+        return self._nodes[place] if self._nodes else _PLAIN_NODE
+
+    def key(self, place: int) -> str:
+        """The end of a member's id."""
+        return self.spec.key(place) if isinstance(self.spec, Sweep) else self._nodes[place].key
 
     def work(self, place: int) -> Work:
         return self.filled(place).work
@@ -82,7 +86,7 @@ class Group:
         run, index = self._run(place)
         if not self._expander or self._expander[0] is not run:
             self._expander = run, Expander(template_of(run, self._queue.uri(self.job)))
-        expander, values = self._expander[1], values_of(run, index, self.node(place).key)
+        expander, values = self._expander[1], values_of(run, index, self.key(place))
         return Filled(expander.template, values, expander.work(values))
 
     def has_template(self, place: int) -> bool:
@@ -144,7 +148,7 @@ class Group:
         membership = Membership(
             group.id,
             place,
-            label=f"{group.known_as}.{node.key}",
+            label=f"{group.known_as}.{self.key(place)}",
             tail=f"{group.uri_tail}.{place}",
             round=self.tally.round,
             node_priority=group.membership.node_priority + node.priority,
@@ -167,8 +171,8 @@ class Group:
     def _name(self, place: int) -> str:
         if not self._nodes:
             run, index = self._run(place)
-            name = name_of(run.template.description)
-            return templates.filled(name, templates.values_at(run.columns, index)) if MARK.search(name) else name
+            values = templates.values_at(run.columns, index)
+            return MARK.sub(lambda found: values.get(found[0], found[0]), name_of(run.template.description))
         node = self._nodes[place]
         return name_of(node.job.description) if node.job and node.key == str(place) else node.key
 

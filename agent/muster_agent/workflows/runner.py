@@ -37,9 +37,12 @@ class WorkflowRunner:
         dirty_groups.update(dict.fromkeys(unfinished))
 
     def _window(self) -> int:
-        """How many members of a sweep exist at once: enough that no slot is idle while more are written out."""
+        """How many members of a sweep exist at once: enough that no slot is idle while more are written out.
+
+        For short jobs it is no more than the JSS is given, so that a member is dispatched in the commit that makes it.
+        """
         cpus = sum(site.cpus for site in self._selection.sites.values())
-        return min(32 * cpus, 2 * cpus + 4096) + 256 + self._selection.prefetch
+        return min(32 * cpus, 2 * cpus + 4096) + max(256, 64 + self._selection.prefetch)
 
     def _advance(self, group: Group, now: float) -> bool:
         if group.outdated:
