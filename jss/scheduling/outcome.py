@@ -88,7 +88,7 @@ def _has_started(dispatch: Dispatch, reports: list[Finished]) -> bool:
 
 def _missing(reports: list[Finished]) -> list[str]:
     """An output may be written by any rank, so it is missing only if every part says so."""
-    if not any([report.missing or report.unreadable for report in reports]):
+    if not any(report.missing or report.unreadable for report in reports):
         return []
     stale = {name for report in reports for name in report.stale}
     names = (name for name in reports[0].missing if all(name in report.missing for report in reports))
