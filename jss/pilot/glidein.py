@@ -49,7 +49,7 @@ def main(folder: str) -> int:
     logging.basicConfig(level=logging.INFO, format="pilot: %(message)s")
     logging.raiseExceptions = False  # On a full disk, a line is lost without a traceback in its place.
 
-    tree.shed_memory()
+    gc.collect()
     gc.freeze()  # The modules need never be looked through again.
     gc.set_threshold(_YOUNG_OBJECTS)
 
@@ -57,6 +57,7 @@ def main(folder: str) -> int:
         asyncio.get_running_loop().set_default_executor(_Threads())
         pilot = Pilot(Spool(folder))
         pilot.eviction_warning.listen()
+        tree.shed_memory()
         return await pilot.run()
 
     try:
@@ -339,6 +340,8 @@ class Pilot:
             successor = self._admit()
             self._fill_slots()
             self._hand_over(execution, result)
+            if (first := self._queue.first()) and not first.is_prepared:
+                self._loop.call_soon(self._queue.prepare)
             execution = successor
 
     def _vacate(self, execution: Execution, result: Result) -> None:

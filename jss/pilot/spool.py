@@ -13,6 +13,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from jss.pilot.framing import build, to_json
 from jss.pilot.messages import Cause, Finished, Ticket
@@ -24,6 +25,10 @@ LEFT = "left"
 """A file by which a site can be asked whether the pilot has ended."""
 _LOCK_TIMEOUT = 60.0
 _COMPACT_AT = 1 << 20
+_START = (
+    '\n["result",%d,{"report":{"attempt":%d,"cause":"fault","detail":"its pilot ended while it ran",'
+    '"time":%.6f,"in_scratch":%s},"streams":[%s,%s]}]'
+)
 
 
 @dataclass
@@ -42,8 +47,8 @@ class Result:
     """For those of `files` that are no outputs."""
 
     def measure(self) -> list[int]:
-        paths = [*self.streams, *("" if name.endswith("/") else path for name, path in self.files.items())]
-        return list(map(_size, paths))
+        files = ["" if name.endswith("/") else path for name, path in self.files.items()] if self.files else ()
+        return [*map(_size, self.streams), *map(_size, files)]
 
     @property
     def is_bare(self) -> bool:
@@ -71,7 +76,8 @@ class Spool:
         self.incarnation = os.urandom(8).hex()
         self._journal = -1
         self._written = 0
-        self._live: dict[int, Result] = {}
+        self._live: dict[int, bytes] = {}
+        """The latest record of each attempt that the JSS has yet to forget."""
 
     def path(self, *names: str) -> str:
         return os.path.join(self.folder, *names)
@@ -82,10 +88,7 @@ class Spool:
             raise OSError("this pilot has run before, and its results are yet to be collected")
         draft = self.path("journal.new")
         with open(draft, "wb") as file:
-            file.write(
-                _line("begun", 0, [boot_id(), self.incarnation, self.folder])
-                + b"".join(map(_record, self._live.values()))
-            )
+            file.write(_line("begun", 0, [boot_id(), self.incarnation, self.folder]) + b"".join(self._live.values()))
         journal = os.open(draft, os.O_WRONLY | os.O_APPEND)
         os.replace(draft, self.path("journal"))
         if self._journal >= 0:
@@ -94,11 +97,19 @@ class Spool:
 
     def note(self, result: Result) -> None:
         """Record what a collector is to report about an attempt if the pilot ends now."""
-        self._append(_record(result))
-        self._live[result.report.attempt] = result
+        self._note(result.report.attempt, _line("result", result.report.attempt, result))
+
+    def note_start(self, attempt: int, when: float, streams: list[str], in_scratch: bool) -> None:
+        """Record the result of an attempt that is cut off. A slot waits for this, so it is written from a pattern."""
+        flag = "true" if in_scratch else "false"
+        self._note(attempt, (_START % (attempt, attempt, when, flag, *map(to_json, streams))).encode())
+
+    def _note(self, attempt: int, record: bytes) -> None:
+        self._append(record)
+        self._live[attempt] = record
 
     def noted(self, attempt: int) -> Result | None:
-        return self._live.get(attempt)
+        return _result(json.loads(self._live[attempt])[2]) if attempt in self._live else None
 
     def forget(self, attempt: int) -> None:
         # This needs no record: the JSS ignores a result that it has had, or does not want.
@@ -109,7 +120,7 @@ class Spool:
     def prune(self) -> None:
         """Remove all but the results' own files, and every link: HTCondor will not bring back one to a folder."""
         kept: set[str] = set()
-        for result in list(self._live.values()):
+        for result in filter(None, map(self.noted, list(self._live))):
             result.streams = [path and os.path.realpath(path) for path in result.streams]
             result.files = {name: path and os.path.realpath(path) for name, path in result.files.items()}
             kept.update(result.streams, result.files.values())
@@ -148,10 +159,9 @@ class Spool:
                     boot, self.incarnation, origin = body
                     same_boot = boot == boot_id()
                 elif kind == "result":
-                    files = {name: here(path) for name, path in body.get("files", {}).items()}
-                    report, streams = build(Finished, body["report"]), list(map(here, body["streams"]))
-                    more = body.get("sizes", []), body.get("attributes", {}), body.get("roles", {})
-                    results[attempt] = Result(report, streams, files, *more)
+                    result = results[attempt] = _result(body)
+                    result.streams = list(map(here, result.streams))
+                    result.files = {name: here(path) for name, path in result.files.items()}
                 closed = closed or kind == "closed"
         is_intact = same_boot and origin == self.folder
         return [each if is_intact else each.checked() for each in results.values()], same_boot or closed
@@ -182,8 +192,8 @@ def _size(path: str) -> int:
         return 0 if isinstance(error, FileNotFoundError) else -1
 
 
-def _record(result: Result) -> bytes:
-    return _line("result", result.report.attempt, result)
+def _result(body: dict[str, Any]) -> Result:
+    return build(Result, body | {"report": build(Finished, body["report"])})
 
 
 def _line(kind: str, attempt: int, body: object) -> bytes:

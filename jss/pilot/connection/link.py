@@ -9,7 +9,6 @@ import json
 import logging
 import math
 import os
-import random
 import ssl
 import time
 from collections.abc import Callable
@@ -118,7 +117,10 @@ async def _open(address: str, fingerprint: str) -> Connection:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     host, _, port = address.rpartition(":")
-    reader, writer = await asyncio.open_connection(host, int(port), ssl=context, limit=messages.CHUNK)
+    name = "" if host[-1:].isdigit() else host  # TLS sends no number, but would load a large codec for it.
+    reader, writer = await asyncio.open_connection(
+        host, int(port), ssl=context, server_hostname=name, limit=messages.CHUNK
+    )
     connection = Connection(reader, writer)
     if hashlib.sha256(writer.get_extra_info("ssl_object").getpeercert(binary_form=True)).hexdigest() != fingerprint:
         connection.close()
@@ -128,7 +130,7 @@ async def _open(address: str, fingerprint: str) -> Connection:
 
 def pause(failures: int) -> float:
     """How long to wait before the next try: quick after a restart, and no stampede after an outage."""
-    return min(0.05 * 1.5 ** min(failures, 20), 2.0) * random.uniform(0.5, 1)
+    return min(0.05 * 1.5 ** min(failures, 20), 2.0) * (0.5 + os.urandom(1)[0] / 512)
 
 
 class ControlLink:

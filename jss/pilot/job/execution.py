@@ -17,10 +17,10 @@ from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import CredentialError, DataError
 from jss.pilot.errors import Fault
 from jss.pilot.files import tail
-from jss.pilot.files.find_outputs import Files, OutputFinder
+from jss.pilot.files.find_outputs import OutputFinder
+from jss.pilot.files.gathering import gather
 from jss.pilot.files.job_inputs import JobInputs
 from jss.pilot.files.looks import Budget
-from jss.pilot.files.renames import rename_outputs
 from jss.pilot.job.context import PilotContext
 from jss.pilot.job.limits import Limits
 from jss.pilot.job.scratch import Scratch
@@ -35,7 +35,7 @@ from jss.pilot.spool import Result
 from jss.pilot.steps import warning
 from jss.pilot.steps.job import Job
 from muster.files.landing import Landed, beside_note
-from muster.files.manifest import CHECKPOINT, LEFT_BEHIND, shown
+from muster.files.manifest import shown
 
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
     from jss.pilot.console.terminal import Console
@@ -97,6 +97,20 @@ class Execution:
     @cached_property
     def _inputs(self) -> JobInputs:
         return JobInputs(self.order, self.workspace, self._context.inputs)
+
+    @property
+    def is_prepared(self) -> bool:
+        return self._scratch is not None
+
+    def prepare(self) -> None:
+        """Do now some of what `run` would do first. Nothing is staged or recorded."""
+        _ = self.limits, self._inputs
+        with suppress(OSError):  # It will meet that again.
+            self._equip()
+
+    def _equip(self) -> None:
+        if not (self._slots or self.order.delegation):
+            self._slots = self._context.step_tools.equip(self.order, self.workspace)
 
     def clear(self) -> None:
         """Give up its folder, once no process of it is left and its result is no longer needed."""
@@ -186,7 +200,8 @@ class Execution:
             has_failed = report.exit_code != 0
             report.last_line = last_line(workspace.streams) if has_failed else ""
             if is_wanted and (self._finder or self._inputs.may_change or has_failed):
-                await self._context.looks.run(partial(self._gather, result, touched))
+                look = partial(gather, order, workspace, self._inputs, self._finder, result, touched)
+                await self._context.looks.run(look)
         await self._inputs.release(result)
         if self.started_at is not None:
             result.sizes = result.measure()
@@ -199,35 +214,6 @@ class Execution:
         self._inputs.snapshot(budget)
         finder = self._finder
         return finder.snapshot(budget) if finder and finder.needs_snapshot and not self._inputs.brief(finder) else 0
-
-    def _gather(self, result: Result, touched: list[str] | None, budget: Budget) -> None:
-        order, finder = self.order, self._finder or OutputFinder(self.order, self.workspace)
-        finder.touched = touched
-        has_others = result.report.has_checkpoint or result.report.exit_code != 0
-        if has_others or order.renames:
-            budget.needs_thread()
-        try:
-            files = finder.gather(result.report, budget) if self._finder else {}
-            self._inputs.report_changes(result.report, budget)
-            if self._finder:
-                _add_files(result, finder, files)
-                if order.renames and order.part == 0 and result.report.cause != Cause.CHECKPOINT:
-                    rename_outputs(order, self.workspace, result, finder.before)
-            if has_others:
-                self._gather_others(finder, result)
-        except OSError as error:  # Something has changed the folder meanwhile.
-            result.report.unreadable.append(f"{shown(error.filename or self.workspace.folder)} ({error.strerror})")
-
-    def _gather_others(self, finder: OutputFinder, result: Result) -> None:
-        """The files that are no outputs, and are kept all the same."""
-        order, report = self.order, result.report
-        if report.has_checkpoint and (report.exit_code != 0 or order.world[1:] or report.cause == Cause.CHECKPOINT):
-            _add_files(result, finder, finder.checkpoint(report), CHECKPOINT)
-        if order.keeps_files and not order.folder and report.exit_code != 0 and report.cause != Cause.CHECKPOINT:
-            files, lacking = finder.left_behind(result.files)
-            _add_files(result, finder, files, LEFT_BEHIND)
-            if lacking:
-                report.notes.append(f"{lacking:,} of the files that it left were too many or too large to keep")
 
     def refresh_credentials(self) -> None:
         async def fetch() -> None:
@@ -270,10 +256,9 @@ class Execution:
         if not await self._may_go_on():
             return Finished(order.attempt, Cause.STOPPED)
         self._inputs.confirm()
-        if not order.delegation:
-            self._slots = self._context.step_tools.equip(order, workspace)
-            if warning.FOR_TASKS in order.environment:
-                self.limits.send_warning = partial(warning.send, self._slots)
+        self._equip()
+        if self._slots and warning.FOR_TASKS in order.environment:
+            self.limits.send_warning = partial(warning.send, self._slots)
         self.limits.begin(self._finder, self._warn)
         self._besides = workspace.claim_streams()
         with workspace.open_streams() as streams:
@@ -301,7 +286,7 @@ class Execution:
         if obstacle:
             self._notes.append(f"it ran in a scratch folder, since {obstacle}")
         self.workspace.fall_back_to_scratch()
-        self._in_scratch = True
+        self._in_scratch, self._slots = True, None
 
     def _as_node_fault(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""
@@ -445,12 +430,10 @@ class Execution:
         return Finished(attempt, Cause.EXIT, code, complaint or (f"{title} exited with code {code}" if code else ""))
 
     def _starting(self) -> None:
-        order = self.order
-        interrupted = Finished(order.attempt, Cause.FAULT, None, "its pilot ended while it ran", time=time.time())
-        interrupted.in_scratch = self._in_scratch
-        self._context.spool.note(Result(interrupted, self.workspace.streams))
+        order, now = self.order, time.time()
+        self._context.spool.note_start(order.attempt, now, self.workspace.streams, self._in_scratch)
         self.started_at = time.monotonic()
-        self.report(Started(order.attempt, interrupted.time))
+        self.report(Started(order.attempt, now))
         if self._checkpoint:
             self._while_running.append(asyncio.ensure_future(self._checkpoint.watch()))
         if self.console:
@@ -466,11 +449,3 @@ class Execution:
         transfer, watcher = self._context.transfer, self._context.stream_watcher
         following = tail.follow(order.attempt, self.workspace.streams, transfer, order.output_limit, watcher)
         self._while_running.append(asyncio.ensure_future(following))
-
-
-def _add_files(result: Result, finder: OutputFinder, files: Files, role: str = "") -> None:
-    for name, found in files.items():
-        if name not in result.files:
-            result.attributes[name] = finder.attributes(found)
-            result.files[name] = "" if found.is_link else found.path
-            result.roles |= {name: role} if role else {}

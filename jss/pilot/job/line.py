@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
+from itertools import islice
 
 from jss.pilot.deadline import Timeouts
 from jss.pilot.job.execution import Execution
 
 _AHEAD_TIMEOUT = 0.5
 """Work that was sent ahead goes back after this long: another slot may be free by now."""
+_PREPARED = 16
 
 
 class Line:
@@ -45,6 +47,15 @@ class Line:
     def first_placed(self) -> Execution | None:
         """The first that was sent for a slot which the JSS took to be free."""
         return next(iter(self._placed), None)
+
+    def prepare(self) -> None:
+        """Get the next few ready while the slots are busy.
+
+        Each program leaves the processor's caches cold, so this costs much less for several at once.
+        """
+        for execution in islice(self._all, _PREPARED):
+            if not execution.is_prepared:
+                execution.prepare()
 
     def sent_ahead(self) -> list[Execution]:
         return [each for each in self._all if each not in self._placed]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `srun` imports the names at each of its starts.
@@ -32,15 +33,19 @@ def sizes(order: Run) -> dict[str, str]:
     return {"MUSTER_CPUS": str(max(cpus, 1))} | ({"MUSTER_MEMORY": str(memory)} if memory else {})
 
 
-def thread_counts(order: Run, site: dict[str, str]) -> dict[str, str]:
-    """The defaults, which the site's variables and the job's replace."""
+def thread_counts(order: Run, site: dict[str, str], threads: int) -> dict[str, str]:
+    """The defaults for so many CPUs, which the site's variables and the job's replace."""
     if "_CONDOR_SLOT" in order.environment:  # A submit file's job comes with those that HTCondor would give it.
         return {}
-    threads = int(sizes(order)["MUSTER_CPUS"])
     if is_script := _is_batch_script(order):  # Its tasks inherit them.
         threads = max(min(_stated(order, "SLURM_CPUS_PER_TASK") or threads // _tasks_here(order), threads), 1)
+    return _counts(threads, is_script or _OPENMP in site or _OPENMP in order.environment or _OPENMP in order.script)
+
+
+@functools.lru_cache(maxsize=16)
+def _counts(threads: int, may_choose_its_own: bool) -> dict[str, str]:
     counts = dict.fromkeys((_OPENMP, *_OTHERS), str(threads))
-    if not (is_script or _OPENMP in site or _OPENMP in order.environment or _OPENMP in order.script):
+    if not may_choose_its_own:
         counts |= dict.fromkeys(_FOLLOWERS, str(threads))
         counts["NUMEXPR_NUM_THREADS"] = str(min(threads, _MOST_FOR_NUMEXPR))
     return counts

@@ -6,6 +6,7 @@ A program that is given the file itself empties it whenever it opens `/dev/stder
 from __future__ import annotations
 
 import os
+import select
 import stat
 from contextlib import suppress
 
@@ -87,12 +88,12 @@ class Copier:
                     reader, writers[identity] = os.pipe()
                     self.pipes[reader] = stream
                     self._writers.append(writers[identity])
-                    os.set_blocking(reader, False)
                 descriptors[1 + stream] = writers[identity]
         return descriptors
 
     def copy(self, pipe: int) -> bool:
         """Pass on one piece. Returns whether there was any."""
+        os.set_blocking(pipe, False)  # Only now, as many jobs print nothing.
         try:
             data = os.read(pipe, _PIPE_SIZE)
         except BlockingIOError:
@@ -110,13 +111,11 @@ class Copier:
 
     def close(self) -> None:
         """Store what is left in the pipes, once no process of the job is left."""
-        for writer in self._writers:
-            os.close(writer)
-        for pipe in list(self.pipes):
+        for pipe in select.select(list(self.pipes), (), (), 0)[0]:
             reads = 1
             while self.copy(pipe) and reads < _LAST_READS:
                 reads += 1
-        for pipe in self.pipes:
+        for pipe in (*self._writers, *self.pipes):
             os.close(pipe)
         for stream, descriptor in enumerate(self._given, -1):
             try:

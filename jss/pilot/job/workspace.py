@@ -199,7 +199,7 @@ def _misleading(names: tuple[str, ...]) -> list[str]:
 def _environment(order: Run, site: dict[str, str], folders: dict[str, str]) -> dict[str, str]:
     """The job's own variables may refer to `folders`, which are not exported."""
     sizes = share.sizes(order)
-    variables = share.thread_counts(order, site) | site | sizes
+    variables = share.thread_counts(order, site, int(sizes["MUSTER_CPUS"])) | site | sizes
     for name in _misleading(tuple(site)):
         del variables[name]
     variables["PATH"] = job_path(order, decode(order.path) or site.get("PATH", os.defpath), folders["MUSTER_SCRATCH"])

@@ -15,12 +15,15 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
+from typing import TYPE_CHECKING
 from zlib import crc32
 
 from jss.pilot.messages import Run
-from jss.pilot.mpi.linkage import Linked, built_from
 from jss.pilot.process.spawning import which
 from muster.mpi import abi_of, flavour_of
+
+if TYPE_CHECKING:
+    from jss.pilot.mpi.linkage import Linked
 
 PROXIES = {
     "mpich": ("hydra_pmi_proxy",),
@@ -77,6 +80,8 @@ def flavour_in(folder: str, abi: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _is_mvapich(folder: str) -> bool:
+    from jss.pilot.mpi.linkage import built_from  # Most pilots never need it.
+
     return built_from(library_of(folder, "mpich")) == "mvapich"
 
 

@@ -48,7 +48,7 @@ _CLOSE_ON_EXEC, _WAIT_FOR_ALL = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_WAI
 
 
 def pack(message: tuple[Any, ...]) -> bytes:
-    body = marshal.dumps(message)
+    body = marshal.dumps(message, 2)  # Later versions look every string up in a table, on both sides.
     return len(body).to_bytes(4, "big") + body
 
 

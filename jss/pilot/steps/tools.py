@@ -36,6 +36,7 @@ eval "trap - URG$names"
 return $code
 """
 _PATHS = {"srun": "bin/srun", "run": "run", "body": "function"}
+_DIGITS = re.compile("[0-9]+")
 _LMOD = "__LMOD_Priority_PATH"
 _FOR_SLURM = ("PATH", "LD_LIBRARY_PATH", "HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE")
 _NO_ALLOCATION = dict.fromkeys(("SLURM_PARTITION", "SLURM_RESERVATION"), "in-a-Muster-job-use-the-srun-on-its-PATH")
@@ -59,6 +60,7 @@ class Tools:
         self.folder = spool.path("steps")
         self._bin = os.path.join(self.folder, "bin")
         self._site = site
+        self._host = os.uname().nodename
         self._is_under_slurm = spool.ticket.allocated_by == "slurm"
         self._is_written = False
         self._paths = {name: shlex.quote(f"{self.folder}/{path}") for name, path in _PATHS.items()}
@@ -73,13 +75,13 @@ class Tools:
             self._write(environment.get("MUSTER_SITE", ""))
         ranks = order.world[order.part] if order.world else 1
         memory = (order.memory or 0) * (ranks if order.flavour not in ("", "plain") else 1)
-        share = order.shares[0] if order.shares else Share(os.uname().nodename, order.cpus, ranks, order.gpus, memory)
+        share = order.shares[0] if order.shares else Share(self._host, order.cpus, ranks, order.gpus, memory)
         number = environment.get("SLURM_JOB_ID") or _number(environment.get("MUSTER_JOB_ID", ""))
         job = Job(number, workspace.folder, workspace.private("steps"), self.folder, [share], not order.folder)
         environment.update(self._variables)
         environment.pop(NESTED, None)  # It may have been submitted by a task.
         # Lmod keeps a folder with a negative priority ahead of those that it adds.
-        environment[_LMOD] = ";".join(filter(None, (f"{self._bin}:-100", environment.get(_LMOD))))
+        environment[_LMOD] = f"{self._bin}:-100;{environment.get(_LMOD, '')}".rstrip(";")
         environment[VARIABLE] = to_json(job)
         environment["PATH"] = f"{self._bin}:{environment.get('PATH', os.defpath)}"
         return job
@@ -102,5 +104,7 @@ class Tools:
 
 def _number(job: str) -> str:
     """Programs take `SLURM_JOB_ID` for a number. A member's is made as that of an array's is."""
-    first, *rest = re.findall("[0-9]+", job) or ["0"]
-    return "".join([first, *(each.zfill(5) for each in rest)])
+    number, *rest = _DIGITS.findall(job) or ["0"]
+    for each in rest:
+        number += each.zfill(5)
+    return str(number)
