@@ -135,6 +135,10 @@ class Dispatch(Struct, omit_defaults=True):
     write_interval: list[float] = struct_field(default_factory=list, name="visit")
     """For a job that runs in a folder not its own: when it was sent there, and, once ended, its last possible write."""
     copies: list[Copy] = []
+    accepted_at: float = 0
+    """Only for one that came before its parents were done."""
+    inherited: dict[str, m.OutputFile] = {}
+    """By digest, the inputs that lie among its ancestors' outputs, and not in the store of inputs."""
 
     @property
     def parallel(self) -> bool:

@@ -103,6 +103,7 @@ class Store:
             cursors=dict(self.cursors),
             last_id=self._last_id(),
             faulty=self._faulty,
+            outputs=self.ended,
         )
 
     def _last_id(self) -> int:

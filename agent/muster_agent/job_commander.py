@@ -44,7 +44,7 @@ class JobCommander:
                 selection.dirty[job_class] = None
         for job_class in sorted(selection.dirty, key=lambda job_class: -job_class.priority):
             job_class.asks = []
-            if job_class.waiting or job_class.placed:
+            if job_class.waiting or job_class.placed or job_class.ahead:
                 if question := selection.question(job_class.demand):
                     self._queue.changes.questions.append(question)
                 if (answer := selection.answers.get(job_class.demand)) and answer.void:
@@ -121,6 +121,9 @@ class JobCommander:
             movable = job.state is State.SCHEDULED and not job.control.intent
             if movable and (sites := sites_for(job)) != job.dispatch.offered:
                 self._reroute(job, sites, now)
+        for job in job_class.ahead.values() if job_class.review else ():
+            if (sites := () if leasing.apply else best) != job.dispatch.offered:
+                self._reroute(job, sites, now)
         job_class.review = False
         for job in [job for job in job_class.leased.values() if job.state is State.WAITING]:
             self._dispatch(job, sites_for(job), now)
@@ -150,11 +153,23 @@ class JobCommander:
             self._submit(job)
         return bool(sites)
 
+    def send_ahead(
+        self, job: Job, sites: tuple[str, ...], parents: list[Job], inheritance: m.Inheritance, now: float
+    ) -> None:
+        job.dispatch.number += 1
+        job.dispatch.offered = sites
+        self._queue.log(job, Kind.MATCH, now, sites=",".join(sites), after=",".join(each.known_as for each in parents))
+        order = self._order(job)
+        order.after = tuple((self._queue.uri(each), each.dispatch.number) for each in parents)
+        order.inheritance = inheritance if inheritance.parents or inheritance.imports else None
+        self._queue.order(order)
+
     def _reroute(self, job: Job, sites: tuple[str, ...], now: float) -> None:
         job.dispatch.offered = sites
         self._queue.save(job)
         if sites:
-            self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
+            if not job.is_ahead:  # It may wait through many changes of rank.
+                self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
             self._queue.order(m.Reroute(self._queue.uri(job), job.dispatch.number, sites, job.dispatch.start_by))
         else:
             self.recall(job, now)
@@ -164,6 +179,10 @@ class JobCommander:
         return description.submission_timeout or max((site.submission_timeout for site in sites if site), default=None)
 
     def _submit(self, job: Job) -> None:
+        self._queue.submit(job, self._order(job))
+        self._queue.move(job, State.SCHEDULED)
+
+    def _order(self, job: Job) -> m.Submit:
         work, uri, dispatch = self._queue.work(job), self._queue.uri(job), job.dispatch
         order = m.Submit(uri, dispatch.number, job.known_as, job.status.attempts + 1, work, self.precedence(job))
         order.sites, order.start_by = dispatch.offered, dispatch.start_by
@@ -176,8 +195,7 @@ class JobCommander:
         order.keeps_files = ended.get(State.FAILED, 0) + ended.get(State.ABORTED, 0) < _MOST_FAILURES_KEPT
         if answer := self._selection.answer_for(job):
             order.data = answer.data
-        self._queue.submit(job, order)
-        self._queue.move(job, State.SCHEDULED)
+        return order
 
     # Parallel jobs: a claim first, widened while sites are slow, and the job once it is granted.
 

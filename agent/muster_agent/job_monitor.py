@@ -18,6 +18,7 @@ from muster_agent.model import Interval, Job, NewReplicas, Result, Retries
 from muster_agent.queue_handler import QueueHandler, usage_details
 from muster_agent.resource_selection import WITH_THE_JSS
 from muster_agent.workflows.failing_sites import FailingSites, blame
+from muster_agent.workflows.sending_ahead import SendingAhead
 
 log = logging.getLogger("monitor")
 
@@ -33,6 +34,7 @@ class JobMonitor:
         leases: Leases,
         modifier: Modifier,
         failing_sites: FailingSites,
+        ahead: SendingAhead,
         chance: Random,
     ) -> None:
         self._queue = queue
@@ -41,11 +43,12 @@ class JobMonitor:
         self._leases = leases
         self._modifier = modifier
         self._failing_sites = failing_sites
+        self._ahead = ahead
         self._chance = chance
 
     def probe(self) -> None:
         """Ask the JSS about every job that it has, in case a notice was lost."""
-        jobs = (job for job_class in self._selection.classes() for job in job_class.placed.values())
+        jobs = (job for each in self._selection.classes() for job in (*each.placed.values(), *each.ahead.values()))
         if numbers := {self._queue.uri(job): job.dispatch.number for job in jobs}:
             self._queue.order(m.Probe(numbers))
         self._leases.expect(again=True)
@@ -53,9 +56,17 @@ class JobMonitor:
     def on_notice(self, notice: m.AnyNotice, now: float) -> None:
         job = self._queue.by_uri(notice.uri)
         is_current = job and job.dispatch.number == notice.dispatch_number
+        if job and is_current and job.dispatch.sent_ahead:
+            self._ahead.adopt(job, now)
         if not (job and is_current and job.state in WITH_THE_JSS and job.is_program):
             about = {"job": self._queue.id_in(notice.uri), "uri": notice.uri}
             log.info("dropped a stale %s", type(notice).__name__, extra=about)
+        elif isinstance(notice, m.Ended) and job.dispatch.sent_ahead:
+            notice = self._ahead.as_it_counts(job, retries.as_it_counts(notice))
+            job.dispatch.sent_ahead = False
+            self._ended(job, notice, now)
+            if job.is_program and not job.state.ended:
+                self._ahead.came_back(job, now)
         elif isinstance(notice, m.Ended):
             self._ended(job, retries.as_it_counts(notice), now)
         elif isinstance(notice, m.Running):

@@ -11,7 +11,7 @@ from muster.messages.agent import Action, GroupSpec
 from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import HeldLease
 from muster.messages.data import Replica
-from muster.messages.jss import Cursor, Order, Place, Usage, Work
+from muster.messages.jss import Cursor, Inheritance, Order, Place, Producer, Usage, Work
 from muster.states import State
 from muster.storage.retention import StreamsRead
 from muster.submission.members import Filled
@@ -104,6 +104,8 @@ class Dispatch(_Part):
     """How much of its `WallTime` went into that checkpoint."""
     left_site: str = ""
     """The site that was blamed for its failure."""
+    sent_ahead: bool = False
+    """This dispatch of a DAG's node was made before its parents were done."""
 
     @property
     def start_by(self) -> float | None:
@@ -261,6 +263,11 @@ class Job(Struct, omit_defaults=True):
         return self.membership.stage is Stage.BODY and self.tally is None
 
     @property
+    def is_ahead(self) -> bool:
+        """Whether this is a node that waits for its parents in the JSS."""
+        return self.dispatch.sent_ahead and self.membership.stage is Stage.EARLY
+
+    @property
     def is_group(self) -> bool:
         """Whether this is a group at its body, where its members run."""
         return self.membership.stage is Stage.BODY and self.tally is not None
@@ -320,29 +327,13 @@ class StopScript(NodeTask, frozen=True):
     pass
 
 
-class Producer(Struct, frozen=True):
-    """An attempt whose outputs may be inputs of a later node."""
-
-    key: str
-    """The node's id within the DAG."""
-    uri: str
-    dispatch_number: int
-    streams: tuple[str, ...]
-    folder: str
-    """Where its outputs were delivered, if anywhere."""
-    is_flawless: bool = True
-    """It is done, and none of them had to go beside another file."""
-
-
 class Prepare(NodeTask, frozen=True):
     """Read a node's description, if it is deferred, and gather its inputs."""
 
     node: Node[Work]
     macros: dict[str, str]
     """The macros whose values are known only once the node starts."""
-    parents: tuple[Producer, ...]
-    imports: tuple[tuple[str, tuple[Producer, ...]], ...]
-    """Each pattern that the node asks for, with the attempts to search."""
+    inheritance: Inheritance
     submitter: Submitter
 
 

@@ -13,13 +13,13 @@ from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Log, Order, Submit, Template, Work
+from muster.messages.jss import Log, Order, Producer, Submit, Template, Work
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
 from muster.submission.members import Filled
 from muster_agent.dependents import Dependents
-from muster_agent.model import Changes, Job, Notification, PendingMessage, Producer, Receipt, Result, Stage, Tally
+from muster_agent.model import Changes, Job, Notification, PendingMessage, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
 from muster_agent.ranges import Ranges
 from muster_agent.resource_selection import ResourceSelection
@@ -80,6 +80,8 @@ class QueueHandler:
             self._keep_message(key, message)
         self.dirty_groups = {job.id: None for job in self.active.values() if job.is_group}
         """The groups that should be looked at."""
+        self.scheduled_nodes = [job for job in self.active.values() if job.membership.gives_up and job.dispatch.offered]
+        """The members of DAGs that have gone to the JSS, and whose children have yet to be looked at."""
         self.dependents = Dependents()
         for job in self.active.values():
             if job.is_chained:
@@ -112,7 +114,7 @@ class QueueHandler:
             self._note_suspension(job)
 
     def reclassify(self) -> None:
-        programs = (job for job in self.active.values() if job.is_program)
+        programs = (job for job in self.active.values() if job.is_program or job.is_ahead)
         self.selection.classify_all(programs, lambda job: self.work(job).description)
 
     def take_changes(self, now: float) -> Changes:
@@ -182,9 +184,9 @@ class QueueHandler:
         self.active[job.id] = job
         self.save(job)
 
-    def enter(self, job: Job, work: Work) -> None:
+    def enter(self, job: Job, work: Work, stage: Stage = Stage.BODY) -> None:
         """Give a job its program, and so its class."""
-        job.membership.stage, job.tally, job.status.folder = Stage.BODY, None, work.deliver_to
+        job.membership.stage, job.tally, job.status.folder = stage, None, work.deliver_to
         job.not_before, job.notifies = work.description.start_time, bool(work.description.notify)
         if job.notifies and job.membership.parent and (top := self.find(job.top_id)):
             top.recipients = recipients.joined(top.recipients, work)
@@ -279,14 +281,15 @@ class QueueHandler:
         return self.group_spec(job) if job.tally else self.work(job)
 
     def producer(self, job: Job, key: str) -> Producer | None:
-        """The last attempt of a program, if it may have outputs."""
+        """The last attempt of a program, or the one that is under way, if it may have outputs."""
         work = self.work(job)
         what = work.description
-        if not (what.collects_new_files or what.output_sandbox or work.is_command):
+        if not work.may_have_outputs:
             return None
         streams = tuple(what.output_names.get(name, name) for name in (what.stdout, what.stderr) if name)
         is_flawless = job.state is State.DONE and job.status.reason_code != Code.OUTPUT_BESIDE
-        return Producer(key, self.uri(job), job.dispatch.last_started, streams, job.status.folder, is_flawless)
+        number = job.dispatch.last_started if job.state.ended else job.dispatch.number
+        return Producer(key, self.uri(job), number, streams, job.status.folder, is_flawless)
 
     def failed_places(self, group: Job, start: int, most: int) -> tuple[list[int], int | None]:
         """The places of some members that may have failed, and where to go on."""
@@ -365,6 +368,8 @@ class QueueHandler:
             self._to_notify.append(copy.deepcopy(job))
         if not state.started:
             job.control.intent = None
+        if state is State.SCHEDULED and job.membership.gives_up:
+            self.scheduled_nodes.append(job)
         if is_reported:
             self.dependents.note_change(job)
         self.save(job)

@@ -37,6 +37,8 @@ class JobClass:
     size: int = 0
     waiting: PriorityQueue[Job] = field(default_factory=PriorityQueue)
     placed: dict[int, Job] = field(default_factory=dict)
+    ahead: dict[int, Job] = field(default_factory=dict)
+    """The nodes that wait for their parents in the JSS."""
     review: bool = True
     """Whether the jobs that are with the JSS may have better places now."""
     leased: dict[int, Job] = field(default_factory=dict)
@@ -64,6 +66,8 @@ class ResourceSelection:
         """For each owning broker, why wants are not granted."""
         self.broker_problem = ""
         self.answers: dict[Demand, Matches] = {}
+        self.awaited: Collection[Demand] = ()
+        """The answers that are wanted for nodes which have no class yet."""
         self.dirty: dict[JobClass, None] = {}
         """The classes that the Job Commander should look at."""
         self.patience_ends: dict[JobClass, float] = {}
@@ -146,6 +150,9 @@ class ResourceSelection:
     def classes(self) -> Iterable[JobClass]:
         return self._classes.values()
 
+    def has_backlog(self, demand: Demand) -> bool:
+        return any(job_class.waiting for job_class in self._by_demand.get(demand, ()))
+
     def has(self, job: Job) -> bool:
         return job.id in self._class_of
 
@@ -171,6 +178,7 @@ class ResourceSelection:
         if job_class := self._class_of.get(job.id):
             job_class.waiting.discard(job.id)
             job_class.placed.pop(job.id, None)
+            job_class.ahead.pop(job.id, None)
             job_class.leased.pop(job.id, None)
             self.dirty[job_class] = None
         return job_class
@@ -214,9 +222,9 @@ class ResourceSelection:
 
     def still_asks(self, demand: Demand) -> bool:
         """Whether any job waits for that answer. If none does, the question is closed."""
-        if demand not in self._by_demand:
+        if not (is_wanted := demand in self._by_demand or demand in self.awaited):
             self._asking.discard(demand)
-        return demand in self._by_demand
+        return is_wanted
 
     def answered(self, question: Question, matches: Matches) -> None:
         demand = question.demand
@@ -281,7 +289,9 @@ class ResourceSelection:
 def _place(job: Job, job_class: JobClass) -> None:
     if job.dispatch.leases:
         job_class.leased[job.id] = job
-    if job.state is State.WAITING and not (job.not_before or job.is_chained):
+    if job.is_ahead:
+        job_class.ahead[job.id] = job
+    elif job.state is State.WAITING and not (job.not_before or job.is_chained):
         job_class.waiting.add(job.id, job.queue_position, job)
     elif job.state in WITH_THE_JSS:
         job_class.placed[job.id] = job

@@ -30,10 +30,9 @@ class Scheduler:
         self.commander = JobCommander(self.queue)
         self.leases = Leases(self.queue, self.commander)
         self.workflows = WorkflowRunner(self.queue, self.commander)
-        self.modifier = Modifier(self.queue, self.commander, self.workflows.groups)
-        self.monitor = JobMonitor(
-            self.queue, self.commander, self.leases, self.modifier, self.workflows.failing_sites, chance
-        )
+        ahead, failing_sites = self.workflows.ahead, self.workflows.failing_sites
+        self.modifier = Modifier(self.queue, self.commander, self.workflows.groups, ahead)
+        self.monitor = JobMonitor(self.queue, self.commander, self.leases, self.modifier, failing_sites, ahead, chance)
         self.commands = Commands(self.queue, self.commander, self.workflows, self.modifier)
         self.find, self.require = self.workflows.groups.find, self.workflows.groups.require
 
@@ -42,6 +41,7 @@ class Scheduler:
         self.workflows.plan(now)
         self.leases.plan(now)  # First, so that no job takes an old lease to the JSS.
         times = [next_retry, self.commander.plan(now), self.leases.plan(now)]
+        self.workflows.ahead.plan(now)
         if self.queue.dirty_groups or self.queue.dependents.dirty or self.selection.dirty:
             times.append(now)
         changes = self.queue.take_changes(now)

@@ -279,9 +279,12 @@ class Gateway:
 
     async def _read_input(self, dispatch: Dispatch, request: m.Get) -> tuple[m.Receipt, bytes]:
         order, digest = dispatch.order, request.sha256
-        if any(file.sha256 == digest for file in order.work.inputs) or self._replicas.has_procured(dispatch, digest):
+        saved = dispatch.inherited.get(digest)
+        if not saved and (
+            any(file.sha256 == digest for file in order.work.inputs) or self._replicas.has_procured(dispatch, digest)
+        ):
             data = await asyncio.to_thread(self._sandboxes.read_input, digest, request.offset)
-        elif not (saved := next((file for file in order.checkpoint if file.sha256 == digest), None)):
+        elif not (saved := saved or next((file for file in order.checkpoint if file.sha256 == digest), None)):
             return m.Receipt(error="that file is not an input of the attempt"), b""
         elif saved.content is None:
             data = await asyncio.to_thread(self._sandboxes.read_output, saved.key, request.offset)

@@ -20,14 +20,16 @@ from jss.pilot.capacity.measurement import measure
 from jss.pilot.capacity.memory_guard import MemoryGuard
 from jss.pilot.connection.file_transfer import FileTransfer
 from jss.pilot.connection.link import ControlLink, PilotRejected
+from jss.pilot.deadline import Timeouts
 from jss.pilot.eviction import EvictionWarning
 from jss.pilot.files.job_inputs import PilotInputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.files.stage_out import Parcel
+from jss.pilot.followers import Followers
 from jss.pilot.job import temporary
 from jss.pilot.job.context import PilotContext
 from jss.pilot.job.execution import Execution
-from jss.pilot.job.line import Line
+from jss.pilot.job.line import AHEAD_TIMEOUT, Line
 from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.job.workspace import site_environment
 from jss.pilot.process import tree
@@ -114,6 +116,8 @@ class Pilot:
         self._loop = asyncio.get_running_loop()
         self._leave: asyncio.Future[str] = self._loop.create_future()
         self._link = ControlLink(spool.ticket, self._hello_fields, self._on_connect, self._on_message, self._backlog)
+        self._followers = Followers(self._accept, self._link.send)
+        self._follower_timeouts = Timeouts(AHEAD_TIMEOUT, self._followers.give_back)
         transfer = FileTransfer(spool.ticket)
         inputs = PilotInputs(InputCache(spool.path("cache"), transfer), spool.path("jobs"), self._capacity.cpus)
         self._guard = MemoryGuard(self._capacity, self._running, spool)
@@ -176,14 +180,14 @@ class Pilot:
         measured = {"cpus": capacity.cpus, "memory": capacity.memory, "gpus": capacity.gpus}
         return {
             **(measured if self._spool.ticket.allocated_by else {}),
-            "attempts": list(self._executions),
+            "attempts": [*self._executions, *self._followers.waiting],
             "incarnation": self._spool.incarnation,
             "node": os.environ.get("SLURMD_NODENAME", ""),
             "remaining": self._expires and self._expires - time.monotonic(),
         }
 
     def _backlog(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + len(self._followers.waiting)
 
     def _on_signal(self, number: signal.Signals) -> None:
         if not self._leave.done():
@@ -234,7 +238,8 @@ class Pilot:
         self._jss_closed = False
         if self._console_task:  # Whatever broke the control link has most likely broken the console's too.
             self._console_task.cancel()
-        for attempt in set(listed) - self._executions.keys():  # Given back while we were connecting.
+        given_back = set(listed) - {*self._executions, *self._followers.waiting}  # While we were connecting.
+        for attempt in sorted(given_back, reverse=True):
             self._link.send(m.Returned(attempt))
         for execution in self._executions.values():
             execution.refresh_credentials()
@@ -243,7 +248,7 @@ class Pilot:
 
     def _on_message(self, message: Any) -> None:
         if isinstance(message, m.Run):
-            self._accept(message)
+            (self._follow if message.after else self._accept)(message)
         elif isinstance(message, m.Ping):
             self._renew_lease(message)
         elif isinstance(message, m.Exit):
@@ -253,8 +258,11 @@ class Pilot:
             self._open_console()
         elif isinstance(message, m.Closing):
             self._jss_closed = True
+            self._followers.give_back(self._followers.waiting)
         elif (handler := self._handlers.get(type(message))) and message.attempt in self._executions:
             handler(message, self._executions[message.attempt])
+        elif handler and message.attempt in self._followers.waiting:
+            self._followers.give_back([message.attempt])  # Whatever has changed, the JSS can see to it.
         elif isinstance(message, m.Kill):
             log.info("dropped a stale Kill for attempt %d", message.attempt)
 
@@ -276,6 +284,12 @@ class Pilot:
         execution = self._executions[order.attempt] = Execution(order, self._context)
         self._queue.append(execution)
         self._fill_slots()
+
+    def _follow(self, order: m.Run) -> None:
+        parent = self._executions.get(order.after)
+        self._follower_timeouts.discard(order.attempt)
+        self._follower_timeouts.add(order.attempt)
+        self._followers.add(order, parent.reports if parent else None)
 
     def _fill_slots(self) -> None:
         while execution := self._admit():
@@ -362,10 +376,15 @@ class Pilot:
             self._deliveries[execution] = self._spawn(self._deliver(execution, parcel))
         else:
             self._deliveries[execution] = None
-            execution.report(parcel.report)
+            self._report_end(execution, parcel.report)
 
     async def _deliver(self, execution: Execution, parcel: Parcel) -> None:
-        execution.report(await parcel.upload(self._context.transfer))
+        self._report_end(execution, await parcel.upload(self._context.transfer))
+
+    def _report_end(self, execution: Execution, report: m.Finished) -> None:
+        """Followers are work in hand only for their own chain's slot."""
+        is_slot_idle = not self._followers.parent_ended(report) and not self._queue
+        execution.report(report, is_urgent=is_slot_idle)
 
     def _pass_to_part(self, order: object, execution: Execution) -> None:
         if execution.part:
@@ -399,6 +418,7 @@ class Pilot:
         self._fill_slots()
 
     def _forget(self, execution: Execution) -> None:
+        self._followers.give_back_after(execution.order.attempt)
         del self._executions[execution.order.attempt]
         if execution in self._deliveries:
             if delivery := self._deliveries.pop(execution):

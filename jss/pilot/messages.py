@@ -362,6 +362,8 @@ class Run:
     """The `TERM` of the terminal that the program is to have."""
     ahead: bool = False
     """Sent before its slot is free; to be returned unless it can start soon."""
+    after: int = 0
+    """The attempt on this pilot that must succeed first. If it does not, this one is returned."""
     world: list[int] = field(default_factory=list)
     """For a parallel job, the number of ranks in each part."""
     part: int = 0

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ from jss.scheduling import outcome
 from jss.scheduling.bandwidth import Bandwidths
 from jss.scheduling.changes import Tick
 from jss.scheduling.controls import Controls
+from jss.scheduling.dependencies import Dependencies, StoredOutputs
 from jss.scheduling.lanes import Lanes
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.rendezvous import Apart, Rendezvous
@@ -59,7 +60,9 @@ _CLOCK_DRIFT, _LEASE_MARGIN = 1.01, 3.0
 
 
 class JobQueue:
-    def __init__(self, tick: Tick, pool: PilotPool, dispatches: Iterable[Dispatch], last_id: int) -> None:
+    def __init__(
+        self, tick: Tick, pool: PilotPool, dispatches: Iterable[Dispatch], last_id: int, stored_outputs: StoredOutputs
+    ) -> None:
         self.dispatches: dict[int, Dispatch] = {}
         self.by_uri: dict[str, Dispatch] = {}
         self.lanes = Lanes()
@@ -73,8 +76,11 @@ class JobQueue:
         self._pool = pool
         self._last_id = last_id
         self._rendezvous = Rendezvous(tick, self.bandwidths)
+        self.dependencies = Dependencies(tick, pool, self, stored_outputs)
         for dispatch in dispatches:
             self._admit(dispatch)
+        for dispatch in [each for each in self.dispatches.values() if each.order.after]:
+            self.dependencies.add(dispatch)
 
     def _admit(self, dispatch: Dispatch) -> None:
         self.dispatches[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
@@ -88,6 +94,10 @@ class JobQueue:
             for part in dispatch.open_parts:
                 self._occupy(dispatch, part)
         else:
+            self._line_up(dispatch)
+
+    def _line_up(self, dispatch: Dispatch) -> None:
+        if not dispatch.order.after:
             self.lanes.add(dispatch)
 
     def find(self, uri: str, dispatch_number: int) -> Dispatch | None:
@@ -105,6 +115,20 @@ class JobQueue:
         self._admit(dispatch)
         self._save(dispatch)
         self._tick.log(order.uri, Kind.ACCEPTED, jss_job_id=dispatch.id, attempt=order.attempt)
+        if order.after:
+            self.dependencies.add(dispatch)
+
+    def release(self, dispatch: Dispatch) -> None:
+        """Its parents are done. A follower takes over its parent's slot."""
+        dispatch.order.after = ()
+        self._save(dispatch)
+        for part in dispatch.parts:
+            self._charge(dispatch, part, 1)
+            self._log_transfer(dispatch, part)
+        if dispatch.parts:
+            self.dependencies.placed(dispatch)
+        else:
+            self.lanes.add(dispatch)
 
     def reroute(self, dispatch: Dispatch, sites: tuple[str, ...]) -> None:
         waiting = not dispatch.parts and not dispatch.ending
@@ -112,7 +136,7 @@ class JobQueue:
         dispatch.order.sites = sites
         self._save(dispatch)
         if waiting:
-            self.lanes.add(dispatch)
+            self._line_up(dispatch)
 
     def amend(self, dispatch: Dispatch, order: m.Amend) -> None:
         work, changed = dispatch.order.work, order.wall_time != dispatch.order.work.description.wall_time
@@ -154,7 +178,10 @@ class JobQueue:
 
     # Placement.
 
-    def assign(self, dispatch: Dispatch, layout: list[tuple[Pilot, int]], build: str = "", ahead: bool = False) -> None:
+    def assign(
+        self, dispatch: Dispatch, layout: list[tuple[Pilot, int]], build: str = "", ahead: bool = False, after: int = 0
+    ) -> None:
+        """`after` is the id of the parent that it follows."""
         self.lanes.discard(dispatch)
         dispatch.parts = [Part(pilot.id, pilot.record.site, cpus, ahead=ahead) for pilot, cpus in layout]
         dispatch.build = build
@@ -184,11 +211,16 @@ class JobQueue:
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)
             run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, ahead)
-            run.wall_time = run.wall_time and dispatch.wall_time
+            run.wall_time, run.after = run.wall_time and dispatch.wall_time, after
             if job.checkpoint_files:
                 add_checkpoint(run, dispatch, pilots, self._tick.now.wall)
             self._tick.send(part.pilot, run)
-            self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
+            if not after:
+                self._log_transfer(dispatch, part)
+        self.dependencies.placed(dispatch)
+
+    def _log_transfer(self, dispatch: Dispatch, part: Part) -> None:
+        self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
 
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:
         """Work that was sent ahead comes back, if it would start before a job of a higher priority."""
@@ -233,6 +265,8 @@ class JobQueue:
             if isinstance(report, Finished):
                 self._tick.send(pilot.id, Forget(report.attempt))
             return
+        if dispatch.order.after and self.dependencies.holds(dispatch, report):
+            return
         match report:
             case Finished():
                 self._finished(dispatch, part, pilot, report)
@@ -273,6 +307,9 @@ class JobQueue:
                 self._lose(dispatch, part, f"its pilot was silent for longer than the site's lease of {lease:g} s")
 
     def _lose(self, dispatch: Dispatch, part: Part, why: str) -> None:
+        if dispatch.order.after:
+            self.dependencies.give_back(dispatch, why)
+            return
         started = dispatch.launched or not dispatch.parallel
         self._close_part(dispatch, part, _unreported(dispatch, Cause.FAULT, why, started))
 
@@ -298,9 +335,10 @@ class JobQueue:
         dispatch.exporting = False
         self._retire(dispatch, dispatch.ending)
 
-    def _open_parts(self, pilot: Pilot) -> list[tuple[Dispatch, Part]]:
-        dispatches = (self.dispatches[number] for number in sorted(pilot.dispatches))
-        return [(dispatch, part) for dispatch in dispatches if (part := dispatch.open_part(pilot.id))]
+    def _open_parts(self, pilot: Pilot) -> Iterator[tuple[Dispatch, Part]]:
+        """What the caller does with one may take its followers off the pilot."""
+        dispatches = (self.dispatches[number] for number in sorted(pilot.dispatches) if number in pilot.dispatches)
+        return ((dispatch, part) for dispatch in dispatches if (part := dispatch.open_part(pilot.id)))
 
     def _started(self, dispatch: Dispatch, time: float) -> None:
         if not dispatch.started:
@@ -331,7 +369,8 @@ class JobQueue:
             dispatch.parts, dispatch.yields_to = [], ""
             self.yielding.pop(dispatch.id, None)
             self._save(dispatch)
-            self.lanes.add(dispatch)
+            self._line_up(dispatch)
+            self.dependencies.unplaced(dispatch)
 
     def _close_part(self, dispatch: Dispatch, part: Part, report: Finished, time: float | None = None) -> None:
         if report.cause == Cause.FAULT:
@@ -371,6 +410,8 @@ class JobQueue:
     def _end(self, dispatch: Dispatch, ending: m.Ended) -> None:
         self.lanes.discard(dispatch)
         self._rendezvous.forget(dispatch)
+        if dispatch.order.after:
+            self.dependencies.remove(dispatch)
         self.yielding.pop(dispatch.id, None)
         causes = (part.result.cause for part in dispatch.parts if part.result)
         if dispatch.intent is Intent.PREEMPT and Cause.STOPPED in causes:
@@ -404,7 +445,12 @@ class JobQueue:
         self._ended_lately.append((dispatch.id, dispatch.order.label))
         if ending.outcome not in (m.Outcome.DONE, m.Outcome.FAILED):
             self._tick.log(ending.uri, Kind.ABORT, jss_job_id=dispatch.id, reason=ending.reason or ending.outcome.value)
-        self._tick.notify(dispatch.client, ending)
+        if ending.outcome is m.Outcome.DONE:
+            self._tick.notify(dispatch.client, ending)
+            self.dependencies.parent_done(dispatch)
+        else:
+            self.dependencies.parent_failed(dispatch)
+            self._tick.notify(dispatch.client, ending)
 
     # Bookkeeping.
 
@@ -426,6 +472,8 @@ class JobQueue:
 
     def _charge(self, dispatch: Dispatch, part: Part, sign: int) -> None:
         """A job that has yielded its CPUs keeps its memory, and its GPUs, whose memory holds its data."""
+        if dispatch.order.after:  # A follower has no slot of its own.
+            return
         pilot = self._pool.pilots[part.pilot]
         pilot.used = pilot.used.plus(part.share._replace(cpus=0) if dispatch.yields_to else part.share, sign)
         pilot.pinned += 0 if dispatch.order.work.description.preemptible else sign * part.cpus

@@ -70,6 +70,7 @@ def place(
             calls.append(_wait(entry, slots, queue, tick))
         elif _drop_lapsed(entry, pool, queue, tick):
             heapq.heappush(heap, (precedence(entry), number))
+    queue.dependencies.send_followers({site for call in calls for site in call.sites})
     _provision(calls, reservations, pool, tick)
 
 

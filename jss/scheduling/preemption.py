@@ -67,6 +67,8 @@ class Preemption:
         """A parallel job yields as a whole, so all its pilots must be listening, and its ranks started."""
         if dispatch.yields_to or dispatch.intent or dispatch.id in self._earmarked:
             return False
+        if dispatch.order.after or self._queue.dependencies.follower_of(dispatch):  # The slot may be changing hands.
+            return False
         heard = all(self._pool.pilots[part.pilot].connected for part in dispatch.open_parts)
         return heard and dispatch.order.work.description.preemptible and (dispatch.started or not dispatch.parallel)
 

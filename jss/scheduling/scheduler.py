@@ -17,6 +17,7 @@ from jss.resources import Resources
 from jss.scheduling import metering, placement, quarantine
 from jss.scheduling.changes import Changes, Tick
 from jss.scheduling.claims import Claims
+from jss.scheduling.dependencies import StoredOutputs
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.templates import Templates, member_order
@@ -42,6 +43,7 @@ class Stored:
     last_id: int = 0
     faulty: dict[str, str] = field(default_factory=dict)
     """The dispatches at which the JSS met a fault in its own code, each with the reason. Their orders come again."""
+    outputs: StoredOutputs = lambda uri, dispatch_number: None
 
 
 class Scheduler:
@@ -50,7 +52,7 @@ class Scheduler:
         self._cursors = stored.cursors
         self._faulty = stored.faulty
         self.pool = PilotPool(tick, stored.pilots, stored.sites, new_tag)
-        self.queue = JobQueue(tick, self.pool, stored.dispatches, stored.last_id)
+        self.queue = JobQueue(tick, self.pool, stored.dispatches, stored.last_id, stored.outputs)
         self.claims = Claims(tick, self.pool, self.queue, stored.claims)
         self.templates = Templates(tick, stored.templates)
         self._steps = Steps(now)

@@ -154,6 +154,10 @@ class Work(Struct, frozen=True, omit_defaults=True):
         return bool(self.deliver_to or self.origin or job.output_destinations or self.leaves_scratch)
 
     @property
+    def may_have_outputs(self) -> bool:
+        return bool(self.description.collects_new_files or self.description.output_sandbox or self.is_command)
+
+    @property
     def may_write_unseen(self) -> bool:
         """Whether it may run in its user's folder, and write files there that it has not declared."""
         job = self.description
@@ -186,6 +190,32 @@ class Values(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     """Those that are its own."""
     description: JobDescription | None = None
     """If it has been modified."""
+
+
+class Producer(Struct, frozen=True):
+    """An attempt whose outputs may be inputs of a later node."""
+
+    key: str
+    """The node's id within the DAG."""
+    uri: str
+    dispatch_number: int
+    streams: tuple[str, ...]
+    folder: str
+    """Where its outputs were delivered, if anywhere."""
+    is_flawless: bool = True
+    """It is done, and none of them had to go beside another file."""
+
+
+class Inheritance(Struct, frozen=True):
+    """Where a DAG's node gets inputs from, by the rules of `muster.submission.inheritance`."""
+
+    parents: tuple[Producer, ...]
+    imports: tuple[tuple[str, tuple[Producer, ...]], ...]
+    """Each pattern that the node asks for, with the attempts to search."""
+
+
+Parent = tuple[str, int]
+"""The uri and the number of a dispatch."""
 
 
 # Orders: a client's durable stream to the JSS.
@@ -275,6 +305,10 @@ class Submit(DispatchOrder, omit_defaults=True):
     """How much of its `wall_time` went into that checkpoint."""
     keeps_files: bool = False
     """If it does not succeed, what it leaves in a scratch folder is kept."""
+    after: tuple[Parent, ...] = ()
+    """It starts when these are all done, and is withdrawn if one ends otherwise. The JSS strikes each off."""
+    inheritance: Inheritance | None = None
+    """The JSS adds these inputs then."""
     template: str = ""
     values: Values | None = None
     """For a member of a range: `work` follows from these two, and is not stored."""

@@ -10,6 +10,7 @@ import jdl
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
+from jss.pilot.followers import Followers
 from jss.provisioning import ads
 from jss.scheduling.scheduler import Scheduler as JSSScheduler
 from jss.sites.adaptor import Facts
@@ -40,6 +41,10 @@ class FakePilot:
         self.world, self.tag, self.site, self.cpus = world, tag, site, cpus
         self.frozen, self.yielding, self.signals = set(), set(), []
         self.orders, self.news, self.started, self.finished = {}, {}, set(), set()
+        self.followers = Followers(self.accept, lambda report: world.from_pilot(tag, report))
+
+    def accept(self, order):
+        self.orders[order.attempt] = order
 
     def say(self, message):
         self.news.setdefault(message.attempt, []).append(message)
@@ -47,8 +52,13 @@ class FakePilot:
 
     def hear(self, message):
         order = self.orders.get(getattr(message, "attempt", None))
-        if isinstance(message, p.Run):
-            self.orders[message.attempt] = message
+        if getattr(message, "attempt", None) in self.followers.waiting:
+            self.followers.give_back([message.attempt])
+        elif isinstance(message, p.Run) and message.after:
+            reports = self.news.get(message.after, []) if message.after in self.orders else None
+            self.followers.add(message, reports)
+        elif isinstance(message, p.Run):
+            self.accept(message)
             if message.world:
                 self.say(p.Ready(message.attempt, [["proxy"]] * len(message.world) * (message.part == 0)))
         elif isinstance(message, p.Exit):
@@ -80,6 +90,7 @@ class FakePilot:
         self.world.from_pilot(self.tag, p.Frozen(attempt, message.frozen))
 
     def forget(self, attempt):
+        self.followers.give_back_after(attempt)
         del self.orders[attempt]
         self.news.pop(attempt, None)
         self.started.discard(attempt)
@@ -104,7 +115,9 @@ class FakePilot:
     def finish(self, attempt, cause=p.Cause.EXIT, code=0, runtime=1.0, **more):
         if attempt not in self.finished:
             self.finished.add(attempt)
-            self.say(p.Finished(attempt, cause, code, "why", time=self.world.now.wall, runtime=runtime, **more))
+            report = p.Finished(attempt, cause, code, "why", time=self.world.now.wall, runtime=runtime, **more)
+            self.followers.parent_ended(report)
+            self.say(report)
             self.fill()
 
 
@@ -255,7 +268,9 @@ class World:
                 self._pilot_gone(tag, known)
             elif not known.connected and tag not in self.away:
                 pilot = self.pilots[tag]
-                self.jss.pilot_connected(known, self._hello(tag, "control", pilot.orders), self.now)
+                self.jss.pilot_connected(
+                    known, self._hello(tag, "control", [*pilot.orders, *pilot.followers.waiting]), self.now
+                )
                 for message in [message for news in pilot.news.values() for message in news]:
                     self.from_pilot(tag, message)
 
@@ -338,7 +353,9 @@ class World:
     def _check(self):
         used = Counter()
         for attempt in self.jss.queue.dispatches.values():
-            used.update({part.pilot: part.cpus for part in attempt.open_parts if not attempt.yields_to})
+            used.update(
+                {part.pilot: part.cpus for part in attempt.open_parts if not (attempt.yields_to or attempt.order.after)}
+            )
         for tag, pilot in self.jss.pool.pilots.items():
             assert pilot.used.cpus == used[tag]
             assert pilot.used.gpus <= pilot.gpus

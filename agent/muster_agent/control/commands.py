@@ -22,7 +22,7 @@ class Commands:
     ) -> None:
         self._queue = queue
         self._commander = commander
-        self._groups, self._nodes = workflows.groups, workflows.nodes
+        self._groups, self._nodes, self._ahead = workflows.groups, workflows.nodes, workflows.ahead
         self._modifier = modifier
 
     def apply(
@@ -52,6 +52,7 @@ class Commands:
         return acts[action](job, now) if job else "there is no such job"
 
     def cancel(self, job: Job, now: float) -> str:
+        self._ahead.adopt(job, now)
         if job.state.ended or job.is_program:
             return self._commander.cancel(job, now)
         job = self._groups.recorded(job, now)
@@ -67,6 +68,7 @@ class Commands:
         return ""
 
     def hold(self, job: Job, now: float) -> str:
+        self._ahead.adopt(job, now)
         if job.control.intent is Action.RESUBMIT:
             return f"it is {job.status.reason}; hold it then"
         if job.state.ended or job.is_program or job.control.intent or job.membership.stage is Stage.POST:
@@ -76,6 +78,7 @@ class Commands:
             if group.tally.stop_result:
                 return "it is being stopped"
             group.tally.held = True
+            self._ahead.recall(job, now)
             for member in list(group.underway.values()):
                 if not member.settled:
                     self.hold(member, now)
@@ -131,6 +134,7 @@ class Commands:
         job, top = self._groups.require(name), self._groups.require(job.top_id)
         if fresh:
             refresh.refresh(top, fresh, self._queue, self._groups, self._commander, now)
+            self._ahead.recall(top, now)
         if afresh:
             self._drop_checkpoints(job)
         return self._modifier.modify_resubmitted(job, settings, now) if settings else ""

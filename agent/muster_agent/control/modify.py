@@ -18,17 +18,21 @@ from muster_agent.model import Job, Stage
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.resource_selection import WITH_THE_JSS
 from muster_agent.workflows.registry import GroupRegistry
+from muster_agent.workflows.sending_ahead import SendingAhead
 
 _MOST_SAMPLES = 200
 """How many of a group's jobs are checked at once. The others are checked as they start."""
 
 
 class Modifier:
-    def __init__(self, queue: QueueHandler, commander: JobCommander, groups: GroupRegistry) -> None:
+    def __init__(
+        self, queue: QueueHandler, commander: JobCommander, groups: GroupRegistry, ahead: SendingAhead
+    ) -> None:
         self._queue = queue
         self._selection = queue.selection
         self._commander = commander
         self._groups = groups
+        self._ahead = ahead
 
     def preview(self, job: Job, settings: Settings) -> list[JobDescription]:
         """What the job, or a sample of its members, would be. Raises `InvalidJob`."""
@@ -93,6 +97,7 @@ class Modifier:
         return ""
 
     def _change(self, job: Job, settings: Settings, now: float, logged: bool = False) -> None:
+        self._ahead.adopt(job, now)
         job.control.too_late = False
         self._queue.save(job)
         if not job.is_program:
@@ -119,7 +124,7 @@ class Modifier:
 
     def _must_come_back(self, job: Job, settings: Settings) -> bool:
         after = amended(self._queue.work(job).description, settings)
-        return bool(settings.keys() - AT_ANY_TIME) or _outlasts_lease(job, after)
+        return bool(settings.keys() - AT_ANY_TIME) or _outlasts_lease(job, after) or self._ahead.has_parents_left(job)
 
     def apply_pending(self, job: Job, now: float) -> None:
         """Make the changes that waited for the JSS to give the job back."""

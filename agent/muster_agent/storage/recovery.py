@@ -76,7 +76,7 @@ def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
             continue
         if job.is_group and job.tally:
             job.tally.held = True
-        if job.membership.stage is Stage.PRE:
+        if job.membership.stage is Stage.PRE or job.dispatch.sent_ahead:
             job.membership.stage = Stage.EARLY
         _stop(job, _RESTORED)
         changes.jobs[job.id] = job
@@ -89,3 +89,4 @@ def _stop(job: Job, result: Result) -> None:
     job.set_reason(result.reason, result.code)
     job.control.intent, job.control.pending_result, job.control.paused = None, None, False
     job.dispatch.offered, job.dispatch.sets, job.dispatch.leases = (), (), {}
+    job.dispatch.sent_ahead = False

@@ -18,11 +18,12 @@ from muster.files.manifest import MOST_FILES, decode, shown
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Work
 from muster.submission import inputs, upload
+from muster.submission.inheritance import OutputIndex, ParentOutput
 from muster.submission.members import merged, with_each_job, with_runs
 from muster.submission.options import inside
 from muster.submission.parent_outputs import is_glob
 from muster_agent.model import Inherit
-from muster_agent.workflows.node_inputs import NodeInputs, OutputIndex, ParentOutput
+from muster_agent.workflows.node_inputs import NodeInputs
 
 Files = tuple[InputFile, ...]
 

@@ -10,12 +10,12 @@ from jdl.groups import MAX_NESTING, Graph, Script, Sweep
 from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.messages.agent import Action, GroupSpec
-from muster.messages.jss import Work
+from muster.messages.jss import Inheritance, Producer, Work
 from muster.states import Code, State
 from muster.submission.settings import amended
 from muster.submission.submitter import Submitter
 from muster_agent.job_commander import CANCELLED
-from muster_agent.model import FIRST_MEMBER, Job, Prepare, Producer, Result, Retries, RunScript, Stage, StopScript
+from muster_agent.model import FIRST_MEMBER, Job, Prepare, Result, Retries, RunScript, Stage, StopScript
 from muster_agent.queue_handler import QueueHandler, folder_of, starts_held, usage_details
 from muster_agent.workflows.group import VOID_ROUND, Group
 from muster_agent.workflows.registry import GroupRegistry
@@ -45,6 +45,12 @@ class DagNodes:
             self._run_script(job, Stage.PRE, now)
         else:
             self._prepare(group, job, now)
+
+    def prepare_again(self, group: Group, job: Job, now: float) -> None:
+        reason = job.status.reason, job.status.reason_code
+        self._prepare(group, job, now)
+        if job.is_program and not job.state.ended:
+            job.set_reason(*reason)
 
     def interrupt(self, job: Job, result: Result, now: float) -> None:
         """End a member that is not at its body."""
@@ -158,26 +164,31 @@ class DagNodes:
 
     def _preparation(self, job: Job) -> Prepare:
         group = self._groups.above(job)
-        node = group.node(job.membership.place)
-        producers = {place: self._producers(group, place) for place in {each.node for each in node.imports}}
-        imports = tuple((each.pattern, producers[each.node]) for each in node.imports)
-        macros, parents = self._macros(group, job), self._parents(group, job.membership.place)
-        macros["DAG_PARENT_NAMES"] = _parent_names(group, job.membership.place)
+        node, macros = group.node(place := job.membership.place), self._macros(group, job)
+        macros["DAG_PARENT_NAMES"] = _parent_names(group, place)
         node = replace(node, folder=folder_of(node))
-        return Prepare(job.id, job.membership.step, node, macros, parents, imports, _submitter(group))
+        return Prepare(job.id, job.membership.step, node, macros, self.inheritance(group, place), _submitter(group))
+
+    def inheritance(self, group: Group, place: int) -> Inheritance:
+        imports = group.node(place).imports
+        producers = {node: self._producers(group, node) for node in {each.node for each in imports}}
+        return Inheritance(self._parents(group, place), tuple((each.pattern, producers[each.node]) for each in imports))
 
     def _parents(self, group: Group, place: int) -> tuple[Producer, ...]:
         """The attempts of a node's parents that may have outputs."""
+        known = group.producers if group.ready_nodes.free(place) else {}  # An unfinished parent may yet run again.
         for edge in (edges := group.ready_nodes.incoming[place]):
-            if edge not in group.producers:
+            if edge not in known:
                 parents = group.ready_nodes.edges[edge].parents
-                group.producers[edge] = tuple(each for n in parents for each in self._producers(group, n))
+                known[edge] = tuple(each for n in parents for each in self._producers(group, n))
         if len(edges) == 1:
-            return group.producers[edges[0]]
-        return tuple(dict.fromkeys(each for edge in edges for each in group.producers[edge]))
+            return known[edges[0]]
+        return tuple(dict.fromkeys(each for edge in edges for each in known[edge]))
 
     def _producers(self, group: Group, place: int) -> tuple[Producer, ...]:
-        jobs, prefix = self._groups.programs(group.member(place)), f"{group.job.known_as}."
+        member, prefix = group.member(place), f"{group.job.known_as}."
+        jobs = [member] if member.is_ahead or (member.is_program and member.id in self._queue.active) else None
+        jobs = jobs or list(self._groups.programs(member))
         return tuple(filter(None, (self._queue.producer(job, job.known_as.removeprefix(prefix)) for job in jobs)))
 
     def prepared(self, job: Job, body: Work | GroupSpec, now: float) -> None:
@@ -210,8 +221,7 @@ class DagNodes:
 
     def _enter(self, job: Job, work: Work, now: float) -> None:
         try:
-            if job.control.modifications:
-                work = replace(work, description=amended(work.description, job.control.modifications))
+            work = as_modified(work, job)
         except InvalidJob as error:
             self.refused(job, f"what was modified does not fit it: {error}", now)
         else:
@@ -271,6 +281,12 @@ class DagNodes:
             # Like a member with no record, it is free to run if its ancestor is run again.
             blocked.membership.round = VOID_ROUND
             self._close(group, blocked, group.blocked_result(blocked.membership.place), now)
+
+
+def as_modified(work: Work, job: Job) -> Work:
+    """Raises `InvalidJob`."""
+    settings = job.control.modifications
+    return replace(work, description=amended(work.description, settings)) if settings else work
 
 
 def _parent_names(group: Group, place: int) -> str:

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -12,10 +12,10 @@ from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from jdl.templates import MARK
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.jss import Producer, Work
 from muster.states import Code, State
 from muster.submission.members import Expander, Filled, template_of, values_of
-from muster_agent.model import Job, Membership, Producer, Result, Stage, Status, Tally
+from muster_agent.model import Job, Membership, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import ReadyNodes
 
@@ -34,6 +34,8 @@ class Group:
         self.underway = {place: job for place, job in self.live.items() if job.membership.stage is not Stage.EARLY}
         self.stopping = False
         """The group has been stopped, and its members have yet to be."""
+        self.candidates: OrderedDict[int, None] = OrderedDict()
+        """The nodes that it may have become possible to send ahead."""
         self._queue = queue
         self._expander: tuple[Run[Work], Expander] | None = None
         self._nodes = self.spec.nodes if isinstance(self.spec, Graph) else ()
@@ -107,6 +109,12 @@ class Group:
     @cached_property
     def has_scripts(self) -> bool:
         return any(node.pre or node.post for node in self._nodes)
+
+    @cached_property
+    def may_send_ahead(self) -> bool:
+        """Whether a node's start depends on nothing but its parents."""
+        has_edges = isinstance(self.spec, Graph) and bool(self.spec.edges)
+        return has_edges and not self.spec.max_running and all(node.abort_on is None for node in self._nodes)
 
     @cached_property
     def _starts(self) -> list[int]:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jdl.groups import Edges
 
@@ -29,6 +29,9 @@ class ReadyNodes:
 
     def free(self, node: int) -> bool:
         return not self._edges_left[node]
+
+    def children(self, node: int) -> Iterator[int]:
+        return (child for number in self._outgoing[node] for child in self.edges[number].children)
 
     def awaited(self, node: int) -> list[int]:
         """Some of the parents that a node still waits for."""

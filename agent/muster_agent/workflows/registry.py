@@ -125,6 +125,12 @@ class GroupRegistry:
             self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
         return member
 
+    def drop_record(self, group: Group, member: Job) -> None:
+        """Make a member that has not started as one with no record. Only an ended record can be void."""
+        del group.live[member.membership.place], self._queue.active[member.id]
+        member.state, member.membership.round = State.ABORTED, VOID_ROUND
+        self._queue.save(member)
+
     def run_again(self, group: Group, old: Job, now: float) -> Job:
         """A new record for a member that has ended."""
         group.tally.ended[old.state] -= 1

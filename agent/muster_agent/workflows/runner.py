@@ -10,6 +10,7 @@ from muster_agent.workflows.dag_nodes import DagNodes
 from muster_agent.workflows.failing_sites import FailingSites
 from muster_agent.workflows.group import Group, final_counts
 from muster_agent.workflows.registry import GroupRegistry
+from muster_agent.workflows.sending_ahead import SendingAhead
 
 _STEPS = 500
 """The most members that are started in one commit, so that the agent keeps answering."""
@@ -19,6 +20,7 @@ class WorkflowRunner:
     def __init__(self, queue: QueueHandler, commander: JobCommander) -> None:
         self.groups = GroupRegistry(queue)
         self.nodes = DagNodes(queue, self.groups)
+        self.ahead = SendingAhead(queue, self.groups, self.nodes, commander)
         self.chains = Chains(queue, self.groups, commander)
         self.failing_sites = FailingSites(queue, self.groups)
         self._queue = queue
@@ -73,6 +75,7 @@ class WorkflowRunner:
         if group.node(place).done:
             return False
         member = group.record(place) or self.groups.create_record(group, place, now)
+        self.ahead.adopt(member, now)
         if due := member.membership.stage is Stage.EARLY and member.state is State.WAITING:
             self.nodes.start(group, member, now)
         return due
@@ -81,6 +84,7 @@ class WorkflowRunner:
         group.stopping, stop_result = False, group.tally.stop_result
         assert stop_result
         for member in list(group.live.values()):
+            self.ahead.adopt(member, now)
             if member.is_program:
                 self._commander.cancel(member, now)
             elif member.is_group:

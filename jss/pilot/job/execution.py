@@ -118,9 +118,9 @@ class Execution:
             self._context.scratches.give_back(self._scratch)
             self._scratch = None
 
-    def report(self, message: Report) -> None:
+    def report(self, message: Report, is_urgent: bool = False) -> None:
         self.reports.append(message)
-        self._context.link.send(message, self.order.interactive)
+        self._context.link.send(message, is_urgent or self.order.interactive)
 
     def freeze(self, frozen: bool) -> None:
         """The JSS gets `Frozen` once this is done, unless it has sent another `Freeze` by then."""

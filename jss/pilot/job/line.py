@@ -9,7 +9,7 @@ from itertools import islice
 from jss.pilot.deadline import Timeouts
 from jss.pilot.job.execution import Execution
 
-_AHEAD_TIMEOUT = 0.5
+AHEAD_TIMEOUT = 0.5
 """Work that was sent ahead goes back after this long: another slot may be free by now."""
 _PREPARED = 16
 
@@ -21,7 +21,7 @@ class Line:
         # Unlike a plain dict, these find their first key at once, however many went before.
         self._all: OrderedDict[Execution, None] = OrderedDict()
         self._placed: OrderedDict[Execution, None] = OrderedDict()
-        self._ahead = Timeouts(_AHEAD_TIMEOUT, on_overdue)
+        self._ahead = Timeouts(AHEAD_TIMEOUT, on_overdue)
 
     def __len__(self) -> int:
         return len(self._all)

@@ -12,9 +12,10 @@ from jdl.groups import Deferred, Node
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import NoRoom
 from muster.messages import jss as m
+from muster.messages.jss import Inheritance, Producer
 from muster.storage.database import explain
 from muster.submission.submitter import Submitter
-from muster_agent.model import Prepare, Producer
+from muster_agent.model import Prepare
 from muster_agent.workflows.node_inputs import NodeInputs
 
 DIGEST = hashlib.sha256(b"data").hexdigest()
@@ -55,7 +56,9 @@ def test_a_node_waits_for_room_for_its_inputs(tmp_path, monkeypatch, source):
     node = Node("B", deferred=Deferred("node.jdl"), folder=str(tmp_path))
     jss = FullAtFirst(tmp_path, monkeypatch)
     work = asyncio.run(
-        NodeInputs(jss, {}).prepare(Prepare(1, 1, node, {}, parents, (), Submitter.current()), lambda: True)
+        NodeInputs(jss, {}).prepare(
+            Prepare(1, 1, node, {}, Inheritance(parents, ()), Submitter.current()), lambda: True
+        )
     )
     assert [file.name for file in work.inputs] == ["result"] and jss.sandboxes.read_input(DIGEST, 0) == b"data"
     assert jss.refusals < 0
