@@ -8,6 +8,7 @@ from typing import Literal
 
 from jdl import disk, templates
 from jdl.classad.evaluator import ClassAd
+from jdl.classad.parser import Statements
 from jdl.errors import JDLError
 from jdl.groups import MAX_NESTING, Dependency, Graph, Sweep, count_jobs, kind_of, stated_jobs
 from jdl.reading import Reading
@@ -33,6 +34,8 @@ class Setting:
     """For a batch script: its arguments."""
     sites: Callable[[], Mapping[str, ClassAd]] | None = None
     """Asks for the ads of the user's sites, by name. None if there is no agent to ask."""
+    statements: Statements = field(default_factory=dict, repr=False, compare=False)
+    """What the parser keeps from one text of JDL for the next."""
 
     def entering(self, path: str | os.PathLike[str]) -> "Setting":
         """The setting in which to read a file. Raises `JDLError` if the file was reached through itself."""

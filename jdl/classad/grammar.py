@@ -76,6 +76,7 @@ def p_same(p: Any) -> None:
     """bindings : bindings ';'
     items : some_items
     | some_items ','
+    binding : BINDING
     expression : LITERAL"""
     p[0] = p[1]
 

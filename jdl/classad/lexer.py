@@ -32,8 +32,17 @@ _OPERATORS = {
 }
 _OPERATOR_WORDS = {"is": "=?=", "isnt": "=!="}
 
-# The parser's token stream supplies AD, EXPRESSION and WORDS; the rules below supply the rest.
-tokens: Final = ("AD", "EXPRESSION", "WORDS", "NAME", "LITERAL", "ELVIS", *dict.fromkeys(_OPERATORS.values()))
+# The parser's token stream supplies AD, EXPRESSION, BINDING and WORDS; the rules below supply the rest.
+tokens: Final = (
+    "AD",
+    "EXPRESSION",
+    "BINDING",
+    "WORDS",
+    "NAME",
+    "LITERAL",
+    "ELVIS",
+    *dict.fromkeys(_OPERATORS.values()),
+)
 literals: Final = "=;,.?:()[]{}+-*/%!~&|^"
 t_ignore: Final = _BLANKS
 

@@ -17,11 +17,16 @@ MAX_TOKENS: Final = 2_000_000
 MAX_NESTING: Final = 100
 
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_OPERAND_ENDS = frozenset({"NAME", "LITERAL", "WORDS", *_CLOSERS.values()})
+_CLOSING = frozenset(_CLOSERS.values())
+_OPERAND_ENDS = frozenset({"NAME", "LITERAL", "WORDS", *_CLOSING})
 _LOGIC = {"and": "&&", "or": "||"}
 _ASSIGNMENT = re.compile(r"(?:\.\w+)*\s*=(?![=?!])")
 _NO_WORDS = re.compile(r'\s*(?:\[|(?:"[^"\\]*"|\{\s*(?:"[^"\\]*"[\s,]*)*\})\s*[;\]])')
 _ROOT = re.compile(r"(?<![\w./-])root\.", re.IGNORECASE)
+
+
+Statements = dict[int, tuple[str, Binding]]
+"""The top-level attributes of earlier texts, by their offsets: the text of each, up to its semicolon, and its tree."""
 
 
 def parse_record(text: str, file: str) -> Record:
@@ -35,22 +40,29 @@ def parse_expression(text: str) -> Expression:
     return expression
 
 
-def parse_bindings(source: Source, take_words: Container[str] = ()) -> list[Binding]:
+def parse_bindings(source: Source, take_words: Container[str] = (), earlier: Statements | None = None) -> list[Binding]:
     """A description's attributes in order, repeats included.
 
     The attributes in `take_words` (lower case) may have bare words as values, at the top or within `Nodes`.
     So may any attribute, at any depth, that holds an unquoted path.
+
+    Many descriptions that a program writes differ in one attribute. Given one `earlier` for them all, and the same
+    `take_words`, an attribute that stands just as it did in an earlier one is not parsed again.
     """
-    return _Parsing(source, "AD", take_words).bindings(MAX_CHARACTERS)
+    return _Parsing(source, "AD", take_words, earlier).bindings(MAX_CHARACTERS)
 
 
 class _Parsing:
     """The parsing of one text. It watches the tokens go by, so as to say what a syntax error means."""
 
-    def __init__(self, source: Source, goal: str, take_words: Container[str] | None = None) -> None:
+    def __init__(
+        self, source: Source, goal: str, take_words: Container[str] | None = None, earlier: Statements | None = None
+    ) -> None:
         self._source = source
         self._goal = goal
         self._take_words = take_words
+        self._earlier = {} if earlier is None else earlier
+        self._statement_ends: dict[int, int] = {}
         self._count = 0
         self._open: list[Any] = []
         self._outer_brackets = 0
@@ -61,6 +73,8 @@ class _Parsing:
         bindings: list[Binding] = self.run(limit)
         for binding in bindings:
             self.check_nesting(binding.expression, binding.offset)
+            if end := self._statement_ends.get(binding.offset):
+                self._earlier[binding.offset] = self._source.text[binding.offset : end], binding
         return bindings
 
     def run(self, limit: int) -> Any:
@@ -88,29 +102,40 @@ class _Parsing:
         raise self._source.error(offset, message)
 
     def _tokens(self, scanner: Any, lexer: ModuleType) -> Iterator[Any]:
-        """The lexer's tokens, after one that tells the grammar its goal, and with bare words made one."""
+        """The lexer's tokens, after one that tells the grammar its goal. Bare words or a known attribute are one."""
         yield self._previous
-        name = list[str]()
+        name, statement = list[str](), -1
         while token := scanner.token():
+            if token.type == "NAME" and self._begins_statement():
+                text, binding = self._earlier.get(token.lexpos, ("", None))
+                if binding and self._source.text.startswith(text, token.lexpos):
+                    token.type, token.value, scanner.lexpos = "BINDING", binding, token.lexpos + len(text) - len(";")
+                else:
+                    statement = token.lexpos
             token.end = scanner.lexpos
             yield token
             # The grammar has taken the token, or this line is never reached.
-            previous, self._previous = self._previous, token
+            previous, self._previous, kind = self._previous, token, token.type
             self._count += 1
-            if token.type == "NAME":
+            if kind == "NAME":
                 if previous.type != ".":
                     name.clear()
                 name.append(token.value)
-            elif token.type in _CLOSERS:
+            elif kind in _CLOSERS:
                 self._open.append(token)
                 self._outer_brackets += self._count == 1
-            elif token.type in _CLOSERS.values():
+            elif kind in _CLOSING:
                 self._open.pop()
-            elif token.type == "=" and (words := self._words(".".join(name).lower(), token.end, lexer)):
+            elif kind == ";" and len(self._open) == self._outer_brackets:
+                self._statement_ends.setdefault(statement, token.end)
+            elif kind == "=" and (words := self._words(".".join(name).lower(), token.end, lexer)):
                 value, scanner.lexpos = words
                 token = SimpleNamespace(type="WORDS", value=value, lexpos=token.end, end=scanner.lexpos)
                 yield token
                 self._previous = token
+
+    def _begins_statement(self) -> bool:
+        return self._previous.type in ("AD", ";", "[") and len(self._open) == self._outer_brackets
 
     def _words(self, name: str, offset: int, lexer: ModuleType) -> tuple[Expression, int] | None:
         """The value at `offset` and where it ends, if it is bare words and this attribute may have them."""
@@ -147,7 +172,7 @@ class _Parsing:
         inside = self._open[-1].type if self._open else None
         if previous.type in _OPERAND_ENDS:
             next_attribute = token.type == "NAME" and _ASSIGNMENT.match(self._source.text, token.end)
-            if inside in ("(", "{") and (next_attribute or token.type in (";", *_CLOSERS.values())):
+            if inside in ("(", "{") and (next_attribute or token.type in (";", *_CLOSING)):
                 return self._unclosed()
             if next_attribute and self._goal == "AD":
                 return previous.end, f'missing semicolon; add ";" before {shown}'

@@ -5,7 +5,7 @@ Parentheses are kept as nodes, so printing needs no knowledge of precedence.
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Final, NamedTuple
 
 from jdl.classad.values import INTEGERS, KEYWORDS, Scalar, quote, write
@@ -96,6 +96,7 @@ class Binary(Expression):
     operator: str
     left: Expression
     right: Expression
+    _text: str = field(default="", init=False)
 
     def unchain(self) -> tuple[Expression, list["Binary"]]:
         """The leftmost operand, and the operations applied to it in order.
@@ -114,8 +115,10 @@ class Binary(Expression):
         return [first, *(step.right for step in steps)]
 
     def __str__(self) -> str:
-        first, steps = self.unchain()
-        return str(first) + "".join([f" {step.operator} {step.right}" for step in steps])
+        if not self._text:  # Many descriptions may share one tree.
+            first, steps = self.unchain()
+            self._text = str(first) + "".join([f" {step.operator} {step.right}" for step in steps])
+        return self._text
 
 
 @dataclass(slots=True, eq=False, repr=False)

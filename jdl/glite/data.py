@@ -114,7 +114,8 @@ def combine(fields: dict[str, Any], values: Mapping[str, Value]) -> None:
         fields["input_sandbox"] = tuple(entry for entry in sandbox if not is_logical(entry))
     if renames := fields.get("input_names"):
         fields["input_names"] = {f"lfn:{bare(old)}" if is_logical(old) else old: new for old, new in renames.items()}
-    inputs = (*fields.get("input_data", ()), *required_files(values.get("DataRequirements", [])), *map(bare, listed))
+    required = required_files(values["DataRequirements"]) if "DataRequirements" in values else ()
+    inputs = (*fields.get("input_data", ()), *required, *map(bare, listed))
     if inputs:
         fields["input_data"] = tuple(dict.fromkeys(inputs))
     if outputs := fields.get("output_data"):

@@ -24,8 +24,10 @@ Stated = Mapping[str, tuple[Binding, Value]]
 
 _FIRST_WORD = re.compile(r"""\s*((?>(?:[^\s'"\\]++|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+))(?:\s+(.*))?""", re.DOTALL)
 _VARIABLE = re.compile(r"\$[A-Za-z_{(]")
+_QUOTING = re.compile(r"""['"\\]""")
 _HERE = re.compile(r"^\$(?:PWD|\{PWD\})/")
 _DIRAC_STREAMS = {"stdout": "std.out", "stderr": "std.err"}
+_CONDITIONS = ("Site", "BannedSites", "SubmitTo", "CPUTime")
 _DEFAULT_SI00 = 2500
 """The speed of a CPU that DIRAC counts as 10, for a site that publishes none."""
 
@@ -66,10 +68,12 @@ def _split_command(fields: Fields) -> None:
     if not words or posixpath.basename(command) in map(urls.file_name, fields.get("input_sandbox", ())):
         return
     program, rest = _HERE.sub("./", words[1]), [words[2], fields.get("arguments")]
-    if _VARIABLE.search(re.sub(r"'[^']*'|\\.", "", program)):
+    if "$" in program and _VARIABLE.search(re.sub(r"'[^']*'|\\.", "", program)):
         # Only arguments are evaluated, and `env` runs its first as a program.
         fields.setdefault("name", posixpath.basename(program))
         fields["executable"], rest = "env", [program, *rest]
+    elif not _QUOTING.search(program):
+        fields["executable"] = program
     elif len(unquoted := shlex.split(program)) == 1 and unquoted[0].strip():
         fields["executable"] = unquoted[0]
     else:
@@ -99,15 +103,14 @@ def _place(fields: Fields) -> None:
 
 def requirements(stated: Stated) -> Expression | None:
     """The job's `Requirements` joined with the conditions that other attributes stand for, if there are any."""
-    conditions = " && ".join(_conditions(stated))
-    if not conditions:
+    if stated.keys().isdisjoint(_CONDITIONS) or not (conditions := " && ".join(_conditions(stated))):
         return None
     added = parse_expression(conditions)
     return Binary("&&", Group(stated["Requirements"][0].expression), added) if "Requirements" in stated else added
 
 
 def _conditions(stated: Stated) -> Iterator[str]:
-    values = {name: value for name, (_, value) in stated.items()}
+    values = {name: stated[name][1] for name in _CONDITIONS if name in stated}
     if sites := to.site_names(values.get("Site", "")):
         yield f"Member(other.Name, {literal(sites)})"
     if sites := to.site_names(values.get("BannedSites", "")):

@@ -18,6 +18,8 @@ def check_expressions(bindings: Mapping[str, Binding], source: Source) -> set[st
     reached, reads_all = set(pending), False
     budget = Budget()
     for key in pending:
+        if isinstance(bindings[key].expression, Literal):
+            continue
         for node in walk(bindings[key].expression):
             if isinstance(node, Call) and (fault := _fault(node, budget)):
                 raise source.error(node.offset, fault)

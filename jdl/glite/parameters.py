@@ -53,9 +53,8 @@ class Parameters:
 def find_parameters(bindings: Sequence[Binding], source: Source) -> Parameters | None:
     """The sweep that a job's attributes describe, if they do."""
     names = by_name(bindings)
-    finder = _Finder(bindings, source)
     if "sweepsize" in names:
-        return finder.muster()
+        return _Finder(bindings, source).muster()
     kind = names.get("jobtype")
     parametric = kind and "parametric" in str(kind.expression).lower()
     # Old DIRAC files keep a record of their own under this name.
@@ -68,7 +67,7 @@ def find_parameters(bindings: Sequence[Binding], source: Source) -> Parameters |
         if kind and parametric:
             raise source.error(kind.offset, "a parametric job needs Parameters; give a number or a list of values")
         return None
-    text = " ".join(map(str, bindings))
+    finder, text = _Finder(bindings, source), " ".join(map(str, bindings))
     if lists != ["parameters"] or "parameterfactor" in names:
         return finder.dirac(text)
     if GLITE_PLACEHOLDER in text or (parametric and ("ParameterValue" in text or not _DIRAC_PLACEHOLDER.search(text))):

@@ -8,7 +8,7 @@ from jdl import urls
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.parser import MAX_AD_CHARACTERS, parse_bindings
 from jdl.classad.syntax import Binding, Expression, List, Literal, Record, Word, from_value
-from jdl.classad.values import Value
+from jdl.classad.values import UNDEFINED, Value
 from jdl.description import JobDescription
 from jdl.errors import JDLError, Source, quoted, suggestion
 from jdl.files import check_characters
@@ -75,14 +75,20 @@ class _Reader:
 
     def read(self, written: Sequence[Binding]) -> Reading:
         self._collect(written)
-        self._bindings.update(resolve_words(self._bindings, self._record()))
-        ad = ClassAd(self._record())
+        ad = ClassAd(record := self._record())
+        if resolved := resolve_words(self._bindings, record):
+            self._bindings.update(resolved)
+            ad = ClassAd(self._record())
         used = check_expressions(self._bindings, self._source)
 
         known = [
-            (BY_NAME[key], binding, value_of(binding.expression, ad))
+            (
+                attribute,
+                binding,
+                UNDEFINED if _is_for_the_broker(attribute, binding) else value_of(binding.expression, ad),
+            )
             for key, binding in self._bindings.items()
-            if key in BY_NAME
+            if (attribute := BY_NAME.get(key))
         ]
         stated = {attribute.name: (binding, value) for attribute, binding, value in known}
         for attribute, binding, value in known:
@@ -131,8 +137,8 @@ class _Reader:
             and value not in converters.NOTHING
         ):
             raise self._source.error(binding.offset, f"{binding.name} {SEVERAL_JOBS}")
-        if attribute.support is Support.MATCHED and not isinstance(binding.expression, Literal | List):
-            return  # Its value may depend on the resource.
+        if _is_for_the_broker(attribute, binding):
+            return
         plain = self._convert(attribute.check, binding, value) if attribute.check else None
         for name, conversion in attribute.fields.items():
             plain = self._convert(conversion, binding, value)
@@ -237,6 +243,11 @@ class _Reader:
 
     def _line(self, binding: Binding) -> int:
         return self._source.position(binding.offset)[0]
+
+
+def _is_for_the_broker(attribute: Attribute, binding: Binding) -> bool:
+    """Whether its value may depend on the resource."""
+    return attribute.support is Support.MATCHED and not isinstance(binding.expression, Literal | List)
 
 
 def _remark(attribute: Attribute, value: Value) -> str:

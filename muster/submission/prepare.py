@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 import jdl
 from jdl import disk, urls
+from jdl.classad.parser import Statements
 from jdl.description import arrival
 from jdl.groups import Sweep, with_jobs
 from jdl.templates import MARK, OWN_KEY
@@ -39,6 +40,7 @@ from muster.submission.options import inside, texts
 from muster.submission.submitter import Submitter, Variables
 
 _MOST_WARNINGS = 100
+_HERE = Path()
 
 JobSource = str | os.PathLike[str] | JobFile | Command
 """A description in any language that Muster reads, the path of a file with one, or a command."""
@@ -71,8 +73,10 @@ class Preparation:
         self._lenient = lenient
         self.submitter = submitter or Submitter.current()
         self._variables = Variables(self.submitter.environment)
+        self._home = encode(self.submitter.environment.get("HOME", ""))
         self._replaces_copies = replaces_copies
         self._prepared: dict[str, Work | GroupSpec] = {}
+        self._statements: Statements = {}
 
     def work(self, source: JobSource) -> Work | GroupSpec:
         if isinstance(source, Command):
@@ -98,7 +102,7 @@ class Preparation:
         return body if isinstance(body, Work) or body.name else replace(body, name=path.name)
 
     def _folder(self, source: str | os.PathLike[str]) -> Path:
-        return self._base or (Path() if isinstance(source, str) else Path(source).parent)
+        return self._base or (_HERE if isinstance(source, str) else Path(source).parent)
 
     def read(
         self, source: str | os.PathLike[str], options: Mapping[str, str] | None = None, arguments: tuple[str, ...] = ()
@@ -112,6 +116,7 @@ class Preparation:
             options=options or {},
             arguments=arguments,
             sites=self._sites,
+            statements=self._statements,
         )
         try:
             document = jdl.read(source, setting=setting) if isinstance(source, str) else jdl.read_file(source, setting)
@@ -149,7 +154,7 @@ class Preparation:
 
     def _job(self, top: Path, deliver: bool, waits: bool, reading: jdl.Reading, is_inherited: IsInherited) -> Work:
         """A job that `waits` for others may name inputs that they have yet to write."""
-        job, base = reading.description, top / reading.folder
+        job, base = reading.description, top / reading.folder if reading.folder else top
         self._check_urls(reading)
         entries = self._entries(job, base)
         awaited = {name: path for name, path in _awaited(job, entries, base) if not is_inherited(name)} if waits else {}
@@ -184,7 +189,7 @@ class Preparation:
         """Refuse two inputs of one name. Returns the names of those that come from URLs and logical files."""
         fetched = [job.input_names.get(url) or jdl.file_name(url) for url in job.input_sandbox if jdl.is_url(url)]
         fetched += [arrival(name, job.input_names) for name in job.input_data]
-        if twice := [name for name, count in Counter([*found.paths, *fetched]).items() if count > 1]:
+        if fetched and (twice := [name for name, count in Counter([*found.paths, *fetched]).items() if count > 1]):
             raise InvalidJob(f'{where()}: two inputs would both arrive as "{twice[0]}"')
         return fetched
 
@@ -205,7 +210,7 @@ class Preparation:
             unlisted = script and PurePosixPath(script).name not in listed and not script.startswith("/")
             if unlisted and disk.is_file(base / script):
                 entries.append((script, attribute))
-        unlisted = PurePosixPath(job.executable).name not in listed and not job.executable.startswith("/")
+        unlisted = not job.executable.startswith("/") and PurePosixPath(job.executable).name not in listed
         if unlisted and not job.working_directory and self._ships(job, base):
             entries.append((job.executable, "executable"))
         return entries
@@ -309,8 +314,7 @@ class Preparation:
     def _work(self, job: jdl.JobDescription, found: inputs.Sandbox, base: Path) -> Work:
         who = self.submitter
         job = with_linked_mpi(job, found.paths)
-        home = encode(who.environment.get("HOME", ""))
-        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=home, submitted=who.time)
+        work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=self._home, submitted=who.time)
         if disk.is_confined():
             return work
         linked = found.followed | _linked_folders(job, base)
@@ -367,6 +371,8 @@ def _reading_inputs() -> Iterator[None]:
 
 
 def _linked_folders(job: jdl.JobDescription, base: Path) -> dict[str, str]:
+    if not job.output_sandbox:
+        return {}
     names = (job.output_names.get(entry, entry) for entry in job.output_sandbox)
     paths = {os.path.abspath(base / decode(each)) for name in names for each in (name, *manifest.parents(name))}
     links = (path for path in sorted(paths) if os.path.islink(path) and os.path.isdir(path))

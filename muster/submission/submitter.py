@@ -5,19 +5,22 @@ import re
 import resource
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from jdl import disk
 from muster.files.manifest import encode
 
-_LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+_LIMITS = {
+    f"RLIMIT_{name}": getattr(resource, f"RLIMIT_{name}")
+    for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+}
 """The limits that Slurm passes on."""
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
 _EXPORTED = re.compile(
     r"(?!(?:PWD|OLDPWD|SHLVL|_|HOSTNAME|TMPDIR)\Z|SLURM_(?!CONF\Z)|SLURMD_|PMIX?_|MUSTER_PILOT_)[!-~]+"
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_UMASK = re.compile(rb"\nUmask:\s*([0-7]+)")
 _CLOCK_REALTIME_COARSE = 5
 _LONGEST_LAG = 0.02
 
@@ -42,7 +45,7 @@ class Submitter(NamedTuple):
         """This process. For a description from the portal, nothing but the time."""
         if disk.is_confined():
             return cls({}, None, {}, time.time())
-        limits = {name: resource.getrlimit(getattr(resource, name))[0] for name in (f"RLIMIT_{n}" for n in _LIMITS)}
+        limits = {name: resource.getrlimit(number)[0] for name, number in _LIMITS.items()}
         return cls(os.environ, _umask(), limits, time.time())
 
     def wait_for_file_clock(self) -> None:
@@ -75,5 +78,6 @@ class Variables(Mapping[str, str]):
 
 def _umask() -> int | None:
     """Read from /proc: `os.umask` tells it only by changing it, which other threads would see."""
-    found = re.search(rb"^Umask:\s*([0-7]+)", Path("/proc/self/status").read_bytes(), re.MULTILINE)
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        found = _UMASK.search(status.read(4096))
     return int(found[1], 8) if found else None

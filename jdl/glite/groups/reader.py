@@ -31,12 +31,14 @@ _STRING_OR_MACRO = re.compile(rf'"(?>(?:[^"\\\n]++|\\.)*)"?|{_MACRO.pattern}')
 def read_jdl(text: str, file: str, setting: Setting, read_node: Reader) -> Document:
     source = Source(_with_macros(text, file, setting), file)
     reader = _GroupReader(read_node)
-    body = reader.read(_parse(source), source, setting, depth=0)
+    body = reader.read(_parse(source, setting), source, setting, depth=0)
     return Document("jdl", body, tuple(reader.warnings), tuple(reader.previews))
 
 
 def _with_macros(text: str, file: str, setting: Setting) -> str:
     """The text with `$(name)` replaced, for the names that the setting has. The others are left for a shell."""
+    if not (setting.defaults or setting.macros):
+        return text
     given: Mapping[str, str] = {
         name.lower(): value for each in (setting.defaults, setting.macros) for name, value in each.items()
     }
@@ -58,12 +60,12 @@ def _with_macros(text: str, file: str, setting: Setting) -> str:
             return value(found, found.start(), in_string=False)
         return _MACRO.sub(lambda macro: value(macro, found.start(), in_string=True), found[0])
 
-    return _STRING_OR_MACRO.sub(expand, text) if given else text
+    return _STRING_OR_MACRO.sub(expand, text)
 
 
-def _parse(source: Source) -> list[Binding]:
+def _parse(source: Source, setting: Setting) -> list[Binding]:
     try:
-        return parse_bindings(source, _TAKE_WORDS)
+        return parse_bindings(source, _TAKE_WORDS, setting.statements)
     except JDLError as error:
         raise mistaken_for_jdl(source) or error from None
 
@@ -141,7 +143,7 @@ class _GroupReader:
         text, file, setting = self._texts[path], os.path.normpath(path), setting.entering(path)
         if language_of(text) == "jdl":
             source = Included(_with_macros(text, file, setting), file, root.source)
-            stated, wanted = root.resolve(_parse(source), source)
+            stated, wanted = root.resolve(_parse(source, setting), source)
             own, inheritance = (
                 [b._replace(offset=source.outer_start + b.offset) for b in each] for each in (own, root.inheritance)
             )

@@ -215,3 +215,10 @@ def test_the_tables_are_current():
 def test_ply_waits_for_the_first_parse_and_needs_no_docstrings():
     program = "import sys, jdl; print('ply' in sys.modules, jdl.evaluate('1 + 1'))"
     assert subprocess.check_output([sys.executable, "-OO", "-c", program], text=True) == "False 2\n"
+
+
+def test_only_the_attributes_that_differ_from_an_earlier_text_are_parsed():
+    earlier, text = {}, '[ A = other.x > 1; B = [c = 1; d = "{}"]; E = {{1, 2}}; F = 1{} ]'
+    first, second = (parse_bindings(Source(text.format(n, n), "job.jdl"), earlier=earlier) for n in (1, 2))
+    assert [a is b for a, b in zip(first, second, strict=True)] == [True, False, True, False]
+    assert second == parse_bindings(Source(text.format(2, 2), "job.jdl"))

@@ -77,3 +77,20 @@ def test_damaged_descriptions(tmp_path):
     chance, texts = random.Random(1), samples()
     outcomes = {survives(damaged(chance.choice(texts), chance), tmp_path) for _ in range(1000)}
     assert outcomes == {True, False}
+
+
+def outcome(text, setting):
+    try:
+        document = jdl.read(text, setting=setting)
+    except jdl.JDLError as error:
+        return str(error)
+    readings = [document.body] if document.type == "job" else stated_jobs(document.body)
+    return document, [reading.offsets for reading in readings]
+
+
+def test_a_description_reads_the_same_after_others_like_it(tmp_path):
+    chance, texts = random.Random(2), samples()
+    for text in chance.choices(texts, k=40):
+        shared = jdl.Setting(tmp_path)
+        for each in (text, damaged(text, chance), damaged(text, chance), text):
+            assert outcome(each, shared) == outcome(each, jdl.Setting(tmp_path))
