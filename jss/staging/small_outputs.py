@@ -31,7 +31,7 @@ def folder_of(dispatch: Dispatch) -> str:
 def land(top: str, due: list[tuple[Dispatch, Routes]], sandboxes: Sandboxes) -> list[list[Landed] | None]:
     """For each dispatch, where its files are, or None if it needs a `Lander`: as when one of its names is taken."""
     try:
-        with Batch(os.path.abspath(top), is_busy=True) as batch:
+        with Batch(os.path.abspath(top)) as batch:
             for dispatch, routes in due:
                 files = [_whole(each, sandboxes) for each in _named_from(top, routes)]
                 # A file that the job did not write there may be the user's, of which a `Lander` keeps a copy.

@@ -18,8 +18,9 @@ from muster.files import landing, manifest
 from muster.files.landing import Landed
 from muster.messages.jss import OutputFile
 
-_FEW = 32
-"""So few files are synced singly, since `syncfs` also waits for whatever other programs have written."""
+_FEW = 8
+_WORTH_A_SYNC = 1 << 20
+"""`syncfs` also waits for whatever other programs have written. So many bytes take about as long as one file's sync."""
 _SYNCED_WHOLE = {"btrfs", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _REPORTS_ERRORS = 5, 8
 """Before this release of Linux, `syncfs` hid the errors of writing."""
@@ -46,14 +47,10 @@ _PLAIN = Terms()
 
 
 class Batch:
-    """Lands files in `top`, an absolute path, and its subfolders. Only after `finish` is it known which have arrived.
+    """Lands files in `top`, an absolute path, and its subfolders. Only `finish` tells which have arrived."""
 
-    `is_busy` says that others may be writing much to the filesystem, so that it is never synced as a whole.
-    """
-
-    def __init__(self, top: str, is_busy: bool = False) -> None:
+    def __init__(self, top: str) -> None:
         self._top = top
-        self._is_busy = is_busy
         self._descriptor = os.open(top, os.O_RDONLY | os.O_DIRECTORY)  # `syncfs` reports the errors from now on.
         self._device = os.fstat(self._descriptor).st_dev
         self._most_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, 1000)
@@ -88,7 +85,7 @@ class Batch:
         """For each `add`, where its entries are, or None if they were declined."""
         self._name_drafts()
         try:
-            self._sync(self._touched)
+            sync_all(self._descriptor, self._touched)
             for path, entry in reversed(self._made.items()):
                 if entry:
                     landing.finish_folder(path, entry)
@@ -157,7 +154,7 @@ class Batch:
 
     def _name_drafts(self) -> None:
         try:
-            self._sync([each.descriptor for each in self._drafts])
+            sync_all(self._descriptor, [each.descriptor for each in self._drafts])
         except OSError:
             for draft in self._drafts:
                 self._landed[draft.ticket] = None
@@ -174,16 +171,10 @@ class Batch:
             finally:
                 os.close(descriptor)
 
-    def _sync(self, files: list[int] | set[str]) -> None:
-        if self._is_busy:
-            _sync_each(files)
-        else:
-            sync_all(self._descriptor, files)
-
 
 def sync_all(folder: int, files: Collection[int | str]) -> None:
     """Sync descriptors or paths on the filesystem of `folder`, which was opened before they were written."""
-    if len(files) > _FEW and _can_sync_whole(os.fstat(folder).st_dev):
+    if len(files) > _FEW and _can_sync_whole(os.fstat(folder).st_dev) and _unwritten() < len(files) * _WORTH_A_SYNC:
         _sync_filesystem(folder)
     else:
         _sync_each(files)
@@ -228,6 +219,13 @@ def _can_sync_whole(device: int) -> bool:
             if words[2] == f"{os.major(device)}:{os.minor(device)}":
                 return words[words.index("-") + 1] in _SYNCED_WHOLE
     return False
+
+
+def _unwritten() -> int:
+    """The bytes that this machine has yet to write to its disks, as far as it tells."""
+    with suppress(OSError), open("/proc/meminfo") as file:
+        return sum(map(int, re.findall(r"(?m)^(?:Dirty|Writeback): *(\d+) kB", file.read()))) << 10
+    return 0
 
 
 def _sync_filesystem(descriptor: int) -> None:
