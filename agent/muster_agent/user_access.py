@@ -133,10 +133,11 @@ class UserAccess:
         return m.Members(list(map(self._scheduler.status, members)), following)
 
     async def _wait(self, request: m.Wait) -> list[str]:
-        left = [name for name in request.ids if not self._job(name).settled]
-        await self._control.until_none(left, lambda job: not job.settled, request.patience)
+        left = {name: job for name in request.ids if not (job := self._job(name)).settled}
+        await self._control.until_none(list(left), lambda job: not job.settled, request.patience)
         await self._committer.settled()
-        return [name for name in left if not self._job(name).settled]
+        # To look up one that has ended is to read it from the disk. A member may have been given a record since.
+        return [name for name, job in left.items() if not (job.settled or self._job(name).settled)]
 
     async def _follow(self, request: m.Follow) -> m.Progress:
         progress = await self._progress(request)

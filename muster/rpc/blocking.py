@@ -1,11 +1,8 @@
 """Calling a daemon and waiting for the answer, for programs without an event loop."""
 
-import math
 from contextlib import closing
 
-import zmq
-
-from muster.rpc.link import Link, Peer
+from muster.rpc.link import Link, Peer, is_readable
 from muster.rpc.wire import R, Request, read_reply, request_frames
 
 
@@ -21,14 +18,8 @@ class BlockingChannel:
         link = self._take_link()
         try:
             link.send(frames)
-            poller = zmq.Poller()
-            poller.register(link.socket, zmq.POLLIN)
-            poller.register(link.monitor, zmq.POLLIN)
-            ready = dict(poller.poll(math.ceil(timeout * 1000)))
-            if not ready:
+            if not link.wait(timeout):
                 raise self.peer.unreachable(f"does not answer; gave up after {timeout:g} s")
-            if link.socket not in ready:
-                raise link.failure()
             header, body = link.receive()
         except BaseException:
             link.close()  # A late reply must not be taken for the answer to the next call.
@@ -42,7 +33,7 @@ class BlockingChannel:
                 link = self._idle.pop()
             except IndexError:
                 return Link(self.peer)
-            if not link.monitor.poll(0):
+            if not is_readable(link.monitor):
                 return link
             link.close()
 

@@ -4,6 +4,7 @@ ZeroMQ would hide a refused key or a dead peer behind endless reconnection. A li
 socket's monitor and breaks at the first failure instead, so that callers never hang.
 """
 
+import math
 import os
 import sys
 import time
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HANDSHAKE_FAILED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
 _FAILURES = zmq.EVENT_HANDSHAKE_FAILED_AUTH | _HANDSHAKE_FAILED | zmq.EVENT_CONNECT_RETRIED | zmq.EVENT_DISCONNECTED
 _NOW, _NOW_AND_MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
+_EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
 _CONNECT_MS, _HANDSHAKE_MS = 5_000, 10_000
 _MOST_SOCKETS = 16_384
 """A link takes three, and ZeroMQ's own limit is 1,023."""
@@ -64,6 +66,11 @@ def send_now(socket: zmq.Socket[bytes], frames: list[bytes]) -> None:
     socket.send(frames[-1], _NOW)
 
 
+def is_readable(socket: zmq.Socket[bytes]) -> bool:
+    """As `poll(0)`, which builds a poller each time."""
+    return bool(int(socket.get(_EVENTS)) & _POLLIN)
+
+
 class Link:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
@@ -105,9 +112,16 @@ class Link:
         except zmq.Again:
             raise self.failure() from None
 
+    def wait(self, timeout: float) -> bool:
+        """Whether a reply came in time. Raises if the link breaks first."""
+        ready = dict(zmq.zmq_poll([(self.socket, _POLLIN), (self.monitor, _POLLIN)], math.ceil(timeout * 1000)))
+        if ready and self.socket not in ready:
+            raise self.failure()
+        return bool(ready)
+
     def receive(self) -> tuple[Header, bytes]:
         try:
-            head, body = self.socket.recv_multipart(zmq.NOBLOCK)
+            head, body = self.socket.recv_multipart(_NOW)
             return decode_header(head), body
         except (ValueError, RecursionError):
             raise self._peer.unreachable("sent something that is not a reply") from None

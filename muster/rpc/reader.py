@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import zmq
 
+from muster.rpc.link import is_readable
+
 _BATCH = 256
-_EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
 
 
 class SocketReader:
@@ -29,7 +30,7 @@ class SocketReader:
         self._loop.remove_reader(self._descriptor)
 
     def _readable(self) -> bool:
-        return not self._socket.closed and bool(int(self._socket.get(_EVENTS)) & _POLLIN)
+        return not self._socket.closed and is_readable(self._socket)
 
     def _drain(self) -> None:
         for _ in range(_BATCH):
