@@ -17,13 +17,11 @@ from __future__ import annotations
 
 import errno
 import gc
-import marshal
 import math
 import os
 import select
 import signal
 import socket
-import struct
 import time
 from contextlib import suppress
 from typing import Any
@@ -31,6 +29,7 @@ from typing import Any
 from jss.pilot.job import temporary
 from jss.pilot.job.streams import Copier
 from jss.pilot.process import tree
+from jss.pilot.process.channel import pack, receive
 from jss.pilot.process.meter import Meter
 from jss.pilot.process.orphans import ProgramRecord
 from jss.pilot.process.spawning import explain, redirections, spawn
@@ -41,28 +40,6 @@ ORPHAN_GRACE = 1.0
 _SIGNAL_RETRY = 0.05
 _FILTER_TIMEOUT = 5.0
 _SETTLE, _SETTLE_STEP = 0.5, 0.005
-STREAMS = struct.Struct("3i")
-"""The descriptors that come with a start."""
-_ROOM_FOR_STREAMS = socket.CMSG_LEN(STREAMS.size)
-_CLOSE_ON_EXEC, _WAIT_FOR_ALL = int(socket.MSG_CMSG_CLOEXEC), int(socket.MSG_WAITALL)
-
-
-def pack(message: tuple[Any, ...]) -> bytes:
-    body = marshal.dumps(message, 2)  # Later versions look every string up in a table, on both sides.
-    return len(body).to_bytes(4, "big") + body
-
-
-def receive(peer: socket.socket) -> tuple[Any, list[int]]:
-    """The next message and its descriptors; None once the other side has gone."""
-    try:
-        length, rights, _, _ = peer.recvmsg(4, _ROOM_FOR_STREAMS, _CLOSE_ON_EXEC)
-        body, size = b"", int.from_bytes(length, "big")
-        # A signal cuts a long message short.
-        while len(body) < size and (more := peer.recv(size - len(body), _WAIT_FOR_ALL)):
-            body += more
-        return marshal.loads(body), memoryview(rights[0][2]).cast("i").tolist() if rights else []
-    except (OSError, EOFError):
-        return None, []
 
 
 def main(spool: str, lock: int, channels: list[int]) -> None:

@@ -15,8 +15,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jss.pilot.process import keeper, tree
+from jss.pilot.process import tree
 from jss.pilot.process.census import Census
+from jss.pilot.process.channel import pack, receive, send_with_streams
 from jss.pilot.process.tree import Profile
 
 GRACE = 5.0
@@ -123,7 +124,7 @@ class Process:
         if not self._channel or self.ended.done() or (self.stopped and verb != "stop"):
             return False
         with suppress(OSError):
-            self._channel.sendall(keeper.pack((verb, value)))
+            self._channel.sendall(pack((verb, value)))
         return True
 
 
@@ -161,15 +162,13 @@ class KeeperPool:
     def start(
         self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], profile: Profile
     ) -> Process:
-        request = keeper.pack(("start", argv, environment, folder, tuple(profile), self.lease_ends))
+        request = ("start", argv, environment, folder, tuple(profile), self.lease_ends)
         channel = None
         try:
             if not self._idle:
                 self._start_keepers()
             channel = self._idle.pop()
-            sent = channel.sendmsg([request], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, keeper.STREAMS.pack(*streams))])
-            if sent < len(request):
-                channel.sendall(request[sent:])
+            send_with_streams(channel, request, streams)
         except OSError as error:
             if channel:  # It is not closed, which a keeper takes for the pilot's end. If it has died, that will show.
                 self._idle.insert(0, channel)
@@ -204,6 +203,8 @@ class KeeperPool:
         pause, changed_at = _FIRST_PAUSE, time.monotonic()
         while self._busy:
             await asyncio.sleep(pause)
+            if not self._busy:
+                return
             began = time.thread_time()
             changed_at = time.monotonic() if self._take_census() else changed_at
             own = {each.pid: each.resident for each in self._keepers.values() if each.pid}
@@ -245,7 +246,7 @@ class KeeperPool:
             asyncio.get_running_loop().add_reader(channel, self._on_message, channel)
 
     def _on_message(self, channel: socket.socket) -> None:
-        answer, _ = keeper.receive(channel)
+        answer, _ = receive(channel)
         process = self._busy.get(channel)
         if not answer:
             was_ready = self._keepers[channel].pid

@@ -89,3 +89,10 @@ def test_a_pruned_spool_has_no_folder_that_htcondor_could_not_copy(spool):
 def test_a_report_that_quotes_a_name_in_another_encoding_can_be_read():
     sent = frame([Finished(1, Cause.FAULT, None, os.fsdecode(b"caf\xe9, caf\xc3\xa9"))])
     assert msgspec.json.decode(sent[8:])[0][1]["detail"] == "caf?, café"
+
+
+def test_a_start_is_read_back_as_an_attempt_that_was_cut_off(spool):
+    streams = ['/a "%s"\n\udcff', ""]
+    spool.note_start(7, 1.5, streams, in_scratch=True)
+    report = Finished(7, Cause.FAULT, None, "its pilot ended while it ran", time=1.5, in_scratch=True)
+    assert spool.replay()[0] == [spool.noted(7)] == [Result(report, streams)]
