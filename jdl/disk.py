@@ -7,7 +7,6 @@ path outside would name is never asked of the system, so no answer can depend on
 import errno
 import glob as globbing
 import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -101,4 +100,6 @@ def environment() -> Mapping[str, str]:
 
 def is_command(program: str, path: str | None = None) -> bool:
     """Whether a shell would find the program. Always true when confined, since only the site can tell."""
+    import shutil  # Every command imports this module, and few look for a program.
+
     return is_confined() or shutil.which(program, path=path) is not None
