@@ -34,6 +34,13 @@ class _Draft(NamedTuple):
     ticket: int
 
 
+class _Folder(NamedTuple):
+    path: str
+    entry: OutputFile | None
+    ticket: int
+    journal: str
+
+
 class Terms(NamedTuple):
     """`umask` and `journal` are as for the `Lander` that takes over if the job is declined, or the batch is killed."""
 
@@ -57,10 +64,8 @@ class Batch:
         self._landed: list[list[Landed] | None] = []
         self._drafts: list[_Draft] = []
         self._folders = {top}
-        self._made: dict[str, OutputFile | None] = {}
+        self._made: list[_Folder] = []
         self._touched: set[str] = set()
-        self._journals: dict[str, int] = {}
-        """Those that have been written, each with its ticket."""
         self._has_drafts = True
         """Whether the filesystem has files with no name, as far as is known. NFS has none."""
 
@@ -84,18 +89,19 @@ class Batch:
     def finish(self) -> list[list[Landed] | None]:
         """For each `add`, where its entries are, or None if they were declined."""
         self._name_drafts()
+        # The `Lander` of a job that was declined finishes the folders in its journal.
+        made = [each for each in self._made if not each.journal or self._landed[each.ticket] is not None]
         try:
             sync_all(self._descriptor, self._touched)
-            for path, entry in reversed(self._made.items()):
+            for path, entry, _, _ in reversed(made):
                 if entry:
                     landing.finish_folder(path, entry)
         except OSError as error:
             raise OSError(error.errno, error.strerror, error.filename or self._top) from None
-        for journal, ticket in self._journals.items():
-            if self._landed[ticket] is not None:
-                with suppress(OSError):
-                    os.unlink(journal)
-                    os.rmdir(os.path.dirname(journal))  # Unless it has another use.
+        for journal in {each.journal for each in made if each.journal}:
+            with suppress(OSError):
+                os.unlink(journal)
+                os.rmdir(os.path.dirname(journal))  # Unless it has another use.
         return self._landed
 
     def _prepare(self, folder: str, entries: Sequence[OutputFile], terms: Terms) -> list[Landed] | None:
@@ -124,22 +130,27 @@ class Batch:
         if path in self._folders:
             return
         self._enter(parent := os.path.dirname(path), None, terms)
-        if terms.journal and not os.access(path, os.F_OK, follow_symlinks=False):
-            self._journals[terms.journal] = len(self._landed)
-            landing.note_folder(terms.journal, path, durable=False)  # Nor is a finished folder's mode ever synced.
-        if landing.make_folder(path, entry, terms.umask):
-            self._made[path] = entry
+        if is_new := not os.access(path, os.F_OK, follow_symlinks=False):
+            if not (self._made or self._drafts):  # If no file can follow, the folder too is left to a `Lander`.
+                os.close(self._open_draft(parent))
+            if terms.journal:
+                landing.note_folder(terms.journal, path, durable=False)  # Nor is a finished folder's mode ever synced.
+        if is_new and landing.make_folder(path, entry, terms.umask):
+            self._made.append(_Folder(path, entry, len(self._landed), terms.journal))
             self._touched.add(parent)
         elif not stat.S_ISDIR((status := os.lstat(path)).st_mode) or status.st_dev != self._device:
             raise FileExistsError(path)
         self._folders.add(path)
 
-    def _write(self, path: str, entry: OutputFile) -> None:
+    def _open_draft(self, folder: str) -> int:
         try:
-            descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, 0o600)
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
         except OSError:
             self._has_drafts = False
             raise
+
+    def _write(self, path: str, entry: OutputFile) -> None:
+        descriptor = self._open_draft(os.path.dirname(path))
         try:
             rest = entry.content or b""
             while rest:

@@ -9,7 +9,6 @@ import errno
 import fcntl
 import itertools
 import os
-import shutil
 import stat
 import time
 import zlib
@@ -399,6 +398,8 @@ def finish_folder(path: str, entry: Entry) -> None:
 
 def remove_tree(top: str | os.PathLike[str]) -> None:
     """Remove a folder, even where a job left parts of it read-only."""
+    import shutil  # Every command imports this module, and few remove a folder.
+
     for parent, folders, _ in os.walk(top):
         for path in (os.path.join(parent, name) for name in folders):
             with suppress(OSError):
