@@ -6,9 +6,9 @@ import math
 import random
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from pathlib import Path
 from typing import Any, get_args
 
 from jss.api.consoles import Consoles
@@ -24,7 +24,7 @@ from jss.pilot.console import messages
 from jss.resources import lifetime
 from jss.scheduling.scheduler import Scheduler
 from jss.staging.replica_transfer import ReplicaTransfer
-from jss.staging.sandboxes import Sandboxes
+from jss.staging.sandboxes import Sandboxes, read_whole
 from muster.clock import now
 from muster.errors import MusterError, Refused, describe
 from muster.files.manifest import MOST_IN_BATCH
@@ -38,6 +38,8 @@ MOST_CONNECTIONS_EACH = 16
 MOST_UNREAD = 64 << 20
 MOST_IN_A_FRAME = 50_000
 MESSAGES_A_SECOND = 20_000
+_OWN_INPUTS = 8
+"""A member's own inputs come last, so a look at so many spares one at all that it has in common with others."""
 _GREETING_LIMIT = 1 << 18
 _REPORTS = {*get_args(m.Report), m.Ping}
 _ROLES = ("control", "files", "console", "collector")
@@ -265,9 +267,7 @@ class Gateway:
         if isinstance(request, m.Get):
             return await self._read_input(dispatch, request)
         if isinstance(request, m.GetAll):
-            allowed = {file.sha256 for file in dispatch.order.work.inputs}
-            digests = list(takewhile(allowed.__contains__, request.digests[:MOST_IN_BATCH]))
-            return m.Receipt(), await asyncio.to_thread(files.read_inputs, digests)
+            return m.Receipt(), await asyncio.to_thread(read_whole, list(self._small_inputs(pilot, request)))
         key = f"{dispatch.id}/{[part.pilot for part in dispatch.parts].index(pilot.id)}.{request.index}"
         if isinstance(request, m.Seal):
             return m.Receipt(await asyncio.to_thread(files.seal_output, key, request.size, request.sha256)), b""
@@ -276,6 +276,22 @@ class Gateway:
         held = await asyncio.to_thread(files.write_output, key, request.offset, payload)
         self.streamed.notify()
         return m.Receipt(held), b""
+
+    def _small_inputs(self, pilot: Pilot, request: m.GetAll) -> Iterator[Path | bytes]:
+        allowed: dict[int, set[str]] = {}
+        for digest, attempt in zip(request.digests[:MOST_IN_BATCH], request.wanted_by, strict=False):
+            if attempt not in pilot.dispatches:
+                return
+            dispatch = self._scheduler.queue.dispatches[attempt]
+            inputs = dispatch.order.work.inputs
+            if attempt not in allowed and not any(file.sha256 == digest for file in inputs[-_OWN_INPUTS:]):
+                allowed[attempt] = {file.sha256 for file in inputs}
+            if saved := dispatch.inherited.get(digest):
+                yield self._sandboxes.output_path(saved.key) if saved.content is None else saved.content
+            elif attempt not in allowed or digest in allowed[attempt]:
+                yield self._sandboxes.input_path(digest)
+            else:
+                return
 
     async def _read_input(self, dispatch: Dispatch, request: m.Get) -> tuple[m.Receipt, bytes]:
         order, digest = dispatch.order, request.sha256

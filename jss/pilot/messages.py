@@ -532,10 +532,12 @@ class Get:
 
 @dataclass
 class GetAll:
-    """Small inputs, whole and one after another. The answer ends at any that cannot be had so, or at `CHUNK` bytes."""
+    """Small inputs, whole and one after another. The answer ends at any that cannot be had, or at `CHUNK` bytes."""
 
     attempt: int
     digests: list[str]
+    wanted_by: list[int]
+    """For each, an attempt that has it. That may be another, which waits for a slot."""
 
 
 @dataclass

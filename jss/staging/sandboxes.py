@@ -204,15 +204,6 @@ class Sandboxes:
     def read_input(self, digest: str, offset: int) -> bytes:
         return _read(self.input_path(digest), offset)
 
-    def read_inputs(self, digests: list[str]) -> bytes:
-        """Their contents, one after another, up to a chunk's length or to the first that cannot be read."""
-        contents = bytearray()
-        with suppress(OSError):
-            for digest in digests:
-                with open(f"{self._inputs}/{digest}", "rb", buffering=0) as file:
-                    contents += file.read(min(os.fstat(file.fileno()).st_size, atomic.CHUNK - len(contents)))
-        return bytes(contents)
-
     def input_path(self, digest: str) -> Path:
         return self._inputs / digest
 
@@ -247,6 +238,20 @@ class Sandboxes:
 
     def output_path(self, key: str) -> Path:
         return self._outputs / key
+
+
+def read_whole(files: list[Path | bytes]) -> bytes:
+    """Their contents, one after another, up to a chunk's length or to the first that cannot be read."""
+    contents = bytearray()
+    with suppress(OSError):
+        for each in files:
+            room = atomic.CHUNK - len(contents)
+            if isinstance(each, bytes):
+                contents += each[:room]
+                continue
+            with open(each, "rb", buffering=0) as file:
+                contents += file.read(min(os.fstat(file.fileno()).st_size, room))
+    return bytes(contents)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -15,6 +15,7 @@ from muster.errors import InvalidJob
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Work
 from muster.submission import parent_outputs
+from muster.submission.common_inputs import with_common_inputs
 from muster.submission.submitter import Submitter, Variables
 
 IsInherited = Callable[[str], bool]
@@ -62,6 +63,8 @@ class GroupBuilder:
             name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)
         ):
             yield Run(self._work(run.template, is_inherited), run.count, run.columns, run.names, run.values)
+        elif run.count <= MAX_MEMBERS and (shared := self._with_common_inputs(run, is_inherited)):
+            yield shared
         elif run.count <= MAX_MEMBERS and job.slurm:  # An array stays one run, as its members' keys are in that.
             works = (self._work(templates.member(run, index), is_inherited) for index in range(run.count))
             template = replace(first := next(works), description=job, inputs=())
@@ -75,6 +78,11 @@ class GroupBuilder:
                 f"{run.template.locate('input_sandbox')}: a sweep whose jobs each have input files of their own may "
                 f"have {MAX_MEMBERS:,} jobs, not {run.count:,}; split it"
             )
+
+    def _with_common_inputs(self, run: Run[jdl.Reading], is_inherited: IsInherited) -> Run[Work] | None:
+        if any(is_inherited(templates.as_glob(entry)) for entry in run.template.description.input_sandbox):
+            return None
+        return with_common_inputs(run, lambda reading: self._work(reading, is_inherited))
 
     def _node(
         self, node: Node[jdl.Reading], imports_for: Callable[[str], list[Import]], outer: IsInherited

@@ -83,11 +83,11 @@ class FileTransfer:
             if digest.hexdigest() != wanted.sha256:
                 raise TransferError(f"the JSS's copy of {wanted.name} is damaged")
 
-    async def read_all(self, attempt: int, files: list[Input]) -> dict[str, bytes]:
-        """The contents of small files, by digest, in one exchange. One that is left out needs a `download`."""
-        _, payload = await self._exchange(GetAll(attempt, [each.sha256 for each in files]))
-        contents, stream = {}, io.BytesIO(payload)
-        for each in files:
+    async def read_all(self, attempt: int, files: list[tuple[int, Input]]) -> dict[str, bytes]:
+        """The contents of small inputs of these attempts, by digest, in one exchange. Any may be left out."""
+        request = GetAll(attempt, [each.sha256 for _, each in files], [number for number, _ in files])
+        contents, stream = {}, io.BytesIO((await self._exchange(request))[1])
+        for _, each in files:
             if hashlib.sha256(content := stream.read(each.size)).hexdigest() == each.sha256:
                 contents[each.sha256] = content
         return contents

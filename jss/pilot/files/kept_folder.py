@@ -79,12 +79,13 @@ class KeptFolder:
             if (name := _name(each)) in self._entries or not manifest.stays_inside(each.name):
                 raise OSError(errno.EEXIST, os.strerror(errno.EEXIST), name)
             self._entries[name] = self._lacking[name] = each
+        needed = {each[:-1] for name in self._lacking for each in manifest.parents(name)} if names else set()
         for name in sorted(names, reverse=True):
-            self._remove(name)
+            self._remove(name, needed)
         lacking, self._lacking = list(self._lacking.values()), {}
         return lacking
 
-    def _remove(self, name: str) -> None:
+    def _remove(self, name: str, needed: set[str]) -> None:
         """Remove what is no longer an entry, and the folders above that were there only for it."""
         while name:
             if self._children.get(name):
@@ -95,7 +96,8 @@ class KeptFolder:
                 self._open(parent)
                 (os.rmdir if name in self._children else os.unlink)(f"{self._path}/{name}")
                 self._forget(name)
-            if self._children.get(parent) or (parent in self._entries and manifest.is_folder(self._entries[parent])):
+            entry = self._entries.get(parent)
+            if self._children.get(parent) or (manifest.is_folder(entry) if entry else parent in needed):
                 return
             name = parent
 

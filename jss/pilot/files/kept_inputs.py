@@ -43,7 +43,10 @@ class KeptInputs:
     def suits(self, order: Run) -> bool:
         """The other parts of a parallel job may write in this one's folder, and go on when it has ended."""
         is_apart = not (order.folder or order.world[1:] or order.checkpoint)
-        return is_apart and any(self._filesystem) and not is_light(order.inputs)
+        if not (is_apart and any(self._filesystem)):
+            return False
+        # Making and removing a folder costs more than a small file does.
+        return not is_light(order.inputs) or bool(order.group and any("/" in each.name for each in order.inputs))
 
     async def lend(self, order: Run, scratch: str) -> KeptFolder | None:
         """Put a job's inputs in its scratch folder. None means that they must be staged in the usual way."""
@@ -70,12 +73,15 @@ class KeptInputs:
         return folder
 
     def _choose(self, order: Run) -> tuple[_Spare, list[Input], list[Input]]:
-        """The latest spare that mostly has the job's inputs, or else the one that has most, or else a new one."""
-        best, most = None, 0
+        """The latest spare that mostly has the job's inputs, or else the one that has most, or else a new one.
+
+        One that holds much is not emptied for a job that can use little of it.
+        """
+        best, most = None, -1
         for spare in self._spares[::-1]:
             if spare.umask == order.umask:
                 gone, added = difference(spare.folder.inputs, order.inputs)
-                if (shared := spare.weight - weight(gone)) > most and shared >= LIGHT:
+                if (shared := spare.weight - weight(gone)) > most and (shared >= LIGHT or spare.weight < LIGHT):
                     best, most = (spare, gone, added), shared
                     if 2 * shared >= spare.weight:
                         break

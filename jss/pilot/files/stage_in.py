@@ -8,19 +8,21 @@ import operator
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, islice
 from typing import TypeVar
 
 from jss.pilot.connection.file_transfer import FileTransfer, writing
-from jss.pilot.messages import CHUNK, Input
+from jss.pilot.messages import CHUNK, Input, Run
 from muster.files import manifest
 from muster.files.landing import Lander, in_order
 
 T = TypeVar("T")
 
 _CACHE_BYTES = 2 << 30
+_JOBS_AHEAD, _FEW = 64, 8
+_MOST_AHEAD, _LEAST_SIZE = CHUNK // 2, 2048
 _FILE_COST = 1 << 16
 """Making a file takes about as long as copying this many bytes."""
 LIGHT = 8 * _FILE_COST
@@ -71,10 +73,13 @@ async def on_disk(work: Callable[[], T], is_quick: bool = False) -> T:
 
 
 class InputCache:
-    def __init__(self, folder: str, transfer: FileTransfer) -> None:
+    """`waiting` gives the orders that wait for a slot, in turn."""
+
+    def __init__(self, folder: str, transfer: FileTransfer, waiting: Callable[[], Iterable[Run]] = tuple) -> None:
         os.makedirs(folder, exist_ok=True)
         self._folder = folder
         self._transfer = transfer
+        self._waiting = waiting
         self._sizes: dict[str, int] = {}  # Least recently used first.
         self._bytes = 0
         self._users: Counter[str] = Counter()
@@ -107,33 +112,59 @@ class InputCache:
     async def _fetch(self, attempt: int, files: dict[str, Input]) -> None:
         """What another job is fetching is waited for, and fetched here if that job is stopped."""
         while missing := [each for key, each in files.items() if key not in self._sizes]:
-            if not (own := {each.sha256: each for each in missing if each.sha256 not in self._fetching}):
+            if not (own := {each.sha256: (attempt, each) for each in missing if each.sha256 not in self._fetching}):
                 await self._fetching[missing[0].sha256].wait()
                 continue
-            self._fetching.update(dict.fromkeys(own, ended := asyncio.Event()))
+            wanted = own | self._wanted_soon(own)
+            self._fetching.update(dict.fromkeys(wanted, ended := asyncio.Event()))
             try:
-                await self._download(attempt, list(own.values()))
+                if sum(each.size for _, each in wanted.values()) <= CHUNK:
+                    await self._download_all(attempt, list(wanted.values()))
+                for key, (_, each) in own.items():
+                    if key not in self._sizes:
+                        await self._transfer.download(attempt, each, self._path(key))
+                        self._add(each)
             finally:
                 ended.set()
-                for key in own:
+                for key in wanted:
                     del self._fetching[key]
         for key in files:
             self._sizes[key] = self._sizes.pop(key)
 
-    async def _download(self, attempt: int, files: list[Input]) -> None:
-        contents = await self._transfer.read_all(attempt, files) if files[1:] else {}
-        await on_disk(partial(self._write_all, files, contents), not contents or is_light(files))
-        for each in files:
-            if each.sha256 not in contents:
-                await self._transfer.download(attempt, each, self._path(each.sha256))
-            self._sizes[each.sha256] = each.size
-            self._bytes += each.size
+    def _wanted_soon(self, own: dict[str, tuple[int, Input]]) -> dict[str, tuple[int, Input]]:
+        """Small inputs of the next jobs, as many as can come with these. Each would cost its slot a round trip."""
+        found: dict[str, tuple[int, Input]] = {}
+        room = _MOST_AHEAD - sum(each.size + _LEAST_SIZE for _, each in own.values())
+        for attempt, each in self._upcoming() if room > 0 else ():
+            key = each.sha256
+            if manifest.is_file(each) and not (key in self._sizes or key in self._fetching or key in own):
+                if (room := room - each.size - _LEAST_SIZE) < 0:
+                    break
+                found[key] = attempt, each
+        return found
 
-    def _write_all(self, files: list[Input], contents: dict[str, bytes]) -> None:
-        for each in files:
-            if each.sha256 in contents:
+    def _upcoming(self) -> Iterator[tuple[int, Input]]:
+        """The last few inputs of each, which is where a member's own are."""
+        for order in islice(self._waiting(), _JOBS_AHEAD):
+            for each in order.inputs[-_FEW:] if not (order.in_place or order.after) else ():
+                yield order.attempt, each
+
+    async def _download_all(self, attempt: int, files: list[tuple[int, Input]]) -> None:
+        contents = await self._transfer.read_all(attempt, files)
+        arrived = [each for _, each in files if each.sha256 in contents]
+
+        def write() -> None:
+            for each in arrived:
                 with writing(self._path(each.sha256), each) as file:
                     file.write(contents[each.sha256])
+
+        await on_disk(write, is_light(arrived))
+        for each in arrived:
+            self._add(each)
+
+    def _add(self, file: Input) -> None:
+        self._sizes[file.sha256] = file.size
+        self._bytes += file.size
 
     def _evict(self) -> None:
         for key in list(self._sizes):

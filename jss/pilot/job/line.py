@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from jss.pilot.deadline import Timeouts
 from jss.pilot.job.execution import Execution
+from jss.pilot.messages import Run
 
 AHEAD_TIMEOUT = 0.5
 """Work that was sent ahead goes back after this long: another slot may be free by now."""
@@ -40,6 +41,9 @@ class Line:
         del self._all[execution]
         self._placed.pop(execution, None)
         self._ahead.discard(execution)
+
+    def orders(self) -> Iterator[Run]:
+        return (each.order for each in self._all)
 
     def first(self) -> Execution | None:
         return next(iter(self._all), None)

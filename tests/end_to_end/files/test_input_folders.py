@@ -94,3 +94,19 @@ def test_a_kept_folder_is_removed_once_its_sweep_has_ended(sweeper):
     jobs = Path(printed(sweeper, members)[0].strip()).parent
     assert jobs.name == "jobs"
     until(lambda: not list(jobs.glob("kept-*")), timeout=15)
+
+
+@SITES
+def test_a_jdl_sweep_has_its_common_folder_and_each_members_own_file(sweeper, site):
+    for number in range(MEMBERS):
+        sweeper.write(f"own/in-{number}", f"own {number}\n")
+    sweeper.write("task.sh", "#!/bin/sh\ncat; echo *; ls data | wc -l")
+    sweeper.write(
+        "sweep.jdl",
+        f"""JobType = "Parametric"; Parameters = {MEMBERS}; Executable = "task.sh"; StdInput = "in-_PARAM_";
+        InputSandbox = {{"own/in-_PARAM_", "task.sh", "data"}};""",
+    )
+    job = sweeper.cli("submit", "--site", site, "sweep.jdl").stdout.strip()
+    assert sweeper.finish(job).state == "done"
+    wanted = [f"own {number}\ndata in-{number} task.sh\n40\n" for number in range(MEMBERS)]
+    assert printed(sweeper, [f"{job}.{number}" for number in range(MEMBERS)]) == wanted

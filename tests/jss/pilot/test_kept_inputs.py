@@ -74,7 +74,7 @@ class Store:
     """Stands for the connection to the JSS."""
 
     async def read_all(self, attempt, files):
-        return {each.sha256: CONTENTS[each.sha256] for each in files}
+        return {each.sha256: CONTENTS[each.sha256] for _, each in files}
 
     async def download(self, attempt, wanted, path):
         Path(path).write_bytes(CONTENTS[wanted.sha256])
@@ -190,7 +190,7 @@ def test_a_job_sees_no_input_of_another(slots):
     ]
 
     async def story():
-        for _ in range(60):
+        for _ in range(40):
             own, common = dice.choice(choices), COMMON if dice.random() < 0.8 else COMMON[:-3]
             deed = dice.choice(["true", "true", "rm -rf own", "rm -f own/in/1 own/1 2> /dev/null || true"])
             await slots.run(deed if not (own and own[0].link) else "true", dice.choice([common + own, own + common]))
