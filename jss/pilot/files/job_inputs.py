@@ -5,12 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from functools import partial
+from typing import TYPE_CHECKING
 
 from jss.pilot.files import in_place, shared_inputs
 from jss.pilot.files.find_outputs import OutputFinder
-from jss.pilot.files.kept_folder import KeptFolder
 from jss.pilot.files.kept_inputs import KeptInputs
-from jss.pilot.files.known_inputs import KnownInputs
 from jss.pilot.files.looks import Budget
 from jss.pilot.files.stage_in import InputCache, check_room, is_light, on_disk
 from jss.pilot.files.watch import Inotify
@@ -18,6 +17,10 @@ from jss.pilot.job.workspace import Workspace
 from jss.pilot.messages import Finished, Input, Run
 from jss.pilot.spool import Result
 from muster.files.landing import Lander
+
+if TYPE_CHECKING:  # Many pilots never need them.
+    from jss.pilot.files.kept_folder import KeptFolder
+    from jss.pilot.files.known_inputs import KnownInputs
 
 _MOST_KNOWN = 4
 _OBSTACLE_LIFE = 1.0
@@ -97,6 +100,8 @@ class JobInputs:
     async def _begin_to_know(self) -> None:
         order, inotify = self._order, self._pilot.inotify
         if order.group and not is_light(order.inputs) and inotify.has_room(len(order.inputs)):
+            from jss.pilot.files.known_inputs import KnownInputs
+
             self._unconfirmed = KnownInputs(order, self._workspace.folder, inotify)
             await on_disk(self._unconfirmed.begin)
 

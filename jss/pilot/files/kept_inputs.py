@@ -7,13 +7,15 @@ import itertools
 import os
 import time
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jss.pilot.files import watch
-from jss.pilot.files.kept_folder import KeptFolder
 from jss.pilot.files.stage_in import LIGHT, InputCache, check_room, difference, is_light, on_disk, weight
 from jss.pilot.messages import Input, Run
 from jss.pilot.spool import Result
+
+if TYPE_CHECKING:  # Many pilots never need it.
+    from jss.pilot.files.kept_folder import KeptFolder
 
 _FEW = 16
 """So many files are moved or removed without a thread."""
@@ -86,6 +88,8 @@ class KeptInputs:
                     if 2 * shared >= spare.weight:
                         break
         if not best:
+            from jss.pilot.files.kept_folder import KeptFolder
+
             folder = KeptFolder(next(self._paths), self._filesystem, self._inotify)
             return _Spare(folder, order.umask, 0, 0), [], order.inputs
         self._spares.remove(best[0])
