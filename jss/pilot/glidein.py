@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 import time
+from asyncio import sslproto
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -42,6 +43,8 @@ T = TypeVar("T")
 
 _YOUNG_OBJECTS = 10_000
 """A batch of orders has thousands, and they are freed without a collection."""
+_TLS_BUFFER = 1 << 16
+"""Python 3.11 and later hold four times as much for each connection, and are no faster for it."""
 _EXIT_TIMEOUT = 30
 _LEAST_WAIT = 20.0
 """However short the site's `idle`, a JSS gets this long to come back."""
@@ -51,6 +54,7 @@ def main(folder: str) -> int:
     logging.basicConfig(level=logging.INFO, format="pilot: %(message)s")
     logging.raiseExceptions = False  # On a full disk, a line is lost without a traceback in its place.
 
+    sslproto.SSLProtocol.max_size = _TLS_BUFFER
     gc.collect()
     gc.freeze()  # The modules need never be looked through again.
     gc.set_threshold(_YOUNG_OBJECTS)
