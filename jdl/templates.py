@@ -20,6 +20,8 @@ OWN_ID: Final = "mstr0own0id"
 
 OWN_KEY: Final = "mstr0own0key"
 """Stands for the end of a member's id."""
+OWN_ROW: Final = "mstr0own0row"
+"""In a command's variables, stands for the member's parameters as a JSON object."""
 MARK: Final = re.compile(r"mstr[0-9]+prm")
 _PLAIN = re.compile(r"(?:-(?=[0-9]))?[A-Za-z0-9_][A-Za-z0-9_.+/-]*")
 

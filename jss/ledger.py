@@ -116,8 +116,9 @@ class Ledger:
 
     # Within a commit.
 
-    def add_runs(self, dispatches: Iterable[Dispatch]) -> None:
-        runs: list[Run] = []
+    def add_runs(self, dispatches: Iterable[Dispatch], firsts: Iterable[Run] = ()) -> None:
+        """`firsts` are the runs of other dispatches, each its job's first."""
+        runs = list(firsts)
         earlier: list[dict[str, object]] = []
         for dispatch in dispatches:
             with _left_out_at_a_fault(job=dispatch.order.label):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -21,6 +22,10 @@ from muster.messages.broker import ResourceSet
 LONGEST_WARNING = 600.0
 """A job that checkpoints is signalled no more than this long before its pilot's end, unless it says otherwise."""
 _MOST_CACHED = 10_000
+_QUICK = 0.1
+"""A job that ran for less than this makes it worth sending work ahead."""
+_AHEAD_PER_CPU, _AHEAD_SECONDS = 128, 0.25
+"""A slot is sent no more than so many jobs ahead, nor more than it would get through in that time."""
 
 
 class Credential(NamedTuple):
@@ -201,6 +206,49 @@ class Dispatch(Struct, omit_defaults=True):
         return next((part for part in self.parts if part.pilot == pilot and part.result is None), None)
 
 
+class Slice(Struct, frozen=True):
+    """Members of a range, by their indexes in it, that were sent to one pilot together."""
+
+    start: int
+    end: int
+    part: Part
+    most_time: float
+
+
+class Range(Struct):
+    """Members of a sweep that came in one order. Those that have no record of their own are still in it."""
+
+    id: int
+    """The jss-jobId of the first. Those of the others follow."""
+    client: str
+    order: m.SubmitRange
+    not_before: float
+    slices: list[Slice] = []
+
+    def dispatch(self, index: int, sent: Slice | None) -> Dispatch:
+        dispatch = Dispatch(self.id + index, self.client, self.order.member(index), not_before=self.not_before)
+        if sent:
+            dispatch.parts, dispatch.most_time = [copy(sent.part)], sent.most_time
+        return dispatch
+
+
+@dataclass(slots=True)
+class Pace:
+    """How long a pilot's jobs, or a sweep's members, have lately taken."""
+
+    streak: int = 0
+    """How many in a row were quick."""
+    seconds: float = 0
+
+    def note(self, report: Finished) -> None:
+        self.streak = self.streak + 1 if report.started and report.runtime < _QUICK else 0
+        self.seconds += (min(report.runtime, _QUICK) - self.seconds) / 8
+
+    def most_ahead(self, cpus: int, at_least: float = 0) -> float:
+        """How many such jobs so many CPUs may be sent ahead, if each takes `at_least` so long."""
+        return min(self.streak, cpus * _AHEAD_SECONDS / max(self.seconds, at_least, _AHEAD_SECONDS / _AHEAD_PER_CPU))
+
+
 @dataclass(slots=True)
 class Claim:
     """Slots being gathered for a parallel job. Only the order is durable: a restart gathers anew."""
@@ -311,9 +359,7 @@ class Pilot:
     is_oversized: bool = False
     """The waiting work would leave most of it idle."""
     fresh: bool = False
-    quick_streak: int = 0
-    pace: float = 0
-    """How long its jobs have lately taken."""
+    pace: Pace = field(default_factory=Pace)
     faulted: set[str] = field(default_factory=set)
     """The jobs that it has failed to start since it last started one."""
     surplus_since: float | None = None

@@ -76,8 +76,10 @@ def version_3(db: "Database") -> None:
 
 
 def version_4(db: "Database") -> None:
-    # The record of a member of a range names its template by `key`. `uri` is the sweep's.
+    # The record of a member of a sweep names its template by `key`. `uri` is the sweep's.
     create_table(db, "templates", id=int, key=str, uri=str, record=bytes)
+    # A member of a range has no row in `attempts` until it has left the range.
+    create_table(db, "ranges", id=int, record=bytes)
 
 
 SCHEMA = Schema(b"MuJS", [version_1, version_2, version_3, version_4])

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jss.ledger import Ledger
-from jss.model import Dispatch, PilotRecord, SiteRecord
+from jss.model import Dispatch, PilotRecord, Range, SiteRecord
 from jss.scheduling import metering, quarantine
 from jss.scheduling.changes import Changes
 from jss.scheduling.scheduler import Stored
@@ -39,10 +39,23 @@ class Store:
         self.cursors: dict[str, int] = dict(self.sql.execute("select client, number from cursors"))
         """The last batch of each client's orders that has been committed."""
         self._faulty = faults.blamed_jobs(self.sql.path.parent) if self.sql in opened else {}
+        self._unpack_ranges()
         self.sql.after_restore(self._recover_after_restore)
         for name, reason in self._faulty.items():
             with self.sql.atomic():
                 self._abort_faulty(name, reason)
+
+    def _unpack_ranges(self) -> None:
+        """Give each member that is still in a range its own record. So a JSS starts with no range."""
+        ranges = [decode(record, Range) for (record,) in self.sql.execute("select record from ranges")]
+        for each in ranges:
+            query, size = "select id - ?1 from attempts where id >= ?1 and id < ?1 + ?2", len(each.order.rows)
+            indexes = sorted(set(range(size)).difference(row[0] for row in self.sql.execute(query, (each.id, size))))
+            slices = {index: sent for sent in each.slices for index in range(sent.start, sent.end)}
+            rows = [_dispatch_row(each.dispatch(index, slices.get(index))) for index in indexes]
+            with self.sql.atomic():
+                self.sql.insert_many("insert into attempts values {}", rows)
+                self.sql.execute("delete from ranges where id = ?", (each.id,))
 
     def _abort_faulty(self, name: str, reason: str) -> None:
         """End a quarantined dispatch. Its files stay, and its pilot is told to forget it when it next connects."""
@@ -91,6 +104,7 @@ class Store:
         return pilots
 
     def load(self) -> Stored:
+        self._unpack_ranges()
         rows = self.sql.execute
         templates = (decode(record, m.Template) for (record,) in rows("select record from templates order by id"))
         expanders = {template.key: Expander(template) for template in templates}
@@ -123,7 +137,16 @@ class Store:
             for dispatch in retired:
                 if dispatch.copies or dispatch.write_interval:
                     self.copies.note_end(dispatch)
-            self.ledger.add_runs(retired)
+            many(
+                "insert into attempts values {}",
+                [(run.dispatch, uri, number, None, b"[]") for uri, number, run in changes.successes],
+            )
+            self.ledger.add_runs(retired, [run for _, _, run in changes.successes])
+            for number, record in changes.ranges.items():
+                if record:
+                    one("replace into ranges values (?, ?)", (number, _encode(record)))
+                else:
+                    one("delete from ranges where id = ?", (number,))
             self.ledger.add_pilots(changes.ended_pilots.values())
             many(
                 "insert into events (uri, time, source, event, details) values {}",

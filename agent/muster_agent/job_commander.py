@@ -10,7 +10,7 @@ from jdl import JobDescription
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
-from muster.messages.broker import Matches, ResourceSet
+from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Want
 from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
@@ -56,9 +56,10 @@ class JobCommander:
         selection.dirty.clear()
         return min(self._selection.patience_ends.values(), default=None)
 
-    def precedence(self, job: Job) -> m.Precedence:
+    def precedence(self, job: Job, position: float | None = None) -> m.Precedence:
         """A job that holds a lease goes first, as others may be waiting for that."""
-        job_class, position = self._selection.class_of(job), 0 if job.dispatch.leases else job.queue_position
+        job_class = self._selection.class_of(job)
+        position = 0 if job.dispatch.leases else position or job.queue_position
         return m.precedence(job_class.demand.interactive, job_class.priority, position)
 
     # Leases.
@@ -147,11 +148,23 @@ class JobCommander:
 
     def _dispatch(self, job: Job, sites: tuple[str, ...], now: float) -> bool:
         if sites:
-            job.dispatch.number += 1
-            job.dispatch.offered = sites
-            self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
-            self._submit(job)
+            self._queue.submit(job, self.dispatch_order(job, sites, now))
         return bool(sites)
+
+    def dispatch_order(self, job: Job, sites: tuple[str, ...], now: float) -> m.Submit:
+        """Count the job as scheduled, and return the order that is to make it so."""
+        job.dispatch.number += 1
+        job.dispatch.offered = sites
+        self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))
+        self._queue.move(job, State.SCHEDULED)
+        return self._order(job)
+
+    def sites_for_range(self, demand: Demand, job: JobDescription) -> tuple[str, ...]:
+        """None, if they depend on a job's lease or on how long it has waited."""
+        answer = self._selection.answers[demand]
+        best, every = acceptable_sites(answer.sets)
+        is_own_choice = answer.void or LeaseNeeds(demand, answer, {}).apply or (job.rank_patience and best != every)
+        return () if is_own_choice else every
 
     def send_ahead(
         self, job: Job, sites: tuple[str, ...], parents: list[Job], inheritance: m.Inheritance, now: float
@@ -167,6 +180,9 @@ class JobCommander:
     def _reroute(self, job: Job, sites: tuple[str, ...], now: float) -> None:
         job.dispatch.offered = sites
         self._queue.save(job)
+        if (tally := self._queue.tally_above(job)) and tally.ranges:
+            self._queue.rerouted.add(job.membership.parent)
+            self._queue.dirty_groups[job.membership.parent] = None
         if sites:
             if not job.is_ahead:  # It may wait through many changes of rank.
                 self._queue.log(job, Kind.MATCH, now, sites=",".join(sites))

@@ -17,8 +17,8 @@ from muster_agent.leases import Leases
 from muster_agent.model import Interval, Job, NewReplicas, Result, Retries
 from muster_agent.queue_handler import QueueHandler, usage_details
 from muster_agent.resource_selection import WITH_THE_JSS
-from muster_agent.workflows.failing_sites import FailingSites, blame
-from muster_agent.workflows.sending_ahead import SendingAhead
+from muster_agent.workflows.failing_sites import blame
+from muster_agent.workflows.runner import WorkflowRunner
 
 log = logging.getLogger("monitor")
 
@@ -33,8 +33,7 @@ class JobMonitor:
         commander: JobCommander,
         leases: Leases,
         modifier: Modifier,
-        failing_sites: FailingSites,
-        ahead: SendingAhead,
+        workflows: WorkflowRunner,
         chance: Random,
     ) -> None:
         self._queue = queue
@@ -42,19 +41,22 @@ class JobMonitor:
         self._commander = commander
         self._leases = leases
         self._modifier = modifier
-        self._failing_sites = failing_sites
-        self._ahead = ahead
+        self._failing_sites, self._ahead, self._ranges = workflows.failing_sites, workflows.ahead, workflows.ranges
         self._chance = chance
 
     def probe(self) -> None:
         """Ask the JSS about every job that it has, in case a notice was lost."""
         jobs = (job for each in self._selection.classes() for job in (*each.placed.values(), *each.ahead.values()))
-        if numbers := {self._queue.uri(job): job.dispatch.number for job in jobs}:
+        numbers = {self._queue.uri(job): job.dispatch.number for job in jobs}
+        if numbers := numbers | dict.fromkeys(self._ranges.uris(), 1):
             self._queue.order(m.Probe(numbers))
         self._leases.expect(again=True)
 
     def on_notice(self, notice: m.AnyNotice, now: float) -> None:
-        job = self._queue.by_uri(notice.uri)
+        if not (job := self._queue.by_uri(notice.uri)):
+            if self._ranges.take(notice, now):
+                return
+            job = self._queue.by_uri(notice.uri)
         is_current = job and job.dispatch.number == notice.dispatch_number
         if job and is_current and job.dispatch.sent_ahead:
             self._ahead.adopt(job, now)
@@ -116,6 +118,9 @@ class JobMonitor:
             job.status.attempts += 1
 
     def _ended(self, job: Job, notice: m.Ended, now: float) -> None:
+        if notice.places and job.state is State.SCHEDULED:
+            start = notice.uri, notice.dispatch_number, notice.started_at
+            self._running(job, m.Running(*start, notice.sites, notice.places), now)
         if notice.sites:
             self._count_attempt(job, notice.sites)
         self._queue.changes.intervals += self._intervals(job, notice, min(notice.time, now))
@@ -163,7 +168,7 @@ class JobMonitor:
             self._lost(job, notice, now)
         else:
             if notice.code == m.NO_TEMPLATE:
-                self._queue.ranges.note_lost()
+                self._queue.templates_sent.clear()
             self._queue.requeue(job, now)
 
     def _note_results(self, job: Job, notice: m.Ended) -> None:

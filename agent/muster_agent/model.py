@@ -11,10 +11,10 @@ from muster.messages.agent import Action, GroupSpec
 from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import HeldLease
 from muster.messages.data import Replica
-from muster.messages.jss import Cursor, Inheritance, Order, Place, Producer, Usage, Work
+from muster.messages.jss import Cursor, Inheritance, Order, Place, Producer, Usage, Values, Work
 from muster.states import State
 from muster.storage.retention import StreamsRead
-from muster.submission.members import Filled
+from muster.submission.members import Expander
 from muster.submission.submitter import Submitter
 
 FIRST_MEMBER = 1 << 40
@@ -168,6 +168,17 @@ class SiteResults(Struct, frozen=True, array_like=True):
     failed: int = 0
 
 
+class Range(Struct, frozen=True):
+    """Members of a sweep, by their places, that went to the JSS together. Those that have no record are still in it."""
+
+    start: int
+    end: int
+    position: float
+    """The queue position of the first."""
+    time: float
+    sites: tuple[str, ...]
+
+
 class Tally(Struct, omit_defaults=True):
     """What changes in a group's life. A member has a record of its own only once something has happened to it."""
 
@@ -179,6 +190,7 @@ class Tally(Struct, omit_defaults=True):
     """No record of a round before this one counts."""
     cursor: int = 0
     """The first member of a sweep that has not been started."""
+    ranges: list[Range] = []
     ended: dict[State, int] = {}
     first_failure: str = ""
     """Describes the first member that did not succeed."""
@@ -401,8 +413,8 @@ class Changes:
     # To commit, together.
     jobs: dict[int, Job] = field(default_factory=dict)
     work: dict[int, Work] = field(default_factory=dict)
-    filled: dict[int, Filled] = field(default_factory=dict)
-    """Those of `work` that are stored as their template's key and their values."""
+    values: dict[int, tuple[Expander, Values]] = field(default_factory=dict)
+    """In place of `work`, for members that have a template."""
     group_specs: dict[int, GroupSpec] = field(default_factory=dict)
     messages: dict[str, PendingMessage | None] = field(default_factory=dict)
     receipts: dict[str, Receipt] = field(default_factory=dict)

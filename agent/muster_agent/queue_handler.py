@@ -13,15 +13,25 @@ from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Log, Order, Producer, Submit, Template, Work
+from muster.messages.jss import (
+    NO_WORK,
+    POSITION_STEP,
+    TEMPLATES_KEPT,
+    Log,
+    Order,
+    Producer,
+    Submit,
+    SubmitRange,
+    Values,
+    Work,
+)
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State
-from muster.submission.members import Filled
+from muster.submission.members import Expander, Filled
 from muster_agent.dependents import Dependents
 from muster_agent.model import Changes, Job, Notification, PendingMessage, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
-from muster_agent.ranges import Ranges
 from muster_agent.resource_selection import ResourceSelection
 
 
@@ -35,6 +45,7 @@ class Archive(Protocol):
     def job(self, number: int) -> Job | None: ...
     def member(self, parent: int, place: int) -> Job | None: ...
     def last_place(self, parent: int) -> int: ...
+    def places(self, parent: int, start: int, end: int) -> set[int]: ...
     def members(self, parent: int, start: int, size: int, troubled_only: bool = False) -> list[Job]: ...
     def work(self, number: int) -> Work: ...
     def stored_work(self, number: int) -> Work | Filled: ...
@@ -91,9 +102,10 @@ class QueueHandler:
         self.lineage: Callable[[Job], Lineage] = lambda job: {}
         self.suspended: dict[int, dict[int, Job]] = {}
         """The suspended members of each group."""
-        self.ranges = Ranges()
-        self._templates: dict[str, Template] = {}
-        """Those that this tick's orders name."""
+        self.rerouted: set[int] = set()
+        """The sweeps that have ranges, and a member whose sites have just changed."""
+        self.templates_sent: dict[str, None] = {}
+        """The keys of those that the JSS has, unless it has lost them. The last was named last."""
         self._filled: dict[int, Filled] = {}
         """For the active members of sweeps."""
         self._archive = archive
@@ -101,8 +113,8 @@ class QueueHandler:
         self._last_position = max((job.queue_position for job in self.active.values()), default=0)
         self._members = {job.membership.tail: job for job in self.active.values() if job.membership.parent}
         """The members that are active, or whose end is not yet committed."""
-        self._last_stored: dict[int, int] = {}
-        """For some groups, the last place that has a committed record. Most members that start are past it."""
+        self._last_places: dict[int, int] = {}
+        """The `last_place` of the groups that this tick has dealt with."""
         self._to_notify: list[Job] = []
         self._timers: PriorityQueue[Job] = PriorityQueue()
         """The jobs that wait for a `retry_at` or a `not_before`."""
@@ -123,14 +135,12 @@ class QueueHandler:
             if notification := recipients.notification(job, body, now):
                 self.set_message(f"notify {self._next_position(now):.5f} {job.id}", notification)
         self._to_notify.clear()
-        self._last_stored.clear()
+        self._last_places.clear()
         changes, self.changes = self.changes, Changes()
         for job in changes.jobs.values():
             if job.membership.parent and job.state.ended:
                 del self._members[job.membership.tail]
                 self._filled.pop(job.id, None)
-        if self._templates:
-            changes.orders, self._templates = self.ranges.pack(changes.orders, self._templates), {}
         return changes
 
     # Adding.
@@ -173,13 +183,29 @@ class QueueHandler:
         self.mark_dirty(job)
 
     def _next_position(self, now: float) -> float:
-        self._last_position = max(now, self._last_position + 1e-5)
+        self._last_position = max(now, self._last_position + POSITION_STEP)
         return self._last_position
+
+    def reserve_positions(self, count: int, now: float) -> float:
+        """Returns the first."""
+        first = self._next_position(now)
+        self._last_position += count * POSITION_STEP
+        return first
+
+    def add_done(self, member: Job, expander: Expander, values: Values) -> None:
+        """Store a member that has had no record, and is done."""
+        member.id = self._last_member = self._last_member + 1
+        self.changes.values[member.id] = expander, values
+        self.save(member)
+        self._tell_group(member)
+        self.dependents.note_change(member)
 
     def activate(self, job: Job, now: float) -> None:
         """Put a job at the end of the queue. A member that had no record is given its id."""
         if not job.id:
             job.id = self._last_member = self._last_member + 1
+            parent = job.membership.parent
+            self._last_places[parent] = max(self.last_place(parent), job.membership.place)
         job.queue_position = self._next_position(now)
         self.active[job.id] = job
         self.save(job)
@@ -205,10 +231,12 @@ class QueueHandler:
         return filled.work
 
     def _set_work(self, job: Job, work: Work) -> None:
-        self.changes.work[job.id] = work
-        self.changes.filled.pop(job.id, None)
+        self.changes.work.pop(job.id, None)
+        self.changes.values.pop(job.id, None)
         if (old := self._filled.pop(job.id, None)) and (filled := old if old.work is work else old.changed(work)):
-            self.changes.filled[job.id] = self._filled[job.id] = filled
+            self._filled[job.id], self.changes.values[job.id] = filled, (filled.expander, filled.values)
+        else:
+            self.changes.work[job.id] = work
         job.job_class = self.selection.classify(job, work.description).digest
         self.save(job)
         self._refile(job)
@@ -261,13 +289,23 @@ class QueueHandler:
         """A member's record, of whichever round."""
         if record := self._members.get(f"{parent.uri_tail}.{place}"):
             return record
-        if (last := self._last_stored.get(parent.id)) is None:
-            last = self._last_stored[parent.id] = self._archive.last_place(parent.id)
-        return self._archive.member(parent.id, place) if place <= last else None
+        return self._archive.member(parent.id, place) if place <= self.last_place(parent.id) else None
+
+    def last_place(self, group: int) -> int:
+        """Of its members that have a record; -1 if none has."""
+        if group not in self._last_places:
+            self._last_places[group] = self._archive.last_place(group)
+        return self._last_places[group]
+
+    def recorded_places(self, group: Job, start: int, end: int) -> set[int]:
+        """As committed."""
+        return self._archive.places(group.id, start, end)
 
     def work(self, job: Job) -> Work:
         if work := self.changes.work.get(job.id):
             return work
+        if job.id not in self._filled and (recent := self.changes.values.get(job.id)):
+            return recent[0].work(recent[1])
         if not isinstance(stored := self._filled.get(job.id) or self._archive.stored_work(job.id), Filled):
             return stored
         if job.id in self.active:
@@ -344,14 +382,29 @@ class QueueHandler:
 
     def submit(self, job: Job, order: Submit) -> None:
         if (filled := self._filled.get(job.id)) and filled.work is order.work:
-            order.template, order.values = filled.template.key, filled.values
-            self._templates[order.template] = filled.template
+            self._name_template(order, filled.expander)
+            order.values = filled.values
         self.order(order)
 
-    def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
+    def submit_range(self, order: SubmitRange, expander: Expander) -> None:
+        self._name_template(order.shared, expander)
+        self.order(order)
+
+    def _name_template(self, order: Submit, expander: Expander) -> None:
+        key, sent = expander.template.key, self.templates_sent
+        order.template, order.work = key, NO_WORK
+        if key not in sent:
+            self.order(expander.template)
+        sent[key] = sent.pop(key, None)
+        if len(sent) > TEMPLATES_KEPT:
+            del sent[next(iter(sent))]
+
+    def log_for(self, uri: str, kind: Kind, now: float, details: dict[str, Detail]) -> None:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""
-        uri = self.uri(job)
-        self.order(Log(Event(uri, now, "agent", kind.value, details)))
+        self.changes.orders.append(Log(Event(uri, now, "agent", kind, details)))
+
+    def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
+        self.log_for(uri := self.uri(job), kind, now, details)
         log_handler.log_problem(job.known_as, uri, kind, details)
 
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:

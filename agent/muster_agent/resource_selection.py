@@ -134,8 +134,11 @@ class ResourceSelection:
 
     def note_runtime(self, job: Job, seconds: float) -> None:
         job_class = self.class_of(job)
-        prefetch = min(job_class.prefetch + 4, _MOST_PREFETCH) if seconds < _SHORT else job_class.prefetch // 2
-        self.prefetch = job_class.prefetch = prefetch
+        self.prefetch = job_class.prefetch = next_prefetch(job_class.prefetch, seconds, _MOST_PREFETCH)
+
+    def has_waiting(self, demand: Demand) -> bool:
+        """Whether some job has the broker asked about it."""
+        return any(each.waiting for each in self._by_demand.get(demand, ()))
 
     def class_of(self, job: Job) -> JobClass:
         return self._class_of[job.id]
@@ -284,6 +287,11 @@ class ResourceSelection:
     def has_room(self, chosen: ResourceSet, load: Counter[str]) -> bool:
         members = (member for member in chosen.members if member.resource in self.sites)
         return all(load[member.resource] + member.cpus <= self.sites[member.resource].cpus for member in members)
+
+
+def next_prefetch(prefetch: int, seconds: float, most: int) -> int:
+    """After a job that ran so long."""
+    return min(prefetch + 4, most) if seconds < _SHORT else prefetch // 2
 
 
 def _place(job: Job, job_class: JobClass) -> None:

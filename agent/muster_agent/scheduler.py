@@ -30,9 +30,8 @@ class Scheduler:
         self.commander = JobCommander(self.queue)
         self.leases = Leases(self.queue, self.commander)
         self.workflows = WorkflowRunner(self.queue, self.commander)
-        ahead, failing_sites = self.workflows.ahead, self.workflows.failing_sites
-        self.modifier = Modifier(self.queue, self.commander, self.workflows.groups, ahead)
-        self.monitor = JobMonitor(self.queue, self.commander, self.leases, self.modifier, failing_sites, ahead, chance)
+        self.modifier = Modifier(self.queue, self.commander, self.workflows.groups, self.workflows.ahead)
+        self.monitor = JobMonitor(self.queue, self.commander, self.leases, self.modifier, self.workflows, chance)
         self.commands = Commands(self.queue, self.commander, self.workflows, self.modifier)
         self.find, self.require = self.workflows.groups.find, self.workflows.groups.require
 

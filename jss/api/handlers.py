@@ -97,10 +97,10 @@ class RequestHandlers:
             return
         can_wait = all(type(order) is m.Log for orders in decoded.values() for order in orders)
         moment, superseded = now(), []
-        for number, orders in () if can_wait else decoded.items():
-            orders = decoded[number] = self._scheduler.templates.expand(orders)
-            self._store.copies.note_replaceable(orders)
-            superseded += checkpoints.fill_in(orders, self._store)
+        for orders in () if can_wait else decoded.values():
+            submits = self._scheduler.templates.fill_in(orders)
+            self._store.copies.note_replaceable(submits)
+            superseded += checkpoints.fill_in(submits, self._store)
         with self._committer.changing(can_wait):
             for number, orders in decoded.items():
                 self._scheduler.deliver(client, number, orders, moment)
@@ -180,7 +180,7 @@ class RequestHandlers:
 
     async def _job_cancel(self, request: m.JobCancel) -> list[str]:
         with self._committer.changing():
-            for uri in self._scheduler.queue.by_uri.keys() & request.uris:
+            for uri in filter(self._scheduler.queue.latest, request.uris):
                 self._scheduler.apply_order("", m.Cancel(uri), now())
         await self._committer.commit()
         return [uri for uri in request.uris if not self._store.last_dispatch_number(uri)]

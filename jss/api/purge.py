@@ -74,7 +74,9 @@ class Purge:
 
     async def _drop_inputs(self, request: m.DropInputs) -> list[str]:
         dispatches = self._scheduler.queue.dispatches.values()
-        manifests = {id(each.order.work.inputs): each.order.work.inputs for each in dispatches}
+        known, ranges = self._scheduler.templates.known, self._scheduler.queue.ranges
+        works = [each.order.work for each in dispatches] + [known[k].expander.template.work for k in ranges.templates()]
+        manifests = {id(work.inputs): work.inputs for work in works}
         used = {file.sha256 for files in manifests.values() for file in files}.intersection(request.digests)
         free = [digest for digest in request.digests if digest not in used]
         return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

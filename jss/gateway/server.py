@@ -255,7 +255,7 @@ class Gateway:
             return m.Receipt(error=f"the JSS ({_OWN_VERSION}) does not know that request"), b""
         if request.attempt not in pilot.dispatches:
             return m.Receipt(error="that attempt is not this pilot's"), b""
-        dispatch, files = self._scheduler.queue.dispatches[request.attempt], self._sandboxes
+        dispatch, files = self._scheduler.queue.dispatch(request.attempt), self._sandboxes
         if isinstance(request, m.GetCredential):
             try:
                 (credential,) = (each for each in dispatch.credentials if each.variable == request.variable)

@@ -384,6 +384,11 @@ class Run:
     """The job's `HOME`, in place of the one that the pilot has from the daemons."""
     group: str = ""
     """The id of the job's group, whose members are much alike."""
+    marks: list[str] = field(default_factory=list)
+    members: list[list[str]] = field(default_factory=list)
+    """If there are any, the order stands for one `Run` for each of these rows, with attempts that count up from its
+    own. A row has the text that takes the place of each mark.
+    """
 
 
 @dataclass

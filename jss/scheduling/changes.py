@@ -3,7 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from jss.model import Claim, Dispatch, PilotRecord, SiteRecord
+from jss.ledger import Run
+from jss.model import Claim, Dispatch, PilotRecord, Range, SiteRecord
 from muster.clock import Now
 from muster.events import Detail, Event, Kind
 from muster.messages.jss import AnyNotice, Template
@@ -13,6 +14,9 @@ from muster.messages.jss import AnyNotice, Template
 class Changes:
     # To commit, together. None marks a removal.
     dispatches: dict[int, Dispatch] = field(default_factory=dict)
+    ranges: dict[int, Range | None] = field(default_factory=dict)
+    successes: list[tuple[str, int, Run]] = field(default_factory=list)
+    """The members of ranges that are done, each with its uri and dispatch number."""
     templates: dict[str, Template | None] = field(default_factory=dict)
     claims: dict[str, Claim | None] = field(default_factory=dict)
     pilots: dict[str, PilotRecord | None] = field(default_factory=dict)
@@ -30,7 +34,7 @@ class Changes:
 
     @property
     def durable(self) -> bool:
-        records = self.dispatches, self.templates, self.claims, self.pilots, self.sites
+        records = self.dispatches, self.ranges, self.successes, self.templates, self.claims, self.pilots, self.sites
         return any((*records, self.events, self.notices, self.cursors))
 
 

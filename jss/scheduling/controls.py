@@ -39,17 +39,17 @@ class Controls:
 
     def announce(self, dispatch: Dispatch) -> None:
         """Tell the client that the dispatch has started."""
+        what = dispatch.order.uri, dispatch.order.dispatch_number, dispatch.started_at
+        self._tick.notify(dispatch.client, m.Running(*what, dispatch.sites, self.places(dispatch)))
+        self._notify_suspension(dispatch)
+
+    def places(self, dispatch: Dispatch) -> tuple[m.Place, ...]:
         hosts = ((part, self._pool.pilots.get(part.pilot)) for part in dispatch.parts)
         ranks = dispatch.world if dispatch.build else [0] * len(dispatch.parts)
-        places = tuple(
+        return tuple(
             m.Place(part.site, (pilot and pilot.record.host) or "", part.cpus, count)
             for (part, pilot), count in zip(hosts, ranks, strict=True)
         )
-        running = m.Running(
-            dispatch.order.uri, dispatch.order.dispatch_number, dispatch.started_at, dispatch.sites, places
-        )
-        self._tick.notify(dispatch.client, running)
-        self._notify_suspension(dispatch)
 
     def _notify_suspension(self, dispatch: Dispatch) -> None:
         """The client hears of a change once every pilot has made it."""

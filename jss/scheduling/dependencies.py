@@ -196,7 +196,7 @@ class Dependencies:
     def _may_follow(self, child: Dispatch, parent: Dispatch, pilot: Pilot) -> bool:
         """If the node dies it cannot be known whether the child had started, so it must be safe to repeat."""
         order, need, record = child.order, Resources.of_job(child.order.work.description), pilot.record
-        if not order.repeatable or order.inheritance or (child.id in self._returned and not pilot.quick_streak):
+        if not order.repeatable or order.inheritance or (child.id in self._returned and not pilot.pace.streak):
             return False
         if need.whole or need.gpus or need.cpus != parent.cpus or record.site not in order.sites:
             return False

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jss.model import Credential, Delivery, Dispatch, Intent, Part, Pilot
+from jss.model import Credential, Delivery, Dispatch, Intent, Pace, Part, Pilot, Range
 from jss.pilot.messages import (
     SETTLING,
     Cause,
@@ -22,6 +22,7 @@ from jss.pilot.messages import (
     Recall,
     Report,
     Returned,
+    Run,
     Staged,
     Started,
     Surveyed,
@@ -34,7 +35,9 @@ from jss.scheduling.controls import Controls
 from jss.scheduling.dependencies import Dependencies, StoredOutputs
 from jss.scheduling.lanes import Lanes
 from jss.scheduling.pilots import PilotPool
+from jss.scheduling.ranges import Ranges
 from jss.scheduling.rendezvous import Apart, Rendezvous
+from jss.scheduling.templates import Templates
 from jss.staging import checkpoints, logical_files, outputs
 from jss.wrapper import run as wrapper
 from jss.wrapper.checkpoint import add_checkpoint
@@ -47,8 +50,6 @@ log = logging.getLogger("queue")
 
 _SLOWEST_SUBMISSION = 5.0
 """A job that reaches us later than this has been waiting in its agent."""
-_QUICK = 0.1
-"""A job that ran for less than this makes it worth sending its pilot work ahead."""
 _ENDING = 15.0
 """The time in which a job is stopped at its limit, and its outputs sent."""
 _WORLD_SETTLES = 2.0
@@ -61,7 +62,13 @@ _CLOCK_DRIFT, _LEASE_MARGIN = 1.01, 3.0
 
 class JobQueue:
     def __init__(
-        self, tick: Tick, pool: PilotPool, dispatches: Iterable[Dispatch], last_id: int, stored_outputs: StoredOutputs
+        self,
+        tick: Tick,
+        pool: PilotPool,
+        templates: Templates,
+        dispatches: Iterable[Dispatch],
+        last_id: int,
+        stored_outputs: StoredOutputs,
     ) -> None:
         self.dispatches: dict[int, Dispatch] = {}
         self.by_uri: dict[str, Dispatch] = {}
@@ -75,6 +82,8 @@ class JobQueue:
         self._tick = tick
         self._pool = pool
         self._last_id = last_id
+        self._templates = templates
+        self.ranges = Ranges(tick, pool, self)
         self._rendezvous = Rendezvous(tick, self.bandwidths)
         self.dependencies = Dependencies(tick, pool, self, stored_outputs)
         for dispatch in dispatches:
@@ -101,22 +110,51 @@ class JobQueue:
             self.lanes.add(dispatch)
 
     def find(self, uri: str, dispatch_number: int) -> Dispatch | None:
-        dispatch = self.by_uri.get(uri)
+        dispatch = self.latest(uri)
         return dispatch if dispatch and dispatch.order.dispatch_number == dispatch_number else None
+
+    def latest(self, uri: str) -> Dispatch | None:
+        return self.by_uri.get(uri) or self.ranges.unpack(uri)
+
+    def dispatch(self, number: int) -> Dispatch:
+        """One that is on a pilot."""
+        return self.dispatches.get(number) or self.ranges.unpack_placed(number)
+
+    def precedence(self, number: int) -> m.Precedence:
+        return self.dispatches[number].order.precedence if number in self.dispatches else self.ranges.precedence(number)
 
     # Orders from clients.
 
     def accept(self, client: str, order: m.Submit, output_dir: str) -> None:
         self._last_id += 1
-        dispatch = Dispatch(self._last_id, client, order, output_dir)
-        work = order.work
-        if work.is_command and work.inputs and not (work.replaces_copies or work.description.interactive):
-            dispatch.not_before = min(self._tick.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
+        dispatch = Dispatch(self._last_id, client, order, output_dir, self._not_before(order.work))
         self._admit(dispatch)
         self._save(dispatch)
         self._tick.log(order.uri, Kind.ACCEPTED, jss_job_id=dispatch.id, attempt=order.attempt)
         if order.after:
             self.dependencies.add(dispatch)
+
+    def accept_range(self, client: str, order: m.SubmitRange) -> None:
+        record = Range(self._last_id + 1, client, order, self._not_before(order.shared.work))
+        self._last_id += len(order.rows)
+        order.shared.work = m.NO_WORK
+        self.ranges.accept(record, self._templates.known[order.shared.template])
+
+    def _not_before(self, work: m.Work) -> float:
+        if work.is_command and work.inputs and not (work.replaces_copies or work.description.interactive):
+            return min(self._tick.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
+        return 0
+
+    def enter_unpacked(self, dispatch: Dispatch, behind: int) -> None:
+        """One that is on a pilot is counted there already."""
+        self.dispatches[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
+        self._save(dispatch)
+        if not dispatch.parts:
+            self.lanes.add(dispatch, behind)
+
+    def _leave_lane(self, dispatch: Dispatch) -> None:
+        self.ranges.head_left(dispatch)  # First, or the lane might be dropped, and its times with it.
+        self.lanes.discard(dispatch)
 
     def release(self, dispatch: Dispatch) -> None:
         """Its parents are done. A follower takes over its parent's slot."""
@@ -132,7 +170,7 @@ class JobQueue:
 
     def reroute(self, dispatch: Dispatch, sites: tuple[str, ...]) -> None:
         waiting = not dispatch.parts and not dispatch.ending
-        self.lanes.discard(dispatch)
+        self._leave_lane(dispatch)
         dispatch.order.sites = sites
         self._save(dispatch)
         if waiting:
@@ -140,7 +178,6 @@ class JobQueue:
 
     def amend(self, dispatch: Dispatch, order: m.Amend) -> None:
         work, changed = dispatch.order.work, order.wall_time != dispatch.order.work.description.wall_time
-        self.lanes.discard(dispatch)
         dispatch.order.precedence = order.precedence
         dispatch.order.work = replace(work, description=replace(work.description, wall_time=order.wall_time))
         if values := dispatch.order.values:
@@ -179,10 +216,15 @@ class JobQueue:
     # Placement.
 
     def assign(
-        self, dispatch: Dispatch, layout: list[tuple[Pilot, int]], build: str = "", ahead: bool = False, after: int = 0
-    ) -> None:
-        """`after` is the id of the parent that it follows."""
-        self.lanes.discard(dispatch)
+        self,
+        dispatch: Dispatch,
+        layout: list[tuple[Pilot, int]],
+        build: str = "",
+        ahead: bool = False,
+        after: int = 0,
+        most_behind: int = 0,
+    ) -> int:
+        """`after` is the id of the parent that it follows. Returns how many members of its range went with it."""
         dispatch.parts = [Part(pilot.id, pilot.record.site, cpus, ahead=ahead) for pilot, cpus in layout]
         dispatch.build = build
         job = dispatch.order.work.description
@@ -200,7 +242,7 @@ class JobQueue:
                 traits = self._pool.sites[part.site].traits
                 part.in_place = traits.runs_in_place or bool(origin.folder_id and not traits.delegates)
                 if part.in_place and job.output_sandbox:
-                    neighbours = map(self.dispatches.__getitem__, self._pool.pilots[part.pilot].dispatches)
+                    neighbours = filter(None, map(self.dispatches.get, self._pool.pilots[part.pilot].dispatches))
                     part.in_place = not any(outputs.would_mix(dispatch, other) for other in neighbours)
         if dispatch.order.work.leaves_scratch or any(part.in_place for part in dispatch.parts):
             dispatch.write_interval = dispatch.write_interval or [self._tick.now.wall]
@@ -210,14 +252,22 @@ class JobQueue:
         pilots = [pilot for pilot, _ in layout]
         for index, part in enumerate(dispatch.parts):
             self._occupy(dispatch, part)
-            run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, ahead)
-            run.wall_time, run.after = run.wall_time and dispatch.wall_time, after
-            if job.checkpoint_files:
-                add_checkpoint(run, dispatch, pilots, self._tick.now.wall)
+            run = self.wrap(dispatch, index, pilots)
+            run.after = after
             self._tick.send(part.pilot, run)
             if not after:
                 self._log_transfer(dispatch, part)
         self.dependencies.placed(dispatch)
+        behind = self.ranges.send_slice(dispatch, pilots[0], most_behind)
+        self._leave_lane(dispatch)
+        return behind
+
+    def wrap(self, dispatch: Dispatch, index: int, pilots: list[Pilot]) -> Run:
+        run = wrapper.wrap(dispatch, index, self._pool.sites, pilots, dispatch.parts[index].ahead)
+        run.wall_time = run.wall_time and dispatch.wall_time
+        if dispatch.order.work.description.checkpoint_files:
+            add_checkpoint(run, dispatch, pilots, self._tick.now.wall)
+        return run
 
     def _log_transfer(self, dispatch: Dispatch, part: Part) -> None:
         self._tick.log(dispatch.order.uri, Kind.TRANSFER, site=part.site, pilot=part.pilot, cpus=part.cpus)
@@ -225,8 +275,8 @@ class JobQueue:
     def recall_behind(self, pilot: Pilot, precedence: m.Precedence) -> None:
         """Work that was sent ahead comes back, if it would start before a job of a higher priority."""
         bar = precedence[0], precedence[1] + m.AGEING / 2
-        for dispatch in map(self.dispatches.__getitem__, pilot.given_at):
-            if dispatch.order.precedence > bar and dispatch.parts[0].ahead and not dispatch.started:
+        for dispatch in [self.dispatch(number) for number in pilot.given_at if self.precedence(number) > bar]:
+            if dispatch.parts[0].ahead and not dispatch.started:
                 dispatch.parts[0].ahead = False
                 self._tick.send(pilot.id, Recall(dispatch.id, only_in_line=True))
 
@@ -255,7 +305,10 @@ class JobQueue:
     # Reports from pilots.
 
     def on_report(self, pilot: Pilot, report: Report) -> None:
-        dispatch = self.dispatches.get(report.attempt) if report.attempt in pilot.dispatches else None
+        is_its_own = report.attempt in pilot.dispatches
+        if is_its_own and report.attempt in self.ranges.placed and self.ranges.take_success(pilot, report):
+            return
+        dispatch = self.dispatch(report.attempt) if is_its_own else None
         part = dispatch.open_part(pilot.id) if dispatch else None
         if not dispatch or not part:
             known = self.dispatches.get(report.attempt)
@@ -281,7 +334,8 @@ class JobQueue:
             case Frozen():
                 self.controls.confirmed(dispatch, part, report.frozen)
             case Returned():
-                pilot.quick_streak = 0
+                for pace in self._paces(dispatch, pilot):
+                    pace.streak = 0
                 self._never_started(dispatch, part)
 
     def reconcile(self, pilot: Pilot, known: Iterable[int], certain: bool) -> None:
@@ -337,23 +391,29 @@ class JobQueue:
 
     def _open_parts(self, pilot: Pilot) -> Iterator[tuple[Dispatch, Part]]:
         """What the caller does with one may take its followers off the pilot."""
-        dispatches = (self.dispatches[number] for number in sorted(pilot.dispatches) if number in pilot.dispatches)
+        dispatches = (self.dispatch(number) for number in sorted(pilot.dispatches) if number in pilot.dispatches)
         return ((dispatch, part) for dispatch in dispatches if (part := dispatch.open_part(pilot.id)))
 
-    def _started(self, dispatch: Dispatch, time: float) -> None:
+    def _paces(self, dispatch: Dispatch, pilot: Pilot) -> list[Pace]:
+        template = self._templates.known.get(dispatch.order.template)
+        return [pilot.pace, template.pace] if template else [pilot.pace]
+
+    def _started(self, dispatch: Dispatch, time: float, is_announced: bool = True) -> None:
         if not dispatch.started:
             dispatch.started, dispatch.started_at = True, min(time, self._tick.now.wall)
             self._save(dispatch)
-            self.controls.announce(dispatch)
+            if is_announced:
+                self.controls.announce(dispatch)
 
     def _finished(self, dispatch: Dispatch, part: Part, pilot: Pilot, report: Finished) -> None:
         time = min(report.time + pilot.skew, self._tick.now.wall)
-        if report.started:
-            self._started(dispatch, time - report.runtime)
+        if report.started:  # A member's end tells of its start too, unless it must wait for a URL.
+            is_announced = not dispatch.order.values or bool(dispatch.order.work.description.output_destinations)
+            self._started(dispatch, time - report.runtime, is_announced)
         if report.cause == Cause.FAULT and (pilot.record.expires or math.inf) < self._tick.now.wall + 1:
             report.cause, report.detail = Cause.EXPIRED, "its pilot's wall time ran out"
-        pilot.quick_streak = pilot.quick_streak + 1 if report.started and report.runtime < _QUICK else 0
-        pilot.pace += (min(report.runtime, _QUICK) - pilot.pace) / 8
+        for pace in self._paces(dispatch, pilot):
+            pace.note(report)
         self._pool.record_outcome(pilot, dispatch.order.uri, report)
         self._tick.send(pilot.id, Forget(dispatch.id))
         self._close_part(dispatch, part, report, None if report.cause in (Cause.FAULT, Cause.EXPIRED) else time)
@@ -408,7 +468,9 @@ class JobQueue:
             self._tick.send(part.pilot, Conclude(dispatch.id))
 
     def _end(self, dispatch: Dispatch, ending: m.Ended) -> None:
-        self.lanes.discard(dispatch)
+        self._leave_lane(dispatch)
+        if dispatch.started and dispatch.order.values:
+            ending.started_at, ending.places = dispatch.started_at, self.controls.places(dispatch)
         self._rendezvous.forget(dispatch)
         if dispatch.order.after:
             self.dependencies.remove(dispatch)
@@ -469,6 +531,19 @@ class JobQueue:
         del pilot.given_at[dispatch.id]
         self._charge(dispatch, part, -1)
         pilot.since = self._tick.now.steady
+
+    def occupy_with(self, numbers: range, head: Dispatch, pilot: Pilot) -> None:
+        """For the members of a slice, which take what their head does."""
+        pilot.dispatches.update(numbers)
+        pilot.given_at.update(dict.fromkeys(numbers, self._tick.now.steady))
+        self._charge(head, head.parts[0], len(numbers))
+
+    def vacate_for(self, number: int, part: Part, work: m.Work, pilot: Pilot) -> None:
+        """For a member of a slice."""
+        pilot.dispatches.remove(number)
+        del pilot.given_at[number]
+        pilot.used, pilot.since = pilot.used.plus(part.share, -1), self._tick.now.steady
+        pilot.pinned -= 0 if work.description.preemptible else part.cpus
 
     def _charge(self, dispatch: Dispatch, part: Part, sign: int) -> None:
         """A job that has yielded its CPUs keeps its memory, and its GPUs, whose memory holds its data."""

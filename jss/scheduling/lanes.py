@@ -16,27 +16,37 @@ class Lane:
     sites: tuple[str, ...]
     need: Resources
     line: PriorityQueue[Dispatch] = field(default_factory=PriorityQueue)
+    behind: int = 0
+    """How many members of ranges wait behind those in the line."""
     waiting_since: float | None = None
     no_pilot_since: float | None = None
     """Since when none of its sites has had a pilot."""
+
+    @property
+    def size(self) -> int:
+        return len(self.line) + self.behind
 
 
 class Lanes:
     def __init__(self) -> None:
         self._lanes: dict[tuple[tuple[str, ...], Resources], Lane] = {}
-        self._lane_of: dict[int, Lane] = {}
+        self._lane_of: dict[int, tuple[Lane, int]] = {}
 
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
 
-    def add(self, dispatch: Dispatch) -> None:
+    def add(self, dispatch: Dispatch, behind: int = 0) -> None:
         if not dispatch.parallel:  # A parallel job waits in its claim.
             key = _key(dispatch)
-            lane = self._lane_of[dispatch.id] = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
+            lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
             lane.line.add(dispatch.id, dispatch.order.precedence, dispatch)
+            lane.behind += behind
+            self._lane_of[dispatch.id] = lane, behind
 
     def discard(self, dispatch: Dispatch) -> None:
-        if (lane := self._lane_of.pop(dispatch.id, None)) is not None:
+        if found := self._lane_of.pop(dispatch.id, None):
+            lane, behind = found
+            lane.behind -= behind
             lane.line.discard(dispatch.id)
             if not lane.line:
                 del self._lanes[lane.sites, lane.need]

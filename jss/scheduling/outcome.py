@@ -74,7 +74,7 @@ def ending_of(dispatch: Dispatch, time: float) -> Ended:
     if ending.outcome is not Outcome.DONE:
         ending.last_line = scrubbed(next((report.last_line for report in reports if report.last_line), ""))
     if started:
-        ending.usage = _usage(dispatch, reports, time)
+        ending.usage = usage_of(dispatch.order.attempt, reports, max(time - (dispatch.started_at or time), 0))
     return ending
 
 
@@ -120,14 +120,14 @@ def _output_size(dispatch: Dispatch) -> int:
     return sum({file.key: file.size for file in outputs.versions(dispatch)}.values()) if len(dispatch.parts) > 1 else 0
 
 
-def _usage(dispatch: Dispatch, reports: list[Finished], time: float) -> Usage:
-    """If every pilot was lost, all that is known is for how long the dispatch was believed to run."""
+def usage_of(attempt: int, reports: list[Finished], believed: float) -> Usage:
+    """If every pilot was lost, all that is known is for how long the dispatch was `believed` to run."""
     walls = [report.wall_time for report in reports if report.wall_time is not None]
     cpus = [report.cpu_time for report in reports if report.cpu_time is not None]
     peaks = [report.peak_memory for report in reports if report.peak_memory is not None]
     return Usage(
-        dispatch.order.attempt,
-        round(max(walls, default=max(time - (dispatch.started_at or time), 0)), 3),
+        attempt,
+        round(max(walls, default=believed), 3),
         round(sum(cpus), 3) if cpus else None,
         round(sum(peaks), 1) if peaks else None,
     )

@@ -49,6 +49,6 @@ def _is_wasted(pool: PilotPool, group: list[Pilot], lanes: Collection[Lane]) -> 
         if not has_smaller or lane.line.first().order.precedence[0] == INTERACTIVE:
             return False
         share = first.capacity if lane.need.whole else lane.need.stated
-        load = load.plus(share, min(len(lane.line), len(group) * lane.need.fit_in(first.capacity)))
+        load = load.plus(share, min(lane.size, len(group) * lane.need.fit_in(first.capacity)))
     whole = Capacity(0 if has_much_memory else cpus, len(group) * memory, len(group) * size.gpus)
     return not any(has and used >= _ENOUGH * has for used, has in zip(load, whole, strict=True))

@@ -132,20 +132,21 @@ def _place_head(lane: Lane, slots: Slots, queue: JobQueue, preemption: Preemptio
         preemption.evict(victims, dispatch)
         pilot = slots.take_one(lane.sites, lane.need)
     # If a node dies it cannot be known whether work sent ahead had started, so it must be safe to repeat.
-    ahead = (
-        not pilot
-        and lane.need.cpus == 1
+    may_go_ahead = (
+        lane.need.cpus == 1
         and not (lane.need.whole or lane.need.gpus or dispatch.order.precedence[0] == INTERACTIVE)
         and dispatch.order.repeatable
         and not dispatch.order.start_by
-        and len(lane.line) >= _LONG_LANE
+        and lane.size >= _LONG_LANE
     )
-    if ahead and (pilot := slots.take_ahead(lane.sites, lane.need)):
-        last = queue.dispatches[next(reversed(pilot.given_at))]
-        if dispatch.order.precedence < last.order.precedence:  # A pilot starts its jobs in the order that they came.
-            queue.recall_behind(pilot, dispatch.order.precedence)
+    ahead = may_go_ahead and not pilot
+    pilot = slots.take_ahead(lane.sites, lane.need) if ahead else pilot
+    if pilot and ahead and dispatch.order.precedence < queue.precedence(next(reversed(pilot.given_at))):
+        queue.recall_behind(pilot, dispatch.order.precedence)  # A pilot starts its jobs in the order that they came.
     if pilot:
-        queue.assign(dispatch, [(pilot, lane.need.cpus)], ahead=ahead)
+        most = lane.size - _LONG_LANE if may_go_ahead and not slots.is_contested(pilot.record.site) else 0
+        if more := queue.assign(dispatch, [(pilot, lane.need.cpus)], ahead=ahead, most_behind=most):
+            slots.take_more(pilot, lane.need, more)
     return pilot is not None
 
 
@@ -172,7 +173,7 @@ def _recall_for(entry: Lane | Claim, sites: Iterable[str], slots: Slots, queue: 
 def _wait(lane: Lane, slots: Slots, queue: JobQueue, tick: Tick) -> Call:
     slots.wait_at(lane.sites, lane.need)
     is_served = slots.has_suiting(lane.sites, lane.need)
-    call = Call(lane.sites, lane.need, len(lane.line), lacking=0 if is_served else 1)
+    call = Call(lane.sites, lane.need, lane.size, lacking=0 if is_served else 1)
     lane.waiting_since = lane.waiting_since or tick.now.steady
     call.may_be_brief = (lane.need.seconds or 0) < _BRIEF and not tick.reached(lane.waiting_since + _BRIEF)
     if slots.has_pilot(lane.sites):

@@ -32,7 +32,7 @@ class Preemption:
     ) -> list[Dispatch] | None:
         """The fewest, and then the cheapest, jobs whose slots make `fits` true; None if even all would not do."""
         pilots = (pilot for pilot in self._pool.pilots.values() if pilot.record.site in sites)
-        found = map(self._queue.dispatches.__getitem__, {number for pilot in pilots for number in pilot.dispatches})
+        found = map(self._queue.dispatch, {number for pilot in pilots for number in pilot.dispatches})
         able = (each for each in found if self._can_yield(each) and may_take(each))
         candidates = sorted(able, key=lambda each: (self._cost([each]), -each.id))
 

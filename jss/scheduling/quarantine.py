@@ -18,6 +18,8 @@ def blame(arguments: list[Any]) -> str | None:
     for subject in arguments:
         if isinstance(subject, Lane) and subject.line:
             subject = subject.line.first()
+        elif isinstance(subject, m.SubmitRange):
+            subject = subject.shared
         elif isinstance(subject, get_args(Report)) and queue:
             subject = queue.dispatches.get(subject.attempt)
         if found := name(subject.order if isinstance(subject, Dispatch | Claim) else subject):

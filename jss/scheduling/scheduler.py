@@ -20,7 +20,7 @@ from jss.scheduling.claims import Claims
 from jss.scheduling.dependencies import StoredOutputs
 from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.pilots import PilotPool
-from jss.scheduling.templates import Templates, member_order
+from jss.scheduling.templates import Templates
 from muster.clock import Now, Steps
 from muster.events import Kind
 from muster.files.manifest import stays_inside
@@ -28,6 +28,7 @@ from muster.messages import jss as m
 from muster.runtime import log_handler
 from muster.states import Code
 from muster.submission.members import Expander
+from muster.submission.ranges import is_plain
 
 
 @dataclass
@@ -52,9 +53,9 @@ class Scheduler:
         self._cursors = stored.cursors
         self._faulty = stored.faulty
         self.pool = PilotPool(tick, stored.pilots, stored.sites, new_tag)
-        self.queue = JobQueue(tick, self.pool, stored.dispatches, stored.last_id, stored.outputs)
-        self.claims = Claims(tick, self.pool, self.queue, stored.claims)
         self.templates = Templates(tick, stored.templates)
+        self.queue = JobQueue(tick, self.pool, self.templates, stored.dispatches, stored.last_id, stored.outputs)
+        self.claims = Claims(tick, self.pool, self.queue, stored.claims)
         self._steps = Steps(now)
         self._closing = False
         self._reservations: tuple[m.ReservedSlots, ...] | None = None
@@ -66,9 +67,12 @@ class Scheduler:
             self._clock_set_back(-step)
         if not self._closing:
             placement.place(self._tick, self.pool, self.queue, self.claims, self._reservations)
-        self.templates.evict(lambda: {each.order.template for each in self.queue.dispatches.values()})
+        self.templates.evict(self._templates_in_use)
         metering.note_times(self._tick.changes, self.pool.pilots, now.wall)
         return self._tick.take()
+
+    def _templates_in_use(self) -> set[str]:
+        return {each.order.template for each in self.queue.dispatches.values()} | self.queue.ranges.templates()
 
     def _clock_set_back(self, seconds: float) -> None:
         """No job may start later than its lease allows, and no pause grows longer."""
@@ -97,7 +101,9 @@ class Scheduler:
     def close(self, now: Now) -> None:
         """Dismiss the pilots that have no work. The others finish theirs, and spool the results."""
         self._tick.now, self._closing = now, True
-        self._tick.log("", Kind.COMPONENT_STATUS, status="stopped", jobs=len(self.queue.dispatches))
+        self._tick.log(
+            "", Kind.COMPONENT_STATUS, status="stopped", jobs=len(self.queue.dispatches) + len(self.queue.ranges)
+        )
         self.pool.save_signs_of_life()
         for group in self.pool.allocations():
             for pilot in group:
@@ -111,7 +117,7 @@ class Scheduler:
     # From clients.
 
     def deliver(self, client: str, number: int, orders: list[m.Order], now: Now) -> None:
-        """Apply a numbered batch of orders, unless it has been applied. They have been through `templates.expand`."""
+        """Apply a numbered batch of orders, unless it has been applied. They have been through `templates.fill_in`."""
         if number > self._cursors.get(client, 0):
             self._cursors[client] = self._tick.changes.cursors[client] = number
             events = self._tick.changes.events
@@ -136,7 +142,7 @@ class Scheduler:
             case m.Template():
                 self.templates.keep(order.key, _unstorable)
             case m.SubmitRange():
-                self._give_back(client, order)
+                self._submit_range(client, order, now)
             case m.Claim():
                 self.claims.place(client, order)
             case m.Reroute() if dispatch := self.queue.find(order.uri, order.dispatch_number):
@@ -153,7 +159,7 @@ class Scheduler:
             case m.Cancel():
                 self.claims.release_places(order.uri)
                 self.claims.drop(order.uri)
-                if dispatch := self.queue.by_uri.get(order.uri):
+                if dispatch := self.queue.latest(order.uri):
                     self.queue.cancel(dispatch)
             case m.Pause() if dispatch := self.queue.find(order.uri, order.dispatch_number):
                 self.queue.controls.pause(dispatch, order.paused)
@@ -176,19 +182,42 @@ class Scheduler:
         for name in ("dispatch_number", "attempt"):
             if not 0 <= getattr(order, name, 0) < 1 << 62:
                 return f"its {name.replace('_', ' ')} is out of range"
-        if isinstance(order, m.Submit) and order.values:
-            return self.templates.objections.get(order.template) or _unstorable(replace(order, work=m.NO_WORK))
+        if isinstance(order, m.Submit) and (order.template or order.values):
+            if not (template := self.templates.known.get(order.template)):
+                return ""  # It goes back.
+            if order.work is m.NO_WORK or not order.values:
+                return "its values do not fit its sweep's template"
+            return template.objection or _unstorable(replace(order, work=m.NO_WORK))
         return _unstorable(order) if isinstance(order, m.Submit | m.Claim | m.Amend) else ""
 
-    def _give_back(self, client: str, order: m.SubmitRange) -> None:
-        """For a range that could not be filled in."""
-        how = m.Outcome.WITHDRAWN, m.NO_TEMPLATE, "the JSS has lost its sweep's template"
-        if order.shared.template in self.templates:
-            how = m.Outcome.ABORTED, Code.REFUSED, "its values do not fit its sweep's template"
-        for member in order.members:
-            self._tick.notify(client, member_order(order.shared, member, m.NO_WORK).ended(self._tick.now.wall, *how))
+    def _submit_range(self, client: str, order: m.SubmitRange, now: Now) -> None:
+        """If anything is amiss, each member is taken by itself, and so gets its own answer."""
+        if self._is_sound(order):
+            self.queue.accept_range(client, order)
+            return
+        members: list[m.Order] = list(map(order.member, range(len(order.rows))))
+        for member in self.templates.fill_in(members):
+            self.apply_order(client, member, now)
+
+    def _is_sound(self, order: m.SubmitRange) -> bool:
+        shared, template = order.shared, self.templates.known.get(order.shared.template)
+        if not (template and template.expander.suits_ranges) or template.objection or shared.after or shared.start_by:
+            return False
+        width = 1 + len(template.expander.template.names)
+        if not all(len(row) == width and is_plain(row) for row in order.rows):
+            return False
+        if any(shared.uri in name for name in self._faulty) or self._unusable(
+            replace(shared, work=m.NO_WORK, template="")
+        ):
+            return False
+        is_known = self.queue.ranges.overlap(order) or not self.queue.by_uri.keys().isdisjoint(order.uris())
+        return not (is_known or _permanent_error(shared.work) or self._objection(shared))
 
     def _submit(self, client: str, order: m.Submit, output_dir: str) -> None:
+        if order.work is m.NO_WORK:
+            self.claims.drop(order.uri)
+            self._tick.notify(client, order.ended(self._tick.now.wall, m.Outcome.WITHDRAWN, m.NO_TEMPLATE))
+            return
         if error := _permanent_error(order.work):
             self.claims.drop(order.uri)
         if objection := error or self._objection(order):
@@ -199,7 +228,7 @@ class Scheduler:
             self.queue.accept(client, order, output_dir)
 
     def _objection(self, order: m.Submit) -> str:
-        if order.uri in self.queue.by_uri:
+        if order.uri in self.queue.by_uri or order.uri in self.queue.ranges:
             return "an earlier attempt of the job has not ended"
         if order.work.description.mpi:
             return "" if self.claims.find(order.uri, order.dispatch_number) else "its slots are no longer held"
@@ -210,6 +239,8 @@ class Scheduler:
 
     def _probe(self, client: str, uri: str, dispatch_number: int) -> None:
         """If the job has ended, that notice is ahead of this one, which the client will find stale."""
+        if uri in self.queue.ranges:
+            return
         dispatch = self.queue.find(uri, dispatch_number)
         if dispatch and dispatch.started:
             self.queue.controls.announce(dispatch)

@@ -12,9 +12,6 @@ from jss.resources import Capacity, Resources
 from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 
-_AHEAD_PER_CPU, _AHEAD_SECONDS = 64, 0.25
-"""A slot is sent no more than so many jobs ahead, nor more than it would get through in that time."""
-
 
 class Slots:
     def __init__(self, pool: PilotPool, tick: Tick) -> None:
@@ -127,11 +124,18 @@ class Slots:
                 continue
             if (pilots := self._quick.get((site, need))) is None:
                 pilots = self._quick[site, need] = self.usable(site, need)[::-1]
-            while pilots and not 0 <= pilots[-1].used.cpus - pilots[-1].cpus < _ahead_limit(pilots[-1]):
+            while pilots and not _has_room_ahead(pilots[-1]):
                 pilots.pop()
             if pilots:
                 return pilots[-1]
         return None
+
+    def is_contested(self, site: str) -> bool:
+        return site in self._contested
+
+    def take_more(self, pilot: Pilot, need: Resources, count: int) -> None:
+        """For work that was sent to the pilot that has just been taken."""
+        self._spend(pilot, need, count)
 
     def with_work_ahead(self, sites: Iterable[str]) -> list[Pilot]:
         """The pilots that began the round with work that was sent ahead."""
@@ -172,5 +176,5 @@ class Slots:
         return now - next(iter(pilot.given_at.values()), now)
 
 
-def _ahead_limit(pilot: Pilot) -> float:
-    return min(pilot.quick_streak, pilot.cpus * _AHEAD_SECONDS / max(pilot.pace, _AHEAD_SECONDS / _AHEAD_PER_CPU))
+def _has_room_ahead(pilot: Pilot) -> bool:
+    return 0 <= pilot.used.cpus - pilot.cpus < pilot.pace.most_ahead(pilot.cpus)

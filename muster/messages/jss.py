@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from jdl.description import JobDescription
 from jdl.groups import Dependency, Limits, Umask
@@ -33,6 +34,8 @@ Precedence = tuple[int, float]
 """Lower goes first. See `precedence`."""
 INTERACTIVE, BATCH = 0, 1
 AGEING = 3600.0
+POSITION_STEP = 1e-5
+"""Between the queue positions of jobs that come together."""
 
 
 def precedence(interactive: bool, priority: int, since: float) -> Precedence:
@@ -180,7 +183,7 @@ NO_WORK = Work(JobDescription(executable="-"))
 """Stands for a member's `Work` where its template and its values are given instead."""
 
 
-class Values(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class Values(Struct, frozen=True, omit_defaults=True, gc=False):
     """What sets one member of a sweep apart."""
 
     key: str
@@ -225,7 +228,7 @@ TEMPLATES_KEPT = 8
 
 
 class Template(Struct, frozen=True, tag=True, omit_defaults=True):
-    """What the members of a sweep share. It is stored and sent once, ahead of the first `SubmitRange` that names it."""
+    """What the members of a sweep share. It is stored and sent once, ahead of the first order that names it."""
 
     key: str
     """A digest of the rest."""
@@ -311,26 +314,35 @@ class Submit(DispatchOrder, omit_defaults=True):
     """The JSS adds these inputs then."""
     template: str = ""
     values: Values | None = None
-    """For a member of a range: `work` follows from these two, and is not stored."""
+    """For a member of a sweep: `work` follows from these two, and is neither sent nor stored."""
 
 
 NO_TEMPLATE = "no_template"
-"""The `code` of members that are given back for lack of it."""
-
-
-class RangeMember(Struct, array_like=True, gc=False):
-    place: int
-    """The end of its uri."""
-    precedence: Precedence
-    values: Values
+"""The `code` of members that are given back because the JSS lacks their template."""
 
 
 class SubmitRange(Struct, tag=True):
-    """A `Submit` for each of some members of a sweep. If the JSS lacks their template, it gives them back."""
+    """A `Submit` for each of some consecutive members of a sweep, whose template `suits_ranges`."""
 
     shared: Submit
-    """What their orders have in common. Its uri and its label are the sweep's."""
-    members: list[RangeMember]
+    """The first member's, but with no values, and with the sweep's uri and label."""
+    first: Annotated[int, Meta(ge=0, le=1 << 40)]
+    """The place of the first, with which its uri ends."""
+    rows: Annotated[list[Annotated[list[str], Meta(min_length=1)]], Meta(min_length=1)]
+    """Each member's key, and then its columns."""
+
+    def uris(self, start: int = 0, end: int | None = None) -> list[str]:
+        sweep, places = self.shared.uri, range(self.first, self.first + len(self.rows))
+        return [f"{sweep}.{place}" for place in places[start:end]]
+
+    def precedence(self, index: int) -> Precedence:
+        return self.shared.precedence[0], self.shared.precedence[1] + index * POSITION_STEP
+
+    def member(self, index: int) -> Submit:
+        """Its `work` has yet to be filled in."""
+        shared, (key, *columns) = self.shared, self.rows[index]
+        uri, label, values = f"{shared.uri}.{self.first + index}", f"{shared.label}.{key}", Values(key, tuple(columns))
+        return replace(shared, uri=uri, label=label, work=NO_WORK, precedence=self.precedence(index), values=values)
 
 
 class Reroute(DispatchOrder):
@@ -489,6 +501,9 @@ class Ended(Notice):
     """Of its standard error, if it did not succeed."""
     has_checkpoint: bool = False
     """It saved a checkpoint that differs from the one that it started from."""
+    started_at: float = 0
+    places: tuple[Place, ...] = ()
+    """These two stand for the `Running` of a sweep's member, which is not sent if it comes with the end."""
 
 
 AnyNotice = Stalled | Granted | Running | Suspended | Resumed | Ended

@@ -14,14 +14,14 @@ import jdl
 from jdl.arrays import read_array
 from jdl.errors import quoted
 from jdl.groups import MAX_MEMBERS, Column, Run, Sweep
-from jdl.templates import MARK, OWN_KEY, mark
+from jdl.templates import MARK, OWN_KEY, OWN_ROW, mark
 from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages.jss import InputFile, Work
 from muster.submission import named_paths, placeholders, tables
 from muster.submission.command import Command, awaited_by_command, delivers_elsewhere
-from muster.submission.members import OWN_ROW, merged
+from muster.submission.members import merged
 from muster.submission.options import inside, text, texts, with_settings
 from muster.submission.parent_outputs import is_glob
 

@@ -3,18 +3,18 @@
 import hashlib
 import json
 from collections.abc import Callable
-from typing import Final, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from jdl import templates
 from jdl.groups import Run, Sweep, with_jobs
+from jdl.templates import OWN_ROW
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import InputFile, Template, Values, Work
-
-OWN_ROW: Final = "mstr0own0row"
-"""In a command's variables, stands for the member's parameters as a JSON object."""
+from muster.submission.ranges import suits_ranges
 
 
 class Expander:
@@ -34,6 +34,13 @@ class Expander:
                 del self._literal[OWN_ROW]
         self._filler = templates.Filler(replace(work, inputs=()), [*marks, *self._literal.values()])
 
+    @cached_property
+    def suits_ranges(self) -> bool:
+        return suits_ranges(self.template.work)
+
+    def filled(self, values: Values) -> "Filled":
+        return Filled(self, values, self.work(values))
+
     def work(self, values: Values) -> Work:
         """Raises `msgspec.ValidationError`."""
         texts = {**dict(zip(self._marks, values.columns, strict=False)), templates.OWN_KEY: values.key}
@@ -50,7 +57,7 @@ class Expander:
 class Filled(NamedTuple):
     """A member's `Work`, and what it can be written out from again."""
 
-    template: Template
+    expander: Expander
     values: Values
     work: Work
 
@@ -58,7 +65,7 @@ class Filled(NamedTuple):
         """None if more than its description has changed."""
         if replace(work, description=self.work.description) != self.work:
             return None
-        return Filled(self.template, replace(self.values, description=work.description), work)
+        return Filled(self.expander, replace(self.values, description=work.description), work)
 
 
 def template_of(run: Run[Work], group: str = "") -> Template:

@@ -236,7 +236,7 @@ def test_a_higher_priority_goes_first_even_in_a_long_lane_or_after_a_slow_job(la
     world.away.add("jss")
     first = world.submit("Priority = 1;")
     world.away.clear()
-    world.jss.pool.pilots[world.pilot_at("a")].quick_streak = 30 * (last_runtime < 1)
+    world.jss.pool.pilots[world.pilot_at("a")].pace.streak = 30 * (last_runtime < 1)
     world.settle()
     world.finish(running, runtime=last_runtime)
     assert world.running() == [first]

@@ -10,6 +10,7 @@ import jdl
 from jss import store as jss_store
 from jss.model import PilotState, SitePlan, SiteTraits
 from jss.pilot import messages as p
+from jss.pilot.connection.ranges import members
 from jss.pilot.followers import Followers
 from jss.provisioning import ads
 from jss.scheduling.scheduler import Scheduler as JSSScheduler
@@ -337,7 +338,7 @@ class World:
         if "jss" in self.away:
             return False
         for batch in self.agent_store.orders(self._delivered):
-            orders = self.jss.templates.expand(msgspec.msgpack.decode(batch.items, type=list[m.Order]))
+            self.jss.templates.fill_in(orders := msgspec.msgpack.decode(batch.items, type=list[m.Order]))
             self.jss.deliver("agent", batch.number, orders, self.now)
             self._delivered = batch.number
         self._tend_pilots()
@@ -347,11 +348,14 @@ class World:
         for tag, mail in changes.to_pilots.items():
             for message in mail:
                 if tag in self.pilots and self.jss.pool.pilots[tag].connected:
-                    self.pilots[tag].hear(message)
+                    for each in members(message) if getattr(message, "members", None) else [message]:
+                        self.pilots[tag].hear(each)
         return changes.durable or bool(changes.to_pilots) or (changes.wake_at or self.time + 1) <= self.time
 
     def _check(self):
-        used = Counter()
+        used = Counter(
+            sent.part.pilot for each in set(self.jss.queue.ranges.placed.values()) for sent in each.placed.values()
+        )
         for attempt in self.jss.queue.dispatches.values():
             used.update(
                 {part.pilot: part.cpus for part in attempt.open_parts if not (attempt.yields_to or attempt.order.after)}

@@ -15,6 +15,8 @@ from muster_agent.model import Job, Retries, Stage
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.workflows.runner import WorkflowRunner
 
+_ON_WAITING_MEMBERS = (Action.CANCEL, Action.HOLD, Action.MODIFY, Action.RESUBMIT)
+
 
 class Commands:
     def __init__(
@@ -23,6 +25,7 @@ class Commands:
         self._queue = queue
         self._commander = commander
         self._groups, self._nodes, self._ahead = workflows.groups, workflows.nodes, workflows.ahead
+        self._ranges = workflows.ranges
         self._modifier = modifier
 
     def apply(
@@ -48,8 +51,12 @@ class Commands:
             Action.MODIFY: lambda job, now: self._modifier.modify(job, settings or {}, now),
             Action.PURGE: lambda job, _: self.purge(job),
         }
-        job = self._groups.find(name)
-        return acts[action](job, now) if job else "there is no such job"
+        if not (job := self._groups.find(name)):
+            return "there is no such job"
+        if action in _ON_WAITING_MEMBERS and (job.tally or job.membership.parent):
+            self._ranges.before_command(self._groups.require(job.top_id) if fresh else job, now)
+            job = self._groups.require(name)
+        return acts[action](job, now)
 
     def cancel(self, job: Job, now: float) -> str:
         self._ahead.adopt(job, now)

@@ -54,6 +54,8 @@ def abort(blamed: Mapping[str, str], archive: Archive, now: float) -> Changes:
         uri = archive.uri_prefix + job.uri_tail
         if job.tally:
             job.tally.stop_result = job.tally.group_result = result
+            changes.orders += [Cancel(f"{uri}.{n}") for each in job.tally.ranges for n in range(each.start, each.end)]
+            job.tally.ranges = []
         _stop(job, result)
         job.status.ended_at, job.membership.body_result, job.control.pending_settings = now, None, {}
         changes.jobs[job.id] = job
@@ -76,6 +78,8 @@ def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
             continue
         if job.is_group and job.tally:
             job.tally.held = True
+            # Those that are still in a range have no record, and so start as those after them do.
+            job.tally.cursor, job.tally.ranges = min([job.tally.cursor, *(each.start for each in job.tally.ranges)]), []
         if job.membership.stage is Stage.PRE or job.dispatch.sent_ahead:
             job.membership.stage = Stage.EARLY
         _stop(job, _RESTORED)

@@ -72,7 +72,7 @@ class Store:
                 " do update set state = excluded.state, active = excluded.active, record = excluded.record",
                 list(map(_row, changes.jobs.values())),
             )
-            if changes.work:
+            if changes.work or changes.values:
                 self._write_work(changes)
             for number, spec in changes.group_specs.items():
                 self._write_spec(number, _encode(spec))
@@ -102,18 +102,12 @@ class Store:
         self.cursor = changes.cursor or self.cursor
 
     def _write_work(self, changes: Changes) -> None:
-        rows: list[tuple[int, bytes, str | None]] = []
-        templates: dict[str, tuple[int, Template]] = {}
-        for number, work in changes.work.items():
-            if filled := changes.filled.get(number):
-                templates[filled.template.key] = number, filled.template
-            rows.append(
-                (number, _encode(filled.values), filled.template.key) if filled else (number, _encode(work), None)
-            )
+        rows: list[tuple[int, bytes, str | None]] = [(n, _encode(work), None) for n, work in changes.work.items()]
+        rows += [(n, _encode(values), expander.template.key) for n, (expander, values) in changes.values.items()]
         self.sql.insert_many("replace into work values {}", rows)
-        for key, (number, template) in templates.items():
-            if not self.sql.execute("select 1 from templates where key = ?", (key,)).fetchone():
-                row = key, changes.jobs[number].membership.parent, _encode(template)
+        for expander, number in {expander: number for number, (expander, _) in changes.values.items()}.items():
+            if not self.sql.execute("select 1 from templates where key = ?", (expander.template.key,)).fetchone():
+                row = expander.template.key, changes.jobs[number].membership.parent, _encode(expander.template)
                 self.sql.execute("insert into templates values (?, ?, ?)", row)
 
     def _write_spec(self, number: int, record: bytes) -> None:
@@ -163,6 +157,10 @@ class Store:
         query = "select coalesce(max(place), -1) from jobs where parent = ?"
         return int(self.sql.execute(query, (parent,)).fetchone()[0])
 
+    def places(self, parent: int, start: int, end: int) -> set[int]:
+        query = "select place from jobs where parent = ? and place >= ? and place < ?"
+        return {place for (place,) in self.sql.execute(query, (parent, start, end))}
+
     def job(self, number: int) -> Job | None:
         return next(iter(self._jobs("id = ?", number)), None)
 
@@ -172,10 +170,7 @@ class Store:
 
     def stored_work(self, number: int) -> Work | Filled:
         record, key = self.sql.execute("select record, template from work where id = ?", (number,)).fetchone()
-        if not key:
-            return decode(record, Work)
-        expander, values = self._expander(key), decode(record, Values)
-        return Filled(expander.template, values, expander.work(values))
+        return self._expander(key).filled(decode(record, Values)) if key else decode(record, Work)
 
     def _read_template(self, key: str) -> Expander:
         if not (row := self.sql.execute("select record from templates where key = ?", (key,)).fetchone()):
@@ -214,8 +209,7 @@ def _last_ids(sql: Database) -> tuple[int, int]:
 def _inputs(changes: Changes) -> Iterator[tuple[str, int]]:
     """Each input's digest, with the id of the job or the outermost group that needs it."""
     specified = ((number, work) for number, spec in changes.group_specs.items() for work in stated_jobs(spec))
-    own = ((number, work) for number, work in changes.work.items() if number not in changes.filled)
-    for number, work in chain(own, specified):
+    for number, work in chain(changes.work.items(), specified):
         if files := every_input(work):
             root = int(changes.jobs[number].top_id)
             yield from ((file.sha256, root) for file in files)

@@ -12,10 +12,10 @@ from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from jdl.templates import MARK
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Producer, Work
+from muster.messages.jss import Producer, Values, Work
 from muster.states import Code, State
 from muster.submission.members import Expander, Filled, template_of, values_of
-from muster_agent.model import Job, Membership, Result, Stage, Status, Tally
+from muster_agent.model import Job, Membership, Range, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import ReadyNodes
 
@@ -32,6 +32,13 @@ class Group:
         self.live = {member.membership.place: member for member in live}
         """The members that have a record and have not ended."""
         self.underway = {place: job for place, job in self.live.items() if job.membership.stage is not Stage.EARLY}
+        self.in_range: dict[int, Range] = {}
+        """The members that are with the JSS and have no record, in order."""
+        for each in tally.ranges:
+            recorded = queue.recorded_places(job, each.start, each.end)
+            self.in_range |= {place: each for place in range(each.start, each.end) if place not in recorded}
+        self.prefetch = 0
+        """How many more of those there may be, because they are so short."""
         self.stopping = False
         """The group has been stopped, and its members have yet to be."""
         self.candidates: OrderedDict[int, None] = OrderedDict()
@@ -85,11 +92,33 @@ class Group:
 
     def filled(self, place: int) -> Filled:
         """Raises `msgspec.ValidationError`."""
-        run, index = self._run(place)
+        return self.expander(place).filled(self.values(place))
+
+    def expander(self, place: int) -> Expander:
+        run, _ = self._run(place)
         if not self._expander or self._expander[0] is not run:
             self._expander = run, Expander(template_of(run, self._queue.uri(self.job)))
-        expander, values = self._expander[1], values_of(run, index, self.key(place))
-        return Filled(expander.template, values, expander.work(values))
+        return self._expander[1]
+
+    def values(self, place: int) -> Values:
+        return values_of(*self._run(place), self.key(place))
+
+    def rows(self, start: int, end: int) -> Iterator[list[str]]:
+        """For a range."""
+        run, first = self._run(start)
+        for index, place in enumerate(range(start, end), first):
+            yield [self.key(place), *[column.at(index) for column in run.columns]]
+
+    def count_for_range(self) -> int:
+        """How many members from the cursor on are new, may start, and differ only in their values."""
+        spec, tally = self.spec, self.tally
+        if not isinstance(spec, Sweep) or spec.max_running or tally.cursor >= tally.size or not self.may_start:
+            return 0
+        run, index = self._run(tally.cursor)
+        if run.count == 1 or run.template.member_inputs or self.job.control.modifications or tally.avoided:
+            return 0
+        is_new = tally.cursor > self._queue.last_place(self.job.id)
+        return run.count - index if is_new and self.expander(tally.cursor).suits_ranges else 0
 
     def has_template(self, place: int) -> bool:
         """A member that was read by itself shares nothing."""
@@ -187,6 +216,8 @@ class Group:
     def _implied_result(self, place: int) -> Result:
         if self.node(place).done:
             return Result(State.DONE, "its DAG marks it as done")
+        if place in self.in_range:
+            return Result(State.SCHEDULED)
         if self.tally.stop_result and (place != self.final or self.job.state.ended):
             return self.tally.stop_result
         if place in self.ready_nodes.blocked:
@@ -218,6 +249,7 @@ class Group:
 
     def counts(self) -> Counter[State]:
         counts = Counter(member.state for member in self.live.values()) + Counter(self.tally.ended)
+        counts[State.SCHEDULED] += len(self.in_range)
         if not self.tally.stop_result:
             counts[State.ABORTED] += len(self.ready_nodes.blocked)
         elif self.final is not None and not self.record(self.final):
@@ -244,11 +276,18 @@ class Group:
         if due and place not in self.underway:
             heapq.heappush(self._enqueued, (-self.node(place).priority, place))
 
-    def next_place(self, window: int) -> int | None:
-        """The next member to start, though it may have ended or been held meanwhile. `window` bounds a sweep."""
+    @property
+    def may_start(self) -> bool:
+        return not (self.tally.held or self.tally.stop_result or self.job.is_chained)
+
+    def next_place(self, window: int, end: float) -> int | None:
+        """The next member to start, though it may have ended or been held meanwhile.
+
+        A sweep has no more than `window` under way, and its cursor goes no further than `end`.
+        """
         spec, tally = self.spec, self.tally
         limit = min(spec.max_running or tally.size, window if isinstance(spec, Sweep) else tally.size)
-        if tally.held or tally.stop_result or self.job.is_chained or len(self.underway) >= limit:
+        if not self.may_start or len(self.underway) >= limit:
             return None
         while self._enqueued:
             entry = heapq.heappop(self._enqueued)
@@ -256,7 +295,7 @@ class Group:
             if isinstance(spec, Sweep) or not 0 < spec.limits.get(category, 0) <= self._busy[category]:
                 return entry[1]
             heapq.heappush(self._parked[category], entry)
-        if isinstance(spec, Sweep) and tally.cursor < tally.size:
+        if isinstance(spec, Sweep) and tally.cursor < min(tally.size, end):
             tally.cursor += 1
             return tally.cursor - 1
         return None

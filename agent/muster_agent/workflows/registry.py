@@ -40,6 +40,9 @@ class GroupRegistry:
             del self._ended[next(iter(self._ended))]
         return group
 
+    def under_way(self) -> list[Group]:
+        return list(self._open.values())
+
     def above(self, member: Job) -> Group:
         parent = self._queue.job(member.membership.parent)
         assert parent
@@ -104,7 +107,7 @@ class GroupRegistry:
     def recorded(self, job: Job, now: float) -> Job:
         return job if job.id else self.create_record(self.above(job), job.membership.place, now)
 
-    def create_record(self, group: Group, place: int, now: float) -> Job:
+    def create_record(self, group: Group, place: int, now: float, is_registered: bool = False) -> Job:
         """Give a member a record in this round. Its id, counts and modifications carry over from an earlier one."""
         member = group.new_member(place)
         member.waiting_since = now
@@ -121,7 +124,7 @@ class GroupRegistry:
             member.control.modifications = inherited | own if newer else own | inherited
         group.live[place] = member
         self._queue.activate(member, now)
-        if not old:
+        if not (old or is_registered):
             self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
         return member
 

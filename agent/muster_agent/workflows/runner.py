@@ -9,6 +9,7 @@ from muster_agent.workflows.chains import Chains
 from muster_agent.workflows.dag_nodes import DagNodes
 from muster_agent.workflows.failing_sites import FailingSites
 from muster_agent.workflows.group import Group, final_counts
+from muster_agent.workflows.ranges import Ranges
 from muster_agent.workflows.registry import GroupRegistry
 from muster_agent.workflows.sending_ahead import SendingAhead
 
@@ -23,6 +24,7 @@ class WorkflowRunner:
         self.ahead = SendingAhead(queue, self.groups, self.nodes, commander)
         self.chains = Chains(queue, self.groups, commander)
         self.failing_sites = FailingSites(queue, self.groups)
+        self.ranges = Ranges(queue, self.groups, self.nodes, commander, self.failing_sites)
         self._queue = queue
         self._selection = queue.selection
         self._commander = commander
@@ -32,6 +34,7 @@ class WorkflowRunner:
         """Advance the dirty groups. One with more to do than fits this tick stays dirty."""
         dirty_groups, unfinished, self._steps = self._queue.dirty_groups, [], _STEPS
         self.chains.plan(now)
+        self.ranges.begin_tick()
         while dirty_groups:
             number, _ = dirty_groups.popitem()
             if (job := self._queue.active.get(number)) and job.is_group and not self._advance(self.groups.of(job), now):
@@ -50,14 +53,17 @@ class WorkflowRunner:
         if group.outdated:
             group.rebuild()
         window, has_moved_all = self._window(), self.failing_sites.move_failed(group, now)
-        while self._steps and (place := group.next_place(window)) is not None:
+        self.ranges.review(group, now)
+        one_by_one = self.ranges.send(group, window, now)
+        end = group.tally.cursor + one_by_one
+        while self._steps and (place := group.next_place(window - len(group.in_range), end)) is not None:
             self._steps -= 1
             self._queue.save(group.job)
             if not self._start(group, place, now):
                 group.unpark_next(place)
         if group.stopping:
             self._stop_members(group, now)
-        if not (self._steps and has_moved_all):
+        if not (self._steps and has_moved_all) or (self.ranges.is_spent and not one_by_one):
             return False
         tally = group.tally
         only_final_is_left = tally.stop_result or (group.final is not None and group.left == 1 and not tally.held)

@@ -16,9 +16,10 @@ from contextlib import suppress
 from typing import Any
 
 from jss.pilot import framing, messages
+from jss.pilot.connection.ranges import members
 from jss.pilot.connection.templates import Templates
 from jss.pilot.deadline import within
-from jss.pilot.messages import Finished, Hello, Ping, Rejected, Started, Ticket
+from jss.pilot.messages import Finished, Hello, Ping, Rejected, Run, Started, Ticket
 from jss.pilot.mpi import network
 
 log = logging.getLogger("pilot")
@@ -209,8 +210,9 @@ class ControlLink:
             while True:
                 batch, _ = await connection.receive()
                 self._heard = time.monotonic()
-                for message in batch:
-                    self._on_message(templates.unpack(message))
+                for message in map(templates.unpack, batch):
+                    for each in members(message) if type(message) is Run and message.members else (message,):
+                        self._on_message(each)
         finally:
             heartbeat.cancel()
             connection.close()
