@@ -27,7 +27,9 @@ def case(ledger, state="done", printed="n1", *, name="j", first=0, word=None, ca
     rows = [line.split() for line in ledger.split(",") if line]
     records = [Record(first + n, row[0], name, "7", *row[1:3], "lab", *row[3:]) for n, row in enumerate(rows)]
     files = {output_name(name, rank): digest(content(nonce, job.lines)) for rank, nonce in enumerate(printed.split())}
-    said = {"events": Counter(Done=int(state.ended)), "files": files, "nonces": printed.split()} | (word or {})
+    attempts = max((int(each.attempt) for each in records if each.nonce in printed.split()), default=1)
+    said = {"events": Counter(Done=int(state.ended)), "files": files, "nonces": printed.split()}
+    said |= {"attempts": attempts, "accounts": [(attempts, state)]} | (word or {})
     return Case(job, "7", cancelled, records, Word(state, **said))
 
 
@@ -78,6 +80,8 @@ EXHAUSTED = {"code": "retries_exhausted"}
 PARENT = case(RAN, name="p", first=10)
 CHILD = f"start 1 0 n1, read 1 0 n1 p.0.out={PARENT.word.files['p.0.out']}, end 1 0 n1"
 FAILED_PARENT = case("start 1 0 n1, failed 1 0 n1", "failed", name="p", first=10, fails=True)
+RERUN = "start 1 0 n0, end 1 0 n0, start 2 0 n1, end 2 0 n1"
+FOLLOWS = {"parents": ("p",), "only_prints": True}
 STEP = "start 1 0 n0, saved 1 0 n0"
 LAST_STEP = f"start 9 0 n1 {saved('n0')}"
 APART = {"0/result": "n1", "1/result": "n2"}
@@ -99,6 +103,7 @@ APART = {"0/result": "n1", "1/result": "n2"}
         [command(BESIDE, ["edit 1"], reason="the job's copy is /f/result.muster-7")],
         [command({"result": "edit 2", "result~1.1": "n1", "result~2.1": "edit 1"}, ["edit 1", "edit 2"])],
         [PARENT, case(CHILD, first=20, parents=("p",))],
+        [case(RERUN, name="p"), case(RERUN, first=1.5, **FOLLOWS)],
         [FAILED_PARENT, case(RAN, first=20, parents=("p",), after_any=True)],
         [FAILED_PARENT, case("", "aborted", parents=("p",))],
         [stepping(f"{STEP}, {LAST_STEP}", once=True)],
@@ -140,6 +145,10 @@ def test_what_is_allowed_breaks_no_promise(cases):
         ("one Done", [case(RAN, word={"events": Counter()})]),
         ("whole input", [case(RAN, input_lines=3)]),
         ("whole input", [PARENT, case("start 1 0 n1, read 1 0 n1 p.0.out=0, end 1 0 n1", first=20, parents=("p",))]),
+        ("after its parents", [case(RERUN, name="p"), case(RAN, first=1.5, **FOLLOWS)]),
+        ("after its parents", [PARENT, case(RERUN, first=9.5, **FOLLOWS)]),
+        ("in the accounts once", [case(RAN, word={"attempts": 2, "accounts": [(2, "done")]})]),
+        ("in the accounts once", [case(RAN, word={"accounts": [(1, "done")] * 2})]),
         ("after its parents", [PARENT, case(CHILD, first=5, parents=("p",))]),
         (
             "after its parents",
@@ -195,7 +204,7 @@ def test_a_seed_gives_exactly_the_jobs_asked_for_and_all_are_valid():
     plan = list(mix.plan(101, random.Random(1)))
     assert plan == list(mix.plan(101, random.Random(1))) and sum(len(each.jobs) for each in plan) == 101
     assert [each.kind for each in plan[:5]] == ["sequential", "dag", "mpi", "interactive", "command"]
-    assert [each.kind for each in plan[5:8]] == ["checkpoint", "chain", "sweep"]
+    assert [each.kind for each in plan[5:10]] == ["checkpoint", "chain", "sweep", "pipeline", "burst"]
     assert all(jdl.parse(each.description(Path("/job.sh"))) for each in plan)
 
 
@@ -236,7 +245,7 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
     report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 1)
-    assert len(report["promises"]) == 22 and not any(report["promises"].values())
+    assert len(report["promises"]) == 23 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
     assert report["states"]["done"] and report["faults"]["kill jss"] and report["effects"]["starts from a checkpoint"]
     assert not list(tmp_path.glob("muster-*"))

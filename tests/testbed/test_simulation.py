@@ -83,6 +83,25 @@ BUGS = {
         "Chains._gather = lambda chains, job, parents, now: chains._queue.unchain(job, now)",
         "started without the handed of its parent",
     ),
+    "a pilot starts a child whatever its parent's end": (
+        "from jss.pilot.followers import Followers; from dataclasses import replace; ended = Followers.parent_ended;"
+        "Followers.parent_ended = lambda followers, report: ended(followers, replace(report, exit_code=0))",
+        "started before its parent",
+    ),
+    "a child's result counts before its parent's has come": (
+        "from jss.scheduling.dependencies import Dependencies; Dependencies.parent_failed = Dependencies.parent_done",
+        "its parent",
+    ),
+    "the JSS does not give a child its parent's outputs": (
+        "from jss.scheduling.dependencies import Dependencies; Dependencies._gather = lambda *_: True",
+        "ran without the handed of its parent",
+    ),
+    "a range that was lost with its node counts as not started": (
+        "from jss.scheduling.job_queue import JobQueue; lose = JobQueue._lose;"
+        "JobQueue._lose = lambda queue, dispatch, part, why: queue._never_started(dispatch, part)"
+        " if part.ahead and not dispatch.started else lose(queue, dispatch, part, why)",
+        "started twice under one number",
+    ),
     "max_running is ignored": (
         "from muster_agent.workflows import group; group.min = lambda *limits: limits[-1]",
         "although its sweep's max_running is",
@@ -131,6 +150,8 @@ def test_the_promise_holds(first):
     report = simulate("--seed", first, "--seeds", IN_A_TEST, "--workers", 1)
     assert report["breaches"] == [] and report["programs"] > IN_A_TEST and len(report["faults"]) > 15
     effects = ("start from a checkpoint", "child started", "child aborted", "large job on a sized pilot")
+    assert all(map(report["effects"].get, effects))
+    effects = ("node started by the JSS", "node started by its pilot", "member sent ahead to a pilot")
     assert all(map(report["effects"].get, effects))
 
 

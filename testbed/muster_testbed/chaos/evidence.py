@@ -3,9 +3,11 @@
 import ast
 import os
 import shutil
+import sqlite3
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +56,11 @@ class Word:
     """The digest of each output."""
     nonces: list[str] = field(default_factory=list)
     """What the job printed: a nonce for each rank, or for each step."""
+    attempts: int = 0
+    accounts: list[tuple[int, str]] = field(default_factory=list)
+    """The number and the outcome of each attempt in the JSS's ledger."""
+    was_sent_ahead: bool = False
+    """Its last dispatch went to the JSS before its parents were done."""
 
 
 @dataclass
@@ -89,9 +96,12 @@ def read_ledger(path: Path) -> list[Record]:
 
 
 def gather(cases: dict[str, Case], ledger: Path, client: Client) -> None:
+    accounts = _accounts(client)
     for case, status in zip(cases.values(), client.find([case.id for case in cases.values()]), strict=True):
         case.left = trees.snapshot(case.place) if case.place else {}
         case.word = _hear(case, status, client) if status else None
+        if case.word and status:
+            case.word.accounts = accounts[status.uri]
     records = defaultdict(list)
     for record in read_ledger(ledger):
         records[record.name].append(record)
@@ -101,10 +111,25 @@ def gather(cases: dict[str, Case], ledger: Path, client: Client) -> None:
             case.visits[end.nonce] = Visit(*ast.literal_eval((ledger.with_name("trees") / end.nonce).read_text()))
 
 
+def _accounts(client: Client) -> dict[str, list[tuple[int, str]]]:
+    """By the job's uri, as `muster export` gives them."""
+    found = defaultdict(list)
+    with tempfile.TemporaryDirectory(prefix="muster-") as folder:
+        client.export(path := Path(folder) / "history.db")
+        with closing(sqlite3.connect(path)) as history:
+            for uri, attempt, outcome in history.execute("select uri, attempt, outcome from attempts order by attempt"):
+                found[uri].append((attempt, outcome))
+    return found
+
+
 def _hear(case: Case, status: JobStatus, client: Client) -> Word:
-    events = Counter(event.event for event in client.events(status.id))
-    word = Word(status.state, status.reason_code, status.reason, status.settled, events)
-    if status.state is State.DONE and case.place:  # Its outputs are to have come by themselves.
+    history = client.events(status.id)
+    word = Word(status.state, status.reason_code, status.reason, status.settled, Counter(e.event for e in history))
+    word.attempts = status.attempts
+    word.was_sent_ahead = any("after" in each.details for each in [e for e in history if e.event == Kind.MATCH][-1:])
+    if status.state is State.DONE and (
+        case.place or case.job.only_prints
+    ):  # Its outputs are to have come by themselves.
         word.nonces = client.logs(status.id).decode(errors="replace").split()
         word.files = {os.fsdecode(name): digest(content) for name, (*_, content) in case.left.items()}
     elif status.state is State.DONE:
@@ -131,6 +156,7 @@ def tally(cases: dict[str, Case]) -> dict[str, int]:
         "starts": sum(starts),
         "jobs started again": sum(count > 1 for count in starts),
         "starts from a checkpoint": resumed,
+        "nodes sent ahead": sum(case.word.was_sent_ahead for case in cases.values() if case.word),
         "resubmissions": events[Kind.RESUBMISSION],
         "suspensions": events[Kind.SUSPEND],
         "jobs with RetryCount = 0": sum(case.job.once for case in cases.values()),

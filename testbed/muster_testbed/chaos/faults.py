@@ -17,6 +17,7 @@ from jss.pilot.process import tree
 from muster.files.landing import DRAFT
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
 from muster.runtime import lock
+from muster_testbed.chaos import crashes
 from muster_testbed.chaos.processes import Process
 from muster_testbed.chaos.tree_job import MADE
 from muster_testbed.chaos.workspace import Workspace
@@ -66,6 +67,8 @@ def repertoire(workspace: Workspace) -> list[Fault]:
     for role, weight in {"pilot": 4, "keeper": 1, **({"relay": 2} if workspace.cluster else {})}.items():
         faults.append(Fault(f"kill {role}", partial(_kill, workspace, role), weight, lasts=False))
         faults.append(Fault(f"stop {role}", partial(_stop, workspace, role), (weight + 1) // 2, may_be_long=True))
+    for kind, where in {"pipeline": "chain", "burst": "range"}.items():
+        faults.append(Fault(f"crash node in a {where}", partial(_crash_node, workspace, kind), lasts=False))
     if cluster := workspace.cluster:
         faults += [
             Fault("cut link", partial(_cut_link, cluster), may_be_long=True, occupies=("links",)),
@@ -104,6 +107,14 @@ def _hit(process: Process | None, number: int, cue: Callable[[], bool] = lambda:
 @contextmanager
 def _kill(workspace: Workspace, role: str, dice: random.Random) -> Iterator[str]:
     yield _hit(_any(workspace, role, dice), signal.SIGKILL)
+
+
+@contextmanager
+def _crash_node(workspace: Workspace, kind: str, dice: random.Random) -> Iterator[str]:
+    name = _hit(pilot := crashes.find_pilot(workspace, kind), signal.SIGSTOP)
+    assert pilot
+    crashes.crash(workspace, pilot, dice)
+    yield name
 
 
 @contextmanager

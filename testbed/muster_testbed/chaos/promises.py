@@ -73,20 +73,33 @@ def _whole(case: Case, _: Cases) -> Breaches:
         yield f"it printed {case.word.nonces}, which is not a nonce from each rank that finished. {case.word.reason}"
     elif len({end.attempt for end in ends}) > 1:
         yield "its output mixes attempts"
-    for end in ends:
+    for end in () if case.job.only_prints else ends:
         name = output_name(case.job.name, int(end.rank))
         if case.word.files.get(name) != digest(content(end.nonce, case.job.lines)):
             yield f"{name} is {'not what' if name in case.word.files else 'missing, which'} attempt {end.attempt} wrote"
 
 
 def _one_end(case: Case, _: Cases) -> Breaches:
-    # A DAG's node whose turn never came has no history.
-    if case.word and (count := case.word.events[Kind.DONE]) != case.word.state.ended and (count or case.records):
+    """A DAG's node whose turn never came has none, even if it ran after a parent whose result was then lost."""
+    has_had_turn = case.records and (_is_done(case) or not case.job.only_prints)
+    if case.word and (count := case.word.events[Kind.DONE]) != case.word.state.ended and (count or has_had_turn):
         yield f"it is {case.word.state}, with {count} Done events"
+
+
+def _accounted(case: Case, _: Cases) -> Breaches:
+    if not (case.word and _is_done(case)):
+        return
+    attempts, accounts = case.word.attempts, case.word.accounts
+    if (last := max((int(end.attempt) for end in _accepted(case)), default=attempts)) != attempts:
+        yield f"it counts {attempts} attempts, but has the result of attempt {last}"
+    if accounts[-1:] != [(attempts, State.DONE)] or len(dict(accounts)) < len(accounts):
+        yield f"it is done in attempt {attempts}, but the accounts have {accounts}"
 
 
 def _fed(case: Case, cases: Cases) -> Breaches:
     job, wanted = case.job, set()
+    if job.only_prints:
+        return
     if job.input_lines:
         wanted.add(f"{job.input_name}={digest(content(job.name, job.input_lines))}")
     for parent in (each for each in job.parents if _is_done(cases[each]) or not job.after_any):
@@ -146,7 +159,14 @@ def _holding(case: Case, content: bytes) -> list[str]:
 
 
 def _in_order(case: Case, cases: Cases) -> Breaches:
-    for first in case.noted("start")[:1]:
+    """If a crash loses a parent's result, its pilot may have started the child. That attempt must not count."""
+    starts = case.noted("start")
+    if case.job.only_prints:
+        for parent in (cases[name] for name in case.job.parents if starts):
+            if not any(end.position < starts[0].position for end in parent.noted("end")):
+                yield f"it started before its parent {parent.id} had finished"
+        starts = [each for each in starts if case.word and each.nonce in case.word.nonces]
+    for first in starts[:1]:
         for parent in (cases[name] for name in case.job.parents):
             is_over = bool(parent.word and parent.word.state.ended) if case.job.after_any else _accepted(parent)
             if not is_over or any(record.position > first.position for record in parent.records):
@@ -183,6 +203,7 @@ PROMISES: dict[str, Callable[[Case, Cases], Breaches]] = {
     "with RetryCount = 0, a job starts at most once": _once,
     "a done job has the whole output of one attempt that finished": _whole,
     "a job that has ended has one Done event": _one_end,
+    "a done job's attempts are counted, and each is in the accounts once": _accounted,
     "a job has its whole input": _fed,
     "a command sees its inputs as they were submitted": _sees_inputs,
     "what a done command made has arrived in its folder": _arrives,

@@ -53,9 +53,12 @@ class User:
     def work(self, plan: list[Submission], seconds: float) -> None:
         """Submit evenly over that time."""
         began, sequels = time.monotonic(), []
+        moments = [began + seconds * number / len(plan) for number in range(len(plan))]
+        for moment, submission in zip(moments, plan, strict=True):
+            self._workspace.timetable[submission.kind].append(moment)
         with ThreadPoolExecutor(32) as pool:
-            for number, submission in enumerate(plan):
-                if self._abandoned.wait(began + seconds * number / len(plan) - time.monotonic()):
+            for moment, submission in zip(moments, plan, strict=True):
+                if self._abandoned.wait(moment - time.monotonic()):
                     break
                 if submission.kind == "command":
                     job_id = self._submit_command(submission, dice := random.Random(submission.seed))
@@ -66,6 +69,7 @@ class User:
                     job_id = self._submit_plainly(submission, submission.jobs[0].command(self._workspace.script))
                 else:
                     job_id = self._submit(submission)
+                self._workspace.timetable[submission.kind].append(time.monotonic())
                 if submission.cancel_after is not None:
                     sequels.append(pool.submit(self._cancel, job_id, submission.cancel_after))
         for sequel in sequels:

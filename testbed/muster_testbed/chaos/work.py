@@ -21,6 +21,8 @@ _SHARES = {
     "checkpoint": 4,
     "chain": 3,
     "sweep": 2,
+    "pipeline": 2,
+    "burst": 0.5,
 }
 _STATE, _AGAIN = "state", 85
 """The checkpoint of `job.sh`, and the code with which it asks to be started again."""
@@ -61,6 +63,8 @@ class Job:
     sweep: tuple[str, ...] = ()
     """The names of all members of its sweep."""
     max_running: int | None = None
+    only_prints: bool = False
+    """It has no output sandbox, and nor have its parents. So a pilot can start it as soon as those end."""
 
     @property
     def arguments(self) -> list[str]:
@@ -99,6 +103,8 @@ class Job:
             "RetryCount": 0 if self.once else 5,
             "Memory": self.memory or [],
         }
+        if self.only_prints:
+            del values["StdOutput"], values["OutputSandbox"], values["InputSandbox"]
         settings = [f"{name} = {jdl.literal(value)};" for name, value in values.items() if value != []]
         return " ".join([*settings, self.attributes])
 
@@ -115,10 +121,15 @@ class Submission:
     def id_of(self, job: Job, whole: str) -> str:
         if job.sweep:
             return f"{whole}.{job.sweep.index(job.name)}"
-        return f"{whole}.{job.name}" if self.kind == "dag" else whole
+        if self.kind == "burst":
+            return f"{whole}.{self.jobs.index(job)}"
+        return f"{whole}.{job.name}" if self.kind in ("dag", "pipeline") else whole
 
     def description(self, script: Path) -> str:
-        if self.kind != "dag":
+        if self.kind == "burst":
+            template = replace(self.jobs[0], name=f"{self.name}m_PARAM_")
+            return f'JobType = "Parametric"; Parameters = {len(self.jobs)}; {template.description(script)}'
+        if self.kind not in ("dag", "pipeline"):
             return self.jobs[0].description(script)
         nodes = " ".join(f"{job.name} = [ description = [ {job.description(script)} ] ];" for job in self.jobs)
         edges = ", ".join(f"{{{parent}, {job.name}}}" for job in self.jobs for parent in job.parents)
@@ -171,6 +182,11 @@ class Mix:
                 replace(usual(name + node), parents=tuple(name + up for up in parents))
                 for node, parents in _DIAMOND.items()
             ]
+        if kind == "pipeline":
+            names = [f"{name}n{number}" for number in range(dice.randint(8, 12))]
+            return [Job(each, 0.01, parents=tuple(names[n - 1 : n]), only_prints=True) for n, each in enumerate(names)]
+        if kind == "burst":  # Enough quick members for pilots to be sent ranges of them ahead.
+            return [Job(f"{name}m{number}", 0.01) for number in range(dice.randint(50, 70))]
         if kind == "mpi":  # Three ranks fit in no one site.
             place = f"Requirements = member(other.Name, {jdl.literal(list(self.mpi_sites))});"
             needs = f'JobType = "MPI"; SubJobType = "mpich"; CPUNumber = 3; HoldRetryInterval = 2; {place}'

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 from importlib import metadata
 from pathlib import Path
@@ -56,6 +57,8 @@ class Workspace:
         self.home_disk: Path | None = None
         self.site_disks: list[Path] = []
         self.left_out: list[str] = []
+        self.timetable: defaultdict[str, list[float]] = defaultdict(list)
+        """When each kind of work is due to be submitted, and has been, on the steady clock."""
         self._home_size = 128 + jobs // 4
         self._lack = "it was asked to use local sites" if local else missing() and f"the cluster needs {missing()}"
         self._exit = ExitStack()

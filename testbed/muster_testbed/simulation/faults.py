@@ -142,6 +142,15 @@ class Faults:
         if self._chance.random() < 0.5:
             self._streams.sever(allocation.node)
 
+    def crash(self, node: Host) -> bool:
+        """Returns whether it had a pilot."""
+        found = [
+            (s, each) for s in self._systems for each in s.allocations.values() if each.node is node and each.listed
+        ]
+        for system, allocation in found:
+            self._crash_node(system, allocation)
+        return bool(found)
+
     def _crash_node(self, system: BatchSystem, allocation: Allocation) -> None:
         node: Host = allocation.node
         self._streams.sever(node)

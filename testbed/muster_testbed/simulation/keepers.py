@@ -52,7 +52,8 @@ class KeeperPool:
     def _new_run(self, argv: list[str], environment: dict[str, str], folder: Path) -> Run:
         _, _, code, size, *more = argv
         job, options = environment["MUSTER_JOB_ID"], dict(word.partition("=")[::2] for word in more)
-        run = Run(len(self._runs), job, self.pilot.host, int(code), int(size), options, self.loop.now)
+        attempt = int(environment["MUSTER_ATTEMPT"])
+        run = Run(len(self._runs), job, self.pilot.host, int(code), int(size), options, self.loop.now, attempt)
         if options.get("fails") == environment["MUSTER_SITE"]:
             run.code = SITE_FAILURE
             self.tally["site fails a member"] += 1

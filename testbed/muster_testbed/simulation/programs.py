@@ -23,7 +23,7 @@ class Run:
     """One start of a job's program: `work SECONDS CODE SIZE [OPTION[=VALUE]...]`.
 
     With `scanner` it uses that resource, with `tree` it makes `MADE`, with `gives` it writes `HANDED`, and at the site
-    that `fails` names it exits with `SITE_FAILURE`. It holds `memory` megabytes.
+    that `fails` names it exits with `SITE_FAILURE`. It holds `memory` megabytes. `member` is its value in a sweep.
     `CheckpointingProgram` has more options.
     """
 
@@ -34,6 +34,10 @@ class Run:
     size: int
     options: dict[str, str]
     began: float
+    attempt: int
+    was_sent_ahead: bool = False
+    follows: bool = False
+    """Its pilot was given it before its parent had ended."""
     ended: float | None = None
     completed: bool = False
     made: trees.Snapshot = field(default_factory=dict)

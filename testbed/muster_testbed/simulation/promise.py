@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 
+from muster.events import Kind
 from muster.home import BROKER
+from muster.messages import accounting, calendar, jss
 from muster.messages import agent as m
-from muster.messages import calendar, jss
 from muster.states import Code, State
-from muster_testbed.simulation import chain_checks, checkpoint_checks, sweep_checks
+from muster_testbed.simulation import chain_checks, checkpoint_checks, dag_checks, record_checks, sweep_checks
 from muster_testbed.simulation.programs import RESULT, SITE_FAILURE, Run
 from muster_testbed.simulation.sites import BatchSystem
 from muster_testbed.simulation.user import User
@@ -24,6 +25,9 @@ class Promise:
         self._systems = systems
         self._leased = leased
         self._broken = broken
+        self._accepted: dict[str, tuple[m.JobStatus, Run | None]] = {}
+        """Each job that has been checked, with the run whose result it has."""
+        self._ledger: dict[str, list[accounting.AttemptRow]] = {}
 
     def starts(self, run: Run) -> None:
         top = run.job.partition(".")[0]
@@ -44,6 +48,8 @@ class Promise:
             self._broken(f"job {run.job} {flaw}")
         if run.resumes:
             self.effects["start from a checkpoint"] += 1
+        self.effects["node started by its pilot"] += run.follows
+        self.effects["member sent ahead to a pilot"] += run.was_sent_ahead and "member" in run.options
 
     def _check_memory(self, run: Run, neighbours: list[Run]) -> None:
         ticket = next(a.ticket for system in self._systems for a in system.allocations.values() if a.node is run.host)
@@ -56,6 +62,14 @@ class Promise:
         listed = {status.id for status in await self._user.call(m.ListJobs())}
         if listed != (acknowledged := {each.id for each in self._user.submissions}):
             self._broken(f"the jobs {sorted(acknowledged)} were acknowledged, but the queue has {sorted(listed)}")
+
+    async def read_ledger(self) -> None:
+        after: int | None = 0
+        while after is not None:
+            page = await self._user.call(accounting.ListAttempts(after))
+            for row in page.rows:
+                self._ledger.setdefault(row.uri, []).append(row)
+            after = page.next
 
     async def check(self, submission: Submission) -> None:
         """It reads the jobs' streams, as their user would."""
@@ -92,13 +106,12 @@ class Promise:
         return flaw and f"has ended, but {flaw}"
 
     async def _flaw(self, status: m.JobStatus, expected: Expected, submission: Submission) -> str:
-        runs = self._runs_of(status.id)
+        runs, self._accepted[status.id] = self._runs_of(status.id), (status, None)
         if expected.once and checkpoint_checks.repeats(runs) and not submission.forced:
             return f"started {len(runs)} times, although its RetryCount is 0"
-        for parent in expected.parents if runs else ():
-            ends = [run.ended for run in self._runs_of(submission.id + parent) if run.completed]
-            if not any(end and end <= runs[0].began for end in ends):
-                return f"started before its parent {parent} had finished"
+        for parent in (submission.id + suffix for suffix in expected.parents):
+            if runs and (flaw := dag_checks.flaw_in_start(runs[0], parent, self._runs_of(parent))):
+                return flaw
         if flaw := chain_checks.flaw(submission, status, runs, self.runs):
             return flaw
         if submission.parent and runs:
@@ -116,30 +129,49 @@ class Promise:
     async def _flaw_in_result(
         self, status: m.JobStatus, expected: Expected, submission: Submission, runs: list[Run]
     ) -> str:
-        call = self._user.call
         codes = {expected.code} | {run.code for run in runs}
         if status.exit_code not in codes or (status.state is State.DONE) != (status.exit_code == 0):
             return f"is {status.state} with the code {status.exit_code}, not {expected.code}: {status.reason}"
-        (file,) = (each for each in await call(m.JobOutputs(status.id)) if each.name == RESULT)
-        result = await call(jss.ReadFile(file.key, 0)) if file.content is None else file.content
-        stdout = (await call(m.Follow(status.id, 0, (0, None), None, 0))).stdout
-        accepted = next((run for run in runs if run.completed and (run.result, run.stdout) == (result, stdout)), None)
-        if not accepted:
-            return f"is {status.state}, but no run wrote this {RESULT} and this output: {result[:40]!r}, {stdout!r}"
+        result = await self._result_of(status) if expected.outputs else None
+        stdout = (await self._user.call(m.Follow(status.id, 0, (0, None), None, 0))).stdout
+        whole = (run for run in runs if run.completed and run.stdout == stdout and result in (None, run.result))
+        if not (accepted := next(whole, None)):
+            return f"is {status.state}, but no run wrote this {RESULT} and this output: {result!r:.40}, {stdout!r}"
+        self._accepted[status.id] = status, accepted
+        for parent in expected.parents:
+            if flaw := dag_checks.flaw_in_result(accepted, *self._accepted[submission.id + parent]):
+                return flaw
+        self.effects["node run again with its parent"] += any(self._lost_its_parent(run, expected) for run in runs)
         if status.exit_code != accepted.code:
             return f"has the code {status.exit_code}, but the outputs of a run that exited with {accepted.code}"
-        if submission.delivers and (flaw := await self._flaw_in_delivery(status, submission, accepted)):
+        if (
+            submission.delivers
+            and expected.outputs
+            and (flaw := await self._flaw_in_delivery(status, submission, accepted))
+        ):
             return f"is {status.state}, but {flaw}"
-        return "" if submission.forced else await self._flaw_in_history(status, runs)
+        return "" if submission.forced else await self._flaw_in_history(status, runs, accepted)
 
-    async def _flaw_in_history(self, status: m.JobStatus, runs: list[Run]) -> str:
+    async def _result_of(self, status: m.JobStatus) -> bytes:
+        (file,) = (each for each in await self._user.call(m.JobOutputs(status.id)) if each.name == RESULT)
+        return await self._user.call(jss.ReadFile(file.key, 0)) if file.content is None else file.content
+
+    def _lost_its_parent(self, run: Run, expected: Expected) -> bool:
+        top = run.job.partition(".")[0]
+        return any(each.began > run.began for parent in expected.parents for each in self._runs_of(top + parent))
+
+    async def _flaw_in_history(self, status: m.JobStatus, runs: list[Run], accepted: Run) -> str:
         """A member that is moved may have ended once before."""
         events = await self._user.call(m.JobEvents(status.id))
         ends, moves = sum(event.event == "Done" for event in events), sweep_checks.moves(events)
         self.effects["member moved from a failing site"] += moves
         if "fails" in runs[0].options and (flaw := sweep_checks.flaw_in_moves(runs, events)):
             return flaw
-        return "" if 1 <= ends <= 1 + moves else f"has {ends} Done events"
+        matches = [event for event in events if event.event == Kind.MATCH]
+        self.effects["node started by the JSS"] += "after" in matches[-1].details and not accepted.follows
+        if not 1 <= ends <= 1 + moves:
+            return f"has {ends} Done events"
+        return record_checks.flaw(status, runs, accepted, events, self._ledger.get(status.uri, []))
 
     async def _flaw_in_delivery(self, status: m.JobStatus, submission: Submission, accepted: Run) -> str:
         command, folder, own = submission.command, submission.folder, status.id.removeprefix(submission.id)

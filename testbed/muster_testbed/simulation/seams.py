@@ -12,6 +12,9 @@ from unittest.mock import patch
 
 from jss import sites
 from jss.pilot.capacity.measurement import as_asked
+from jss.pilot.job.context import PilotContext
+from jss.pilot.job.execution import Execution
+from jss.pilot.messages import Run
 from muster.security import self_signed
 from muster_testbed.simulation import threads
 from muster_testbed.simulation.calls import Calls
@@ -52,9 +55,14 @@ def installed(
     disk: Disk,
     make_keepers: Callable[[], KeeperPool],
     on_log: Callable[[logging.LogRecord], None],
+    on_order: Callable[[Run], None],
 ) -> Iterator[None]:
     async def measure(gauges: object) -> dict[str, float]:
         return {}
+
+    def execution(order: Run, context: PilotContext) -> Execution:
+        on_order(order)
+        return Execution(order, context)
 
     def probe_server() -> Any:
         return SimpleNamespace(port=0, secret="", password="", listen=partial(asyncio.sleep, 0), close=lambda: None)
@@ -90,12 +98,15 @@ def installed(
         "muster.storage.database.opened": set(),  # Its messages would name those of an earlier trial.
         **disk.replacements(),
         "os.fsync": lambda descriptor: None,
+        "muster.files.batch_landing._can_sync_whole": lambda device: False,
         "signal.alarm": lambda seconds: None,
         "jss.pilot.spool.boot_id": lambda: f"{current.get().host.name} {current.get().host.boots}",
         "jss.pilot.glidein.site_environment": dict,
         "jss.pilot.job.temporary.choose_prefix": lambda spool, _: f"{spool}/tmp-",
         "jss.pilot.glidein.measure": lambda ticket, _: as_asked(ticket),
         "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
+        # Only to watch.
+        "jss.pilot.glidein.Execution": execution,
         "logging.root.handlers": [_Listener(on_log)],
         "logging.root.level": logging.INFO,
     }

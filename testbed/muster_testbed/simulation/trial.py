@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from jss.pilot import messages
 from jss.resources import NodeType
 from muster.files.landing import DRAFT
 from muster.home import AGENT, JSS, Home
@@ -20,7 +21,7 @@ from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.faults import Faults
 from muster_testbed.simulation.home import Crash, Machine
 from muster_testbed.simulation.keepers import KeeperPool
-from muster_testbed.simulation.loop import Loop, Process, current
+from muster_testbed.simulation.loop import Host, Loop, Process, current
 from muster_testbed.simulation.network_faults import NetworkFaults
 from muster_testbed.simulation.programs import Run
 from muster_testbed.simulation.promise import Promise
@@ -62,6 +63,10 @@ class Trial:
         self._tally: Counter[str] = Counter()
         self._ambush = 0.0
         """The chance that a pilot dies while only it knows of a start: a moment that other faults seldom hit."""
+        self._treachery = 0.0
+        """The chance that a node crashes soon after it has started a job that it was sent ahead."""
+        self._orders: dict[tuple[Host, str], messages.Run] = {}
+        """The latest that each node has had for each job."""
         self._haste = 0.0
         """The chance that the user edits a file at each step of a delivery to its folder."""
         self._loop = loop = Loop(lambda: chance.uniform(0, 0.003), self._failed)
@@ -81,6 +86,7 @@ class Trial:
         self._disk.before_call = self._touching
         self._user = User(self._calls, home, chance, self._note, self._disk, folder / "folders")
         self._faults = Faults(loop, self._machine, self._systems, network_faults, self._streams, chance)
+        self._director = Process(loop, "the user", self._machine.host)
         self._promise = Promise(self._user, self._systems, lease is not None, self._broken)
 
     def _site(self, name: str, lease: int | None) -> str:
@@ -98,10 +104,9 @@ class Trial:
         return text + f"lease = {lease}\n" * bool(lease) + f'ce = "ce.{name}"\n' * (self._chance.random() < 0.15)
 
     def run(self) -> Outcome:
-        loop, director = self._loop, Process(self._loop, "the user", self._machine.host)
-        with seams.installed(
-            loop, self._chance, self._calls, self._streams, self._machine, self._disk, self._hire_keepers, self._hear
-        ):
+        loop, director = self._loop, self._director
+        world = self._calls, self._streams, self._machine, self._disk
+        with seams.installed(loop, self._chance, *world, self._hire_keepers, self._hear, self._ordered):
             story = director.main(self._direct())
             loop.run(lambda: bool(self._breaches) or loop.steps > _MOST_STEPS or not director.alive)
         if not (self._breaches or story.done()):
@@ -123,6 +128,7 @@ class Trial:
         except TimeoutError:
             self._note("the work does not end")
         await self._promise.check_queue()
+        await self._promise.read_ledger()
         await self._check_results()
         deadline = self._loop.now + _CLEARING
         while (leaks := await self._promise.leaks()) and self._loop.now < deadline:
@@ -143,7 +149,9 @@ class Trial:
         for submission in (each for each in everything if chance.random() < 0.5):
             await self._user.fetch(submission)
         unsaved = [
-            each for each in everything if not (each.fetched or each.delivers) and await promise.has_results(each)
+            each
+            for each in everything
+            if each.has_files and not (each.fetched or each.delivers) and await promise.has_results(each)
         ]
         await self._age()
         for what, submissions in {"streams": unread, "files": unsaved}.items():
@@ -165,7 +173,7 @@ class Trial:
             self._systems[0].away_until = self._loop.now + chance.uniform(1, 60)
         self._network_faults.roughness = chance.choice([0, 0.002, 0.01, 0.04])
         machine.fragility, machine.longest_outage = chance.choice([0, 0, 0.003, 0.02]), chance.choice([1, 40])
-        self._ambush = chance.choice([0, 0, 0, 0.3])
+        self._ambush, self._treachery = chance.choice([0, 0, 0, 0.3]), chance.choice([0, 0.05, 0.25])
         machine.landing_fragility, self._haste = chance.choice([0, 0.02, 0.1]), chance.choice([0, 0.05])
         kinds, gap = chance.sample(list(self._faults.kinds), chance.randint(1, 6)), chance.choice([2, 5, 12])
         while self._loop.now < end:
@@ -173,7 +181,8 @@ class Trial:
             if victim := self._faults.kinds[kind := chance.choice(kinds)]():
                 self._tally[kind] += 1
                 self._note(f"{kind}: {victim}")
-        self._network_faults.roughness = machine.fragility = machine.landing_fragility = self._ambush = self._haste = 0
+        self._network_faults.roughness = machine.fragility = machine.landing_fragility = 0
+        self._ambush = self._treachery = self._haste = 0
         self._note("the storm is over")
 
     def _hire_keepers(self) -> KeeperPool:
@@ -182,7 +191,12 @@ class Trial:
         next(each for each in allocations if each.pilot is keepers.pilot).keepers.append(keepers)
         return keepers
 
+    def _ordered(self, order: messages.Run) -> None:
+        self._orders[current.get().host, order.environment["MUSTER_JOB_ID"]] = order
+
     def _started(self, run: Run) -> None:
+        order = self._orders[run.host, run.job]
+        run.was_sent_ahead, run.follows = order.ahead, bool(order.after)
         origin = f", from the checkpoint of run {run.resumes.number}" if run.resumes else ""
         self._note(f"run {run.number} begins: job {run.job} on {run.host.name}{origin}")
         self._promise.starts(run)
@@ -191,6 +205,15 @@ class Trial:
             pilot.at(self._loop.now + self._chance.uniform(0, 0.01), pilot.kill)
             self._tally["pilot killed as a program starts"] += 1
             self._note(f"{pilot.name} is about to be killed")
+        elif (
+            run.follows or (run.was_sent_ahead and "member" in run.options)
+        ) and self._chance.random() < self._treachery:
+            self._director.at(self._loop.now + self._chance.uniform(0, 0.05), self._crash_beneath, run)
+
+    def _crash_beneath(self, run: Run) -> None:
+        if self._faults.crash(run.host):
+            self._tally[kind := f"node crashed in a {'chain' if run.follows else 'range'}"] += 1
+            self._note(f"{kind}: {run.host.name}")
 
     def _touching(self, call: str, path: str) -> None:
         if current.get() not in self._machine.daemons.values():

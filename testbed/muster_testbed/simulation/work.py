@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import jdl
 from muster.states import State
 from muster.submission.command import Command
 from muster_testbed.simulation.checkpointing import AGAIN, STATE
@@ -20,6 +21,7 @@ class Expected:
     code: int
     once: bool
     parents: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = (RESULT,)
 
 
 @dataclass(eq=False)
@@ -51,7 +53,11 @@ class Submission:
 
     @property
     def is_dag(self) -> bool:
-        return ".a" in self.programs
+        return any(each.parents for each in self.programs.values())
+
+    @property
+    def has_files(self) -> bool:
+        return any(each.outputs for each in self.programs.values())
 
 
 class Mix:
@@ -68,7 +74,8 @@ class Mix:
             self._command: 3,
             self._dag: 1.5,
             self._sweep: 1.5,
-            self._burst: 0.4,
+            self._pipeline: 3,
+            self._burst: 1.5,
             self._checkpointing: 4,
             self._giving: 1.5,
             self._command_sweep: 2.5,
@@ -89,13 +96,22 @@ class Mix:
 
     # In JDL.
 
-    def _program(self, seconds: float, more: str = "", *options: str, code: int = 0) -> tuple[str, Expected]:
+    def _program(
+        self,
+        seconds: float,
+        more: str = "",
+        *options: str,
+        code: int = 0,
+        outputs: tuple[str, ...] = (RESULT,),
+        odds_once: float = 0.4,
+    ) -> tuple[str, Expected]:
         chance = self._chance
-        once = chance.random() < 0.4
+        once = chance.random() < odds_once
         words = ", ".join(f'"{each}"' for each in self._words(seconds, code, *options)[1:])
-        text = f'Executable = "work"; Arguments = {{{words}}}; OutputSandbox = "{RESULT}"; HoldRetryInterval = 5;'
+        text = f'Executable = "work"; Arguments = {{{words}}}; HoldRetryInterval = 5;'
+        text += f"OutputSandbox = {jdl.literal(list(outputs))};" if outputs else ""
         text += "RetryCount = 0;" * once + f'InputSandbox = "{INPUT}";' * (chance.random() < 0.3)
-        return text + more, Expected(code, once)
+        return text + more, Expected(code, once, outputs=outputs)
 
     def _words(self, seconds: float, code: int, *options: str) -> list[str]:
         return ["work", f"{seconds:.2f}", str(code), self._chance.choice(["100", "100", "5000"]), *options]
@@ -127,19 +143,30 @@ class Mix:
         return self._job('UniqueResources = {"scanner"};', "scanner")
 
     def _dag(self) -> Submission:
-        nodes, programs = "", {}
-        for name, parents in {"a": (), "b": (".a",), "c": (".a", ".b")}.items():
-            text, expected = self._program(self._chance.uniform(0.01, 2))
-            nodes += f"{name} = [description = [{text}]];"
-            programs[f".{name}"] = Expected(0, expected.once, parents)
-        return Submission(f'Type = "DAG"; Nodes = [{nodes}]; Dependencies = {{{{a, b}}, {{{{a, b}}, c}}}};', programs)
+        """Its nodes pass files on."""
+        first = self._program(self._chance.uniform(0.01, 2), "", "gives", outputs=(RESULT, HANDED))
+        second, third = (self._program(self._chance.uniform(0.01, 2)) for _ in range(2))
+        return _graph([first, second, third], [[], [0], [0, 1]])
+
+    def _pipeline(self) -> Submission:
+        """Mostly a chain of quick nodes with no outputs, which a pilot can work through by itself."""
+        chance, nodes = self._chance, []
+        for _ in range(chance.randint(4, 14)):
+            seconds, code = 1 if chance.random() < 0.07 else chance.uniform(0.01, 0.04), 3 * (chance.random() < 0.02)
+            nodes.append(self._program(seconds, code=code, outputs=(), odds_once=0.07))
+        parents = [
+            chance.sample(range(n), min(n, 2)) if chance.random() < 0.15 else [n - 1] for n in range(1, len(nodes))
+        ]
+        return _graph(nodes, [[], *parents])
 
     def _burst(self) -> Submission:
-        """Enough short jobs for pilots to be sent work ahead."""
-        return self._sweep(0.02, 30)
+        """Enough short jobs for pilots to be sent ranges of them ahead."""
+        return self._sweep(0.02, self._chance.randint(40, 60), odds_once=0.1)
 
-    def _sweep(self, seconds: float = 1, count: int = 3, *options: str, more: str = "") -> Submission:
-        text, expected = self._program(seconds, more, *options)
+    def _sweep(
+        self, seconds: float = 1, count: int = 3, *options: str, more: str = "", odds_once: float = 0.4
+    ) -> Submission:
+        text, expected = self._program(seconds, more, *options, "member=_PARAM_", odds_once=odds_once)
         text = f'JobType = "Parametric"; Parameters = {count}; JobName = "_PARAM_"; {text}'
         return Submission(text, {f".{number}": expected for number in range(count)})
 
@@ -195,3 +222,13 @@ class Mix:
             set={"CheckpointExitCode": AGAIN} if step in options else {},
         )
         return Submission(command, {"": Expected(0, once=False)})
+
+
+def _graph(nodes: list[tuple[str, Expected]], parents: list[list[int]]) -> Submission:
+    described = " ".join(f"n{place} = [description = [{text}]];" for place, (text, _) in enumerate(nodes))
+    edges = ", ".join(f"{{n{parent}, n{child}}}" for child, some in enumerate(parents) for parent in some)
+    programs = {
+        f".n{place}": replace(expected, parents=tuple(f".n{parent}" for parent in parents[place]))
+        for place, (_, expected) in enumerate(nodes)
+    }
+    return Submission(f'Type = "DAG"; Nodes = [{described}]; Dependencies = {{{edges}}};', programs)
