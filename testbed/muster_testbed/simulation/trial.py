@@ -28,7 +28,7 @@ from muster_testbed.simulation.promise import Promise
 from muster_testbed.simulation.sites import BatchSystem, SimulatedSite
 from muster_testbed.simulation.streams import Streams
 from muster_testbed.simulation.user import User
-from muster_testbed.simulation.work import SITES
+from muster_testbed.simulation.work import SITES, Mix
 
 _CALM = 900.0
 _CLEARING = 900.0
@@ -116,8 +116,12 @@ class Trial:
         return Outcome(self._seed, self._crash, self._breaches, *counts, fingerprint, self._story)
 
     async def _direct(self) -> None:
-        chance, length = self._chance, self._chance.uniform(5, 40)
-        work = [asyncio.create_task(self._user.work(chance.uniform(0, length))) for _ in range(chance.randint(2, 8))]
+        chance = random.Random(f"work {self._seed}")  # So that a change to the product leaves a seed its work.
+        length, mixes = (
+            chance.uniform(5, 40),
+            [Mix(random.Random(chance.random())) for _ in range(chance.randint(2, 8))],
+        )
+        work = [asyncio.create_task(self._user.work(chance.uniform(0, length), mix)) for mix in mixes]
         self._machine.crash = self._crash
         if not self._gentle:
             await self._storm(length + 20)

@@ -47,11 +47,11 @@ class User:
                     raise
             await asyncio.sleep(0.5)
 
-    async def work(self, delay: float) -> None:
+    async def work(self, delay: float, mix: Mix) -> None:
         await asyncio.sleep(delay)
-        await self._see_off(Mix(self.chance).any())
+        await self._see_off(mix.any(), mix)
 
-    async def _see_off(self, submission: Submission) -> None:
+    async def _see_off(self, submission: Submission, mix: Mix) -> None:
         """One submission, from its making until the user has no more to say about it."""
         submission.delivers = isinstance(submission.source, Command) or self.chance.random() < 0.5
         self.submissions.append(submission)
@@ -61,12 +61,12 @@ class User:
             self.disk.write(submission.folder.path / HANDED, b"of an earlier day\n")
         await asyncio.sleep(0.01)
         await self._submit(submission, key)
-        await asyncio.gather(self._meddle(submission), self._edit(submission), self._chain(submission))
+        await asyncio.gather(self._meddle(submission), self._edit(submission), self._chain(submission, mix))
 
-    async def _chain(self, parent: Submission) -> None:
-        if child := Mix(self.chance).child_of(parent):
+    async def _chain(self, parent: Submission, mix: Mix) -> None:
+        if child := mix.child_of(parent):
             await asyncio.sleep(self.chance.choice([0, self.chance.uniform(0, 10)]))
-            await self._see_off(child)
+            await self._see_off(child, mix)
 
     async def _edit(self, submission: Submission) -> None:
         for _ in range(self.chance.choice([0, 0, 1, 2]) if submission.delivers else 0):
