@@ -192,7 +192,7 @@ class Pilot:
         }
 
     def _backlog(self) -> int:
-        return len(self._queue) + len(self._followers.waiting)
+        return len(self._queue)
 
     def _on_signal(self, number: signal.Signals) -> None:
         if not self._leave.done():
@@ -387,9 +387,9 @@ class Pilot:
         self._report_end(execution, await parcel.upload(self._context.transfer))
 
     def _report_end(self, execution: Execution, report: m.Finished) -> None:
-        """Followers are work in hand only for their own chain's slot."""
-        is_slot_idle = not self._followers.parent_ended(report) and not self._queue
-        execution.report(report, is_urgent=is_slot_idle)
+        if goes_on := self._followers.parent_ended(report):
+            self._link.hold()
+        execution.report(report, is_urgent=not (goes_on or self._queue))
 
     def _pass_to_part(self, order: object, execution: Execution) -> None:
         if execution.part:

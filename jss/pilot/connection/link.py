@@ -28,6 +28,7 @@ BROKEN = (OSError, EOFError, ValueError)
 _CONNECT_TIMEOUT = 10.0
 _HEAD_START = 1.0
 _BEATS_IN_A_LEASE = 5
+_CHAIN_LINGER = 0.012
 _LINGER = 0.1
 """The longest that a report waits for others."""
 
@@ -160,7 +161,7 @@ class ControlLink:
         """A `Started` or `Finished` is known by its attempt, so the one takes the place of the other."""
         self._ends = 0
         self._timer: asyncio.Handle | None = None
-        self._is_due = False
+        self._is_due = self._is_held = False
         self._heard = 0.0
 
     def send(self, message: object, is_urgent: bool = False) -> None:
@@ -171,7 +172,7 @@ class ControlLink:
             self._batch.pop(message.attempt, None)
             self._batch[message.attempt] = message
             self._ends += isinstance(message, Finished)
-            is_urgent = is_urgent or self._ends >= max(self._backlog(), 1)
+            is_urgent = is_urgent or (not self._is_held and self._ends >= max(self._backlog(), 1))
         else:
             self._batch[object()], is_urgent = message, True
         if is_urgent and not self._is_due:
@@ -180,6 +181,13 @@ class ControlLink:
             self._timer, self._is_due = asyncio.get_running_loop().call_soon(self._flush), True
         elif not self._timer:
             self._timer = asyncio.get_running_loop().call_later(_LINGER, self._flush)
+
+    def hold(self) -> None:
+        """A chain goes on here, so more ends are about to come. Its DAG's other nodes may be waiting for these."""
+        if not (self._is_held or self._is_due):
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._is_held = asyncio.get_running_loop().call_later(_CHAIN_LINGER, self._flush), True
 
     def withdraw(self, attempt: int) -> None:
         """Take back an attempt's `Started`, unless it has been sent."""
@@ -226,6 +234,6 @@ class ControlLink:
 
     def _flush(self) -> None:
         batch, self._batch = list(self._batch.values()), {}
-        self._ends, self._timer, self._is_due = 0, None, False
+        self._ends, self._timer, self._is_due, self._is_held = 0, None, False, False
         if self._connection and batch:
             self._connection.send(batch)

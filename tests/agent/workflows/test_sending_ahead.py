@@ -156,9 +156,9 @@ def test_no_child_follows_its_parent_past_work_that_waits():
     assert waiting_in_jss(world) == ["1.B"] and not following(world)
 
 
-def test_only_a_repeatable_child_of_a_parent_with_nothing_to_deliver_follows_it():
-    world = started(dag("A>B C>D E>FG", {"B": ONCE, "C": WRITES}), a=4)
-    assert len(waiting_in_jss(world)) == 4 and following(world) == ["1.F"]
+def test_a_follower_is_the_repeatable_only_child_of_a_parent_with_nothing_to_deliver():
+    world = started(dag("A>B C>D E>FG H>I", {"B": ONCE, "C": WRITES}), a=4)
+    assert len(waiting_in_jss(world)) == 5 and following(world) == ["1.I"]
 
 
 def test_followers_of_slow_jobs_come_back_once_and_go_again_after_a_quick_one():
