@@ -156,7 +156,12 @@ def test_the_promise_holds(first):
 
 
 @pytest.mark.parametrize(
-    ("seed", "effect"), [(68, "start from a checkpoint"), (460, "result of a command's member delivered")]
+    ("seed", "effect"),
+    [
+        (576, "start from a checkpoint"),
+        (217, "result of a command's member delivered"),
+        (698, "node started by its pilot"),
+    ],
 )
 def test_it_holds_with_a_crash_before_and_after_each_commit(seed, effect):
     report = simulate("--seed", seed, "--every-commit")
