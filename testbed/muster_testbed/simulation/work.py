@@ -152,7 +152,7 @@ class Mix:
         """Mostly a chain of quick nodes with no outputs, which a pilot can work through by itself."""
         chance, nodes = self._chance, []
         for _ in range(chance.randint(4, 14)):
-            seconds, code = 1 if chance.random() < 0.07 else chance.uniform(0.01, 0.04), 3 * (chance.random() < 0.02)
+            seconds, code = 1 if chance.random() < 0.07 else chance.uniform(0.01, 0.04), 3 * (chance.random() < 0.05)
             nodes.append(self._program(seconds, code=code, outputs=(), odds_once=0.07))
         parents = [
             chance.sample(range(n), min(n, 2)) if chance.random() < 0.15 else [n - 1] for n in range(1, len(nodes))
