@@ -1,5 +1,6 @@
 """Driving real daemons through the command line and the Python API."""
 
+import glob
 import json
 import os
 import secrets
@@ -35,6 +36,12 @@ def require(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
     return present
+
+
+def oldest_python():
+    pyenv = os.environ["PYENV_ROOT"]
+    candidates = [*glob.glob(f"{pyenv}/versions/3.9*/bin/python3.9"), shutil.which("python3.9")]
+    return next((str(p) for p in candidates if p and not subprocess.run([p, "-c", ""]).returncode), None)
 
 
 def require_mpi():

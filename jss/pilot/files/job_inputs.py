@@ -35,8 +35,8 @@ class PilotInputs:
         self.kept = KeptInputs(parent, cache, self.inotify, slots)
         self.locks = shared_inputs.InputLocks()
         self.known: list[KnownInputs] = []  # The latest first.
-        self.last_obstacle: tuple[list[Input], str, float] = [], "", 0
-        """Inputs that could not be used in place, why not, and until when that is taken to hold."""
+        self.last_obstacle: tuple[list[Input], str, str, float] = [], "", "", 0
+        """Inputs that could not be used in place, the folder, why not, and until when that is taken to hold."""
 
     def review(self) -> None:
         """Give up what has not been used lately."""
@@ -74,8 +74,8 @@ class JobInputs:
     async def find_obstacle(self) -> str | None:
         """Why the job cannot run in place; empty if the folder is not the submitter's. None if it can."""
         order, folder, pilot = self._order, self._workspace.folder, self._pilot
-        inputs, reason, until = pilot.last_obstacle
-        if inputs is order.inputs and time.monotonic() < until:
+        inputs, place, reason, until = pilot.last_obstacle
+        if inputs is order.inputs and place == folder and time.monotonic() < until:
             return reason
         if (is_known := self._find_known()) and is_light(self._own) and not order.data:
             obstacle = in_place.find_obstacle(order, self._own, folder)
@@ -87,7 +87,7 @@ class JobInputs:
             self._known, self._own = None, order.inputs
             await self._drop_unconfirmed()
             if not is_light(order.inputs):
-                pilot.last_obstacle = order.inputs, obstacle, time.monotonic() + _OBSTACLE_LIFE
+                pilot.last_obstacle = order.inputs, folder, obstacle, time.monotonic() + _OBSTACLE_LIFE
         return obstacle
 
     def _find_known(self) -> bool:

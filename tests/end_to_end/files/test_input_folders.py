@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from muster_testbed.grid import until
+from tests.support import trees
+from tests.support.harness import oldest_python, require
 
 SITES = pytest.mark.parametrize("site", ["here", "far"])
 MEMBERS = 12
@@ -110,3 +112,25 @@ def test_a_jdl_sweep_has_its_common_folder_and_each_members_own_file(sweeper, si
     assert sweeper.finish(job).state == "done"
     wanted = [f"own {number}\ndata in-{number} task.sh\n40\n" for number in range(MEMBERS)]
     assert printed(sweeper, [f"{job}.{number}" for number in range(MEMBERS)]) == wanted
+
+
+@SITES
+def test_a_failed_member_keeps_what_it_left_and_the_next_sees_none_of_it(sweeper, site):
+    sweeper.write("task.sh", "#!/bin/sh\nls . data | wc -l; echo $1 > data/half; echo $1 > data/1; exit 1")
+    members = sweep(
+        sweeper, "--site", site, "--input", "data", "--output", "never-{}", "--", "./task.sh", "{}", count=4
+    )
+    assert len(set(printed(sweeper, members))) == 1
+    sweeper.cli("output", members[-1], "--all-files", "--dir", "left", code=None)
+    assert trees.texts(sweeper.folder / "left") == {"data/half": "4\n", "data/1": "4\n"}
+
+
+@pytest.mark.parametrize("place", [[], ["--cwd", "."]], ids=["scratch", "shared"])
+def test_python_3_9_keeps_inputs_too(user, place):
+    python = require(oldest_python(), "Python 3.9")
+    user.configure({"old": {"cpus": 1, "setup": f'exec {python} -I -S pilot.pyz run "$PWD"'}})
+    for number in range(20):
+        user.write(f"data/{number}", f"{number}\n")
+    user.write("task.sh", "#!/bin/sh\nstat -c '%i %z' data/19; cat data/1; test $1 != 2 || echo X > data/1")
+    views = printed(user, sweep(user, *place, "--input", "data", "--", "./task.sh", "{}", count=4))
+    assert len(set(views)) == 1

@@ -2,19 +2,15 @@
 
 import asyncio
 import dataclasses
-import glob
 import json
-import os
-import shutil
 import socket
-import subprocess
 
 import psutil
 import pytest
 
 from jss.pilot import framing, messages
 from jss.pilot.connection import link
-from tests.support.harness import AWAIT_GATE, require, require_mpi
+from tests.support.harness import AWAIT_GATE, oldest_python, require, require_mpi
 
 
 @pytest.fixture
@@ -55,12 +51,6 @@ def test_a_pilot_needs_its_token_and_the_jss_its_certificate(busy, user):
 def test_a_pilot_reaches_only_its_own_dispatches_and_their_inputs(busy):
     other, unlisted = exchange(busy, messages.Put(2, 0, 0, 0), messages.Get(1, "../jss.db", 0))
     assert "not this pilot's" in other.error and "not an input" in unlisted.error
-
-
-def oldest_python():
-    pyenv = os.environ["PYENV_ROOT"]
-    candidates = [*glob.glob(f"{pyenv}/versions/3.9*/bin/python3.9"), shutil.which("python3.9")]
-    return next((str(p) for p in candidates if p and not subprocess.run([p, "-c", ""]).returncode), None)
 
 
 @pytest.mark.scenario("nothing-to-install")

@@ -20,7 +20,7 @@ from jss.pilot.spool import Result
 from muster.files.landing import Lander, Replaceable, remove_tree
 from muster_testbed.grid import until
 
-CONTENTS = {}
+CONTENTS, AFRESH = {}, {}
 THEN = 1_500_000_000 * 10**9
 PYTHON = f"{sys.executable} -ISc"
 DISGUISE = "cp -p data/0 ../old; echo X > data/0; touch -r ../old data/0; rm ../old"
@@ -103,11 +103,12 @@ class Slots:
         self.count += 1
         (scratch := self.top / f"jobs/{self.count}").mkdir()
         lent = await self.kept.lend(m.Run(self.count, 1, [], inputs=inputs), str(scratch))
-        lander = Lander(str(fresh := self.top / "fresh"), "", Replaceable(), durable=False)
-        await self.cache.place(0, inputs, lander)
-        lander.finish()
-        assert seen(scratch) == seen(fresh)
-        remove_tree(fresh)
+        if (key := (self.top.stat().st_dev, *sorted(map(repr, inputs)))) not in AFRESH:
+            lander = Lander(str(fresh := self.top / f"fresh-{self.count}"), "", Replaceable(), durable=False)
+            await self.cache.place(0, inputs, lander)
+            lander.finish()
+            AFRESH[key] = seen(fresh)
+        assert seen(scratch) == AFRESH[key]
         return scratch, lent
 
     async def end(self, scratch, lent, outputs=()):
@@ -136,8 +137,8 @@ def slots(request, tmp_path, monkeypatch):
     elif request.param == "no inotify":
         monkeypatch.setattr(watch.Inotify, "has_room", lambda self, count: False)
     top = Path(tempfile.mkdtemp(dir="/dev/shm")) if request.param == "tmpfs" else tmp_path
-    if request.param in ("network", "no inotify") and os.stat(top).st_dev == os.stat("/dev/shm").st_dev:
-        pytest.skip("the temporary folder is on tmpfs")
+    if request.param == "no inotify" and not watch.filesystem(str(top)).dates_changes:
+        pytest.skip("the temporary folder's filesystem does not give every change a new ctime")
     yield Slots(top)
     remove_tree(top)
 
@@ -160,9 +161,8 @@ def test_only_what_a_job_touched_is_copied_again_and_the_job_keeps_that(slots):
         scratch, after = await slots.run(
             "echo X > data/0; echo Y > data/out; echo Z > out", outputs=["data/0", "data/1", "data/out", "out"]
         )
-        assert [(scratch / name).read_text() for name in ("data/0", "data/1", "data/out", "out")] == [
-            *("X\n", "1\n", "Y\n", "Z\n")
-        ]
+        texts = [(scratch / name).read_text() for name in ("data/0", "data/1", "data/out", "out")]
+        assert texts == ["X\n", "1\n", "Y\n", "Z\n"]
         assert not (scratch / "data/9").exists()
         assert mark == after == (await slots.run("true"))[1]
 
@@ -193,7 +193,7 @@ def test_a_job_sees_no_input_of_another(slots):
         for _ in range(40):
             own, common = dice.choice(choices), COMMON if dice.random() < 0.8 else COMMON[:-3]
             deed = dice.choice(["true", "true", "rm -rf own", "rm -f own/in/1 own/1 2> /dev/null || true"])
-            await slots.run(deed if not (own and own[0].link) else "true", dice.choice([common + own, own + common]))
+            await slots.run(deed, dice.choice([common + own, own + common]))
 
     asyncio.run(story())
 
@@ -202,9 +202,8 @@ def test_jobs_that_run_at_once_share_no_file_and_few_folders_are_kept_for_a_shor
     async def story():
         running = [await slots.begin() for _ in range(4)]
         inodes = [path.lstat().st_ino for scratch, _ in running for path in scratch.rglob("*")]
-        assert len(inodes) == len({*inodes, *(path.stat().st_ino for path in slots.top.glob("cache/*"))}) - len(
-            list(slots.top.glob("cache/*"))
-        )
+        inodes += [path.stat().st_ino for path in slots.top.glob("cache/*")]
+        assert len(inodes) == len(set(inodes))
         for each in running:
             await slots.end(*each)
         until(lambda: len(slots.spares()) == 2)
