@@ -1,4 +1,4 @@
-"""How messages are encoded on the socket between a pilot and a keeper."""
+"""How messages are encoded on a local socket that carries descriptors too, as between a pilot and a keeper."""
 
 from __future__ import annotations
 

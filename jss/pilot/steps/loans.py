@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
-from jss.pilot.process.keeper import receive
+from jss.pilot.process.channel import receive
 
 _LENT = re.compile(
     r"(PMI[X2]?|OMPI|OPAL|ORTE|PRTE|PALS|SLINGSHOT|PSM2?|HFI|IPATH)_"
