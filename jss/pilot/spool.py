@@ -13,6 +13,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from jss.pilot.framing import build, to_json
@@ -25,10 +26,18 @@ LEFT = "left"
 """A file by which a site can be asked whether the pilot has ended."""
 _LOCK_TIMEOUT = 60.0
 _COMPACT_AT = 1 << 20
+# A slot waits for the two records of a short job, so they are written from patterns.
 _START = (
     '\n["result",%d,{"report":{"attempt":%d,"cause":"fault","detail":"its pilot ended while it ran",'
     '"time":%.6f,"in_scratch":%s},"streams":[%s,%s]}]'
 )
+_SILENT_SUCCESS = (
+    '\n["result",%d,{"report":{"attempt":%d,"cause":"exit","exit_code":0,"time":%.6f,"runtime":%.6f,"wall_time":%.6f,'
+    '"cpu_time":%.6f,"peak_memory":%.3f},"streams":["",""],"sizes":[0,0]}]'
+)
+_NONE = dict.fromkeys(("attempt", "time", "runtime", "wall_time", "cpu_time", "peak_memory"))
+_figures = attrgetter(*_NONE)
+_SUCCESS = vars(Finished(0, Cause.EXIT, 0)) | _NONE
 
 
 @dataclass
@@ -97,10 +106,15 @@ class Spool:
 
     def note(self, result: Result) -> None:
         """Record what a collector is to report about an attempt if the pilot ends now."""
-        self._note(result.report.attempt, _line("result", result.report.attempt, result))
+        report, attempt = result.report, result.report.attempt
+        figures = _figures(report)
+        if result.sizes == [0, 0] and not result.files and None not in figures and vars(report) | _NONE == _SUCCESS:
+            self._note(attempt, (_SILENT_SUCCESS % (attempt, *figures)).encode())
+        else:
+            self._note(attempt, _line("result", attempt, result))
 
     def note_start(self, attempt: int, when: float, streams: list[str], in_scratch: bool) -> None:
-        """Record the result of an attempt that is cut off. A slot waits for this, so it is written from a pattern."""
+        """Record the result of an attempt that is cut off."""
         flag = "true" if in_scratch else "false"
         self._note(attempt, (_START % (attempt, attempt, when, flag, *map(to_json, streams))).encode())
 

@@ -160,13 +160,12 @@ class Workspace:
         """Descriptors for an empty standard input, and for standard output and error."""
         descriptors = []
         try:
-            descriptors.append(os.open(os.devnull, os.O_RDONLY))
             for path in filter(None, self.streams):
                 if self.scratch.holds(path):
                     descriptors.append(os.open(path, _WRITING, 0o666))
                 else:
                     descriptors.append(streams.create(path, self._order.umask))
-            yield [descriptors[0], descriptors[1], descriptors[-1]]
+            yield [_empty_input(), descriptors[0], descriptors[-1]]
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -180,6 +179,11 @@ class Workspace:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+@functools.cache
+def _empty_input() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
 
 
 def _with_home(site: dict[str, str], home: str) -> dict[str, str]:

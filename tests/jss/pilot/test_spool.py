@@ -96,3 +96,12 @@ def test_a_start_is_read_back_as_an_attempt_that_was_cut_off(spool):
     spool.note_start(7, 1.5, streams, in_scratch=True)
     report = Finished(7, Cause.FAULT, None, "its pilot ended while it ran", time=1.5, in_scratch=True)
     assert spool.replay()[0] == [spool.noted(7)] == [Result(report, streams)]
+
+
+@pytest.mark.parametrize("more", [{}, {"exit_code": 1}, {"notes": ["a note"]}, {"cpu_time": None}, {"started": False}])
+def test_a_job_that_printed_nothing_has_its_whole_report_read_back(spool, more):
+    figures = {"exit_code": 0, "time": 1.5, "runtime": 0.25, "wall_time": 0.5, "cpu_time": 0.125, "peak_memory": 9.5}
+    report = Finished(7, Cause.EXIT, **figures | more)
+    spool.note(Result(report, ["out", "err"], sizes=[0, 0]))
+    (read,), _ = spool.replay()
+    assert read.report == report and read.checked().is_bare
