@@ -1,39 +1,49 @@
 """What the wrapper needs of a job's inputs. It is worked out once for all the members that have the same."""
 
+import operator
 import posixpath
 from functools import cached_property, lru_cache
+from itertools import compress
 
 from jss.pilot.messages import Input
 from muster.files import manifest
 from muster.messages.jss import InputFile
 
 _MOST_MANIFESTS, _MOST_ENTRIES = 8, 10_000
+_FEW = 8
 
 
 class Inputs:
-    def __init__(self, files: tuple[InputFile, ...]) -> None:
-        self._files = files
+    """`common` stands for the first of the files, if other members have those too and differ in the rest."""
+
+    def __init__(self, files: tuple[InputFile, ...], common: "Inputs | None" = None) -> None:
+        self._all, self._common = files, common
+        self._files = files[len(common._all) :] if common else files
         self._listed: tuple[set[str], list[Input]] | None = None
         self._arrivals: tuple[str, dict[str, str]] | None = None
 
     @cached_property
     def names(self) -> frozenset[str]:
         """Of all but the folders."""
-        return frozenset([file.name for file in self._files if not manifest.is_folder(file)])
+        own = frozenset([file.name for file in self._files if not manifest.is_folder(file)])
+        return self._common.names | own if self._common else own
 
     @cached_property
     def fetched(self) -> frozenset[str]:
-        return frozenset([file.name for file in self._files if file.fetched])
+        own = frozenset([file.name for file in self._files if file.fetched])
+        return self._common.fetched | own if self._common else own
 
     @cached_property
     def sources(self) -> dict[str, str]:
         """Where a job that runs in place finds the others."""
-        return {file.name: file.source or file.name for file in self._files if not file.fetched}
+        own = {file.name: file.source or file.name for file in self._files if not file.fetched}
+        return self._common.sources | own if self._common else own
 
     def listed(self, programs: set[str]) -> list[Input]:
         """As a pilot is told them."""
         if not self._listed or self._listed[0] != programs:
-            self._listed = programs, [_entry(file, file.name in programs) for file in self._files]
+            first = self._common.listed(programs) if self._common else []
+            self._listed = programs, first + [_entry(file, file.name in programs) for file in self._files]
         return self._listed[1]
 
     def arrival(self, path: str, folder: str, outputs: tuple[str, ...]) -> str | None:
@@ -45,8 +55,17 @@ class Inputs:
             self._arrivals = folder, paths
         if found := self._arrivals[1].get(path):
             return found
+        if self._common:
+            return self._common.arrival(path, folder, outputs)
         named = (name for name in outputs if posixpath.normpath(posixpath.join(folder, name)) == path)
         return next(named, None) if path.startswith("/") else None
+
+    def common_with(self, files: tuple[InputFile, ...]) -> "Inputs | None":
+        """The files with which both begin, if those are most of them."""
+        if self._common and files[: len(self._common._all)] == self._common._all:
+            return self._common
+        count = next(compress(range(len(files)), map(operator.is_not, files, self._all)), 0)
+        return Inputs(files[:count]) if 2 * count > len(files) else None
 
 
 _known: dict[int, Inputs] = {}
@@ -54,7 +73,10 @@ _known: dict[int, Inputs] = {}
 
 
 def inputs_of(files: tuple[InputFile, ...]) -> Inputs:
-    inputs = _known[id(files)] = _known.pop(id(files)) if id(files) in _known else Inputs(files)
+    if not (inputs := _known.pop(id(files), None)):
+        shared = (each.common_with(files) for each in reversed(_known.values()) if len(files) > _FEW)
+        inputs = Inputs(files, next(filter(None, shared), None))
+    _known[id(files)] = inputs
     if len(_known) > _MOST_MANIFESTS:
         del _known[next(iter(_known))]
     return inputs
