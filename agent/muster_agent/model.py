@@ -190,7 +190,6 @@ class Tally(Struct, omit_defaults=True):
     """No record of a round before this one counts."""
     cursor: int = 0
     """The first member of a sweep that has not been started."""
-    ranges: list[Range] = []
     ended: dict[State, int] = {}
     first_failure: str = ""
     """Describes the first member that did not succeed."""
@@ -210,6 +209,7 @@ class Tally(Struct, omit_defaults=True):
     """The sites that get no more of its members, as they failed them all."""
     moving_from: int | None = None
     """From this place on, members that failed at those sites have yet to be run again."""
+    ranges: list[Range] = []
 
     def counts(self, record: "Job") -> bool:
         """Whether a member's record is still valid."""
