@@ -35,7 +35,8 @@ class Run:
     options: dict[str, str]
     began: float
     attempt: int
-    was_sent_ahead: bool = False
+    in_slice: bool = False
+    """Its pilot was sent it in one order with other members of its sweep."""
     follows: bool = False
     """Its pilot was given it before its parent had ended."""
     ended: float | None = None

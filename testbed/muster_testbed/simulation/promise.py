@@ -49,7 +49,7 @@ class Promise:
         if run.resumes:
             self.effects["start from a checkpoint"] += 1
         self.effects["node started by its pilot"] += run.follows
-        self.effects["member sent ahead to a pilot"] += run.was_sent_ahead and "member" in run.options
+        self.effects["member sent to its pilot in a range"] += run.in_slice
 
     def _check_memory(self, run: Run, neighbours: list[Run]) -> None:
         ticket = next(a.ticket for system in self._systems for a in system.allocations.values() if a.node is run.host)

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 from jss import sites
 from jss.pilot.capacity.measurement import as_asked
+from jss.pilot.connection import ranges
 from jss.pilot.job.context import PilotContext
 from jss.pilot.job.execution import Execution
 from jss.pilot.messages import Run
@@ -55,14 +56,21 @@ def installed(
     disk: Disk,
     make_keepers: Callable[[], KeeperPool],
     on_log: Callable[[logging.LogRecord], None],
-    on_order: Callable[[Run], None],
+    on_order: Callable[[Run, bool], None],
 ) -> Iterator[None]:
+    sliced: dict[int, Run] = {}
+
     async def measure(gauges: object) -> dict[str, float]:
         return {}
 
     def execution(order: Run, context: PilotContext) -> Execution:
-        on_order(order)
+        on_order(order, sliced.get(order.attempt) is order)
         return Execution(order, context)
+
+    def members(order: Run) -> list[Run]:
+        found = list(ranges.members(order))
+        sliced.update((each.attempt, each) for each in found)
+        return found
 
     def probe_server() -> Any:
         return SimpleNamespace(port=0, secret="", password="", listen=partial(asyncio.sleep, 0), close=lambda: None)
@@ -107,6 +115,7 @@ def installed(
         "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
         # Only to watch.
         "jss.pilot.glidein.Execution": execution,
+        "jss.pilot.connection.link.members": members,
         "logging.root.handlers": [_Listener(on_log)],
         "logging.root.level": logging.INFO,
     }

@@ -64,9 +64,9 @@ class Trial:
         self._ambush = 0.0
         """The chance that a pilot dies while only it knows of a start: a moment that other faults seldom hit."""
         self._treachery = 0.0
-        """The chance that a node crashes soon after it has started a job that it was sent ahead."""
-        self._orders: dict[tuple[Host, str], messages.Run] = {}
-        """The latest that each node has had for each job."""
+        """The chance of a crash, of the node or of a daemon, soon after the start of a job in a chain or a range."""
+        self._orders: dict[tuple[Host, str], tuple[bool, bool]] = {}
+        """For each job's latest order on each node: whether it came in a slice, and whether as a follower."""
         self._haste = 0.0
         """The chance that the user edits a file at each step of a delivery to its folder."""
         self._loop = loop = Loop(lambda: chance.uniform(0, 0.003), self._failed)
@@ -195,12 +195,11 @@ class Trial:
         next(each for each in allocations if each.pilot is keepers.pilot).keepers.append(keepers)
         return keepers
 
-    def _ordered(self, order: messages.Run) -> None:
-        self._orders[current.get().host, order.environment["MUSTER_JOB_ID"]] = order
+    def _ordered(self, order: messages.Run, in_slice: bool) -> None:
+        self._orders[current.get().host, order.environment["MUSTER_JOB_ID"]] = in_slice, bool(order.after)
 
     def _started(self, run: Run) -> None:
-        order = self._orders[run.host, run.job]
-        run.was_sent_ahead, run.follows = order.ahead, bool(order.after)
+        run.in_slice, run.follows = self._orders[run.host, run.job]
         origin = f", from the checkpoint of run {run.resumes.number}" if run.resumes else ""
         self._note(f"run {run.number} begins: job {run.job} on {run.host.name}{origin}")
         self._promise.starts(run)
@@ -209,15 +208,16 @@ class Trial:
             pilot.at(self._loop.now + self._chance.uniform(0, 0.01), pilot.kill)
             self._tally["pilot killed as a program starts"] += 1
             self._note(f"{pilot.name} is about to be killed")
-        elif (
-            run.follows or (run.was_sent_ahead and "member" in run.options)
-        ) and self._chance.random() < self._treachery:
-            self._director.at(self._loop.now + self._chance.uniform(0, 0.05), self._crash_beneath, run)
+        elif (run.follows or run.in_slice) and self._chance.random() < self._treachery:
+            self._director.at(self._loop.now + self._chance.uniform(0, 0.05), self._crash_during, run)
 
-    def _crash_beneath(self, run: Run) -> None:
-        if self._faults.crash(run.host):
-            self._tally[kind := f"node crashed in a {'chain' if run.follows else 'range'}"] += 1
-            self._note(f"{kind}: {run.host.name}")
+    def _crash_during(self, run: Run) -> None:
+        if (victim := self._chance.choice(["node", "node", AGENT, JSS])) != "node":
+            self._machine.daemons[victim].kill()
+        elif not self._faults.crash(run.host):
+            return
+        self._tally[kind := f"{victim} crashed in a {'chain' if run.follows else 'range'}"] += 1
+        self._note(f"{kind}: job {run.job} on {run.host.name}")
 
     def _touching(self, call: str, path: str) -> None:
         if current.get() not in self._machine.daemons.values():

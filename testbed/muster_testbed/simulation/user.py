@@ -61,7 +61,8 @@ class User:
             self.disk.write(submission.folder.path / HANDED, b"of an earlier day\n")
         await asyncio.sleep(0.01)
         await self._submit(submission, key)
-        await asyncio.gather(self._meddle(submission), self._edit(submission), self._chain(submission, mix))
+        meddling = self._meddle(submission), self._meddle_with_member(submission)
+        await asyncio.gather(*meddling, self._edit(submission), self._chain(submission, mix))
 
     async def _chain(self, parent: Submission, mix: Mix) -> None:
         if child := mix.child_of(parent):
@@ -80,11 +81,28 @@ class User:
             await self._control(m.Action.RESUBMIT, submission.id)
         elif draw < 0.3:
             action, undoing = self.chance.choice(list(_MEDDLING.items()))
-            submission.cancelled = undoing is None
+            submission.cancelled |= undoing is None
             await self._control(action, submission.id)
             if undoing is m.Action.RESUME:  # What is held is released at the end.
                 await asyncio.sleep(self.chance.uniform(0, 8))
                 await self._control(undoing, submission.id)
+
+    async def _meddle_with_member(self, submission: Submission) -> None:
+        """Just as a quick group gets going, so that the member may be anywhere on its way to a pilot."""
+        if not submission.is_quick or self.chance.random() < 0.4:
+            return
+        for _ in range(100):
+            (whole,) = await self.call(m.Status([submission.id]))
+            if not whole or whole.state is not State.WAITING:
+                break
+            await asyncio.sleep(0.1)
+        for _ in range(self.chance.randint(1, 3)):
+            await asyncio.sleep(self.chance.uniform(0, 0.2))
+            action = self.chance.choice([m.Action.HOLD, m.Action.MODIFY, m.Action.CANCEL])
+            submission.cancelled |= action is m.Action.CANCEL
+            await self._control(
+                action, submission.id + self.chance.choice(["", *self.chance.sample(list(submission.programs), 3)])
+            )
 
     async def see_through(self, submission: Submission) -> None:
         """Wait for its end. What is held is released, unless that could start an at-most-once job again."""
@@ -133,4 +151,5 @@ class User:
     async def _control(self, action: m.Action, job: str) -> None:
         self.note(f"the user asks to {action} job {job}")
         key = self.chance.randbytes(8).hex()
-        await self.call(m.Control(action, [job], key, force=action is m.Action.RESUBMIT))
+        settings = {self.chance.choice(["Priority", "Memory"]): "2"} if action is m.Action.MODIFY else {}
+        await self.call(m.Control(action, [job], key, force=action is m.Action.RESUBMIT, settings=settings))

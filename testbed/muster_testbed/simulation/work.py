@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jdl
 from muster.states import State
@@ -12,6 +13,8 @@ from muster_testbed.simulation.folders import INPUT, Folder
 from muster_testbed.simulation.programs import HANDED, MADE, RESULT
 
 SITES = ("east", "west")
+_BURST = 40
+"""So many quick members are enough for a pilot to be sent a range of them."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,11 @@ class Submission:
     @property
     def is_dag(self) -> bool:
         return any(each.parents for each in self.programs.values())
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it is a burst or a pipeline."""
+        return len(self.programs) >= _BURST or not self.has_files
 
     @property
     def has_files(self) -> bool:
@@ -114,7 +122,7 @@ class Mix:
         return text + more, Expected(code, once, outputs=outputs)
 
     def _words(self, seconds: float, code: int, *options: str) -> list[str]:
-        return ["work", f"{seconds:.2f}", str(code), self._chance.choice(["100", "100", "5000"]), *options]
+        return ["work", f"{seconds:.2f}", str(code), self._chance.choice(["100", "100", "9000"]), *options]
 
     def _job(self, more: str, *options: str, longest: float = 6) -> Submission:
         code = 3 * (self._chance.random() < 0.1)
@@ -161,12 +169,11 @@ class Mix:
 
     def _burst(self) -> Submission:
         """Enough short jobs for pilots to be sent ranges of them ahead."""
-        return self._sweep(0.02, self._chance.randint(40, 60), odds_once=0.1)
+        count, outputs = self._chance.randint(_BURST, 60), self._chance.choice([(), (RESULT,)])
+        return self._sweep(0.02, count, outputs=outputs, odds_once=0.1)
 
-    def _sweep(
-        self, seconds: float = 1, count: int = 3, *options: str, more: str = "", odds_once: float = 0.4
-    ) -> Submission:
-        text, expected = self._program(seconds, more, *options, "member=_PARAM_", odds_once=odds_once)
+    def _sweep(self, seconds: float = 1, count: int = 3, *options: str, more: str = "", **how: Any) -> Submission:
+        text, expected = self._program(seconds, more, *options, "member=_PARAM_", **how)
         text = f'JobType = "Parametric"; Parameters = {count}; JobName = "_PARAM_"; {text}'
         return Submission(text, {f".{number}": expected for number in range(count)})
 
