@@ -287,9 +287,12 @@ if "jss" in sys.orig_argv:
     member_folders.divert = lambda *arguments: member_folders.Diversion()
     checkpoints._STREAM_KEYS = ()
 if "muster_agent" in sys.orig_argv:
-    from muster_agent.workflows import chains, group
+    from muster_agent.workflows import chains
+    from msgspec.structs import replace
+    from muster_agent.queue_handler import QueueHandler
     chains._is_met = lambda *arguments: True
-    group.min = lambda *limits: limits[-1]
+    spec = QueueHandler.group_spec
+    QueueHandler.group_spec = lambda queue, job: replace(spec(queue, job), max_running=0)
 """
 BUGS = {
     "whole output": (CUTS_OUTPUTS_SHORT, 18),

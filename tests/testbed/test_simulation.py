@@ -103,7 +103,8 @@ BUGS = {
         "started twice under one number",
     ),
     "max_running is ignored": (
-        "from muster_agent.workflows import group; group.min = lambda *limits: limits[-1]",
+        "from muster_agent.queue_handler import QueueHandler as Queue; from msgspec.structs import replace;"
+        "spec = Queue.group_spec; Queue.group_spec = lambda queue, job: replace(spec(queue, job), max_running=0)",
         "although its sweep's max_running is",
     ),
     "the first member's result is not moved": (
