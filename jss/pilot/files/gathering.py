@@ -27,9 +27,10 @@ def gather(
     has_others = result.report.has_checkpoint or result.report.exit_code != 0
     if has_others or order.renames:
         budget.needs_thread()
+    budget.spend(inputs.files_to_check)  # Once the finder has added to the report, this cannot begin again.
     try:
         files = finder.gather(result.report, budget) if own else {}
-        inputs.report_changes(result.report, budget)
+        inputs.report_changes(result.report)
         if own:
             _add_files(result, finder, files)
             if order.renames and order.part == 0 and result.report.cause != Cause.CHECKPOINT:

@@ -152,9 +152,13 @@ class JobInputs:
             self._known, self._own, self._stamps = None, self._order.inputs, shared | self._stamps
         return await self._pilot.kept.inspect(self._kept) if self._kept else None
 
-    def report_changes(self, report: Finished, budget: Budget) -> None:
+    @property
+    def files_to_check(self) -> int:
+        """How many `report_changes` looks at."""
+        return len(self._own) if self._stamps else 0
+
+    def report_changes(self, report: Finished) -> None:
         if self._stamps:
-            budget.spend(len(self._own))
             after = in_place.stamps(self._order, self._own, self._workspace.folder)
             shared_inputs.report_changes(self._order, self._workspace.folder, self._stamps, after, report)
 

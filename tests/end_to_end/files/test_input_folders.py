@@ -91,6 +91,13 @@ def test_inputs_in_a_working_directory_are_put_right_for_the_next_member(sweeper
     assert printed(sweeper, sweep(sweeper, *words, "--", "sh", "-c", script, count=6)) == ["7\n"] * 6
 
 
+def test_a_missing_output_is_named_once_however_many_inputs_there_are_to_check(user):
+    for number in range(100):
+        user.write(f"data/{number}", "")
+    job = user.cli("submit", "--input", "data", "--output", "absent", "--", "true").stdout.strip()
+    assert user.finish(job).reason == "its output sandbox lacks absent"
+
+
 def test_a_kept_folder_is_removed_once_its_sweep_has_ended(sweeper):
     members = sweep(sweeper, "--site", "here", "--input", "data", "--", "pwd", count=2)
     jobs = Path(printed(sweeper, members)[0].strip()).parent
