@@ -137,7 +137,7 @@ class InputCache:
         room = _MOST_AHEAD - sum(each.size + _LEAST_SIZE for _, each in own.values())
         for attempt, each in self._upcoming() if room > 0 else ():
             key = each.sha256
-            if manifest.is_file(each) and not (key in self._sizes or key in self._fetching or key in own):
+            if manifest.is_file(each) and not any(key in held for held in (self._sizes, self._fetching, own, found)):
                 if (room := room - each.size - _LEAST_SIZE) < 0:
                     break
                 found[key] = attempt, each
