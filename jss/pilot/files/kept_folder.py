@@ -156,7 +156,8 @@ class KeptFolder:
 
     def finish(self, patience: float) -> None:
         """`patience` is how long it is worth waiting for the filesystem's clock to move on."""
-        for name in sorted(self._unfinished, reverse=True):
+        # With no watch, the last job may have changed the time of any folder.
+        for name in sorted(self._unfinished if self._watch else self._children.keys() - {""}, reverse=True):
             path = f"{self._path}/{name}"
             if name in self._entries:
                 finish_folder(path, self._entries[name])
@@ -231,7 +232,6 @@ class KeptFolder:
                     changes += [] if self._is_intact(name) else [name]
                 elif _traits(f"{self._path}/{name}") == self._traits[name]:
                     changes += self._changes_in(name)
-                    self._open(name)  # Its time may have changed.
                 else:
                     changes.append(name)
             except OSError:

@@ -17,9 +17,11 @@ from typing import NamedTuple
 from jss.pilot.process.tree import read
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVED, _CREATE, _DELETE, _SELF_GONE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200, 0xC00
-_OVERFLOW, _IGNORED, _DONT_FOLLOW = 0x4000, 0x8000, 0x2000000
+_OVERFLOW, _IGNORED, _DONT_FOLLOW, _MASK_ADD = 0x4000, 0x8000, 0x2000000, 0x20000000
 _EVENT = struct.Struct("iIII")
 _READ_SIZE, _LONGEST_EVENT = 1 << 16, 512
+_MOST_REPORTED = 50_000
+"""A long job may make and remove files without end, and the pilot would hold all their names."""
 
 FILE = _MODIFY | _ATTRIB | _CLOSE_WRITE | _SELF_GONE | _DONT_FOLLOW
 """Any change to a file or a link."""
@@ -85,7 +87,8 @@ class Inotify:
                 self._descriptor = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
             if not self.has_room(1):
                 return -1
-            number: int = _libc.inotify_add_watch(self._descriptor, os.fsencode(path), events)
+            # A file that is reached by two names has one watch, which must go on reporting what the first asked for.
+            number: int = _libc.inotify_add_watch(self._descriptor, os.fsencode(path), events | _MASK_ADD)
             if number >= 0:
                 self._watchers.setdefault(number, []).append(watcher)
             elif ctypes.get_errno() == errno.ENOSPC:  # Others have most of the user's watches.
@@ -117,7 +120,10 @@ class Inotify:
             offset += _EVENT.size + length
             child = os.fsdecode(events[offset - length : offset].rstrip(b"\0"))
             for watch, name in self._watchers.get(number, ()):
-                watch.reported.add(f"{name}/{child}" if name and child else name or child)
+                if watch.is_whole:
+                    watch.reported.add(f"{name}/{child}" if name and child else name or child)
+                if len(watch.reported) > _MOST_REPORTED:
+                    watch.is_whole = False
             if kind & _IGNORED:
                 self._watchers.pop(number, None)
             if kind & _OVERFLOW:

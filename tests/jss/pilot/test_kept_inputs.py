@@ -15,6 +15,7 @@ import pytest
 from jss.pilot import messages as m
 from jss.pilot.files import watch
 from jss.pilot.files.kept_inputs import KeptInputs
+from jss.pilot.files.known_inputs import KnownInputs
 from jss.pilot.files.stage_in import InputCache
 from jss.pilot.spool import Result
 from muster.files.landing import Lander, Replaceable, remove_tree
@@ -264,3 +265,39 @@ def test_names_that_clash_or_lead_outside_are_left_to_the_usual_staging(slots, e
     (scratch := slots.top / "jobs/1").mkdir()
     assert asyncio.run(slots.kept.lend(m.Run(1, 1, [], inputs=[*COMMON, extra]), str(scratch))) is None
     assert list(slots.top.glob("jobs/**/*")) == [scratch]
+
+
+def test_outputs_are_gathered_with_the_modes_that_the_job_left(slots):
+    async def story():
+        scratch, lent = await slots.begin()
+        before = seen(scratch)
+        await slots.kept.inspect(lent)
+        assert seen(scratch) == before
+
+    asyncio.run(story())
+
+
+@pytest.mark.parametrize("slots", ["watched"], indirect=True)
+def test_a_link_to_an_input_folder_hides_no_change_in_that_folder(slots):
+    (slots.top / "data").mkdir()
+    (slots.top / "link").symlink_to("data")
+    order = m.Run(1, 1, [], inputs=[folder("data"), dataclasses.replace(COMMON[-1], link="data")], in_place=True)
+    known = KnownInputs(order, str(slots.top), slots.inotify)
+    known.begin()
+    known.confirm({})
+    assert known.holds(())
+    (slots.top / "data/new").mkdir()
+    assert not known.holds(())
+
+
+@pytest.mark.parametrize("slots", ["watched"], indirect=True)
+def test_the_names_of_a_long_jobs_temporary_files_do_not_pile_up(slots, monkeypatch):
+    monkeypatch.setattr(watch, "_MOST_REPORTED", 10)
+    own, other = watch.Watch(slots.inotify), watch.Watch(slots.inotify)
+    own.add(str(slots.top), "", watch.FOLDER)
+    for number in range(30):
+        (path := slots.top / f"temporary-{number}").touch()
+        path.unlink()
+        other.touched()
+    assert len(own.reported) <= 11
+    assert own.touched() is None
