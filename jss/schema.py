@@ -80,6 +80,7 @@ def version_4(db: "Database") -> None:
     create_table(db, "templates", id=int, key=str, uri=str, record=bytes)
     # A member of a range has no row in `attempts` until it has left the range.
     create_table(db, "ranges", id=int, record=bytes)
+    db.execute("alter table events add column places blob")  # See `jss.event_log`.
 
 
 SCHEMA = Schema(b"MuJS", [version_1, version_2, version_3, version_4])

@@ -1,13 +1,12 @@
 """The JSS's database: its persistent queue, its pilots, its outbox of notices, the ledger and the L&B log."""
 
 import time
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from jss.event_log import EventLog
 from jss.ledger import Ledger
 from jss.model import Dispatch, PilotRecord, Range, SiteRecord
 from jss.scheduling import metering, quarantine
@@ -16,7 +15,6 @@ from jss.scheduling.scheduler import Stored
 from jss.schema import SCHEMA
 from jss.staging import copies
 from muster.config.settings import SiteConfig
-from muster.events import Detail, Event, Kind
 from muster.messages import jss as m
 from muster.runtime import faults
 from muster.states import Code
@@ -34,6 +32,7 @@ class Store:
         self.sql = open_database(path, SCHEMA)
         self.outbox = outbox.Outbox(self.sql)
         self.copies = copies.Copies(self.sql)
+        self.log = EventLog(self.sql)
         self.ledger = Ledger(self.sql)
         self.stream = self.sql.facts["stream"]
         self.cursors: dict[str, int] = dict(self.sql.execute("select client, number from cursors"))
@@ -148,10 +147,8 @@ class Store:
                 else:
                     one("delete from ranges where id = ?", (number,))
             self.ledger.add_pilots(changes.ended_pilots.values())
-            many(
-                "insert into events (uri, time, source, event, details) values {}",
-                [(e.job, e.time, e.source, e.event, _encode(e.details)) for e in changes.events],
-            )
+            if changes.events:
+                self.log.add(changes.events)
             for key, template in changes.templates.items():
                 one("delete from templates where key = ?", (key,))
                 if template:
@@ -184,53 +181,6 @@ class Store:
         if not row:
             return None
         return row[0], [each for each in decode(row[1], list[m.OutputFile]) if each.role in (roles or ("",))]
-
-    def history(self, uri: str) -> list[Event]:
-        """A job's events, among them the JSS's changes of status in the same span."""
-        rows = self.sql.execute(
-            "select uri, time, source, event, details from events where uri = :uri or uri = '' and id between"
-            " (select min(id) from events where uri = :uri) and (select max(id) from events where uri = :uri)"
-            " order by id",
-            {"uri": uri},
-        )
-        return [
-            Event(job, time, source, event, decode(details, dict[str, Detail]), number)
-            for number, (job, time, source, event, details) in enumerate(rows, 1)
-        ]
-
-    def events(self, after: int, most: int) -> list[Event]:
-        """A page of the whole log, in which `sequence` counts."""
-        query = "select id, uri, time, source, event, details from events where id > ? order by id limit ?"
-        return [
-            Event(job, time, source, event, decode(details, dict[str, Detail]), place)
-            for place, job, time, source, event, details in self.sql.execute(query, (after, most))
-        ]
-
-    def last_event(self) -> int:
-        """The number of the newest event that was ever logged, though it may have been purged."""
-        query = "select coalesce(max(seq), 0) from sqlite_sequence where name = 'events'"
-        return int(self.sql.execute(query).fetchone()[0])
-
-    def first_event(self, uris: list[str]) -> int | None:
-        firsts = (self.sql.execute("select min(id) from events where uri = ?", (uri,)).fetchone()[0] for uri in uris)
-        return min(filter(None, firsts), default=None)
-
-    def agent_events(self, after: int, last: int, kinds: list[str], stems: list[str] | None, most: int) -> list[Event]:
-        """Events of all jobs, or of those whose uris begin with a stem. Here `sequence` counts in the whole log."""
-        known = [kind.value for kind in Kind if kind.value in kinds]
-        # An old SQLite may lack `json_each` and takes only 999 values, so the stems are compared here.
-        wanted, length = set(stems or ()), len(stems[0]) if stems else 0
-        query = (
-            "select id, uri, time, event, details from events where id > ? and id <= ? and source = 'agent'"
-            f" and event in ({', '.join('?' * len(known))}) order by id"
-        )
-        with closing(self.sql.execute(query, (after, last, *known))) as rows:
-            events = (
-                Event(job, time, "agent", event, decode(details, dict[str, Detail]), place)
-                for place, job, time, event, details in rows
-                if stems is None or job[:length] in wanted
-            )
-            return list(islice(events, most))
 
     # Purging.
 

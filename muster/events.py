@@ -1,9 +1,11 @@
 """Logging and Bookkeeping events, and the two forms in which they are shown."""
 
+import math
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from jdl.urls import scrubbed
 from muster.clock import iso
@@ -56,6 +58,22 @@ class Event(Struct, array_like=True):
     def as_dict(self) -> dict[str, Detail]:
         head: dict[str, Detail] = {"sequence": self.sequence, "time": iso(self.time), "source": self.source}
         return {**head, "event": self.event, "job": self.job, **self.details}
+
+
+class MemberEvents(Struct, tag=True):
+    """One event for each of some members of a sweep. Their details name no URL."""
+
+    sweep: str
+    """Its dg-jobId. A member's is that, a dot and the member's place."""
+    time: float
+    source: str
+    event: str
+    places: list[Annotated[int, Meta(ge=0, le=1 << 40)]]
+    details: list[dict[str, Detail]]
+
+    @property
+    def is_sound(self) -> bool:
+        return len(self.places) == len(set(self.places)) == len(self.details) and math.isfinite(self.time)
 
 
 _ULM_SOURCES = {"agent": "WorkloadManager", "broker": "WorkloadManager", "jss": "JobController"}

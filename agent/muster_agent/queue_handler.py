@@ -399,12 +399,9 @@ class QueueHandler:
         if len(sent) > TEMPLATES_KEPT:
             del sent[next(iter(sent))]
 
-    def log_for(self, uri: str, kind: Kind, now: float, details: dict[str, Detail]) -> None:
-        """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""
-        self.changes.orders.append(Log(Event(uri, now, "agent", kind, details)))
-
     def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
-        self.log_for(uri := self.uri(job), kind, now, details)
+        """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""
+        self.order(Log(Event(uri := self.uri(job), now, "agent", kind, details)))
         log_handler.log_problem(job.known_as, uri, kind, details)
 
     def move(self, job: Job, state: State, reason: str = "", code: str = "", retry_at: float | None = None) -> None:

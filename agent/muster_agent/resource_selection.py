@@ -82,6 +82,10 @@ class ResourceSelection:
         self._stale: set[Demand] = set()
         self._asking: set[Demand] = set()
 
+    @property
+    def cpus(self) -> int:
+        return sum(site.cpus for site in self.sites.values())
+
     def endpoint_of(self, job: Job) -> str:
         """The site at which another scheduler has the job, if one has."""
         return next((name for name in job.status.sites if name in self.sites and self.sites[name].delegates), "")

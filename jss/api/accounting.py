@@ -67,7 +67,7 @@ class AccountingHandlers:
 
     async def _events(self, request: m.ListEvents) -> m.EventPage:
         await self._committer.settled()
-        events = self._store.events(request.after, m.PAGE)
+        events = self._store.log.page(request.after, m.PAGE)
         return m.EventPage(events, events[-1].sequence if len(events) == m.PAGE else None)
 
 

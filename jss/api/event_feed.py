@@ -26,18 +26,18 @@ class EventFeed:
         clock = asyncio.get_running_loop().time
         cursor, deadline = self._start(request), clock() + request.patience
         while True:
-            last = self._store.last_event()
+            last = self._store.log.last_number()
             end = min(cursor + _MOST_SCANNED, last)
-            events = self._store.agent_events(cursor, end, request.kinds, request.jobs, _MOST_EVENTS)
+            events = self._store.log.of_agent(cursor, end, request.kinds, request.jobs, _MOST_EVENTS)
             cursor = events[-1].sequence if len(events) == _MOST_EVENTS else end
             if events or cursor < last or clock() >= deadline:
                 return FeedPage(events, cursor, cursor < last)
             await self._committer.next_change(deadline - clock())
 
     def _start(self, request: ReadFeed) -> int:
-        last = self._store.last_event()
+        last = self._store.log.last_number()
         if request.after is None:
-            first = self._store.first_event(request.jobs or [])
+            first = self._store.log.first_number(request.jobs or [])
             return first - 1 if first else last
         if request.after > last:
             raise Refused(f"the cursor {request.after} is not of this home's log, which ends at {last}; start afresh")

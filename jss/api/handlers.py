@@ -95,7 +95,7 @@ class RequestHandlers:
             raise Refused(f"malformed orders: {error}") from None
         if not decoded:
             return
-        can_wait = all(type(order) is m.Log for orders in decoded.values() for order in orders)
+        can_wait = all(isinstance(order, m.EventOrder) for orders in decoded.values() for order in orders)
         moment, superseded = now(), []
         for orders in () if can_wait else decoded.values():
             submits = self._scheduler.templates.fill_in(orders)
@@ -261,7 +261,7 @@ class RequestHandlers:
 
     async def _history(self, request: m.History) -> list[Event]:
         await self._committer.settled()
-        return self._store.history(request.uri)
+        return self._store.log.history(request.uri)
 
     async def _measure_streams(self, request: MeasureStreams) -> tuple[int, int]:
         number, outputs = await self._id_and_outputs(request.uri, request.dispatch_number)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from jss.ledger import Run
 from jss.model import Claim, Dispatch, PilotRecord, Range, SiteRecord
 from muster.clock import Now
-from muster.events import Detail, Event, Kind
+from muster.events import Detail, Event, Kind, MemberEvents
 from muster.messages.jss import AnyNotice, Template
 
 
@@ -23,7 +23,7 @@ class Changes:
     ended_pilots: dict[str, PilotRecord] = field(default_factory=dict)
     """Those of the removed `pilots` that go into the ledger."""
     sites: dict[str, SiteRecord] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
+    events: list[Event | MemberEvents] = field(default_factory=list)
     notices: defaultdict[str, list[AnyNotice]] = field(default_factory=lambda: defaultdict(list))
     cursors: dict[str, int] = field(default_factory=dict)
 

@@ -19,7 +19,7 @@ from jss.scheduling import outcome
 from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.templates import KnownTemplate
-from muster.events import Detail, Event, Kind
+from muster.events import Detail, Kind, MemberEvents
 from muster.messages import jss as m
 
 if TYPE_CHECKING:
@@ -59,14 +59,12 @@ class Ranges:
         return (each for ranges in self._by_sweep.values() for each in ranges)
 
     def accept(self, record: Range, template: KnownTemplate) -> None:
-        order, now = record.order, self._tick.now.wall
+        order = record.order
         opened = _Open(record, template, dict.fromkeys(range(len(order.rows))))
         self._by_sweep.setdefault(order.shared.uri, []).append(opened)
         self._tick.changes.ranges[record.id] = record
-        self._tick.changes.events += [
-            Event(uri, now, "jss", Kind.ACCEPTED.value, {"jss_job_id": number, "attempt": order.shared.attempt})
-            for number, uri in enumerate(order.uris(), record.id)
-        ]
+        numbers, attempt = range(record.id, record.id + len(order.rows)), order.shared.attempt
+        self._log(order, 0, Kind.ACCEPTED, [{"jss_job_id": number, "attempt": attempt} for number in numbers])
         self._line_up_next(opened)
 
     # Unpacking.
@@ -153,10 +151,14 @@ class Ranges:
         run = self._queue.wrap(marked, 0, [pilot])
         run.marks, run.members = [OWN_KEY, *map(mark, range(len(template.names)))], order.rows[sent.start : sent.end]
         self._tick.send(pilot.id, run)
-        now, part = self._tick.now.wall, sent.part
-        details: dict[str, Detail] = {"site": part.site, "pilot": part.pilot, "cpus": part.cpus}
-        uris = order.uris(sent.start, sent.end)
-        self._tick.changes.events += [Event(uri, now, "jss", Kind.TRANSFER.value, details) for uri in uris]
+        details: dict[str, Detail] = {"site": sent.part.site, "pilot": sent.part.pilot, "cpus": sent.part.cpus}
+        self._log(order, sent.start, Kind.TRANSFER, [details] * (sent.end - sent.start))
+
+    def _log(self, order: m.SubmitRange, start: int, kind: Kind, details: list[dict[str, Detail]]) -> None:
+        places = list(range(order.first + start, order.first + start + len(details)))
+        self._tick.changes.events.append(
+            MemberEvents(order.shared.uri, self._tick.now.wall, "jss", kind, places, details)
+        )
 
     def take_success(self, pilot: Pilot, report: Report) -> bool:
         """End a member of a slice, if the report says only that it succeeded, and what it used."""

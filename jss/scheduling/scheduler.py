@@ -22,7 +22,7 @@ from jss.scheduling.job_queue import JobQueue
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.templates import Templates
 from muster.clock import Now, Steps
-from muster.events import Kind
+from muster.events import Kind, MemberEvents
 from muster.files.manifest import stays_inside
 from muster.messages import jss as m
 from muster.runtime import log_handler
@@ -122,10 +122,12 @@ class Scheduler:
             self._cursors[client] = self._tick.changes.cursors[client] = number
             events = self._tick.changes.events
             for order in orders:
-                if type(order) is not m.Log:
+                if type(order) is m.Log:
+                    events += [order.event] if math.isfinite(order.event.time) else []
+                elif type(order) is MemberEvents:
+                    events += [order] if order.is_sound else []
+                else:
                     self.apply_order(client, order, now)
-                elif math.isfinite(order.event.time):
-                    events.append(order.event)
 
     def applied(self, client: str) -> int:
         return self._cursors.get(client, 0)

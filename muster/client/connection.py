@@ -25,6 +25,8 @@ _REMOTE_OUTAGE = 120.0
 """A command that is under way has more to lose, and waits longer."""
 _LONGEST_POLL = 1.0
 """A long wait is made of short polls, between which a daemon that has died is started again."""
+_TRUSTED_FOR = 0.1
+"""Calls that follow each other within this time look for the daemons once."""
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -59,6 +61,7 @@ class Connection:
         self._last_profile: AgentConfig | None = None
         self._reading = threading.Lock()
         self._offered = False
+        self._trusted_until = 0.0
 
     def call(self, request: Request[R], continued: bool = False, timeout: float | None = None) -> R:
         """`continued` marks the later calls of one long command, which must not undo a `muster down`.
@@ -68,16 +71,19 @@ class Connection:
         began, first_failure = time.monotonic(), None
         deadline = math.inf if timeout is None else began + timeout
         while True:
-            peer = self._find_agent(continued or first_failure is not None)
+            is_trusted = time.monotonic() < self._trusted_until
+            peer = self._find_agent(continued or first_failure is not None, is_trusted)
             channel = self._channels.get(peer) or self._channels.setdefault(peer, BlockingChannel(peer))
             try:
                 return channel.call(request, min(max(deadline - time.monotonic(), 0), _TIMEOUT))
             except BrokerAway:
                 raise
             except Unreachable as error:
-                now = time.monotonic()
+                now, self._trusted_until = time.monotonic(), 0
                 if now >= deadline:
                     raise Timeout(f"the agent at {peer.address} does not answer; gave up after {timeout:g} s") from None
+                if is_trusted:
+                    continue
                 first_failure = first_failure or now
                 if peer is self._local or not isinstance(error, peer.away):
                     give_up, pause = first_failure + _RETRY_FOR, 0.02
@@ -97,15 +103,18 @@ class Connection:
         for channel in list(self._channels.values()):
             channel.close()
 
-    def _find_agent(self, continued: bool) -> Peer:
+    def _find_agent(self, continued: bool, is_trusted: bool) -> Peer:
         """Called at each try, since the profile may change and a shared home's daemons may move."""
         try:
             if profile := self._profile():
                 from muster.config import peers
 
                 return peers.profile_peer(self._home, profile)
+            if is_trusted:
+                return self._local
             try:
                 self._start_daemons(continued)
+                self._trusted_until = time.monotonic() + _TRUSTED_FOR
             except launcher.Elsewhere as elsewhere:
                 from muster.config import peers
 

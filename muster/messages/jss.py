@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from jdl.description import JobDescription
 from jdl.groups import Dependency, Limits, Umask
 from muster.config.broker import Link
-from muster.events import Event
+from muster.events import Event, MemberEvents
 from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.files.lineage import Lineage
@@ -331,9 +331,8 @@ class SubmitRange(Struct, tag=True):
     rows: Annotated[list[Annotated[list[str], Meta(min_length=1)]], Meta(min_length=1)]
     """Each member's key, and then its columns."""
 
-    def uris(self, start: int = 0, end: int | None = None) -> list[str]:
-        sweep, places = self.shared.uri, range(self.first, self.first + len(self.rows))
-        return [f"{sweep}.{place}" for place in places[start:end]]
+    def uris(self) -> list[str]:
+        return [f"{self.shared.uri}.{place}" for place in range(self.first, self.first + len(self.rows))]
 
     def precedence(self, index: int) -> Precedence:
         return self.shared.precedence[0], self.shared.precedence[1] + index * POSITION_STEP
@@ -397,21 +396,9 @@ class Expect(Struct, tag=True):
     reservations: tuple[ReservedSlots, ...] = field(name="bookings")
 
 
-Order = (
-    Log
-    | Claim
-    | Submit
-    | Template
-    | SubmitRange
-    | Reroute
-    | Withdraw
-    | Cancel
-    | Pause
-    | Signal
-    | Amend
-    | Probe
-    | Expect
-)
+EventOrder = Log | MemberEvents
+_ToRun = Claim | Submit | Template | SubmitRange
+Order = EventOrder | _ToRun | Reroute | Withdraw | Cancel | Pause | Signal | Amend | Probe | Expect
 
 
 # Notices: the JSS's durable stream to a client.

@@ -27,7 +27,7 @@ log = logging.getLogger("daemon")
 
 _LOCK_INTERVAL = 1.0
 _EXIT_TIMEOUT = 5
-_GC_THRESHOLD = 10_000
+_GC_THRESHOLD = 50_000
 _STABLE_AFTER, _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 0.25, 4.0
 """A daemon that meets one fault soon after another, with no job to blame, pauses before it starts again."""
 

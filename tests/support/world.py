@@ -214,7 +214,7 @@ class World:
         return [self.job(number).state for number in numbers]
 
     def events(self, job):
-        return self.jss_store.history(self.agent.queue.uri(self.job(job)))
+        return self.jss_store.log.history(self.agent.queue.uri(self.job(job)))
 
     def sizes(self):
         """What the pilots that are queued or running asked for, the oldest first."""

@@ -11,7 +11,7 @@ import msgspec
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import TEMPLATES_KEPT, Batch, Cursor, Log, Order, Template, Values, Work
+from muster.messages.jss import TEMPLATES_KEPT, Batch, Cursor, EventOrder, Order, Template, Values, Work
 from muster.runtime import faults
 from muster.storage import outbox, retention
 from muster.storage.database import Damaged, Database, decode, inspect, open_database, reading
@@ -52,7 +52,7 @@ class Store:
             theirs = None
         theirs = theirs or (ours[0] + _IDS_SKIPPED, ours[1] + _IDS_SKIPPED)
         self._note_last_ids(max(ours[0], theirs[0]), max(ours[1], theirs[1]))
-        self.outbox.keep_only(Order, lambda order: isinstance(order, Log))
+        self.outbox.keep_only(Order, lambda order: isinstance(order, EventOrder))
         self.outbox.skip_ahead(time.time())
         self.commit(recovery.hold_all(self.active_jobs(), self.uri_prefix, time.time()))
 

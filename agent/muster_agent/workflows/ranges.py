@@ -12,7 +12,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from jdl import JDLError
-from muster.events import Detail, Kind
+from muster.events import Detail, Kind, MemberEvents
 from muster.messages import jss as m
 from muster.messages.broker import Demand
 from muster.states import State
@@ -28,7 +28,8 @@ from muster_agent.workflows.registry import GroupRegistry
 
 _FEWEST, _MOST = 8, 1000
 _MOST_IN_A_TICK = 4000
-_MOST_PREFETCH = 1024
+_PREFETCH, _PREFETCH_PER_CPU, _MOST_PREFETCH = 1024, 16, 16_384
+"""How many more members go ahead if they are short. A command on the sweep must adopt them all."""
 
 
 class Ranges:
@@ -49,11 +50,14 @@ class Ranges:
         self._unmatched: dict[Demand, set[int]] = {}
         """The sweeps that lack only the broker's answer."""
         self._allowance = 0
+        self._successes: dict[int, tuple[MemberEvents, MemberEvents]] = {}
+        """By sweep, the `Running` and the `Done` among this tick's orders, to which members are still added."""
 
     # Sending.
 
     def begin_tick(self) -> None:
         self._allowance = _MOST_IN_A_TICK
+        self._successes.clear()
         for demand in list(self._unmatched):
             if demand in self._selection.answers or not self._selection.has_waiting(demand):
                 self._queue.dirty_groups.update(dict.fromkeys(sorted(self._unmatched.pop(demand))))
@@ -65,7 +69,7 @@ class Ranges:
 
     def send(self, group: Group, window: int, now: float) -> float:
         """Send what fits the window. Returns how many of the members that come next may start one by one."""
-        window += group.prefetch
+        window += min(group.prefetch, _PREFETCH + _PREFETCH_PER_CPU * self._selection.cpus)
         while (alike := group.count_for_range()) >= _FEWEST:
             expander = group.expander(start := group.tally.cursor)
             if not (demand := self._demand(expander.template.work)):
@@ -101,10 +105,10 @@ class Ranges:
         group.in_range.update(dict.fromkeys(range(sent.start, sent.end), sent))
         queue.save(sweep)
         uri, label = queue.uri(sweep), sweep.known_as
-        match: dict[str, Detail] = {"sites": ",".join(sites)}
-        for place, row in enumerate(rows, sent.start):
-            queue.log_for(own := f"{uri}.{place}", Kind.REGISTERED, now, {"id": f"{label}.{row[0]}", "parent": label})
-            queue.log_for(own, Kind.MATCH, now, match)
+        places, match = list(range(sent.start, sent.end)), dict[str, Detail](sites=",".join(sites))
+        registered: list[dict[str, Detail]] = [{"id": f"{label}.{row[0]}", "parent": label} for row in rows]
+        queue.order(MemberEvents(uri, now, "agent", Kind.REGISTERED, places, registered))
+        queue.order(MemberEvents(uri, now, "agent", Kind.MATCH, places, [match] * len(rows)))
         self._nodes.start(group, last := self._groups.create_record(group, sent.end, now), now)
         order = self._commander.dispatch_order(last, sites, now)
         precedence = self._commander.precedence(last, sent.position)
@@ -183,14 +187,25 @@ class Ranges:
         member.status = Status("", "", 0, 1, notice.sites, notice.places, (usage,), None, started)
         member.status.ended_at, member.status.folder = max(notice.time, started), expander.template.work.deliver_to
         queue.add_done(member, expander, group.values(place))
-        queue.log_for(notice.uri, Kind.RUNNING, now, {"sites": notice.sites[0], "attempt": 1})
-        used = {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
-        queue.log_for(notice.uri, Kind.DONE, now, {"state": "done", "exit_code": 0, "reason": None, **used})
+        self._log_success(group, place, notice, usage, now)
         end = min(notice.time, now)
         queue.changes.intervals.append(Interval(notice.sites[0], notice.places[0].cpus, min(started, end), end))
         group.tally.ended[State.DONE] = group.tally.ended.get(State.DONE, 0) + 1
         group.prefetch = next_prefetch(group.prefetch, usage.wall_time, _MOST_PREFETCH)
         self._failing_sites.note(member, notice, now)
+
+    def _log_success(self, group: Group, place: int, notice: m.Ended, usage: m.Usage, now: float) -> None:
+        if not (events := self._successes.get(group.job.id)) or events[0].time != now:
+            uri = self._queue.uri(group.job)
+            running, done = (MemberEvents(uri, now, "agent", kind, [], []) for kind in (Kind.RUNNING, Kind.DONE))
+            self._queue.changes.orders += (events := (running, done))
+            self._successes[group.job.id] = events
+        running, done = events
+        running.places.append(place)
+        running.details.append({"sites": notice.sites[0], "attempt": 1})
+        done.places.append(place)
+        used = {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
+        done.details.append({"state": "done", "exit_code": 0, "reason": None, **used})
 
 
 def _as_sent(member: Job, sent: Range) -> None:

@@ -46,7 +46,7 @@ class WorkflowRunner:
 
         For short jobs it is no more than the JSS is given, so that a member is dispatched in the commit that makes it.
         """
-        cpus = sum(site.cpus for site in self._selection.sites.values())
+        cpus = self._selection.cpus
         return min(32 * cpus, 2 * cpus + 4096) + max(256, 64 + self._selection.prefetch)
 
     def _advance(self, group: Group, now: float) -> bool:

@@ -14,7 +14,7 @@ def stored(world):
 
 def watched(world, job):
     uri = world.agent.queue.uri(world.job(job))
-    events = world.jss_store.agent_events(0, world.jss_store.last_event(), KINDS, [uri], 100)
+    events = world.jss_store.log.of_agent(0, world.jss_store.log.last_number(), KINDS, [uri], 100)
     return [(change.state, change.reason_code) for event in events if (change := change_of(event, str(job)))]
 
 

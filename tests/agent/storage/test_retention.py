@@ -134,7 +134,7 @@ def test_output_goes_only_once_it_was_fetched_or_its_user_has_been_warned_for_lo
     assert home.left_after(1006) == [unfetched, rerun, held, late]
     assert home.left_after(1008) == [held, late]
     assert expiry.expiring("", start, SETTINGS).ids == [str(late)]
-    assert not home.jss_store.history(f"{home.agent_store.uri_prefix}{unfetched:010}")
+    assert not home.jss_store.log.history(f"{home.agent_store.uri_prefix}{unfetched:010}")
 
 
 def test_by_default_a_job_stays_until_its_files_and_both_streams_have_been_had(home):
