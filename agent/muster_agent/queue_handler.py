@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from jdl import JobDescription, templates
-from jdl.groups import Node, Sweep, kind_of, with_jobs
+from jdl.groups import MAX_SWEEP, Node, Sweep, kind_of, with_jobs
 from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
@@ -16,7 +16,7 @@ from muster.messages.agent import GroupSpec
 from muster.messages.jss import (
     NO_WORK,
     POSITION_STEP,
-    TEMPLATES_KEPT,
+    DropTemplates,
     Log,
     Order,
     Producer,
@@ -104,8 +104,8 @@ class QueueHandler:
         """The suspended members of each group."""
         self.rerouted: set[int] = set()
         """The sweeps that have ranges, and a member whose sites have just changed."""
-        self.templates_sent: dict[str, None] = {}
-        """The keys of those that the JSS has, unless it has lost them. The last was named last."""
+        self.templates_sent: dict[int, set[str]] = {}
+        """By sweep, the keys of those that the JSS has, unless it has lost them."""
         self._filled: dict[int, Filled] = {}
         """For the active members of sweeps."""
         self._archive = archive
@@ -297,6 +297,16 @@ class QueueHandler:
             self._last_places[group] = self._archive.last_place(group)
         return self._last_places[group]
 
+    def next_recorded(self, group: Job, start: int) -> int:
+        """The first place from `start` on that has a record, or else one that is past all."""
+        if start > self.last_place(group.id):
+            return MAX_SWEEP
+        stored = [each.membership.place for each in self._archive.members(group.id, start, 1)]
+        recent = (job.membership.place for job in self.changes.jobs.values() if job.membership.parent == group.id)
+        return (
+            start if start in stored else min([*stored, *(each for each in recent if each >= start)], default=MAX_SWEEP)
+        )
+
     def recorded_places(self, group: Job, start: int, end: int) -> set[int]:
         """As committed."""
         return self._archive.places(group.id, start, end)
@@ -382,22 +392,23 @@ class QueueHandler:
 
     def submit(self, job: Job, order: Submit) -> None:
         if (filled := self._filled.get(job.id)) and filled.work is order.work:
-            self._name_template(order, filled.expander)
+            self._name_template(order, filled.expander, job.membership.parent)
             order.values = filled.values
         self.order(order)
 
-    def submit_range(self, order: SubmitRange, expander: Expander) -> None:
-        self._name_template(order.shared, expander)
+    def submit_range(self, order: SubmitRange, expander: Expander, sweep: int) -> None:
+        self._name_template(order.shared, expander, sweep)
         self.order(order)
 
-    def _name_template(self, order: Submit, expander: Expander) -> None:
-        key, sent = expander.template.key, self.templates_sent
-        order.template, order.work = key, NO_WORK
-        if key not in sent:
+    def _name_template(self, order: Submit, expander: Expander, sweep: int) -> None:
+        order.template, order.work = expander.template.key, NO_WORK
+        if order.template not in (sent := self.templates_sent.setdefault(sweep, set())):
+            sent.add(order.template)
             self.order(expander.template)
-        sent[key] = sent.pop(key, None)
-        if len(sent) > TEMPLATES_KEPT:
-            del sent[next(iter(sent))]
+
+    def drop_templates(self, sweep: Job) -> None:
+        self.templates_sent.pop(sweep.id, None)
+        self.order(DropTemplates(self.uri(sweep)))
 
     def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""

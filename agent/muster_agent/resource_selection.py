@@ -21,6 +21,7 @@ from muster_agent.model import Job, Question
 WITH_THE_JSS = (State.ALLOCATING, State.SCHEDULED, State.RUNNING, State.SUSPENDED)
 _CONDITIONS = ("requirements", "rank", "setrequirements", "setrank")
 _MOST_KEPT = 32
+_FEW_JOBS = 64
 _SHORT, _MOST_PREFETCH = 0.1, 512
 
 
@@ -140,10 +141,6 @@ class ResourceSelection:
         job_class = self.class_of(job)
         self.prefetch = job_class.prefetch = next_prefetch(job_class.prefetch, seconds, _MOST_PREFETCH)
 
-    def has_waiting(self, demand: Demand) -> bool:
-        """Whether some job has the broker asked about it."""
-        return any(each.waiting for each in self._by_demand.get(demand, ()))
-
     def class_of(self, job: Job) -> JobClass:
         return self._class_of[job.id]
 
@@ -159,6 +156,11 @@ class ResourceSelection:
 
     def has_backlog(self, demand: Demand) -> bool:
         return any(job_class.waiting for job_class in self._by_demand.get(demand, ()))
+
+    def is_waiting_behind(self, demand: Demand, group: int) -> bool:
+        """Whether more such jobs wait than the JSS will be given at once, and the first is no member of that group."""
+        classes = (each for each in self._by_demand.get(demand, ()) if each.waiting and each.size > _FEW_JOBS)
+        return any(each.waiting.first().membership.parent != group for each in classes)
 
     def has(self, job: Job) -> bool:
         return job.id in self._class_of

@@ -136,8 +136,8 @@ class UserAccess:
         left = {name: job for name in request.ids if not (job := self._job(name)).settled}
         await self._control.until_none(list(left), lambda job: not job.settled, request.patience)
         await self._committer.settled()
-        # To look up one that has ended is to read it from the disk. A member may have been given a record since.
-        return [name for name, job in left.items() if not (job.settled or self._job(name).settled)]
+        # To look up one that is done is to read it from the disk. Another may have been given a new record since.
+        return [name for name, job in left.items() if not (job.state is State.DONE or self._job(name).settled)]
 
     async def _follow(self, request: m.Follow) -> m.Progress:
         progress = await self._progress(request)
@@ -183,6 +183,9 @@ class UserAccess:
         return history
 
     async def _why(self, request: m.Why) -> m.Explanation:
+        if not (member := self._job(request.id)).id:
+            with self._committer.changing():
+                self._scheduler.workflows.ranges.adopt_member(member, time.time())
         asked, selection = self._job(request.id), self._scheduler.selection
         job = self._scheduler.workflows.representative(asked)
         analysis, pilots = broker.Analysis([], []), []

@@ -19,7 +19,7 @@ from jss.gateway.validation import validated
 from jss.model import Dispatch, Pilot, PilotState, SiteTraits
 from jss.pilot import framing
 from jss.pilot import messages as m
-from jss.pilot.connection.templates import Templates
+from jss.pilot.connection.variants import Variants
 from jss.pilot.console import messages
 from jss.resources import lifetime
 from jss.scheduling.scheduler import Scheduler
@@ -51,7 +51,7 @@ class _Connection:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     rate: Rate
-    templates: Templates = field(default_factory=Templates)
+    variants: Variants = field(default_factory=Variants)
 
 
 class Gateway:
@@ -120,7 +120,7 @@ class Gateway:
                 self._warn(f"hung up on the pilot {pilot}, which does not read its orders")
                 writer.transport.abort()
             else:
-                writer.write(framing.frames(list(map(connection.templates.pack, batch))))
+                writer.write(framing.frames(list(map(connection.variants.pack, batch))))
 
     async def close_silent_connections(self) -> None:
         while True:
@@ -282,7 +282,7 @@ class Gateway:
         for digest, attempt in zip(request.digests[:MOST_IN_BATCH], request.wanted_by, strict=False):
             if attempt not in pilot.dispatches:
                 return
-            dispatch = self._scheduler.queue.dispatches[attempt]
+            dispatch = self._scheduler.queue.dispatch(attempt)
             inputs = dispatch.order.work.inputs
             if attempt not in allowed and not any(file.sha256 == digest for file in inputs[-_OWN_INPUTS:]):
                 allowed[attempt] = {file.sha256 for file in inputs}

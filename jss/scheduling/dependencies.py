@@ -188,12 +188,12 @@ class Dependencies:
             if len(child.order.after) != 1 or child.parts or child.ending:
                 continue
             parent = self._queue.find(*child.order.after[0])
-            if parent and _pilot_can_judge(parent) and self._is_only_heir(child, parent):
+            if parent and _pilot_can_judge(parent) and self._is_only_child(child, parent):
                 pilot = self._pool.pilots[parent.parts[0].pilot]
                 if pilot.record.site not in contested and self._may_follow(child, parent, pilot):
                     self._queue.assign(child, [(pilot, parent.cpus)], ahead=True, after=parent.id)
 
-    def _is_only_heir(self, child: Dispatch, parent: Dispatch) -> bool:
+    def _is_only_child(self, child: Dispatch, parent: Dispatch) -> bool:
         """A pilot is slower to report an end when a chain goes on, which would hold up the parent's other children."""
         return all(each is child or len(each.order.after) > 1 for each in self._children_of(parent))
 

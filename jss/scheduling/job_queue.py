@@ -114,6 +114,7 @@ class JobQueue:
         return dispatch if dispatch and dispatch.order.dispatch_number == dispatch_number else None
 
     def latest(self, uri: str) -> Dispatch | None:
+        """This, `find` and `dispatch` unpack a member of a range. `by_uri` and `dispatches` lack those."""
         return self.by_uri.get(uri) or self.ranges.unpack(uri)
 
     def dispatch(self, number: int) -> Dispatch:
@@ -145,12 +146,12 @@ class JobQueue:
             return min(self._tick.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
         return 0
 
-    def enter_unpacked(self, dispatch: Dispatch, behind: int) -> None:
+    def enter_unpacked(self, dispatch: Dispatch) -> None:
         """One that is on a pilot is counted there already."""
         self.dispatches[dispatch.id] = self.by_uri[dispatch.order.uri] = dispatch
         self._save(dispatch)
         if not dispatch.parts:
-            self.lanes.add(dispatch, behind)
+            self.lanes.add(dispatch)
 
     def _leave_lane(self, dispatch: Dispatch) -> None:
         self.ranges.head_left(dispatch)  # First, or the lane might be dropped, and its times with it.

@@ -35,13 +35,18 @@ class Lanes:
     def __iter__(self) -> Iterator[Lane]:
         return iter(self._lanes.values())
 
-    def add(self, dispatch: Dispatch, behind: int = 0) -> None:
+    def add(self, dispatch: Dispatch) -> None:
         if not dispatch.parallel:  # A parallel job waits in its claim.
             key = _key(dispatch)
             lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(*key))
             lane.line.add(dispatch.id, dispatch.order.precedence, dispatch)
-            lane.behind += behind
-            self._lane_of[dispatch.id] = lane, behind
+            self._lane_of[dispatch.id] = lane, 0
+
+    def set_behind(self, head: int, count: int) -> None:
+        if found := self._lane_of.get(head):
+            lane, before = found
+            lane.behind += count - before
+            self._lane_of[head] = lane, count
 
     def discard(self, dispatch: Dispatch) -> None:
         if found := self._lane_of.pop(dispatch.id, None):

@@ -37,6 +37,7 @@ class _Open:
     """The members behind its head, by their indexes in it."""
     placed: dict[int, Slice] = field(default_factory=dict)
     """Those that are on pilots."""
+    head: int = 0
 
 
 class Ranges:
@@ -89,14 +90,17 @@ class Ranges:
     def unpack_placed(self, number: int) -> Dispatch:
         return self._unpack(opened := self.placed[number], number - opened.record.id)
 
-    def _unpack(self, opened: _Open, index: int, is_head: bool = False) -> Dispatch:
+    def _unpack(self, opened: _Open, index: int) -> Dispatch:
         record = opened.record
         dispatch = record.dispatch(index, opened.placed.pop(index, None))
         assert dispatch.order.values
         dispatch.order.work = opened.template.expander.work(dispatch.order.values)
         opened.waiting.pop(index, None)
         self.placed.pop(dispatch.id, None)
-        self._queue.enter_unpacked(dispatch, behind=len(opened.waiting) if is_head else 0)
+        self._queue.enter_unpacked(
+            dispatch,
+        )
+        self._queue.lanes.set_behind(opened.head, len(opened.waiting))
         self._close_if_empty(opened)
         return dispatch
 
@@ -110,7 +114,10 @@ class Ranges:
 
     def _line_up_next(self, opened: _Open) -> None:
         if opened.waiting:
-            self._by_head[self._unpack(opened, next(iter(opened.waiting)), is_head=True).id] = opened
+            index = next(iter(opened.waiting))
+            opened.head = opened.record.id + index
+            self._by_head[opened.head] = opened
+            self._unpack(opened, index)
 
     def head_left(self, dispatch: Dispatch) -> None:
         """If that dispatch was a range's head, the next member takes its place in the lane."""
@@ -161,7 +168,10 @@ class Ranges:
         )
 
     def take_success(self, pilot: Pilot, report: Report) -> bool:
-        """End a member of a slice, if the report says only that it succeeded, and what it used."""
+        """End a member of a slice, if the report says only that it succeeded, and what it used.
+
+        This leaves what `JobQueue` would. `test_ranges.py` compares the two ways.
+        """
         if type(report) is not Finished or {**_SUCCESS, **vars(report), **_FIGURES} != _SUCCESS:
             return False
         opened, now = self.placed.pop(number := report.attempt), self._tick.now.wall

@@ -143,6 +143,8 @@ class Scheduler:
                 self._submit(client, order, output_dir)
             case m.Template():
                 self.templates.keep(order.key, _unstorable)
+            case m.DropTemplates():
+                self.templates.drop(order.group)
             case m.SubmitRange():
                 self._submit_range(client, order, now)
             case m.Claim():

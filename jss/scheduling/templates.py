@@ -24,7 +24,8 @@ class Templates:
     def __init__(self, tick: Tick, stored: Iterable[Expander]) -> None:
         self._tick = tick
         self.known = {each.template.key: KnownTemplate(each) for each in stored}
-        """The last was named last."""
+        self._dropped: set[str] = set()
+        """The sweeps whose templates go once no dispatch needs them."""
 
     def fill_in(self, orders: list[m.Order]) -> list[m.Submit]:
         """Give members their work, and ranges their template's. Where that cannot be done it is `NO_WORK`.
@@ -46,20 +47,29 @@ class Templates:
 
     def _fill_in(self, order: m.Submit, values: m.Values | None) -> None:
         order.work = m.NO_WORK
-        if known := self.known.pop(order.template, None):
-            self.known[order.template] = known
+        if known := self.known.get(order.template):
             with suppress(msgspec.ValidationError, LookupError):
                 order.work = known.expander.work(values) if values else known.expander.template.work
 
     def keep(self, key: str, check: Callable[[m.Template], str]) -> None:
         known = self.known[key]
-        known.objection = check(known.expander.template)
+        known.objection = check(template := known.expander.template)
+        self._dropped.discard(template.group)
         if not known.objection:
-            self._tick.changes.templates[key] = known.expander.template
+            self._tick.changes.templates[key] = template
+
+    def drop(self, group: str) -> None:
+        self._dropped.add(group)
 
     def evict(self, in_use: Callable[[], set[str]]) -> None:
         """Only between batches of orders, since those of a batch are filled in before any is applied."""
-        if len(self.known) > 2 * m.TEMPLATES_KEPT and any(self._tick.changes.templates.values()):
-            for key in set(list(self.known)[: -m.TEMPLATES_KEPT]) - in_use():
-                del self.known[key]
-                self._tick.changes.templates[key] = None
+        if not self._dropped:
+            return
+        groups = {
+            key: group for key, each in self.known.items() if (group := each.expander.template.group) in self._dropped
+        }
+        used = in_use() if groups else set()
+        for key in groups.keys() - used:
+            del self.known[key]
+            self._tick.changes.templates[key] = None
+        self._dropped = {group for key, group in groups.items() if key in used}

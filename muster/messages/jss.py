@@ -223,9 +223,6 @@ Parent = tuple[str, int]
 
 # Orders: a client's durable stream to the JSS.
 
-TEMPLATES_KEPT = 8
-"""The JSS keeps at least so many templates that it has no member of: those that were named last."""
-
 
 class Template(Struct, frozen=True, tag=True, omit_defaults=True):
     """What the members of a sweep share. It is stored and sent once, ahead of the first order that names it."""
@@ -240,6 +237,12 @@ class Template(Struct, frozen=True, tag=True, omit_defaults=True):
     """The user's name for each column, or an empty one."""
     parameters: dict[str, str] = {}
     """Those of a member that has no columns."""
+
+
+class DropTemplates(Struct, tag=True):
+    """The sweep with this uri has ended."""
+
+    group: str
 
 
 class Log(Struct, tag=True):
@@ -397,7 +400,7 @@ class Expect(Struct, tag=True):
 
 
 EventOrder = Log | MemberEvents
-_ToRun = Claim | Submit | Template | SubmitRange
+_ToRun = Claim | Submit | SubmitRange | Template | DropTemplates
 Order = EventOrder | _ToRun | Reroute | Withdraw | Cancel | Pause | Signal | Amend | Probe | Expect
 
 

@@ -96,9 +96,8 @@ class JSSLink:
 
     async def probe(self) -> None:
         while True:
-            if not (
-                self._has_unsent() and self._store.orders(self._delivered)
-            ):  # Or probes would pile up while the JSS is away.
+            is_behind = self._has_unsent() and self._store.orders(self._delivered)
+            if not is_behind:  # Or probes would pile up while the JSS is away.
                 self._scheduler.monitor.probe()
                 self._committer.touch()
             await asyncio.sleep(_PROBE_INTERVAL)

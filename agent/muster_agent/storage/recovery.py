@@ -78,8 +78,6 @@ def hold_all(jobs: Iterable[Job], uri_prefix: str, now: float) -> Changes:
             continue
         if job.is_group and job.tally:
             job.tally.held = True
-            # Those that are still in a range have no record, and so start as those after them do.
-            job.tally.cursor, job.tally.ranges = min([job.tally.cursor, *(each.start for each in job.tally.ranges)]), []
         if job.membership.stage is Stage.PRE or job.dispatch.sent_ahead:
             job.membership.stage = Stage.EARLY
         _stop(job, _RESTORED)

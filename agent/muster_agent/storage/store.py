@@ -11,7 +11,7 @@ import msgspec
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import TEMPLATES_KEPT, Batch, Cursor, EventOrder, Order, Template, Values, Work
+from muster.messages.jss import Batch, Cursor, EventOrder, Order, Template, Values, Work
 from muster.runtime import faults
 from muster.storage import outbox, retention
 from muster.storage.database import Damaged, Database, decode, inspect, open_database, reading
@@ -22,6 +22,7 @@ from muster_agent.storage.schema import SCHEMA
 
 _encode = msgspec.json.Encoder().encode
 _READER = "jss"
+_TEMPLATES_IN_MEMORY = 16
 _ANSWERS_LAST = 86400.0
 _IDS_SKIPPED = 100_000
 """How many ids a restore skips, if it cannot tell how many were given out since the backup."""
@@ -37,7 +38,7 @@ class Store:
         self.load = load_history.LoadHistory(self.sql)
         self.uri_prefix = self.sql.facts["uri_prefix"]
         self.cursor = decode(self.sql.facts["cursor"], Cursor)
-        self._expander = lru_cache(TEMPLATES_KEPT)(self._read_template)
+        self._expander = lru_cache(_TEMPLATES_IN_MEMORY)(self._read_template)
         self.sql.after_restore(self._recover_after_restore)
 
     def _recover_after_restore(self, replaced: Path) -> None:

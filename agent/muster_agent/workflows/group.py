@@ -7,14 +7,18 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from jdl import templates
 from jdl.groups import Graph, Node, Run, Sweep
 from jdl.member_ids import Siblings
 from jdl.templates import MARK
+from muster.errors import InvalidJob
 from muster.messages.agent import GroupSpec
 from muster.messages.jss import Producer, Values, Work
 from muster.states import Code, State
 from muster.submission.members import Expander, Filled, template_of, values_of
+from muster.submission.settings import amended
 from muster_agent.model import Job, Membership, Range, Result, Stage, Status, Tally
 from muster_agent.queue_handler import QueueHandler, name_of
 from muster_agent.workflows.ready_nodes import ReadyNodes
@@ -45,6 +49,7 @@ class Group:
         """The nodes that it may have become possible to send ahead."""
         self._queue = queue
         self._expander: tuple[Run[Work], Expander] | None = None
+        self._modified: tuple[Expander | None, dict[str, str], Expander | None] = None, {}, None
         self._nodes = self.spec.nodes if isinstance(self.spec, Graph) else ()
         self.final = next((place for place, node in enumerate(self._nodes) if node.final), None)
         self.rebuild()
@@ -115,10 +120,23 @@ class Group:
         if not isinstance(spec, Sweep) or spec.max_running or tally.cursor >= tally.size or not self.may_start:
             return 0
         run, index = self._run(tally.cursor)
-        if run.count == 1 or run.template.member_inputs or self.job.control.modifications or tally.avoided:
+        if run.count == 1 or run.template.member_inputs or tally.avoided:
             return 0
-        is_new = tally.cursor > self._queue.last_place(self.job.id)
-        return run.count - index if is_new and self.expander(tally.cursor).suits_ranges else 0
+        return min(run.count - index, self._queue.next_recorded(self.job, tally.cursor) - tally.cursor)
+
+    def range_expander(self, place: int) -> Expander | None:
+        """With the sweep's modifications. None if such members cannot travel in ranges."""
+        expander, settings = self.expander(place), self.job.control.modifications
+        if settings and self._modified[:2] != (expander, settings):
+            run, _ = self._run(place)
+            try:
+                work = replace(run.template, description=amended(run.template.description, settings))
+                modified = Expander(template_of(replace(run, template=work), self._queue.uri(self.job)))
+            except InvalidJob:
+                modified = None
+            self._modified = expander, settings, modified
+        chosen = self._modified[2] if settings else expander
+        return chosen if chosen and chosen.suits_ranges else None
 
     def has_template(self, place: int) -> bool:
         """A member that was read by itself shares nothing."""
@@ -217,7 +235,7 @@ class Group:
         if self.node(place).done:
             return Result(State.DONE, "its DAG marks it as done")
         if place in self.in_range:
-            return Result(State.SCHEDULED)
+            return self.delay(place)
         if self.tally.stop_result and (place != self.final or self.job.state.ended):
             return self.tally.stop_result
         if place in self.ready_nodes.blocked:
@@ -237,6 +255,8 @@ class Group:
 
     def delay(self, place: int) -> Result:
         """Why a member has not been started."""
+        if place in self.in_range:
+            return Result(State.SCHEDULED)
         if self.job.is_chained:
             return Result(State.WAITING, "its group waits for other jobs", Code.DEPENDENCY)
         if place == self.final:
@@ -280,7 +300,7 @@ class Group:
     def may_start(self) -> bool:
         return not (self.tally.held or self.tally.stop_result or self.job.is_chained)
 
-    def next_place(self, window: int, end: float) -> int | None:
+    def next_place(self, window: int, end: int) -> int | None:
         """The next member to start, though it may have ended or been held meanwhile.
 
         A sweep has no more than `window` under way, and its cursor goes no further than `end`.

@@ -3,7 +3,8 @@
 Such a member is scheduled, and its history has begun. If it simply succeeds, its record is written once, as it ends.
 Any other notice, and any command, first has it *adopted*: it becomes the scheduled job that it would have been.
 
-Each range is followed by one ordinary member. That keeps their class matched, and stands for them in `why`.
+While a sweep has ranges, one like member is an ordinary scheduled job. It keeps their class matched, shows when their
+sites change, and stands for them in the sweep's state and in `why`.
 """
 
 import math
@@ -15,7 +16,8 @@ from jdl import JDLError
 from muster.events import Detail, Kind, MemberEvents
 from muster.messages import jss as m
 from muster.messages.broker import Demand
-from muster.states import State
+from muster.states import Code, State
+from muster.submission.members import Expander
 from muster.submission.ranges import has_marks, is_plain
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Interval, Job, Range, Stage, Status
@@ -59,7 +61,7 @@ class Ranges:
         self._allowance = _MOST_IN_A_TICK
         self._successes.clear()
         for demand in list(self._unmatched):
-            if demand in self._selection.answers or not self._selection.has_waiting(demand):
+            if demand in self._selection.answers or not self._selection.has_backlog(demand):
                 self._queue.dirty_groups.update(dict.fromkeys(sorted(self._unmatched.pop(demand))))
 
     @property
@@ -67,27 +69,28 @@ class Ranges:
         """Whether no more are sent in this tick."""
         return self._allowance <= 0
 
-    def send(self, group: Group, window: int, now: float) -> float:
+    def send(self, group: Group, window: int, now: float) -> int:
         """Send what fits the window. Returns how many of the members that come next may start one by one."""
         window += min(group.prefetch, _PREFETCH + _PREFETCH_PER_CPU * self._selection.cpus)
         while (alike := group.count_for_range()) >= _FEWEST:
-            expander = group.expander(start := group.tally.cursor)
-            if not (demand := self._demand(expander.template.work)):
+            expander = group.range_expander(start := group.tally.cursor)
+            if not (expander and (demand := self._demand(expander.template.work))):
                 break
-            if demand not in self._selection.answers:
+            if demand not in self._selection.answers:  # One member has the broker asked.
                 self._unmatched.setdefault(demand, set()).add(group.job.id)
-                return 0 if group.underway and self._selection.has_waiting(demand) else 1
-            if not (sites := self._commander.sites_for_range(demand, expander.template.work.description)):
+                return 0 if group.underway and self._selection.has_backlog(demand) else 1
+            sites = self._commander.sites_for_range(demand, expander.template.work.description)
+            if not sites or self._selection.is_waiting_behind(demand, group.job.id):
                 break
             room = window - len(group.underway) - len(group.in_range)
-            if room < min(alike, window // 4) or self.is_spent:  # In bursts, so that ranges are long.
+            if self.is_spent or (group.in_range and room < min(alike, window // 4)):  # In bursts, for long ranges.
                 return 0
             rows = list(takewhile(is_plain, group.rows(start, start + min(alike, room, _MOST))))
             if len(rows) < _FEWEST:
                 break
             self._allowance -= len(rows)
-            self._send(group, rows[:-1], sites, now)
-        return math.inf
+            self._send(group, expander, rows[:-1], sites, now)
+        return group.tally.size
 
     def _demand(self, template: m.Work) -> Demand | None:
         """The one that all its members have."""
@@ -97,7 +100,9 @@ class Ranges:
             return None
         return None if has_marks(demand) else demand
 
-    def _send(self, group: Group, rows: list[list[str]], sites: tuple[str, ...], now: float) -> None:
+    def _send(
+        self, group: Group, expander: Expander, rows: list[list[str]], sites: tuple[str, ...], now: float
+    ) -> None:
         tally, queue, sweep = group.tally, self._queue, group.job
         sent = Range(tally.cursor, tally.cursor + len(rows), queue.reserve_positions(len(rows), now), now, sites)
         tally.ranges.append(sent)
@@ -113,7 +118,7 @@ class Ranges:
         order = self._commander.dispatch_order(last, sites, now)
         precedence = self._commander.precedence(last, sent.position)
         shared = replace(order, uri=uri, label=label, precedence=precedence)
-        queue.submit_range(m.SubmitRange(shared, sent.start, rows), group.expander(sent.start))
+        queue.submit_range(m.SubmitRange(shared, sent.start, rows), expander, sweep.id)
         queue.submit(last, order)
 
     # Adopting.
@@ -134,21 +139,31 @@ class Ranges:
             group.tally.ranges = []
             self._queue.save(group.job)
 
+    def adopt_member(self, job: Job, now: float) -> None:
+        """If that is a member of a range."""
+        if not job.id and job.membership.place in (group := self._groups.above(job)).in_range:
+            self.adopt(group, job.membership.place, now)
+
     def before_command(self, job: Job, now: float) -> None:
         """Adopt that member, or those of that group at any depth."""
         if job.is_group and not job.state.ended:
             self.adopt_all(group := self._groups.of(job), now)
             for inner in [each for each in group.underway.values() if each.tally]:
                 self.before_command(inner, now)
-        elif not job.id and job.membership.place in (group := self._groups.above(job)).in_range:
-            self.adopt(group, job.membership.place, now)
+        elif job.membership.parent and self._groups.above(job).in_range:
+            self.adopt_member(job, now)
+            self._queue.dirty_groups[job.membership.parent] = None  # It may be the one that stands for the others.
 
     def review(self, group: Group, now: float) -> None:
         """Before the sweep is advanced."""
-        if group.stopping or group.job.id in self._queue.rerouted:
+        if group.tally.held:  # Only a restore leaves such a sweep with ranges.
+            for member in [self.adopt(group, place, now) for place in list(group.in_range)]:
+                member.dispatch.offered = ()
+                self._queue.hold(member, now, group.job.status.reason, Code.RESTORED)
+        elif group.stopping or group.job.id in self._queue.rerouted:
             self._queue.rerouted.discard(group.job.id)
             self.adopt_all(group, now)
-        elif group.in_range and not group.underway:
+        elif group.in_range and not any(_stands_for(group, each) for each in reversed(group.underway.values())):
             self.adopt(group, next(reversed(group.in_range)), now)
         first, ranges = next(iter(group.in_range), math.inf), group.tally.ranges
         while ranges and ranges[0].end <= first:
@@ -177,9 +192,10 @@ class Ranges:
         return False
 
     def _enter_done(self, group: Group, place: int, notice: m.Ended, now: float) -> None:
-        """Leave what adopting it, its start and its end would leave."""
-        assert notice.usage
-        queue, usage, expander = self._queue, notice.usage, group.expander(place)
+        """Leave what adopting it, its start and its end would leave. `test_ranges.py` compares the two ways."""
+        queue, usage, expander = self._queue, notice.usage, group.range_expander(place)
+        assert usage
+        assert expander
         member = group.new_member(place)
         _as_sent(member, group.in_range.pop(place))
         started = max(notice.started_at, member.submitted_at)
@@ -206,6 +222,12 @@ class Ranges:
         done.places.append(place)
         used = {"wall_time": usage.wall_time, "cpu_time": usage.cpu_time, "peak_memory": usage.peak_memory}
         done.details.append({"state": "done", "exit_code": 0, "reason": None, **used})
+
+
+def _stands_for(group: Group, member: Job) -> bool:
+    """Whether it is rerouted when the members in ranges should be."""
+    is_alike = member.control.modifications == group.job.control.modifications and not member.control.pending_settings
+    return member.state is State.SCHEDULED and not member.control.intent and is_alike
 
 
 def _as_sent(member: Job, sent: Range) -> None:

@@ -54,13 +54,9 @@ class WorkflowRunner:
             group.rebuild()
         window, has_moved_all = self._window(), self.failing_sites.move_failed(group, now)
         self.ranges.review(group, now)
-        one_by_one = self.ranges.send(group, window, now)
-        end = group.tally.cursor + one_by_one
-        while self._steps and (place := group.next_place(window - len(group.in_range), end)) is not None:
-            self._steps -= 1
-            self._queue.save(group.job)
-            if not self._start(group, place, now):
-                group.unpark_next(place)
+        self._start_members(group, window, group.tally.cursor, now)  # Those that run again go before new ones.
+        if one_by_one := self.ranges.send(group, window, now):
+            self._start_members(group, window - len(group.in_range), group.tally.cursor + one_by_one, now)
         if group.stopping:
             self._stop_members(group, now)
         if not (self._steps and has_moved_all) or (self.ranges.is_spent and not one_by_one):
@@ -74,8 +70,17 @@ class WorkflowRunner:
         else:
             result = self._result(group)
             self.groups.unload(group.job)
+            if tally.kind == "parametric":
+                self._queue.drop_templates(group.job)
             self._queue.end(group.job, result, now, now)
         return True
+
+    def _start_members(self, group: Group, window: int, end: int, now: float) -> None:
+        while self._steps and (place := group.next_place(window, end)) is not None:
+            self._steps -= 1
+            self._queue.save(group.job)
+            if not self._start(group, place, now):
+                group.unpark_next(place)
 
     def _start(self, group: Group, place: int, now: float) -> bool:
         if group.node(place).done:

@@ -17,7 +17,7 @@ from typing import Any
 
 from jss.pilot import framing, messages
 from jss.pilot.connection.ranges import members
-from jss.pilot.connection.templates import Templates
+from jss.pilot.connection.variants import Variants
 from jss.pilot.deadline import within
 from jss.pilot.messages import Finished, Hello, Ping, Rejected, Run, Started, Ticket
 from jss.pilot.mpi import network
@@ -212,13 +212,13 @@ class ControlLink:
     async def _serve(self, connection: Connection, listed: list[int]) -> None:
         self._connection, self.down_since, self._heard = connection, None, time.monotonic()
         self._batch.clear()  # The batch predates the `Hello`, and may be about an attempt that the JSS sends again.
-        heartbeat, templates = asyncio.ensure_future(self._beat(connection)), Templates()
+        heartbeat, variants = asyncio.ensure_future(self._beat(connection)), Variants()
         try:
             self._on_connect(listed)
             while True:
                 batch, _ = await connection.receive()
                 self._heard = time.monotonic()
-                for message in map(templates.unpack, batch):
+                for message in map(variants.unpack, batch):
                     for each in members(message) if type(message) is Run and message.members else (message,):
                         self._on_message(each)
         finally:

@@ -4,18 +4,22 @@ import json
 import random
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from jdl.groups import Column, Run, Sweep
 from jdl.templates import mark
+from jss.gateway.server import Gateway
 from jss.gateway.validation import validated
 from jss.pilot import framing
 from jss.pilot import messages as p
 from muster import Command
-from muster.messages.jss import InputFile, Work
+from muster.messages.agent import Action
+from muster.messages.jss import InputFile, Template, Work
 from muster.submission.prepare import Preparation
+from muster.submission.settings import read_settings
 from muster_agent.storage import recovery
 from muster_agent.workflows.group import Group
 from tests.support.world import FakePilot, World, id_of
@@ -139,7 +143,7 @@ def test_the_manifest_is_stored_once_in_each_database_and_sent_once():
         world.agent_store.outbox.write = lambda reader, items, s=sent, w=write: (s.extend(items), w(reader, items))
         world.add([Sweep((msgspec.structs.replace(run, template=template),), **settings)])
         work_off(world, rounds=3)
-        world.modify(1, Priority=3)
+        world.modify("1.199", Priority=3)
         work_off(world, rounds=3)
         assert msgspec.json.encode(sent).count(b"file49") == 1
         for store, times in ((world.agent_store, 2), (world.jss_store, 1)):  # The agent has the sweep as submitted too.
@@ -239,31 +243,115 @@ def test_a_jss_that_has_lost_its_queue_and_its_templates_gets_them_again():
     assert world.status(1).counts == {"done": 350} and max(world.starts.values()) == 1
 
 
-def test_after_a_restore_the_members_of_ranges_are_held_and_then_run():
+def test_after_a_restore_the_members_of_ranges_are_held_as_any_others():
     world = World(a=2)
     world.silent.add("a")
     world.add([sweep(100)])
     store = world.agent_store
     store.commit(recovery.hold_all(store.active_jobs(), store.uri_prefix, world.now.wall))
-    for table in ("attempts", "ranges"):
-        world.jss_store.sql.execute(f"delete from {table}")
+    world.jss_store._recover_after_restore(None)
     world.restart_jss()
+    world.away.add("jss")
     world.restart_agent()
+    world.settle()
+    world.away.clear()
     world.silent.clear()
     world.settle()
-    assert world.status(1).counts == {"held": 100} and not world.starts
+    assert world.status(1).counts == {"held": 100} and world.status("1.50").reason_code == "restored"
     world.control("release", 1)
     work_off(world)
-    assert world.status(1).counts == {"done": 100}
+    assert world.status(1).counts == {"done": 100} and world.job("1.50").dispatch.number == 2
+    assert kinds(world, "1.50") == [*HISTORY[:3], "Hold", "Release", *HISTORY[1:]]
 
 
-def test_templates_that_no_member_needs_are_not_kept_for_ever():
+def test_each_of_many_sweeps_has_its_template_sent_once_and_dropped_at_its_end():
     world = World(a=2)
-    for _ in range(40):
-        world.add([sweep(2)])
-        work_off(world)
-    assert world.states(1, 40) == ["done"] * 2
-    assert world.jss_store.sql.execute("select count(*) from templates").fetchone()[0] <= 17
+    sent, write = [], world.agent_store.outbox.write
+    world.agent_store.outbox.write = lambda reader, items: (sent.extend(items), write(reader, items))
+    world.add([msgspec.structs.replace(sweep(3), max_running=1)] * 20)
+    work_off(world, failing={"1.0"})
+    assert sum(type(each) is Template for each in sent) == 20
+    world.control("resubmit", 1)
+    work_off(world)
+    assert world.states(1, 20) == ["done"] * 2
+    assert not world.jss.templates.known and not world.jss_store.sql.execute("select 1 from templates").fetchall()
+
+
+@pytest.mark.parametrize("command", ["hold", "cancel", "modify"])
+def test_ranges_follow_their_sites_whatever_becomes_of_the_last_member(command):
+    world = World(a=2)
+    world.silent.add("a")
+    world.add([sweep(100)])
+    world.control(command, "1.99", settings=read_settings({"Requirements": 'other.Name == "a"'}))
+    assert world.states(1) == ["waiting"]
+    world.reconfigure("b", cpus=8)
+    assert len(world.running()) == 8
+
+
+def test_a_member_that_is_resubmitted_does_not_wait_for_the_end_of_its_sweep():
+    world = World(a=2)
+    world.add([sweep(3000)])
+    work_off(world, rounds=12, failing={"1.5"})
+    world.control("resubmit", "1.5")
+    assert world.states("1.5") == ["scheduled"]
+
+
+def test_a_sweep_does_not_overtake_jobs_that_came_before_it():
+    world = World(a=2)
+    world.submit(count=200)
+    world.add([sweep(200)])
+    world.reconfigure("b", cpus=2)
+    work_off(world)
+    assert sum(isinstance(name, int) for name in list(world.starts)[:200]) > 190
+
+
+def test_no_pilots_are_asked_for_members_that_have_left_their_range():
+    world = World(a={"cpus": 1, "nodes": 30})
+    world.silent.add("a")
+    world.add([sweep(30)])
+    for place in range(2, 30):
+        world.agent.commands.apply(Action.CANCEL, f"1.{place}", world.now.wall)
+    world.settle()
+    world.advance(5)
+    assert len(world.sizes()) == 2
+
+
+def test_a_sweep_goes_on_while_most_of_its_window_is_held():
+    world = World(a=2)
+    world.add([sweep(420)])
+    for place in range(50, 300):
+        world.agent.commands.apply(Action.HOLD, f"1.{place}", world.now.wall)
+    world.settle()
+    while running := world.running():
+        for pilot in world.pilots.values():
+            for order in pilot.running():
+                pilot.finish(order.attempt)
+        world.settle()
+    assert world.status(1).counts == {"done": 170, "held": 250} and not running
+
+
+def test_a_sweep_still_travels_in_ranges_once_it_is_modified_or_has_a_member_cancelled():
+    world = World(a=2)
+    world.add([sweep(400)], hold=True)
+    world.control("cancel", "1.399")
+    world.modify(1, Memory=7, Priority=2)
+    world.control("release", 1)
+    assert len(world.jss.queue.ranges) > 300
+    assert world.status("1.100").reason == ""
+    work_off(world)
+    assert world.status(1).counts == {"done": 399, "cancelled": 1}
+    assert {(job.memory, job.priority) for job in map(world.description, ("1.0", "1.200", "1.398"))} == {(7, 2)}
+
+
+def test_a_pilot_may_ask_for_the_inputs_of_a_member_of_a_slice():
+    (run,), digest = sweep(300).runs, "1" * 64
+    template = msgspec.structs.replace(run.template, inputs=(InputFile(name="in", sha256=digest, size=1),))
+    world = World(a=2)
+    world.add([Sweep((msgspec.structs.replace(run, template=template),))])
+    work_off(world, rounds=4)
+    gateway = SimpleNamespace(_scheduler=world.jss, _sandboxes=SimpleNamespace(input_path=str))
+    request = p.GetAll(0, [digest], [max(world.jss.queue.ranges.placed)])
+    assert list(Gateway._small_inputs(gateway, world.jss.pool.pilots[world.pilot_at("a")], request)) == [digest]
 
 
 def test_values_that_are_no_plain_words_reach_their_members_among_ranges(orders):

@@ -3,13 +3,13 @@ import random
 
 from jss.pilot import framing
 from jss.pilot import messages as m
-from jss.pilot.connection.templates import Templates
+from jss.pilot.connection.variants import Variants
 from muster.files.landing import Replaceable
 
 
 class Wire:
     def __init__(self):
-        self.jss, self.pilot, self.size = Templates(), Templates(), 0
+        self.jss, self.pilot, self.size = Variants(), Variants(), 0
 
     def carry(self, order):
         frame = framing.frame([self.jss.pack(order)])

@@ -1,6 +1,6 @@
 """Sending `Run`s as a template and the changes to it, so that what a group's members share crosses a connection once.
 
-Each end of a connection has one `Templates`, and both see the same `Run`s in the same order.
+Each end of a connection has one `Variants`, and both see the same `Run`s in the same order.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _FEW = 4
 _Fields = dict[str, Any]
 
 
-class Templates:
+class Variants:
     def __init__(self) -> None:
         self._by_group: dict[str, _Fields] = {}
 
