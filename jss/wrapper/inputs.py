@@ -50,9 +50,8 @@ class Inputs:
         """The name in a scratch folder of a file that a command, typed in `folder`, calls by another path."""
         if not self._arrivals or self._arrivals[0] != folder:
             names = [(file.name.rstrip("/"), file.source) for file in self._files]
-            start = posixpath.join(posixpath.normpath(folder), "")
-            paths = {start + name: name for name, _ in names} | {old.rstrip("/"): name for name, old in names if old}
-            self._arrivals = folder, paths
+            paths = {posixpath.normpath(posixpath.join(folder, name)): name for name, _ in names}
+            self._arrivals = folder, paths | {old.rstrip("/"): name for name, old in names if old}
         if found := self._arrivals[1].get(path):
             return found
         if self._common:

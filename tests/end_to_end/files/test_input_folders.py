@@ -141,3 +141,26 @@ def test_python_3_9_keeps_inputs_too(user, place):
     user.write("task.sh", "#!/bin/sh\nstat -c '%i %z' data/19; cat data/1; test $1 != 2 || echo X > data/1")
     views = printed(user, sweep(user, *place, "--input", "data", "--", "./task.sh", "{}", count=4))
     assert len(set(views)) == 1
+
+
+def test_a_pilot_that_joins_a_sweep_fetches_ahead_for_the_members_of_a_slice(user, tmp_path):
+    """The large file parts the inputs into batches, so the last ones are fetched ahead, for a member that waits."""
+    gate, names = tmp_path / "joined", ["a", "b", *"cdefghij"]
+    user.configure({"early": {"cpus": 1}, "late": {"cpus": 1, "setup": f"until [ -e {gate} ]; do sleep 0.05; done"}})
+    for name in names:
+        user.write(name, name * (2 << 20 if name == "b" else 1))
+    user.write("task.sh", f"#!/bin/sh\nsleep 0.005; test $1 != 30 || touch {gate}")
+    (user.folder / "task.sh").chmod(0o755)
+    user.write(
+        "sweep.jdl",
+        f"""JobType = "Parametric"; Parameters = 300; Executable = "{user.folder}/task.sh"; Arguments = "_PARAM_";
+        InputSandbox = {{{", ".join(f'"{name}"' for name in names)}}};""",
+    )
+    assert user.finish(user.cli("submit", "sweep.jdl").stdout.strip()).state == "done"
+    assert "malformed" not in (user.home.path / "jss/log").read_text()
+
+
+def test_the_path_of_the_submissions_folder_is_rewritten_when_that_is_an_input(roamer):
+    roamer.write("x", "")
+    words = ["--site", "far", "--input", ".", "--", "echo", str(roamer.folder), str(roamer.folder / "x")]
+    assert roamer.cli("run", *words).stdout == ". x\n"
