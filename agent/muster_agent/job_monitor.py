@@ -168,7 +168,7 @@ class JobMonitor:
             self._lost(job, notice, now)
         else:
             if notice.code == m.NO_TEMPLATE:
-                self._queue.templates_sent.clear()
+                self._queue.works.templates_sent.clear()
             self._queue.requeue(job, now)
 
     def _note_results(self, job: Job, notice: m.Ended) -> None:

@@ -33,6 +33,7 @@ from muster_agent.dependents import Dependents
 from muster_agent.model import Changes, Job, Notification, PendingMessage, Receipt, Result, Stage, Tally
 from muster_agent.notifications import recipients
 from muster_agent.resource_selection import ResourceSelection
+from muster_agent.works import Works
 
 
 class Archive(Protocol):
@@ -104,10 +105,7 @@ class QueueHandler:
         """The suspended members of each group."""
         self.rerouted: set[int] = set()
         """The sweeps that have ranges, and a member whose sites have just changed."""
-        self.templates_sent: dict[int, set[str]] = {}
-        """By sweep, the keys of those that the JSS has, unless it has lost them."""
-        self._filled: dict[int, Filled] = {}
-        """For the active members of sweeps."""
+        self.works = Works(archive.stored_work, lambda: self.changes)
         self._archive = archive
         self._last_id, self._last_member = archive.last_ids()
         self._last_position = max((job.queue_position for job in self.active.values()), default=0)
@@ -140,7 +138,7 @@ class QueueHandler:
         for job in changes.jobs.values():
             if job.membership.parent and job.state.ended:
                 del self._members[job.membership.tail]
-                self._filled.pop(job.id, None)
+                self.works.forget(job)
         return changes
 
     # Adding.
@@ -195,7 +193,7 @@ class QueueHandler:
     def add_done(self, member: Job, expander: Expander, values: Values) -> None:
         """Store a member that has had no record, and is done."""
         member.id = self._last_member = self._last_member + 1
-        self.changes.values[member.id] = expander, values
+        self.works.set_values(member, expander, values)
         self.save(member)
         self._tell_group(member)
         self.dependents.note_change(member)
@@ -225,18 +223,8 @@ class QueueHandler:
         self.selection.leave(job)
         self._set_work(job, work)
 
-    def note_template(self, member: Job, filled: Filled) -> Work:
-        """For a member that is about to be given this work, as it is or with another description."""
-        self._filled[member.id] = filled
-        return filled.work
-
     def _set_work(self, job: Job, work: Work) -> None:
-        self.changes.work.pop(job.id, None)
-        self.changes.values.pop(job.id, None)
-        if (old := self._filled.pop(job.id, None)) and (filled := old if old.work is work else old.changed(work)):
-            self._filled[job.id], self.changes.values[job.id] = filled, (filled.expander, filled.values)
-        else:
-            self.changes.work[job.id] = work
+        self.works.store(job, work)
         job.job_class = self.selection.classify(job, work.description).digest
         self.save(job)
         self._refile(job)
@@ -312,15 +300,7 @@ class QueueHandler:
         return self._archive.places(group.id, start, end)
 
     def work(self, job: Job) -> Work:
-        if work := self.changes.work.get(job.id):
-            return work
-        if job.id not in self._filled and (recent := self.changes.values.get(job.id)):
-            return recent[0].work(recent[1])
-        if not isinstance(stored := self._filled.get(job.id) or self._archive.stored_work(job.id), Filled):
-            return stored
-        if job.id in self.active:
-            self._filled[job.id] = stored
-        return stored.work
+        return self.works.of(job)
 
     def group_spec(self, job: Job) -> GroupSpec:
         return self.changes.group_specs.get(job.id) or self._archive.group_spec(job.id)
@@ -391,24 +371,8 @@ class QueueHandler:
         self.changes.orders.append(order)
 
     def submit(self, job: Job, order: Submit) -> None:
-        if (filled := self._filled.get(job.id)) and filled.work is order.work:
-            self._name_template(order, filled.expander, job.membership.parent)
-            order.values = filled.values
+        self.works.abridge(job, order)
         self.order(order)
-
-    def submit_range(self, order: SubmitRange, expander: Expander, sweep: int) -> None:
-        self._name_template(order.shared, expander, sweep)
-        self.order(order)
-
-    def _name_template(self, order: Submit, expander: Expander, sweep: int) -> None:
-        order.template, order.work = expander.template.key, NO_WORK
-        if order.template not in (sent := self.templates_sent.setdefault(sweep, set())):
-            sent.add(order.template)
-            self.order(expander.template)
-
-    def drop_templates(self, sweep: Job) -> None:
-        self.templates_sent.pop(sweep.id, None)
-        self.order(DropTemplates(self.uri(sweep)))
 
     def log(self, job: Job, kind: Kind, now: float, **details: Detail) -> None:
         """The event goes to the L&B in the stream of orders, so it keeps its place among the JSS's own."""

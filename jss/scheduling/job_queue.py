@@ -28,7 +28,7 @@ from jss.pilot.messages import (
     Surveyed,
 )
 from jss.resources import UNLIMITED, Capacity, Resources
-from jss.scheduling import outcome
+from jss.scheduling import occupancy, outcome
 from jss.scheduling.bandwidth import Bandwidths
 from jss.scheduling.changes import Tick
 from jss.scheduling.controls import Controls
@@ -162,7 +162,7 @@ class JobQueue:
         dispatch.order.after = ()
         self._save(dispatch)
         for part in dispatch.parts:
-            self._charge(dispatch, part, 1)
+            occupancy.charge(self._pool.pilots[part.pilot], dispatch, part, 1)
             self._log_transfer(dispatch, part)
         if dispatch.parts:
             self.dependencies.placed(dispatch)
@@ -521,38 +521,12 @@ class JobQueue:
         self._tick.changes.dispatches[dispatch.id] = dispatch
 
     def _occupy(self, dispatch: Dispatch, part: Part) -> None:
-        pilot = self._pool.pilots[part.pilot]
-        pilot.dispatches.add(dispatch.id)
-        pilot.given_at[dispatch.id] = self._tick.now.steady
-        self._charge(dispatch, part, 1)
+        occupancy.occupy(pilot := self._pool.pilots[part.pilot], [dispatch.id], self._tick.now.steady)
+        occupancy.charge(pilot, dispatch, part, 1)
 
     def _vacate(self, dispatch: Dispatch, part: Part) -> None:
-        pilot = self._pool.pilots[part.pilot]
-        pilot.dispatches.remove(dispatch.id)
-        del pilot.given_at[dispatch.id]
-        self._charge(dispatch, part, -1)
-        pilot.since = self._tick.now.steady
-
-    def occupy_with(self, numbers: range, head: Dispatch, pilot: Pilot) -> None:
-        """For the members of a slice, which take what their head does."""
-        pilot.dispatches.update(numbers)
-        pilot.given_at.update(dict.fromkeys(numbers, self._tick.now.steady))
-        self._charge(head, head.parts[0], len(numbers))
-
-    def vacate_for(self, number: int, part: Part, work: m.Work, pilot: Pilot) -> None:
-        """For a member of a slice."""
-        pilot.dispatches.remove(number)
-        del pilot.given_at[number]
-        pilot.used, pilot.since = pilot.used.plus(part.share, -1), self._tick.now.steady
-        pilot.pinned -= 0 if work.description.preemptible else part.cpus
-
-    def _charge(self, dispatch: Dispatch, part: Part, sign: int) -> None:
-        """A job that has yielded its CPUs keeps its memory, and its GPUs, whose memory holds its data."""
-        if dispatch.order.after:  # A follower has no slot of its own.
-            return
-        pilot = self._pool.pilots[part.pilot]
-        pilot.used = pilot.used.plus(part.share._replace(cpus=0) if dispatch.yields_to else part.share, sign)
-        pilot.pinned += 0 if dispatch.order.work.description.preemptible else sign * part.cpus
+        occupancy.vacate(pilot := self._pool.pilots[part.pilot], dispatch.id, self._tick.now.steady)
+        occupancy.charge(pilot, dispatch, part, -1)
 
 
 def _unreported(dispatch: Dispatch, cause: str, why: str, started: bool) -> Finished:

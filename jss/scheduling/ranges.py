@@ -15,7 +15,7 @@ from jdl.templates import OWN_KEY, mark
 from jss.ledger import Run
 from jss.model import Dispatch, Pilot, Range, Slice
 from jss.pilot.messages import Cause, Finished, Forget, Report
-from jss.scheduling import outcome
+from jss.scheduling import occupancy, outcome
 from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.templates import KnownTemplate
@@ -147,7 +147,8 @@ class Ranges:
         self._tick.changes.ranges[record.id] = record
         opened.placed.update(dict.fromkeys(range(start, end), sent))
         self.placed.update(dict.fromkeys(numbers := range(record.id + start, record.id + end), opened))
-        self._queue.occupy_with(numbers, head, pilot)
+        occupancy.occupy(pilot, numbers, self._tick.now.steady)
+        occupancy.charge(pilot, head, sent.part, len(numbers))
         self._send(opened, sent, pilot)
         return end - start
 
@@ -177,7 +178,9 @@ class Ranges:
         opened, now = self.placed.pop(number := report.attempt), self._tick.now.wall
         order = opened.record.order
         part = opened.placed.pop(index := number - opened.record.id).part
-        self._queue.vacate_for(number, part, opened.template.expander.template.work, pilot)
+        occupancy.vacate(pilot, number, self._tick.now.steady)
+        is_preemptible = opened.template.expander.template.work.description.preemptible
+        occupancy.charge_share(pilot, part.share, 0 if is_preemptible else part.cpus, -1)
         self._close_if_empty(opened)
         pilot.pace.note(report)
         opened.template.pace.note(report)

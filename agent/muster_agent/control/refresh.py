@@ -35,7 +35,7 @@ def refresh(
         return
     for member in list(groups.underway(top)):
         old, filled = queue.work(member), group.filled(member.membership.place)
-        new = queue.note_template(member, filled)
+        new = queue.works.note_template(member, filled)
         files = FreshFiles(new.inputs, (), new.submitted, new.description.script, new.description.environment)
         queue.rewrite(member, _with_files(old, files))
         if member.state is State.SCHEDULED and not member.control.intent:

@@ -151,7 +151,7 @@ class DagNodes:
         if isinstance(group.spec, Sweep):
             try:
                 filled = group.filled(place)
-                work = self._queue.note_template(job, filled) if group.has_template(place) else filled.work
+                work = self._queue.works.note_template(job, filled) if group.has_template(place) else filled.work
                 self._begin(job, work, now)
             except msgspec.ValidationError as error:
                 self.refused(job, f"its parameters make an invalid description: {error}", now)

@@ -118,7 +118,8 @@ class Ranges:
         order = self._commander.dispatch_order(last, sites, now)
         precedence = self._commander.precedence(last, sent.position)
         shared = replace(order, uri=uri, label=label, precedence=precedence)
-        queue.submit_range(m.SubmitRange(shared, sent.start, rows), expander, sweep.id)
+        queue.works.name_template(shared, expander, sweep.id)
+        queue.order(m.SubmitRange(shared, sent.start, rows))
         queue.submit(last, order)
 
     # Adopting.

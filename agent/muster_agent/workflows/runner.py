@@ -1,6 +1,7 @@
 """Running groups: starting the members that are ready, and ending a group when nothing is left to do."""
 
 from muster.events import Kind
+from muster.messages.jss import DropTemplates
 from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job, Result, Stage
@@ -71,7 +72,8 @@ class WorkflowRunner:
             result = self._result(group)
             self.groups.unload(group.job)
             if tally.kind == "parametric":
-                self._queue.drop_templates(group.job)
+                self._queue.works.templates_sent.pop(group.job.id, None)
+                self._queue.order(DropTemplates(self._queue.uri(group.job)))
             self._queue.end(group.job, result, now, now)
         return True
 
