@@ -18,6 +18,7 @@ from jss.sizing import Offer, suitable
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.broker import ResourceSet
+from muster.messages.work import OutputFile
 
 LONGEST_WARNING = 600.0
 """A job that checkpoints is signalled no more than this long before its pilot's end, unless it says otherwise."""
@@ -133,16 +134,16 @@ class Dispatch(Struct, omit_defaults=True):
     ending: m.Ended | None = None
     exporting: bool = False
     """The job has ended, and its outputs are being delivered."""
-    outputs: list[m.OutputFile] = []
+    outputs: list[OutputFile] = []
     """The output sandbox, and the two streams under an empty name."""
-    extras: list[m.OutputFile] = []
+    extras: list[OutputFile] = []
     """The files that are kept for another reason, which is their `role`."""
     write_interval: list[float] = struct_field(default_factory=list, name="visit")
     """For a job that runs in a folder not its own: when it was sent there, and, once ended, its last possible write."""
     copies: list[Copy] = []
     accepted_at: float = 0
     """Only for one that came before its parents were done."""
-    inherited: dict[str, m.OutputFile] = {}
+    inherited: dict[str, OutputFile] = {}
     """By digest, the inputs that lie among its ancestors' outputs, and not in the store of inputs."""
 
     @property

@@ -16,6 +16,7 @@ from jss.schema import SCHEMA
 from jss.staging import copies
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
+from muster.messages.work import NO_WORK, OutputFile
 from muster.runtime import faults
 from muster.states import Code
 from muster.storage import outbox
@@ -174,13 +175,13 @@ class Store:
         query = "select coalesce(max(serial), 0) from attempts where uri = ?"
         return int(self.sql.execute(query, (uri,)).fetchone()[0])
 
-    def ended(self, uri: str, dispatch_number: int, *roles: str) -> tuple[int, list[m.OutputFile]] | None:
+    def ended(self, uri: str, dispatch_number: int, *roles: str) -> tuple[int, list[OutputFile]] | None:
         """The jss-jobId and the files of a dispatch that has left the queue: its outputs, or those of these roles."""
         query = "select id, outputs from attempts where uri = ? and serial = ? and record is null order by id desc"
         row = self.sql.execute(query, (uri, dispatch_number)).fetchone()
         if not row:
             return None
-        return row[0], [each for each in decode(row[1], list[m.OutputFile]) if each.role in (roles or ("",))]
+        return row[0], [each for each in decode(row[1], list[OutputFile]) if each.role in (roles or ("",))]
 
     # Purging.
 
@@ -225,7 +226,7 @@ def _dispatch_row(dispatch: Dispatch) -> tuple[int, str, int, bytes | None, byte
     if dispatch.ending and not dispatch.exporting:
         return *key, None, _encode(dispatch.outputs + dispatch.extras)
     if dispatch.order.values:
-        dispatch = replace(dispatch, order=replace(dispatch.order, work=m.NO_WORK))
+        dispatch = replace(dispatch, order=replace(dispatch.order, work=NO_WORK))
     return *key, _encode(dispatch), None
 
 

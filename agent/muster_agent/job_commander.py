@@ -12,6 +12,7 @@ from muster.messages import jss as m
 from muster.messages.agent import Action
 from muster.messages.broker import Demand, Matches, ResourceSet
 from muster.messages.calendar import Want
+from muster.messages.work import Inheritance
 from muster.policy.lease_needs import LeaseNeeds
 from muster.states import Code, State
 from muster_agent.model import Job, Result, Retries
@@ -167,7 +168,7 @@ class JobCommander:
         return () if is_own_choice else every
 
     def send_ahead(
-        self, job: Job, sites: tuple[str, ...], parents: list[Job], inheritance: m.Inheritance, now: float
+        self, job: Job, sites: tuple[str, ...], parents: list[Job], inheritance: Inheritance, now: float
     ) -> None:
         job.dispatch.number += 1
         job.dispatch.offered = sites

@@ -11,7 +11,8 @@ from muster.messages.agent import Action, GroupSpec
 from muster.messages.broker import Demand, ResourceSet
 from muster.messages.calendar import HeldLease
 from muster.messages.data import Replica
-from muster.messages.jss import Cursor, Inheritance, Order, Place, Producer, Usage, Values, Work
+from muster.messages.jss import Cursor, Order, Place, Usage
+from muster.messages.work import Inheritance, Producer, Values, Work
 from muster.states import State
 from muster.storage.retention import StreamsRead
 from muster.submission.members import Expander

@@ -13,18 +13,8 @@ from muster.clock import iso
 from muster.events import Detail, Event, Kind
 from muster.files.lineage import Lineage
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import (
-    NO_WORK,
-    POSITION_STEP,
-    DropTemplates,
-    Log,
-    Order,
-    Producer,
-    Submit,
-    SubmitRange,
-    Values,
-    Work,
-)
+from muster.messages.jss import POSITION_STEP, Log, Order, Submit
+from muster.messages.work import Producer, Values, Work
 from muster.priority_queue import PriorityQueue
 from muster.runtime import log_handler
 from muster.states import TRANSITIONS, Code, State

@@ -14,6 +14,7 @@ from muster.events import Event
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources, watch
 from muster.messages.console import MeasureStreams
+from muster.messages.work import Work
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
@@ -218,7 +219,7 @@ class UserAccess:
         out, err = await self._jss.request(jss.ReadStreams(uri, number, (starts[0] if is_joined else None, starts[1])))
         return tail_of(out or err)
 
-    async def _stated_jobs(self, request: m.StatedJobs) -> list[jss.Work]:
+    async def _stated_jobs(self, request: m.StatedJobs) -> list[Work]:
         await self._committer.settled()
         top = self._job(self._job(request.id).top_id)
         return list(map(without_environment, stated_jobs(self._queue.body(top))))

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from muster.messages.jss import NO_WORK, Submit, Values, Work
+from muster.messages.jss import Submit
+from muster.messages.work import NO_WORK, Values, Work
 from muster.submission.members import Expander, Filled
 from muster_agent.model import Changes, Job
 

@@ -26,6 +26,7 @@ from muster.events import Event
 from muster.messages import jss as m
 from muster.messages.console import MeasureStreams
 from muster.messages.direct import ConfirmTurn, JobSubmitOnce, Turn, WithdrawTurn
+from muster.messages.work import InputFile, OutputFile, Work
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.runtime.threads import in_background
@@ -53,7 +54,7 @@ class RequestHandlers:
         self._sites = sites
         self._sandboxes = sandboxes
         self._gateway = gateway
-        self._fetches: dict[str, asyncio.Future[m.InputFile]] = {}
+        self._fetches: dict[str, asyncio.Future[InputFile]] = {}
         self._denied: dict[str, int] = {}
         """Dispatches that a client was told we lack. They may still be on their way, though not after a restart."""
 
@@ -150,7 +151,7 @@ class RequestHandlers:
             dispatch_number = self._store.last_dispatch_number(uri) + 1 if job.job_id else 1
             turn = turn or Turn(dispatch_number, uri, dispatch_number)
             if not queued and not self._has_had(uri, turn.dispatch_number):
-                orders = job_submit.orders(uri, turn, m.Work(job, inputs, submitted=received), sites, now().wall)
+                orders = job_submit.orders(uri, turn, Work(job, inputs, submitted=received), sites, now().wall)
                 self._store.copies.note_replaceable(orders)
                 with self._committer.changing():
                     for order in orders:
@@ -221,7 +222,7 @@ class RequestHandlers:
             self._scheduler.pool.clear_failures(site)
         return findings
 
-    def _download(self, url: str, public_only: bool = False) -> m.InputFile:
+    def _download(self, url: str, public_only: bool = False) -> InputFile:
         try:
             file = self._sandboxes.import_input(
                 jdl.file_name(url),
@@ -233,7 +234,7 @@ class RequestHandlers:
             raise InvalidJob(str(error)) from None
         return msgspec.structs.replace(file, fetched=True)
 
-    async def _fetch(self, request: m.Fetch) -> m.InputFile | None:
+    async def _fetch(self, request: m.Fetch) -> InputFile | None:
         if not jdl.is_url(request.url):
             raise InvalidJob(f"{request.url} is not an http, https, ftp or sftp URL")
         if request.transfer not in self._fetches:
@@ -270,7 +271,7 @@ class RequestHandlers:
         out, err = (sizes.get(key) or self._sandboxes.size_of_output(key) for key in keys)
         return out, err
 
-    async def _id_and_outputs(self, uri: str, dispatch_number: int) -> tuple[int, list[m.OutputFile]]:
+    async def _id_and_outputs(self, uri: str, dispatch_number: int) -> tuple[int, list[OutputFile]]:
         """A dispatch's id, and its outputs if it has ended."""
         if dispatch := self._scheduler.queue.find(uri, dispatch_number):
             return dispatch.id, dispatch.outputs

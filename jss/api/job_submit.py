@@ -21,6 +21,7 @@ from muster.files import manifest
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import DEFAULT_DISK, Turn
+from muster.messages.work import InputFile, Work
 from muster.mpi import builds_for, can_span_sites
 from muster.rank_layout import Nodes, Spread
 from muster.submission.inputs import Digests, Sandbox
@@ -38,8 +39,8 @@ def read_job(text: str, folder: Path, uri: str) -> jdl.JobDescription:
 
 
 def import_inputs(
-    job: jdl.JobDescription, folder: Path, sandboxes: Sandboxes, fetch: Callable[[str], m.InputFile]
-) -> tuple[m.InputFile, ...]:
+    job: jdl.JobDescription, folder: Path, sandboxes: Sandboxes, fetch: Callable[[str], InputFile]
+) -> tuple[InputFile, ...]:
     """Take in all that the folder holds, which must include all the files that the job lists."""
     for entry, name in job.input_names.items():
         if not manifest.stays_inside(name):
@@ -117,7 +118,7 @@ def _mismatch(job: jdl.JobDescription, site: Site, given: SiteConfig) -> str:
     return ""
 
 
-def orders(uri: str, turn: Turn, work: m.Work, sites: list[Site], time: float) -> list[m.Order]:
+def orders(uri: str, turn: Turn, work: Work, sites: list[Site], time: float) -> list[m.Order]:
     job = work.description
     precedence, layout = m.precedence(job.interactive, job.priority, time), Layout.of(job)
     if layout:

@@ -12,6 +12,7 @@ from muster.errors import MusterError, Refused
 from muster.files import manifest
 from muster.messages import jss as m
 from muster.messages.outputs import ListManyOutputs, NoteManyCopies
+from muster.messages.work import InputFile, OutputFile
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.runtime.threads import in_background
@@ -40,15 +41,15 @@ class OutputHandlers:
             m.ReadFile: lambda request: asyncio.to_thread(self._sandboxes.read_output, request.key, request.offset),
         }
 
-    async def _list_outputs(self, request: m.ListOutputs) -> list[m.OutputFile]:
+    async def _list_outputs(self, request: m.ListOutputs) -> list[OutputFile]:
         await self._committer.settled()
         _, outputs = self._store.ended(request.uri, request.dispatch_number) or (0, [])
         return [output for output in outputs if output.name]
 
-    async def _list_many(self, request: ListManyOutputs) -> list[list[m.OutputFile]]:
+    async def _list_many(self, request: ListManyOutputs) -> list[list[OutputFile]]:
         await self._committer.settled()
         roles = ("", manifest.LEFT_BEHIND) if request.left_behind else ("",)
-        found: list[list[m.OutputFile]] = []
+        found: list[list[OutputFile]] = []
         room = _MOST_BYTES
         for uri, number in request.attempts:
             _, stored = self._store.ended(uri, number, *roles) or (0, [])
@@ -62,7 +63,7 @@ class OutputHandlers:
             await asyncio.to_thread(self._add_contents, found)
         return found
 
-    def _add_contents(self, found: list[list[m.OutputFile]]) -> None:
+    def _add_contents(self, found: list[list[OutputFile]]) -> None:
         """A file that cannot be read here is left for a `ReadFile`, which says why."""
         room = _MOST_BYTES
         for files in found:
@@ -87,7 +88,7 @@ class OutputHandlers:
             with self._store.sql.atomic():
                 self._store.copies.note(request.uri, (Copy(*each, request.held) for each in request.identities.items()))
 
-    async def _share_outputs(self, request: m.ShareOutputs) -> list[m.InputFile]:
+    async def _share_outputs(self, request: m.ShareOutputs) -> list[InputFile]:
         await self._committer.settled()
         if not (ended := self._store.ended(request.uri, request.dispatch_number)):
             raise Refused(f"{request.uri} has no ended attempt with the serial {request.dispatch_number}")
@@ -98,5 +99,5 @@ class OutputHandlers:
         return await in_background(self._sandboxes.share, [outputs[name] for name in request.names])
 
 
-def _is_small_and_on_disk(file: m.OutputFile) -> bool:
+def _is_small_and_on_disk(file: OutputFile) -> bool:
     return file.content is None and 0 < file.size <= _SMALL and manifest.is_file(file)

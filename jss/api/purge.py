@@ -11,6 +11,7 @@ from jss.store import Store
 from muster.errors import Refused
 from muster.messages import jss as m
 from muster.messages.retention import ListResults, Results
+from muster.messages.work import OutputFile
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.storage import retention
@@ -40,7 +41,7 @@ class Purge:
         ended = [self._store.ended(uri, dispatch_number) or (0, []) for uri, dispatch_number in request.attempts]
         return await asyncio.to_thread(lambda: [self._results(*each) for each in ended])
 
-    def _results(self, dispatch: int, outputs: list[m.OutputFile]) -> Results:
+    def _results(self, dispatch: int, outputs: list[OutputFile]) -> Results:
         by_key, digests = {each.key: each for each in outputs}, {each.sha256 for each in outputs if each.name}
 
         def stream(index: int) -> tuple[int, bool]:

@@ -18,12 +18,13 @@ from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 from muster.errors import InvalidJob
 from muster.messages import jss as m
+from muster.messages.work import Inheritance, OutputFile, Parent, Producer
 from muster.submission.inheritance import OutputIndex, inherit
 
 if TYPE_CHECKING:
     from jss.scheduling.job_queue import JobQueue
 
-StoredOutputs = Callable[[str, int], tuple[int, list[m.OutputFile]] | None]
+StoredOutputs = Callable[[str, int], tuple[int, list[OutputFile]] | None]
 """As `Store.ended`."""
 
 _MOST_DONE = 10_000
@@ -38,10 +39,10 @@ class Dependencies:
         self._pool = pool
         self._queue = queue
         self._stored_outputs = stored_outputs
-        self._children: dict[m.Parent, dict[int, Dispatch]] = {}
-        self._done: dict[m.Parent, int] = {}
+        self._children: dict[Parent, dict[int, Dispatch]] = {}
+        self._done: dict[Parent, int] = {}
         """The ids of the latest dispatches that were done."""
-        self._done_order: deque[m.Parent] = deque()
+        self._done_order: deque[Parent] = deque()
         self._held: dict[int, list[Report]] = {}
         self._due: deque[Dispatch] = deque()
         self._candidates: deque[Dispatch] = deque()
@@ -88,7 +89,7 @@ class Dependencies:
         if key in self._children:
             self._release_children(key)
 
-    def _release_children(self, parent: m.Parent) -> None:
+    def _release_children(self, parent: Parent) -> None:
         """A child's held reports may end it too, and so on down a chain: that is a loop here, and no recursion."""
         is_nested = bool(self._due)
         for child in self._children.pop(parent).values():
@@ -114,14 +115,14 @@ class Dependencies:
         for report in reports:
             self._queue.on_report(self._pool.pilots[child.parts[0].pilot], report)
 
-    def _gather(self, child: Dispatch, inheritance: m.Inheritance) -> bool:
+    def _gather(self, child: Dispatch, inheritance: Inheritance) -> bool:
         """The files stay where they are, among their producers' outputs, which are kept while their DAG runs."""
         producers = {*inheritance.parents, *(each for _, some in inheritance.imports for each in some)}
         listings = {each: self._outputs_of(each) for each in producers}
         if sum(map(len, listings.values())) > _MOST_FILES:
             return False
 
-        def index(some: Iterable[m.Producer]) -> OutputIndex:
+        def index(some: Iterable[Producer]) -> OutputIndex:
             return OutputIndex({each: listings[each] for each in some})
 
         imports = [(pattern, index(some)) for pattern, some in inheritance.imports]
@@ -132,7 +133,7 @@ class Dependencies:
         child.inherited, child.order.inheritance = {each.file.sha256: each.file for each in outputs}, None
         return True
 
-    def _outputs_of(self, producer: m.Producer) -> list[m.OutputFile]:
+    def _outputs_of(self, producer: Producer) -> list[OutputFile]:
         key = producer.uri, producer.dispatch_number
         if uncommitted := self._tick.changes.dispatches.get(self._done.get(key, 0)):
             files = uncommitted.outputs
@@ -214,7 +215,7 @@ class Dependencies:
         )
 
 
-def _key(dispatch: Dispatch) -> m.Parent:
+def _key(dispatch: Dispatch) -> Parent:
     return dispatch.order.uri, dispatch.order.dispatch_number
 
 

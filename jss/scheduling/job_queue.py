@@ -44,6 +44,7 @@ from jss.wrapper.checkpoint import add_checkpoint
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.data import Replica
+from muster.messages.work import NO_WORK, Work
 from muster.states import Code
 
 log = logging.getLogger("queue")
@@ -138,10 +139,10 @@ class JobQueue:
     def accept_range(self, client: str, order: m.SubmitRange) -> None:
         record = Range(self._last_id + 1, client, order, self._not_before(order.shared.work))
         self._last_id += len(order.rows)
-        order.shared.work = m.NO_WORK
+        order.shared.work = NO_WORK
         self.ranges.accept(record, self._templates.known[order.shared.template])
 
-    def _not_before(self, work: m.Work) -> float:
+    def _not_before(self, work: Work) -> float:
         if work.is_command and work.inputs and not (work.replaces_copies or work.description.interactive):
             return min(self._tick.now.wall, work.submitted + _SLOWEST_SUBMISSION) + SETTLING
         return 0

@@ -25,6 +25,7 @@ from muster.clock import Now, Steps
 from muster.events import Kind, MemberEvents
 from muster.files.manifest import stays_inside
 from muster.messages import jss as m
+from muster.messages.work import NO_WORK, Work
 from muster.runtime import log_handler
 from muster.states import Code
 from muster.submission.members import Expander
@@ -189,9 +190,9 @@ class Scheduler:
         if isinstance(order, m.Submit) and (order.template or order.values):
             if not (template := self.templates.known.get(order.template)):
                 return ""  # It goes back.
-            if order.work is m.NO_WORK or not order.values:
+            if order.work is NO_WORK or not order.values:
                 return "its values do not fit its sweep's template"
-            return template.objection or _unstorable(replace(order, work=m.NO_WORK))
+            return template.objection or _unstorable(replace(order, work=NO_WORK))
         return _unstorable(order) if isinstance(order, m.Submit | m.Claim | m.Amend) else ""
 
     def _submit_range(self, client: str, order: m.SubmitRange, now: Now) -> None:
@@ -211,14 +212,14 @@ class Scheduler:
         if not all(len(row) == width and is_plain(row) for row in order.rows):
             return False
         if any(shared.uri in name for name in self._faulty) or self._unusable(
-            replace(shared, work=m.NO_WORK, template="")
+            replace(shared, work=NO_WORK, template="")
         ):
             return False
         is_known = self.queue.ranges.overlap(order) or not self.queue.by_uri.keys().isdisjoint(order.uris())
         return not (is_known or _permanent_error(shared.work) or self._objection(shared))
 
     def _submit(self, client: str, order: m.Submit, output_dir: str) -> None:
-        if order.work is m.NO_WORK:
+        if order.work is NO_WORK:
             self.claims.drop(order.uri)
             self._tick.notify(client, order.ended(self._tick.now.wall, m.Outcome.WITHDRAWN, m.NO_TEMPLATE))
             return
@@ -348,7 +349,7 @@ def _unstorable(order: m.Order) -> str:
     return ""
 
 
-def _permanent_error(work: m.Work) -> str:
+def _permanent_error(work: Work) -> str:
     """Why no dispatch of this job could succeed; empty if one could."""
     if work.deliver_to and not work.deliver_to.startswith("/"):
         return f"the folder for its outputs, {work.deliver_to}, is not an absolute path"

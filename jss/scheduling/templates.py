@@ -9,6 +9,7 @@ import msgspec
 from jss.model import Pace
 from jss.scheduling.changes import Tick
 from muster.messages import jss as m
+from muster.messages.work import NO_WORK, Values
 from muster.submission.members import Expander
 
 
@@ -45,8 +46,8 @@ class Templates:
                 self.known[order.key] = KnownTemplate(Expander(order))
         return submits
 
-    def _fill_in(self, order: m.Submit, values: m.Values | None) -> None:
-        order.work = m.NO_WORK
+    def _fill_in(self, order: m.Submit, values: Values | None) -> None:
+        order.work = NO_WORK
         if known := self.known.get(order.template):
             with suppress(msgspec.ValidationError, LookupError):
                 order.work = known.expander.work(values) if values else known.expander.template.work

@@ -11,6 +11,7 @@ from jss.pilot.messages import STDERR, STDOUT
 from jss.staging import outputs
 from muster.files import manifest
 from muster.messages import jss as m
+from muster.messages.work import OutputFile
 
 if TYPE_CHECKING:
     from jss.store import Store
@@ -19,7 +20,7 @@ _STREAM_KEYS = (f"/0.{STDOUT}", f"/0.{STDERR}")
 _MOST_LOOKED_BACK = 20
 
 
-def saved(dispatch: Dispatch) -> list[m.OutputFile]:
+def saved(dispatch: Dispatch) -> list[OutputFile]:
     """The checkpoint of a dispatch that has ended; nothing unless it is whole, and is not the one that it was given."""
     reports = [part.result for part in (dispatch.parts if dispatch.build else dispatch.parts[:1])]
     if not all(report and report.has_checkpoint and not report.unreadable for report in reports):
@@ -36,12 +37,12 @@ def saved(dispatch: Dispatch) -> list[m.OutputFile]:
     return [replace(each, role=manifest.CHECKPOINT) for each in (*streams, *files)]
 
 
-def _is_stream(file: m.OutputFile, dispatch: Dispatch) -> bool:
+def _is_stream(file: OutputFile, dispatch: Dispatch) -> bool:
     job = dispatch.order.work.description
     return bool(file.name) and file.name in (job.stdout, job.stderr)
 
 
-def _state(files: Iterable[m.OutputFile], entries: tuple[str, ...]) -> set[tuple[str, str]]:
+def _state(files: Iterable[OutputFile], entries: tuple[str, ...]) -> set[tuple[str, str]]:
     own = (each for each in files if each.name and any(belongs(each.name, entry) for entry in entries))
     return {(each.name, manifest.identity(each)) for each in own if not manifest.is_folder(each)}
 
@@ -58,5 +59,5 @@ def fill_in(orders: Iterable[m.Order], store: "Store") -> list[str]:
     return superseded
 
 
-def _stored(uri: str, dispatch_number: int, store: "Store") -> list[m.OutputFile]:
+def _stored(uri: str, dispatch_number: int, store: "Store") -> list[OutputFile]:
     return ended[1] if (ended := store.ended(uri, dispatch_number, manifest.CHECKPOINT)) else []

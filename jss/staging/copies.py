@@ -9,6 +9,7 @@ from jss.model import Copy, Dispatch
 from muster.files import lineage, manifest
 from muster.files.landing import Replaceable, beside
 from muster.messages import jss as m
+from muster.messages.work import Work
 from muster.storage.database import Database
 
 TABLES = ("copies", "visits")
@@ -131,13 +132,13 @@ def _apply(rule: Replaceable, order: m.Submit, known: Iterable[KnownCopy]) -> No
             rule.copies.setdefault(copy.place, []).append(copy.identity)
 
 
-def _unchanged_inputs(work: m.Work, places: list[str]) -> dict[str, list[str]]:
+def _unchanged_inputs(work: Work, places: list[str]) -> dict[str, list[str]]:
     """As `Work.unchanged_inputs`, for only some places of the folder that it delivers to."""
     top, inputs = posixpath.join(work.deliver_to, ""), manifest.by_name(work.inputs)
     found = ((place, inputs.get(place[len(top) :])) for place in places if top and place.startswith(top))
     return {place: [manifest.identity(each)] for place, each in found if each}
 
 
-def _leaves_files(work: m.Work) -> bool:
+def _leaves_files(work: Work) -> bool:
     job = work.description
     return bool(job.output_sandbox or job.output_data or job.stdout or job.stderr or work.inputs or work.deliver_to)

@@ -24,7 +24,7 @@ from muster.files import manifest
 from muster.files.fetch import land_outputs, write_output
 from muster.files.landing import JournalError, Landed, Lander, Replaceable, beside, beside_note
 from muster.files.manifest import decode, encode
-from muster.messages.jss import OutputFile, Work
+from muster.messages.work import OutputFile, Work
 
 SshOptions = Callable[[str], list[str]]
 

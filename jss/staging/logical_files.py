@@ -15,7 +15,8 @@ from jss.staging import outputs
 from muster.config.settings import SiteConfig
 from muster.files import manifest
 from muster.messages.data import DataPlan, Replica
-from muster.messages.jss import Outcome, OutputFile, Submit
+from muster.messages.jss import Outcome, Submit
+from muster.messages.work import OutputFile
 
 Sites = Mapping[str, SiteConfig]
 

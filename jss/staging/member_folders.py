@@ -13,7 +13,7 @@ from jss.staging.copies import Copies, KnownCopy, is_rival
 from jss.staging.exports import Routes
 from muster.files import manifest
 from muster.files.manifest import decode
-from muster.messages.jss import OutputFile, Work
+from muster.messages.work import OutputFile, Work
 
 _FOLDER, _SHARED = "member folder", "shared name"
 """The record of copies also has these: each member's folder, and the paths that a group's members have in common."""

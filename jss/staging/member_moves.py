@@ -15,7 +15,7 @@ from muster.errors import NoRoom
 from muster.files import manifest
 from muster.files.landing import JournalError, Landed, Lander, Replaceable, beside
 from muster.files.manifest import decode, encode
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 
 def destinations(dispatch: Dispatch, moves: Iterable[Move]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from jss.model import Copy, Dispatch, Part
 from jss.pilot.files.names import Renaming
 from muster.files import manifest
 from muster.files.landing import beside
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 
 def final(dispatch: Dispatch) -> list[OutputFile]:

@@ -17,7 +17,7 @@ from muster.errors import MusterError, NotAllowed, describe
 from muster.files import atomic
 from muster.files.manifest import stays_inside
 from muster.messages.data import Replica
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 from muster.runtime.threads import in_background
 
 _WAIT = 0.2

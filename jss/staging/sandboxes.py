@@ -17,7 +17,8 @@ from muster.errors import NoRoom, Refused, describe
 from muster.files import atomic, manifest
 from muster.files.batch_landing import sync_all
 from muster.files.landing import Lander, Replaceable
-from muster.messages.jss import InputFile, OutputFile, Upload
+from muster.messages.jss import Upload
+from muster.messages.work import InputFile, OutputFile
 
 _RESERVE, _BLOCK = 32 << 20, 4096
 _FULL = (errno.ENOSPC, errno.EDQUOT)

@@ -14,7 +14,7 @@ from muster.files import atomic
 from muster.files.batch_landing import Batch, Terms
 from muster.files.landing import Landed
 from muster.files.manifest import decode, encode
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 _MOST_FILES = 64
 

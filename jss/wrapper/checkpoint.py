@@ -5,7 +5,7 @@ from jss.pilot.files.names import belongs
 from jss.pilot.messages import Input, Run
 from jss.resources import lifetime
 from muster.files import manifest
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 _SHARE_OF_LIFETIME = 0.25
 

@@ -7,7 +7,7 @@ from itertools import compress
 
 from jss.pilot.messages import Input
 from muster.files import manifest
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 _MOST_MANIFESTS, _MOST_ENTRIES = 8, 10_000
 _FEW = 8

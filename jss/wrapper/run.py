@@ -26,7 +26,8 @@ from jss.wrapper.modules import with_modules
 from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
-from muster.messages.jss import Origin, Submit, Work
+from muster.messages.jss import Submit
+from muster.messages.work import Origin, Work
 from muster.mpi import builds_for
 
 

@@ -16,7 +16,7 @@ from muster.bes import soap
 from muster.bes.activities import Activity, ActivityStatus, FactoryAttributes, is_true
 from muster.bes.soap import Element, Fault, Malformed, add, child, children
 from muster.errors import ConfigError, Unreachable
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 _T = TypeVar("_T")
 _File = str | os.PathLike[str] | None

@@ -13,7 +13,7 @@ from muster.files import manifest
 from muster.files.delivery import Outputs
 from muster.files.landing import DRAFT, in_order
 from muster.files.manifest import CHUNK, EMPTY, encode
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 
 def kept_at(client: BESClient, activity: Activity) -> Outputs:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.files import manifest
 from muster.files.manifest import decode
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 _WORDS_IN_A_LINE = 100
 _FUNCTIONS = """\

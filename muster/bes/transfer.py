@@ -29,7 +29,7 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.delivery import Outputs
 from muster.files.manifest import decode, encode, shown
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 from muster.submission.inputs import Sandbox
 
 PATTERN = re.compile(r"[*?[]")

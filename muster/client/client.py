@@ -25,6 +25,7 @@ from muster.messages import jss
 from muster.messages.broker import Matches
 from muster.messages.retention import Fetched
 from muster.messages.watch import Change
+from muster.messages.work import Work
 from muster.rpc.wire import Request
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ class Client:
 
     def submit_prepared(
         self,
-        work: list[jss.Work | m.GroupSpec],
+        work: list[Work | m.GroupSpec],
         preparation: Preparation,
         warn: Callable[[str], None],
         *,
@@ -161,16 +162,14 @@ class Client:
         key = os.urandom(16).hex() if request_id is None else f"user:{request_id}"
         digest = upload.digest_of(work)  # Before any download, whose content may differ when the request is repeated.
         work = upload.send_inputs(work, preparation.sources, self._call)
-        pages = list(_pages([m.Single(each) if isinstance(each, jss.Work) else each for each in work]))
+        pages = list(_pages([m.Single(each) if isinstance(each, Work) else each for each in work]))
         ids: list[str] = []
         for number, page in enumerate(pages):
             reply = self._call(m.SubmitJobs(f"{key}/{number}", digest, page, admission, hold))
             ids += reply.ids
             for warning in dict.fromkeys(filter(None, reply.warnings)):  # Each once, for the first job that has it.
                 warn(f"job {reply.ids[reply.warnings.index(warning)]}: {warning}")
-        if any(
-            not isinstance(each, jss.Work) or each.shares_a_folder or each.description.output_sandbox for each in work
-        ):
+        if any(not isinstance(each, Work) or each.shares_a_folder or each.description.output_sandbox for each in work):
             preparation.submitter.wait_for_file_clock()
         return ids
 

@@ -20,8 +20,8 @@ from muster.files.landing import Lander, Replaceable
 from muster.home import Home
 from muster.messages import direct as m
 from muster.messages.agent import JobStatus
-from muster.messages.jss import Work
 from muster.messages.retention import Fetched
+from muster.messages.work import Work
 from muster.policy.direct import objections
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.wire import R, Request, encode

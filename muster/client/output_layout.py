@@ -15,8 +15,8 @@ from muster.client.connection import Requester
 from muster.files import manifest
 from muster.files.manifest import decode
 from muster.messages.agent import JobOutputs, JobStatus
-from muster.messages.jss import OutputFile
 from muster.messages.outputs import JobFiles, PageOfOutputs
+from muster.messages.work import OutputFile
 
 
 class Part(NamedTuple):

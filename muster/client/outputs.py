@@ -14,9 +14,10 @@ from muster.files.fetch import Fetch
 from muster.files.landing import Landed, Lander, Replaceable, beside
 from muster.messages import agent as m
 from muster.messages.console import FileChunk
-from muster.messages.jss import OutputFile, ReadFile
+from muster.messages.jss import ReadFile
 from muster.messages.outputs import NoteManyCopies
 from muster.messages.retention import Fetched
+from muster.messages.work import OutputFile
 
 _TRIES = 4
 

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 
 from muster.files import landing, manifest
 from muster.files.landing import Landed
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 _FEW = 8
 _WORTH_A_SYNC = 1 << 20

@@ -16,7 +16,7 @@ from muster.files import manifest
 from muster.files.fetch import Read, land_outputs, write_output
 from muster.files.landing import Lander, Replaceable, beside_note
 from muster.files.manifest import decode, encode, shown
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 
 class Outputs(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from muster.errors import MusterError, OutputConflict, describe
 from muster.files import manifest
 from muster.files.landing import Landed, Lander, beside_note
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 
 Read = Callable[[str, int], bytes]
 """Gives a chunk of the output with that key, from that offset."""

@@ -12,7 +12,8 @@ from jdl.urls import redacted, scrubbed
 from muster.events import Event
 from muster.files.landing import Replaceable
 from muster.messages.broker import Clause, Matches
-from muster.messages.jss import InputFile, Offset, OutputFile, Patience, Place, Usage, Work
+from muster.messages.jss import Offset, Patience, Place, Usage
+from muster.messages.work import InputFile, OutputFile, Work
 from muster.rpc.wire import Request
 from muster.states import State
 

@@ -8,7 +8,8 @@ from jdl.description import JobDescription
 from muster.events import Event
 from muster.messages.agent import ActionResult, JobStatus
 from muster.messages.broker import ResourceSet
-from muster.messages.jss import Digest, InputFile, JobSubmit, Offset, OutputFile
+from muster.messages.jss import JobSubmit, Offset
+from muster.messages.work import Digest, InputFile, OutputFile
 from muster.rpc.wire import Request
 
 DEFAULT_DISK = "~/.muster-site"

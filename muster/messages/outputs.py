@@ -4,7 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from muster.messages.jss import Offset, OutputFile
+from muster.messages.jss import Offset
+from muster.messages.work import OutputFile
 from muster.rpc.wire import Request
 
 PAGE = 1000

@@ -18,7 +18,7 @@ from jdl.templates import MARK, OWN_KEY, OWN_ROW, mark
 from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import decode, encode
-from muster.messages.jss import InputFile, Work
+from muster.messages.work import InputFile, Work
 from muster.submission import named_paths, placeholders, tables
 from muster.submission.command import Command, awaited_by_command, delivers_elsewhere
 from muster.submission.members import merged

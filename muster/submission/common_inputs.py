@@ -11,7 +11,7 @@ from jdl import templates
 from jdl.groups import Run
 from jdl.templates import MARK
 from muster.errors import InvalidJob
-from muster.messages.jss import InputFile, Work
+from muster.messages.work import InputFile, Work
 
 _FEW = 8
 

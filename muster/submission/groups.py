@@ -13,7 +13,7 @@ from jdl import disk, templates
 from jdl.groups import MAX_MEMBERS, Graph, Import, Node, Run, Sweep, stated_jobs
 from muster.errors import InvalidJob
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.submission import parent_outputs
 from muster.submission.common_inputs import with_common_inputs
 from muster.submission.submitter import Submitter, Variables

@@ -16,7 +16,7 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, OutputFile, Producer, Work
+from muster.messages.work import InputFile, OutputFile, Producer, Work
 from muster.submission.parent_outputs import arrival, arrival_for, is_glob
 
 Body = TypeVar("Body", bound=Work | GroupSpec)

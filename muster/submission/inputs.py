@@ -14,7 +14,7 @@ from jdl import disk
 from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, encode
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 from muster.submission import ignore
 from muster.submission.parent_outputs import is_glob
 

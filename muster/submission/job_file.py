@@ -17,7 +17,7 @@ from jdl.templates import OWN_KEY
 from muster.errors import InvalidJob
 from muster.files.manifest import encode
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.submission import inputs
 from muster.submission.options import Options, inside, text, texts, with_settings
 

@@ -13,7 +13,8 @@ from jdl import templates
 from jdl.groups import Run, Sweep, with_jobs
 from jdl.templates import OWN_ROW
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, Template, Values, Work
+from muster.messages.jss import Template
+from muster.messages.work import InputFile, Values, Work
 from muster.submission.ranges import suits_ranges
 
 

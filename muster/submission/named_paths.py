@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from muster.files.manifest import decode
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 from muster.submission.placeholders import script_place
 
 _WORD = re.compile(r"(>*)\s*([^\s<>|&;()'\"`=,]+)")

@@ -20,7 +20,7 @@ from muster.errors import InvalidJob, describe
 from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, Origin, ScriptSource, Work
+from muster.messages.work import InputFile, Origin, ScriptSource, Work
 from muster.submission import inputs, named_paths
 from muster.submission.command import (
     OUTSIDE,

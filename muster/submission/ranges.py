@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jdl.templates import MARK, OWN_KEY, OWN_ROW
-from muster.messages.jss import Work
+from muster.messages.work import Work
 
 _PLAIN = re.compile(r"-?[A-Za-z0-9_][A-Za-z0-9_.+-]*")
 _ANY_MARK = re.compile(f"{MARK.pattern}|{OWN_KEY}")

@@ -16,7 +16,7 @@ from muster.files import manifest
 from muster.files.landing import last_change
 from muster.files.manifest import decode, shown
 from muster.messages.agent import FreshFiles
-from muster.messages.jss import InputFile, ScriptSource, Work
+from muster.messages.work import InputFile, ScriptSource, Work
 from muster.submission import inputs
 from muster.submission.members import merged
 from muster.submission.settings import Settings, as_text

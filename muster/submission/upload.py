@@ -18,6 +18,7 @@ from muster.errors import InvalidJob, Refused, describe
 from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import GroupSpec
+from muster.messages.work import InputFile, Origin, Work
 from muster.rpc.wire import R, Request
 from muster.submission.members import every_input, with_runs
 
@@ -27,19 +28,19 @@ class Call(Protocol):
 
 
 def send_inputs(
-    bodies: Sequence[jss.Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
-) -> list[jss.Work | GroupSpec]:
+    bodies: Sequence[Work | GroupSpec], sources: Mapping[str, tuple[Path, int]], call: Call
+) -> list[Work | GroupSpec]:
     """Upload and download the inputs, each only once. Returns the jobs, with the downloads among their inputs."""
     send_files(sources, call)
 
     @functools.cache
-    def fetch(url: str) -> jss.InputFile:
+    def fetch(url: str) -> InputFile:
         request = jss.Fetch(os.urandom(16).hex(), url)
         while not (file := call(request)):
             pass
         return file
 
-    def completed(run: Run[jss.Work]) -> Run[jss.Work]:
+    def completed(run: Run[Work]) -> Run[Work]:
         work, job = run.template, run.template.description
         urls = list(filter(jdl.is_url, job.input_sandbox))
         varying = [url for url in urls if run.columns and MARK.search(url)]
@@ -54,7 +55,7 @@ def send_inputs(
             work = replace(work, member_inputs=tuple(own))
         return replace(run, template=replace(work, inputs=(*work.inputs, *fetched))) if urls else run
 
-    return [completed(Run(b)).template if isinstance(b, jss.Work) else with_runs(b, completed) for b in bodies]
+    return [completed(Run(b)).template if isinstance(b, Work) else with_runs(b, completed) for b in bodies]
 
 
 def send_files(sources: Mapping[str, tuple[Path, int]], call: Call) -> None:
@@ -94,14 +95,14 @@ def _reading(path: Path, size: int) -> Iterator[BinaryIO]:
         raise InvalidJob(f"{path} changed while it was being sent; submit again")
 
 
-def first_descriptions(body: jss.Work | GroupSpec) -> list[jdl.JobDescription]:
+def first_descriptions(body: Work | GroupSpec) -> list[jdl.JobDescription]:
     return [work.description for work in first_jobs(body)]
 
 
-def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
+def _content(body: Work | GroupSpec) -> Work | GroupSpec:
     """A job or a group without what may differ when the same submission is repeated."""
 
-    def change(work: jss.Work) -> jss.Work:
+    def change(work: Work) -> Work:
         contents = tuple(
             {
                 "name": file.name,
@@ -112,13 +113,13 @@ def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
             }
             for file in manifest.leaves(every_input(work))
         )
-        origin = work.origin and jss.Origin(work.origin.folder, "")
+        origin = work.origin and Origin(work.origin.folder, "")
         is_usual = work.is_command and origin and origin.folder == work.deliver_to
-        return jss.Work(
+        return Work(
             work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to, after=work.after
         )
 
-    if isinstance(body, jss.Work):
+    if isinstance(body, Work):
         return change(body)
     if isinstance(body, Sweep):
         return with_runs(body, lambda run: Run(change(run.template), run.count, run.columns))
@@ -130,7 +131,7 @@ def _content(body: jss.Work | GroupSpec) -> jss.Work | GroupSpec:
     return replace(body, nodes=nodes, environment=environment, umask=None, soft_limits={}, submitted=0)
 
 
-def digest_of(work: list[jss.Work | GroupSpec]) -> str:
+def digest_of(work: list[Work | GroupSpec]) -> str:
     """A digest of a submission's content: not of its time, the caller's `PATH` and limits, or its files' times."""
     try:
         content = msgspec.json.encode(list(map(_content, work)))

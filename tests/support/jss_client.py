@@ -11,6 +11,7 @@ from jdl import JobDescription
 from jss import JSS
 from muster.files import manifest
 from muster.messages import jss as m
+from muster.messages.work import InputFile, Origin, Work
 from muster_testbed.grid import until
 
 
@@ -38,7 +39,7 @@ class JSSClient:
     def start(self, script, inputs=(), origin=None, deliver_to="", data=None, **fields):
         number = next(self._jobs)
         job = JobDescription(**{"executable": "/bin/sh", "argv": ("-c", script), **fields})
-        work = m.Work(job, tuple(inputs), origin and m.Origin(str(origin), os.defpath), str(deliver_to))
+        work = Work(job, tuple(inputs), origin and Origin(str(origin), os.defpath), str(deliver_to))
         order = m.Submit(f"job/{number}", 1, str(number), 1, work, (0, number), ("local",), data=data)
         self.order(order)
         return order.uri
@@ -57,7 +58,7 @@ class JSSClient:
     def upload(self, name, content):
         digest = hashlib.sha256(content).hexdigest()
         self.ask(m.Upload(os.urandom(16).hex(), digest, len(content), 0, content))
-        return m.InputFile(name, digest, len(content))
+        return InputFile(name, digest, len(content))
 
     def outputs(self, ended):
         listed = manifest.leaves(self.ask(m.ListOutputs(ended.uri, 1)))

@@ -19,6 +19,7 @@ from muster.clock import Now
 from muster.config.settings import SiteConfig
 from muster.messages import jss as m
 from muster.messages.agent import Action
+from muster.messages.work import Work
 from muster.submission.settings import read_settings
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage import store as agent_store
@@ -186,7 +187,7 @@ class World:
 
     def submit(self, attributes="", count=1, ranks=0, **fields):
         text = 'Executable = "x";' + attributes + (f'JobType = "MPI"; CPUNumber = {ranks};' if ranks else "")
-        return self.add([m.Work(msgspec.structs.replace(jdl.read_job(text).description, **fields))] * count)
+        return self.add([Work(msgspec.structs.replace(jdl.read_job(text).description, **fields))] * count)
 
     def add(self, bodies, hold=False):
         receipt = self.agent.queue.add(str(next(self._keys)), "", bodies, hold, self.now.wall)

@@ -16,6 +16,7 @@ from jdl import disk
 from muster.errors import InvalidJob
 from muster.messages import data, jss
 from muster.messages.agent import Admission, Single, SubmitJobs
+from muster.messages.work import Origin, Work
 from muster.submission.settings import read_settings
 from muster_agent.api.portal_rules import local_actions
 from muster_portal import submission
@@ -189,14 +190,14 @@ def test_errors_name_uploads_as_their_user_does(folder):
 def test_the_agent_knows_what_would_act_on_its_machine(folder, text, what):
     client = Recorder()
     submission.submit(client, text, folder)
-    bodies = [Single(each) if isinstance(each, jss.Work) else each for each in client.work]
+    bodies = [Single(each) if isinstance(each, Work) else each for each in client.work]
     found = list(local_actions(SubmitJobs("key", "digest", bodies, Admission.ANY, False)))
     assert (len(found) == 1 and what in found[0]) if what else not found
 
 
 def test_other_requests_that_would_act_on_its_machine():
     job = jdl.read_job(TRUE).description
-    for work in (jss.Work(job, origin=jss.Origin("/data", "")), jss.Work(job, deliver_to="/data")):
+    for work in (Work(job, origin=Origin("/data", "")), Work(job, deliver_to="/data")):
         assert list(local_actions(SubmitJobs("key", "digest", [Single(work)], Admission.ANY, False)))
     assert list(local_actions(jss.Fetch("transfer", "file:///data/in")))
     assert list(local_actions(data.AddReplicas([data.Replica("/a", "file:///data/in")])))

@@ -21,7 +21,7 @@ from muster import Client
 from muster.errors import InvalidJob
 from muster.messages.agent import MatchJob
 from muster.messages.broker import Matches
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.submission.prepare import Preparation, abridged
 from muster_portal.errors import TooLarge
 from muster_portal.portal import Portal

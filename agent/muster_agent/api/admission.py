@@ -14,7 +14,7 @@ from jdl.templates import first_jobs
 from muster.errors import BrokerAway, ConfigError, InvalidJob, MusterError, NoRoom, NotAuthorized, Refused, Unreachable
 from muster.messages.agent import Admission, GroupSpec
 from muster.messages.broker import LONGEST_AD, Demand
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.rpc.wire import encode
 from muster.submission.settings import read_settings
 from muster_agent.links.broker import BrokerLink

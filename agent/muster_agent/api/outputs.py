@@ -7,6 +7,7 @@ from muster.files.landing import Replaceable
 from muster.messages import agent as m
 from muster.messages import jss
 from muster.messages.outputs import PAGE, JobFiles, ListManyOutputs, NoteManyCopies, OutputPage, PageOfOutputs
+from muster.messages.work import OutputFile
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
@@ -33,7 +34,7 @@ class OutputHandlers:
             m.NoteFetch: self._note_fetch,
         }
 
-    async def _outputs(self, request: m.JobOutputs) -> list[jss.OutputFile]:
+    async def _outputs(self, request: m.JobOutputs) -> list[OutputFile]:
         job = self._job(request.id)
         _require_end(job)
         return await self._jss.request(jss.ListOutputs(self._queue.uri(job), job.dispatch.last_started))

@@ -15,6 +15,7 @@ from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
 from muster.messages.agent import Admit, Control, GroupSpec, Single, SubmitJobs
+from muster.messages.work import Work
 from muster.rpc.wire import Request
 from muster.security.public_addresses import is_plainly_private
 
@@ -49,7 +50,7 @@ def restricted(request: Request[Any]) -> Request[Any]:
     return request
 
 
-def with_work(request: SubmitJobs, change: Callable[[jss.Work], jss.Work]) -> SubmitJobs:
+def with_work(request: SubmitJobs, change: Callable[[Work], Work]) -> SubmitJobs:
     jobs = [Single(change(body.work)) if isinstance(body, Single) else with_jobs(body, change) for body in request.jobs]
     return replace(request, jobs=jobs)
 
@@ -70,7 +71,7 @@ def _of_group(spec: GroupSpec) -> Iterator[str]:
             yield from _of_group(node.group)
 
 
-def _of_work(work: jss.Work) -> Iterator[str]:
+def _of_work(work: Work) -> Iterator[str]:
     if work.origin or work.deliver_to:
         yield "a job that runs in a folder of yours, or delivers to one,"
     yield from _of_job(work.description)

@@ -6,7 +6,7 @@ from jdl.groups import Edges, Graph, Sweep
 from muster.errors import Refused
 from muster.messages import queries as m
 from muster.messages.agent import GroupSpec, ListMembers, Single, Which
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State

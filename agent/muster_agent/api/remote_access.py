@@ -14,7 +14,7 @@ from muster.errors import ConfigError, MusterError, NotAllowed, Refused, describ
 from muster.files.manifest import decode
 from muster.home import BROKER, JSS, Home
 from muster.messages.agent import Listen, SubmitJobs
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.rpc import addresses
 from muster.rpc.server import Handlers, Server, caller
 from muster.rpc.wire import Request

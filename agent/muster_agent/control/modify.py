@@ -11,6 +11,7 @@ from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.messages import jss as m
 from muster.messages.agent import Action
+from muster.messages.work import Work
 from muster.states import State
 from muster.submission.settings import AT_ANY_TIME, Settings, amended
 from muster_agent.job_commander import JobCommander
@@ -39,7 +40,7 @@ class Modifier:
         wanted = job.control.pending_settings | settings if job.is_program else job.control.modifications | settings
         return [amended(work.description, wanted) for work in islice(self._samples(job), _MOST_SAMPLES)]
 
-    def _samples(self, job: Job) -> Iterator[m.Work]:
+    def _samples(self, job: Job) -> Iterator[Work]:
         if job.is_program and (job.has_work or not job.membership.parent):
             yield self._queue.work(job)
         elif job.is_group:

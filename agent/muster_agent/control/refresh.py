@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from jdl.groups import Sweep, stated_jobs
 from muster.messages.agent import FreshFiles
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.states import State
 from muster.submission.members import with_each_job
 from muster_agent.job_commander import JobCommander

@@ -6,7 +6,7 @@ from jdl import templates
 from jdl.groups import Sweep, stated_jobs
 from jdl.notify_targets import MOST_TARGETS, ON_FAILURE, Channel, channel
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.states import Code, State
 from muster_agent.model import Job, Notification
 

@@ -11,7 +11,8 @@ import msgspec
 from jdl.groups import stated_jobs
 from muster.errors import MusterError
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Batch, Cursor, EventOrder, Order, Template, Values, Work
+from muster.messages.jss import Batch, Cursor, EventOrder, Order, Template
+from muster.messages.work import Values, Work
 from muster.runtime import faults
 from muster.storage import outbox, retention
 from muster.storage.database import Damaged, Database, decode, inspect, open_database, reading

@@ -16,7 +16,7 @@ from muster.errors import InvalidJob
 from muster.files import manifest
 from muster.files.manifest import MOST_FILES, decode, shown
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import InputFile, Work
+from muster.messages.work import InputFile, Work
 from muster.submission import inputs, upload
 from muster.submission.inheritance import OutputIndex, ParentOutput
 from muster.submission.members import merged, with_each_job, with_runs

@@ -9,7 +9,7 @@ from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.files.manifest import MOST_FILES
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Producer, Work
+from muster.messages.work import Producer, Work
 from muster.states import Code, State
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Inherit, Job, Result

@@ -10,7 +10,7 @@ from jdl.groups import MAX_NESTING, Graph, Script, Sweep
 from muster.errors import InvalidJob
 from muster.events import Kind
 from muster.messages.agent import Action, GroupSpec
-from muster.messages.jss import Inheritance, Producer, Work
+from muster.messages.work import Inheritance, Producer, Work
 from muster.states import Code, State
 from muster.submission.settings import amended
 from muster.submission.submitter import Submitter

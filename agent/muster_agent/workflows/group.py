@@ -15,7 +15,7 @@ from jdl.member_ids import Siblings
 from jdl.templates import MARK
 from muster.errors import InvalidJob
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Producer, Values, Work
+from muster.messages.work import Producer, Values, Work
 from muster.states import Code, State
 from muster.submission.members import Expander, Filled, template_of, values_of
 from muster.submission.settings import amended

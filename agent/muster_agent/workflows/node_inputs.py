@@ -16,7 +16,7 @@ from muster.files import manifest
 from muster.files.manifest import decode, encode
 from muster.messages import jss as m
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Producer
+from muster.messages.work import InputFile, OutputFile, Producer, Work
 from muster.rpc.wire import R, Request
 from muster.submission import parent_outputs, upload
 from muster.submission.inheritance import (
@@ -45,10 +45,10 @@ class NodeInputs:
         self._environment = environment
         """What a node's file sees, besides the variables of its DAG."""
         self._concurrency = asyncio.Semaphore(_AT_ONCE)
-        self._listings: dict[Producer, list[m.OutputFile]] = {}
+        self._listings: dict[Producer, list[OutputFile]] = {}
         self._last: tuple[tuple[Producer, ...], OutputIndex] = (), OutputIndex({})
 
-    async def prepare(self, task: Prepare, wanted: Callable[[], bool]) -> m.Work | GroupSpec:
+    async def prepare(self, task: Prepare, wanted: Callable[[], bool]) -> Work | GroupSpec:
         async with self._concurrency:
             if not wanted():
                 raise Refused("it ended while it waited to be prepared")
@@ -62,11 +62,11 @@ class NodeInputs:
             await self._store_as_inputs(outputs)
             return body
 
-    async def _deferred(self, task: Prepare, deferred: Deferred) -> m.Work | GroupSpec:
+    async def _deferred(self, task: Prepare, deferred: Deferred) -> Work | GroupSpec:
         loop, folder = asyncio.get_running_loop(), Path(task.node.folder)
         available = await self.available(task.inheritance.parents)
 
-        def read() -> tuple[m.Work | GroupSpec, list[ParentOutput], bool]:
+        def read() -> tuple[Work | GroupSpec, list[ParentOutput], bool]:
             environment = {**self._environment, **task.submitter.environment}
             preparation = Preparation(submitter=task.submitter._replace(environment=environment))
             document = _read(deferred, folder, task.macros, environment)
@@ -100,7 +100,7 @@ class NodeInputs:
             self._last = producers, index
         return index
 
-    async def _list(self, producer: Producer) -> list[m.OutputFile]:
+    async def _list(self, producer: Producer) -> list[OutputFile]:
         if (files := self._listings.get(producer)) is None:
             listed = await self._ask(m.ListOutputs(producer.uri, producer.dispatch_number))
             if len(self._listings) >= _REMEMBERED:
@@ -108,7 +108,7 @@ class NodeInputs:
             files = self._listings[producer] = [replace(file, content=None) for file in listed]
         return files
 
-    async def share(self, outputs: Sequence[ParentOutput]) -> list[m.InputFile]:
+    async def share(self, outputs: Sequence[ParentOutput]) -> list[InputFile]:
         linking = {output.producer for output in outputs if output.file.link}
         outputs = arranged(outputs, {producer: await self._list(producer) for producer in linking})
         await self._store_as_inputs(outputs)
@@ -140,7 +140,7 @@ def _read(deferred: Deferred, folder: Path, macros: dict[str, str], environment:
         raise InvalidJob(str(error)) from None
 
 
-def _needed(body: m.Work | GroupSpec, document: jdl.Document, parents: OutputIndex) -> tuple[list[ParentOutput], bool]:
+def _needed(body: Work | GroupSpec, document: jdl.Document, parents: OutputIndex) -> tuple[list[ParentOutput], bool]:
     """The parents' outputs that a node is to get and has not found by itself, and whether it named them."""
     if not parents.outputs or not (jobs := list(stated_jobs(body))):
         return [], False

@@ -7,7 +7,7 @@ import time
 from jss.client import JSS
 from muster.errors import MusterError, describe
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.runtime import inheritance
 from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer

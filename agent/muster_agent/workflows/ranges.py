@@ -16,6 +16,7 @@ from jdl import JDLError
 from muster.events import Detail, Kind, MemberEvents
 from muster.messages import jss as m
 from muster.messages.broker import Demand
+from muster.messages.work import Work
 from muster.states import Code, State
 from muster.submission.members import Expander
 from muster.submission.ranges import has_marks, is_plain
@@ -92,7 +93,7 @@ class Ranges:
             self._send(group, expander, rows[:-1], sites, now)
         return group.tally.size
 
-    def _demand(self, template: m.Work) -> Demand | None:
+    def _demand(self, template: Work) -> Demand | None:
         """The one that all its members have."""
         try:
             demand = self._selection.demand(template.description)

@@ -9,7 +9,7 @@ from muster.errors import UnknownJob
 from muster.events import Kind
 from muster.files import lineage
 from muster.messages.agent import GroupSpec
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.states import State
 from muster_agent.model import Job, Stage, Tally
 from muster_agent.queue_handler import QueueHandler

@@ -14,6 +14,7 @@ from jdl import JDLError
 from muster.errors import InvalidJob
 from muster.messages import jss as m
 from muster.messages.broker import Demand
+from muster.messages.work import Work
 from muster.policy.lease_needs import LeaseNeeds
 from muster.states import State
 from muster_agent.job_commander import JobCommander
@@ -180,7 +181,7 @@ def _is_awaitable(group: Group, place: int) -> bool:
     return job.is_ahead or (job.is_program and (job.state is State.SCHEDULED or job.state.started))
 
 
-def _can_wait_in_jss(work: m.Work) -> bool:
+def _can_wait_in_jss(work: Work) -> bool:
     """Whether nothing about it has to be decided, or looked up, at the time when it becomes ready."""
     job = work.description
     return not (job.mpi or job.interactive or job.start_time or job.starts_held or job.input_data or work.origin)

@@ -10,7 +10,7 @@ from pathlib import Path
 from muster.errors import InvalidJob, Refused
 from muster.files import atomic, manifest
 from muster.files.landing import Lander, Replaceable, remove_tree
-from muster.messages.jss import InputFile, OutputFile
+from muster.messages.work import InputFile, OutputFile
 from muster.submission import inputs
 
 _RESERVE = 64 << 20

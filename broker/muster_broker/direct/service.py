@@ -14,8 +14,9 @@ from muster.events import Event
 from muster.messages import direct as m
 from muster.messages.agent import ActionResult, JobStatus
 from muster.messages.federation import Identity
-from muster.messages.jss import OutputFile, ReadStreams
+from muster.messages.jss import ReadStreams
 from muster.messages.retention import Expiring, ExpiringJobs, Fetched, Warned
+from muster.messages.work import OutputFile
 from muster.runtime import faults
 from muster.runtime.group_commit import Committer
 from muster.storage import retention

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, unquote
 from jss.staging.urls.faults import PermanentError
 from muster.files.landing import Lander, Replaceable
 from muster.files.manifest import attributes_at, encode
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 
 class LocalFile:

@@ -34,7 +34,7 @@ from muster.errors import OutputConflict, Refused
 from muster.events import Event, ulm_lines
 from muster.files.manifest import decode, leaves, stays_inside
 from muster.messages.agent import JobStatus, StatedJobs
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 from muster.states import State
 
 ulm_option = click.option(

@@ -12,6 +12,7 @@ from muster.home import AGENT, Home
 from muster.messages import agent as m
 from muster.messages import jss
 from muster.messages.retention import Fetched
+from muster.messages.work import Work
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
 from muster.states import Code, State
@@ -143,7 +144,7 @@ class User:
         for digest, content in {digest: path.read_bytes() for digest, (path, _) in preparation.sources.items()}.items():
             while await self.call(jss.MissingInputs([digest])):
                 await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
-        jobs: list[m.Single | m.GroupSpec] = [m.Single(body) if isinstance(body, jss.Work) else body]
+        jobs: list[m.Single | m.GroupSpec] = [m.Single(body) if isinstance(body, Work) else body]
         (submission.id,) = (await self.call(m.SubmitJobs(key, key, jobs, m.Admission.ANY))).ids
         delivery = f", to deliver to {folder}" * submission.delivers
         self.note(f"job {submission.id} is acknowledged{delivery}: {submission}")

@@ -18,6 +18,7 @@ from muster.messages import jss as m
 from muster.messages.agent import Follow, Progress
 from muster.messages.federation import Identity
 from muster.messages.retention import Fetched, ListResults, Results
+from muster.messages.work import Work
 from muster.runtime.group_commit import Committer
 from muster.storage import database, retention
 from muster.storage.retention import DAY
@@ -163,7 +164,7 @@ def test_by_default_a_job_stays_until_its_files_and_both_streams_have_been_had(h
 
 
 def test_a_delivered_job_stays_for_a_stream_that_went_to_no_file(home):
-    printed, quiet, failed = (home.add([m.Work(WORK.description, deliver_to="/folder")]) for _ in range(3))
+    printed, quiet, failed = (home.add([Work(WORK.description, deliver_to="/folder")]) for _ in range(3))
     home.leaves(printed, file="x", stdout="result")
     home.leaves(quiet, file="x")
     home.leaves(failed, file="x", undelivered="the disk is full")
@@ -195,7 +196,7 @@ def test_a_clock_that_jumps_ages_little_and_an_absence_is_caught_up_with():
 
 def test_receipts_and_inputs_go_when_no_job_has_them(home, monkeypatch):
     used, stray = (home.sandboxes.import_input(name, lambda path, text=name: path.write_text(text)) for name in "ab")
-    home.add([m.Work(WORK.description, (used,))], hold=True)
+    home.add([Work(WORK.description, (used,))], hold=True)
     gone = home.add([WORK], hold=True)
     home.control("cancel", gone)
     home.control("purge", gone)

@@ -9,7 +9,7 @@ import jdl
 from jdl.groups import Column, Dependency, Run, Sweep
 from jdl.templates import mark
 from jss.pilot.messages import Cause
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster.submission.settings import read_settings
 from muster_agent.api.causes import causes_of
 from tests.support.world import World

@@ -8,7 +8,7 @@ import jdl
 from jdl.groups import Column, Edges, Graph, Node, Run, Sweep
 from jdl.templates import OWN_ID, mark
 from muster.messages.agent import ListMembers, Which
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster_agent.api.queries import list_members
 from tests.support.world import World
 

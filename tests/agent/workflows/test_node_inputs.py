@@ -12,7 +12,7 @@ from jdl.groups import Deferred, Node
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import NoRoom
 from muster.messages import jss as m
-from muster.messages.jss import Inheritance, Producer
+from muster.messages.work import Inheritance, OutputFile, Producer
 from muster.storage.database import explain
 from muster.submission.submitter import Submitter
 from muster_agent.model import Prepare
@@ -26,7 +26,7 @@ class FullAtFirst:
 
     def __init__(self, folder, monkeypatch):
         self.sandboxes, self.refusals = Sandboxes(folder), 3
-        self.output = m.OutputFile("result", DIGEST, 4, False, "1/0.2", b"data")
+        self.output = OutputFile("result", DIGEST, 4, False, "1/0.2", b"data")
         real = os.statvfs
 
         def statvfs(path):

@@ -17,7 +17,8 @@ from jss.pilot import framing
 from jss.pilot import messages as p
 from muster import Command
 from muster.messages.agent import Action
-from muster.messages.jss import InputFile, Template, Work
+from muster.messages.jss import Template
+from muster.messages.work import InputFile, Work
 from muster.submission.prepare import Preparation
 from muster.submission.settings import read_settings
 from muster_agent.storage import recovery

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import jdl
 from jdl.groups import Edges, Graph, Import, Node, Script
 from jss.pilot import messages as p
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster_agent.model import Prepare
 from muster_agent.storage import recovery
 from tests.agent.workflows.test_groups import WORK, dag, drain, sweep

@@ -19,7 +19,7 @@ from muster.config.settings import parse_config
 from muster.errors import InvalidJob, Refused
 from muster.messages.direct import DirectSubmit, DirectUpload
 from muster.messages.federation import Identity
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 from muster.runtime.group_commit import Committer
 from muster.submission.prepare import Preparation
 from muster_broker.direct import admission, augment, sandboxes

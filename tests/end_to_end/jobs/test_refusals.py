@@ -6,7 +6,7 @@ import jdl
 import muster
 from muster.client.connection import Connection
 from muster.messages.agent import Admission, Single, SubmitJobs
-from muster.messages.jss import Work
+from muster.messages.work import Work
 
 GOOD = 'Executable = "/bin/true";'
 

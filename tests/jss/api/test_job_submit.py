@@ -8,7 +8,7 @@ from jdl import JobDescription
 from jss.api import job_submit
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import InvalidJob
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 URL = "https://example.org/remote"
 

@@ -4,7 +4,7 @@ import time
 
 import jdl
 from jss.staging.sandboxes import Sandboxes
-from muster.messages.jss import InputFile, Work
+from muster.messages.work import InputFile, Work
 from tests.support.world import World
 
 

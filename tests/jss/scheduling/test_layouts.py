@@ -12,6 +12,7 @@ from muster.errors import InvalidJob
 from muster.messages import jss as m
 from muster.messages.broker import Layout, Member, ResourceSet
 from muster.messages.direct import Turn
+from muster.messages.work import Work
 from tests.support.harness import require_mpi
 from tests.support.jss_client import JSSClient
 from tests.support.world import World
@@ -21,7 +22,7 @@ KEYS = itertools.count()
 
 def submit(world, ranks=0, **fields):
     job = JobDescription(executable="x", mpi=bool(ranks), cpu_number=ranks or 1, **fields)
-    receipt = world.agent.queue.add(f"key {next(KEYS)}", "", [m.Work(job)], False, world.now.wall)
+    receipt = world.agent.queue.add(f"key {next(KEYS)}", "", [Work(job)], False, world.now.wall)
     world.settle()
     return receipt.first
 
@@ -132,7 +133,7 @@ def test_a_job_without_an_agent_is_refused_a_layout_that_its_sites_lack():
             job_submit.orders(
                 "job",
                 Turn(1, "job", 1),
-                m.Work(JobDescription(executable="x", mpi=True, cpu_number=6, **fields)),
+                Work(JobDescription(executable="x", mpi=True, cpu_number=6, **fields)),
                 sites,
                 0,
             )
@@ -150,7 +151,7 @@ def test_real_pilots_run_a_job_on_whole_nodes(user, flavour, script, lines):
         JSSClient(user),
         {"mpi": True, "flavour": flavour, "cpu_number": 2, "hosts": 2, "whole_nodes": True},
     )
-    work = m.Work(JobDescription(executable="/bin/sh", argv=("-c", script), **fields))
+    work = Work(JobDescription(executable="/bin/sh", argv=("-c", script), **fields))
     (report,) = client.ask(m.FetchSites()).reports
     build = jdl.parse(report.ad).evaluate("MPIBuilds")[0] if flavour != "plain" else ""
     sets = (ResourceSet(0, (Member("local", 2, 2),), build),)

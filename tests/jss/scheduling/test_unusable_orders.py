@@ -5,11 +5,12 @@ import pytest
 from jdl import JobDescription
 from muster.messages import jss as m
 from muster.messages.broker import Member, ResourceSet
+from muster.messages.work import Work
 from tests.support.world import World
 
 
 def submit(uri="job", attempt=1, label="1", kind=m.BATCH, **fields):
-    work = m.Work(JobDescription(executable="x", **fields))
+    work = Work(JobDescription(executable="x", **fields))
     return m.Submit(uri, 1, label, attempt, work, (kind, 0), sites=("a",))
 
 

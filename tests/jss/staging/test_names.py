@@ -12,7 +12,8 @@ from jss.pilot.messages import Finished, Output
 from jss.staging import exports
 from muster.files.fetch import land_outputs
 from muster.files.landing import Lander, Replaceable
-from muster.messages.jss import InputFile, OutputFile, Submit, Work
+from muster.messages.jss import Submit
+from muster.messages.work import InputFile, OutputFile, Work
 
 DIGEST = hashlib.sha256(b"x").hexdigest()
 SPELLED_OUT = ["..", "../x", "a/../../x", "a/..", "{outside}/x", "/{outside}/x", "a\0b", "../new/"]

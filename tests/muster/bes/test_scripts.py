@@ -4,7 +4,7 @@ import subprocess
 
 from muster.bes import scripts
 from muster.bes.outputs import Received
-from muster.messages.jss import InputFile
+from muster.messages.work import InputFile
 
 
 def test_ranks_that_share_a_folder_restore_it_once_and_pack_what_the_last_one_wrote(tmp_path):

@@ -11,7 +11,7 @@ from muster.files import batch_landing
 from muster.files.batch_landing import Batch, Terms
 from muster.files.fetch import land_outputs
 from muster.files.landing import Lander, Replaceable
-from muster.messages.jss import OutputFile
+from muster.messages.work import OutputFile
 from tests.support.trees import texts
 
 

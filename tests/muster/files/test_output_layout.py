@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from muster.client.output_layout import Layout
-from muster.messages.jss import OutputFile
 from muster.messages.outputs import JobFiles, OutputPage
+from muster.messages.work import OutputFile
 
 
 def member(key):

@@ -10,7 +10,8 @@ import pytest
 from muster import MusterError
 from muster.files.fetch import Fetch
 from muster.files.landing import Lander, Replaceable
-from muster.messages.jss import Cancel, OutputFile
+from muster.messages.jss import Cancel
+from muster.messages.work import OutputFile
 from muster.runtime.faults import InternalError, Restarting
 from muster.runtime.group_commit import Committer
 from muster.storage.database import open_database

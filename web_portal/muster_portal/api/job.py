@@ -17,8 +17,8 @@ from muster.clock import iso
 from muster.errors import Refused
 from muster.events import Detail
 from muster.messages import agent as m
-from muster.messages.jss import Work
 from muster.messages.queries import LARGEST_GRAPH, LONGEST_PAGE, JobBody, JobGraph, Shape
+from muster.messages.work import Work
 from muster_portal.api.routing import CallersAgent, JobId, Router
 
 router = Router("a job")

@@ -21,6 +21,7 @@ from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import Follow, JobOutputs, Progress
 from muster.messages.console import DescribeConsole
+from muster.messages.work import OutputFile
 from muster.states import State
 from muster_portal.api.routing import Agent, CallersAgent, JobId, Router
 
@@ -114,7 +115,7 @@ async def list_outputs(agent: CallersAgent, id: JobId) -> list[Output]:
     return [_listed(each, contents.get(each.name)) for each in manifest.leaves(outputs)]
 
 
-def _listed(output: jss.OutputFile, content: jss.OutputFile | None) -> Output:
+def _listed(output: OutputFile, content: OutputFile | None) -> Output:
     shown = content or output
     return Output(
         name=output.name,
@@ -155,14 +156,14 @@ async def download_output(agent: CallersAgent, id: JobId, name: str) -> Streamin
     return StreamingResponse(_chunks(agent, output), media_type=_BYTES, headers=headers)
 
 
-def _contents(outputs: list[jss.OutputFile]) -> dict[str, jss.OutputFile]:
+def _contents(outputs: list[OutputFile]) -> dict[str, OutputFile]:
     """The file that each name stands for."""
     files, tree = {each.name: each for each in outputs if manifest.is_file(each)}, manifest.Tree(outputs)
     targets = ((each.name, tree.resolve(each.name)) for each in outputs if each.link)
     return files | {name: files[target] for name, target in targets if target in files}
 
 
-async def _chunks(agent: Agent, output: jss.OutputFile) -> AsyncIterator[bytes]:
+async def _chunks(agent: Agent, output: OutputFile) -> AsyncIterator[bytes]:
     """A damaged file lacks its last chunk, so that no client takes it for whole."""
     digest, sent = hashlib.sha256(), 0
     while sent < output.size:

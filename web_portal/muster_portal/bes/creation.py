@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from muster import Client
 from muster.bes.soap import Element, add, child, local_name, read_via, text_of
 from muster.errors import InvalidJob, NotAuthorized, Refused
-from muster.messages.jss import Work
+from muster.messages.work import Work
 from muster_portal import submission
 from muster_portal.bes import eventing
 from muster_portal.bes.calls import Call

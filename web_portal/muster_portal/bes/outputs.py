@@ -10,7 +10,8 @@ from muster.bes.client import MOST_PIECES
 from muster.bes.soap import add, child, children
 from muster.errors import UnknownJob
 from muster.messages.agent import JobOutputs
-from muster.messages.jss import OutputFile, ReadFile
+from muster.messages.jss import ReadFile
+from muster.messages.work import OutputFile
 from muster_portal.bes.calls import Call
 from muster_portal.bes.messages import Fault, activity_of, invalid, unknown_activity
 
