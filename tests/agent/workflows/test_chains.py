@@ -57,7 +57,7 @@ def test_a_failure_runs_down_a_chain_of_groups_and_resubmitting_mends_it():
     assert world.running() == ["1.1"]
     world.finish("1.1")
     world.finish("2.3")
-    assert world.status(3).reason_code == "slots_busy"
+    assert world.states(3) == ["scheduled"]
 
 
 def test_a_parent_is_not_purged_while_a_job_waits_for_it():
