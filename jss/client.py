@@ -151,14 +151,10 @@ class JSS:
         """`job_submit` and `job_cancel` in bulk: numbered batches of orders, each applied exactly once."""
         return await self.request(m.Deliver(self._name, batches)) or 0
 
-    async def fetch_notices(self, after: m.Cursor, patience: float) -> tuple[m.Cursor, list[m.AnyNotice]]:
-        """`notices` for a client that stores its own place in the stream."""
-        return self._unpack(await self.request(m.FetchNotices(self._name, after, patience), patience), after)
-
     async def exchange(
         self, batches: list[m.Batch], after: m.Cursor, patience: float
     ) -> tuple[int, m.Cursor, list[m.AnyNotice]]:
-        """`deliver` and `fetch_notices` in one request."""
+        """`deliver`, and `notices` for a client that stores its own place in the stream, in one request."""
         reply = await self.request(m.Exchange(self._name, after, patience, batches), patience)
         return reply.committed, *self._unpack(reply, after)
 

@@ -69,7 +69,7 @@ class Filled(NamedTuple):
         return Filled(self.expander, replace(self.values, description=work.description), work)
 
 
-def template_of(run: Run[Work], group: str = "") -> Template:
+def template_of(run: Run[Work], group: str) -> Template:
     """`group` is the uri of its sweep."""
     names = (*run.names, *[""] * len(run.columns))[: len(run.columns)]
     template = Template("", group, replace(run.template, member_inputs=()), names, run.values)
@@ -79,10 +79,6 @@ def template_of(run: Run[Work], group: str = "") -> Template:
 def values_of(run: Run[Work], index: int, key: str) -> Values:
     own = run.template.member_inputs
     return Values(key, tuple([column.at(index) for column in run.columns]), own[index] if own else ())
-
-
-def member_work(run: Run[Work], index: int, key: str) -> Work:
-    return Expander(template_of(run)).work(values_of(run, index, key))
 
 
 def with_each_job(body: Work | GroupSpec, change: Callable[[Work], Work]) -> Work | GroupSpec:

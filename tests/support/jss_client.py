@@ -46,7 +46,7 @@ class JSSClient:
 
     def wait(self, uri):
         def ended():
-            self._cursor, notices = self._with_service(lambda service: service.fetch_notices(self._cursor, 1))
+            _, self._cursor, notices = self._with_service(lambda service: service.exchange([], self._cursor, 1))
             self._ended.update({each.uri: each for each in notices if isinstance(each, m.Ended)})
             return self._ended.get(uri)
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from jss.pilot.files.looks import Budget
 from jss.pilot.files.names import is_cache
+from jss.pilot.files.stamps import TICK, stamp_of
 from jss.pilot.job.workspace import BROKER_INFO, Workspace
 from jss.pilot.messages import Cause, Finished, Input, Run
 from muster.files import manifest
@@ -24,8 +25,6 @@ _TOO_MANY = f"over {MOST_FILES} files; pack them in an archive"
 _IS_DRAFT = re.compile(re.escape(DRAFT) + "[0-9a-f]{16}").fullmatch
 _IS_PATTERN = re.compile(r"[*?[]").search
 _MOST_BYTES_LEFT, _MOST_FILES_LEFT = 20 << 20, 1000
-_TICK = 0.012
-"""Two changes of a file within this time may be given one date."""
 _UNLIMITED = Budget()
 
 
@@ -35,8 +34,7 @@ class Found(NamedTuple):
 
     @property
     def stamp(self) -> tuple[int, ...]:
-        status = self.status
-        return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return stamp_of(self.status)
 
     @property
     def is_link(self) -> bool:
@@ -53,7 +51,7 @@ class OutputFinder:
     def __init__(self, order: Run, workspace: Workspace) -> None:
         self._order = order
         self._workspace = workspace
-        self._began = time.time() - _TICK
+        self._began = time.time() - TICK
         self.before: dict[str, tuple[int, ...]] = {}
         """The stamps of what was there when the job started."""
         self.touched: list[str] | None = None
@@ -95,7 +93,7 @@ class OutputFinder:
             )
         restored = {each.name for each in order.restored}  # Those are the job's own work.
         self.before = {name: each.stamp for name, each in files.items() if name not in restored}
-        return pause if 0 < (pause := latest + _TICK - time.time()) < 2 else 0
+        return pause if 0 < (pause := latest + TICK - time.time()) < 2 else 0
 
     def gather(self, report: Finished, budget: Budget = _UNLIMITED) -> Files:
         """The outputs, by the names that the job knows. Those that cannot be had go into the report."""

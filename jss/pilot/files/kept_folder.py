@@ -16,15 +16,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from jss.pilot.files import watch
+from jss.pilot.files.stamps import TICK, Stamp, stamp_of
 from jss.pilot.messages import CHUNK, Input
 from muster.files import manifest
 from muster.files.landing import finish_folder, mode_of, remove_tree
 from muster.files.manifest import decode, encode
 
-_TICK = 0.012
 _CREATING = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-
-Stamp = tuple[int, ...]
 
 
 class KeptFolder:
@@ -115,7 +113,7 @@ class KeptFolder:
         if entry.mtime is not None:
             os.utime(path, ns=(time.time_ns(), entry.mtime), follow_symlinks=False)
         self._children[parent].add(name)
-        self.stamps[encode(name)] = _stamp(status := os.lstat(path))
+        self.stamps[encode(name)] = stamp_of(status := os.lstat(path))
         self._newest = max(self._newest, status.st_ctime_ns)
         if status.st_mtime_ns <= time.time_ns():
             self._newest_mtime = max(self._newest_mtime, status.st_mtime_ns)
@@ -161,7 +159,7 @@ class KeptFolder:
             path = f"{self._path}/{name}"
             if name in self._entries:
                 finish_folder(path, self._entries[name])
-            self.stamps[f"{encode(name)}/"], self._traits[name] = _stamp(os.lstat(path)), _traits(path)
+            self.stamps[f"{encode(name)}/"], self._traits[name] = stamp_of(os.lstat(path)), _traits(path)
         self._unfinished.clear()
         if not self._watch and self._filesystem.is_local and self._inotify.has_room(len(self.stamps) + 1):
             self._begin_watch()
@@ -171,12 +169,12 @@ class KeptFolder:
             self._settled = os.lstat(self._path).st_ctime_ns
             if self._settled > self._newest or time.monotonic() >= deadline:
                 break
-            time.sleep(min(_TICK, patience))
+            time.sleep(min(TICK, patience))
 
     @property
     def pause(self) -> float:
         """For how long a write might leave a file's time of modification as it is."""
-        return min(self._newest_mtime / 1e9 + _TICK - time.time(), _TICK)
+        return min(self._newest_mtime / 1e9 + TICK - time.time(), TICK)
 
     def _begin_watch(self) -> None:
         self._watch = watch.Watch(self._inotify)
@@ -242,7 +240,7 @@ class KeptFolder:
         """A file that was made in the tick in which the job began may have been changed with no trace."""
         path = f"{self._path}/{name}"
         status = os.lstat(path) if self._entries[name].link else watch.fresh_status(path, os.O_NOFOLLOW)
-        return _stamp(status) == self.stamps[encode(name)] and status.st_ctime_ns < self._settled
+        return stamp_of(status) == self.stamps[encode(name)] and status.st_ctime_ns < self._settled
 
     def take_back(self, results: Iterable[str]) -> bool:
         """Leave the job what it touched and the files at these paths, and return whether the rest could be kept.
@@ -316,10 +314,6 @@ def _parent(name: str) -> str:
 
 def _outermost(names: set[str]) -> list[str]:
     return [name for name in names if "/" not in name or names.isdisjoint(each[:-1] for each in manifest.parents(name))]
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _traits(folder: str) -> object:

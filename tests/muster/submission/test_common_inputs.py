@@ -6,9 +6,9 @@ from jss.staging.sandboxes import Sandboxes
 from muster.errors import InvalidJob, Refused
 from muster.files import manifest
 from muster.messages import jss
-from muster.submission.members import member_work
 from muster.submission.prepare import Preparation
 from muster.submission.upload import send_files
+from tests.support.members import member_work
 
 SWEEP = 'JobType = "Parametric"; Parameters = 3; Executable = "/bin/cat";'
 

@@ -9,8 +9,8 @@ import pytest
 from jdl.arrays import read_array
 from jdl.groups import Dependency
 from muster import Command, InvalidJob, JobFile
-from muster.submission.members import member_work
 from muster.submission.prepare import Preparation
+from tests.support.members import member_work
 
 HOSTILE = [
     "a b",
