@@ -141,6 +141,8 @@ class Dispatch(Struct, omit_defaults=True):
     write_interval: list[float] = struct_field(default_factory=list, name="visit")
     """For a job that runs in a folder not its own: when it was sent there, and, once ended, its last possible write."""
     copies: list[Copy] = []
+    parents_ended: float = 0
+    """It started no sooner, whatever the clocks say."""
     accepted_at: float = 0
     """Only for one that came before its parents were done."""
     inherited: dict[str, OutputFile] = {}

@@ -86,6 +86,9 @@ class Dependencies:
         self._done_order.append(key)
         if len(self._done_order) > _MOST_DONE:
             self._done.pop(self._done_order.popleft(), None)
+        for child in self._children_of(parent):
+            ends = (parent.started_at + part.result.runtime for part in parent.parts if part.result)
+            child.parents_ended = max(child.parents_ended, parent.ending.time if parent.ending else 0, *ends)
         if key in self._children:
             self._release_children(key)
 

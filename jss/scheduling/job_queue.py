@@ -316,7 +316,8 @@ class JobQueue:
             known = self.dispatches.get(report.attempt)
             label = known.order.label if known else dict(self._ended_lately).get(report.attempt)
             about = {"job": label, "attempt": report.attempt, "pilot": pilot.id}
-            log.info("dropped a stale %s", type(report).__name__, extra=about)
+            if not isinstance(report, Frozen):  # That answers what is repeated at each connection.
+                log.info("dropped a stale %s", type(report).__name__, extra=about)
             if isinstance(report, Finished):
                 self._tick.send(pilot.id, Forget(report.attempt))
             return
@@ -402,7 +403,7 @@ class JobQueue:
 
     def _started(self, dispatch: Dispatch, time: float, is_announced: bool = True) -> None:
         if not dispatch.started:
-            dispatch.started, dispatch.started_at = True, min(time, self._tick.now.wall)
+            dispatch.started, dispatch.started_at = True, min(max(time, dispatch.parents_ended), self._tick.now.wall)
             self._save(dispatch)
             if is_announced:
                 self.controls.announce(dispatch)

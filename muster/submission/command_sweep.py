@@ -224,11 +224,12 @@ class CommandSweep:
         return [each for each in paths if os.path.isfile(self._base / self._filled(each, 0))]
 
     def _first_unsent(self, work: Work, written: list[str]) -> str:
+        escape = glob.escape if self._command.commands is None else str  # No shell expands a value.
         for index in range(min(self._table.size, _MEMBERS_LOOKED_AT)):
             inputs = (*work.inputs, *(work.member_inputs[index] if work.member_inputs else ()))
             own = [self._filled(each, index) for each in (*written, *work.awaited)]
-            words = [self._filled(word, index) for word in self._command.argv]
-            values = [decode(each.at(index)) for each in self._table.columns if self._command.commands is None]
+            words = [self._filled(word, index, escape) for word in self._command.argv]
+            values = [escape(decode(each.at(index))) for each in self._table.columns if self._command.commands is None]
             for argv in (words, ["", *values]):
                 if path := named_paths.first_unsent(argv, inputs, own, self._base):
                     return path

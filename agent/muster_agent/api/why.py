@@ -72,7 +72,8 @@ def explain(
         notes += [SiteNote(name, True, _note(job, sites.get(name), pilots)) for name in unlisted]
     plain = "all its members are done" if job.tally and job.state is State.DONE else _PLAIN.get(job.state, "")
     reason = status.reason or plain
-    advice = _ADVICE.get(status.reason_code, "").format(id=status.id)
+    is_held_with_group = status.reason_code == Code.HELD_BY_USER and not job.id
+    advice = _ADVICE.get(status.reason_code, "").format(id=job.top_id if is_held_with_group else status.id)
     explanation = Explanation(
         status.id, job.state, reason, status.reason_code, status.retry_at, analysis.clauses, notes, advice
     )

@@ -31,7 +31,7 @@ _PAST = {
 
 def is_pending(action: Action, job: Job, groups: GroupRegistry) -> bool:
     """Whether the command has yet to be confirmed."""
-    if action in (Action.CANCEL, Action.HOLD):
+    if action is Action.CANCEL:
         return job.control.intent is action
     programs = groups.underway(job)
     if action in (Action.SUSPEND, Action.RESUME):
@@ -41,7 +41,7 @@ def is_pending(action: Action, job: Job, groups: GroupRegistry) -> bool:
         return any((each.status.reason_code == Code.SUSPENDED_BY_USER) is not wanted for each in steered)
     if action is Action.MODIFY:
         return any(each.control.pending_settings for each in programs)
-    return action is Action.RESUBMIT and any(each.control.intent is action for each in programs)
+    return action in (Action.HOLD, Action.RESUBMIT) and any(each.control.intent is action for each in programs)
 
 
 def result(request: Control, name: str, objection: str, groups: GroupRegistry) -> ActionResult:

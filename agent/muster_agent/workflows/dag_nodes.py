@@ -281,6 +281,12 @@ class DagNodes:
             # Like a member with no record, it is free to run if its ancestor is run again.
             blocked.membership.round = VOID_ROUND
             self._close(group, blocked, group.blocked_result(blocked.membership.place), now)
+        for place in sorted(group.returned & group.ready_nodes.blocked.keys()) if group.returned else ():
+            group.returned.remove(place)
+            end = group.blocked_result(place)
+            self._queue.log(
+                group.member(place), Kind.DONE, now, state=end.state.value, reason=end.reason, code=end.code
+            )
 
 
 def as_modified(work: Work, job: Job) -> Work:

@@ -41,6 +41,8 @@ class Group:
         for each in tally.ranges:
             recorded = queue.recorded_places(job, each.start, each.end)
             self.in_range |= {place: each for place in range(each.start, each.end) if place not in recorded}
+        self.returned: set[int] = set()
+        """The nodes that were sent ahead and have come back, which have a history but no record."""
         self.prefetch = 0
         """How many more of those there may be, because they are so short."""
         self.stopping = False

@@ -123,6 +123,7 @@ class GroupRegistry:
             own, inherited = old.control.modifications, member.control.modifications
             member.control.modifications = inherited | own if newer else own | inherited
         group.live[place] = member
+        group.returned.discard(place)
         self._queue.activate(member, now)
         if not (old or is_registered):
             self._queue.log(member, Kind.REGISTERED, now, id=member.membership.label, parent=group.job.known_as)
@@ -131,6 +132,7 @@ class GroupRegistry:
     def drop_record(self, group: Group, member: Job) -> None:
         """Make a member that has not started as one with no record. Only an ended record can be void."""
         del group.live[member.membership.place], self._queue.active[member.id]
+        group.returned.add(member.membership.place)
         member.state, member.membership.round = State.ABORTED, VOID_ROUND
         self._queue.save(member)
 

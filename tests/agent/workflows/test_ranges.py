@@ -21,6 +21,7 @@ from muster.messages.jss import Template
 from muster.messages.work import InputFile, Work
 from muster.submission.prepare import Preparation
 from muster.submission.settings import read_settings
+from muster_agent.control.handlers import is_pending
 from muster_agent.storage import recovery
 from muster_agent.workflows.group import Group
 from tests.support.world import FakePilot, World, id_of
@@ -183,6 +184,16 @@ def test_holding_and_cancelling_a_sweep_reach_its_ranges():
     world.control("resubmit", 1)
     work_off(world)
     assert world.status(1).counts == {"done": 300}
+
+
+def test_holding_a_sweep_is_confirmed_only_when_its_pilots_have_given_its_members_back():
+    world = under_way()
+    world.away.add("jss")
+    world.control("hold", 1)
+    assert is_pending(Action.HOLD, world.job(1), world.agent.workflows.groups)
+    world.away.clear()
+    work_off(world)
+    assert not is_pending(Action.HOLD, world.job(1), world.agent.workflows.groups)
 
 
 def test_a_range_moves_when_its_sites_change():

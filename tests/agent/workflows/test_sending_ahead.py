@@ -184,7 +184,7 @@ def test_the_children_of_a_failed_node_never_start_and_run_when_it_is_resubmitte
     world = started(dag("A>B B>C", {"B": child}))
     world.finish("1.A", code=1)
     assert (world.status("1.C").reason_code, world.status(1).counts) == ("parent_failed", {"failed": 1, "aborted": 2})
-    assert world.events("1.B")[-1].details["reason"] == "it was sent ahead, but 1.A has not succeeded"
+    assert world.events("1.B")[-2].details["reason"] == "it was sent ahead, but 1.A has not succeeded"
     assert world.control("resubmit", "1.A") == ""
     assert drain(world) == ["1.A", "1.B", "1.C"]
     assert (world.status("1.C").attempts, world.status(1).state) == (1, "done")
@@ -358,3 +358,22 @@ def test_whatever_happens_a_node_starts_only_after_its_parents_have_succeeded(se
         world.control("resubmit", 1)
         drain(world)
     assert world.status(1).counts == {"done": 7} and not world.jss.queue.dispatches and not world.agent.queue.active
+
+
+def test_the_history_of_a_node_whose_parent_fails_ends_with_that():
+    world = started(chain(3))
+    world.finish("1.n0", code=1)
+    for name in ("1.n1", "1.n2"):
+        last = world.events(name)[-1]
+        assert (last.event, last.details["state"], last.details["code"]) == ("Done", "aborted", "parent_failed")
+
+
+def test_a_node_is_not_recorded_as_starting_before_its_parent_ended():
+    world = started(chain(2))
+    pilot = world.pilots[world.pilot_at("a")]
+    world.advance(5)
+    parent, child = world.jss.queue.dispatches
+    for attempt in (parent, child):
+        world.from_pilot(pilot.tag, p.Finished(attempt, p.Cause.EXIT, 0, time=world.now.wall + attempt, runtime=1))
+    world.settle()
+    assert world.job("1.n1").status.started_at >= world.job("1.n0").status.ended_at

@@ -165,6 +165,14 @@ def test_members_run_in_place_only_if_they_must(folder, argv, options, in_scratc
     assert not in_scratch or "fit.py" not in argv or [each.name for each in first.inputs] == ["fit.py"]
 
 
+@pytest.mark.parametrize("argv", [["grep", "{}"], ["sh", "-c", 'echo "{}" > out']])
+@pytest.mark.parametrize(("value", "in_scratch"), [("n*", True), ("[n]otes[1]", True), ("notes[1]", False)])
+def test_a_value_names_a_file_only_letter_for_letter(folder, argv, value, in_scratch):
+    (folder / "notes[1]").write_text("")
+    (folder / "notes1").write_text("")
+    assert members(Command(argv, each=["a", value]))[0].in_scratch is in_scratch
+
+
 @pytest.mark.parametrize("option", [{"dir": "results"}, {"checkpoint": "state"}])
 @pytest.mark.parametrize(("path", "in_scratch"), [("lib/fit.py", True), ("lib", False)])
 def test_a_command_leaves_its_folder_only_if_what_it_names_can_go_along(folder, option, path, in_scratch):
