@@ -122,8 +122,7 @@ class Ledger:
         earlier: list[dict[str, object]] = []
         for dispatch in dispatches:
             with _left_out_at_a_fault(job=dispatch.order.label):
-                assert dispatch.ending
-                runs += (own := list(runs_of(dispatch, dispatch.ending.time)))
+                runs += (own := self._runs_of(dispatch))
                 if own and dispatch.order.dispatch_number > 1:
                     earlier += [
                         {"site": site, "uri": dispatch.order.uri, "own": dispatch.id} for site in dispatch.sites
@@ -132,6 +131,10 @@ class Ledger:
             with _left_out_at_a_fault():
                 self._sql.insert_many("replace into runs values {}", runs)
                 self._sql.executemany(f"update runs set counts = 0 where {_SAME_JOB} and dispatch < :own", earlier)
+
+    def _runs_of(self, dispatch: Dispatch) -> list[Run]:
+        assert dispatch.ending
+        return list(runs_of(dispatch, dispatch.ending.time))
 
     def add_pilots(self, pilots: Iterable[PilotRecord]) -> None:
         for pilot in pilots:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from muster import ssh_agents
 from muster.errors import BrokerAway, ConfigError, MusterError, Timeout, Unreachable, describe
 from muster.home import AGENT, Home
+from muster.messages.agent import Status, SubmitJobs, Wait
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
@@ -26,7 +27,8 @@ _REMOTE_OUTAGE = 120.0
 _LONGEST_POLL = 1.0
 """A long wait is made of short polls, between which a daemon that has died is started again."""
 _TRUSTED_FOR = 0.1
-"""Calls that follow each other within this time look for the daemons once."""
+_FREQUENT = (SubmitJobs, Wait, Status)
+"""A loop makes these by the thousand. They need only the agent, so the daemons are not looked for each time."""
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -71,7 +73,7 @@ class Connection:
         began, first_failure = time.monotonic(), None
         deadline = math.inf if timeout is None else began + timeout
         while True:
-            is_trusted = time.monotonic() < self._trusted_until
+            is_trusted = isinstance(request, _FREQUENT) and time.monotonic() < self._trusted_until
             peer = self._find_agent(continued or first_failure is not None, is_trusted)
             channel = self._channels.get(peer) or self._channels.setdefault(peer, BlockingChannel(peer))
             try:

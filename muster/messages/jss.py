@@ -89,7 +89,7 @@ class Claim(DispatchOrder):
     """Gather all the slots of any one of `sets`. Repeating it with more sets widens the search."""
 
     sets: tuple[ResourceSet, ...]
-    cpus_each: int
+    cpus_each: Annotated[int, Meta(ge=1)]
     precedence: Precedence
     timeout: float | None = None
     """How long slots may be held while others are missing; None leaves it to the sites."""

@@ -69,7 +69,7 @@ def test_other_jobs_go_on_in_the_same_daemons(user, plant, fault, is_refused):
 
 
 def test_a_fault_in_the_accounts_costs_no_job(user, plant):
-    plant("jss.ledger", "Ledger", "_add_dispatch")
+    plant("jss.ledger", "Ledger", "_runs_of")
     user.cli("up")
     assert user.finish(user.submit_script("true", 'JobName = "poison";')).state == "done"
     log = user.home.log(JSS).read_text()
