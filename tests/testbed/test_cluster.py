@@ -73,6 +73,32 @@ def test_slurm_names_only_the_gpus_that_a_job_asked_for(cluster):
     assert cluster.run("login", script).stdout.split() == ["none", "0", "0,1"]
 
 
+def test_a_job_whose_end_the_controller_forgot_is_not_counted(cluster):
+    state = cluster.dir / "hosts/login/slurm/state/job_state"
+
+    def listed():
+        return cluster.run("login", "squeue -h -t running -n ends,stays -o %j", check=False).stdout.split()
+
+    script = "until [ -e ~/$SLURM_JOB_NAME.go ]; do sleep 0.1; done"
+    try:
+        for name in ("ends", "stays"):
+            cluster.run("login", f"sbatch -J {name} -o /dev/null --wrap '{script}'")
+        until(lambda: len(listed()) == 2)
+        cluster.run("login", "sbatch -J witness -o /dev/null --wrap true")
+        until(lambda: b"witness" in state.read_bytes())  # So the state that was saved has both running.
+        before = state.read_bytes()
+        cluster.run("login", "touch ends.go")
+        until(lambda: listed() == ["stays"])
+        with cluster.slurm_controller_killed():
+            state.write_bytes(before)
+        until(lambda: len(listed()) == 2)
+        counted = " ".join(cluster.batch_jobs())
+        assert "(stays)" in counted and "(ends)" not in counted
+    finally:
+        cluster.run("login", "rm -f ends.go; for name in ends stays witness; do scancel -n $name; done")
+        until(lambda: not cluster.run("login", "squeue -h").stdout)
+
+
 def test_slurms_default_partition_is_short(cluster):
     assert cluster.run("login", "srun sh -c 'squeue -h -j $SLURM_JOB_ID -o \"%P %l\"'").stdout == "short 10:00\n"
 

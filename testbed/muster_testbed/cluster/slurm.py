@@ -141,4 +141,8 @@ def ready(host: Host) -> bool:
 
 
 def jobs(host: Host) -> list[str]:
-    return _command(host, "squeue", "--noheader", "-o", "Slurm job %i (%j) is %T").splitlines()
+    """A controller that is killed before it has saved a job's end lists the job as running again. Such are left out."""
+    lines = _command(host, "squeue", "--noheader", "-o", "Slurm job %i (%j) is %T").splitlines()
+    log = (host.folder / "log/slurmctld.log").read_text()
+    last = {job: step for step, job in re.findall(r"(submit_batch_job|_job_complete): JobId=(\d+)", log)}
+    return [line for line in lines if not (line.endswith("RUNNING") and last.get(line.split()[2]) == "_job_complete")]
