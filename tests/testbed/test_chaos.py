@@ -244,7 +244,7 @@ def test_jobs_notice_an_earlier_attempt_and_a_rival_but_not_their_own_ranks(tmp_
 def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
-    report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 1)
+    report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 12)
     assert len(report["promises"]) == 23 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
     assert report["states"]["done"] and report["faults"]["kill jss"] and report["effects"]["starts from a checkpoint"]
