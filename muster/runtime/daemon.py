@@ -154,7 +154,11 @@ def run(
         nonlocal lifecycle
         detached = Detached(home, name, log_file, arguments.again) if arguments.detach else None
         lifecycle = Lifecycle(home, name, detached)
-        await main(lifecycle)
+        try:
+            await main(lifecycle)
+        except Exception as error:
+            _limit_teardown(error)
+            raise
 
     try:
         lock.require_linux()
@@ -174,6 +178,7 @@ def run(
     try:
         asyncio.run(start())
     except Exception as error:
+        signal.alarm(0)
         fault = faults.code_fault(error)
         blamed = fault and _record_blame(home, name, fault, blame)
         # A daemon that failed to start, and has no job to blame, would only meet the fault again.
@@ -186,9 +191,30 @@ def run(
         log.error("the %s ends: %s", name, cause, exc_info=fault)
         RestartMarker(home, name).set_cause(cause)
         sys.unraisablehook = lambda _: None  # Transports that outlive their loop would hide the cause under errors.
+        _limit_exit()
         sys.exit(1 if log_file.capturing else cause)
     log.info("the %s has stopped", name)
     sys.exit(0)
+
+
+def _limit_teardown(error: Exception) -> None:
+    """Have `asyncio.run` raise the error even if a task or a thread never ends.
+
+    One that is cancelled as it starts a process may not. The daemon would keep its lock, and so never be restarted.
+    """
+
+    def give_up(*_: object) -> NoReturn:
+        _limit_exit()
+        raise error
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_EXIT_TIMEOUT)
+
+
+def _limit_exit() -> None:
+    """Python waits for its threads as it exits."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_EXIT_TIMEOUT)
 
 
 def _record_blame(home: Home, name: str, fault: BaseException, blame: faults.Blame) -> bool:

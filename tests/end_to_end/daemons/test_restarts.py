@@ -31,6 +31,25 @@ async def main(life):
 daemon.run("agent", daemon.options("").parse_args(), main)
 """
 
+FAILS_WITH_SOMETHING_STUCK = """
+import asyncio, threading
+from muster import MusterError
+from muster.runtime import daemon
+
+async def deaf():
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.Event().wait()
+
+async def main(life):
+    life.spawn({})
+    await asyncio.sleep(0)
+    raise MusterError("the disk is full")
+
+daemon.run("agent", daemon.options("").parse_args(), main)
+"""
+
 
 def logged(user, daemon):
     return [json.loads(line) for line in user.home.log(daemon).read_text().splitlines()]
@@ -157,3 +176,14 @@ def test_a_full_disk_at_the_start_is_one_line(user):
 def test_a_name_that_is_not_utf8_is_refused(user):
     with pytest.raises(muster.Refused, match=r"not valid UTF-8; .* in UTF-8$"):
         user.client.status("\udcff")
+
+
+@pytest.mark.parametrize(
+    "stuck",
+    ["deaf()", "asyncio.create_subprocess_exec('cat', stdin=-1)", "asyncio.to_thread(threading.Event().wait)"],
+    ids=["task", "process", "thread"],
+)
+def test_a_daemon_that_fails_ends_and_logs_why_though_something_is_stuck(user, stuck):
+    command = [sys.executable, "-c", FAILS_WITH_SOMETHING_STUCK.format(stuck), "--home", user.home.path]
+    assert subprocess.run(command, capture_output=True, timeout=60).returncode
+    assert "the agent ends: the disk is full" in [line["message"] for line in logged(user, "agent")]
