@@ -40,7 +40,7 @@ def world():
         (submit(working_directory="~\\\0"), "NUL"),
         (claim(), "no room for a rank"),
         (claim(Member("a", 0)), "no room for a rank"),
-        (claim(Member("a", 1), cpus_each=0), "no room for a rank"),
+        (claim(Member("a", 1), cpus_each=0), "cpus_each"),
     ],
 )
 def test_it_is_aborted_with_the_cause(world, order, cause):
