@@ -168,6 +168,8 @@ class ShellSite(Adaptor):
         steps = [
             f"tail -c 1000 {self.paper(pilot.allocation, 'log')} 2>/dev/null",
             f"chmod -R u+rwX {folder} 2>/dev/null; rm -rf {folder}",
-            f"rm -f {self.control_folder}/pilot-{pilot.allocation}.{{sh,log,pid,seen,sub,events}}" if last else "",
+            f"rm -f {self.control_folder}/pilot-{pilot.allocation}.{{sh,log,pid,pid.new,seen,sub,events}}"
+            if last
+            else "",
         ]
         return output_tail((await self.runner.run("\n".join([*steps, "true"]), timeout=None)).encode())
