@@ -12,7 +12,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Muster needs Python 3.11 or later; name one with make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[mpi,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[mpi,snakemake,dev]'
 	@touch $@
 
 demo: install
@@ -34,7 +34,7 @@ lint: install
 	$(BIN)/lint-imports
 
 .venv/peers-installed: .venv/installed
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[mpi,dev,bench]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[mpi,snakemake,dev,bench]'
 	@touch $@
 
 # TaskVine is only on conda-forge. Without micromamba, the benchmarks report it as not measured.
