@@ -16,7 +16,7 @@ from jss.pilot.steps.job import Share
 from muster.files.landing import Replaceable
 
 PROTOCOL = 1
-REVISION = 4
+REVISION = 5
 """Raise this when ignoring a new field of `Run` would give a wrong result. Older pilots then get no more work."""
 CHUNK = 1 << 20
 HEARTBEAT = 5.0
