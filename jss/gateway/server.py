@@ -111,6 +111,7 @@ class Gateway:
         ticket.lifetime, ticket.interface, ticket.lease = lifetime(size.walltime), config.interface, config.lease
         ticket.queue, ticket.memory, ticket.gpus, ticket.walltime = size.queue, size.memory, size.gpus, size.walltime
         ticket.exclusive, ticket.allocated_by = size.exclusive, config.kind if site and site.traits.queues else ""
+        ticket.cache_limit = config.cache_limit
         return ticket
 
     def send(self, pilot: str, batch: list[object]) -> None:

@@ -164,6 +164,7 @@ class Pilot:
             self._clean_spool()
             signal.alarm(_EXIT_TIMEOUT)  # Whatever hangs from here on, it will not keep the allocation.
             temporary.remove_all(self._temporary_prefix)
+            self._context.leave_site_cache()
         return 0
 
     def _clean_spool(self) -> None:

@@ -54,6 +54,8 @@ class Ticket:
     """These five and `cpus` are what the site is asked for. `memory` is in MB, for the pilot's whole node."""
     allocated_by: str = ""
     """The kind of batch system that gives the pilot its share of the node. If none does, the ticket is its share."""
+    cache_limit: int = 10240
+    """The size of the site's cache, in MB."""
 
 
 # From the pilot.

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from jss.model import PilotRecord, digest
+from jss.pilot.cache import holders, location
 from jss.pilot.connection.script_server import LOGIN_VARIABLES
 from jss.pilot.messages import Ticket
 from jss.sites import mpi_survey, scripts
@@ -168,6 +169,7 @@ class ShellSite(Adaptor):
         steps = [
             f"tail -c 1000 {self.paper(pilot.allocation, 'log')} 2>/dev/null",
             f"chmod -R u+rwX {folder} 2>/dev/null; rm -rf {folder}",
+            f"rm -f {self.workdir}/{location.PREFIX}$UID/{holders.FOLDER}/{pilot.id}+*",  # Its holds lapse.
             f"rm -f {self.control_folder}/pilot-{pilot.allocation}.{{sh,log,pid,pid.new,seen,sub,events}}"
             if last
             else "",

@@ -53,6 +53,7 @@ class SiteConfig(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # A pilot.
     setup: Text = ""
     workdir: Line = ""
+    cache_limit: Megabytes = 10240
     python: Line = ""
     mpi: Line | tuple[Line, ...] = ()
     interface: Word = ""

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import FileTransfer
@@ -18,6 +19,9 @@ from jss.pilot.job.scratch import ScratchPool
 from jss.pilot.process.keeper_pool import KeeperPool
 from jss.pilot.spool import Spool
 from jss.pilot.steps.tools import Tools
+
+if TYPE_CHECKING:
+    from jss.pilot.cache.site_cache import SiteCache
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
 
@@ -64,3 +68,15 @@ class PilotContext:
     @cached_property
     def step_tools(self) -> Tools:
         return Tools(self.spool, self.site)
+
+    @cached_property
+    def site_cache(self) -> SiteCache:
+        from jss.pilot.cache import location, site_cache  # Most pilots never need it.
+
+        ticket = self.spool.ticket
+        root = location.choose_root(self.spool.folder, self.site)
+        return site_cache.SiteCache(root, ticket.cache_limit << 20, ticket.pilot)
+
+    def leave_site_cache(self) -> None:
+        if "site_cache" in vars(self):
+            self.site_cache.close()
