@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Final
 from urllib.parse import unquote, urlsplit
 
-from jdl import disk
+from jdl import disk, pelican
 
 SCHEMES: Final = ("file", "http", "https", "ftp", "sftp")
 GRID_SCHEMES: Final = ("gsiftp", "gridftp", "srm", "lfn", "guid", "sb", "root", "xroot", "dav", "davs", "rfio", "dcap")
@@ -92,7 +92,7 @@ def redacted(url: str) -> str:
         user, _, password = login[:-1].partition(":")
         is_token = _is_web(url) and (not password or len(user) > _LONGEST_USER)
         login = f"{HIDDEN}@" if is_token else f"{user}:{HIDDEN}@"
-    if scheme(url) not in ("file", "muster", "ldap", "ldaps"):
+    if scheme(url) not in ("file", "muster", "ldap", "ldaps") and not pelican.has_no_secret(url):
         # A number after "#" only tells two uses of one URL apart.
         rest = re.sub(r"(?s)(\?|#(?![0-9]+\Z)).+", rf"\1{HIDDEN}", rest, count=1)
     return head + login + host + (_STAGING_SECRET.sub(HIDDEN, rest) if _is_web(url) else rest)
@@ -123,9 +123,20 @@ def _each_url(text: str, change: Callable[[str], str]) -> str:
 
 
 def fault(url: str) -> str:
-    """Why no file can be moved to or from a URL; empty if one can."""
-    if scheme(url) not in SCHEMES:
-        return f'"{scheme(url)[:20]}" URLs are not supported; use one of: {", ".join(SCHEMES)}'
+    """Why no file can be moved to and from a URL; empty if one can."""
+    if scheme(url) in pelican.SCHEMES:
+        return f'"{scheme(url)}" URLs can only be a job\'s inputs; use one of: {", ".join(SCHEMES)}'
+    return _fault(url, SCHEMES)
+
+
+def source_fault(url: str) -> str:
+    """Why a job can have no input from a URL; empty if it can."""
+    return _fault(url, SCHEMES + pelican.SCHEMES)
+
+
+def _fault(url: str, schemes: tuple[str, ...]) -> str:
+    if scheme(url) not in schemes:
+        return f'"{scheme(url)[:20]}" URLs are not supported; use one of: {", ".join(schemes)}'
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port
@@ -135,6 +146,8 @@ def fault(url: str) -> str:
         return "it holds a control character"
     if parts.scheme != "file" and HIDDEN in (parts.password or parts.username, parts.query):
         return f'its password or query was hidden when it was shown; put that back in place of "{HIDDEN}"'
+    if parts.scheme in pelican.SCHEMES:
+        return pelican.fault(parts)
     if parts.scheme == "file":
         if parts.netloc not in ("", "localhost"):
             return "a file URL has no host; write file:///path"

@@ -11,7 +11,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from jss.pilot.deadline import within
 from muster.errors import MusterError, describe
@@ -47,15 +47,18 @@ def _proxy_validity(content: bytes) -> tuple[float, float]:
     return start.timestamp(), end.timestamp()
 
 
-def _token_validity(content: bytes) -> tuple[float, float] | None:
-    """The signature is not checked: that is for the service that takes the token."""
+def token_claims(content: bytes) -> dict[str, Any]:
+    """Empty unless it is a JWT. The signature is not checked: that is for the service that takes the token."""
     token = _JWT.fullmatch(content.strip())
     try:
         claims = json.loads(base64.urlsafe_b64decode(token[1] + b"==")) if token else None
     except (ValueError, RecursionError):
-        return None
-    if not isinstance(claims, dict):
-        return None
+        return {}
+    return claims if isinstance(claims, dict) else {}
+
+
+def _token_validity(content: bytes) -> tuple[float, float] | None:
+    claims = token_claims(content)
     times = {name: float(at) for name, at in claims.items() if type(at) in (int, float) and 0 <= at <= _LATEST}
     return (max(times.get("iat", 0.0), times.get("nbf", 0.0)), times["exp"]) if "exp" in times else None
 

@@ -205,17 +205,21 @@ class _WebHandler(http.server.BaseHTTPRequestHandler):
 
 
 @contextmanager
-def http_server(root, *, tls=False):
-    """GET with ranges, PUT and MKCOL over `root`. With `tls`, its certificates are written beside that folder."""
+def http_server(root, *, tls=False, host=None):
+    """GET with ranges, PUT and MKCOL over `root`. With `tls`, its certificates are written beside that folder.
+
+    `host` is an identity to serve with, in the place of one from a new authority.
+    """
     root.mkdir(exist_ok=True)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _WebHandler) as server:
         web = server.web = Web(root, f"http://127.0.0.1:{server.server_port}")
         if tls:
-            authority = certify("authority")
+            if not host:
+                host = certify("localhost", authority := certify("authority"))
+                web.authority = authority.write(root.with_name(f"{root.name}-authority.pem"))
             web.base = f"https://localhost:{server.server_port}"
-            web.authority = authority.write(root.with_name(f"{root.name}-authority.pem"))
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certify("localhost", authority).write(root.with_name(f"{root.name}-host.pem")))
+            context.load_cert_chain(host.write(root.with_name(f"{root.name}-host.pem")))
             server.socket = context.wrap_socket(server.socket, server_side=True)
         with _serving(server):
             yield web

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from jdl.urls import HIDDEN, fault, file_name, redacted
+from jdl import pelican
+from jdl.urls import HIDDEN, file_name, redacted, source_fault
 from jss.staging.urls import faults
 from jss.staging.urls.ftp import FtpFile
 from jss.staging.urls.local import LocalFile
-from jss.staging.urls.remote import Remote, draft_name
+from jss.staging.urls.remote import PROGRESS, Remote, draft_name
 from jss.staging.urls.sftp import SftpFile, SshOptions
 from muster.errors import MusterError, NotAllowed
 from muster.files.atomic import sync
@@ -23,18 +24,25 @@ __all__ = ["download", "redacted", "upload"]
 PAUSES: tuple[float, ...] = (0.5, 2, 8)
 """Seconds before each retry."""
 
-_PROGRESS = 1 << 16
 _SHORTEST_SECRET = 6
 _WHY_NOT = ", which is closed to a URL from an untrusted portal or from another member"
 
 
-def download(url: str, target: Path, ssh_options: SshOptions, persist: bool = True, public_only: bool = False) -> None:
+def download(
+    url: str,
+    target: Path,
+    ssh_options: SshOptions,
+    persist: bool = True,
+    public_only: bool = False,
+    token_file: str = "",
+) -> None:
     """`target` appears whole, or is left as it was.
 
     `public_only` is for a URL that somebody else chose: it gets no disk, key, proxy or private address of the user's.
+    `token_file` is for a federation's protected data.
     """
     with _reporting("fetch", url):
-        remote = _remote(url, ssh_options, public_only)
+        remote = _remote(url, ssh_options, public_only, token_file)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(draft_name())
         draft.touch(exist_ok=False)
@@ -55,8 +63,8 @@ def upload(source: Path, url: str, ssh_options: SshOptions, public_only: bool = 
         _retry(partial(remote.store, source), lambda: 0, PAUSES)
 
 
-def _remote(url: str, ssh_options: SshOptions, public_only: bool) -> Remote:
-    if reason := fault(url):
+def _remote(url: str, ssh_options: SshOptions, public_only: bool, token_file: str = "") -> Remote:
+    if reason := source_fault(url):
         raise faults.PermanentError(reason)
     parts = urlsplit(url)
     if not file_name(url):
@@ -70,8 +78,11 @@ def _remote(url: str, ssh_options: SshOptions, public_only: bool) -> Remote:
             return FtpFile(parts, public_only)
         case "sftp":
             return SftpFile(parts, ssh_options)
-    from jss.staging.urls.web import WebFile  # httpx is slow to load, and many a JSS never needs it.
+    from jss.staging.urls.federation import FederationFile  # httpx is slow to load, and many a JSS never needs it.
+    from jss.staging.urls.web import WebFile
 
+    if parts.scheme in pelican.SCHEMES:
+        return FederationFile(parts, public_only, token_file)
     return WebFile(parts, public_only)
 
 
@@ -82,7 +93,7 @@ def _retry(transfer: Callable[[], None], progress: Callable[[], int], schedule: 
         try:
             return transfer()
         except faults.ALL as error:
-            if (reached := progress()) >= furthest + _PROGRESS:
+            if (reached := progress()) >= furthest + PROGRESS:
                 pauses, furthest = iter(schedule), reached
             if not faults.is_transient(error) or (pause := next(pauses, None)) is None:
                 raise
@@ -95,13 +106,14 @@ def _reporting(verb: str, url: str) -> Iterator[None]:
         yield
     except faults.ALL as error:
         kind = NotAllowed if isinstance(error, NotPublic) else MusterError
-        cause = faults.cause(error) if fault(url) else _without_secrets(faults.cause(error), url)
+        cause = faults.cause(error) if source_fault(url) else _without_secrets(faults.cause(error), url)
         raise kind(f"cannot {verb} {redacted(url)}: {cause}{_WHY_NOT if kind is NotAllowed else ''}") from None
 
 
 def _without_secrets(text: str, url: str) -> str:
     """A server may repeat the request in its complaint."""
-    parts = urlsplit(url)
+    if (parts := urlsplit(url)).scheme in pelican.SCHEMES:
+        return text  # It has no password, and only known words in its query.
     values = (pair.rpartition("=")[2] for pair in parts.query.split("&"))
     for secret in (parts.query, parts.password or "", *values):
         if len(secret) >= _SHORTEST_SECRET:

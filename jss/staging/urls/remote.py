@@ -15,6 +15,9 @@ T = TypeVar("T")
 TIMEOUT = 60.0
 """Seconds that a server may take to answer, or to move the next `_LEAST_BYTES` bytes."""
 
+PROGRESS = 1 << 16
+"""A try that gets this many bytes further than the earlier ones earns another."""
+
 _LEAST_BYTES = 4096
 
 

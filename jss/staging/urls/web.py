@@ -27,15 +27,18 @@ _MOST_REDIRECTS = 10
 _REDIRECTS = (301, 302, 307, 308)
 _BUSY = (408, 425, 429, 500, 502, 503, 504)
 _NO_FOLDER = (404, 409)
+_LONGEST_ANSWER = 4 << 20
 
 
 class WebFile:
-    def __init__(self, url: SplitResult, public_only: bool) -> None:
-        with _standard_errors():
+    def __init__(self, url: SplitResult, public_only: bool, authorization: str = "") -> None:
+        """`authorization` is that header's value. A password in the URL takes its place."""
+        with standard_errors():
             self._url = httpx.URL(url._replace(netloc=url.netloc.rpartition("@")[2], fragment="").geturl())
         self._public_only = public_only
         self._cookies = httpx.Cookies()
-        self._login = b":".join(unquote_to_bytes(part or "") for part in (url.username, url.password))
+        login = b":".join(unquote_to_bytes(part or "") for part in (url.username, url.password))
+        self._authorization = authorization if login == b":" else f"Basic {base64.b64encode(login).decode()}"
         self._version: str | None = None
         """The ETag or date of the content that has partly arrived."""
         self._unframed_size: int | None = None
@@ -43,14 +46,14 @@ class WebFile:
     def fetch(self, draft: Path) -> None:
         offset = draft.stat().st_size if self._version else 0
         headers = {"Range": f"bytes={offset}-", "If-Range": self._version} if offset and self._version else {}
-        with _standard_errors(), closing(self._request("GET", self._url, headers)) as response:
+        with standard_errors(), closing(self._request("GET", self._url, headers)) as response:
             is_chunked, length = "Transfer-Encoding" in response.headers, response.headers.get("Content-Length")
             if offset and response.status_code in (206, 416):
                 size: int | None = self._resumed_size(response, offset)
             elif response.status_code in (200, 203):
                 offset, size, self._version = 0, int(length) if length and not is_chunked else None, _version(response)
             else:
-                raise _refusal(response)
+                raise refusal(response)
             try:
                 remote.receive(response.iter_raw(), draft, offset)
             except httpx.RemoteProtocolError:
@@ -73,7 +76,7 @@ class WebFile:
         return int(span[1])
 
     def store(self, source: Path) -> None:
-        with _standard_errors():
+        with standard_errors():
             response = self._put(source)
             if response.status_code in _NO_FOLDER:
                 path, mark, query = self._url.raw_path.decode().partition("?")
@@ -81,7 +84,7 @@ class WebFile:
                     self._request("MKCOL", self._url.copy_with(raw_path=f"{folder}/{mark}{query}".encode()), {}).close()
                 response = self._put(source)
         if not response.is_success:
-            raise _refusal(response)
+            raise refusal(response)
 
     def _put(self, source: Path) -> httpx.Response:
         body = _Upload(source)
@@ -91,14 +94,19 @@ class WebFile:
                 raise TransientError("the server did not take the whole file")
             return response
 
+    def ask(self, method: str, headers: dict[str, str], follow: bool = True) -> httpx.Response:
+        """The response, unread, whatever its status."""
+        with standard_errors():
+            return self._request(method, self._url, headers, follow=follow)
+
     def _request(
-        self, method: str, url: httpx.URL, headers: dict[str, str], body: "_Upload | None" = None
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: "_Upload | None" = None, follow: bool = True
     ) -> httpx.Response:
-        """The response after any redirects, unread. The password goes only to the server that it was written for."""
+        """The response after any redirects, unread. A password or token goes only to the server that it is for."""
         for _ in range(_MOST_REDIRECTS):
             fields = httpx.Headers(_HEADERS | headers, encoding="latin-1")
-            if self._login != b":" and (url.raw_host, url.port) == (self._url.raw_host, self._url.port):
-                fields["Authorization"] = f"Basic {base64.b64encode(self._login).decode()}"
+            if self._authorization and (url.raw_host, url.port) == (self._url.raw_host, self._url.port):
+                fields["Authorization"] = self._authorization
             request = httpx.Request(method, url, headers=fields, content=body)
             request.headers.encoding = "latin-1"  # In both directions, so that any bytes go back as they came.
             self._cookies.set_cookie_header(request)
@@ -109,7 +117,7 @@ class WebFile:
             response.request, response.headers.encoding = request, "latin-1"
             self._cookies.extract_cookies(response)
             status, location = response.status_code, next(iter(response.headers.get_list("Location")), "")
-            if not location or not (status in _REDIRECTS or (status, method) == (303, "GET")):
+            if not (follow and location) or not (status in _REDIRECTS or (status, method) == (303, "GET")):
                 return response
             response.close()
             following = url.join(quote(location, safe=string.punctuation, encoding="latin-1"))
@@ -146,7 +154,7 @@ def _send(request: httpx.Request, proxy: str | None, address: str = "") -> httpx
     if address:
         url, extensions["sni_hostname"] = url.copy_with(host=address), url.raw_host.decode()
     sent = httpx.Request(request.method, url, headers=request.headers, stream=request.stream, extensions=extensions)
-    with _standard_errors():  # `connect_publicly` tries the next address only after an `OSError`.
+    with standard_errors():  # `connect_publicly` tries the next address only after an `OSError`.
         return httpx.HTTPTransport(verify=context, proxy=proxy).handle_request(sent)
 
 
@@ -167,7 +175,7 @@ def _proxy(url: httpx.URL) -> str | None:
 
 
 @contextmanager
-def _standard_errors() -> Iterator[None]:
+def standard_errors() -> Iterator[None]:
     """Turn httpx's errors into those that `faults` knows, if possible the operating system's own."""
     try:
         yield
@@ -179,12 +187,23 @@ def _standard_errors() -> Iterator[None]:
         raise cause or kind(f"the proxy answers {error}" if isinstance(error, httpx.ProxyError) else error) from None
 
 
+def short_body(response: httpx.Response) -> bytes:
+    """Read and close an answer that is a message, and no file."""
+    content = bytearray()
+    with closing(response), standard_errors():
+        for chunk in response.iter_raw():
+            content += chunk
+            if len(content) > _LONGEST_ANSWER:
+                raise PermanentError("the server's answer is too long")
+    return bytes(content)
+
+
 def _version(response: httpx.Response) -> str | None:
     """A value for `If-Range`, which cannot carry a weak tag."""
     tag: str | None = response.headers.get("ETag", response.headers.get("Last-Modified"))
     return None if tag and tag.startswith("W/") else tag
 
 
-def _refusal(response: httpx.Response) -> Exception:
+def refusal(response: httpx.Response) -> Exception:
     kind = TransientError if response.status_code in _BUSY else PermanentError
     return kind(f"the server answers {response.status_code} {response.reason_phrase}")
