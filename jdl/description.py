@@ -72,6 +72,7 @@ _NO_MESSAGES = "the broker runs no command and sends no message for a job; use `
 _NO_WAITING = "the broker keeps no job for later; use `muster submit`"
 _NO_CONSOLE = "its console needs an agent of your own; use `muster submit`"
 _NO_STATE = "the broker runs each attempt as the first; use `muster submit`"
+_NO_IMAGES = "the broker keeps no images; use `muster submit`"
 _SET_BY_BROKER = "the broker sets it; to choose a site, use Requirements"
 
 
@@ -166,6 +167,15 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     """Shell text, as are the epilogue's."""
     epilogue: Annotated[str, Attr("Epilogue", read="program", direct=True)] = ""
     epilogue_arguments: Annotated[str, Attr("EpilogueArguments", read="word", direct=True)] = ""
+
+    container_image: Annotated[str, Attr("ContainerImage", read="image", reason=_NO_IMAGES)] = ""
+    """All of the job runs in this: a reference, a URL or a path. See `jdl.images`."""
+    transfers_container: Annotated[bool, Attr("TransferContainer", reason=_NO_IMAGES)] = True
+    """If not, a path is the site's, and only sites ask a registry for a reference."""
+    container_folder: Annotated[str, Attr("ContainerTargetDir", read="container_folder", reason=_NO_IMAGES)] = ""
+    """Where the job finds its folder in the container, if not only at that folder's own path."""
+    uses_entry_point: Annotated[bool, Attr("UseEntryPoint", reason=_NO_IMAGES)] = False
+    """The image's own command runs, with the job's as its arguments."""
 
     proxy: Annotated[str | None, Attr("X509UserProxy", read="local_file", reason=_NO_CREDENTIALS)] = None
     """The path of an X.509 proxy."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Final, NamedTuple, TypeVar
 
 from jdl.condor import job_attributes
-from jdl.condor.job_attributes import FROM_A_SCRIPT, IN_A_CONTAINER
+from jdl.condor.job_attributes import FROM_A_SCRIPT
 from jdl.condor.lines import CURLY_QUOTES, Line, refusal
 from jdl.condor.macros import Macros
 from jdl.condor.words import unquoted
@@ -24,6 +24,7 @@ _HONOURED = """
     request_gpus deferral_time notification notify_user max_transfer_output_mb
     hold retry_until on_exit_remove on_exit_hold public_input_files transfer_common_input
     checkpoint_exit_code transfer_checkpoint_files
+    container_image docker_image transfer_container container_target_dir docker_override_entrypoint
 """
 _SILENTLY_IGNORED = """
     accounting_group accounting_group_user copy_to_spool coresize image_size job_lease_duration job_machine_attrs
@@ -31,7 +32,7 @@ _SILENTLY_IGNORED = """
     max_job_retirement_time email_attributes skip_filechecks submit_event_notes
     stream_input stream_output stream_error want_graceful_removal want_remote_io buffer_size buffer_block_size
     run_as_owner load_profile batch_id allow_startup_script ulog_execute_attrs
-    max_transfer_input_mb
+    max_transfer_input_mb container_is_common
 """
 _USE_MAXJOBS = "to limit the jobs that run at once, use a DAG's MAXJOBS"
 _IGNORED = {
@@ -48,13 +49,13 @@ _IGNORED = {
     "erase_output_and_error_on_restart": "what a job has printed is part of its checkpoint",
     "want_io_proxy": "the job has no condor_chirp",
     "require_gpus gpus_minimum_capability gpus_maximum_capability gpus_minimum_memory gpus_minimum_runtime cuda_version"
-    " docker_network_type docker_pull_policy container_target_dir transfer_container stack_size manifest manifest_dir"
-    " next_job_start_delay deferral_prep_time": "the job runs without it",
+    " stack_size manifest manifest_dir next_job_start_delay deferral_prep_time": "the job runs without it",
+    "docker_network_type container_service_names": "a container shares the network of its node",
+    "docker_pull_policy": "a tag is looked up when the job is submitted, and its image pulled once for each site",
 }
 """Without these commands a job may take longer or fail, but one that succeeds has the right result."""
 _CRON = "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week"
 _REFUSED = {
-    "container_image docker_image": IN_A_CONTAINER,
     "grid_resource": "add that cluster as a site, with `muster site add`",
     "success_exit_code": "wrap the program in a script that exits with 0 on success",
     _CRON: "give one start as deferral_time",
@@ -98,6 +99,7 @@ _SYNONYMS = {
     "get_env": "getenv",
     "job_iwd": "initialdir",
     "use_scitoken": "use_scitokens",
+    "should_transfer_container": "transfer_container",
 }
 _NOTHING = ("", "false", "never", "no", "undefined", '""', '"any"')
 _TRUTH = {"true": True, "t": True, "yes": True, "1": True, "false": False, "f": False, "no": False, "0": False}
@@ -148,10 +150,11 @@ class Commands:
                 given = Given(definition.name, value.strip(), line)
                 (self.given if command else self.attributes)[command or key.removeprefix("my.")] = given
         macros.scope.site_values = None
-        for name in [name for name in self.attributes if name in _BY_ATTRIBUTE]:  # Each overrides its command.
-            given = self.given[_BY_ATTRIBUTE[name]] = self.attributes.pop(name)
-            text = self.get(_BY_ATTRIBUTE[name], partial(job_attributes.command_text, name))
-            self.given[_BY_ATTRIBUTE[name]] = given._replace(value=text or "")
+        for name in list(self.attributes):  # Each overrides its command.
+            if command := _BY_ATTRIBUTE.get(name) or job_attributes.image_command(name):
+                given = self.given[command] = self.attributes.pop(name)
+                text = self.get(command, partial(job_attributes.command_text, name))
+                self.given[command] = given._replace(value=text or "")
         self._requests = [
             Given(found.name, macros.expand(found.value, found.line or queue), found.line or queue)
             for key in macros
@@ -175,12 +178,16 @@ class Commands:
             if command in IGNORED:
                 self.warn(command, f"is not honoured by this version of Muster; {IGNORED[command]}")
         for key, (name, value, line) in self.attributes.items():
-            if (advice := job_attributes.objection(key)) and not _asks_nothing(value):
+            if (advice := job_attributes.objection(key, self.has_image)) and not _asks_nothing(value):
                 raise line.error(refusal(name, advice))
         for name, value, line in self._requests:
             if not _asks_nothing(value):
                 hint = suggestion(name, NAMES).removeprefix("; ") or "choose sites that have it with requirements"
                 raise line.error(refusal(f"{name}, a resource of a pool's own,", hint))
+
+    @property
+    def has_image(self) -> bool:
+        return any(unquoted(self.text(command)) for command in ("container_image", "docker_image"))
 
     def text(self, command: str) -> str:
         return self.given[command].value if command in self.given else ""

@@ -9,13 +9,12 @@ from typing import Any, Final
 import msgspec
 
 from jdl import description as types
-from jdl import notify_targets
+from jdl import images, notify_targets
 from jdl.classad.syntax import literal
-from jdl.condor import site_values, words
+from jdl.condor import containers, site_values, words
 from jdl.condor.commands import IGNORED, Commands, truth
 from jdl.condor.exit_policy import exit_policy
 from jdl.condor.functions import value_of
-from jdl.condor.job_attributes import IN_A_CONTAINER
 from jdl.condor.lines import refusal
 from jdl.condor.resources import resources
 from jdl.condor.transfer import Transfer
@@ -29,9 +28,8 @@ RANK: Final = "mstr0node"
 """Stands for `$(Node)`, which differs among the processes of a parallel job."""
 
 _UNIVERSES = {"vanilla": 5, "local": 12, "scheduler": 7, "parallel": 11, "mpi": 11, "standard": 5}
+_UNIVERSES |= dict.fromkeys(containers.UNIVERSES, _UNIVERSES["vanilla"])
 _OTHER_UNIVERSES = {
-    "docker": IN_A_CONTAINER,
-    "container": IN_A_CONTAINER,
     "java": "use the vanilla universe, with a script that runs java",
     "vm": "run the program itself in the vanilla universe",
     "grid": "add that cluster with `muster site add`, and use the vanilla universe",
@@ -42,6 +40,7 @@ _MPI_SCRIPTS = {"openmpiscript": "openmpi", "mp1script": "mpich", "mp2script": "
 _FILLED_AT_SITE = ("executable", "shell", "arguments", "environment", "transfer_input_files", "remote_initialdir")
 _ORIGINS = {
     "executable": "executable",
+    "container_image": "container_image",
     "stdin": "input",
     "input_sandbox": "transfer_input_files",
     "output_sandbox": "transfer_output_files",
@@ -72,6 +71,8 @@ def read_job(commands: Commands, job_ad: dict[str, str], folder: Path, source: S
         raise commands.error("initialdir", "must exist before the job has a number; leave $(Cluster) out of it")
     transfer = Transfer(commands, folder, initial)
     fields |= transfer.fields(executable, runs_here=universe in ("local", "scheduler"))
+    if container := containers.container(commands, universe):
+        fields = containers.with_image_apart(fields | container)
     if transfer.chosen_at_site:
         job_ad["TransferInput"] = literal(",".join(transfer.chosen_at_site))
     copied, stated = _copied_variables(commands), commands.get("environment", words.environment) or {}
@@ -133,7 +134,8 @@ def _fill_rank(commands: Commands, is_parallel: bool) -> None:
 def _command_line(commands: Commands) -> tuple[str, list[str]]:
     if shell := commands.text("shell"):
         return "/bin/sh", ["-c", shell]
-    if not (executable := words.unquoted(commands.text("executable"))):
+    executable = words.unquoted(commands.text("executable")) or (images.ENTRY_POINT if commands.has_image else "")
+    if not executable:
         raise NoExecutable
     return executable, commands.get("arguments", words.arguments) or []
 

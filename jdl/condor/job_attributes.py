@@ -23,6 +23,7 @@ _TEXTS = {
     "x509userproxy": "x509userproxy",
     "scitokensfile": "scitokens_file",
     "transfercheckpoint": "transfer_checkpoint_files",
+    "containertargetdir": "container_target_dir",
 }
 """Attributes whose value is a string that holds the text of a command."""
 _QUOTED_WHOLE = ("arguments", "environment", "transfer_output_files")
@@ -41,6 +42,8 @@ _EXPRESSIONS = {
     "allowedjobduration": "allowed_job_duration",
     "maxtransferoutputmb": "max_transfer_output_mb",
     "transferexecutable": "transfer_executable",
+    "transfercontainer": "transfer_container",
+    "dockeroverrideentrypoint": "docker_override_entrypoint",
     "transferin": "transfer_input",
     "transferout": "transfer_output",
     "transfererr": "transfer_error",
@@ -67,7 +70,7 @@ _EXPRESSIONS = {
 
 COMMANDS: Final = _TEXTS | _EXPRESSIONS
 
-IN_A_CONTAINER: Final = "have the executable start the container, as with `apptainer exec`"
+_NAME_AN_IMAGE = "name the image to run in with container_image"
 FROM_A_SCRIPT: Final = "call it from a script that is the executable"
 
 _ONLY_AS_COMMANDS = {
@@ -92,26 +95,36 @@ _REFUSED = {
     " successcheckpointexitsignal successcheckpointexitbysignal": "have the program exit with its checkpoint_exit_code",
     "precmd postcmd hookkeyword": FROM_A_SCRIPT,
     "wantsif wantsandboximage wantos required_os desired_os desiredos request_opsysandver requestedchroot"
-    " rootdir": IN_A_CONTAINER,
+    " rootdir": _NAME_AN_IMAGE,
 }
 _ADVICE = {name: advice for names, advice in _REFUSED.items() for name in names.split()}
 _ENGINE = "(?:singularity|apptainer|docker|container|shifter|podman|enroot|charliecloud)"
-_CONTAINER = re.compile(rf"\w*{_ENGINE}_?(?:image|img|os|sif)(?:_?(?:name|path|source|url))?|(?:want|use)_?{_ENGINE}")
+_IMAGE = re.compile(rf"(?!want)\w*?({_ENGINE})_?(?:image|img|sif)(?:_?(?:name|path|url))?")
 """Each pool has its own name for the image in which it runs a job."""
+_POOLS_CHOICE = re.compile(rf"\w*{_ENGINE}_?(?:image|img|os|sif)(?:_?(?:name|source))?|(?:want|use)_?{_ENGINE}")
+"""These ask for a container, and leave it to the pool which."""
 
 
-def objection(name: str) -> str | None:
+def image_command(name: str) -> str | None:
+    """The command that an attribute stands for, if it names an image. `name` is in lower case."""
+    if not (found := _IMAGE.fullmatch(name)):
+        return None
+    return "docker_image" if found[1] in ("docker", "podman", "shifter") else "container_image"
+
+
+def objection(name: str, has_image: bool) -> str | None:
     """If Muster cannot act on an attribute as a pool would, what to do instead. `name` is in lower case."""
-    return IN_A_CONTAINER if _CONTAINER.fullmatch(name) else _ADVICE.get(name)
+    advice = _NAME_AN_IMAGE if _POOLS_CHOICE.fullmatch(name) else _ADVICE.get(name)
+    return None if has_image and advice == _NAME_AN_IMAGE else advice
 
 
 def command_text(name: str, expression: str) -> str:
     """The value of an attribute, as its command would be written."""
-    if name not in _TEXTS or not expression:
+    if not (name in _TEXTS or image_command(name)) or not expression:
         return expression
     value = value_of(expression)
     if value is UNDEFINED and expression.lower() == "undefined":
         return ""
     if not isinstance(value, str):
         raise InvalidValue("must be text in double quotes")
-    return '"{}"'.format(value.replace('"', '""')) if _TEXTS[name] in _QUOTED_WHOLE else value
+    return '"{}"'.format(value.replace('"', '""')) if _TEXTS.get(name) in _QUOTED_WHOLE else value

@@ -30,7 +30,12 @@ _SITE_NAMES = {"cpus": "CPUsPerNode", "totalcpus": "CPUsPerNode", "totalmemory":
 """What a site's ad calls the attributes of an HTCondor machine, where the two differ."""
 _PUBLISHED = {"name", "kind", "opsys", "arch", "memory", "freecpus", "cpuspernode", "waitingjobs", "gpus"}
 _PUBLISHED |= {"mpi", "mpibuilds", "closestorage", "maxwalltime"}
+_PUBLISHED |= {"hascontainer", "hassingularity", "hasapptainer", "containerruntime"}
 _SITE_CONSTANTS = {"hasfiletransfer": "true"}
+_RUNS_IMAGES = re.compile(
+    r"has_?(singularity|apptainer|container|docker(url)?|sif|sandboximage)|singularity_can_use_\w+"
+)
+"""What pools call a machine's ability to run an image. Every site that a job with an image matches has it."""
 _BEFORE_ANY_RUN = dict.fromkeys(("NumJobStarts", "NumJobCompletions", "NumRestarts", "NumSystemHolds"), "0")
 _POOL_TIMES = {"maxruntime": 1, "requestruntime": 1, "requestwalltime": 1, "maxwalltimemins": 60}
 """How the pools of CERN, DESY, KIT and CMS have a job state its time, and the seconds in the unit of each."""
@@ -179,6 +184,8 @@ def _add_for_sites(commands: Commands, command: str, job_ad: Mapping[str, str], 
                 continue
             elif key in _SITE_CONSTANTS:
                 node.scope, attributes[key] = "", _SITE_CONSTANTS[key]
+            elif commands.has_image and _RUNS_IMAGES.fullmatch(key):
+                node.scope, attributes[key] = "", "true"
             elif key in _SITE_NAMES:
                 node.scope, node.name = "other", _SITE_NAMES[key]
             elif key not in _PUBLISHED and not key.startswith("glue"):

@@ -175,6 +175,7 @@ class _Reader:
         # The form of a path decides where its file goes, which a few samples of a mixed list would not show.
         job = reading.description
         paths = repr((job.executable, job.stdin, job.input_sandbox, job.output_sandbox, job.output_names))
+        paths += job.container_image
         for number, column in enumerate(self._scope.columns):
             if mark(number) in paths and len(set(map(_shape, column.values))) > 1:
                 raise queue.error("the files of these jobs differ in kind")  # Each job is then read by itself.

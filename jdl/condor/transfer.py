@@ -87,7 +87,8 @@ class Transfer:
     def _program(self, path: str) -> dict[str, Any]:
         if urls.is_url(path):
             raise self._commands.error("executable", "cannot be a URL; list it in transfer_input_files, and name it")
-        if not self._commands.flag("transfer_executable", True):
+        is_in_image = self._commands.has_image and path.startswith("/")
+        if not self._commands.flag("transfer_executable", not is_in_image):
             return {"executable": path}
         if self._initial and not path.startswith("/"):
             path = self._from_initial(self._submitted_in / path)

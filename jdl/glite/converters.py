@@ -7,7 +7,7 @@ from typing import Any, Final, get_args
 from urllib.parse import unquote
 
 from jdl import description as types
-from jdl import urls
+from jdl import images, urls
 from jdl.classad.evaluator import ClassAd
 from jdl.classad.syntax import IDENTIFIER, List, Reference, literal
 from jdl.classad.times import AbsoluteTime
@@ -170,6 +170,21 @@ def local_file(value: Value) -> str | None:
 
 def program(value: Value) -> str:
     return local_path(text(value).strip())
+
+
+def image(value: Value) -> str:
+    name = text(value).strip()
+    name = local_path(name) if urls.scheme(name) == "file" else name
+    if fault := images.fault(name):
+        raise unfit_url(name, fault)
+    return input_entry(name) if images.is_download(name) else name
+
+
+def container_folder(value: Value) -> str:
+    path = text(value).strip()
+    if path and not (path.startswith("/") and path.strip("/.")):
+        raise InvalidValue(f"must be the absolute path of a folder, such as /srv, not {quoted(path)}")
+    return path
 
 
 def input_entry(name: str) -> str:

@@ -33,6 +33,10 @@ def starts_tasks(code: str) -> bool:
     return bool(_LAUNCHER.search(_MESSAGE.sub(_blanked_message, code)))
 
 
+def calls_srun(script: str) -> bool:
+    return "srun" in script and bool(_command("srun").search(_MESSAGE.sub(_blanked_message, without_comments(script))))
+
+
 def srun_by_name(text: str) -> str:
     """The text with `srun` for each path at which Slurm's may be installed."""
     return _SLURMS_SRUN.sub("srun", text)

@@ -53,7 +53,7 @@ OPTIONS: Final = {
     **_options("wait", warning="`muster run` waits for the job"),
     **_options("nodelist= nodefile= reservation=", refusal=f"{_IN_THE_SITE}, and choose that with --site"),
     **_options("bb= bbf=", refusal="have the script copy its files, or send them with `muster submit --input`"),
-    **_options("container= container-id=", refusal="have the script start the container"),
+    **_options("container= container-id=", refusal="name an image with `muster submit --image`"),
     **_options("deadline=", refusal="remove it, and cancel the job if it is too late"),
     **_options("export-file=", refusal="name the variables in --export"),
     **_options("gpus-per-socket= tres-per-task=", refusal="use --cpus-per-task and --gpus-per-node"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 import jdl
+from jdl import images
 from jss.api import job_submit
 from jss.api.outputs import OutputHandlers
 from jss.gateway.server import Gateway
@@ -224,6 +225,8 @@ class RequestHandlers:
 
     def _download(self, url: str, public_only: bool = False) -> InputFile:
         try:
+            if reference := images.reference(url):
+                return InputFile("image", urls.digest_of(reference, public_only).partition(":")[2], 0)
             file = self._sandboxes.import_input(
                 jdl.file_name(url),
                 lambda path: urls.download(url, path, self._sites.ssh_options, public_only=public_only),

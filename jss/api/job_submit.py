@@ -32,8 +32,8 @@ def read_job(text: str, folder: Path, uri: str) -> jdl.JobDescription:
     if not isinstance(document.body, jdl.Reading):
         raise InvalidJob(f"job_submit takes a single job, and this is of type {document.type}; use `muster submit`")
     job = document.body.description
-    if job.notify or job.start_time:
-        name = "Notify" if job.notify else "StartTime"
+    if job.notify or job.start_time or job.container_image:
+        name = "Notify" if job.notify else "StartTime" if job.start_time else "ContainerImage"
         raise InvalidJob(f"job_submit cannot honour {name}, which needs an agent; use `muster submit`")
     return filled(job, {OWN_ID: str(zlib.crc32(uri.encode()))}) if job.numbered else job  # No agent numbers it.
 

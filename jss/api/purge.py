@@ -78,6 +78,7 @@ class Purge:
         known, ranges = self._scheduler.templates.known, self._scheduler.queue.ranges
         works = [each.order.work for each in dispatches] + [known[k].expander.template.work for k in ranges.templates()]
         manifests = {id(work.inputs): work.inputs for work in works}
-        used = {file.sha256 for files in manifests.values() for file in files}.intersection(request.digests)
+        stored = (*manifests.values(), *(work.software_files for work in works))
+        used = {file.sha256 for files in stored for file in files}.intersection(request.digests)
         free = [digest for digest in request.digests if digest not in used]
         return [*used, *await asyncio.to_thread(self._sandboxes.remove_inputs, free, time.time() - _INPUT_GRACE)]

@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -23,6 +24,7 @@ from jss.pilot.connection.variants import Variants
 from jss.pilot.console import messages
 from jss.resources import lifetime
 from jss.scheduling.scheduler import Scheduler
+from jss.staging.image_transfer import ImageTransfer
 from jss.staging.replica_transfer import ReplicaTransfer
 from jss.staging.sandboxes import Sandboxes, read_whole
 from muster.clock import now
@@ -73,6 +75,7 @@ class Gateway:
         self._committer = committer
         self._identity = identity
         self._credentials = credentials
+        self._images = ImageTransfer(sandboxes)
         self._replicas = replicas
         self._addresses: list[str] = []
         self._sandboxes = sandboxes
@@ -263,6 +266,8 @@ class Gateway:
                 return m.Receipt(), await self._credentials.current(credential)
             except MusterError as error:
                 return m.Receipt(error=str(error)), b""
+        if isinstance(request, m.Procure) and request.machine:
+            return await self._images.procure(dispatch, request.machine), b""
         if isinstance(request, m.Procure):
             return await self._replicas.procure(dispatch, request.number), b""
         if isinstance(request, m.Get):
@@ -298,7 +303,9 @@ class Gateway:
         order, digest = dispatch.order, request.sha256
         saved = dispatch.inherited.get(digest)
         if not saved and (
-            any(file.sha256 == digest for file in order.work.inputs) or self._replicas.has_procured(dispatch, digest)
+            any(file.sha256 == digest for file in chain(order.work.software_files, order.work.inputs))
+            or self._images.has_procured(dispatch, digest)
+            or self._replicas.has_procured(dispatch, digest)
         ):
             data = await asyncio.to_thread(self._sandboxes.read_input, digest, request.offset)
         elif not (saved := saved or next((file for file in order.checkpoint if file.sha256 == digest), None)):

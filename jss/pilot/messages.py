@@ -286,6 +286,27 @@ class LogicalFile:
 
 
 @dataclass
+class Image:
+    """The container that a job runs in."""
+
+    AT_SITE, FILE, FOLDER, REFERENCE = "at_site", "file", "folder", "reference"
+
+    kind: str
+    name: str
+    """As the user knows it. For one `AT_SITE`, its path."""
+    version: str = ""
+    """What tells it from any other in the site's cache. For a `FILE`, or a `FOLDER`'s archive, the digest to `Get`."""
+    size: int = 0
+    reference: str = ""
+    by_jss: bool = False
+    """The JSS would pull the `reference` for a site that cannot."""
+    folder: str = ""
+    """Another path for the job's folder inside, at which the job starts."""
+    entry_point: str = ""
+    """A program of the image's that is given the job's command."""
+
+
+@dataclass
 class Run:
     """The wrapper: stage in, run, stage out."""
 
@@ -299,6 +320,7 @@ class Run:
     prologue: str = ""
     epilogue: str = ""
     """`prologue` and `epilogue` are shell text."""
+    image: Image | None = field(default=None, metadata={"is": Image})
     credentials: list[str] = field(default_factory=list)
     """The variables that are to name a file with a credential, which the JSS supplies."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -559,6 +581,8 @@ class Procure:
 
     attempt: int
     number: int
+    machine: str = ""
+    """If this is given, what is wanted is the job's image, for that kind of processor."""
 
 
 @dataclass

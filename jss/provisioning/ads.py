@@ -129,7 +129,9 @@ def ad(site: Site, facts: Facts, state: Condition, given: dict[str, Any]) -> jdl
         "Memory": max(each["Memory"] for each in limits),
         "Partition": ",".join(config.queues),
         "Account": config.account,
+        "ContainerRuntime": facts.runtime,
     }
+    known |= dict.fromkeys(("HasContainer", "HasApptainer", "HasSingularity"), bool(facts.runtime))
     known |= facts.attributes
     known["MaxWallTime"] = longest
     known["SubClusters"] = [_subcluster(each, given) for each in limits] if limits[1:] else []

@@ -30,6 +30,7 @@ async def findings(entry: SiteEntry, site: Site) -> list[Finding]:
     found.append(Finding("python", True, facts.python))
     mpis = ", ".join(facts.builds) or "none found; set `mpi` or `setup` to run MPI jobs here"
     found.append(Finding("mpi", True, mpis))
+    found.append(Finding("containers", True, _runtime(site, facts)))
     if site.traits.queues:
         load = {"CPUs": facts.cpus or None, "free": facts.free_cpus, "jobs waiting": facts.waiting_jobs}
         shown = ", ".join(f"{count} {what}" for what, count in load.items() if count is not None)
@@ -52,6 +53,16 @@ def past_failures(site: Site) -> list[Finding]:
             problem = f"pilots of {refusal.size.capacity}{where} have failed {refusal.count} times in a row"
     advice = f"once that is mended, run `muster site check {site.name}`"
     return [Finding("pilots", False, f"{problem}; {advice}")] if problem else []
+
+
+def _runtime(site: Site, facts: Facts) -> str:
+    if facts.runtime:
+        return facts.runtime
+    if site.ad.evaluate("HasContainer") is True:
+        return "none works on the login host, but its `attributes` say that the nodes have a runtime"
+    advice = "to run them here, have `setup` load an Apptainer that works"
+    advice += ", or if only the nodes have it, add HasContainer = true to `attributes`" if site.traits.queues else ""
+    return f"{facts.runtime_problem or 'no runtime found'}; {advice}"
 
 
 def _size(site: Site, facts: Facts) -> str:

@@ -150,7 +150,8 @@ class SiteRegistry:
         try:
             facts = await entry.adaptor.discover()
             if facts.partial and entry.facts and not entry.facts.partial:
-                facts = replace(facts, builds=entry.facts.builds, python=entry.facts.python, partial=False)
+                kept = ("builds", "python", "runtime", "runtime_problem")
+                facts = replace(facts, partial=False, **{name: getattr(entry.facts, name) for name in kept})
             if facts != entry.facts and self.entries.get(name) is entry:
                 remembered = msgspec.json.encode([entry.settings_digest, facts]).decode()
                 with suppress(sqlite3.Error):  # The facts can be discovered again.

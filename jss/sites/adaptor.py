@@ -80,6 +80,10 @@ class Facts(Struct, frozen=True):
     """More attributes for the site's ad."""
     node_types: list[NodeType] = []
     """In order of preference. With these, each pilot is sized for the waiting work, where the settings leave room."""
+    runtime: str = ""
+    """The container runtime that works there, with its version."""
+    runtime_problem: str = ""
+    """Why the one that is there does not."""
 
 
 class Adaptor(ABC):

@@ -6,6 +6,7 @@ import shlex
 import sys
 from functools import cache
 
+from jss.pilot.container import runtime
 from jss.pilot.framing import to_json
 from jss.pilot.job.share import THREAD_VARIABLES
 from jss.pilot.messages import Ticket
@@ -178,11 +179,12 @@ def survey(site: SiteConfig, own_mpi: str = "") -> str:
     """Prints `name=value` lines about the host. `own_mpi` is a folder that comes first if no other is set."""
     listing = mpi_survey.script(list(map(path, site.mpi_folders)), own_mpi)
     version = python("-c", """'import sys; print("python=%d.%d at" % sys.version_info[:2], sys.executable)'""")
-    look = "\n".join([listing, f"({find_python(site)}\n{version})"])
+    look = "\n".join([listing, runtime.SURVEY, f"({find_python(site)}\n{version})"])
     steps = [_DESCRIBE_HOST, f"found=$( {{ {look}\n}} 2>/dev/null)"]
     if site.setup:
         # A `setup` may be slow or hang. So it gets little time, and none if the MPIs are known without it.
         known = f"{mpi_survey.is_complete(list(site.mpi_folders), own_mpi, site.setup)} && $found = *python=*"
+        known += " && $found = *runtime_version=*" if re.search("(?i)apptainer|singularity", site.setup) else ""
         after_setup = f"{setup(site)} || exit\n{look}\necho setup=ran"
         steps += [
             "with_setup() {",

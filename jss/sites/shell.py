@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from jss.model import PilotRecord, digest
 from jss.pilot.cache import holders, location
 from jss.pilot.connection.script_server import LOGIN_VARIABLES
+from jss.pilot.container.runtime import Runtime
 from jss.pilot.messages import Ticket
 from jss.sites import mpi_survey, scripts
 from jss.sites.adaptor import Adaptor, Facts
@@ -112,6 +113,8 @@ class ShellSite(Adaptor):
         builds = mpi_survey.builds(found["mpi"])
         one = defaultdict(str, {name: lines[0] for name, lines in found.items() if lines})
         facts = Facts(one["system"].upper(), one["architecture"].upper(), one["python"], builds, bool(one["partial"]))
+        runtime = Runtime.read(found)
+        facts = replace(facts, runtime=runtime.version, runtime_problem=runtime.problem)
         return replace(facts, workdir=one["workdir"], node_cpus=number(one["cpus"]), node_memory=number(one["memory"]))
 
     @property

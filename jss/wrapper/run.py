@@ -21,6 +21,7 @@ from jss.pilot.messages import Run
 from jss.pilot.steps.job import Share
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
+from jss.wrapper.container import image_of
 from jss.wrapper.inputs import Inputs, inputs_of
 from jss.wrapper.modules import with_modules
 from muster.files import manifest
@@ -67,7 +68,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     path = work.origin.path if work.origin and site.traits.runs_in_place and not job.working_directory else ""
     placed: dict[str, Any] = _in_scratch(job, work, inputs, names) | {"environment": environment, "path": path}
     if origin:
-        inherited = {} if site.config.login else origin.environment
+        inherited = {} if site.config.login or job.container_image else origin.environment
         folder_id = [] if site.traits.runs_in_place else list(origin.folder_id)
         placed = _in_place(job, inputs, origin, [file.name for file in logical]) | {
             "environment": _literal(inherited) | environment | slurm.in_place(job),
@@ -81,6 +82,7 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         attempt=dispatch.id,
         cpus=part.cpus,
         script=f'{_setup(job)}\n"$@" {job.arguments}' if job.setup or job.arguments else "",
+        image=image_of(work),
         credentials=[credential.variable for credential in dispatch.credentials],
         program=job.script,
         stdout=job.stdout,

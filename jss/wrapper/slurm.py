@@ -82,7 +82,8 @@ def in_place(job: JobDescription) -> dict[str, str]:
 
 
 def _setup(job: JobDescription, site: Site) -> str:
-    lines = [_LOG_IN] if site.config.login or _USES_MODULES.search(job.script + job.setup) else []
+    needs_login = site.config.login or _USES_MODULES.search(job.script + job.setup)
+    lines = [_LOG_IN] if needs_login and not job.container_image else []
     for name, text in job.slurm.items():
         if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):
             lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(Template(text).safe_substitute())}')

@@ -69,6 +69,7 @@ class Demand(Struct, frozen=True):
     interactive: bool = False
     credentials: bool = False
     checkpoints: bool = False
+    container: bool = False
 
     @classmethod
     def of(cls, job: JobDescription, ad: str) -> Self:
@@ -94,6 +95,7 @@ class Demand(Struct, frozen=True):
             job.interactive,
             bool(job.proxy or job.token_file),
             bool(job.checkpoint_files),
+            container=bool(job.container_image),
         )
 
 

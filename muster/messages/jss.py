@@ -505,7 +505,10 @@ class UploadMany(Request[None]):
 
 
 class Fetch(Request[InputFile | None]):
-    """Have the JSS download an input. None means that the download goes on: ask again, with the same `transfer`."""
+    """Have the JSS download an input. None means that the download goes on: ask again, with the same `transfer`.
+
+    A reference to a registry's image is only looked up: the answer has its digest, and stands for no stored file.
+    """
 
     transfer: str
     url: str

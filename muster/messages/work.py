@@ -13,6 +13,9 @@ Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 SandboxName = Annotated[str, Meta(pattern=r"\A(?!/)(?!(?:[\s\S]*/)?\.\.(?:/|\Z))[^\x00]+\Z")]
 Folder = Annotated[str, Meta(pattern=r"\A/[^\x00]*\Z")]
 
+IMAGE_FILE, IMAGE_FOLDER = "image.sif", "image.tar"
+"""The names of `Work.image`. A folder travels as an archive."""
+
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What inputs and outputs have in common as manifest entries. `muster.files.manifest` describes those."""
@@ -120,6 +123,13 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """It does not run in place, where it and other members might overwrite each other's files."""
     member_inputs: tuple[tuple[InputFile, ...], ...] = ()
     """Only in a sweep's template: for each member, the inputs that are its own."""
+    image: InputFile | None = None
+    """The content of `ContainerImage`, if that is the submitter's or was downloaded."""
+
+    @property
+    def software_files(self) -> tuple[InputFile, ...]:
+        """They are stored and sent as inputs are, but go to the site's cache and not to the job's folder."""
+        return (self.image,) if self.image else ()
 
     @property
     def shares_a_folder(self) -> bool:

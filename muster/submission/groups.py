@@ -58,7 +58,15 @@ class GroupBuilder:
 
     def _runs(self, run: Run[jdl.Reading], is_inherited: IsInherited) -> Iterator[Run[Work]]:
         job = run.template.description
-        names = [*job.input_sandbox, job.stdin, job.prologue, job.epilogue, job.proxy, job.token_file]
+        names = [
+            *job.input_sandbox,
+            job.stdin,
+            job.prologue,
+            job.epilogue,
+            job.proxy,
+            job.token_file,
+            job.container_image,
+        ]
         if not any(
             name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)
         ):

@@ -110,4 +110,4 @@ def without_environment(work: Work) -> Work:
 
 def every_input(work: Work) -> tuple[InputFile, ...]:
     """Those of a job, or of all the members of a template."""
-    return (*work.inputs, *(file for files in work.member_inputs for file in files))
+    return (*work.inputs, *work.software_files, *(file for files in work.member_inputs for file in files))

@@ -39,6 +39,8 @@ class Options:
     """How often a job that fails is run again. One that passed its memory or its time gets twice as much."""
     checkpoint: Sequence[str] | str | os.PathLike[str] = ()
     """Files or folders that are carried from each attempt to the next."""
+    image: str | os.PathLike[str] | None = None
+    """A container to run in: a `docker://` or `oras://` reference, or the path or URL of a SIF file, or a folder."""
 
     def __post_init__(self) -> None:
         """Normalise: one name becomes a list of one, a `Path` or a number its text, and "4G" or "2h" its number."""
@@ -84,12 +86,21 @@ class Options:
             values |= {"FailureRetryCount": self.retry, "GrowLimits": True}
         if self.checkpoint:
             values["CheckpointFiles"] = [encode(inside(name, base) or name) for name in texts(self.checkpoint)]
+        if self.image is not None:
+            values["ContainerImage"] = encode(_image_from(text(self.image), base))
         own = {name: jdl.literal(value) for name, value in values.items()}
         if not self.set:
             return own
         from muster.submission.settings import as_text, read_settings  # It loads the parser.
 
         return own | read_settings({name: as_text(name, value) for name, value in self.set.items()}, at_submission=True)
+
+
+def _image_from(image: str, base: Path) -> str:
+    """A job file's paths start at its own folder, and an option's at `base`."""
+    if not image:  # As from a shell variable that was never set.
+        raise InvalidJob("the name of the image is empty")
+    return os.path.abspath(base / image) if not jdl.is_url(image) and os.path.lexists(base / image) else image
 
 
 def with_settings(job: jdl.JobDescription, settings: dict[str, str]) -> jdl.JobDescription:

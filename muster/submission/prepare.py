@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -38,6 +39,9 @@ from muster.submission.members import with_each_job
 from muster.submission.mpi_library import with_linked_mpi
 from muster.submission.options import inside, texts
 from muster.submission.submitter import Submitter, Variables
+
+if TYPE_CHECKING:
+    from muster.submission.container_image import LocalImages
 
 _MOST_WARNINGS = 100
 _HERE = Path()
@@ -77,6 +81,7 @@ class Preparation:
         self._replaces_copies = replaces_copies
         self._prepared: dict[str, Work | GroupSpec] = {}
         self._statements: Statements = {}
+        self._images: LocalImages | None = None
 
     def work(self, source: JobSource) -> Work | GroupSpec:
         if isinstance(source, Command):
@@ -166,6 +171,7 @@ class Preparation:
                 where = reading.locate("stdin")
                 self._missing(f'{where}: StdInput is "{job.stdin}", which is not in InputSandbox; add it')
         work = replace(self._work(self._locate_credentials(job, base, reading.locate), found, base), awaited=awaited)
+        work = self._with_image(work, base, lambda: f"{reading.locate('container_image')}: ")
         deliver = (deliver or bool(job.htcondor_ad)) and self._agent_is_here  # A converted submit file has that ad.
         if work.inputs and not (job.in_place or disk.is_confined()):
             work = replace(work, folder=encode(os.path.abspath(base)))
@@ -249,7 +255,9 @@ class Preparation:
         """The specification's spellings send the executable too, unless it is a command such as `ls`."""
         if not job.ships_executable:
             return False
-        return disk.is_file(base / job.executable) or "/" in job.executable or not disk.is_command(job.executable)
+        if disk.is_file(base / job.executable) or "/" in job.executable:
+            return True
+        return not (job.container_image or disk.is_command(job.executable))
 
     def _command(self, command: Command) -> Work | GroupSpec:
         base = Path(os.path.abspath(self._base or Path.cwd()))
@@ -290,6 +298,7 @@ class Preparation:
         target = os.path.abspath(base / (command.dir or ".")) if delivers_elsewhere(command, base) else str(base)
         deliver_to = encode(target) if self._agent_is_here else ""
         work = self._work(self._locate_credentials(job, base, lambda _: "the command"), found, base)
+        work = self._with_image(work, base, str)
         awaited = awaited_by_command(entries, base) if command.dependencies else {}
         return replace(
             work, origin=origin, deliver_to=deliver_to, is_command=True, inode=inode_of(base), awaited=awaited
@@ -319,6 +328,20 @@ class Preparation:
             return work
         linked = found.followed | _linked_folders(job, base)
         return replace(work, linked=linked, replaces_copies=self._replaces_copies)
+
+    def _with_image(self, work: Work, base: Path, where: Callable[[], str]) -> Work:
+        if not work.description.container_image:
+            return work
+        from muster.submission import container_image  # Few jobs need what it loads.
+
+        self._images = self._images or container_image.LocalImages(self.sources)
+        try:
+            container_image.check(work.description)
+            path = self._images.find(work.description, base, self.sites)
+            return replace(work, image=self._images.describe(path)) if path and not self._lenient else work
+        except InvalidJob as error:
+            self._missing(f"{where()}{error}")
+            return work
 
     def _expand(self, entry: str, base: Path, where: Callable[[], str]) -> list[Path]:
         if not (paths := inputs.expand(entry, base)):

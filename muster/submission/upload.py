@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 import jdl
+from jdl import images
 from jdl.groups import Run, Sweep
 from jdl.templates import MARK, filled, first_jobs, values_at
 from muster.errors import InvalidJob, Refused, describe
 from muster.files import atomic, manifest
 from muster.messages import jss
 from muster.messages.agent import GroupSpec
-from muster.messages.work import InputFile, Origin, Work
+from muster.messages.work import IMAGE_FILE, InputFile, Origin, Work
 from muster.rpc.wire import R, Request
 from muster.submission.members import every_input, with_runs
 
@@ -40,7 +41,19 @@ def send_inputs(
             pass
         return file
 
+    def with_image(work: Work) -> Work:
+        """A tag gives way to its digest, so that all members run in one image, at every site and on every day."""
+        job = work.description
+        if images.is_download(job.container_image) and not work.image:
+            return replace(work, image=replace(fetch(job.container_image), name=IMAGE_FILE))
+        if job.transfers_container and (reference := images.reference(job.container_image)):
+            pinned = reference._replace(digest=f"sha256:{fetch(job.container_image).sha256}")
+            return replace(work, description=replace(job, container_image=str(pinned)))
+        return work
+
     def completed(run: Run[Work]) -> Run[Work]:
+        if run.template.description.container_image:
+            run = replace(run, template=with_image(run.template))
         work, job = run.template, run.template.description
         urls = list(filter(jdl.is_url, job.input_sandbox))
         varying = [url for url in urls if run.columns and MARK.search(url)]

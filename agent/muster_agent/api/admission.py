@@ -36,6 +36,10 @@ def validate(job: jdl.JobDescription, selection: ResourceSelection) -> Demand:
     for name in job.output_sandbox:
         if not name or name.startswith("/") or ".." in PurePosixPath(name).parts:
             raise InvalidJob(f'the output "{name}" must lie in the job\'s folder; give a relative name without ".."')
+    if job.container_image:
+        from muster.submission import container_image  # Few jobs need what it loads.
+
+        container_image.check(job)
     try:
         demand = selection.demand(job)
     except jdl.JDLError as error:

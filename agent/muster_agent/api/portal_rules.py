@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from jdl import JobDescription, urls
+from jdl import JobDescription, images, urls
 from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
@@ -31,7 +31,7 @@ def local_actions(request: Request[Any]) -> Iterator[str]:
                 yield from _of_job(job)
         case Control() if request.fresh:
             yield "giving a job other files"
-        case jss.Fetch():
+        case jss.Fetch() if not images.reference(request.url):
             yield from _of_urls([request.url])
         case data.AddReplicas():  # Whatever its scheme, the JSS fetches a replica that a pilot cannot.
             yield from _of_urls(replica.url for replica in request.replicas)

@@ -156,6 +156,7 @@ def of_endpoints(demand: Demand) -> Iterator[Condition]:
         (demand.interactive, "a console", "has no console for an interactive job"),
         (demand.credentials, "a credential", "cannot be given the job's proxy or token"),
         (demand.checkpoints, "checkpoints", "cannot be asked for a checkpoint"),
+        (demand.container, "an image", "cannot be asked to run a job in a container"),
         (shared_out, "sharing the job among sites", "takes only whole jobs; set SameSite = true"),
     )
     for need, lack in ((need, lack) for wanted, need, lack in needs if wanted):
@@ -227,6 +228,17 @@ def of_mpi(flavour: str) -> Condition:
         form.holds,
         f"it has no {title}",
         lambda _: "set a site's `mpi`, or for a local one install Muster's `mpi` extra",
+        form,
+    )
+
+
+def of_container() -> Condition:
+    form = Passes(("HasContainer",), lambda has: has is True)
+    return Condition(
+        "the need for a container runtime",
+        form.holds,
+        "it has no Apptainer or Singularity that works",
+        lambda _: "have a site's `setup` load Apptainer or Singularity; `muster site check` says what it finds",
         form,
     )
 

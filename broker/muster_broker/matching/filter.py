@@ -38,6 +38,8 @@ class Filter:
         yield from conditions.of_requirements(self._constraints.job, self._constraints.pace)
         if (of_endpoints := list(conditions.of_endpoints(self._demand))) and self._any_endpoint():
             yield from of_endpoints
+        if self._demand.container:
+            yield conditions.of_container()
         yield from conditions.of_size(self._demand)
         if self._demand.mpi and self._demand.flavour != "plain":
             yield conditions.of_mpi(self._demand.flavour)

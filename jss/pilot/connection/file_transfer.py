@@ -92,10 +92,10 @@ class FileTransfer:
                 contents[each.sha256] = content
         return contents
 
-    async def procure(self, attempt: int, number: int) -> tuple[int, str]:
-        """Have the JSS fetch a replica. Returns its size and digest."""
+    async def procure(self, attempt: int, number: int, machine: str = "") -> tuple[int, str]:
+        """Have the JSS fetch a replica or an image. Returns its size and digest."""
         while True:
-            receipt, _ = await self._exchange(Procure(attempt, number))
+            receipt, _ = await self._exchange(Procure(attempt, number, machine))
             if receipt.error:
                 raise TransferError(receipt.error)
             if receipt.sha256:

@@ -22,6 +22,7 @@ from jss.pilot.steps.tools import Tools
 
 if TYPE_CHECKING:
     from jss.pilot.cache.site_cache import SiteCache
+    from jss.pilot.container.images import Images
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
 
@@ -76,6 +77,12 @@ class PilotContext:
         ticket = self.spool.ticket
         root = location.choose_root(self.spool.folder, self.site)
         return site_cache.SiteCache(root, ticket.cache_limit << 20, ticket.pilot)
+
+    @cached_property
+    def images(self) -> Images:
+        from jss.pilot.container import images
+
+        return images.Images(self)
 
     def leave_site_cache(self) -> None:
         if "site_cache" in vars(self):

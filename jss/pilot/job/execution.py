@@ -8,7 +8,7 @@ import json
 import os
 import signal
 import time
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -63,6 +63,7 @@ class Execution:
         """Set while the program of an interactive job runs, on the pilot that has its input."""
         self._had_input = False
         self._shell_failure = ""
+        self._runtime_failure = ""
         self._over = False
         self._job = order.environment.get("MUSTER_JOB_ID", "")
         self._context = context
@@ -95,6 +96,11 @@ class Execution:
         return Limits(self.order, self.processes, self._context.later)
 
     @cached_property
+    def cache_entries(self) -> ExitStack:
+        """Releases the entries of the site's cache that the job runs in."""
+        return ExitStack()
+
+    @cached_property
     def _inputs(self) -> JobInputs:
         return JobInputs(self.order, self.workspace, self._context.inputs)
 
@@ -109,7 +115,7 @@ class Execution:
             self._equip()
 
     def _equip(self) -> None:
-        if not (self._slots or self.order.delegation):
+        if not (self._slots or self.order.delegation or self.order.image):
             self._slots = self._context.step_tools.equip(self.order, self.workspace)
 
     def clear(self) -> None:
@@ -179,6 +185,8 @@ class Execution:
             self._context.later.discard(self._start_tail)
             self.limits.end()
             workspace.remove_credentials()
+            if order.image:
+                self.cache_entries.close()
             if self._devices:
                 self._devices.release()
             for pending in self._while_running:
@@ -189,7 +197,7 @@ class Execution:
         report.in_scratch, report.beside = self._in_scratch, beside_note(self._besides) if self._besides else ""
         report.notes += self._notes
         result = Result(report, workspace.streams)
-        if self.processes.refusal or self._shell_failure:
+        if self._refusal or self._shell_failure:
             self._context.start_failures.note(self._job)
         if not self._stopping and (delay := eviction.result_delay(report, self._context.eviction_warning.remaining)):
             await asyncio.sleep(delay)
@@ -243,9 +251,8 @@ class Execution:
             await self._choose_folder()
         workspace.create()
         pause = self._context.start_failures.pause_left(self._job)
-        if (
-            pause or order.inputs or order.data or order.credentials or self._devices or self._checkpoint
-        ) and not self._stopping:
+        has_files = order.inputs or order.data or order.credentials or order.image
+        if (pause or has_files or self._devices or self._checkpoint) and not self._stopping:
             self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
@@ -265,7 +272,7 @@ class Execution:
             if self._checkpoint:
                 await asyncio.to_thread(self._checkpoint.continue_streams, streams[1:])
             if order.prologue:
-                report = await self._run_step("its Prologue", workspace.bash.argv(order.prologue), streams)
+                report = await self._run_step("its Prologue", workspace.shell_command(order.prologue), streams)
                 if report.exit_code != 0:
                     return replace(report, cause=Cause.PROLOGUE) if report.exit_code else report
             run = self._run_interactive if order.interactive and order.part == 0 else self._run_payload
@@ -288,12 +295,17 @@ class Execution:
         self.workspace.fall_back_to_scratch()
         self._in_scratch, self._slots = True, None
 
+    @property
+    def _refusal(self) -> str:
+        """Why the node, or its container runtime, could not start the latest process; empty if it could."""
+        return self.processes.refusal or self._runtime_failure
+
     def _as_node_fault(self, report: Finished) -> Finished:
         """A fault in place of the job's failure, if the node kept its program from starting."""
         order, workspace = self.order, self.workspace
-        if order.script and not (self.processes.refusal or (self.part and self.part.has_ranks)):
+        if order.script and not (self._refusal or (self.part and self.part.has_ranks)):
             self._shell_failure = workspace.bash.start_failure(report.exit_code, workspace.streams)
-        complaint = self.processes.refusal or self._shell_failure
+        complaint = self._refusal or self._shell_failure
         if complaint and self._had_input:  # A second try would lack that input.
             return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:
@@ -314,8 +326,8 @@ class Execution:
         for _ in range(_EPILOGUE_TRIES):
             if not await self._may_go_on():
                 return Finished(self.order.attempt, Cause.STOPPED)
-            report = await self._run_step("its Epilogue", self.workspace.bash.argv(self.order.epilogue), streams)
-            if not self.processes.refusal:
+            report = await self._run_step("its Epilogue", self.workspace.shell_command(self.order.epilogue), streams)
+            if not self._refusal:
                 break
             await asyncio.sleep(1)
         return report
@@ -344,6 +356,8 @@ class Execution:
             place = "checkpoint" if self._checkpoint else "input"
             others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
             self._notes.append(f"the file that was in its {place}'s place is now {shown(displaced[0].path)}{others}")
+        if self.order.image:
+            await self._context.images.enter(self.order, self.workspace, self.cache_entries, lambda _: None)
         await self._fetch_credentials()
         if self._devices:
             await self._devices.take()
@@ -423,6 +437,9 @@ class Execution:
         code, complaint = (await process.ended)[:2]
         if process.stopped:
             return Finished(attempt, Cause.STOPPED)
+        if self.workspace.container and code is not None:
+            self._runtime_failure = self._context.images.start_failure(self.workspace)
+            code, complaint = (None, self._runtime_failure) if self._runtime_failure else (code, complaint)
         if code is None:
             return Finished(attempt, Cause.FAULT, None, complaint)
         if code < 0:

@@ -30,6 +30,8 @@ class Shell:
     def __init__(self, scratch: Scratch, environment: dict[str, str]) -> None:
         self.texts: list[str] = []
         """What each shell was given with `-c`, by which it is known among the job's processes."""
+        self.program = ""
+        """The shell of the job's image, if it has one."""
         self._scratch = scratch
         self._environment = environment
         self._mark = ""
@@ -43,7 +45,8 @@ class Shell:
                 file.write(text)
             script = f". {shlex.quote(path)}"
         self.texts.append(script)
-        return shell(script, self._environment)
+        argv = shell(script, self._environment)
+        return [self.program, *argv[1:]] if self.program else argv
 
     def around(self, script: str, program: list[str]) -> list[str]:
         """The command that runs the job's script with its program as `"$@"`."""
@@ -55,7 +58,11 @@ class Shell:
 
     def without(self, script: str, program: list[str]) -> list[str] | None:
         """The command that the job's script comes to, if a shell would do no more than start it."""
-        if not (script.startswith(CALL) and plain_words.is_plain_program(program[0], self._environment)):
+        if (
+            self.program
+            or not script.startswith(CALL)
+            or not plain_words.is_plain_program(program[0], self._environment)
+        ):
             return None
         words = plain_words.split(script[len(CALL) :])
         return None if words is None else program + words

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from string import Template
+from typing import TYPE_CHECKING
 
 from jss.pilot.files.in_place import interpreter
 from jss.pilot.files.names import Renaming
@@ -19,6 +20,9 @@ from jss.pilot.messages import Run
 from jss.pilot.mpi.installations import job_path
 from muster.files.landing import Landed, Lander, Replaceable
 from muster.files.manifest import decode, encode
+
+if TYPE_CHECKING:
+    from jss.pilot.container.command import Container
 
 BROKER_INFO = ".BrokerInfo"
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -49,6 +53,8 @@ class Workspace:
         """The variables that differ between ranks."""
         self.write_error: OSError | None = None
         """Why the pilot could not pass on something that the job printed."""
+        self.container: Container | None = None
+        """For a job with an image, once that is ready."""
         self._site = site
         self._locate()
 
@@ -140,8 +146,20 @@ class Workspace:
         self._order.argv[:1] = [*interpreter(text.partition(b"\n")[0]), path]
 
     def command(self) -> list[str]:
+        """The final argv of the job's program. Call it last: a container gets the variables as they are now."""
         order = self._order
-        return self.bash.around(order.script, order.argv) if order.script else order.argv
+        argv = [order.image.entry_point, *order.argv] if order.image and order.image.entry_point else order.argv
+        return self._contained(self.bash.around(order.script, argv) if order.script else argv)
+
+    def shell_command(self, script: str) -> list[str]:
+        """The final argv of its Prologue or Epilogue."""
+        return self._contained(self.bash.argv(script))
+
+    def _contained(self, argv: list[str]) -> list[str]:
+        if not self._order.image:
+            return argv
+        assert self.container
+        return self.container.around(argv, self.environment, self.folder, self.scratch.path)
 
     def write_credential(self, variable: str, content: bytes) -> None:
         """Put a credential where the variable says. A job that reads it gets the old or the new, whole."""

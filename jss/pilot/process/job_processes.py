@@ -51,6 +51,8 @@ class JobProcesses:
         memory, rank_variable, wrappers, program, as_shell = profile[:5]
         shells = (*wrappers, *workspace.bash.texts) if wrappers else ()
         profile = Profile(memory, rank_variable, shells, program, as_shell, self._umask, self._limits, self.cpus)
+        if workspace.container:
+            profile = profile._replace(container=workspace.container.note)
         process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
         process.on_excess = self.on_excess
         self._processes.append(process)

@@ -30,6 +30,7 @@ from jss.pilot.job import temporary
 from jss.pilot.job.streams import Copier
 from jss.pilot.process import tree
 from jss.pilot.process.channel import pack, receive
+from jss.pilot.process.container_processes import HeldRuntime, programs
 from jss.pilot.process.meter import Meter
 from jss.pilot.process.orphans import ProgramRecord
 from jss.pilot.process.spawning import explain, redirections, spawn
@@ -206,11 +207,13 @@ class Keeper:
 
         def targets() -> list[int]:
             is_for_all = number == signal.SIGTERM and not self._profile.rank_variable
-            return tree.descendants() if is_for_all else tree.programs(self._program, self._profile)
+            return runtime.jobs_own() if is_for_all else programs(self._program, self._profile)
 
+        runtime = HeldRuntime(self._program, self._profile.container)
         interruption = Interruption(number, grace, folder, checkpoint, targets)
         while self._reap() and (interruption.verdict or self._code is None):
             interruption.advance()
+            runtime.release_if_alone()
             has_request = self._pilot.fileno() in self._wait(_SIGNAL_RETRY, self._pilot.fileno())
             request = (receive(self._pilot)[0] or ("stop",)) if has_request else ()
             if request[:1] == ("stop",) or time.monotonic() >= self._lease_ends:
@@ -264,9 +267,9 @@ class Keeper:
             self._frozen = None
 
     def _signal_and_sample(self) -> None:
-        if self._signals and (programs := tree.programs(self._program, self._profile)):
+        if self._signals and (targets := programs(self._program, self._profile)):
             while self._signals:
-                tree.signal_all(programs, self._signals.pop(0))
+                tree.signal_all(targets, self._signals.pop(0))
         if time.monotonic() >= self._meter.due:
             self._meter.sample()
             self._tell_excess()
@@ -289,16 +292,19 @@ class Keeper:
         return others
 
     def _end_tree(self, grace: float, has_terminal: bool, warned: list[int]) -> None:
-        everyone = tree.descendants()
+        runtime = HeldRuntime(self._program, self._profile.container)
+        everyone = runtime.jobs_own()
         tree.signal_all([pid for pid in everyone if pid not in warned], signal.SIGTERM)
         if has_terminal:  # A shell at its prompt heeds nothing else.
             tree.signal_all(everyone, signal.SIGHUP)
-        tree.signal_all(everyone, signal.SIGCONT)
+        tree.signal_all([*runtime.pids.difference(runtime.stopped), *everyone], signal.SIGCONT)
         deadline, pilot = time.monotonic() + grace, [self._pilot.fileno()]
         while self._reap():
             if time.monotonic() >= deadline:
                 tree.signal_all(tree.descendants(), signal.SIGKILL)
-            if self._pilot.fileno() in self._wait(max(deadline - time.monotonic(), 0.05), *pilot):
+            runtime.release_if_alone()
+            pause = _SIGNAL_RETRY if runtime.stopped else max(deadline - time.monotonic(), _SIGNAL_RETRY)
+            if self._pilot.fileno() in self._wait(pause, *pilot):
                 request, _ = receive(self._pilot)
                 if not request:
                     pilot.clear()

@@ -164,6 +164,8 @@ class Profile(NamedTuple):
     """Soft limits, by names such as "RLIMIT_NOFILE"."""
     cpus: tuple[int, ...] = ()
     """Those to bind it to, if any."""
+    container: str = ""
+    """If it runs in one: the file in which the first process inside notes its id."""
 
 
 def freeze() -> list[int]:
@@ -221,9 +223,9 @@ def filters(stdin: int) -> set[int]:
     return found
 
 
-def programs(root: int, profile: Profile) -> list[int]:
+def programs(root: int, profile: Profile, others: Container[int] = ()) -> list[int]:
     """The job's program, or each rank's: what our shells have started, or have turned into."""
-    entries = tree()
+    entries = [each for each in tree() if each.pid not in others]
     arguments = {each.pid: strings(each.pid, "cmdline") for each in entries}
     shells = {pid for pid, words in arguments.items() if any(word in profile.wrappers for word in words)}
     if root not in shells and not profile.rank_variable:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from jdl import pelican
+from jdl.images import Reference
 from jdl.urls import HIDDEN, file_name, redacted, source_fault
 from jss.staging.urls import faults
 from jss.staging.urls.ftp import FtpFile
@@ -19,7 +21,9 @@ from muster.errors import MusterError, NotAllowed
 from muster.files.atomic import sync
 from muster.security.public_addresses import NotPublic
 
-__all__ = ["download", "redacted", "upload"]
+__all__ = ["digest_of", "download", "pull", "redacted", "upload"]
+
+T = TypeVar("T")
 
 PAUSES: tuple[float, ...] = (0.5, 2, 8)
 """Seconds before each retry."""
@@ -63,6 +67,21 @@ def upload(source: Path, url: str, ssh_options: SshOptions, public_only: bool = 
         _retry(partial(remote.store, source), lambda: 0, PAUSES)
 
 
+def digest_of(reference: Reference, public_only: bool) -> str:
+    """What a registry's image is called today, once and for all."""
+    from jss.staging.urls.registry import Registry
+
+    with _reporting("find", str(reference)):
+        return _retry(Registry(reference, public_only).digest, lambda: 0, PAUSES[:2])
+
+
+def pull(reference: Reference, machine: str, public_only: bool, target: Path) -> None:
+    from jss.staging.urls.registry import Registry
+
+    with _reporting("fetch", str(reference)):
+        _retry(partial(Registry(reference, public_only).save, machine, target), lambda: 0, PAUSES)
+
+
 def _remote(url: str, ssh_options: SshOptions, public_only: bool, token_file: str = "") -> Remote:
     if reason := source_fault(url):
         raise faults.PermanentError(reason)
@@ -86,7 +105,7 @@ def _remote(url: str, ssh_options: SshOptions, public_only: bool, token_file: st
     return WebFile(parts, public_only)
 
 
-def _retry(transfer: Callable[[], None], progress: Callable[[], int], schedule: tuple[float, ...]) -> None:
+def _retry(transfer: Callable[[], T], progress: Callable[[], int], schedule: tuple[float, ...]) -> T:
     """A try that gets much further than the earlier ones resets the count, since a long transfer may be cut often."""
     pauses, furthest = iter(schedule), 0
     while True:

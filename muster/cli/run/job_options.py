@@ -92,6 +92,7 @@ job_arguments = combined(
     click.option("--checkpoint", multiple=True, metavar="PATH", help="Carry this from each attempt to the next."),
     click.option("--name", default="", metavar="TEXT", help="The job's name."),
     click.option("--env", multiple=True, metavar="NAME[=V]", help="Set a variable, or pass on your own."),
+    click.option("--image", metavar="URI", help="Run in a container: docker://NAME, a SIF file or a folder."),
     click.option("--setup", default="", metavar="TEXT", help="Shell text to run first, such as 'module load R'."),
     click.option("-i", "--interactive", is_flag=True, help="Start it before batch work, and let it take input."),
     click.option("--tty/--no-tty", default=None, help="Give it a terminal.  [default: with -i, if you are at one]"),

@@ -15,10 +15,8 @@ from jdl.files import read_text
 from tests.support.corpora import corpus, shared, specification
 
 REFUSED = {
-    "hello_gpu.sub": "docker universe",
     "job_core_args_java.cmd": "java universe",
     "job_dagman_jobstate_log-nodeE.cmd": "no executable",
-    **dict.fromkeys(["mnist_gpu_docker.sub", "infer.sub", "train_w_checkpoint.sub"], "container universe"),
 }
 
 

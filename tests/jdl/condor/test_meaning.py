@@ -50,7 +50,7 @@ def test_an_attribute_overrides_its_command(attribute, command):
 @pytest.mark.parametrize(
     "line",
     [
-        *(f'+{name} = "x"' for name in ("ApptainerImage", "MySingularityImage", "DockerImage", "ContainerOS")),
+        *(f'+{name} = "x"' for name in ("ContainerOS", "WantDockerImage")),
         *(f'MY.{name} = "x"' for name in ("WantOS", "REQUIRED_OS", "Cmd", "Iwd", "Out", "Args", "PostCmd")),
         *(f"+{name} = true" for name in ("WantDocker", "IsNoopJob", "SendCredential", "OnExitHold")),
         *(f"+{name} = 5" for name in ("JobStatus", "JobUniverse", "SuccessCheckpointExitSignal", "CronHour")),

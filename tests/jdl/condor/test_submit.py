@@ -204,10 +204,10 @@ def test_what_asks_for_nothing_draws_no_warning():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("universe = docker", "the docker universe is not supported"),
+        ("universe = docker", "universe = docker needs an image; add docker_image"),
         ("universe = vanila", 'cannot be "vanila"'),
-        ("container_image = a.sif", "container_image is not supported"),
-        ('+SingularityImage = "a.sif"', "+SingularityImage is not supported"),
+        ("container_image = library://a", "Muster cannot fetch an image of that kind"),
+        ("+SingularityImage = a.sif", "+SingularityImage must be text in double quotes"),
         ("cron_Hour = 1", "cron_Hour is not supported"),
         ("output = out.$$(OpSys)", "$$() in output, which is filled in"),
         ("queue x in $$(OpSys)", '"$$(OpSys)", which is filled in'),
