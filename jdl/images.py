@@ -54,4 +54,4 @@ def fault(image: str) -> str:
     if urls.scheme(image) in _REGISTRY_SCHEMES and ":" in image:
         form = "a reference is docker://[REGISTRY/]NAME[:TAG][@sha256:DIGEST], with its name in lower case"
         return "" if reference(image) else form
-    return urls.fault(image) if urls.is_url(image) else ""
+    return urls.source_fault(image) if urls.is_url(image) else ""

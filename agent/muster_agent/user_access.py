@@ -14,6 +14,7 @@ from muster.events import Event
 from muster.messages import agent as m
 from muster.messages import broker, calendar, data, jss, sources, watch
 from muster.messages.console import MeasureStreams
+from muster.messages.site_cache import InspectCache
 from muster.messages.work import Work
 from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
@@ -84,6 +85,7 @@ class UserAccess:
                 (jss.MissingInputs, jss.Upload, jss.UploadMany, jss.Fetch, jss.ReadFile, jss.InspectSite),
                 self._jss.request,
             ),
+            InspectCache: self._jss.request,
             jss.ListPilots: self._pilots,
             **dict.fromkeys((*calendar.FOR_THE_BROKER, *data.FOR_THE_BROKER, *sources.FOR_THE_BROKER), self._forward),
         }

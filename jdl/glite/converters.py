@@ -150,8 +150,8 @@ def unfit_url(name: str, fault: str) -> InvalidValue:
     return InvalidValue(f"names {quoted(urls.redacted(name))}, but {fault}")
 
 
-def url(name: str) -> str:
-    if fault := urls.fault(name):
+def url(name: str, is_source: bool = False) -> str:
+    if fault := (urls.source_fault if is_source else urls.fault)(name):
         raise unfit_url(name, fault)
     return name
 
@@ -196,7 +196,7 @@ def input_entry(name: str) -> str:
         return name
     if not urls.is_url(name) or urls.is_local(name):
         return local_path(name)
-    last = urls.file_name(url(name))
+    last = urls.file_name(url(name, is_source=True))
     if last in ("", ".", "..") or "/" in last:
         raise unfit_url(name, "a URL must end in a file name")
     return name

@@ -23,7 +23,7 @@ def based_inputs(base: Value, entries: Sequence[str]) -> tuple[str, ...]:
     if urls.is_on_grid(folder):
         folder = folder.rstrip("/") + "/"
     else:
-        folder = _folder_url(folder) if remote else to.local_path(folder).rstrip("/") + "/"
+        folder = _folder_url(folder, is_source=True) if remote else to.local_path(folder).rstrip("/") + "/"
 
     def based(entry: str) -> str:
         if urls.is_url(entry) or entry.startswith(("/", "~")):
@@ -87,7 +87,7 @@ def remarks(value: Value, *, inputs: bool) -> Iterator[str]:
             yield f"{fault} of Muster: the outputs are kept for `muster output`"
 
 
-def _folder_url(url: str) -> str:
-    if re.search("[?#]", to.url(url)):
+def _folder_url(url: str, is_source: bool = False) -> str:
+    if re.search("[?#]", to.url(url, is_source)):
         raise to.unfit_url(url, 'the URL of a folder can have no "?" or "#"')
     return url if url.endswith("/") else url + "/"

@@ -159,7 +159,7 @@ class Staging:
 
     def _stage_in(self, name: str, source: Node) -> None:
         uri = source.stated("URI")
-        entry = (self._local(uri) or self._url(uri)) if uri else name
+        entry = (self._local(uri) or self._url(uri, is_source=True)) if uri else name
         arrival = posixpath.normpath(name)
         if arrival in self._arrivals:
             if self._arrivals[arrival] != entry:
@@ -215,13 +215,13 @@ class Staging:
             raise uri.error(f"{quoted(uri.text)} names no file; give its path")
         return f"./{path}" if urls.is_url(path) else path
 
-    def _url(self, uri: Node) -> str:
+    def _url(self, uri: Node, is_source: bool = False) -> str:
         url = uri.text if SCHEME.match(uri.text) else f"file://{uri.text}"
         try:
             urlsplit(url)
         except ValueError:
             raise uri.error(f"URI names {quoted(urls.redacted(url))}, but its host is malformed") from None
-        if (fault := urls.fault(url)) and urls.scheme(url) in urls.SCHEMES:
+        if (fault := (urls.source_fault if is_source else urls.fault)(url)) and urls.scheme(url) in urls.SCHEMES:
             raise uri.error(f"URI names {quoted(urls.redacted(url))}, but {fault}")
         if fault:
             self._draft.warn(uri, f"the job cannot run with {quoted(urls.redacted(url))}: {fault}")

@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ import jdl
 from jdl import images
 from jss.api import job_submit
 from jss.api.outputs import OutputHandlers
+from jss.api.site_cache import SiteCacheHandlers
 from jss.gateway.server import Gateway
 from jss.model import PilotState
 from jss.pilot.messages import STDERR, STDOUT
@@ -80,6 +82,7 @@ class RequestHandlers:
             m.ReadStreams: self._read_streams,
             MeasureStreams: self._measure_streams,
             **self._gateway.consoles.handlers(),
+            **SiteCacheHandlers(self._sites).handlers(),
             **OutputHandlers(self._store, self._committer, self._sandboxes).handlers(),
         }
 
@@ -137,7 +140,8 @@ class RequestHandlers:
             uri = job.job_id or uri
             if turn and self._has_had(uri, turn.dispatch_number):
                 return uri
-            inputs = await asyncio.to_thread(job_submit.import_inputs, job, folder, self._sandboxes, self._download)
+            fetch = partial(self._download, token_file=job.token_file or "")
+            inputs = await asyncio.to_thread(job_submit.import_inputs, job, folder, self._sandboxes, fetch)
             self._sites.refresh()
             await self._sites.first_answers(_DISCOVERY_PATIENCE)
             sites = job_submit.choose_sites(
@@ -223,13 +227,15 @@ class RequestHandlers:
             self._scheduler.pool.clear_failures(site)
         return findings
 
-    def _download(self, url: str, public_only: bool = False) -> InputFile:
+    def _download(self, url: str, public_only: bool = False, token_file: str = "") -> InputFile:
         try:
             if reference := images.reference(url):
                 return InputFile("image", urls.digest_of(reference, public_only).partition(":")[2], 0)
             file = self._sandboxes.import_input(
                 jdl.file_name(url),
-                lambda path: urls.download(url, path, self._sites.ssh_options, public_only=public_only),
+                lambda path: urls.download(
+                    url, path, self._sites.ssh_options, public_only=public_only, token_file=token_file
+                ),
             )
         except NotAllowed:
             raise
@@ -239,11 +245,13 @@ class RequestHandlers:
 
     async def _fetch(self, request: m.Fetch) -> InputFile | None:
         if not jdl.is_url(request.url):
-            raise InvalidJob(f"{request.url} is not an http, https, ftp or sftp URL")
+            raise InvalidJob(f"{request.url} is not a URL")
         if request.transfer not in self._fetches:
             with suppress(ConfigError):  # A site that was just added may have the options for that host.
                 self._sites.refresh()
-            self._fetches[request.transfer] = in_background(self._download, request.url, request.public_only)
+            self._fetches[request.transfer] = in_background(
+                self._download, request.url, request.public_only, request.token_file
+            )
         if (await asyncio.wait([self._fetches[request.transfer]], timeout=10))[1]:
             return None
         return self._fetches.pop(request.transfer).result()

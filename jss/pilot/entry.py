@@ -1,4 +1,7 @@
-"""The zipapp's command line: `run FOLDER`, `collect FOLDER ADDRESS...`, `relay NOTE`, and the pilot's own `keep`."""
+"""The zipapp's command line.
+
+`run FOLDER`, `collect FOLDER ADDRESS...`, `relay NOTE`, `cache WORKDIR [clear]`, and the pilot's own `keep`.
+"""
 
 import sys
 
@@ -19,6 +22,10 @@ def main() -> None:
         from jss.pilot import collector
 
         sys.exit(collector.main(folder, rest))
+    elif role == "cache":
+        from jss.pilot.cache import report
+
+        sys.exit(report.main(folder, clear=rest == ["clear"]))
     else:
         from jss.pilot import glidein
 

@@ -100,9 +100,13 @@ class HTCondorSite(QueueingSite):
         site = replace(replace(super().complete(facts), walltime=self.config.walltime), **self._directed)
         return site if facts.node_types else replace(site, memory=site.memory or _MEMORY_PER_CPU * (site.cpus or 1))
 
+    @property
+    def shares_workdir(self) -> bool:
+        return bool(self.config.workdir)
+
     def pilot_script(self, tickets: list[Ticket]) -> str:
         tickets = [dataclasses.replace(each, exclusive=False) for each in tickets]  # A slot is all that it can have.
-        if self.config.workdir:
+        if self.shares_workdir:
             return super().pilot_script(tickets)
         return scripts.pilot(self.config, self.with_relay_note(tickets), '"$PWD"')
 

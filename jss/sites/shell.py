@@ -64,6 +64,11 @@ class ShellSite(Adaptor):
         absolute = self.config.workdir.startswith(("/", "~", "$"))
         return scripts.path(self.config.workdir if absolute else f"~/{self.config.workdir}")
 
+    @property
+    def shares_workdir(self) -> bool:
+        """Whether the nodes' `workdir` is meant to be the one that the login host sees."""
+        return True
+
     def paper(self, allocation: str, suffix: str) -> str:
         """One of an allocation's files in the control folder, as a shell word."""
         return f"{self.control_folder}/pilot-{allocation}.{suffix}"
@@ -166,6 +171,20 @@ class ShellSite(Adaptor):
             scripts.python('"$muster_folder/pilot.pyz"', "collect", '"$muster_folder"', shlex.join(addresses)),
         ]
         await self.runner.run("\n".join(steps), timeout=None)
+
+    async def visit_cache(self, clear: bool) -> str:
+        """What `jss.pilot.cache.report` prints."""
+        workdir = values(await self.runner.run(scripts.resolve(self.config, self.workdir)))["workdir"][-1]
+        steps = [
+            self.take_pilots_path(),
+            self.enter_control_folder(),
+            'readonly zipapp="$PWD/cache-$$.pyz"',
+            """trap 'rm -f "$zipapp"' EXIT""",
+            scripts.unpack('"$zipapp"'),
+            self._python_here(self.config),
+            scripts.python('"$zipapp"', "cache", shlex.quote(workdir), "clear" if clear else ""),
+        ]
+        return await self.runner.run("\n".join(steps), timeout=None)
 
     async def discard(self, pilot: PilotRecord, last: bool) -> str:
         folder = f"{self.workdir}/pilot-{pilot.id}"

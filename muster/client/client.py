@@ -24,6 +24,7 @@ from muster.messages import agent as m
 from muster.messages import jss
 from muster.messages.broker import Matches
 from muster.messages.retention import Fetched
+from muster.messages.site_cache import CacheReport, InspectCache
 from muster.messages.watch import Change
 from muster.messages.work import Work
 from muster.rpc.wire import Request
@@ -421,6 +422,14 @@ class Client:
     def inspect_site(self, name: str, *, forgive: bool = False) -> list[jss.Finding]:
         """Ask a site about itself now, step by step. With `forgive`, a good answer ends its pause."""
         return self._call(jss.InspectSite(name, forgive))
+
+    def site_cache(self, name: str, *, clear: bool = False) -> CacheReport:
+        """What a site keeps of environments and images. With `clear`, all that is not in use is removed first."""
+        request = InspectCache(os.urandom(16).hex(), name, clear)
+        report = self._call(request)
+        while not report:
+            report = self._call(request, True)
+        return report
 
     def ask(self, request: Request[T], *, continued: bool = False, timeout: float | None = None) -> T:
         """Send one of `muster.messages`' requests to the agent, which passes on those that are for the broker.

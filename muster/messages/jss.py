@@ -514,6 +514,8 @@ class Fetch(Request[InputFile | None]):
     url: str
     public_only: bool = False
     """The request comes from an untrusted portal."""
+    token_file: str = ""
+    """The job's, on the JSS's machine, for a federation's protected data. It is not used with `public_only`."""
 
 
 class ListOutputs(Request[list[OutputFile]]):

@@ -204,7 +204,8 @@ class Preparation:
         job = reading.description
         sources = [(url, "input_sandbox") for url in job.input_sandbox if jdl.is_url(url)]
         for url, field_name in (*sources, *((url, "output_destinations") for url in job.output_destinations.values())):
-            if not self._lenient and (fault := urls.fault(url)):
+            check = urls.source_fault if field_name == "input_sandbox" else urls.fault
+            if not self._lenient and (fault := check(url)):
                 raise InvalidJob(f"{reading.locate(field_name)}: cannot use {urls.redacted(url)}: {fault}")
 
     def _entries(self, job: jdl.JobDescription, base: Path) -> list[tuple[str, str]]:

@@ -12,9 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 import jdl
-from jdl import images
+from jdl import images, pelican
 from jdl.groups import Run, Sweep
 from jdl.templates import MARK, filled, first_jobs, values_at
+from jdl.urls import scheme
 from muster.errors import InvalidJob, Refused, describe
 from muster.files import atomic, manifest
 from muster.messages import jss
@@ -35,34 +36,37 @@ def send_inputs(
     send_files(sources, call)
 
     @functools.cache
-    def fetch(url: str) -> InputFile:
-        request = jss.Fetch(os.urandom(16).hex(), url)
+    def download(url: str, token_file: str) -> InputFile:
+        request = jss.Fetch(os.urandom(16).hex(), url, token_file=token_file)
         while not (file := call(request)):
             pass
         return file
 
-    def with_image(work: Work) -> Work:
+    def fetch(url: str, run: Run[Work], member: int = 0) -> InputFile:
+        token_file = run.template.description.token_file if scheme(url) in pelican.SCHEMES else None
+        return download(url, filled(token_file, values_at(run.columns, member)) if token_file else "")
+
+    def with_image(run: Run[Work]) -> Work:
         """A tag gives way to its digest, so that all members run in one image, at every site and on every day."""
-        job = work.description
+        work, job = run.template, run.template.description
         if images.is_download(job.container_image) and not work.image:
-            return replace(work, image=replace(fetch(job.container_image), name=IMAGE_FILE))
+            return replace(work, image=replace(fetch(job.container_image, run), name=IMAGE_FILE))
         if job.transfers_container and (reference := images.reference(job.container_image)):
-            pinned = reference._replace(digest=f"sha256:{fetch(job.container_image).sha256}")
+            pinned = reference._replace(digest=f"sha256:{fetch(job.container_image, run).sha256}")
             return replace(work, description=replace(job, container_image=str(pinned)))
         return work
 
     def completed(run: Run[Work]) -> Run[Work]:
         if run.template.description.container_image:
-            run = replace(run, template=with_image(run.template))
+            run = replace(run, template=with_image(run))
         work, job = run.template, run.template.description
         urls = list(filter(jdl.is_url, job.input_sandbox))
         varying = [url for url in urls if run.columns and MARK.search(url)]
-        fetched = [
-            replace(fetch(url), name=job.input_names.get(url) or fetch(url).name) for url in urls if url not in varying
-        ]
+        common = {url: fetch(url, run) for url in urls if url not in varying}
+        fetched = [replace(file, name=job.input_names.get(url) or file.name) for url, file in common.items()]
         if varying:
             own = (
-                (*files, *map(fetch, filled(varying, values_at(run.columns, index))))
+                (*files, *(fetch(url, run, index) for url in filled(varying, values_at(run.columns, index))))
                 for index, files in enumerate(work.member_inputs or [()] * run.count)
             )
             work = replace(work, member_inputs=tuple(own))

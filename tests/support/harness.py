@@ -1,5 +1,7 @@
 """Driving real daemons through the command line and the Python API."""
 
+import asyncio
+import functools
 import glob
 import json
 import os
@@ -36,6 +38,10 @@ def require(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
     return present
+
+
+def in_a_loop(test):
+    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
 
 
 def oldest_python():

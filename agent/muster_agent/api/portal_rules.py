@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from jdl import JobDescription, images, urls
+from jdl import JobDescription, images, pelican, urls
 from jdl.groups import Sweep, with_jobs
 from jdl.notify_targets import Channel, channel
 from muster.messages import data, jss
@@ -88,7 +88,7 @@ def _of_job(job: JobDescription) -> Iterator[str]:
 def _of_urls(given: Iterable[str]) -> Iterator[str]:
     """Only a URL of the web needs neither this machine's disk nor its user's keys."""
     for url in given:
-        if not url.lower().startswith(("http://", "https://", "ftp://")):
+        if not url.lower().startswith(("http://", "https://", "ftp://", *(f"{each}://" for each in pelican.SCHEMES))):
             yield f"the URL {urls.redacted(url)[:200]}"
-        elif not urls.fault(url) and is_plainly_private(urlsplit(url).hostname or ""):
+        elif not urls.source_fault(url) and is_plainly_private(urlsplit(url).hostname or ""):
             yield f"the URL {urls.redacted(url)[:200]}, with its loopback, private or link-local address,"

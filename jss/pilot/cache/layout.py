@@ -3,7 +3,7 @@
 Each try at making an entry is a *version*, with a name that is never used again. In `KIND/KEY/`:
 
     VERSION/                the content
-    VERSION.json            its label and size
+    VERSION.json            its `Facts`
     making/VERSION/PILOT    the claim to make it
     VERSION.holds/PILOT     who uses it. This folder is the claim, renamed, so it exists only for a whole version
 
@@ -17,7 +17,7 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -57,6 +57,14 @@ def _remove_if_empty(folder: str) -> bool:
     except OSError:
         return False
     return True
+
+
+class Facts(NamedTuple):
+    label: str = ""
+    size: int = 0
+    files: int = 0
+    needs: Sequence[str] = ()
+    """The paths of other versions, from the cache's root."""
 
 
 class Key(NamedTuple):
@@ -131,6 +139,10 @@ class Version(NamedTuple):
         return self.path + _HOLDS
 
     @property
+    def facts_file(self) -> str:
+        return self.path + _FACTS
+
+    @property
     def as_holder(self) -> str:
         """The name under which it holds the entries that it needs."""
         return _NEEDED_BY + "=".join((self.key.kind, self.key.digest, self.name))
@@ -144,19 +156,19 @@ class Version(NamedTuple):
     def exists(self) -> bool:
         return self in self.key.claimed() or self in self.key.whole()
 
-    def describe(self, label: str, size: int) -> None:
-        with open(self.path + _FACTS, "w") as file:
-            json.dump({"label": label, "size": size}, file)
+    def describe(self, facts: Facts) -> None:
+        with open(self.facts_file, "w") as file:
+            json.dump(facts._asdict(), file)
             file.flush()
             os.fsync(file.fileno())
 
-    def description(self) -> tuple[str, int]:
+    def facts(self) -> Facts:
         try:
-            with open(self.path + _FACTS) as file:
-                facts = json.load(file)
-            return str(facts["label"]), int(facts["size"])
+            with open(self.facts_file) as file:
+                stored = json.load(file)
+            return Facts(*(stored[name] for name in Facts._fields))
         except (OSError, ValueError, KeyError, TypeError):
-            return "", 0
+            return Facts()
 
     def publish(self) -> bool:
         """False if the claim has been taken away."""
@@ -191,7 +203,7 @@ class Version(NamedTuple):
             os.chmod(self.path, 0o700)
         landing.remove_tree(self.path)
         with suppress(OSError):
-            os.unlink(self.path + _FACTS)
+            os.unlink(self.facts_file)
         self.key.tidy()
 
 

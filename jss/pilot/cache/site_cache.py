@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from jss.pilot.cache import content, holders, upkeep
-from jss.pilot.cache.layout import KINDS, Key, Version, names
+from jss.pilot.cache.layout import KINDS, Facts, Key, Version, names
 
 log = logging.getLogger("pilot")
 Make = Callable[[str], Awaitable[None]]
@@ -38,6 +38,8 @@ class _Hold:
 
     version: Version
     path: str
+    needs: dict[str, list[str]]
+    """For each path that the pilot is making, those that it needs. All holds share this."""
     users: int = 0
     is_recent: bool = True
 
@@ -60,6 +62,7 @@ class Entry:
         """Keep this entry for as long as the one at `path` exists. Call it in that one's `make`, before `release`."""
         if not self._hold.version.hold(Version.at(path).as_holder):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+        self._hold.needs[path].append(os.path.relpath(self.path, self._hold.version.key.root))
 
 
 class SiteCache:
@@ -70,6 +73,7 @@ class SiteCache:
         self._holders = holders.Holders(root)
         self._holds: dict[tuple[str, str], _Hold] = {}
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._needs: dict[str, list[str]] = {}
         self._beating: asyncio.Future[None] | None = None
 
     async def get(self, kind: str, key: str, make: Make, label: str = "") -> Entry:
@@ -85,7 +89,7 @@ class SiteCache:
         async with self._turns.setdefault((kind, key), asyncio.Lock()):
             if not (hold := self._holds.get((kind, key))):
                 version = await self._obtain_with_room(Key(self.root, kind, key[:_KEY_LENGTH]), make, label)
-                hold = self._holds[kind, key] = _Hold(version, version.path)
+                hold = self._holds[kind, key] = _Hold(version, version.path, self._needs)
             return Entry(hold)
 
     def close(self) -> None:
@@ -110,19 +114,35 @@ class SiteCache:
         """Returns a version that the pilot holds."""
         self._holders.beat(self._name)
         self._beating = self._beating or asyncio.ensure_future(self._keep_beating())
+        unfit: set[Version] = set()
         while True:
-            for version in key.whole():
-                if version.hold(self._name):
+            for version in sorted(set(key.whole()) - unfit):
+                if await self._take(version):
                     return version
+                unfit.add(version)
             if claimed := key.claimed():
                 await self._wait_for(claimed[0])
             elif not (ours := key.claim(self._name)):
                 await asyncio.sleep(_FIRST_PAUSE)
-            elif key.whole():  # Published since we looked.
+            elif set(key.whole()) - unfit:  # Published since we looked.
                 ours.revoke_claim()
                 await asyncio.sleep(_FIRST_PAUSE)
             elif await self._make(ours, make, label):
                 return ours
+
+    async def _take(self, version: Version) -> bool:
+        """False if it has been evicted, or has lost files."""
+        if not version.hold(self._name):
+            return False
+        is_taken = False
+        try:
+            is_taken = await asyncio.to_thread(content.is_intact, version)
+        finally:
+            if not is_taken:
+                version.let_go(self._name)
+        if not is_taken:
+            version.evict()
+        return is_taken
 
     async def _wait_for(self, version: Version) -> None:
         """Until its claim has ended, or has been taken from a maker that is dead or silent."""
@@ -141,18 +161,20 @@ class SiteCache:
     async def _make(self, version: Version, make: Make, label: str) -> bool:
         """False if the claim was lost meanwhile."""
         is_published = False
+        needs = self._needs[version.path] = []
         try:
             os.mkdir(version.path)
-            await asyncio.to_thread(version.describe, label, 0)
+            await asyncio.to_thread(version.describe, Facts(label))
             await make(version.path)
-            size = await asyncio.to_thread(content.seal, version.path)
-            await asyncio.to_thread(version.describe, label, size)
+            size, files = await asyncio.to_thread(content.seal, version.path)
+            await asyncio.to_thread(version.describe, Facts(label, size, files, needs))
             await asyncio.to_thread(self._trim, self._limit - size)
             is_published = version.publish()
         except Exception:
             if self._name in names(version.claim):  # Else its folder may have been erased under it.
                 raise
         finally:
+            del self._needs[version.path]
             if not is_published:
                 version.revoke_claim()
                 await asyncio.to_thread(self._erase_unless_whole, version)

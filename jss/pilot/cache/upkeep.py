@@ -32,7 +32,7 @@ def survey(root: str) -> list[Item]:
     for key in keys(root):
         for version in key.claimed():
             if any(holders.is_alive(each, now) for each in names(version.claim)):
-                items.append(Item(version, version.description()[0], 0, now, False, 1, []))
+                items.append(Item(version, version.facts().label, 0, now, False, 1, []))
             else:
                 version.revoke_claim()
         for version in key.whole():
@@ -46,7 +46,8 @@ def survey(root: str) -> list[Item]:
 
 
 def _look_at(version: Version, holders: Holders, now: float) -> Item:
-    item = Item(version, *version.description(), os.stat(version.holds).st_mtime, True, 0, [])
+    facts = version.facts()
+    item = Item(version, facts.label, facts.size, os.stat(version.holds).st_mtime, True, 0, [])
     for holder in names(version.holds):
         if (dependant := version.dependant(holder)) and dependant.exists():
             item.dependants.append(dependant)

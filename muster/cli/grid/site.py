@@ -13,7 +13,7 @@ import tomlkit
 
 import jdl
 from muster.cli.arguments import connect
-from muster.cli.grid import last_check
+from muster.cli.grid import last_check, site_cache
 from muster.cli.grid.login import find_kind, log_in
 from muster.cli.option_types import TimeLimit
 from muster.cli.printing import json_option, plain, print_json, print_table, tell
@@ -39,8 +39,12 @@ def site() -> None:
       muster site add hpc --login me@login.example.org
       muster site check hpc
     """
-    if (address := launcher.remote_address(Home())) and click.get_current_context().invoked_subcommand != "check":
+    is_for_the_agent = click.get_current_context().invoked_subcommand in ("check", "cache")
+    if (address := launcher.remote_address(Home())) and not is_for_the_agent:
         raise Refused(f"your sites are those of the agent at {address}; run this on its machine")
+
+
+site.add_command(site_cache.cache)
 
 
 @site.command()
@@ -138,7 +142,10 @@ def list_sites(as_json: bool) -> None:
 @site.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """Remove a site. Its running jobs finish, and its pilots then leave."""
+    """Remove a site. Its running jobs finish, and its pilots then leave.
+
+    Its cache stays, as they and your other sites may use it. `muster site cache NAME --clear` empties it first.
+    """
     home = Home()
     if list(parsing.read_toml(home.config_file).get("sites", {})) == [name] and home.lock(AGENT).exists():
         # With no site left, this machine becomes one, and a cluster's backlog must not land on it unasked.
@@ -150,8 +157,10 @@ def remove(name: str) -> None:
     with editing(home) as document:
         if name not in document.get("sites", {}):
             raise Refused(f"there is no site {name} in muster.toml; `muster site list` names them")
-        del document["sites"][name]
+        settings = document["sites"].pop(name)
     tell(f"removed {name}")
+    if isinstance(settings, dict) and settings.get("kind", "local") not in ("local", "bes"):
+        tell(f"any environments and images stay there, in {settings.get('workdir') or '~/.muster-site'}/muster-cache-*")
 
 
 @site.command()

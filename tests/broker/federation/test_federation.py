@@ -26,7 +26,7 @@ from muster_broker.context import Context
 from muster_broker.federation.handlers import Federation
 from muster_broker.information import member_view
 from muster_broker.membership import Membership
-from tests.support.harness import free_port
+from tests.support.harness import free_port, in_a_loop
 
 ANN = Identity("a" * 64, "ann", ("atlas", "cms"), ("/atlas/top", "/cms/higgs"))
 
@@ -115,10 +115,6 @@ async def network(path, links, **vos):
     finally:
         for broker in made.values():
             await broker.stop()
-
-
-def in_a_loop(test):
-    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
 
 
 async def until(condition):
