@@ -12,9 +12,10 @@ from click.testing import CliRunner
 from muster import MusterError
 from muster_testbed.bench import command, outputs
 from muster_testbed.bench.harness import chart, report
+from muster_testbed.bench.harness.calls import Calls
 from muster_testbed.bench.harness.figures import Absent, Figure, Setting
 from muster_testbed.bench.harness.interleave import Interleaved, Unavailable
-from muster_testbed.bench.peers import first_release, hyperqueue, parsl, taskvine
+from muster_testbed.bench.peers import dask, first_release, hyperqueue, parsl, taskvine
 from muster_testbed.cluster import missing
 from tests.support.harness import require, require_mpi
 
@@ -98,6 +99,21 @@ def test_chain(bench):
 
 
 @pytest.mark.testbed_check
+def test_functions(bench):
+    figures = bench("functions")
+    assert all(figures[f"{way}, Muster"]["value"] > 0 for way in ("map", "submit", "one call"))
+    assert compared(figures, "one call, Dask", "one call, Muster")
+    if any("value" in figures[f"map, {peer}"] for peer in ("Dask", "Parsl", "TaskVine")):
+        assert [figure["at_least"] for figure in figures.values() if figure.get("at_least")] == [5, 1.5]
+
+
+@pytest.mark.parametrize("way", [list, lambda numbers: [], lambda numbers: [n + 1 for n in reversed(numbers)]])
+def test_a_value_that_is_wrong_missing_or_out_of_order_breaks_the_benchmark(way):
+    with pytest.raises(RuntimeError, match="wrong values"):
+        Calls(map=way).calls_per_second("map", 3)
+
+
+@pytest.mark.testbed_check
 def test_mpi(bench):
     require_mpi()
     figures = bench("mpi")
@@ -177,7 +193,7 @@ def test_a_benchmark_that_breaks_down_does_not_cost_the_others(monkeypatch):
     assert all(words in result.stdout for words in ("before", "it broke down: a job failed", "after", "1,000 jobs"))
 
 
-@pytest.mark.parametrize("peer", [hyperqueue, parsl, taskvine])
+@pytest.mark.parametrize("peer", [dask, hyperqueue, parsl, taskvine])
 def test_a_peer_that_is_not_installed_says_what_to_do(peer, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, peer.NAME.lower(), None)
     with pytest.raises(Unavailable, match="make bench"):

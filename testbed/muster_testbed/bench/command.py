@@ -24,6 +24,7 @@ TABLE = {
     "fleet": "A sweep over 1,000 emulated pilots, beside the first release",
     "latency": "Submit to process start, warm, Python API",
     "chain": "A chain of 20 dependent jobs",
+    "functions": "Calls of a trivial Python function",
     "matcher": "A new requirement against many ads, through the broker",
     "mpi": "A 4-rank MPI job on warm pilots, submitted to done",
     "commands": "Commands, from start to exit",

@@ -39,7 +39,7 @@ def row(figure: Figure | Absent) -> str:
 
 def circumstances(setting: Setting) -> str:
     versions = [f"Python {platform.python_version()}"]
-    for peer in ("HyperQueue", "Parsl"):
+    for peer in ("Dask", "HyperQueue", "Parsl"):
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{peer} {metadata.version(peer)}")
     if version := taskvine.version(setting):

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from muster_testbed.bench.harness.calls import Calls, increment, through_futures
 from muster_testbed.bench.harness.figures import Setting
 from muster_testbed.bench.harness.interleave import Unavailable
 from muster_testbed.bench.harness.subprocess_proxy import apart, serve
@@ -27,8 +28,10 @@ def _true(*after: object) -> None:
     subprocess.run(["/bin/true"], check=True)
 
 
-class _Bench:
-    def __init__(self, app: Callable[..., Any]) -> None:
+class _Bench(Calls):
+    def __init__(self, app: Callable[..., Any], function: Callable[..., Any]) -> None:
+        """It has no `map`, so every call is submitted by itself."""
+        super().__init__(map=through_futures(function), submit=through_futures(function))
         self._app = app
 
     def chain(self, length: int) -> float:
@@ -55,7 +58,7 @@ def _kernel() -> Iterator[_Bench]:
         app = parsl.python_app(_true)
         for future in [app() for _ in range(10 * slots)]:
             future.result()
-        yield _Bench(app)
+        yield _Bench(app, parsl.python_app(increment))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from muster_testbed.bench.harness.calls import Calls, increment
 from muster_testbed.bench.harness.figures import PATIENCE, REST, STAMP, Setting
 from muster_testbed.bench.harness.interleave import Unavailable
 from muster_testbed.bench.harness.subprocess_proxy import apart, serve
@@ -29,7 +30,7 @@ def version(setting: Setting) -> str | None:
     return next((record.name.split("-")[1] for record in records), None)
 
 
-def started(setting: Setting) -> AbstractContextManager[Callable[..., Any]]:
+def started(setting: Setting, functions: bool = False) -> AbstractContextManager[Callable[..., Any]]:
     """The manager and the worker both listen on every interface, and take no password by default."""
     if not version(setting):
         raise Unavailable(
@@ -37,7 +38,9 @@ def started(setting: Setting) -> AbstractContextManager[Callable[..., Any]]:
             "`make bench` installs it if micromamba is on the PATH, or --taskvine names another environment"
         )
     python = [*isolation.command(), str(_environment(setting) / "bin" / "python")]
-    return apart(__name__, setting.slots, parent=setting.parent, python=python)
+    return apart(
+        __name__, setting.slots, "functions" if functions else "commands", parent=setting.parent, python=python
+    )
 
 
 class _Bench:
@@ -69,18 +72,38 @@ class _Bench:
 
     def _run(self, commands: list[str]) -> Any:
         """Returns the task that ended last."""
-        for command in commands:
-            self._manager.submit(self._new_task(f"exec {command}", cores=1))
-        for _ in commands:
-            if not (task := self._manager.wait(PATIENCE)) or not task.successful():
-                raise RuntimeError(f"a task ended with {task and (task.result, task.exit_code)}")
-        return task
+        return _finish(self._manager, (self._new_task(f"exec {command}", cores=1) for command in commands))[-1]
+
+
+def _finish(manager: Any, tasks: Iterable[Any]) -> list[Any]:
+    """Returns them in the order in which they ended."""
+    ended = []
+    for _ in [manager.submit(task) for task in tasks]:
+        if not (task := manager.wait(PATIENCE)) or not task.successful():
+            raise RuntimeError(f"a task ended with {task and (task.result, task.exit_code)}")
+        ended.append(task)
+    return ended
+
+
+def _library_calls(vine: Any, manager: Any) -> Calls:
+    """The worker keeps a library up on each core, whereas a `PythonTask` starts an interpreter for each call."""
+    library = manager.create_library_from_functions("bench", increment, add_env=False, exec_mode="direct")
+    library.set_cores(1)
+    library.set_function_slots(1)
+    manager.install_library(library)
+
+    def call(numbers: range) -> list[int]:
+        ended = _finish(manager, (vine.FunctionCall("bench", increment.__name__, number) for number in numbers))
+        return [task.output for task in sorted(ended, key=lambda task: task.id)]
+
+    return Calls(map=call, submit=call)
 
 
 @contextmanager
-def _manager() -> Iterator[_Bench]:
+def _manager() -> Iterator[_Bench | Calls]:
     isolation.furnish()
     os.environ["CATALOG_HOST"] = "127.0.0.1"  # In place of its makers' public catalogue.
+    os.environ["PATH"] = f"{sys.prefix}/bin:{os.environ['PATH']}"  # A library is started as `python`.
     vine = import_module("ndcctools.taskvine")
     with vine.Manager(port=0) as manager:
         for name, value in _TUNING.items():
@@ -90,7 +113,7 @@ def _manager() -> Iterator[_Bench]:
             try:
                 bench = _Bench(manager, vine.Task)
                 bench.rate(10)
-                yield bench
+                yield _library_calls(vine, manager) if sys.argv[2] == "functions" else bench
             finally:
                 process.terminate()
 
