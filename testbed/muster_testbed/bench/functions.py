@@ -27,7 +27,7 @@ _SAMPLES = 60
 def _calls_of(pool: Executor, slots: int) -> Callable[..., Any]:
     calls = Calls(
         map=partial(pool.map, increment),
-        submit=through_futures(partial(pool.submit, increment)),
+        submit=through_futures(lambda number: pool.submit(increment, number)),
         chunks=lambda numbers: pool.map(increment, numbers, chunksize=math.ceil(len(numbers) / slots)),
     )
     return lambda method, *values: getattr(calls, method)(*values)
