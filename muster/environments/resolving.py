@@ -87,7 +87,8 @@ class Resolution:
         remote = (each for each in indexed if not any(_local_files(each, self._folder)))
         with suppress(OSError):
             kept.parent.mkdir(parents=True, exist_ok=True)
-            atomic.write(kept, "".join(f"{each['name']}=={each['version']}\n" for each in remote).encode())
+            with atomic.replacing(kept) as file:
+                file.writelines(f"{each['name']}=={each['version']}\n".encode() for each in remote)
         return packages
 
     def _kept_versions(self, trial: Recipe, python: str) -> Path:

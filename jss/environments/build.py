@@ -1,0 +1,71 @@
+"""The program that makes one archive. It reads a `Request`, and prints why it failed.
+
+It may outlive a JSS that was killed. The next one's then waits for its lock, and finds the archive made.
+"""
+
+import fcntl
+import os
+import sys
+import tarfile
+from pathlib import Path
+
+import msgspec
+
+from jss.environments import interpreter, packages
+from jss.environments.request import Request
+from muster.environments.recipe import RECIPE, Recipe, UvFailed
+from muster.errors import MusterError, describe
+from muster.files import atomic
+from muster.files.landing import remove_tree
+
+_FASTEST = 1
+
+
+def build(request: Request, folder: Path) -> None:
+    """The archive is named by its digest, and a link with the request's name leads to it."""
+    folder.mkdir(exist_ok=True)
+    link, draft = folder / request.name, folder / f"{request.name}.draft"
+    with open(folder / f"{request.name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if link.exists():
+            return
+        remove_tree(str(draft))
+        draft.mkdir()
+        try:
+            recipe = msgspec.json.decode(Path(request.files[RECIPE]).read_bytes(), type=Recipe)
+            install = interpreter.install if request.prefix else packages.install
+            tree = install(request, _for_this_machine(recipe), draft)
+            with tarfile.open(packed := draft / "packed", "w:gz", compresslevel=_FASTEST) as archive:
+                for path in sorted(tree.iterdir()):
+                    archive.add(path, path.name)
+            atomic.sync(packed)
+            packed.replace(folder / (digest := atomic.sha256(packed)))
+            link.unlink(missing_ok=True)
+            link.symlink_to(digest)
+        finally:
+            remove_tree(str(draft))
+
+
+def _for_this_machine(recipe: Recipe) -> Recipe:
+    """The submitter's may be another, with another home."""
+    kept = {k: v for k, v in recipe.variables.items() if k == "PATH" or not v.startswith("/") or os.path.exists(v)}
+    own = {name: os.environ[name] for name in ("HOME", "SSH_AUTH_SOCK") if name in os.environ}
+    return msgspec.structs.replace(recipe, variables=own | kept)
+
+
+def main() -> int:
+    request, folder = msgspec.json.decode(sys.stdin.buffer.read(), type=Request), Path(sys.argv[1])
+    try:
+        build(request, folder)
+    except UvFailed as failure:
+        (log := folder / f"{request.name}.log").write_text(failure.log, encoding="utf-8")
+        print(f"{request} cannot be had: {failure}\n  The whole log is {log}")
+    except (MusterError, OSError) as error:
+        print(f"{request} cannot be had: {describe(error) if isinstance(error, OSError) else error}")
+    else:
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Giving a job its Python environment, from the site's cache."""
