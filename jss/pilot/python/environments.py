@@ -138,6 +138,8 @@ class Environments:
 
     async def _build_on(self, base: Interpreter, environment: Environment, attempt: int, wanted: Python) -> None:
         async def make(path: str) -> None:
+            for sent in environment.entries:
+                sent.keep_for(path)
             if wanted.key:
                 await self._fetch(Provide(attempt, *self._platform, python=base.version), path)
             await _in_thread(lambda _: building.make_virtual(path, base))

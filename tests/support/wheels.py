@@ -1,0 +1,73 @@
+"""Python packages for tests, none of which needs a network."""
+
+import base64
+import http.server
+import inspect
+import threading
+from contextlib import contextmanager
+from functools import partial
+
+
+def wheel(folder, name, version="1.0", code="", tag="py3-none-any", requires=(), files=None):
+    """Its module has `VERSION`, `TAG` and `main`, which is also a console script of its name."""
+    import pathlib
+    import zipfile
+
+    info = f"{name}-{version}.dist-info"
+    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    members = {
+        f"{name}.py": f"VERSION, TAG = {version!r}, {tag!r}\ndef main(): print({name!r}, VERSION)\n{code}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nProvides-Extra: more\n{needs}",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: test\nRoot-Is-Purelib: true\nTag: {tag}\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        **(files or {}),
+    }
+    members[f"{info}/RECORD"] = "".join(f"{each},,\n" for each in (*members, f"{info}/RECORD"))
+    path = pathlib.Path(folder, f"{name}-{version}-{tag}.whl")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in members.items():
+            archive.writestr(zipfile.ZipInfo(member), content)
+    return path
+
+
+def project(folder, name, dependencies=(), building="", **options):
+    """A project with a build backend of its own, whose module ends with the text of its `code.txt`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "code.txt").write_text("")
+    (folder / "pyproject.toml").write_text(
+        f'[project]\nname = "{name}"\nversion = "1.0"\nrequires-python = ">=3.9"\ndependencies = {list(dependencies)}\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    (folder / "backend.py").write_text(
+        f"{inspect.getsource(wheel)}\ndef build_wheel(folder, *_, **__):\n    {building}\n"
+        f"    code = open('code.txt').read()\n"
+        f"    return wheel(folder, {name!r}, code=code, requires={list(dependencies)}, **{options}).name\n"
+    )
+    return folder
+
+
+@contextmanager
+def private_index(folder, password):
+    """Serves `folder`, with one folder of files for each package, to whoever has the password. Yields a server."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            server.requests.append(self.path)
+            if self.headers["Authorization"] == f"Basic {base64.b64encode(f'me:{password}'.encode()).decode()}":
+                return server.gate.wait() and super().send_head()
+            return self.send_error(401)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.url, server.requests = f"http://me:{password}@127.0.0.1:{server.server_port}/", []
+        server.gate, server.handle_error = threading.Event(), lambda *_: None
+        server.gate.set()
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.gate.set()
+            server.shutdown()
