@@ -87,7 +87,7 @@ class Snapshots:
         return reading.from_block(path, block)
 
     def _file(self, folder: Path, path: Path) -> InputFile:
-        file = InputFile(str(path.relative_to(folder)), atomic.sha256(path), path.stat().st_size)
+        file = InputFile(str(path.relative_to(folder)), atomic.sha256(path), path.stat().st_size, source="")
         self._sources[file.sha256] = path, file.size
         return file
 

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from jss.pilot.cache.site_cache import Entry
     from jss.pilot.job.context import PilotContext
 
+_BRIEF = 0.5
+"""The user is not told of a shorter wait."""
 _IDLE = 3.0
 """An environment that no job has used for so long may be evicted."""
 
@@ -78,8 +80,15 @@ class Environments:
             if not environment.users and time.monotonic() - environment.used_at > _IDLE:
                 self._known.pop(name).unpin()
 
-    async def prepare(self, environment: Environment, order: Run) -> None:
+    async def prepare(self, environment: Environment, order: Run, tell: Callable[[str], None]) -> None:
         """One job does it for all. If that one is stopped, the next takes over."""
+        telling = asyncio.get_running_loop().call_later(_BRIEF, tell, "its Python environment is being built")
+        try:
+            await self._prepare_once(environment, order)
+        finally:
+            telling.cancel()
+
+    async def _prepare_once(self, environment: Environment, order: Run) -> None:
         async with environment.turn:
             try:
                 if not (environment.python or environment.failure):
