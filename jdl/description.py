@@ -69,6 +69,7 @@ class Attr(msgspec.Struct, frozen=True):
 _NO_TRANSFERS = "the broker fetches and sends nothing for a job; let the job do it"
 _NO_CREDENTIALS = "the broker keeps no credentials; send the file in InputSandbox"
 _NO_MESSAGES = "the broker runs no command and sends no message for a job; use `muster submit`"
+_NO_PACKAGES = "the broker installs no packages for a job; use `muster submit`"
 _NO_WAITING = "the broker keeps no job for later; use `muster submit`"
 _NO_CONSOLE = "its console needs an agent of your own; use `muster submit`"
 _NO_STATE = "the broker runs each attempt as the first; use `muster submit`"
@@ -162,6 +163,8 @@ class JobDescription(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     site_values: Annotated[dict[str, str], Attr("SiteValues", read="expressions", textual=False, direct=True)] = {}
     """Words in the command line and environment, each with the expression over the site that gives its text."""
     setup: Annotated[str, Attr("Setup", read="shell_lines", direct=True)] = ""
+    python_requirements: Annotated[str, Attr("PythonRequirements", read="local_file", reason=_NO_PACKAGES)] = ""
+    """The path of the file that names the job's Python packages. It is read at submission."""
     prologue: Annotated[str, Attr("Prologue", read="program", direct=True)] = ""
     prologue_arguments: Annotated[str, Attr("PrologueArguments", read="word", direct=True)] = ""
     """Shell text, as are the epilogue's."""

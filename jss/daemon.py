@@ -11,6 +11,7 @@ from jss.api.handlers import RequestHandlers
 from jss.api.purge import Purge
 from jss.client import port_from_environment
 from jss.credentials.watch import CredentialWatch
+from jss.environments.archives import Archives
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.server import Gateway
 from jss.model import PilotState
@@ -55,7 +56,11 @@ class Daemon:
         self._credentials = CredentialWatch(lambda: self._sites.settings.credentials, self._scheduler, self._committer)
         identity = PilotIdentity(lifecycle.folder)
         replicas = ReplicaTransfer(lifecycle.folder / "data", sandboxes, self._sites, self._scheduler.queue.dispatches)
-        self._gateway = Gateway(self._scheduler, self._committer, identity, sandboxes, self._credentials, replicas)
+        queue = self._scheduler.queue
+        self._archives = Archives(lifecycle.folder / "environments", sandboxes, lambda: queue.last_id, lifecycle.spawn)
+        self._gateway = Gateway(
+            self._scheduler, self._committer, identity, sandboxes, self._credentials, replicas, self._archives
+        )
         self._deliveries = Deliveries(
             self._scheduler,
             self._committer,
@@ -82,6 +87,7 @@ class Daemon:
             await self._committer.commit()
             self._life.spawn(self._gateway.close_silent_connections())
             self._life.spawn(self._credentials.run())
+            self._life.spawn(self._archives.remove_old())
             self._life.spawn(self._watch_sites())
             self._life.spawn(self._watch_disconnections())
             self._life.spawn(self._save_signs_of_life())

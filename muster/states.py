@@ -60,6 +60,8 @@ class Code(StrEnum):
     PILOT_EXPIRED = "pilot_expired"
     PROLOGUE = "prologue"
     CREDENTIAL = "credential"
+    PREPARING = "preparing"
+    SOFTWARE = "software"
     SITES_APART = "sites_apart"
     PARENTS = "parents"
     PARENT_FAILED = "parent_failed"

@@ -18,6 +18,7 @@ from muster.states import Code, State
 from muster_agent.model import Job, Result, Retries
 from muster_agent.queue_handler import QueueHandler
 from muster_agent.resource_selection import Ask, JobClass, acceptable_sites, avoiding, connected
+from muster_agent.unfit_sites import UnfitSites
 
 _WINDOW_PER_SLOT = 32
 _WINDOW_EXTRA = 64
@@ -34,6 +35,7 @@ class JobCommander:
     def __init__(self, queue: QueueHandler) -> None:
         self._queue = queue
         self._selection = queue.selection
+        self.unfit = UnfitSites(queue)
 
     def plan(self, now: float) -> float | None:
         """Act on every class that has changed, and return when to be called again."""
@@ -105,8 +107,11 @@ class JobCommander:
         by_site = {each.members[0].resource: each for each in sets} if leasing.apply else {}
 
         def suitable(job: Job) -> tuple[str, ...]:
-            if (avoided := self._avoided(job)) and (others := tuple(name for name in every if name not in avoided)):
+            fit = tuple(name for name in every if name not in unfit) if (unfit := self.unfit.of(job)) else every
+            if (avoided := self._avoided(job)) and (others := tuple(name for name in fit if name not in avoided)):
                 return others
+            if unfit:
+                return fit
             deadline = job.waiting_since + job_class.patience
             if best == every or now >= deadline or job.retries.trials:
                 return every
@@ -134,7 +139,9 @@ class JobCommander:
         # Refilled in bursts, which makes for fewer and larger commits on both sides.
         if sets and (len(placed) + len(waiting) <= window or len(placed) <= window * 3 // 4):
             while waiting and len(placed) < window:
-                if not self._dispatch(job := waiting.first(), sites_for(job), now):
+                if self.unfit.of(job := waiting.first()) and not suitable(job):
+                    self.unfit.give_up(job, now)
+                elif not self._dispatch(job, sites_for(job), now):
                     break
         if leasing.apply:
             count = min(slots + 1, _MOST_ASKING)
@@ -230,7 +237,9 @@ class JobCommander:
         due = [job for job in job_class.leased.values() if job.state is State.WAITING]
         due += [job for job in job_class.waiting.head(window - len(job_class.placed)) if not job.dispatch.leases]
         for job in (job for job in due if sets or job.dispatch.apart):
-            if not (reachable := connected(sets, job.dispatch.apart)):
+            if sets and not avoiding(sets, unfit := self.unfit.of(job)):
+                self.unfit.give_up(job, now)
+            elif not (reachable := sets and connected(avoiding(sets, unfit), job.dispatch.apart)):
                 self._queue.hold(job, now, job.status.reason, Code.SITES_APART)
             elif chosen := self._choose(job, leasing, avoiding(reachable, self._avoided(job)) or reachable, load):
                 job.dispatch.number += 1
@@ -292,7 +301,7 @@ class JobCommander:
         sets = self._lease_needs(self._selection.class_of(job), answer).usable(dispatch.leases, sets) if answer else []
         tried = {each.members for each in dispatch.sets}
         untried = (each for each in connected(sets, dispatch.apart) if each.members not in tried)
-        fresh = avoiding(untried, dispatch.silent)
+        fresh = avoiding(untried, (*dispatch.silent, *self.unfit.of(job)))
         # A set that is merely busy too is worth having only if every set so far has a silent site.
         choices = avoiding(fresh, dispatch.busy) or ([] if avoiding(dispatch.sets, dispatch.silent) else fresh)
         if choices:
@@ -347,6 +356,7 @@ class JobCommander:
         elif job.state is State.HELD:
             job.retries = Retries(failures=job.retries.failures)
             job.dispatch.apart = ()
+            self.unfit.forget(job)
             self._queue.log(job, Kind.RELEASE, now)
             self._queue.requeue(job, now)
         else:

@@ -71,6 +71,10 @@ class JobMonitor:
                 self._ahead.came_back(job, now)
         elif isinstance(notice, m.Ended):
             self._ended(job, retries.as_it_counts(notice), now)
+        elif isinstance(notice, m.Preparing):
+            if job.state is State.SCHEDULED and not job.control.intent:
+                job.set_reason(notice.reason, Code.PREPARING)
+                self._queue.save(job)
         elif isinstance(notice, m.Running):
             if job.state is State.SCHEDULED:
                 self._running(job, notice, now)
@@ -157,6 +161,9 @@ class JobMonitor:
             job.dispatch.apart = (*job.dispatch.apart, notice.silent)
             self._queue.log(job, Kind.ALLOCATION, now, result="failed", reason=notice.reason)
             self._queue.requeue(job, now, notice.reason, Code.SITES_APART)
+        elif notice.code == Code.SOFTWARE and notice.silent:
+            self._commander.unfit.note(job, notice)
+            self._queue.requeue(job, now)
         elif notice.outcome is m.Outcome.HELD:
             self._queue.hold(job, now, notice.reason, notice.code)
         elif notice.outcome is m.Outcome.PREEMPTED:

@@ -95,6 +95,8 @@ class Dispatch(_Part):
     """The sites whose slots had other work."""
     apart: tuple[tuple[str, ...], ...] = ()
     """Pairs of sites that could not reach each other."""
+    unfit: dict[str, dict[str, str]] = {}
+    """For each software of a job or of a group's members, the sites at which it cannot be had, and why."""
     leases: dict[str, StoredLease] = {}
     """By owning broker."""
     lease_round: int = 0

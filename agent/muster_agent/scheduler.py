@@ -21,6 +21,7 @@ from muster_agent.workflows.group import final_counts
 from muster_agent.workflows.runner import WorkflowRunner
 
 _OBSTACLES = {Code.NO_MATCH, Code.BROKER_AWAY, Code.SITE_PROBLEM, Code.SITE_SILENT, Code.ALLOCATION_FAILED, Code.LEASE}
+_OBSTACLES |= {Code.PREPARING}
 
 
 class Scheduler:

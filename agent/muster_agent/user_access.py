@@ -202,7 +202,8 @@ class UserAccess:
             except MusterError as error:
                 selection.broker_problem = str(error)
         await self._committer.settled()
-        explanation = explain(job, self._scheduler.status(job), analysis, selection.sites, pilots)
+        unfit = self._scheduler.commander.unfit.of(job) if job.is_program and not job.state.ended else {}
+        explanation = explain(job, self._scheduler.status(job), analysis, selection.sites, pilots, unfit)
         if job is not asked:
             explanation = explain_group(self._scheduler.status(asked), explanation)
         if asked.tally:

@@ -86,16 +86,16 @@ class Archives:
     async def _make(self, request: Request) -> None:
         try:
             async with self._turn, asyncio.timeout(_LONGEST_BUILD):
-                await asyncio.to_thread(self.remove_old)
+                await self.remove_old()
                 log.info("packing %s", request)
                 reason = await self._run_builder(request)
         except TimeoutError:
-            reason = f"it was not ready after {_LONGEST_BUILD / 3600:g} hours"
+            reason = f"{request} had not been packed after {_LONGEST_BUILD / 3600:g} hours"
         except OSError as error:
             reason = describe(error)
         self._under_way.remove(request.name)
         if reason:
-            log.warning("cannot pack %s: %s", request, reason.partition("\n")[0])
+            log.warning("%s", reason.partition("\n")[0])
             self._failures[request.name] = _Failure(reason, self._last_id())
 
     async def _run_builder(self, request: Request) -> str:
@@ -113,8 +113,12 @@ class Archives:
         code = builder.returncode
         return reason.decode(errors="replace").strip() or (f"its builder ended with code {code}" if code else "")
 
-    def remove_old(self) -> None:
-        for path in list(self._folder.iterdir()) if self._folder.is_dir() else ():
+    async def remove_old(self) -> None:
+        if self._folder.is_dir():
+            await asyncio.to_thread(self._remove_old)
+
+    def _remove_old(self) -> None:
+        for path in list(self._folder.glob("*")):
             with suppress(OSError):
                 if not path.exists() or path.stat().st_mtime < time.time() - _KEPT:
                     remove_tree(str(path)) if path.is_dir() else path.unlink()

@@ -39,8 +39,11 @@ async def _install(request: Request, tree: Path) -> None:
     system = {"__glibc": request.glibc, "__linux": "3.10", "__unix": "0"}
     records = await rattler.solve(
         [_channel()],
-        [f"python {request.python}", "python_abi * ^.*_cp3[0-9]+$"],  # Neither PyPy nor a free-threaded build.
-        platforms=[rattler.Subdir(name) for name in (_SUBDIRS[request.architecture], "noarch")],  # type: ignore[arg-type]
+        [
+            f"python {request.python}",
+            f"python_abi * *_cp3{request.python.split('.')[1]}",
+        ],  # Neither PyPy nor a free-threaded build.
+        platforms=[rattler.Subdir(name) for name in (_SUBDIRS[request.architecture], "noarch")],
         virtual_packages=[
             rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
             for name, version in system.items()

@@ -21,26 +21,23 @@ _NOT_PORTABLE = re.compile(r"^Tag: .*-linux_", re.MULTILINE)
 
 
 def install(request: Request, recipe: Recipe, folder: Path) -> Path:
-    def uv(*arguments: str) -> None:
-        run_uv(list(arguments), folder, recipe.variables)
-
     (folder / WHEELS).mkdir()
-    for name, path in request.files.items():
-        copyfile(path, folder / name)
+    for name, stored in request.files.items():
+        copyfile(stored, folder / name)
     options = [*recipe.write(folder), "--python-version", request.python, *_platform(request)]
     if LOCK in recipe.files:
         options += ["--requirements", LOCK]
     else:
         # Where a platform lacks the newest wheel, an older one is better than hours of compiling for the wrong one.
-        options += ["--only-binary", ":all:", *(f"--no-binary={name}" for name in recipe.source_only)]
+        options += [f"--only-binary={name}" for name in recipe.binary]
         inputs = [name for name in (PROJECT, REQUIREMENTS) if name in recipe.files]
         preferred = (f"{name}=={version}\n" for name, version in recipe.versions.items() if "." in version)
         (folder / _CHOSEN).write_text("".join(preferred), encoding="utf-8")
-        uv("pip", "compile", *inputs, *options, "--output-file", _CHOSEN)
+        run_uv(["pip", "compile", *inputs, *options, "--output-file", _CHOSEN], folder, recipe.variables)
         options += [*(f"--requirements={name}" for name in inputs), "--constraints", _CHOSEN]
-    uv("venv", "--relocatable", "--no-project", str(tree := folder / "tree"))
+    run_uv(["venv", "--relocatable", "--no-project", str(tree := folder / "tree")], folder, recipe.variables)
     own = [path for path in (*tree.iterdir(), *(tree / "bin").iterdir()) if path.is_symlink() or path.is_file()]
-    uv("pip", "install", "--python", str(tree), "--link-mode", "hardlink", *options)
+    run_uv(["pip", "install", "--link-mode", "hardlink", *options], folder, recipe.variables, str(tree))
     (library,) = (tree / "lib").glob("python3*")
     library = library.rename(library.with_name(f"python{request.python.rpartition('.')[0]}"))
     for path in (*own, *library.glob("site-packages/*.dist-info/direct_url.json")):  # A URL may hold a token.

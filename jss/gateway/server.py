@@ -14,6 +14,7 @@ from typing import Any, get_args
 
 from jss.api.consoles import Consoles
 from jss.credentials.watch import CredentialWatch
+from jss.environments.archives import Archives
 from jss.gateway.identity import PilotIdentity
 from jss.gateway.listener import Listener
 from jss.gateway.validation import validated
@@ -65,6 +66,7 @@ class Gateway:
         sandboxes: Sandboxes,
         credentials: CredentialWatch,
         replicas: ReplicaTransfer,
+        archives: Archives,
     ) -> None:
         self.port = 0
         self.streamed = Wakeup()
@@ -77,6 +79,7 @@ class Gateway:
         self._credentials = credentials
         self._images = ImageTransfer(sandboxes)
         self._replicas = replicas
+        self._archives = archives
         self._addresses: list[str] = []
         self._sandboxes = sandboxes
         self._control: dict[str, _Connection] = {}
@@ -255,7 +258,7 @@ class Gateway:
             await writer.drain()
 
     async def _transfer(self, pilot: Pilot, request: object, payload: bytes) -> tuple[m.Receipt, bytes]:
-        if not isinstance(request, (m.Get, m.GetAll, m.GetCredential, m.Procure, m.Put, m.Seal)):
+        if not isinstance(request, (m.Get, m.GetAll, m.GetCredential, m.Procure, m.Provide, m.Put, m.Seal)):
             return m.Receipt(error=f"the JSS ({_OWN_VERSION}) does not know that request"), b""
         if request.attempt not in pilot.dispatches:
             return m.Receipt(error="that attempt is not this pilot's"), b""
@@ -270,6 +273,8 @@ class Gateway:
             return await self._images.procure(dispatch, request.machine), b""
         if isinstance(request, m.Procure):
             return await self._replicas.procure(dispatch, request.number), b""
+        if isinstance(request, m.Provide):
+            return await self._archives.provide(dispatch, request), b""
         if isinstance(request, m.Get):
             return await self._read_input(dispatch, request)
         if isinstance(request, m.GetAll):
@@ -303,11 +308,13 @@ class Gateway:
         order, digest = dispatch.order, request.sha256
         saved = dispatch.inherited.get(digest)
         if not saved and (
-            any(file.sha256 == digest for file in chain(order.work.software_files, order.work.inputs))
+            any(file and file.sha256 == digest for file in chain([order.work.image], order.work.inputs))
             or self._images.has_procured(dispatch, digest)
             or self._replicas.has_procured(dispatch, digest)
         ):
             data = await asyncio.to_thread(self._sandboxes.read_input, digest, request.offset)
+        elif order.work.python and (part := await asyncio.to_thread(self._archives.read, digest, request.offset)):
+            data = part
         elif not (saved := saved or next((file for file in order.checkpoint if file.sha256 == digest), None)):
             return m.Receipt(error="that file is not an input of the attempt"), b""
         elif saved.content is None:

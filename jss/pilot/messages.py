@@ -121,6 +121,14 @@ class Ready:
 
 
 @dataclass
+class Preparing:
+    """The attempt waits for the software that it runs in."""
+
+    attempt: int
+    what: str
+
+
+@dataclass
 class Started:
     attempt: int
     time: float
@@ -166,6 +174,7 @@ class Cause:
     EXPIRED = "expired"  # The pilot's own time ran out.
     FAULT = "fault"  # The site or the pilot failed, not the job.
     CREDENTIAL = "credential"
+    SOFTWARE = "software"  # What the job runs in cannot be had at this site.
     DATA = "data"  # No replica of a logical file could be fetched.
     PROLOGUE = "prologue"
     ENDPOINT = "endpoint"  # The scheduler to which the job was passed on refused or ended it.
@@ -307,6 +316,22 @@ class Image:
 
 
 @dataclass
+class Python:
+    """As the JSS's `PythonEnvironment`."""
+
+    key: str
+    versions: list[list[int]]
+    label: str = ""
+    interpreter: str = ""
+    interpreter_id: list[int] = field(default_factory=list)
+    runs_program: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.key} {self.versions} {self.interpreter_id}"
+
+
+@dataclass
 class Run:
     """The wrapper: stage in, run, stage out."""
 
@@ -408,6 +433,7 @@ class Run:
     """The job's `HOME`, in place of the one that the pilot has from the daemons."""
     group: str = ""
     """The id of the job's group, whose members are much alike."""
+    python: Python | None = field(default=None, metadata={"is": Python})
     marks: list[str] = field(default_factory=list)
     members: list[list[str]] = field(default_factory=list)
     """If there are any, the order stands for one `Run` for each of these rows, with attempts that count up from its
@@ -586,6 +612,17 @@ class Procure:
 
 
 @dataclass
+class Provide:
+    """As `Procure`, for an archive: of the attempt's packages for that `python`, or of a Python to lie at `prefix`."""
+
+    attempt: int
+    architecture: str
+    glibc: str
+    python: str = ""
+    prefix: str = ""
+
+
+@dataclass
 class Put:
     attempt: int
     index: int
@@ -608,16 +645,19 @@ class Receipt:
     crc32: int = 0
     error: str = ""
     sha256: str = ""
+    is_final: bool = False
+    """The error is that the job's software cannot be had."""
 
 
 def by_name(*kinds: type) -> dict[str, type]:
     return {kind.__name__: kind for kind in kinds}
 
 
-Report = Union[Staged, Surveyed, Ready, Started, Frozen, Returned, Finished]
+Report = Union[Preparing, Staged, Surveyed, Ready, Started, Frozen, Returned, Finished]
 
 FROM_PILOT = by_name(
     Hello,
+    Preparing,
     Staged,
     Surveyed,
     GetCredential,
@@ -630,6 +670,7 @@ FROM_PILOT = by_name(
     Get,
     GetAll,
     Procure,
+    Provide,
     Put,
     Seal,
 )

@@ -18,6 +18,7 @@ from jss.pilot.messages import (
     Forget,
     Frozen,
     Kill,
+    Preparing,
     Ready,
     Recall,
     Report,
@@ -82,7 +83,7 @@ class JobQueue:
         self.bandwidths = Bandwidths(tick, pool)
         self._tick = tick
         self._pool = pool
-        self._last_id = last_id
+        self.last_id = last_id
         self._templates = templates
         self.ranges = Ranges(tick, pool, self)
         self._rendezvous = Rendezvous(tick, self.bandwidths)
@@ -128,8 +129,8 @@ class JobQueue:
     # Orders from clients.
 
     def accept(self, client: str, order: m.Submit, output_dir: str) -> None:
-        self._last_id += 1
-        dispatch = Dispatch(self._last_id, client, order, output_dir, self._not_before(order.work))
+        self.last_id += 1
+        dispatch = Dispatch(self.last_id, client, order, output_dir, self._not_before(order.work))
         self._admit(dispatch)
         self._save(dispatch)
         self._tick.log(order.uri, Kind.ACCEPTED, jss_job_id=dispatch.id, attempt=order.attempt)
@@ -137,8 +138,8 @@ class JobQueue:
             self.dependencies.add(dispatch)
 
     def accept_range(self, client: str, order: m.SubmitRange) -> None:
-        record = Range(self._last_id + 1, client, order, self._not_before(order.shared.work))
-        self._last_id += len(order.rows)
+        record = Range(self.last_id + 1, client, order, self._not_before(order.shared.work))
+        self.last_id += len(order.rows)
         order.shared.work = NO_WORK
         self.ranges.accept(record, self._templates.known[order.shared.template])
 
@@ -326,6 +327,9 @@ class JobQueue:
         match report:
             case Finished():
                 self._finished(dispatch, part, pilot, report)
+            case Preparing():
+                what = dispatch.order.uri, dispatch.order.dispatch_number, self._tick.now.wall
+                self._tick.notify(dispatch.client, m.Preparing(*what, f"at site {part.site}, {report.what}"))
             case Started():
                 self._started(dispatch, report.time + pilot.skew)
             case Staged() | Surveyed() | Ready():

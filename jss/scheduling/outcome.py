@@ -19,6 +19,7 @@ _OUTCOMES = {
     Cause.DATA: (Outcome.LOST, Code.INPUT_DATA),
     Cause.PROLOGUE: (Outcome.LOST, Code.PROLOGUE),
     Cause.CREDENTIAL: (Outcome.HELD, Code.CREDENTIAL),
+    Cause.SOFTWARE: (Outcome.HELD, Code.SOFTWARE),
     Cause.DESERTED: (Outcome.FAILED, Code.MPI_LAUNCHER),
     Cause.MPIEXEC: (Outcome.FAILED, Code.EXIT_CODE),
     Cause.ENDPOINT: (Outcome.ABORTED, Code.SITE_FAULT),
@@ -51,6 +52,8 @@ def ending_of(dispatch: Dispatch, time: float) -> Ended:
         located = ending.outcome is Outcome.LOST or (dispatch.parallel and report.cause != Cause.MPIEXEC)
         place = f"at site {site}, " if located else ""
         ending.reason = place + (report.detail or "it was stopped") + (f"; {note}" if note else "")
+        if report.cause == Cause.SOFTWARE and not started:  # It was no attempt.
+            ending.reason, ending.sites, ending.silent = f"at site {site}, {report.detail}", (), (site,)
     elif (limit := dispatch.order.work.description.output_limit) and (size := _output_size(dispatch)) > limit:
         ending.outcome, ending.code, ending.reason = Outcome.ABORTED, Code.OUTPUT_SIZE, too_much_output(size, limit)
     else:

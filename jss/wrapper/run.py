@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from jdl import JobDescription
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
-from jss.pilot.messages import Run
+from jss.pilot.messages import Python, Run
 from jss.pilot.steps.job import Share
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
@@ -28,7 +28,7 @@ from muster.files import manifest
 from muster.files.landing import Replaceable
 from muster.messages.delegation import Delegation, ProxySettings, in_folder
 from muster.messages.jss import Submit
-from muster.messages.work import Origin, Work
+from muster.messages.work import Origin, PythonEnvironment, Work
 from muster.mpi import builds_for
 
 
@@ -120,8 +120,14 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         limits=order.work.limits if site.traits.runs_in_place else {},
         home=order.work.home if site.traits.runs_in_place else "",
         group=order.label.rpartition(".")[0],
+        python=_python(work.python) if work.python else None,
     )
     return _by_proxy(run, job, site) if site.traits.delegates else run
+
+
+def _python(wanted: PythonEnvironment) -> Python:
+    versions, label = list(map(list, wanted.versions)), posixpath.basename(wanted.path)
+    return Python(wanted.key, versions, label, wanted.interpreter, list(wanted.interpreter_id), wanted.runs_program)
 
 
 def _gpu_pool(pilot: Pilot, site: Site) -> int:

@@ -139,4 +139,6 @@ def prepare(preparation: Preparation, file: Path) -> Work:
         raise InvalidJob(f"{reading.locate(field)}: {objection}")
     work = preparation.body(document, file.parent)
     assert isinstance(work, Work)
+    if work.python:
+        raise InvalidJob(f"{work.python.path}: the broker installs no packages for a script; use `muster submit`")
     return Work(job, work.inputs)

@@ -18,7 +18,7 @@ from muster.errors import MusterError
 RECIPE, WHEELS = "recipe.json", "wheels"
 REQUIREMENTS, CONSTRAINTS, PROJECT, LOCK = "requirements.txt", "constraints.txt", "pyproject.toml", "pylock.toml"
 _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1", "NO_COLOR": "1"}
-_FIXED |= {"UV_PYTHON": sys.executable, "GIT_TERMINAL_PROMPT": "0", "SOURCE_DATE_EPOCH": "315532800"}
+_FIXED |= {"GIT_TERMINAL_PROMPT": "0", "SOURCE_DATE_EPOCH": "315532800"}
 """With that date, the same sources give the same wheel."""
 _ERROR = re.compile(r"^\s*(?:error:|\N{MULTIPLICATION SIGN}) *", re.MULTILINE)
 _MOST_LINES, _LONGEST_LINE = 12, 600
@@ -32,8 +32,8 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
     options: tuple[str, ...] = ()
     versions: dict[str, str] = {}
     """Those that were chosen at submission. Each platform gets the same, if it can."""
-    source_only: tuple[str, ...] = ()
-    """The packages that have no wheel. No other is built from its source."""
+    binary: tuple[str, ...] = ()
+    """The packages that had a wheel then. These are built from their sources for no platform."""
 
     def write(self, folder: Path) -> list[str]:
         """Returns the arguments that have `uv pip` read the files there."""
@@ -54,12 +54,12 @@ class UvFailed(MusterError):
         super().__init__("\n  ".join(lines).replace("\n  cause: ", ": ").replace("\n  Caused by: ", ": "))
 
 
-def run_uv(arguments: list[str], folder: Path, variables: Mapping[str, str]) -> str:
-    """Returns what it printed, which never has a credential. Raises `UvFailed`."""
+def run_uv(arguments: list[str], folder: Path, variables: Mapping[str, str], python: str = sys.executable) -> None:
+    """Raises `UvFailed`, whose text and log have no credential."""
     from uv import find_uv_bin
 
     ended = subprocess.run(
-        [find_uv_bin(), *arguments],
+        [find_uv_bin(), *arguments, "--python", python],
         cwd=folder,
         env={"PATH": os.defpath, **variables, **_FIXED},
         stdin=subprocess.DEVNULL,
@@ -67,10 +67,8 @@ def run_uv(arguments: list[str], folder: Path, variables: Mapping[str, str]) -> 
         stderr=subprocess.PIPE,
         umask=0o022,
     )
-    log = without_secrets(ended.stderr.decode(errors="replace"), variables)
     if ended.returncode:
-        raise UvFailed(log)
-    return log
+        raise UvFailed(without_secrets(ended.stderr.decode(errors="replace"), variables))
 
 
 def without_secrets(text: str, variables: Mapping[str, str]) -> str:

@@ -43,7 +43,7 @@ class Resolution:
                 copy, names[os.path.realpath(path)] = self._copy(path), package["name"]
                 # One of several in a folder of wheels stays a choice among them, unless it suits every platform.
                 if "wheels" not in package or (copy.endswith("-none-any.whl") and not package["wheels"][1:]):
-                    pinned.append(f"{package['name']} @ ./{copy}")
+                    pinned.append(f"{package['name']} @ file://${{PROJECT_ROOT}}/{copy}")
             if vcs := package.get("vcs"):  # A branch may have moved on by the time that a site asks.
                 names[vcs["url"]] = vcs["commit-id"]
         local = [(names.get(os.path.realpath(each.path)), each) for each in wanted.local]
@@ -51,8 +51,8 @@ class Resolution:
         remote = {name: [each for each in given if "path" not in each] for name, given in wanted.sources.items()}
         recipe = self._recipe(wanted, {name: given for name, given in remote.items() if given}, lines, pinned)
         versions = {each["name"]: each.get("vcs", {}).get("commit-id") or each.get("version", "") for each in packages}
-        source_only = tuple(each["name"] for each in packages if "wheels" not in each)
-        return replace(recipe, versions=versions, source_only=source_only, options=("--find-links", WHEELS))
+        binary = tuple(each["name"] for each in packages if "wheels" in each)
+        return replace(recipe, versions=versions, binary=binary, options=("--find-links", WHEELS))
 
     def _recipe(self, wanted: Requirements, sources: Table, lines: list[str], constraints: list[str]) -> Recipe:
         project = _OWN_PROJECT | {"dependencies": wanted.dependencies}

@@ -13,7 +13,7 @@ from muster.events import Event
 from muster.files.landing import Replaceable
 from muster.messages.broker import Clause, Matches
 from muster.messages.jss import Offset, Patience, Place, Usage
-from muster.messages.work import InputFile, OutputFile, Work
+from muster.messages.work import InputFile, OutputFile, PythonEnvironment, Work
 from muster.rpc.wire import Request
 from muster.states import State
 
@@ -185,6 +185,7 @@ class FreshFiles(Struct, frozen=True):
     script: str = ""
     environment: dict[str, str] = {}
     """The variables that differ for that script."""
+    python: PythonEnvironment | None = None
 
 
 class Control(Request[list[ActionResult]]):

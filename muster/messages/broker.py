@@ -70,6 +70,7 @@ class Demand(Struct, frozen=True):
     credentials: bool = False
     checkpoints: bool = False
     container: bool = False
+    python: bool = False
 
     @classmethod
     def of(cls, job: JobDescription, ad: str) -> Self:
@@ -96,6 +97,7 @@ class Demand(Struct, frozen=True):
             bool(job.proxy or job.token_file),
             bool(job.checkpoint_files),
             container=bool(job.container_image),
+            python=bool(job.python_requirements),
         )
 
 

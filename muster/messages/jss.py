@@ -269,6 +269,12 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     peak_memory: float | None = None
 
 
+class Preparing(Notice):
+    """The job has its slot, and waits for the software that it runs in."""
+
+    reason: str
+
+
 class Running(Notice):
     sites: tuple[str, ...]
     places: tuple[Place, ...] = ()
@@ -294,7 +300,7 @@ class Outcome(StrEnum):
     APART = "apart"
     """The two sites in `silent` cannot reach each other."""
     HELD = "held"
-    """The job cannot start until its user acts."""
+    """The job cannot start until its user acts; with `Code.SOFTWARE`, only at the site in `silent`."""
     PREEMPTED = "preempted"
     """The job was ended for an interactive job, and had asked to be run again in that case."""
     LOST = "lost"
@@ -322,7 +328,7 @@ class Ended(Notice):
     """These two stand for the `Running` of a sweep's member, which is not sent if it comes with the end."""
 
 
-AnyNotice = Stalled | Granted | Running | Suspended | Resumed | Ended
+AnyNotice = Stalled | Granted | Preparing | Running | Suspended | Resumed | Ended
 
 
 class Batch(Struct, array_like=True):

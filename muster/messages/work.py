@@ -73,6 +73,29 @@ class ScriptSource(Struct, frozen=True):
     arguments: tuple[str, ...]
 
 
+PythonVersions = tuple[int, int, int]
+"""A minor version of Python 3, with the first and the last patch release that will do."""
+
+
+class PythonEnvironment(Struct, frozen=True, omit_defaults=True):
+    """A job's Python and packages, as they were asked for at submission. See `muster.environments`."""
+
+    key: str
+    """Equal for environments that have the same packages; empty for one that has none."""
+    versions: Annotated[tuple[PythonVersions, ...], Meta(min_length=1)]
+    """Those that a site's own Python may have, best first. A site that has none is sent the first."""
+    files: tuple[InputFile, ...]
+    """Its recipe, and the submitter's own packages. They go no further than the JSS."""
+    path: str = ""
+    only_version: str = ""
+    """These two are what it was taken from, and can be taken again from."""
+    interpreter: str = ""
+    interpreter_id: tuple[int, ...] = ()
+    """The submitter's own Python, with its inode and ctime. It is used as it is wherever that very file is found."""
+    runs_program: bool = False
+    """The job's program is a script for this Python, whatever its first line says."""
+
+
 class Work(Struct, frozen=True, omit_defaults=True):
     """All that it takes to run a job."""
 
@@ -125,11 +148,17 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """Only in a sweep's template: for each member, the inputs that are its own."""
     image: InputFile | None = None
     """The content of `ContainerImage`, if that is the submitter's or was downloaded."""
+    python: PythonEnvironment | None = None
+
+    @property
+    def software(self) -> object:
+        """Equal for jobs that a site either can or cannot give what they run in."""
+        return (self.python.key, self.python.versions) if self.python else self.description.container_image
 
     @property
     def software_files(self) -> tuple[InputFile, ...]:
-        """They are stored and sent as inputs are, but go to the site's cache and not to the job's folder."""
-        return (self.image,) if self.image else ()
+        """They are stored as inputs are, but are for what the job runs in and do not go to its folder."""
+        return (self.image,) if self.image else self.python.files if self.python else ()
 
     @property
     def shares_a_folder(self) -> bool:

@@ -24,6 +24,8 @@ _SIGNATURES = (b"SIF_MAGIC", b"hsqs", b"run-singularity")
 
 def check(job: jdl.JobDescription) -> None:
     """Raises `InvalidJob` if a part of the job would have to run outside its container."""
+    if job.python_requirements:
+        raise InvalidJob("a job cannot have both an image and Python requirements; install the packages in the image")
     if job.mpi:
         raise InvalidJob(
             "a job in a container runs on one node, and Muster starts no MPI ranks there; "

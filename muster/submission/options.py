@@ -33,6 +33,8 @@ class Options:
     """A folder of the site's to run in. One that begins with a dot is taken from the current folder."""
     setup: str = ""
     """Shell text to run first."""
+    requirements: str | os.PathLike[str] | None = None
+    """A requirements.txt, a pyproject.toml or a uv.lock. The job runs in a Python environment with those packages."""
     set: Mapping[str, object] = field(default_factory=dict)
     """Any attributes of JDL, as `Client.modify` takes them."""
     retry: int | None = None
@@ -82,6 +84,8 @@ class Options:
             values["WorkingDirectory"] = encode(os.path.abspath(base / folder) if is_from_here else folder)
         if self.setup:
             values["Setup"] = encode(self.setup)
+        if self.requirements is not None:
+            values["PythonRequirements"] = encode(os.path.abspath(base / os.path.expanduser(self.requirements)))
         if self.retry is not None:
             values |= {"FailureRetryCount": self.retry, "GrowLimits": True}
         if self.checkpoint:

@@ -38,6 +38,7 @@ from muster.submission.job_file import JobFile, delivered_to
 from muster.submission.members import with_each_job
 from muster.submission.mpi_library import with_linked_mpi
 from muster.submission.options import inside, texts
+from muster.submission.python_environment import PythonEnvironments
 from muster.submission.submitter import Submitter, Variables
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class Preparation:
         self.submitter = submitter or Submitter.current()
         self._variables = Variables(self.submitter.environment)
         self._home = encode(self.submitter.environment.get("HOME", ""))
+        self.pythons = PythonEnvironments(self.sources, self.submitter.environment, self.warnings.setdefault)
         self._replaces_copies = replaces_copies
         self._prepared: dict[str, Work | GroupSpec] = {}
         self._statements: Statements = {}
@@ -283,6 +285,8 @@ class Preparation:
         program, entries = command.argv[0], [entry for entry in command.inputs if not jdl.is_url(entry)]
         if "/" in program and not program.startswith("/") and not MARK.search(program):
             entries.append(program)
+        elif command.cwd is None and (script := self.pythons.script_with_block(job, base)):
+            entries.append(script)
         found = self._command_files(command, entries, base, may_lack=bool(command.dependencies))
         if command.stdin:
             if not (path := base / command.stdin).is_file():
@@ -325,6 +329,8 @@ class Preparation:
         who = self.submitter
         job = with_linked_mpi(job, found.paths)
         work = Work(job, self.describe(found), umask=who.umask, limits=who.limits, home=self._home, submitted=who.time)
+        if not self._lenient:
+            work = self.pythons.for_job(work, found.paths, base)
         if disk.is_confined():
             return work
         linked = found.followed | _linked_folders(job, base)

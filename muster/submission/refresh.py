@@ -16,9 +16,10 @@ from muster.files import manifest
 from muster.files.landing import last_change
 from muster.files.manifest import decode, shown
 from muster.messages.agent import FreshFiles
-from muster.messages.work import InputFile, ScriptSource, Work
+from muster.messages.work import InputFile, PythonEnvironment, ScriptSource, Work
 from muster.submission import inputs
 from muster.submission.members import merged
+from muster.submission.python_environment import PythonEnvironments
 from muster.submission.settings import Settings, as_text
 from muster.submission.submitter import Submitter
 
@@ -39,20 +40,33 @@ class Rereading:
         """What a batch script's directives now say otherwise."""
         self._digests = inputs.Digests()
         self.sources = self._digests.sources
+        self._pythons = PythonEnvironments(self.sources, self.submitter.environment, lambda warning: None)
         self._sites = sites
 
     def note_changes(self, work: Work) -> None:
         for files in (work.inputs, *work.member_inputs):
             self._files(work, tuple(each for each in files if not _is_awaited(each, work)))
         self._note_values(work)
+        with suppress(OSError):
+            if work.python and last_change(os.stat(path := decode(work.python.path))) > work.submitted:
+                self.changed[shown(os.path.basename(path))] = None
         if work.script_source and self._script_text(work.script_source) != work.description.script:
             self.changed[work.description.executable] = None
 
     def fresh(self, work: Work) -> FreshFiles:
         self._note_values(work)
         own = tuple(self._files(work, files) for files in work.member_inputs)
-        fresh = FreshFiles(self._files(work, work.inputs), own, self.submitter.time)
+        fresh = FreshFiles(self._files(work, work.inputs), own, self.submitter.time, python=self._python(work))
         return self._with_script(work, work.script_source, fresh) if work.script_source else fresh
+
+    def _python(self, work: Work) -> PythonEnvironment | None:
+        if not (old := work.python) or not old.path:
+            return old
+        if not (path := Path(decode(old.path))).exists():
+            self.gone[shown(path.name)] = None
+            return old
+        base = Path(decode(work.origin.folder)) if work.origin else path.parent
+        return replace(self._pythons.snapshots.take(path, base, old.only_version), runs_program=old.runs_program)
 
     def _note_values(self, work: Work) -> None:
         with suppress(OSError):

@@ -128,13 +128,13 @@ def _content(body: Work | GroupSpec) -> Work | GroupSpec:
                 "executable": file.executable,
                 "fetched": file.fetched,
             }
-            for file in manifest.leaves(every_input(work))
+            for file in manifest.leaves(every_input(replace(work, python=None)))
         )
         origin = work.origin and Origin(work.origin.folder, "")
         is_usual = work.is_command and origin and origin.folder == work.deliver_to
-        return Work(
-            work.description, cast(Any, contents), origin, "" if is_usual else work.deliver_to, after=work.after
-        )
+        python = work.python and replace(work.python, files=(), interpreter_id=())
+        deliver_to = "" if is_usual else work.deliver_to
+        return Work(work.description, cast(Any, contents), origin, deliver_to, after=work.after, python=python)
 
     if isinstance(body, Work):
         return change(body)

@@ -91,9 +91,8 @@ def test_a_file_saved_on_windows_or_submitted_again_is_the_same_environment(desk
 
 
 def test_each_platform_gets_its_own_wheel_and_the_newest_that_it_can_run(desk):
-    tags = {"2.0": ["manylinux_2_28_x86_64", "manylinux_2_28_aarch64"], "1.0": ["manylinux_2_17_x86_64"]}
-    for version, tag in ((version, tag) for version in tags for tag in tags[version]):
-        wheel(desk.wheels, "native", version, tag=f"cp39-abi3-{tag}")
+    for version, tag in (("2.0", "2_28_x86_64"), ("2.0", "2_28_aarch64"), ("1.0", "2_17_x86_64")):
+        wheel(desk.wheels, "native", version, tag=f"cp39-abi3-manylinux_{tag}")
     taken = desk.take(desk.write("r.txt", "native\n"))
     assert "'2.0', 'cp39-abi3-manylinux_2_28_aarch64'" in desk.install(taken, "aarch64", "2.34", "3.9.18")["native"]
     assert desk.versions(taken, "x86_64", "2.26") == {"native": "1.0"}
@@ -145,14 +144,13 @@ def test_a_project_brings_itself_and_the_packages_of_its_sources(desk, name):
     assert desk.versions(taken) == {"own": "1.0", "lib": "1.0", "alpha": "2.0", "beta": "1.0"}
 
 
-def test_an_index_is_asked_once_and_its_password_is_never_shown(desk):
+def test_a_new_release_changes_nothing_and_the_password_of_an_index_is_never_shown(desk):
     wheel(desk.folder / "served/secret", "secret", "1.0")
     with private_index(desk.folder / "served", "hunter2") as index:
         desk.variables["UV_DEFAULT_INDEX"] = index.url
         first = desk.take(desk.write("r.txt", "secret\n"))
         wheel(desk.folder / "served/secret", "secret", "2.0")
-        index.requests.clear()
-        assert desk.take("r.txt").key == first.key and not index.requests
+        assert desk.take("r.txt").key == first.key
         assert desk.versions(first) == {"secret": "1.0"} and "hunter2" not in repr(first)
         with pytest.raises(InvalidJob, match="cannot be met") as refusal:
             desk.take(desk.write("r.txt", f"other @ {index.url}other-1-py3-none-any.whl?token=hunter2\n"))

@@ -30,6 +30,8 @@ _ADVICE: dict[str, str] = {
     Code.TRIALS_EXHAUSTED: _MEND + "; then `muster release {id}`. Or give up with `muster cancel {id}`.",
     Code.RETRIES_EXHAUSTED: "`muster release {id}` runs it again; `muster cancel {id}` gives up.",
     Code.CREDENTIAL: "Renew it, or set [credentials] in muster.toml; then `muster release {id}`.",
+    Code.PREPARING: "That is done once for each site, and does not count as the job's time.",
+    Code.SOFTWARE: "Mend what it requires, or the site; then `muster resubmit {id} --refresh`.",
     Code.SITES_APART: "Set SameSite; or mend the sites, `muster site check` them, and `muster release {id}`.",
     Code.INPUT_DATA: "Mend a replica, or enter another with `muster replica add`; then `muster release {id}`.",
     Code.HELD_BY_USER: "`muster release {id}` lets it go on.",
@@ -60,12 +62,20 @@ _PLAIN = {
 
 
 def explain(
-    job: Job, status: JobStatus, analysis: Analysis, sites: dict[str, SiteReport], pilots: list[PilotStatus]
+    job: Job,
+    status: JobStatus,
+    analysis: Analysis,
+    sites: dict[str, SiteReport],
+    pilots: list[PilotStatus],
+    unfit: dict[str, str],
 ) -> Explanation:
+    """`unfit` has the sites at which its software cannot be had, and why."""
+    unfit = {name: why.partition("\n")[0].removeprefix(f"at site {name}, ") for name, why in unfit.items()}
     notes = [
         SiteNote(each.resource, not each.objection, each.objection or _note(job, sites.get(each.resource), pilots))
         for each in analysis.verdicts
     ]
+    notes = [SiteNote(each.site, False, unfit[each.site]) if each.site in unfit else each for each in notes]
     listed = {note.site for note in notes}
     if not job.state.ended:
         unlisted = (name for name in job.dispatch.silent if name not in listed)

@@ -112,6 +112,7 @@ class Commands:
         if not group.tally.held and all(objections):
             return f"it is {job.state}, and none of its members is held"
         group.tally.held = False
+        self._commander.unfit.forget(job)
         self._queue.log(job, Kind.RELEASE, now, of=None if job.state is State.HELD else "members")
         self._queue.mark_dirty(job)
         if job.state is State.HELD:
@@ -162,6 +163,10 @@ class Commands:
 
     def resubmit(self, job: Job, now: float) -> str:
         """Run again what did not succeed. It keeps its id and its history."""
+        if job.state is State.HELD and job.status.reason_code == Code.SOFTWARE:
+            if job.is_group:
+                self._resubmit_members(job, now)
+            return self.release(self._groups.require(job.top_id), now)
         if not job.state.ended:
             if job.is_group:
                 return self._resubmit_members(job, now)
@@ -184,6 +189,7 @@ class Commands:
         inner = [self._resubmit_members(member, now) for member in group.underway.values() if member.is_group]
         if not any(count for state, count in group.tally.ended.items() if state is not State.DONE):
             return "none of its members has failed" if all(inner) else ""
+        self._commander.unfit.forget(job)
         self._queue.log(job, Kind.RESUBMISSION, now, reason="by its user", of="members")
         self._groups.next_round(job)
         return ""
@@ -200,6 +206,7 @@ class Commands:
             self._reactivate(above, now)
             group = self._groups.of(above)
         member = self._groups.run_again(group, job, now)
+        self._commander.unfit.forget(member)
         self._queue.log(member, Kind.RESUBMISSION, now, reason="by its user")
         self._groups.renew(group)
         return ""
@@ -210,7 +217,7 @@ class Commands:
         job.status.exit_code = job.status.started_at = job.status.ended_at = None
         job.retries, job.dispatch.time_used = Retries(), 0
         job.dispatch.silent = job.dispatch.apart = ()
-        job.control.too_late = False
+        job.dispatch.unfit, job.control.too_late = {}, False
         if job.tally:
             job.tally.held = False
         self._groups.unload(job)

@@ -36,7 +36,9 @@ def refresh(
     for member in list(groups.underway(top)):
         old, filled = queue.work(member), group.filled(member.membership.place)
         new = queue.works.note_template(member, filled)
-        files = FreshFiles(new.inputs, (), new.submitted, new.description.script, new.description.environment)
+        files = FreshFiles(
+            new.inputs, (), new.submitted, new.description.script, new.description.environment, new.python
+        )
         queue.rewrite(member, _with_files(old, files))
         if member.state is State.SCHEDULED and not member.control.intent:
             commander.recall(member, now)
@@ -47,6 +49,7 @@ def _with_files(work: Work, files: FreshFiles) -> Work:
     if files.script and files.script != job.script:
         work = replace(work, unsent=())
     job = replace(job, script=files.script or job.script, environment=job.environment | files.environment)
+    work = replace(work, python=files.python or work.python)
     return replace(
         work, description=job, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at
     )

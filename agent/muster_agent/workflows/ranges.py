@@ -81,6 +81,8 @@ class Ranges:
                 self._unmatched.setdefault(demand, set()).add(group.job.id)
                 return 0 if group.underway and self._selection.has_backlog(demand) else 1
             sites = self._commander.sites_for_range(demand, expander.template.work.description)
+            if unfit := self._commander.unfit.of_template(group.job, expander.template.work):
+                sites = tuple(name for name in sites if name not in unfit)
             if not sites or self._selection.is_waiting_behind(demand, group.job.id):
                 break
             room = window - len(group.underway) - len(group.in_range)
@@ -158,11 +160,11 @@ class Ranges:
 
     def review(self, group: Group, now: float) -> None:
         """Before the sweep is advanced."""
-        if group.tally.held:  # Only a restore leaves such a sweep with ranges.
+        if group.tally.held and group.job.status.reason_code != Code.SOFTWARE:  # Only after a restore has it ranges.
             for member in [self.adopt(group, place, now) for place in list(group.in_range)]:
                 member.dispatch.offered = ()
                 self._queue.hold(member, now, group.job.status.reason, Code.RESTORED)
-        elif group.stopping or group.job.id in self._queue.rerouted:
+        elif group.stopping or group.tally.held or group.job.id in self._queue.rerouted:
             self._queue.rerouted.discard(group.job.id)
             self.adopt_all(group, now)
         elif group.in_range and not any(_stands_for(group, each) for each in reversed(group.underway.values())):

@@ -112,7 +112,7 @@ class WorkflowRunner:
             return
         if group.tally.held and not group.tally.stop_result:
             shown = Result(State.HELD, "held by its user", Code.HELD_BY_USER)
-            if job.status.reason_code == Code.RESTORED:
+            if job.status.reason_code in (Code.RESTORED, Code.SOFTWARE):
                 return
         elif (suspended := self._queue.suspended.get(job.id)) and not any(
             member.state is State.RUNNING for member in group.underway.values()

@@ -157,6 +157,7 @@ def of_endpoints(demand: Demand) -> Iterator[Condition]:
         (demand.credentials, "a credential", "cannot be given the job's proxy or token"),
         (demand.checkpoints, "checkpoints", "cannot be asked for a checkpoint"),
         (demand.container, "an image", "cannot be asked to run a job in a container"),
+        (demand.python, "a Python environment", "cannot be given a Python environment"),
         (shared_out, "sharing the job among sites", "takes only whole jobs; set SameSite = true"),
     )
     for need, lack in ((need, lack) for wanted, need, lack in needs if wanted):

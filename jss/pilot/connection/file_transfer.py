@@ -15,8 +15,21 @@ from typing import BinaryIO
 
 from jss.pilot.connection import link
 from jss.pilot.deadline import within
-from jss.pilot.errors import Fault
-from jss.pilot.messages import CHUNK, SILENCE, Get, GetAll, GetCredential, Input, Procure, Put, Receipt, Seal, Ticket
+from jss.pilot.errors import Fault, SoftwareError
+from jss.pilot.messages import (
+    CHUNK,
+    SILENCE,
+    Get,
+    GetAll,
+    GetCredential,
+    Input,
+    Procure,
+    Provide,
+    Put,
+    Receipt,
+    Seal,
+    Ticket,
+)
 from muster.files import manifest
 
 log = logging.getLogger("pilot")
@@ -92,12 +105,12 @@ class FileTransfer:
                 contents[each.sha256] = content
         return contents
 
-    async def procure(self, attempt: int, number: int, machine: str = "") -> tuple[int, str]:
-        """Have the JSS fetch a replica or an image. Returns its size and digest."""
+    async def procure(self, request: Procure | Provide) -> tuple[int, str]:
+        """Have the JSS fetch or make a file. Returns its size and digest."""
         while True:
-            receipt, _ = await self._exchange(Procure(attempt, number, machine))
+            receipt, _ = await self._exchange(request)
             if receipt.error:
-                raise TransferError(receipt.error)
+                raise (SoftwareError if receipt.is_final else TransferError)(receipt.error)
             if receipt.sha256:
                 return receipt.size, receipt.sha256
             await asyncio.sleep(_PROCURE_INTERVAL)

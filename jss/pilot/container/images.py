@@ -21,7 +21,7 @@ from jss.pilot.errors import Fault, SoftwareError
 from jss.pilot.files.stage_in import check_room, on_disk
 from jss.pilot.job.shell import last_line
 from jss.pilot.job.workspace import Workspace
-from jss.pilot.messages import Image, Input, Run
+from jss.pilot.messages import Image, Input, Procure, Run
 from jss.pilot.process.spawning import shell
 from jss.pilot.process.tree import Profile, read
 from muster.files.landing import remove_tree
@@ -201,7 +201,7 @@ class _Entrance:
         """For a node that cannot reach the registry, or lacks the user's login to it. Returns what went wrong."""
         self._tell("its image is being pulled by your machine, as the site cannot")
         try:
-            size, digest = await self._context.transfer.procure(self._order.attempt, 0, os.uname().machine)
+            size, digest = await self._context.transfer.procure(Procure(self._order.attempt, 0, os.uname().machine))
         except TransferError as error:
             raise SoftwareError(str(error)) from None
         if self._image.reference.startswith("oras:"):

@@ -19,7 +19,7 @@ from urllib.request import HTTPCookieProcessor, build_opener
 
 from jss.pilot.connection.file_transfer import DataError, FileTransfer, TransferError
 from jss.pilot.files.stage_in import InputCache
-from jss.pilot.messages import CHUNK, Input, LogicalFile, Source
+from jss.pilot.messages import CHUNK, Input, LogicalFile, Procure, Source
 from muster.files.landing import Lander
 
 _TIMEOUT = 30.0
@@ -33,7 +33,7 @@ async def place(attempt: int, wanted: LogicalFile, lander: Lander, transfer: Fil
     for source in wanted.sources:
         try:
             if source.by_jss:
-                size, digest = await transfer.procure(attempt, source.number)
+                size, digest = await transfer.procure(Procure(attempt, source.number))
                 _check(source, size, digest)
                 await cache.place(attempt, [Input(wanted.name, digest, size, wanted.executable)], lander)
             else:

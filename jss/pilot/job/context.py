@@ -23,6 +23,7 @@ from jss.pilot.steps.tools import Tools
 if TYPE_CHECKING:
     from jss.pilot.cache.site_cache import SiteCache
     from jss.pilot.container.images import Images
+    from jss.pilot.python.environments import Environments
 
 _FIRST_PAUSE, _LONGEST_PAUSE, _FORGET_AFTER = 0.5, 30.0, 600.0
 
@@ -83,6 +84,12 @@ class PilotContext:
         from jss.pilot.container import images
 
         return images.Images(self)
+
+    @cached_property
+    def pythons(self) -> Environments:
+        from jss.pilot.python import environments
+
+        return environments.Environments(self)
 
     def leave_site_cache(self) -> None:
         if "site_cache" in vars(self):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import CredentialError, DataError
-from jss.pilot.errors import Fault
+from jss.pilot.errors import Fault, SoftwareError
 from jss.pilot.files import tail
 from jss.pilot.files.find_outputs import OutputFinder
 from jss.pilot.files.gathering import gather
@@ -26,7 +26,7 @@ from jss.pilot.job.limits import Limits
 from jss.pilot.job.scratch import Scratch
 from jss.pilot.job.shell import last_line, rank_not_forked
 from jss.pilot.job.workspace import Workspace
-from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Report, Run, Started
+from jss.pilot.messages import SETTLING, Cause, Finished, Frozen, Preparing, Report, Run, Started
 from jss.pilot.process.job_processes import JobProcesses
 from jss.pilot.process.keeper_pool import GRACE, Process, signal_name
 from jss.pilot.process.spawning import CALL
@@ -42,6 +42,7 @@ if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of w
     from jss.pilot.job.checkpoint import Checkpoint
     from jss.pilot.job.gpus import Devices
     from jss.pilot.mpi.part import Part
+    from jss.pilot.python.environments import Environment
 
 _NODE_ERRORS = (errno.EIO, errno.EROFS, errno.EACCES, errno.ESTALE, errno.ENOMEM, errno.EMFILE)
 _PATH_ERRORS = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
@@ -71,6 +72,7 @@ class Execution:
         self._finder: OutputFinder | None = None
         self._devices: Devices | None = None
         self._checkpoint: Checkpoint | None = None
+        self._python: Environment | None = None
         self._slots: Job | None = None
         self._in_scratch = False
         self._besides: list[Landed] = []
@@ -168,6 +170,8 @@ class Execution:
         order, workspace = self.order, self.workspace
         try:
             report = await self._stage_and_run()
+        except SoftwareError as error:
+            report = Finished(order.attempt, Cause.SOFTWARE, None, str(error))
         except Fault as error:
             report = Finished(order.attempt, Cause.FAULT, None, str(error))
         except CredentialError as error:
@@ -189,6 +193,8 @@ class Execution:
                 self.cache_entries.close()
             if self._devices:
                 self._devices.release()
+            if self._python:
+                self._python.release()
             for pending in self._while_running:
                 pending.cancel()
         await self.limits.conclude(report)
@@ -239,6 +245,8 @@ class Execution:
             from jss.pilot.job import gpus
 
             self._devices = gpus.Devices(order, self._context.site, self._context.spool.folder)
+        if order.python:
+            self._python = self._context.pythons.take(order.python)
         if order.checkpoint:
             from jss.pilot.job import checkpoint
 
@@ -252,7 +260,8 @@ class Execution:
         workspace.create()
         pause = self._context.start_failures.pause_left(self._job)
         has_files = order.inputs or order.data or order.credentials or order.image
-        if (pause or has_files or self._devices or self._checkpoint) and not self._stopping:
+        lacks_python = self._python and not self._python.python
+        if (pause or has_files or lacks_python or self._devices or self._checkpoint) and not self._stopping:
             self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
@@ -264,6 +273,8 @@ class Execution:
             return Finished(order.attempt, Cause.STOPPED)
         self._inputs.confirm()
         self._equip()
+        if self._python:
+            self._python.activate(order, workspace.environment)
         if self._slots and warning.FOR_TASKS in order.environment:
             self.limits.send_warning = partial(warning.send, self._slots)
         self.limits.begin(self._finder, self._warn)
@@ -341,6 +352,8 @@ class Execution:
     async def _stage_in(self, pause: float) -> None:
         if pause:
             await asyncio.sleep(pause)
+        if self._python and not self._python.python:
+            await self._context.pythons.prepare(self._python, self.order, self._tell_of_wait)
         lander = self.workspace.input_lander()
         await self._inputs.stage(lander)
         if self.order.data:
@@ -357,12 +370,16 @@ class Execution:
             others = f" (likewise {len(displaced) - 1:,} more)" if displaced[1:] else ""
             self._notes.append(f"the file that was in its {place}'s place is now {shown(displaced[0].path)}{others}")
         if self.order.image:
-            await self._context.images.enter(self.order, self.workspace, self.cache_entries, lambda _: None)
+            await self._context.images.enter(self.order, self.workspace, self.cache_entries, self._tell_of_wait)
         await self._fetch_credentials()
         if self._devices:
             await self._devices.take()
             self.workspace.environment.update(self._devices.variables())
             self.workspace.rank_environments = self._devices.by_rank() if self.order.world else {}
+
+    def _tell_of_wait(self, what: str) -> None:
+        """`status` says this of the job until it starts."""
+        self.report(Preparing(self.order.attempt, what), is_urgent=True)
 
     async def _fetch_credentials(self) -> None:
         for variable in self.order.credentials:

@@ -72,13 +72,17 @@ class Environments:
         environment = self._known.get(wanted.name)
         if not environment or environment.failure:
             environment = self._known[wanted.name] = Environment()
+            asyncio.get_running_loop().call_later(_IDLE, self._review, wanted.name, environment)
         environment.users += 1
         return environment
 
-    def review(self) -> None:
-        for name, environment in list(self._known.items()):
-            if not environment.users and time.monotonic() - environment.used_at > _IDLE:
-                self._known.pop(name).unpin()
+    def _review(self, name: str, environment: Environment) -> None:
+        if environment.users or time.monotonic() - environment.used_at < _IDLE:
+            asyncio.get_running_loop().call_later(_IDLE, self._review, name, environment)
+            return
+        environment.unpin()
+        if self._known.get(name) is environment:
+            del self._known[name]
 
     async def prepare(self, environment: Environment, order: Run, tell: Callable[[str], None]) -> None:
         """One job does it for all. If that one is stopped, the next takes over."""
@@ -105,9 +109,9 @@ class Environments:
         wanted, site = order.python, self._context.site
         assert wanted
         own = decode(wanted.interpreter)
-        if own and await asyncio.to_thread(interpreters.is_the_same, own, wanted.interpreter_id, site):
+        if await asyncio.to_thread(interpreters.is_the_same, own, wanted.interpreter_id, site):
             environment.python, environment.is_virtual = self._named_python(own), False
-            return
+            return None
         found, failures = interpreters.suiting(wanted.versions, site), []
         while base := await asyncio.to_thread(next, found, None):
             try:

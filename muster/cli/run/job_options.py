@@ -90,6 +90,7 @@ job_arguments = combined(
     click.option("--after", multiple=True, metavar="ID", help="Start when that job is done, with its outputs."),
     click.option("--after-any", multiple=True, metavar="ID", help="Start when that job has ended in any way."),
     click.option("--checkpoint", multiple=True, metavar="PATH", help="Carry this from each attempt to the next."),
+    click.option("--requirements", metavar="FILE", help="Python packages: requirements.txt, pyproject.toml, uv.lock."),
     click.option("--name", default="", metavar="TEXT", help="The job's name."),
     click.option("--env", multiple=True, metavar="NAME[=V]", help="Set a variable, or pass on your own."),
     click.option("--image", metavar="URI", help="Run in a container: docker://NAME, a SIF file or a folder."),
