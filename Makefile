@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
-PACKAGES := agent broker jdl jss muster snakemake_executor_plugin_muster testbed web_portal
+PACKAGES := agent broker jdl jss muster muster_worker snakemake_executor_plugin_muster testbed web_portal
 
 .PHONY: install demo test test-slow test-all lint bench
 

@@ -139,9 +139,9 @@ class Store:
                     self.copies.note_end(dispatch)
             many(
                 "insert into attempts values {}",
-                [(run.dispatch, uri, number, None, b"[]") for uri, number, run in changes.successes],
+                [(run.dispatch, uri, number, None, _encode(kept)) for uri, number, run, kept in changes.successes],
             )
-            self.ledger.add_runs(retired, [run for _, _, run in changes.successes])
+            self.ledger.add_runs(retired, [run for _, _, run, _ in changes.successes])
             for number, record in changes.ranges.items():
                 if record:
                     one("replace into ranges values (?, ?)", (number, _encode(record)))

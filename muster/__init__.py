@@ -1,4 +1,4 @@
-"""Muster's Python API: `Client` submits and controls jobs.
+"""Muster's Python API: `Client` submits and controls jobs, and `Executor` runs functions as jobs.
 
 `__all__` is what is public. The rest of this package is what the daemons and the command line share.
 """
@@ -6,6 +6,7 @@
 from typing import TYPE_CHECKING, Any
 
 from muster.errors import (
+    CallFailed,
     ConfigError,
     InvalidJob,
     MusterError,
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from muster.client.replicas import ReplicaCatalogue
     from muster.client.reservations import ReservationCalendar
     from muster.events import Event
+    from muster.executor.executor import Executor
+    from muster.executor.future import Future
     from muster.messages.accounting import SiteUsage
     from muster.messages.agent import ActionResult, Explanation, FailureCause, JobStatus, Progress
     from muster.messages.broker import Matches
@@ -37,15 +40,18 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ActionResult",
+    "CallFailed",
     "Change",
     "Client",
     "Command",
     "ConfigError",
     "Console",
     "Event",
+    "Executor",
     "Explanation",
     "FailureCause",
     "Finding",
+    "Future",
     "InvalidJob",
     "JobFile",
     "JobStatus",
@@ -77,6 +83,8 @@ _MODULES = {
     "client.replicas": "ReplicaCatalogue",
     "client.reservations": "ReservationCalendar",
     "events": "Event",
+    "executor.executor": "Executor",
+    "executor.future": "Future",
     "messages.accounting": "SiteUsage",
     "messages.agent": "ActionResult Explanation FailureCause JobStatus Progress",
     "messages.broker": "Matches",

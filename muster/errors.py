@@ -50,6 +50,10 @@ class OutputConflict(MusterError):
         self.paths = list(paths)
 
 
+class CallFailed(MusterError):
+    """A call of an executor neither returned nor raised, as when it crashed or passed a limit."""
+
+
 class NoRoom(MusterError):
     """A disk or a quota is full. The same request may be granted once there is room."""
 

@@ -9,6 +9,7 @@ from muster.runtime.daemon import Lifecycle
 from muster.runtime.group_commit import Committer
 from muster.storage import inventory
 from muster_agent.api.accounting import Accounting
+from muster_agent.api.calls import Calls
 from muster_agent.api.consoles import Consoles
 from muster_agent.api.queries import Queries
 from muster_agent.api.remote_access import RemoteAccess
@@ -38,9 +39,9 @@ class Daemon:
         self._broker = BrokerLink(lifecycle.home, jss, scheduler, committer)
         self._calendar = CalendarLink(lifecycle, store, scheduler, committer, self._broker, jss)
         self._retention = Retention(lifecycle.home.config_file, scheduler, store, committer, jss, self._jss.purger)
-        self._access = UserAccess(
-            scheduler, store, committer, jss, self._jss, self._broker, self._calendar, self._retention.note_read
-        )
+        self._calls = Calls(scheduler, store, committer, jss)
+        links = self._jss, self._broker, self._calendar
+        self._access = UserAccess(scheduler, store, committer, jss, *links, self._calls, self._retention.note_read)
         self._notifier = Notifier(lifecycle, scheduler, committer)
         self._consoles = Consoles(scheduler, committer, jss)
         self._queries = Queries(scheduler, store, committer)
@@ -49,7 +50,7 @@ class Daemon:
         committer.touch()
 
     async def run(self) -> None:
-        parts = self._access, self._consoles, self._queries, self._accounting, self._retention
+        parts = self._access, self._calls, self._consoles, self._queries, self._accounting, self._retention
         remote = RemoteAccess(self._life.home, {kind: each for part in parts for kind, each in part.handlers().items()})
         server = remote.server
         try:
@@ -81,6 +82,7 @@ class Daemon:
         changes = self._scheduler.plan(moment.wall)
         if changes.durable:
             self._store.commit(changes)
+            self._calls.committed(changes.jobs.values())
         if changes.orders:
             self._jss.new_orders()
         for question in changes.questions:

@@ -363,6 +363,8 @@ class Inherit(NodeTask, frozen=True):
     """The uris of all those submissions."""
     unseen_writes: tuple[tuple[float, float], ...]
     """When those ran that may have written other files in their user's folder."""
+    values: tuple[Producer | None, ...] = ()
+    """For a call, those of its `parents`."""
 
 
 class UnconfirmedLease(Struct, frozen=True, tag=True):
@@ -421,6 +423,8 @@ class Changes:
     group_specs: dict[int, GroupSpec] = field(default_factory=dict)
     messages: dict[str, PendingMessage | None] = field(default_factory=dict)
     receipts: dict[str, Receipt] = field(default_factory=dict)
+    calls: dict[str, str] = field(default_factory=dict)
+    """The id of the job for each key of a named executor."""
     answers: dict[str, tuple[float, list[str]]] = field(default_factory=dict)
     """By a command's key: its time, and its objection for each job."""
     purged: dict[int, str] = field(default_factory=dict)

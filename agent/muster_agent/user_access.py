@@ -22,6 +22,7 @@ from muster.runtime.group_commit import Committer
 from muster.states import State
 from muster.submission.members import without_environment
 from muster_agent.api import admission
+from muster_agent.api.calls import Calls
 from muster_agent.api.causes import causes_of
 from muster_agent.api.outputs import OutputHandlers
 from muster_agent.api.queries import list_members
@@ -49,6 +50,7 @@ class UserAccess:
         orders: JSSLink,
         broker: BrokerLink,
         calendar_link: CalendarLink,
+        calls: Calls,
         on_read: Callable[[m.Follow, m.Progress], None],
     ) -> None:
         self._scheduler = scheduler
@@ -60,6 +62,7 @@ class UserAccess:
         self._orders = orders
         self._broker = broker
         self._calendar = calendar_link
+        self._calls = calls
         self._on_read = on_read
         self._control = ControlHandlers(scheduler, committer, orders, broker)
 
@@ -103,10 +106,12 @@ class UserAccess:
             warnings = await admission.admit_bodies(bodies, request.admission, self._scheduler.selection, self._broker)
             chains = self._scheduler.workflows.chains
             bodies = [replace(each, after=chains.checked(each.after)) if each.after else each for each in bodies]
+        if not (earlier := self._queue.receipt(request.key)):
+            self._calls.check(request)
         with self._committer.changing():
-            receipt = self._queue.receipt(request.key) or self._queue.add(
-                request.key, request.digest, bodies, request.hold, time.time()
-            )
+            receipt = earlier or self._queue.add(request.key, request.digest, bodies, request.hold, time.time())
+            if request.follower and receipt.digest == request.digest:
+                self._calls.submitted(request, receipt.first, is_new=not earlier)
         if receipt.digest != request.digest:
             raise Refused(f"that request id was used for other jobs (from id {receipt.first}); choose a new one")
         await self._committer.commit()

@@ -48,7 +48,7 @@ class OutputHandlers:
 
     async def _list_many(self, request: ListManyOutputs) -> list[list[OutputFile]]:
         await self._committer.settled()
-        roles = ("", manifest.LEFT_BEHIND) if request.left_behind else ("",)
+        roles = ("", manifest.LEFT_BEHIND) if request.left_behind else (request.role,)
         found: list[list[OutputFile]] = []
         room = _MOST_BYTES
         for uri, number in request.attempts:
@@ -90,7 +90,7 @@ class OutputHandlers:
 
     async def _share_outputs(self, request: m.ShareOutputs) -> list[InputFile]:
         await self._committer.settled()
-        if not (ended := self._store.ended(request.uri, request.dispatch_number)):
+        if not (ended := self._store.ended(request.uri, request.dispatch_number, "", manifest.VALUE)):
             raise Refused(f"{request.uri} has no ended attempt with the serial {request.dispatch_number}")
         outputs = {output.name: output for output in ended[1] if output.name}
         if unknown := [name for name in request.names if name not in outputs]:

@@ -126,7 +126,7 @@ class Pilot:
         cache = InputCache(spool.path("cache"), transfer, self._queue.orders)
         inputs = PilotInputs(cache, spool.path("jobs"), self._capacity.cpus)
         self._guard = MemoryGuard(self._capacity, self._running, spool)
-        keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, self._guard.review)
+        keepers = KeeperPool(spool.folder, spool.lock, self._capacity.cpus, self._guard.review, self._capacity.memory)
         self.eviction_warning = EvictionWarning()
         self._context = PilotContext(
             self._link, transfer, inputs, keepers, spool, self._scratches, self.eviction_warning, self._site

@@ -434,6 +434,11 @@ class Run:
     group: str = ""
     """The id of the job's group, whose members are much alike."""
     python: Python | None = field(default=None, metadata={"is": Python})
+    call: str = ""
+    """For a call of an executor: its payload, which only the job reads."""
+    call_files: list[Input] = field(default_factory=list, metadata={"of": Input})
+    interpreter: str = ""
+    """Calls with the same name here may be made by one process."""
     marks: list[str] = field(default_factory=list)
     members: list[list[str]] = field(default_factory=list)
     """If there are any, the order stands for one `Run` for each of these rows, with attempts that count up from its

@@ -8,6 +8,7 @@ from jss.model import Claim, Dispatch, PilotRecord, Range, SiteRecord
 from muster.clock import Now
 from muster.events import Detail, Event, Kind, MemberEvents
 from muster.messages.jss import AnyNotice, Template
+from muster.messages.work import OutputFile
 
 
 @dataclass(slots=True)
@@ -15,7 +16,7 @@ class Changes:
     # To commit, together. None marks a removal.
     dispatches: dict[int, Dispatch] = field(default_factory=dict)
     ranges: dict[int, Range | None] = field(default_factory=dict)
-    successes: list[tuple[str, int, Run]] = field(default_factory=list)
+    successes: list[tuple[str, int, Run, list[OutputFile]]] = field(default_factory=list)
     """The members of ranges that are done, each with its uri and dispatch number."""
     templates: dict[str, Template | None] = field(default_factory=dict)
     claims: dict[str, Claim | None] = field(default_factory=dict)

@@ -458,6 +458,8 @@ class JobQueue:
                     outputs.left_behind(dispatch) if ending.outcome is not m.Outcome.LOST else []
                 )
                 outcome.note_checkpoint(ending, bool(checkpoint))
+            if dispatch.order.work.call:
+                dispatch.extras = [*dispatch.extras, *outputs.values(dispatch)]
             self._end(dispatch, ending)
 
     def _remind(self, dispatch: Dispatch, part: Part) -> None:

@@ -19,7 +19,9 @@ from jss.scheduling import occupancy, outcome
 from jss.scheduling.changes import Tick
 from jss.scheduling.pilots import PilotPool
 from jss.scheduling.templates import KnownTemplate
+from jss.staging import outputs
 from muster.events import Detail, Kind, MemberEvents
+from muster.files import manifest
 from muster.messages import jss as m
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 _SUCCESS = vars(Finished(0, Cause.EXIT, 0))
 _FIGURES = {name: _SUCCESS[name] for name in ("attempt", "time", "runtime", "wall_time", "cpu_time", "peak_memory")}
+_FIGURES["outputs"] = []
 
 
 @dataclass(slots=True, eq=False)
@@ -169,11 +172,14 @@ class Ranges:
         )
 
     def take_success(self, pilot: Pilot, report: Report) -> bool:
-        """End a member of a slice, if the report says only that it succeeded, and what it used.
+        """End a member of a slice, if the report says only that it succeeded, what it used, and a little that it
+        printed or returned.
 
         This leaves what `JobQueue` would. `test_ranges.py` compares the two ways.
         """
         if type(report) is not Finished or {**_SUCCESS, **vars(report), **_FIGURES} != _SUCCESS:
+            return False
+        if any(each.content is None or (each.name and each.role != manifest.VALUE) for each in report.outputs):
             return False
         opened, now = self.placed.pop(number := report.attempt), self._tick.now.wall
         order = opened.record.order
@@ -193,7 +199,8 @@ class Ranges:
         where = part.site, part.pilot, host, part.cpus, part.gpus
         used = part.cpus * (ended - started), report.cpu_time, report.wall_time, report.peak_memory
         row = Run(number, 0, attempt, *where, started, ended, True, False, *used, m.Outcome.DONE.value, None, 0)
-        self._tick.changes.successes.append((uri, order.shared.dispatch_number, row))
+        kept = [outputs.stored(number, 0, each, each.role) for each in report.outputs]
+        self._tick.changes.successes.append((uri, order.shared.dispatch_number, row, kept))
         ending = m.Ended(uri, order.shared.dispatch_number, ended, m.Outcome.DONE, "", "", 0, True, (part.site,))
         ending.usage = outcome.usage_of(attempt, [report], report.runtime)
         ending.started_at, ending.places = started, (m.Place(part.site, host, part.cpus),)

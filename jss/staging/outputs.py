@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from jss.model import Copy, Dispatch, Part
 from jss.pilot.files.names import Renaming
+from jss.pilot.messages import Output
 from muster.files import manifest
 from muster.files.landing import beside
 from muster.messages.work import OutputFile
@@ -56,15 +57,24 @@ def left_behind(dispatch: Dispatch) -> list[OutputFile]:
     return [replace(each, role=manifest.LEFT_BEHIND) for each in files if each.name not in taken]
 
 
+def values(dispatch: Dispatch) -> list[OutputFile]:
+    """The value of a call, if it left one."""
+    return [replace(each, role=manifest.VALUE) for each in versions(dispatch, (manifest.VALUE,))]
+
+
+def stored(dispatch: int, part: int, output: Output, role: str = "") -> OutputFile:
+    content = None if output.content is None else base64.b64decode(output.content)
+    key, attributes = f"{dispatch}/{part}.{output.index}", manifest.attributes(output)
+    return OutputFile(output.name, output.sha256, output.size, key=key, content=content, role=role, **attributes)
+
+
 def versions(dispatch: Dispatch, roles: tuple[str, ...] = ("",)) -> list[OutputFile]:
     """The files of all parts. Of those that have one name, the first is to keep it."""
     by_name: dict[str, list[OutputFile]] = defaultdict(list)
     for number, part in enumerate(dispatch.parts):
         for output in (each for each in (part.result.outputs if part.result else ()) if each.role in roles):
-            content = None if output.content is None else base64.b64decode(output.content)
-            key, attributes = f"{dispatch.id}/{number}.{output.index}", manifest.attributes(output)
-            file = OutputFile(output.name, output.sha256, output.size, key=key, content=content, **attributes)
-            by_name[output.name or key].append(file)
+            file = stored(dispatch.id, number, output)
+            by_name[output.name or file.key].append(file)
     if len(dispatch.parts) > 1:
         inputs = {(each.name, manifest.identity(each)) for each in dispatch.order.work.inputs}
         by_name = {name: _true_versions(dispatch, files, inputs) for name, files in by_name.items()}

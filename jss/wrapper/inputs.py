@@ -39,6 +39,13 @@ class Inputs:
         own = {file.name: file.source or file.name for file in self._files if not file.fetched}
         return self._common.sources | own if self._common else own
 
+    @cached_property
+    def of_call(self) -> tuple[tuple[InputFile, ...], list[Input]]:
+        """For a call of an executor: the inputs for its folder, and its own files."""
+        own = [file for file in self._all if file.name.startswith(manifest.CALL_FOLDER)]
+        others = tuple(file for file in self._all if not file.name.startswith(manifest.CALL_FOLDER))
+        return others, [Input(file.name, file.sha256, file.size, False) for file in own]
+
     def listed(self, programs: set[str]) -> list[Input]:
         """As a pilot is told them."""
         if not self._listed or self._listed[0] != programs:

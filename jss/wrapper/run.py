@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from jdl import JobDescription
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.names import Renaming
-from jss.pilot.messages import Python, Run
+from jss.pilot.messages import Input, Python, Run
 from jss.pilot.steps.job import Share
 from jss.staging import logical_files
 from jss.wrapper import htcondor, slurm
@@ -54,7 +54,10 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     job = slurm.with_own_srun(job)
     origin = work.origin if part.in_place else None
     logical = logical_files.logical_files(dispatch, site) if job.input_data else []
-    inputs = inputs_of(work.inputs)
+    inputs, call_files = inputs_of(work.inputs), list[Input]()
+    if work.call:
+        files, call_files = inputs.of_call
+        inputs = inputs_of(files)
     names = inputs.names.union(file.name for file in logical) if logical else inputs.names
     if work.is_command and work.origin and names and posixpath.isabs(job.executable):
         sent = inputs.arrival(job.executable, work.origin.folder, work.description.output_sandbox)
@@ -122,6 +125,8 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
         group=order.label.rpartition(".")[0],
         python=_python(work.python) if work.python else None,
     )
+    if work.call:
+        run.call, run.interpreter, run.call_files = work.call.payload, work.call.interpreter, call_files
     return _by_proxy(run, job, site) if site.traits.delegates else run
 
 

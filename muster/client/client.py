@@ -126,20 +126,22 @@ class Client:
         replace_copies: bool = False,
     ) -> list[str]:
         """As `submit`, in bulk. If any job is refused, none is queued."""
-        from muster.submission.prepare import Preparation, abridged
+        from muster.submission.prepare import abridged
 
-        preparation = Preparation(
-            base_dir,
-            agent_is_here=not self._connection.has_profile(),
-            replaces_copies=replace_copies,
-            sites=self.resources,
-        )
+        preparation = self.preparation(base_dir, replace_copies)
         work = [preparation.work(job) for job in jobs]
         for warning in abridged(list(preparation.warnings)):
             self._warn(warning)
         return self.submit_prepared(
             work, preparation, self._warn, hold=hold, request_id=request_id, require_match=require_match
         )
+
+    def preparation(self, base_dir: Folder | None, replaces_copies: bool = False) -> Preparation:
+        """For `submit_prepared`."""
+        from muster.submission.prepare import Preparation
+
+        is_here = not self._connection.has_profile()
+        return Preparation(base_dir, agent_is_here=is_here, replaces_copies=replaces_copies, sites=self.resources)
 
     def submit_prepared(
         self,

@@ -23,6 +23,10 @@ MOST_FILES = 20_000
 """The limit on a job's inputs, and on its outputs."""
 LEFT_BEHIND, CHECKPOINT = "left", "checkpoint"
 """Why a file that is no output is kept: a job that failed left it in its folder, or a next attempt starts from it."""
+VALUE = "value"
+"""The role, and the name, of the file with what a call of an executor returned or raised."""
+CALL_FOLDER = ".muster-call/"
+"""The names of a call's own files begin so. They are never put in its job's folder."""
 
 _ESCAPE = 0x10FF00
 _UNSAFE = re.compile("[\udc80-\udcff\U0010ff80-\U0010ffff]")

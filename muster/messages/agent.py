@@ -100,7 +100,7 @@ class Submitted(Struct):
     warnings: list[str]
 
 
-class SubmitJobs(Request[Submitted], tag="SubmitJobs 2"):
+class SubmitJobs(Request[Submitted], tag="SubmitJobs 3"):
     """Queue all of the jobs or none. A repeated `key` with the same `digest` gives the same ids."""
 
     key: str
@@ -108,6 +108,10 @@ class SubmitJobs(Request[Submitted], tag="SubmitJobs 2"):
     jobs: Annotated[list[Single | GroupSpec], Meta(max_length=PAGE)]
     admission: Admission
     hold: bool = False
+    follower: str = ""
+    """The executor that is to hear of their ends. See `muster.messages.calls`."""
+    call_keys: list[list[str]] = field(default_factory=list)
+    """For a named executor: the key of each job, or of each of its members."""
 
 
 class Status(Request[list[JobStatus | None]]):

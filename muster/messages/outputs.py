@@ -44,6 +44,8 @@ class ListManyOutputs(Request[list[list[OutputFile]]]):
     attempts: Annotated[list[tuple[str, int]], Meta(max_length=PAGE)]
     left_behind: bool = False
     contents: bool = True
+    role: str = ""
+    """Only the files with this role are wanted."""
 
 
 class NoteManyCopies(Request[None]):

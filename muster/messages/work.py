@@ -50,7 +50,7 @@ class OutputFile(Entry, frozen=True):
     content: bytes | None = None
     """The whole of a small file, which then exists nowhere else."""
     role: str = ""
-    """For a file that is kept but is not in the output sandbox: `manifest.LEFT_BEHIND` or `manifest.CHECKPOINT`."""
+    """For a file that is kept but is not in the output sandbox: `manifest.LEFT_BEHIND`, `CHECKPOINT` or `VALUE`."""
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -94,6 +94,17 @@ class PythonEnvironment(Struct, frozen=True, omit_defaults=True):
     """The submitter's own Python, with its inode and ctime. It is used as it is wherever that very file is found."""
     runs_program: bool = False
     """The job's program is a script for this Python, whatever its first line says."""
+
+
+class Call(Struct, frozen=True, omit_defaults=True):
+    """What an executor's job is to do. Its own files are among its inputs, under `manifest.CALL_FOLDER`."""
+
+    interpreter: str
+    """Calls with the same name here may be made by one process."""
+    payload: str
+    """Pickles, as `muster_worker.calls` reads them. No daemon does."""
+    parents: tuple[str, ...] = ()
+    """The ids of the calls whose values it takes. They are among those that it waits for."""
 
 
 class Work(Struct, frozen=True, omit_defaults=True):
@@ -146,6 +157,7 @@ class Work(Struct, frozen=True, omit_defaults=True):
     """It does not run in place, where it and other members might overwrite each other's files."""
     member_inputs: tuple[tuple[InputFile, ...], ...] = ()
     """Only in a sweep's template: for each member, the inputs that are its own."""
+    call: Call | None = None
     image: InputFile | None = None
     """The content of `ContainerImage`, if that is the submitter's or was downloaded."""
     python: PythonEnvironment | None = None

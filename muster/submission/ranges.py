@@ -38,7 +38,7 @@ def suits_ranges(work: Work) -> bool:
         return False
     rest = replace(job, name="", arguments="", argv=(), stdout=None, stderr=None, output_sandbox=(), attributes={})
     rest = replace(rest, environment=dict.fromkeys(job.environment, ""))
-    return not has_marks(replace(work, description=rest, inputs=(), member_folder="", common_outputs=()))
+    return not has_marks(replace(work, description=rest, inputs=(), call=None, member_folder="", common_outputs=()))
 
 
 def _may_be_respelt(work: Work) -> bool:

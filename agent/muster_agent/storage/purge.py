@@ -38,7 +38,7 @@ class PurgeTables:
     def _delete(self, numbers: list[int]) -> None:
         for table in ("jobs", "work", "group_specs"):
             self.sql.executemany(f"delete from {table} where id = ?", [(number,) for number in numbers])
-        for table in ("fetched", "templates"):
+        for table in ("fetched", "templates", "calls"):
             self.sql.executemany(f"delete from {table} where job = ?", [(number,) for number in numbers])
 
     # Afterwards.

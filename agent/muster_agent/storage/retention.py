@@ -81,7 +81,9 @@ class Retention:
         await self._committer.commit()
 
     async def _is_collected(self, job: Job) -> bool:
-        """Whether the user has every result of a job, and of its members."""
+        """Whether the user has every result of a job, and of its members. A named executor may always come back."""
+        if self._store.has_calls(job.id) and job.waived_end != job.status.ended_at:
+            return False
         programs = self._programs(job, fetched=False, waived=False)
         while some := list(islice(programs, STEP)):
             attempts = [(self._queue.uri(each), each.dispatch.last_started) for each, *_ in some]

@@ -141,4 +141,9 @@ def version_3(db: "Database") -> None:
     create_table(db, "templates", key=str, job=int, record=bytes).create_index(["job"], "templates_job")
 
 
-SCHEMA = Schema(b"MuAg", [version_1, version_2, version_3])
+def version_4(db: "Database") -> None:
+    """The calls of named executors: each one's job, and the outermost group of that."""
+    create_table(db, "calls", key=str, id=str, job=int).create_index(["job"], "calls_job")
+
+
+SCHEMA = Schema(b"MuAg", [version_1, version_2, version_3, version_4])

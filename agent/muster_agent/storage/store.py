@@ -97,6 +97,9 @@ class Store:
             if changes.receipts:
                 receipts = [(key, each.digest, each.first, each.count) for key, each in changes.receipts.items()]
                 many("insert into receipts (key, digest, first, count) values {}", receipts)
+            if changes.calls:
+                calls = [(key, name, int(name.partition(".")[0])) for key, name in changes.calls.items()]
+                many("replace into calls values {}", calls)
             if changes.cursor:
                 cursor = _encode(changes.cursor).decode()
                 self.sql.execute("update facts set value = ? where name = 'cursor'", (cursor,))
@@ -190,6 +193,14 @@ class Store:
     def receipt(self, key: str) -> Receipt | None:
         row = self.sql.execute("select digest, first, count from receipts where key = ?", (key,)).fetchone()
         return Receipt(*row) if row else None
+
+    def call(self, key: str) -> str | None:
+        """The id of the latest job for a named executor's call."""
+        row = self.sql.execute("select id from calls where key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def has_calls(self, job: int) -> bool:
+        return bool(self.sql.execute("select 1 from calls where job = ?", (job,)).fetchone())
 
     def answer(self, key: str) -> list[str] | None:
         row = self.sql.execute("select objections from answers where key = ?", (key,)).fetchone()

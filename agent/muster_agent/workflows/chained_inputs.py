@@ -30,6 +30,8 @@ Files = tuple[InputFile, ...]
 
 async def with_parent_outputs(task: Inherit, node_inputs: NodeInputs) -> Work | GroupSpec:
     outputs = [_Outputs(await node_inputs.available(each)) for each in (task.parents, *filter(None, task.earlier))]
+    if task.values and isinstance(work := task.body, Work):
+        task = replace(task, body=replace(work, inputs=merged(work.inputs, await node_inputs.values(task.values))))
     return await asyncio.to_thread(_Gathering(task, outputs, node_inputs).run)
 
 

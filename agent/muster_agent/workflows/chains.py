@@ -105,10 +105,15 @@ class Chains:
         if own or names_inputs:
             self._gathering[job.id] = body
             uris = tuple(map(self._queue.uri, (*parents, *earlier)))
-            task = Inherit(job.id, job.membership.step, body, own, tuple(listings[len(parents) :]), uris, tuple(spans))
-            self._queue.changes.node_tasks.append(task)
+            gathered = body, own, tuple(listings[len(parents) :]), uris, tuple(spans), self._values(body)
+            self._queue.changes.node_tasks.append(Inherit(job.id, job.membership.step, *gathered))
         else:
             self._queue.unchain(job, now)
+
+    def _values(self, body: Work | GroupSpec) -> tuple[Producer | None, ...]:
+        """The attempts whose values a call takes. None for one that has been purged since an earlier run of it."""
+        jobs = map(self._groups.find, body.call.parents if isinstance(body, Work) and body.call else ())
+        return tuple(self._queue.producer(job, job.known_as) if job else None for job in jobs)
 
     def _ancestors(self, parents: list[Job]) -> Iterator[Job]:
         """The nearest first."""

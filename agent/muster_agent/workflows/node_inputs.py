@@ -13,7 +13,7 @@ from jdl.groups import Deferred, Graph, stated_jobs
 from jss.client import JSS
 from muster.errors import InvalidJob, NoRoom, Refused, Unreachable
 from muster.files import manifest
-from muster.files.manifest import decode, encode
+from muster.files.manifest import CALL_FOLDER, VALUE, decode, encode
 from muster.messages import jss as m
 from muster.messages.agent import GroupSpec
 from muster.messages.work import InputFile, OutputFile, Producer, Work
@@ -35,6 +35,8 @@ from muster_agent.model import Prepare
 
 _AT_ONCE = 4
 _REMEMBERED = 20_000
+_A_VALUE = 600.0
+"""How long the JSS may take to share a value, whose size is not known here."""
 _SLOWEST_DISK = 2e6
 """In bytes a second. The JSS reads a whole file to share it."""
 
@@ -113,6 +115,15 @@ class NodeInputs:
         outputs = arranged(outputs, {producer: await self._list(producer) for producer in linking})
         await self._store_as_inputs(outputs)
         return [output.as_input for output in outputs]
+
+    async def values(self, producers: Sequence[Producer | None]) -> tuple[InputFile, ...]:
+        """The values of those calls, as the files of a later one, which knows each by its place."""
+        files = []
+        for place, producer in enumerate(producers):
+            if producer:
+                request = m.ShareOutputs(producer.uri, producer.dispatch_number, [CALL_FOLDER + VALUE])
+                files += [replace(file, name=f"{CALL_FOLDER}{place}") for file in await self._ask(request, _A_VALUE)]
+        return tuple(files)
 
     async def _store_as_inputs(self, outputs: Sequence[ParentOutput]) -> None:
         for producer, own in by_producer(outputs).items():

@@ -102,12 +102,33 @@ class InputCache:
                 if self._bytes > _CACHE_BYTES:
                     self._evict()
 
-    def _path(self, digest: str) -> str:
+    def hold(self, entries: Sequence[Input]) -> bool:
+        """Keep files at their `path` until `release`. Returns whether all are there; else they need a `fetch`."""
+        for each in entries:
+            self._users[each.sha256] += 1
+        return all(each.sha256 in self._sizes for each in entries)
+
+    async def fetch(self, attempt: int, entries: Sequence[Input]) -> None:
+        for batch in manifest.batches(entries, operator.attrgetter("size")):
+            await self._fetch(attempt, {each.sha256: each for each in batch})
+
+    def release(self, entries: Sequence[Input]) -> None:
+        for each in entries:
+            if self._users[each.sha256] > 1:
+                self._users[each.sha256] -= 1
+            else:
+                del self._users[each.sha256]
+            if each.sha256 in self._sizes:
+                self._sizes[each.sha256] = self._sizes.pop(each.sha256)
+        if self._bytes > _CACHE_BYTES:
+            self._evict()
+
+    def path(self, digest: str) -> str:
         return f"{self._folder}/{digest}"
 
     def _put_all(self, batch: list[Input], put: Callable[[Input, str], None]) -> None:
         for each in batch:
-            put(each, self._path(each.sha256))
+            put(each, self.path(each.sha256))
 
     async def _fetch(self, attempt: int, files: dict[str, Input]) -> None:
         """What another job is fetching is waited for, and fetched here if that job is stopped."""
@@ -122,7 +143,7 @@ class InputCache:
                     await self._download_all(attempt, list(wanted.values()))
                 for key, (_, each) in own.items():
                     if key not in self._sizes:
-                        await self._transfer.download(attempt, each, self._path(key))
+                        await self._transfer.download(attempt, each, self.path(key))
                         self._add(each)
             finally:
                 ended.set()
@@ -146,7 +167,9 @@ class InputCache:
     def _upcoming(self) -> Iterator[tuple[int, Input]]:
         """The last few inputs of each, which is where a member's own are."""
         for order in islice(self._waiting(), _JOBS_AHEAD):
-            for each in order.inputs[-_FEW:] if not (order.in_place or order.after) else ():
+            for each in (
+                (order.inputs[-_FEW:] + order.call_files[-_FEW:]) if not (order.in_place or order.after) else ()
+            ):
                 yield order.attempt, each
 
     async def _download_all(self, attempt: int, files: list[tuple[int, Input]]) -> None:
@@ -155,7 +178,7 @@ class InputCache:
 
         def write() -> None:
             for each in arrived:
-                with writing(self._path(each.sha256), each) as file:
+                with writing(self.path(each.sha256), each) as file:
                     file.write(contents[each.sha256])
 
         await on_disk(write, is_light(arrived))
@@ -170,7 +193,7 @@ class InputCache:
         for key in list(self._sizes):
             if self._bytes > _CACHE_BYTES and key not in self._users:
                 self._bytes -= self._sizes.pop(key)
-                os.unlink(self._path(key))
+                os.unlink(self.path(key))
 
 
 def _land(lander: Lander, wanted: Input, content: str) -> None:

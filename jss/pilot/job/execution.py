@@ -39,6 +39,7 @@ from muster.files.manifest import shown
 
 if TYPE_CHECKING:  # Many pilots never need them, and they would be a tenth of what a pilot loads.
     from jss.pilot.console.terminal import Console
+    from jss.pilot.job.call import Call
     from jss.pilot.job.checkpoint import Checkpoint
     from jss.pilot.job.gpus import Devices
     from jss.pilot.mpi.part import Part
@@ -73,6 +74,7 @@ class Execution:
         self._devices: Devices | None = None
         self._checkpoint: Checkpoint | None = None
         self._python: Environment | None = None
+        self._call: Call | None = None
         self._slots: Job | None = None
         self._in_scratch = False
         self._besides: list[Landed] = []
@@ -189,12 +191,10 @@ class Execution:
             self._context.later.discard(self._start_tail)
             self.limits.end()
             workspace.remove_credentials()
-            if order.image:
+            if order.image or self._python:
                 self.cache_entries.close()
             if self._devices:
                 self._devices.release()
-            if self._python:
-                self._python.release()
             for pending in self._while_running:
                 pending.cancel()
         await self.limits.conclude(report)
@@ -216,6 +216,8 @@ class Execution:
             if is_wanted and (self._finder or self._inputs.may_change or has_failed):
                 look = partial(gather, order, workspace, self._inputs, self._finder, result, touched)
                 await self._context.looks.run(look)
+        if self._call:
+            self._call.finish(result)
         await self._inputs.release(result)
         if self.started_at is not None:
             result.sizes = result.measure()
@@ -247,6 +249,11 @@ class Execution:
             self._devices = gpus.Devices(order, self._context.site, self._context.spool.folder)
         if order.python:
             self._python = self._context.pythons.take(order.python)
+            self.cache_entries.callback(self._python.release)
+        if order.call:
+            from jss.pilot.job import call
+
+            self._call = call.Call(order, self.workspace, self._context.inputs.cache)
         if order.checkpoint:
             from jss.pilot.job import checkpoint
 
@@ -260,8 +267,8 @@ class Execution:
         workspace.create()
         pause = self._context.start_failures.pause_left(self._job)
         has_files = order.inputs or order.data or order.credentials or order.image
-        lacks_python = self._python and not self._python.python
-        if (pause or has_files or lacks_python or self._devices or self._checkpoint) and not self._stopping:
+        lacks_code = (self._python and not self._python.python) or (self._call and not self._call.is_staged)
+        if (pause or has_files or lacks_code or self._devices or self._checkpoint) and not self._stopping:
             self._staging = asyncio.ensure_future(self._stage_in(pause))
             await asyncio.wait([self._staging])
             if not self._staging.cancelled():
@@ -354,6 +361,8 @@ class Execution:
             await asyncio.sleep(pause)
         if self._python and not self._python.python:
             await self._context.pythons.prepare(self._python, self.order, self._tell_of_wait)
+        if self._call:
+            await self._call.stage()
         lander = self.workspace.input_lander()
         await self._inputs.stage(lander)
         if self.order.data:
@@ -450,8 +459,12 @@ class Execution:
         order, attempt = self.order, self.order.attempt
         wrappers = (CALL,) if as_shell else (order.script,) if order.script else ()
         profile = Profile(order.memory or 0, "", wrappers, program, as_shell)
+        if program and self._call:
+            profile = profile._replace(call=self._call.request)
         process = self._process = self.processes.start(argv, streams, profile)
         code, complaint = (await process.ended)[:2]
+        if profile.call:
+            self._context.keepers.hold_for(process, self.cache_entries)
         if process.stopped:
             return Finished(attempt, Cause.STOPPED)
         if self.workspace.container and code is not None:

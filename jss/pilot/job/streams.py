@@ -91,6 +91,10 @@ class Copier:
                 descriptors[1 + stream] = writers[identity]
         return descriptors
 
+    def redirect(self, descriptors: list[int]) -> None:
+        """For a program that has stayed, and goes on to another job: take that one's files."""
+        self.failure, self._given, self._dropped = None, descriptors, 0
+
     def copy(self, pipe: int) -> bool:
         """Pass on one piece. Returns whether there was any."""
         os.set_blocking(pipe, False)  # Only now, as many jobs print nothing.
@@ -109,19 +113,20 @@ class Copier:
                 return False
         return bool(data)
 
-    def close(self) -> None:
-        """Store what is left in the pipes, once no process of the job is left."""
-        for pipe in select.select(list(self.pipes), (), (), 0)[0]:
+    def close(self, keep_pipes: bool = False) -> None:
+        """Store what is left in the pipes, once no process of the job is left, or none prints."""
+        for pipe in select.select(list(self.pipes), (), (), 0)[0] if self._given else ():
             reads = 1
             while self.copy(pipe) and reads < _LAST_READS:
                 reads += 1
-        for pipe in (*self._writers, *self.pipes):
+        for pipe in () if keep_pipes else (*self._writers, *self.pipes):
             os.close(pipe)
         for stream, descriptor in enumerate(self._given, -1):
             try:
                 os.close(descriptor)
             except OSError as error:  # NFS reports a failed write only now.
                 self._note(error, max(stream, 0))
+        self._given = []
 
     def _note(self, error: OSError, stream: int) -> None:
         self.failure = self.failure or (error.errno or 0, stream)

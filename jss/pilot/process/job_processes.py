@@ -27,6 +27,7 @@ class JobProcesses:
     def __init__(self, order: Run, keepers: KeeperPool, workspace: Workspace) -> None:
         self._umask = order.umask
         self._limits = _left_to_job(tuple(order.limits.items()))
+        self._share = order.cpus, order.memory_share
         self._keepers = keepers
         self.cpus: tuple[int, ...] = ()
         """Those that they are bound to, if any."""
@@ -50,9 +51,9 @@ class JobProcesses:
         workspace = self.workspace
         memory, rank_variable, wrappers, program, as_shell = profile[:5]
         shells = (*wrappers, *workspace.bash.texts) if wrappers else ()
-        profile = Profile(memory, rank_variable, shells, program, as_shell, self._umask, self._limits, self.cpus)
-        if workspace.container:
-            profile = profile._replace(container=workspace.container.note)
+        note = workspace.container.note if workspace.container else ""
+        given = self._umask, self._limits, self.cpus, note, self._share, profile.call
+        profile = Profile(memory, rank_variable, shells, program, as_shell, *given)
         process = self._keepers.start(argv, environment or workspace.environment, workspace.folder, streams, profile)
         process.on_excess = self.on_excess
         self._processes.append(process)

@@ -11,6 +11,8 @@ with three descriptors, `("freeze", frozen)`, `("signal", number)`, `("lease", l
 `("stop", grace)`, which may be repeated with less.
 It first sends `("ready", pid)`. While the program runs it copies its output, answers a freeze or ping with `("done",)`,
 and may send `("excess", megabytes, rank)`. Each start is answered last by `("ended", ...)`, with an `Ending`'s fields.
+
+A call's interpreter may stay after its end, until `("retire", 0)` or the start of a job that it does not suit.
 """
 
 from __future__ import annotations
@@ -31,6 +33,7 @@ from jss.pilot.job.streams import Copier
 from jss.pilot.process import tree
 from jss.pilot.process.channel import pack, receive
 from jss.pilot.process.container_processes import HeldRuntime, programs
+from jss.pilot.process.interpreter import Interpreter
 from jss.pilot.process.meter import Meter
 from jss.pilot.process.orphans import ProgramRecord
 from jss.pilot.process.spawning import explain, redirections, spawn
@@ -40,6 +43,8 @@ LAPSED = "it was stopped, as its pilot was out of touch for longer than the site
 ORPHAN_GRACE = 1.0
 _SIGNAL_RETRY = 0.05
 _FILTER_TIMEOUT = 5.0
+_FREEZE_AFTER = 1.0
+"""An interpreter that has had no call for so long is stopped, as its threads would run outside any share."""
 _SETTLE, _SETTLE_STEP = 0.5, 0.005
 
 
@@ -101,6 +106,7 @@ class Keeper:
         self._frozen: list[int] | None = None
         self._signals: list[int] = []
         self._verdict = ""
+        self._interpreter: Interpreter | None = None
 
     def _note_eviction(self, *_: object) -> None:
         """A batch system signals all of a pilot's processes at once. How the job then ends is not its result."""
@@ -109,20 +115,64 @@ class Keeper:
     def serve(self) -> None:
         self._tell("ready", os.getpid())
         while True:
+            if self._interpreter and not (self._frozen or select.select([self._pilot], (), (), _FREEZE_AFTER)[0]):
+                self._freeze(True)
             request, descriptors = receive(self._pilot)
             if request is None:
+                self._retire()
                 return
-            if request[0] == "start":  # Any other request crossed our answer, and has no program left to act on.
-                self._profile, self._lease_ends = Profile(*request[4]), request[5]
-                meter = self._meter = Meter(self._profile)
-                self._excess_told, self._frozen, self._signals, self._verdict = False, None, [], ""
-                copier = self._copier = Copier(descriptors)
-                refusal = self._start(request[1], request[2], request[3], descriptors)
-                answer = refusal or self._run(descriptors[0])
-                copier.close()
-                meter.close()
-                self._tell_excess()
-                self._tell("ended", *answer, meter.cpu_time, meter.peak, not refusal, copier.failure, self._verdict)
+            if request[0] == "retire":
+                self._retire()
+            elif request[0] == "start":  # Any other request crossed our answer, and has no program left to act on.
+                self._serve_job(request[1], request[2], request[3], Profile(*request[4]), request[5], descriptors)
+
+    def _serve_job(
+        self,
+        argv: list[str],
+        variables: dict[str, str],
+        folder: str,
+        profile: Profile,
+        lease: float,
+        streams: list[int],
+    ) -> None:
+        if self._interpreter and not (self._interpreter.suits(profile) and self._is_able(lease, streams)):
+            self._retire()
+        self._profile, self._lease_ends = profile, lease
+        meter = self._meter = Meter(profile)
+        self._excess_told, self._signals, self._verdict, refusal = False, [], "", None
+        if self._interpreter:
+            self._freeze(False)
+            self._copier.redirect(streams)
+        else:
+            self._copier, self._frozen = Copier(streams), None
+            refusal = self._start(argv, variables, folder, streams)
+        if self._interpreter and not refusal:
+            self._profile = self._interpreter.call(profile, variables, folder)
+        answer = refusal or self._run(streams[0])
+        if self._interpreter and (refusal or not self._has_children):
+            self._interpreter.close()
+            self._interpreter = None
+        self._copier.close(keep_pipes=bool(self._interpreter))
+        meter.close()
+        self._tell_excess()
+        used = meter.cpu_time, meter.peak
+        self._tell("ended", *answer, *used, not refusal, self._copier.failure, self._verdict, bool(self._interpreter))
+
+    def _is_able(self, lease_ends: float, streams: list[int]) -> bool:
+        """Whether the interpreter is as it was left, and a job could be started now."""
+        self._reap()
+        return self._code is None and not self._fault and len(streams) == 3 and time.monotonic() < lease_ends
+
+    def _retire(self) -> None:
+        """End the interpreter, if one has stayed. It has no job whose results it could still be saving."""
+        if self._interpreter:
+            while self._reap():
+                tree.signal_all(tree.descendants(), signal.SIGKILL)
+                time.sleep(_SETTLE_STEP)
+            self._interpreter.close()
+            self._copier.close()
+            self._record.clear()
+            self._interpreter = None
 
     def _tell(self, *message: object) -> None:
         try:
@@ -146,6 +196,9 @@ class Keeper:
             return explain(argv[0], OSError(errno.EMFILE, os.strerror(errno.EMFILE)))
         try:
             actions = redirections(self._copier.open(), os.isatty(streams[0]))
+            if profile.call:
+                self._interpreter = Interpreter(profile, environment)
+                actions.append(self._interpreter.action)
             os.chdir(folder)
         except OSError as error:
             return None, f"cannot run {argv[0]} in {folder}: {error.strerror}"
@@ -164,19 +217,28 @@ class Keeper:
         self._has_children = True
         self._record.note(self._program)
         grace = self._watch()
+        if (interpreter := self._interpreter) and self._may_stay(interpreter):
+            return interpreter.conclude(self._meter, None)
         if self._has_children and self._reap():
             ended_by_itself = self._code is not None and not self._fault
             warned = self._await_filters(stdin) if ended_by_itself and not self._profile.rank_variable else []
             self._end_tree(min(grace, self._lease_ends - time.monotonic() + ORPHAN_GRACE), os.isatty(stdin), warned)
         self._record.clear()
         assert self._code is not None
-        return (None, self._fault) if self._fault else (self._code, "")
+        result = interpreter.conclude(self._meter, self._code) if interpreter else (self._code, "")
+        return (None, self._fault) if self._fault else result
+
+    def _may_stay(self, interpreter: Interpreter) -> bool:
+        is_sound = self._code is None and not (self._fault or self._signals or self._meter.exceeded)
+        return is_sound and interpreter.can_go_on and not self._copier.failure
 
     def _watch(self) -> float:
         """Wait for the program to end or be stopped; returns the grace for whatever still runs."""
-        pilot = self._pilot.fileno()
+        pilot, interpreter = self._pilot.fileno(), self._interpreter
         while self._code is None:
-            ready = self._wait(self._timeout(), pilot)
+            ready = self._wait(self._timeout(), pilot, *(interpreter.descriptors if interpreter else ()))
+            if interpreter and interpreter.read(ready):
+                break
             if pilot in ready:
                 request, _ = receive(self._pilot)
                 if not request or request[0] == "stop":

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jss.pilot.process import tree
@@ -40,6 +40,8 @@ class Ending(NamedTuple):
     """If some output could not be stored: the errno, and 0 for standard output or 1 for standard error."""
     interruption: str = ""
     """If it was signalled to leave a checkpoint: whether that is `WHOLE` or `TORN`."""
+    is_warm: bool = False
+    """It was a call, and its interpreter has stayed."""
 
 
 def signal_name(number: int) -> str:
@@ -62,7 +64,7 @@ class Process:
         self.ending: Ending | None = None
         self.on_excess: Callable[[float, str], None] | None = None
         self.census = Census(has_limit)
-        self._channel = channel
+        self.channel = channel
         self._calls: list[asyncio.Future[None]] = []
 
     def stop(self, grace: float = GRACE) -> None:
@@ -121,10 +123,10 @@ class Process:
 
     def _ask(self, verb: str, value: object) -> bool:
         """Nothing is sent once the program has ended, since its keeper may then be another job's."""
-        if not self._channel or self.ended.done() or (self.stopped and verb != "stop"):
+        if not self.channel or self.ended.done() or (self.stopped and verb != "stop"):
             return False
         with suppress(OSError):
-            self._channel.sendall(pack((verb, value)))
+            self.channel.sendall(pack((verb, value)))
         return True
 
 
@@ -135,6 +137,10 @@ class _Keeper:
     pid: int = 0
     """Known once it is ready."""
     resident: float = 0
+    profile: Profile = field(default_factory=Profile)
+    """Of its latest job."""
+    software: ExitStack = field(default_factory=ExitStack)
+    """Releases what its interpreter runs in."""
 
 
 class KeeperPool:
@@ -144,18 +150,26 @@ class KeeperPool:
     """
 
     def __init__(
-        self, spool: str, lock: int, slots: int, on_census: Callable[[dict[int, float]], Awaitable[float]]
+        self,
+        spool: str,
+        lock: int,
+        slots: int,
+        on_census: Callable[[dict[int, float]], Awaitable[float]],
+        memory: int | None = None,
     ) -> None:
         tree.adopt_orphans()
         self.lease_ends = math.inf
         self._spool = spool
         self._lock = lock
         self._slots = slots
+        self._memory = memory or math.inf
         self._on_census = on_census
         self._inherited = set(tree.descendants())  # What the site's `setup` left running.
         self._keepers: dict[socket.socket, _Keeper] = {}
         self._busy: dict[socket.socket, Process] = {}
         self._idle: list[socket.socket] = []
+        self._warm: dict[socket.socket, Profile] = {}
+        """The idle keepers that have an interpreter, with its last call, the oldest first. They are not in `_idle`."""
         self._watch: asyncio.Future[None] | None = None
         self._start_keepers()
 
@@ -165,9 +179,10 @@ class KeeperPool:
         request = ("start", argv, environment, folder, tuple(profile), self.lease_ends)
         channel = None
         try:
-            if not self._idle:
-                self._start_keepers()
-            channel = self._idle.pop()
+            if not (channel := self._take_warm(profile) if self._warm else None):
+                if not self._idle:
+                    self._start_keepers()
+                channel = self._idle.pop()
             send_with_streams(channel, request, streams)
         except OSError as error:
             if channel:  # It is not closed, which a keeper takes for the pilot's end. If it has died, that will show.
@@ -176,9 +191,35 @@ class KeeperPool:
             process.on_message("ended", *_no_keeper(error.strerror))
             return process
         process = self._busy[channel] = Process(channel, has_limit=bool(profile.memory))
+        self._keepers[channel].profile = profile
         if not self._watch or self._watch.done():
             self._watch = asyncio.ensure_future(self._watch_memory())
         return process
+
+    def _take_warm(self, profile: Profile) -> socket.socket | None:
+        """A keeper whose interpreter suits the job, if any. Idle ones may stay only in shares that no job has."""
+        name = profile.call and profile.call[0]
+        suitable = [channel for channel, last in self._warm.items() if last.call and last.call[0] == name]
+        if suitable:
+            chosen = next((each for each in reversed(suitable) if self._warm[each].cpus == profile.cpus), suitable[-1])
+            if self._warm.pop(chosen).share == profile.share:
+                return chosen
+        shares = [profile.share, *(self._keepers[each].profile.share for each in (*self._busy, *self._warm))]
+        cpus, memory = map(sum, zip(*shares))
+        while self._warm and (cpus > self._slots or memory > self._memory):
+            share = self._warm.pop(channel := next(iter(self._warm))).share
+            cpus, memory = cpus - share[0], memory - share[1]
+            with suppress(OSError):
+                channel.sendall(pack(("retire", 0)))
+            self._keepers[channel].software.close()
+            self._idle.append(channel)
+        return chosen if suitable else None
+
+    def hold_for(self, process: Process, software: ExitStack) -> None:
+        """Take over a call's hold on its environment or its image, for as long as its interpreter stays."""
+        if (channel := process.channel) in self._warm:
+            self._keepers[channel].software.close()
+            self._keepers[channel].software = software.pop_all()
 
     def renew(self, lease_ends: float) -> None:
         """The keepers enforce the silence limit, so that it holds even while the pilot is stopped."""
@@ -258,13 +299,19 @@ class KeeperPool:
             own.pid, own.resident = answer[1], _resident(answer[1])
         elif answer[0] == "ended":
             del self._busy[channel]
-            self._idle.append(channel)
+            if Ending(*answer[1:]).is_warm:
+                self._warm[channel] = self._keepers[channel].profile
+            else:
+                self._keepers[channel].software.close()
+                self._idle.append(channel)
         if process:
             process.on_message(*answer)
 
     def _remove_keeper(self, channel: socket.socket) -> None:
         asyncio.get_running_loop().remove_reader(channel)
         channel.close()
+        self._keepers[channel].software.close()
+        self._warm.pop(channel, None)
         _await_exit(self._keepers.pop(channel))
         if channel in self._idle:
             self._idle.remove(channel)

@@ -54,6 +54,10 @@ class Meter:
         self.cpu_time += usage.ru_utime + usage.ru_stime
         self._largest_dead = max(self._largest_dead, usage.ru_maxrss / 1024)
 
+    def replace(self, cpu_time: float, peak: float) -> None:
+        """An interpreter has told what one call used. The kernel's figures for its end would be of its whole life."""
+        self.cpu_time, self._largest_dead = cpu_time, peak
+
     def close(self) -> None:
         # The kernel starts a child's high-water mark at its parent's. Up to ours, it is only an upper bound.
         if (self._profile.memory or self.peak) and self._largest_dead > _figures("self", "status").get("VmHWM", 0) + 1:

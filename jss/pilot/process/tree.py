@@ -166,6 +166,13 @@ class Profile(NamedTuple):
     """Those to bind it to, if any."""
     container: str = ""
     """If it runs in one: the file in which the first process inside notes its id."""
+    share: tuple[int, int] = (0, 0)
+    """The CPUs and the megabytes that it is counted for."""
+    call: tuple[str, tuple[object, ...]] | None = None
+    """For a call of an executor: the name of the interpreters that may make it, and what one is to be sent.
+
+    With no name, its interpreter makes no other.
+    """
 
 
 def freeze() -> list[int]:

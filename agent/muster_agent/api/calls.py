@@ -1,0 +1,143 @@
+"""The agent's part in an executor's work: finding a named one's jobs, and telling of ends with their values."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain
+
+from jdl.groups import Sweep
+from jss.client import JSS
+from muster.errors import Refused
+from muster.files.manifest import VALUE
+from muster.messages import calls as m
+from muster.messages.agent import PAGE as PAGE_OF_JOBS
+from muster.messages.agent import GroupSpec, Single, SubmitJobs
+from muster.messages.outputs import PAGE, ListManyOutputs
+from muster.rpc.server import Handlers
+from muster.runtime.group_commit import Committer
+from muster.states import Code, State
+from muster_agent.model import Job
+from muster_agent.scheduler import Scheduler
+from muster_agent.storage.store import Store
+
+_FORGET_AFTER = 600.0
+_FATAL_HOLDS = (Code.SOFTWARE, Code.TRIALS_EXHAUSTED)
+
+
+@dataclass(slots=True)
+class _Follower:
+    heard_at: float
+    awaited: dict[str, set[str]] = field(default_factory=dict)
+    """Ids, by that of their outermost group."""
+    ended: list[tuple[str, Job | None]] = field(default_factory=list)
+    had: int = 0
+    """How many ends came before those."""
+
+
+class Calls:
+    def __init__(self, scheduler: Scheduler, store: Store, committer: Committer, service: JSS) -> None:
+        self._scheduler, self._queue, self._find = scheduler, scheduler.queue, scheduler.find
+        self._store = store
+        self._committer = committer
+        self._jss = service
+        self._followers: dict[str, _Follower] = {}
+
+    def handlers(self) -> Handlers:
+        return {m.FindCalls: self._find_calls, m.FollowJobs: self._follow, m.CollectEnds: self._collect}
+
+    # Named executors.
+
+    async def _find_calls(self, request: m.FindCalls) -> list[str | None]:
+        await self._committer.settled()
+        return list(map(self._job_of, request.keys))
+
+    def _job_of(self, key: str) -> str | None:
+        name = self._queue.changes.calls.get(key) or self._store.call(key)
+        job = self._find(name) if name else None
+        return name if job and (job.state is State.DONE or not self._is_over(job)) else None
+
+    def check(self, request: SubmitJobs) -> None:
+        if request.follower and not all(isinstance(each, Single) or _is_of_calls(each) for each in request.jobs):
+            raise Refused(f"an executor submits jobs, and sweeps of up to {PAGE_OF_JOBS:,} calls")
+        if name := next(filter(None, (self._job_of(key) for keys in request.call_keys for key in keys)), None):
+            raise Refused(f"another executor of this name has just made the same call, as job {name}")
+
+    def submitted(self, request: SubmitJobs, first: int, is_new: bool) -> None:
+        """In the commit that queues an executor's jobs."""
+        ids = [
+            [str(number)] if isinstance(body, Single) else [f"{number}.{place}" for place in range(body.size)]
+            for number, body in enumerate(request.jobs, first)
+        ]
+        for keys, names in zip(request.call_keys if is_new else (), ids, strict=False):
+            self._queue.changes.calls.update(zip(keys, names, strict=False))
+        self._add(request.follower, chain.from_iterable(ids), is_new)
+
+    # Following.
+
+    async def _follow(self, request: m.FollowJobs) -> None:
+        await self._committer.settled()
+        now = time.monotonic()
+        self._followers = {name: each for name, each in self._followers.items() if now - each.heard_at < _FORGET_AFTER}
+        if request.is_first:
+            self._followers.setdefault(request.follower, _Follower(now))
+        self._add(request.follower, request.ids, are_new=False)
+
+    def _add(self, name: str, ids: Iterable[str], are_new: bool) -> None:
+        if follower := self._followers.get(name):
+            for each in ids:
+                if not are_new and self._is_over(job := self._find(each)):
+                    follower.ended.append((each, job))
+                    self._committer.touch()
+                else:
+                    follower.awaited.setdefault(each.partition(".")[0], set()).add(each)
+
+    def committed(self, jobs: Iterable[Job]) -> None:
+        """A group that ends or is held takes with it the members that have no record."""
+        for job in jobs if self._followers else ():
+            if not job.settled:
+                continue
+            name, top = job.known_as, job.top_id
+            for follower in self._followers.values():
+                awaited = follower.awaited.get(top, ())
+                found = {each: self._find(each) for each in awaited} if job.tally else {name: job}
+                for each, member in found.items():
+                    if each in awaited and self._is_over(member):
+                        follower.awaited[top].remove(each)
+                        follower.ended.append((each, member))
+                if not awaited:
+                    follower.awaited.pop(top, None)
+
+    def _is_over(self, job: Job | None) -> bool:
+        """A call that is held waits for its release, unless nobody would know that it needs one."""
+        return job is None or job.state.ended or self._blocker(job) is not None
+
+    def _blocker(self, job: Job) -> Job | None:
+        group = self._queue.active.get(job.membership.parent)
+        held = (each for each in (job, group) if each and each.state is State.HELD and each.settled)
+        return next((each for each in held if each.status.reason_code in _FATAL_HOLDS), None)
+
+    async def _collect(self, request: m.CollectEnds) -> list[m.End] | None:
+        if not (follower := self._followers.get(request.follower)):
+            return None
+        follower.heard_at = time.monotonic()
+        if request.had > follower.had:
+            del follower.ended[: request.had - follower.had]
+            follower.had = request.had
+        await self._committer.committed.until(lambda: follower.ended, request.patience)
+        ended = follower.ended[:PAGE]
+        attempts = [(self._queue.uri(job), job.dispatch.last_started) if job else ("", 0) for _, job in ended]
+        values = await self._jss.request(ListManyOutputs(attempts, role=VALUE)) if ended else []
+        ends = [self._end(name, job) for name, job in ended[: len(values)]]
+        for end, files in zip(ends, values, strict=True):
+            end.value = files[0] if files else None
+        return ends
+
+    def _end(self, name: str, job: Job | None) -> m.End:
+        if job is None:
+            return m.End(name, None)
+        job = job if job.state.ended else self._blocker(job) or job
+        return m.End(name, job.state, job.status.reason, job.status.reason_code, job.status.last_line)
+
+
+def _is_of_calls(spec: GroupSpec) -> bool:
+    return isinstance(spec, Sweep) and not spec.is_array and spec.size <= PAGE_OF_JOBS

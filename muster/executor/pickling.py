@@ -1,0 +1,145 @@
+"""Pickling a call in the parts that `muster_worker.calls` reads, and noting what else it needs."""
+
+import base64
+import dis
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+
+from muster.errors import InvalidJob
+from muster.executor.files import Files
+from muster.executor.future import Future
+from muster.files.manifest import CALL_FOLDER
+from muster.messages.work import InputFile
+from muster_worker import values
+from muster_worker.calls import FILE, Part
+
+_NO_FILE = "<dynamic-code>"
+_LARGEST_PART, _LARGEST_PAYLOAD = 4 << 10, 12 << 10
+"""Anything larger travels as a file, and so only once."""
+
+
+@dataclass(slots=True)
+class PickledCall:
+    function: Part
+    parts: list[Part]
+    files: list[InputFile]
+    parents: list[Future[Any]]
+    """The futures among its arguments. It knows each one's value by its place here."""
+    modules: set[str] = field(default_factory=set)
+    """The top-level names of those that it refers to."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+
+def name_of(function: Callable[..., object]) -> str:
+    inner = getattr(function, "func", function)
+    return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
+
+
+class CallPickler:
+    """For calls of one function, which is pickled once."""
+
+    def __init__(self, function: Callable[..., object], files: Files) -> None:
+        if not callable(function):
+            raise TypeError(f"a call needs a function, and {function!r:.80} is none")
+        self._name, self._files = name_of(function), files
+        self._pickler = _Pickler()
+        self._shared = PickledCall(b"", [], [], [])
+        self._shared.function = self._part(function, self._shared, "")
+        self._memo = self._pickler.memo.copy()
+
+    def pickle(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> PickledCall:
+        shared, given = self._shared, [*arguments, *keywords.values()]
+        call = PickledCall(shared.function, [], [*shared.files], [*shared.parents], {*shared.modules})
+        self._pickler.memo = self._memo
+        # What an argument pickles to depends on those before it, so the large ones go first and stay the same.
+        places = sorted(range(len(given)), key=lambda place: -_bulk(given[place])) if given[1:] else range(len(given))
+        for place in places:
+            keyword = place >= len(arguments) and [*keywords][place - len(arguments)]
+            call.parts.append(self._part(given[place], call, keyword or place + 1))
+        call.parts.append(self._part(([*keywords], [*places]), call, ""))
+        return call
+
+    def _part(self, thing: object, call: PickledCall, label: str | int) -> Part:
+        try:
+            content = self._pickler.dump_for(thing, call)
+        except Exception as error:
+            what = f"argument {label!r} of {self._name}" if label else f"the function {self._name}, or what it uses,"
+            advice = "open files, locks and connections inside the function, and pass plain data"
+            raise InvalidJob(f"{what} cannot be sent to a job: {error}; {advice}") from None
+        if len(content) <= _LARGEST_PART:
+            return content
+        call.files.append(file := self._files.add(content))
+        return file.name.removeprefix(CALL_FOLDER)
+
+
+def payload_of(calls: Sequence[PickledCall], seconds: float, files: Files) -> tuple[str, list[InputFile]]:
+    """For a job that makes these calls of one function, with the files that it needs."""
+    content = pickle.dumps((calls[0].function, [each.parts for each in calls], seconds), 5)
+    needed = list({file.name: file for each in calls for file in each.files}.values())
+    if len(content) <= _LARGEST_PAYLOAD:
+        return base64.urlsafe_b64encode(content).decode().rstrip("="), needed
+    file = files.add(content)
+    return FILE + file.sha256, [*needed, file]
+
+
+def _bulk(thing: object) -> int:
+    """Only large differences count, so that small arguments keep their order."""
+    try:
+        size = len(thing) * 8 if isinstance(thing, list | dict | set | tuple) else getattr(thing, "nbytes", 0)
+        return max(int(size), sys.getsizeof(thing, 0)) // _LARGEST_PART
+    except Exception:  # These run the user's code.
+        return 0
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, 5)
+
+    def dump_for(self, thing: object, call: PickledCall) -> bytes:
+        self._call = call
+        self._file.seek(0)
+        self._file.truncate()
+        self.dump(thing)
+        return self._file.getvalue()
+
+    def reducer_override(self, thing: Any) -> Any:
+        call = self._call
+        if isinstance(thing, Future):
+            call.parents.append(thing)
+            return values.value_of, (str(len(call.parents) - 1),)
+        if isinstance(thing, types.CodeType):  # cloudpickle drops the name of its file, which a traceback needs.
+            make, arguments = self.dispatch_table[types.CodeType](thing)
+            return make, tuple(thing.co_filename if each == _NO_FILE else each for each in arguments)
+        reduced = super().reducer_override(thing)
+        if isinstance(thing, types.ModuleType):
+            call.modules.add(thing.__name__.partition(".")[0])
+        elif reduced is NotImplemented and callable(thing):
+            call.modules.add(str(getattr(thing, "__module__", "")).partition(".")[0])
+        elif isinstance(thing, types.FunctionType):
+            own = str(thing.__globals__.get("__package__")).partition(".")[0]
+            call.modules.update(name or own for name in _imports(thing.__code__))
+        return reduced
+
+
+@lru_cache(maxsize=1024)
+def _imports(code: types.CodeType) -> frozenset[str]:
+    """What it imports as it runs. A relative import gives an empty name."""
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    found = {
+        "" if level.argval else step.argval.partition(".")[0]
+        for level, step in zip(steps, steps[2:], strict=False)
+        if step.opname == "IMPORT_NAME"
+    }
+    return frozenset(found.union(*(_imports(each) for each in code.co_consts if isinstance(each, types.CodeType))))

@@ -1,0 +1,95 @@
+"""From an executor's options to the `Work` that its calls share."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+import jdl
+from muster.client.client import Client
+from muster.environments import script_block
+from muster.environments.snapshot import OWN_VERSION
+from muster.errors import InvalidJob
+from muster.executor.fingerprint import fingerprint
+from muster.files import manifest
+from muster.messages.agent import Admission, Admit
+from muster.messages.work import Work
+from muster.submission import inputs, upload
+from muster.submission.command import Command
+from muster.submission.python_environment import with_environment
+
+_FOR_MANY = "use `map`"
+_REFUSED = {
+    **dict.fromkeys(("array", "each", "csv", "decimal_comma", "commands"), _FOR_MANY),
+    **dict.fromkeys(("argv", "mpi", "interactive", "terminal", "stdin"), "submit a `muster.Command` for that"),
+}
+
+
+class Template:
+    """It is read when it is first needed, and again whenever its input files have changed."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        known = {each.name for each in dataclasses.fields(Command)}
+        for name in options:
+            if name not in known:
+                raise TypeError(f"an executor has no option {name!r}; it has {', '.join(sorted(known - {*_REFUSED}))}")
+            if name in _REFUSED:
+                raise InvalidJob(f"an executor's calls cannot have `{name}`; {_REFUSED[name]}")
+        self.command = Command(["python3"], **options)
+        self.identity = b""
+        """A digest of all that may bear on a call's result. Its resources and sites do not."""
+        self.version = 0
+        self._base = Path.cwd()
+        self._work: Work | None = None
+        self._stamps: list[tuple[Path, int, int]] = []
+
+    def work(self, client: Client, warn: Callable[[str], object]) -> Work:
+        stamps = list(self._input_stamps()) if self.command.inputs else []
+        if not self._work or stamps != self._stamps:
+            self._work, self._stamps = self._read(client, warn), stamps
+            self.identity, self.version = _identity(self._work), self.version + 1
+        return self._work
+
+    def _input_stamps(self) -> Iterator[tuple[Path, int, int]]:
+        entries = (each for each in self.command.inputs if not jdl.is_url(each))
+        for top in (path for entry in entries for path in inputs.expand(entry, self._base)):
+            for path in (top, *top.rglob("*")):
+                if path.is_file():
+                    yield path, (status := path.stat()).st_size, status.st_ctime_ns
+
+    def _read(self, client: Client, warn: Callable[[str], object]) -> Work:
+        command, preparation = self.command, client.preparation(self._base)
+        work = preparation.work(dataclasses.replace(command, requirements=None, max_running=None))
+        assert isinstance(work, Work)
+        job = work.description
+        source = command.requirements or (None if job.container_image else _script_with_block())
+        if source and job.container_image:
+            raise InvalidJob("give either `image` or `requirements`; an image must have its packages itself")
+        if source or not (job.container_image or job.setup):
+            snapshot = preparation.pythons.snapshots.take(Path(source) if source else None, self._base, OWN_VERSION)
+            work = with_environment(work, snapshot)
+        work = replace(work, description=replace(work.description, gives_up=True), in_scratch=command.cwd is None)
+        for warning in preparation.warnings:
+            warn(warning)
+        client.ask(Admit([work.description], Admission.MATCHED))
+        [sent] = upload.send_inputs([work], preparation.sources, lambda request, continued=False: client.ask(request))
+        assert isinstance(sent, Work)
+        return sent
+
+
+def _script_with_block() -> str | None:
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    is_named = script and os.path.isfile(script) and "# /// script" in script_block.head_of(Path(script))
+    return os.path.abspath(script) if script and is_named else None
+
+
+def _identity(work: Work) -> bytes:
+    job = work.description
+    files = [(each.name, manifest.identity(each)) for each in work.inputs]
+    given = job.environment, job.setup, job.working_directory, job.output_sandbox, job.input_data
+    software = work.python and work.python.key, job.container_image, work.image and work.image.sha256
+    return fingerprint((files, given, software, [(each.job, each.until) for each in work.after], work.deliver_to))

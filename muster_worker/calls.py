@@ -1,0 +1,106 @@
+"""Making the calls of one job.
+
+Its payload is a pickle of `(function, calls, seconds)` in base64, or `FILE` and the name of a file with that pickle.
+The function is a *part*, and each call a list of them: a pickle, or the name of a file with one. One unpickler reads
+a call's parts in turn, so what they shared stays shared. No further call of a batch is begun after `seconds`.
+"""
+
+import base64
+import io
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from muster_worker import values
+from muster_worker.values import Record
+
+FILE = "_"
+PROJECT = "project"
+"""The name of the archive of the user's own modules."""
+
+Part = bytes | str
+
+
+def make_calls(payload: str, value: str) -> int:
+    """Returns the job's exit code."""
+    if PROJECT in values.files:
+        _add_project(values.files[PROJECT])
+    packed = _read(payload[1:]) if payload[0] == FILE else base64.urlsafe_b64decode(f"{payload}==")
+    function, calls, seconds = pickle.loads(packed)
+    code, pid, deadline = 0, os.getpid(), time.monotonic() + seconds
+    with open(value, "wb") as file:
+        for parts in calls:
+            record = _call((function, *parts))
+            if os.getpid() != pid:  # A fork has run on past the function's end.
+                os._exit(0)
+            file.write(record.packed())
+            file.flush()  # The next call may crash.
+            code |= not record.has_returned
+            if time.monotonic() > deadline and parts is not calls[-1]:
+                file.write(values.PAUSE.packed())
+                break
+    return code
+
+
+def _call(parts: Iterable[Part]) -> Record:
+    began = time.monotonic()
+    try:
+        function, arguments, keywords = _load(parts)
+        result = function(*arguments, **keywords)
+        try:
+            content = values.dumps(result)
+        except Exception as error:
+            what = f"what {getattr(function, '__qualname__', 'the function')} returned"
+            raise pickle.PicklingError(f"{what} cannot be sent home: {error}; return plain data") from None
+    except BaseException as error:
+        _advise(error)
+        content, text = values.failure(error)
+        with suppress(OSError):
+            os.write(2, text.encode(errors="backslashreplace"))
+        return Record(False, time.monotonic() - began, content)
+    return Record(True, time.monotonic() - began, content)
+
+
+def _load(parts: Iterable[Part]) -> tuple[Any, list[Any], dict[str, Any]]:
+    """The last part has the keywords, and the place of each argument before it. Those with keywords come last."""
+    pickles = [_read(part) if isinstance(part, str) else part for part in parts]
+    unpickler = pickle.Unpickler(io.BytesIO(b"".join(pickles)))
+    function, *given, (keywords, places) = [unpickler.load() for _ in pickles]
+    arguments = [each for _, each in sorted(zip(places, given, strict=True))]
+    split = len(arguments) - len(keywords)
+    return function, arguments[:split], dict(zip(keywords, arguments[split:], strict=True))
+
+
+def _read(name: str) -> bytes:
+    with open(values.files[name], "rb") as file:
+        return file.read()
+
+
+def _advise(error: BaseException) -> None:
+    where = f"at site {os.environ.get('MUSTER_SITE')}"
+    if isinstance(error, ModuleNotFoundError):
+        error.add_note(f"Python {where} lacks it; list its package in a file, and give Executor(requirements=FILE)")
+    elif isinstance(error, FileNotFoundError) and isinstance(error.filename, str) and error.filename[:1] != "/":
+        error.add_note(f"the call ran in a folder of its own {where}; send files with Executor(inputs=[...])")
+
+
+@cache
+def _add_project(archive: str) -> None:
+    """Unpacked, since modules may have data files and extensions. A pilot's interpreters share the folder."""
+    if not os.path.isdir(folder := f"{archive}.modules"):
+        draft = tempfile.mkdtemp(dir=os.path.dirname(archive))
+        with zipfile.ZipFile(archive) as packed:
+            packed.extractall(draft)
+        try:
+            os.rename(draft, folder)
+        except OSError:  # Another was quicker.
+            shutil.rmtree(draft)
+    sys.path.insert(1, folder)

@@ -1,0 +1,85 @@
+"""Taking one job after another from a keeper. `jss.pilot.process.interpreter` has the other side, and the exchange."""
+
+import ctypes
+import marshal
+import os
+import resource
+import socket
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any
+
+from muster_worker import values
+from muster_worker.calls import make_calls
+
+_CHANNEL = 41
+_DEFAULT_SHARE = 4096
+_PAGE = resource.getpagesize() / (1 << 20)
+_RESET_PEAK = b"5"
+
+
+def serve() -> None:
+    keeper = socket.socket(fileno=_CHANNEL)
+    keeper.set_inheritable(False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    process, requests = _Process(), keeper.makefile("rb")
+    _send(keeper, ("ready",))
+    while size := int.from_bytes(requests.read(4)):
+        folder, variables, payload, files, value, share = marshal.loads(requests.read(size))
+        process.begin(folder, variables)
+        values.files.clear()
+        values.files.update(files)
+        code = make_calls(payload, value)
+        _send(keeper, (code, *process.end(share or _DEFAULT_SHARE)))
+
+
+def _send(keeper: socket.socket, message: tuple[Any, ...]) -> None:
+    body = marshal.dumps(message, 2)
+    keeper.sendall(len(body).to_bytes(4) + body)
+
+
+class _Process:
+    """Makes this process look new to each job, as far as that is cheap, and tells when it no longer can."""
+
+    def __init__(self) -> None:
+        self._flush_c_streams = ctypes.CDLL(None).fflush
+        self._pages = os.open("/proc/self/statm", os.O_RDONLY)
+        self._peak = -1
+        with suppress(OSError):
+            self._peak = os.open("/proc/self/clear_refs", os.O_WRONLY)
+        self._first_size = 0.0
+
+    def begin(self, folder: str, variables: dict[str, str | None]) -> None:
+        os.chdir(folder)
+        for name, text in variables.items():
+            if text is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = text
+        tempfile.tempdir = None
+        with suppress(OSError):
+            os.write(self._peak, _RESET_PEAK)
+
+    def end(self, share: float) -> tuple[float, float, bool]:
+        """The CPU time so far, the job's peak megabytes, and whether another job may follow."""
+        size = int(os.pread(self._pages, 100, 0).split()[1]) * _PAGE
+        self._first_size = self._first_size or size
+        has_room = size <= min(share, self._first_size + share / 4)  # What one job leaks must not end a later one.
+        has_threads = sum(not each.daemon for each in threading.enumerate()) > 1
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # It is the call's to close or replace.
+                stream.flush()
+        self._flush_c_streams(None)
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu_time = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
+        return cpu_time, own.ru_maxrss / 1024, has_room and not (has_threads or _has_children())
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
