@@ -99,4 +99,8 @@ class Commands:
         words = ["--snakefile", os.fspath(workflow.main_snakefile), *shlex.split(line), "--mode", "remote"]
         if job.is_group() or executor.cores == "all":  # The node may have more than the job's share.
             words += ["--cores", str(max(job.threads, 1))]
+        if self._transfer and not self._requirements and workflow.deployment_settings.deployment_method:
+            made_here = workflow.persistence  # By default the job would look in its scratch folder.
+            words += ["--conda-prefix", str(made_here.conda_env_path)]
+            words += ["--apptainer-prefix", str(made_here.container_img_path)]
         return [*words, "--scheduler", "greedy"]  # Another might not be installed there.

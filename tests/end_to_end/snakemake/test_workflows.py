@@ -7,7 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from muster_testbed.grid import until
+from tests.support.harness import ROOT, pip_environment
+from tests.support.servers import ftp_server
 
 HERE = Path(__file__).parent
 ONLY_SOFTWARE = ["--shared-fs-usage", "software-deployment"]
@@ -97,3 +101,33 @@ def test_a_job_that_its_user_holds_is_announced_and_ctrl_c_cancels_every_job(roa
             process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     assert [job.state for job in roamer.client.statuses(jobs)] == ["cancelled", "cancelled"]
+
+
+def test_with_a_storage_plug_in_files_go_through_the_storage(roamer, tmp_path):
+    roamer.write("Snakefile", 'rule copy:\n    input: "in"\n    output: "out"\n    shell: "cp {input} {output}"\n')
+    with ftp_server(tmp_path / "store") as served:
+        (tmp_path / "store/in").write_text("stored")
+        storage = [
+            "--default-storage-provider",
+            "ftp",
+            "--default-storage-prefix",
+            f"ftp://{served.base.split('@')[1]}",
+        ]
+        login = {"SNAKEMAKE_STORAGE_FTP_USERNAME": "alice", "SNAKEMAKE_STORAGE_FTP_PASSWORD": "s3@cret"}
+        snakemake(roamer, *ONLY_SOFTWARE, *storage, "--muster-sites", "far", **login)
+    assert (tmp_path / "store/out").read_text() == "stored" and not (roamer.folder / "out").exists()
+
+
+@pytest.mark.timeout(400)
+def test_the_example_runs_over_slurm_and_a_host_that_has_neither_snakemake_nor_the_folder(cluster, user):
+    user.configure({name: cluster.sites()[name] | {"idle": 5} for name in ("slurm", "alpha")})
+    user.environment["HOME"] = pip_environment()["HOME"]
+    shutil.copytree(ROOT / "examples/snakemake", user.folder, dirs_exist_ok=True)
+    printed = snakemake(user, "words/rules.txt", "--muster-sites", "alpha", "--latency-wait", "0", code=1)
+    assert "site alpha does not see the workflow's folder" in printed
+
+    sites = ["--muster-sites", "alpha", "--set-resources", "count:muster_sites=slurm"]
+    snakemake(user, "--shared-fs-usage", "none", *sites)
+    assert user.lines("commonest.txt") == ["pilots: the, 4 times", "rules: a, 3 times"]
+    done = {(job.name.split()[0], *job.sites) for job in user.client.jobs() if job.state == "done"}
+    assert done == {("split", "alpha"), ("count", "slurm"), ("commonest", "alpha")}
