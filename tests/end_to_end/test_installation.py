@@ -111,6 +111,7 @@ def test_the_installation_guide(newcomer):
     printed = newcomer.follow(from_wheel + trying)
     assert f"\n{socket.gethostname()}\n" in printed and "664579 primes below" in printed
     assert all(command.startswith(str(newcomer.venv)) for command in newcomer.processes().values())
+    assert list(newcomer.venv.glob("lib/*/site-packages/snakemake_executor_plugin_muster/run_job.py"))
     assert_the_portal_serves(newcomer)
     assert_own_packages_are_imported(newcomer)
 
