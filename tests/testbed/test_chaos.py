@@ -178,6 +178,7 @@ def test_what_is_allowed_breaks_no_promise(cases):
         ("no edit", [command({"result": "n1"}, ["edit 1"])]),
         ("no edit", [command({"result": "n1", "notes": "the job's"})]),
         ("no draft", [command({"result": "n1", ".muster-0123": "n1"})]),
+        ("half made", [case("start 1 0 n0, damaged 1 0 n0 /cache/e, start 2 0 n1, imported 2 0 n1, end 2 0 n1")]),
         ("unique resource", [case("start 1 0 n1, clash 1 0 n1, end 1 0 n1", unique=True)]),
     ],
 )
@@ -245,7 +246,7 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
     report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 12)
-    assert len(report["promises"]) == 23 and not any(report["promises"].values())
+    assert len(report["promises"]) == 24 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
     assert report["states"]["done"] and report["faults"]["kill jss"] and report["effects"]["starts from a checkpoint"]
     assert not list(tmp_path.glob("muster-*"))

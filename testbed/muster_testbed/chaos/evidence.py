@@ -156,6 +156,7 @@ def tally(cases: dict[str, Case]) -> dict[str, int]:
         "starts": sum(starts),
         "jobs started again": sum(count > 1 for count in starts),
         "starts from a checkpoint": resumed,
+        "imports from an environment": sum(len(case.noted("imported")) for case in cases.values()),
         "nodes sent ahead": sum(case.word.was_sent_ahead for case in cases.values() if case.word),
         "resubmissions": events[Kind.RESUBMISSION],
         "suspensions": events[Kind.SUSPEND],

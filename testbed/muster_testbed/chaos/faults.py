@@ -17,7 +17,7 @@ from jss.pilot.process import tree
 from muster.files.landing import DRAFT
 from muster.home import AGENT, BROKER, JSS, SUPERVISOR
 from muster.runtime import lock
-from muster_testbed.chaos import crashes
+from muster_testbed.chaos import crashes, software
 from muster_testbed.chaos.processes import Process
 from muster_testbed.chaos.tree_job import MADE
 from muster_testbed.chaos.workspace import Workspace
@@ -69,6 +69,10 @@ def repertoire(workspace: Workspace) -> list[Fault]:
         faults.append(Fault(f"stop {role}", partial(_stop, workspace, role), (weight + 1) // 2, may_be_long=True))
     for kind, where in {"pipeline": "chain", "burst": "range"}.items():
         faults.append(Fault(f"crash node in a {where}", partial(_crash_node, workspace, kind), lasts=False))
+    faults += [
+        Fault("kill pilot in a build", partial(_kill_builder, workspace), lasts=False),
+        Fault("clear cache", partial(_clear_cache, workspace), lasts=False),
+    ]
     if cluster := workspace.cluster:
         faults += [
             Fault("cut link", partial(_cut_link, cluster), may_be_long=True, occupies=("links",)),
@@ -115,6 +119,18 @@ def _crash_node(workspace: Workspace, kind: str, dice: random.Random) -> Iterato
     assert pilot
     crashes.crash(workspace, pilot, dice)
     yield name
+
+
+@contextmanager
+def _kill_builder(workspace: Workspace, _: random.Random) -> Iterator[str]:
+    yield _hit(software.find_builder(workspace), signal.SIGKILL)
+
+
+@contextmanager
+def _clear_cache(workspace: Workspace, dice: random.Random) -> Iterator[str]:
+    if not (root := software.clear_a_cache(workspace, dice)):
+        raise Missed
+    yield str(root)
 
 
 @contextmanager

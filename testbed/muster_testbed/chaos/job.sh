@@ -3,6 +3,7 @@
 # beside this script, on a disk that is never filled.
 #
 # Arguments: NAME SECONDS LINES UNIQUE [PROGRAM...]
+# With PACKAGE in its environment it imports that, before and after its work.
 # With STEPS in its environment it takes that many attempts, each of which goes on from the last one's checkpoint.
 
 name=$1 seconds=$2 lines=$3 unique=$4 rank=${PMI_RANK:-0} here=${0%/*} earlier=
@@ -13,6 +14,11 @@ umask 0 # The next attempt may run under another account.
 # One short write to a file in append mode, so the order of the lines is the order of events.
 note() { echo "$1 $name $MUSTER_JOB_ID $MUSTER_ATTEMPT $rank $MUSTER_SITE $nonce ${2-}" >> "$here/ledger"; }
 give_up() { note "$1"; exit 1; }
+try_package() {
+    [[ $PACKAGE ]] || return
+    python -B -c "import $PACKAGE"
+    case $? in 0) note imported ;; 1 | 126 | 127) note damaged "$VIRTUAL_ENV" ;; *) give_up killed ;; esac
+}
 
 # The checkpoint is a list of the nonces of the steps so far, and a copy of the last one's output.
 if ((STEPS)) && [[ -e state/nonces || -e state/copy ]]; then
@@ -46,6 +52,8 @@ for input in *.in *.out; do
     [[ ! -e $input || $input = "$name".* ]] || { sum=$(sha256sum "$input") && note read "$input=${sum%% *}"; }
 done
 
+try_package
+
 # Half of the output is written before the pause, so that an attempt that is cut off leaves a part.
 seq -f "$nonce %.0f" 1 $((lines / 2)) > "$name.$rank.out" || give_up nospace
 sleep "$seconds" || give_up killed
@@ -53,6 +61,7 @@ if (($#)); then
     nonce=$nonce "$@" > /dev/null
     case $? in 0) ;; 28) give_up nospace ;; *) give_up failed ;; esac # 28 is ENOSPC.
 fi
+try_package
 seq -f "$nonce %.0f" $((lines / 2 + 1)) "$lines" >> "$name.$rank.out" || give_up nospace
 echo "$nonce" || give_up nospace
 if ((STEPS)); then

@@ -215,6 +215,7 @@ PROMISES: dict[str, Callable[[Case, Cases], Breaches]] = {
     "a done job that checkpoints has each step once, in order": checkpoint_promises.has_every_step,
     "no more members run at once than max_running": sweep_promises.keeps_to_the_limit,
     "a done member's result is in its own folder": sweep_promises.is_set_apart,
+    "no job sees an environment that is half made or half removed": sweep_promises.has_whole_environment,
     "a unique resource has one user at a time": _exclusive,
     "a job is told its CPUs and memory, and has a TMPDIR of its own": _knows_share,
 }

@@ -33,3 +33,8 @@ def is_set_apart(case: Case, cases: Cases) -> Breaches:
     done = [name for name in job.sweep if (word := cases[name].word) and word.state is State.DONE]
     if found != wanted and not (found == [RESULT] and done == [job.name] and not job.outputs):
         yield f"its {RESULT} should be in {wanted[0]} alone, and is in {found}"
+
+
+def has_whole_environment(case: Case, _: Cases) -> Breaches:
+    for record in case.noted("damaged"):
+        yield f"attempt {record.attempt} at {record.site} could not import its package {record.detail}"

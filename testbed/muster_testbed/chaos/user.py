@@ -12,9 +12,11 @@ from typing import TypeVar
 
 from muster import Command, MusterError, State
 from muster.messages.agent import JobStatus
+from muster.states import Code
 from muster_testbed.chaos.evidence import Case
 from muster_testbed.chaos.folders import Folder
 from muster_testbed.chaos.logs import INTERNAL_ERROR
+from muster_testbed.chaos.software import write_requirements
 from muster_testbed.chaos.work import Submission, content
 from muster_testbed.chaos.workspace import Workspace
 
@@ -65,7 +67,9 @@ class User:
                     sequels.append(pool.submit(self._edit, self.cases[submission.name], dice))
                 elif submission.kind == "chain":
                     job_id = self._submit_chain(submission)
-                elif submission.kind in ("checkpoint", "sweep"):
+                elif submission.kind == "sweep":
+                    job_id = self._submit_sweep(submission)
+                elif submission.kind == "checkpoint":
                     job_id = self._submit_plainly(submission, submission.jobs[0].command(self._workspace.script))
                 else:
                     job_id = self._submit(submission)
@@ -103,6 +107,11 @@ class User:
         self._submit_plainly(Submission(chain.kind, child.name, [child]), command, folder)
         return job_id
 
+    def _submit_sweep(self, sweep: Submission) -> str:
+        first = sweep.jobs[0]
+        requirements = write_requirements(self._workspace.folder / "packages" / sweep.name, first.package)
+        return self._submit_plainly(sweep, replace(first.command(self._workspace.script), requirements=requirements))
+
     def _submit_plainly(self, submission: Submission, command: Command, folder: str = "") -> str:
         """From a folder that its user leaves alone."""
         path = self._workspace.folders / (folder or submission.name)
@@ -134,12 +143,19 @@ class User:
     def see_through(self) -> None:
         """Wait until all work has settled, or none has for too long. What may safely run again is released, once."""
         releasable = {case.id for case in self.cases.values() if not case.job.once}
+        built_again: set[str] = set()
         fewest, deadline = len(self._ids) + 1, 0.0
         while not self._abandoned.is_set():
             active = self.insist(partial(self._client.jobs, active_only=True))
             if held := releasable & {job.id for job in self._programs(active) if job.settled and not job.state.ended}:
                 self.insist(partial(self._client.release, held))
                 releasable -= held
+                self.released += len(held)
+                continue
+            # A full disk here holds a sweep whose environment was being packed.
+            if held := {job.id for job in active if job.reason_code == Code.SOFTWARE and job.settled} - built_again:
+                self.insist(partial(self._client.release, held))
+                built_again |= held
                 self.released += len(held)
                 continue
             left = self.unsettled = sum(not job.settled for job in active)

@@ -79,6 +79,11 @@ class Job:
         """The output to which each step adds its nonce."""
         return f"{self.name}.steps"
 
+    @property
+    def package(self) -> str:
+        """What the members of a sweep import from its environment."""
+        return f"chaos_{self.sweep[0]}"
+
     def command(self, script: Path) -> Command:
         """That of a sweep's first member stands for all."""
         command = Command([str(script), *self.arguments], sites=self.sites, inputs=self.inputs, outputs=self.outputs)
@@ -87,7 +92,8 @@ class Job:
             return replace(command, checkpoint=_STATE, environment={"STEPS": str(self.steps)}, set=settings)
         if self.sweep:
             argv = [str(script), self.name.removesuffix("0") + "{}", *self.arguments[1:]]
-            return replace(command, argv=argv, array=range(len(self.sweep)), max_running=self.max_running)
+            command = replace(command, argv=argv, environment={"PACKAGE": self.package})
+            return replace(command, array=range(len(self.sweep)), max_running=self.max_running)
         return command
 
     def description(self, script: Path) -> str:

@@ -79,6 +79,7 @@ class Workspace:
 
     def _build(self) -> None:
         adopt_orphans()
+        os.environ["XDG_CACHE_HOME"] = str(self.folder / "cache")  # The run's packages stay out of its user's.
         self._workdir = self.folder / "scratch"
         self._workdir.mkdir()
         sites: dict[str, dict[str, Any]] = {"here": {"workdir": str(self._workdir)}}
