@@ -162,7 +162,7 @@ class JobMonitor:
             self._queue.log(job, Kind.ALLOCATION, now, result="failed", reason=notice.reason)
             self._queue.requeue(job, now, notice.reason, Code.SITES_APART)
         elif notice.code == Code.SOFTWARE and notice.silent:
-            self._commander.unfit.note(job, notice)
+            self._commander.unfit.note(job, notice, now)
             self._queue.requeue(job, now)
         elif notice.outcome is m.Outcome.HELD:
             self._queue.hold(job, now, notice.reason, notice.code)

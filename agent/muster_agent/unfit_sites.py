@@ -8,6 +8,7 @@ import hashlib
 import msgspec
 
 from jdl.groups import Sweep
+from muster.events import Kind
 from muster.messages.jss import Ended
 from muster.messages.work import Work
 from muster.states import Code, State
@@ -32,10 +33,12 @@ class UnfitSites:
     def of_template(self, sweep: Job, template: Work) -> dict[str, str]:
         return sweep.dispatch.unfit.get(_key(template), _NONE) if sweep.dispatch.unfit else _NONE
 
-    def note(self, job: Job, notice: Ended) -> None:
+    def note(self, job: Job, notice: Ended, now: float) -> None:
         keeper, (site,) = self._keeper(job), notice.silent
+        cause = notice.reason.removeprefix(f"at site {site}, ")
         if site not in (known := self.of(job)):
-            keeper.dispatch.unfit[_key(self._queue.work(job))] = known | {site: notice.reason}
+            keeper.dispatch.unfit[_key(self._queue.work(job))] = known | {site: cause}
+            self._queue.log(keeper, Kind.MATCH, now, avoids=site, reason=notice.reason)
             self._queue.save(keeper)
             for job_class in self._queue.selection.classes():
                 job_class.review, self._queue.selection.dirty[job_class] = True, None
@@ -49,8 +52,7 @@ class UnfitSites:
 
     def give_up(self, job: Job, now: float) -> None:
         """For a waiting job that has no other site. It is held, and with it its sweep; a graph's node is aborted."""
-        (first, *others), keeper = self.of(job).items(), self._keeper(job)
-        reason = first[1] + (f"\n  It cannot be had at {', '.join(name for name, _ in others)} either" * bool(others))
+        reason, keeper = _together(self.of(job)), self._keeper(job)
         if keeper is not job and not self._stands_for(job, keeper):
             self._queue.end(job, Result(State.ABORTED, reason, Code.SOFTWARE), now, now)
             return
@@ -69,6 +71,14 @@ class UnfitSites:
             return False
         software = self._queue.work(member).software
         return all(run.template.software == software for run in sweep.runs)
+
+
+def _together(reasons: dict[str, str]) -> str:
+    """Each cause once, with its sites."""
+    by_cause: dict[str, list[str]] = {}
+    for site, cause in reasons.items():
+        by_cause.setdefault(cause, []).append(site)
+    return "\n".join(f"at site{'s' * (len(sites) > 1)} {', '.join(sites)}, {why}" for why, sites in by_cause.items())
 
 
 def _key(work: Work) -> str:

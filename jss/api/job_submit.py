@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import jdl
+from jdl.description import ATTRS
 from jdl.templates import OWN_ID, filled
 from jss.model import Site
 from jss.pilot.files.names import Renaming
@@ -32,9 +33,9 @@ def read_job(text: str, folder: Path, uri: str) -> jdl.JobDescription:
     if not isinstance(document.body, jdl.Reading):
         raise InvalidJob(f"job_submit takes a single job, and this is of type {document.type}; use `muster submit`")
     job = document.body.description
-    if job.notify or job.start_time or job.container_image:
-        name = "Notify" if job.notify else "StartTime" if job.start_time else "ContainerImage"
-        raise InvalidJob(f"job_submit cannot honour {name}, which needs an agent; use `muster submit`")
+    for field in ("notify", "start_time", "container_image", "python_requirements"):
+        if getattr(job, field):
+            raise InvalidJob(f"job_submit cannot honour {ATTRS[field].name}, which needs an agent; use `muster submit`")
     return filled(job, {OWN_ID: str(zlib.crc32(uri.encode()))}) if job.numbered else job  # No agent numbers it.
 
 

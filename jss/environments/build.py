@@ -5,20 +5,23 @@ It may outlive a JSS that was killed. The next one's then waits for its lock, an
 
 import fcntl
 import os
+import re
 import sys
 import tarfile
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 
 from jss.environments import interpreter, packages
 from jss.environments.request import Request
-from muster.environments.recipe import RECIPE, Recipe, UvFailed
+from muster.environments.recipe import RECIPE, WHEELS, Recipe, UvFailed
 from muster.errors import MusterError, describe
 from muster.files import atomic
 from muster.files.landing import remove_tree
 
 _FASTEST = 1
+_LOCAL_URL = re.compile(r"""file://(/[^\s"',]*)""")
 
 
 def build(request: Request, folder: Path) -> None:
@@ -34,7 +37,7 @@ def build(request: Request, folder: Path) -> None:
         try:
             recipe = msgspec.json.decode(Path(request.files[RECIPE]).read_bytes(), type=Recipe)
             install = interpreter.install if request.prefix else packages.install
-            tree = install(request, _for_this_machine(recipe), draft)
+            tree = install(request, _for_this_machine(recipe, draft / WHEELS), draft)
             with tarfile.open(packed := draft / "packed", "w:gz", compresslevel=_FASTEST) as archive:
                 for path in sorted(tree.iterdir()):
                     archive.add(path, path.name)
@@ -46,11 +49,16 @@ def build(request: Request, folder: Path) -> None:
             remove_tree(str(draft))
 
 
-def _for_this_machine(recipe: Recipe) -> Recipe:
-    """The submitter's may be another, with another home."""
+def _for_this_machine(recipe: Recipe, copies: Path) -> Recipe:
+    """The submitter's may be another. For a folder of wheels that is not here, there are `copies` of those chosen."""
     kept = {k: v for k, v in recipe.variables.items() if k == "PATH" or not v.startswith("/") or os.path.exists(v)}
     own = {name: os.environ[name] for name in ("HOME", "SSH_AUTH_SOCK") if name in os.environ}
-    return msgspec.structs.replace(recipe, variables=own | kept)
+
+    def present(text: str) -> str:
+        return _LOCAL_URL.sub(lambda url: url[0] if os.path.exists(unquote(url[1])) else copies.as_uri(), text)
+
+    variables, files = ({name: present(text) for name, text in each.items()} for each in (own | kept, recipe.files))
+    return msgspec.structs.replace(recipe, variables=variables, files=files)
 
 
 def main() -> int:

@@ -144,7 +144,12 @@ def _gpu_pool(pilot: Pilot, site: Site) -> int:
 
 def _setup(job: JobDescription) -> str:
     """A batch script logs in apart, as a profile's `cd` or `export` would undo its own options."""
-    return job.setup if job.slurm else with_modules(job.setup)
+    setup = job.setup if job.slurm else with_modules(job.setup)
+    if (
+        job.python_requirements and setup and not setup.rstrip().endswith(("\\", "|", "&&"))
+    ):  # Those lead into the next.
+        return f'{setup}\nPATH="${{MUSTER_PYTHON%/*}}:$PATH"'  # A module may have brought a Python of its own.
+    return setup
 
 
 def _literal(variables: dict[str, str]) -> dict[str, str]:

@@ -28,6 +28,7 @@ _LOG_IN = (
 The login files run in a subshell, as they may change folder, or replace their shell with another.
 """
 _USES_MODULES = re.compile(r"\b(?:module|ml)[ \t]")
+_LOGIN_SHELL = re.compile(r"\A(#!.*sh)[ \t]+(?:--login|-([a-z]*)l([a-z]*))[ \t]*$", re.MULTILINE)
 _AT_THE_SITE = 'export SLURM_SUBMIT_DIR="${SLURM_SUBMIT_DIR:-$PWD}" SLURM_JOB_USER="$USER" SLURM_JOB_UID=$UID'
 _LOCAL_LAUNCH = {
     **dict.fromkeys(("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER", "I_MPI_HYDRA_BOOTSTRAP"), "fork"),
@@ -56,6 +57,8 @@ def matched(
     variables |= {"SLURMD_NODENAME": hosts[index].replace("$", "$$"), "ENVIRONMENT": "BATCH", **_LOCAL_LAUNCH}
     stdout, stderr = (name and finished(name, hosts[0].partition(".")[0]) for name in (job.stdout, job.stderr))
     job = replace(job, environment=variables | job.environment, setup=_setup(job, site), stdout=stdout, stderr=stderr)
+    if job.python_requirements:  # The setup has logged in. To do so again would put another Python first.
+        job = replace(job, script=_LOGIN_SHELL.sub(r"\1 -\2\3", job.script))
     return _without_script(job) if site.traits.delegates else job
 
 
@@ -82,7 +85,8 @@ def in_place(job: JobDescription) -> dict[str, str]:
 
 
 def _setup(job: JobDescription, site: Site) -> str:
-    needs_login = site.config.login or _USES_MODULES.search(job.script + job.setup)
+    asks_for_it = job.python_requirements and _LOGIN_SHELL.match(job.script)
+    needs_login = site.config.login or asks_for_it or _USES_MODULES.search(job.script + job.setup)
     lines = [_LOG_IN] if needs_login and not job.container_image else []
     for name, text in job.slurm.items():
         if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):

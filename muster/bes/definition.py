@@ -26,6 +26,7 @@ _FOR_THE_ENDPOINT = (
     *("setup", "prologue", "prologue_arguments", "epilogue", "epilogue_arguments", "retry_count"),
     *("mpi", "flavour", "cpu_number", "cpus_per_rank", "hosts", "cpus_per_host", "whole_nodes"),
     *("wall_time", "warning_time", "warning_signal", "memory", "gpus", "output_limit", "container_image"),
+    "python_requirements",
 )
 """The fields that are sent. The others concern only the scheduler that sends the job."""
 _REQUIRED_EXTENSIONS = {
@@ -48,6 +49,8 @@ def define(job: JobDescription, *, label: str, extended: bool, umask: int | None
     """`label` becomes its annotation. Only an endpoint that is `extended` gets Muster's own elements."""
     if job.container_image:
         raise InvalidJob("a BES endpoint cannot be asked to run a job in a container; choose another site")
+    if job.python_requirements:
+        raise InvalidJob("a BES endpoint cannot be given a Python environment; choose another site")
     words = (job.executable, *job.argv, *job.environment.values(), *job.output_sandbox, job.setup)
     if not extended and (odd := next((word for word in words if decode(word) != word), "")):
         line = next(each for each in odd.split("\n") if decode(each) != each)

@@ -21,7 +21,7 @@ def with_common_inputs(run: Run[jdl.Reading], work: Callable[[jdl.Reading], Work
     job = run.template.description
     own = tuple(filter(MARK.search, job.input_sandbox))
     others = (job.executable, job.prologue, job.epilogue, job.proxy, job.token_file, *job.input_data, *job.input_names)
-    others += (job.container_image,)
+    others += (job.container_image, job.python_requirements)
     if run.values or any(map(jdl.is_url, own)) or any(MARK.search(each) for each in others if each):
         return None
     first = work(templates.member(run, 0))

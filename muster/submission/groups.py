@@ -66,6 +66,7 @@ class GroupBuilder:
             job.proxy,
             job.token_file,
             job.container_image,
+            job.python_requirements,
         ]
         if not any(
             name and templates.as_glob(name) != name for name in (*names, job.ships_executable and job.executable)

@@ -16,6 +16,8 @@ _LIMITS = {
 }
 """The limits that Slurm passes on."""
 _ALWAYS_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PERL5LIB", "TZ", "LANG", "LC_ALL")
+_OF_INDEXES = re.compile("UV_|PIP_")
+"""They say where the packages of a node's script come from."""
 _EXPORTED = re.compile(
     r"(?!(?:PWD|OLDPWD|SHLVL|_|HOSTNAME|TMPDIR)\Z|SLURM_(?!CONF\Z)|SLURMD_|PMIX?_|MUSTER_PILOT_)[!-~]+"
 )
@@ -72,7 +74,8 @@ class Variables(Mapping[str, str]):
         return len(self._environment)
 
     def inherited(self) -> dict[str, str]:
-        found = {name: self._environment[name] for name in sorted(self._read) if name in self._environment}
+        names = self._read.union(filter(_OF_INDEXES.match, self._environment))
+        found = {name: self._environment[name] for name in sorted(names) if name in self._environment}
         return {name: value for name, value in found.items() if not _UNDECODED.search(value)}
 
 

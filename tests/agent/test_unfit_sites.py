@@ -63,7 +63,7 @@ def test_with_no_site_left_it_is_held_until_its_user_acts(world, text, action):
     world.lacking = {"a", "b"}
     status = work_off(world, job := submit(world, text))
     assert (status.state, status.reason_code, status.attempts) == ("held", "software", 0)
-    assert status.reason == "at site a, why\n  It cannot be had at b either"
+    assert status.reason == "at sites a, b, why"
     assert status.counts in (None, {"held": 500}) and world.tries.total() <= 20
     assert [event.event for event in world.events(job)].count("Hold") == 1
     world.restart_agent()

@@ -78,6 +78,7 @@ def test_includes_and_constraints_count_as_they_were_at_submission(desk):
     desk.write("sub/limits.txt", "alpha<2\n")
     taken = desk.take("requirements.txt")
     shutil.rmtree(desk.folder / "sub")
+    shutil.rmtree(desk.wheels)
     assert desk.versions(taken) == {"alpha": "1.0", "beta": "1.0"}
 
 

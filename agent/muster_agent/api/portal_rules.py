@@ -74,6 +74,8 @@ def _of_group(spec: GroupSpec) -> Iterator[str]:
 def _of_work(work: Work) -> Iterator[str]:
     if work.origin or work.deliver_to:
         yield "a job that runs in a folder of yours, or delivers to one,"
+    if work.python:  # Building a package runs its code.
+        yield "a Python environment, which is packed on your machine,"
     yield from _of_job(work.description)
 
 

@@ -70,12 +70,14 @@ def explain(
     unfit: dict[str, str],
 ) -> Explanation:
     """`unfit` has the sites at which its software cannot be had, and why."""
-    unfit = {name: why.partition("\n")[0].removeprefix(f"at site {name}, ") for name, why in unfit.items()}
     notes = [
         SiteNote(each.resource, not each.objection, each.objection or _note(job, sites.get(each.resource), pilots))
         for each in analysis.verdicts
     ]
-    notes = [SiteNote(each.site, False, unfit[each.site]) if each.site in unfit else each for each in notes]
+    notes = [
+        SiteNote(each.site, False, unfit[each.site].partition("\n")[0]) if each.site in unfit else each
+        for each in notes
+    ]
     listed = {note.site for note in notes}
     if not job.state.ended:
         unlisted = (name for name in job.dispatch.silent if name not in listed)

@@ -17,7 +17,7 @@ from jss.pilot.job.context import PilotContext
 from jss.pilot.job.execution import Execution
 from jss.pilot.messages import Run
 from muster.security import self_signed
-from muster_testbed.simulation import threads
+from muster_testbed.simulation import environments, threads
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.home import Machine
@@ -113,6 +113,7 @@ def installed(
         "jss.pilot.job.temporary.choose_prefix": lambda spool, _: f"{spool}/tmp-",
         "jss.pilot.glidein.measure": lambda ticket, _: as_asked(ticket),
         "jss.pilot.glidein.KeeperPool": lambda *_: make_keepers(),
+        "jss.pilot.python.environments.Environments._prepare": environments.build,
         # Only to watch.
         "jss.pilot.glidein.Execution": execution,
         "jss.pilot.connection.link.members": members,

@@ -19,6 +19,7 @@ from muster.states import Code, State
 from muster.submission.command import Command
 from muster.submission.prepare import Preparation
 from muster.submission.submitter import Submitter
+from muster_testbed.simulation import environments
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.folders import Folder
@@ -141,6 +142,7 @@ class User:
             body = preparation.work(source)
         else:
             body = preparation.body(preparation.read(source), folder, deliver=submission.delivers)
+        body = environments.added_now_and_then(body, submission, self.note)
         for digest, content in {digest: path.read_bytes() for digest, (path, _) in preparation.sources.items()}.items():
             while await self.call(jss.MissingInputs([digest])):
                 await self.call(jss.Upload(self.chance.randbytes(16).hex(), digest, len(content), 0, content))
