@@ -1,4 +1,4 @@
-"""Python packages for tests, none of which needs a network."""
+"""Python packages and indexes for tests."""
 
 import base64
 import http.server

@@ -10,8 +10,8 @@ from muster.environments.snapshot import OWN_VERSION
 from muster.submission.prepare import Preparation
 from muster.submission.python_environment import with_environment
 from muster_testbed.grid import until
-from tests.support.harness import ROOT, pip_environment, require_mpi
-from tests.support.wheels import private_index, project, wheel
+from tests.support.harness import ROOT, require_mpi
+from tests.support.wheels import index_settings, private_index, project, wheel
 
 BOTH = ("here", "far")
 
@@ -129,6 +129,6 @@ def test_with_no_packages_the_submitters_own_python_is_used_as_it_is(roamer):
 
 
 def test_the_example(user):
-    user.environment["HOME"] = pip_environment()["HOME"]
+    user.environment |= index_settings(user)
     shutil.copy(ROOT / "examples/environment/estimate.py", user.folder)
     assert user.cli("run", "--", "python", "estimate.py").stdout == "pi is about 3.14\n"

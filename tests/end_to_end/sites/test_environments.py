@@ -4,7 +4,8 @@ import pytest
 
 from muster.environments.snapshot import OWN_VERSION
 from muster_testbed.grid import until
-from tests.support.harness import User, pip_environment
+from tests.support.harness import User
+from tests.support.wheels import index_settings
 
 SITES = ("slurm", "htcondor", "fortress")
 
@@ -13,7 +14,7 @@ SITES = ("slurm", "htcondor", "fortress")
 def scientist(running_cluster, tmp_path_factory):
     """A user of those three sites, whose requirements.txt names NumPy. The module's tests share its sites' caches."""
     user = User(tmp_path_factory.mktemp("scientist"))
-    user.environment["HOME"] = pip_environment()["HOME"]
+    user.environment |= index_settings(user)
     user.configure({name: running_cluster.sites()[name] for name in SITES})
     user.write("requirements.txt", "numpy\n")
     yield user
