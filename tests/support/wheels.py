@@ -8,6 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from muster_testbed.wheels import wheel
+from tests.support.harness import CALLERS_HOME
+
+
+def index_settings(user):
+    """For a test that needs the real index: the caller's settings, but not the caller's cache."""
+    return {"HOME": str(CALLERS_HOME), "XDG_CACHE_HOME": str(user.folder.with_name("cache"))}
 
 
 def project(folder, name, dependencies=(), building="", **options):

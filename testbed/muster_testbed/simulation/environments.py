@@ -17,9 +17,7 @@ from muster_testbed.simulation.work import SITES, Submission
 _ODDS = 0.15
 
 
-def added_now_and_then(
-    body: Work | GroupSpec, submission: Submission, note: Callable[[str], None]
-) -> Work | GroupSpec:
+def added_now_and_then(body: Work | GroupSpec, submission: Submission, note: Callable[[str], None]) -> Work | GroupSpec:
     """Its key is `SECONDS UNTIL SITE...`. A DAG always has one site, as its nodes would be aborted and not held."""
     chance = random.Random(submission.folder.submitted)
     if chance.random() > _ODDS:
