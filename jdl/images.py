@@ -17,6 +17,7 @@ _REFERENCE = re.compile(
     r"(?::(?P<tag>[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}))?"
     r"(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
 )
+_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
 _LONGEST_REFERENCE = 1000
 
 
@@ -31,6 +32,11 @@ class Reference(NamedTuple):
     def __str__(self) -> str:
         name = "/".join(filter(None, (self.registry, self.repository)))
         return f"{self.scheme}://{name}{self.tag and ':'}{self.tag}{self.digest and '@'}{self.digest}"
+
+    @property
+    def is_on_loopback(self) -> bool:
+        """As for Docker, such a registry is spoken to without TLS."""
+        return bool(_LOOPBACK.fullmatch(self.registry))
 
     @property
     def exact(self) -> "Reference":

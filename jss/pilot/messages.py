@@ -307,6 +307,7 @@ class Image:
     """What tells it from any other in the site's cache. For a `FILE`, or a `FOLDER`'s archive, the digest to `Get`."""
     size: int = 0
     reference: str = ""
+    has_tls: bool = True
     by_jss: bool = False
     """The JSS would pull the `reference` for a site that cannot."""
     folder: str = ""

@@ -30,7 +30,7 @@ first_of_each_on_path() {
     done
 }
 """
-_CHANGES_PATH = re.compile(r"\b(module|ml|source|spack|activate)\b|\bPATH=|(^|[;&])\s*\. ", re.MULTILINE)
+CHANGES_PATH = re.compile(r"\b(module|ml|source|spack|activate)\b|\bPATH=|(^|[;&])\s*\. ", re.MULTILINE)
 
 
 def script(folders: list[str], own_mpi: str) -> str:
@@ -47,7 +47,7 @@ def script(folders: list[str], own_mpi: str) -> str:
 
 def is_complete(folders: list[str], own_mpi: str, setup: str) -> str:
     """A bash condition on `$found`, what `script` printed without the site's `setup`: that would add nothing."""
-    if folders or (own_mpi and not _CHANGES_PATH.search(setup)):
+    if folders or (own_mpi and not CHANGES_PATH.search(setup)):
         return "$found = *mpi=* && $found != *mpi_needs_setup=*"
     return "0 = 1"
 

@@ -182,9 +182,9 @@ def survey(site: SiteConfig, own_mpi: str = "") -> str:
     look = "\n".join([listing, runtime.SURVEY, f"({find_python(site)}\n{version})"])
     steps = [_DESCRIBE_HOST, f"found=$( {{ {look}\n}} 2>/dev/null)"]
     if site.setup:
-        # A `setup` may be slow or hang. So it gets little time, and none if the MPIs are known without it.
+        # A `setup` may be slow or hang. So it gets little time, and none if all is known without it.
         known = f"{mpi_survey.is_complete(list(site.mpi_folders), own_mpi, site.setup)} && $found = *python=*"
-        known += " && $found = *runtime_version=*" if re.search("(?i)apptainer|singularity", site.setup) else ""
+        known += " && $found = *runtime_version=*" if mpi_survey.CHANGES_PATH.search(site.setup) else ""
         after_setup = f"{setup(site)} || exit\n{look}\necho setup=ran"
         steps += [
             "with_setup() {",

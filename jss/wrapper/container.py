@@ -21,5 +21,6 @@ def image_of(work: Work) -> Image | None:
         image.kind, image.name, image.reference = Image.REFERENCE, str(reference), str(reference.exact)
         # A tag that the submitter left to the sites is looked up anew for the submissions of each day.
         image.version = reference.digest or f"{datetime.fromtimestamp(work.submitted, UTC):%F}"
+        image.has_tls = not reference.is_on_loopback
         image.by_jss = bool(reference.digest) and job.transfers_container
     return image

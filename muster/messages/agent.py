@@ -190,6 +190,7 @@ class FreshFiles(Struct, frozen=True):
     environment: dict[str, str] = {}
     """The variables that differ for that script."""
     python: PythonEnvironment | None = None
+    image: InputFile | None = None
 
 
 class Control(Request[list[ActionResult]]):

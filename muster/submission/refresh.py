@@ -18,6 +18,7 @@ from muster.files.manifest import decode, shown
 from muster.messages.agent import FreshFiles
 from muster.messages.work import InputFile, PythonEnvironment, ScriptSource, Work
 from muster.submission import inputs
+from muster.submission.container_image import LocalImages
 from muster.submission.members import merged
 from muster.submission.python_environment import PythonEnvironments
 from muster.submission.settings import Settings, as_text
@@ -41,6 +42,7 @@ class Rereading:
         self._digests = inputs.Digests()
         self.sources = self._digests.sources
         self._pythons = PythonEnvironments(self.sources, self.submitter.environment, lambda warning: None)
+        self._images = LocalImages(self.sources)
         self._sites = sites
 
     def note_changes(self, work: Work) -> None:
@@ -48,7 +50,8 @@ class Rereading:
             self._files(work, tuple(each for each in files if not _is_awaited(each, work)))
         self._note_values(work)
         with suppress(OSError):
-            if work.python and last_change(os.stat(path := decode(work.python.path))) > work.submitted:
+            software = work.image or work.python
+            if software and last_change(os.stat(path := decode(software.path))) > work.submitted:
                 self.changed[shown(os.path.basename(path))] = None
         if work.script_source and self._script_text(work.script_source) != work.description.script:
             self.changed[work.description.executable] = None
@@ -57,7 +60,16 @@ class Rereading:
         self._note_values(work)
         own = tuple(self._files(work, files) for files in work.member_inputs)
         fresh = FreshFiles(self._files(work, work.inputs), own, self.submitter.time, python=self._python(work))
+        fresh = replace(fresh, image=self._image(work.image))
         return self._with_script(work, work.script_source, fresh) if work.script_source else fresh
+
+    def _image(self, old: InputFile | None) -> InputFile | None:
+        if not old or not old.path:
+            return old
+        if not (path := Path(decode(old.path))).exists():
+            self.gone[shown(path.name)] = None
+            return old
+        return self._images.describe(path)
 
     def _python(self, work: Work) -> PythonEnvironment | None:
         if not (old := work.python) or not old.path:

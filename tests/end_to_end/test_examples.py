@@ -29,5 +29,10 @@ def test_example(user, example):
 
 def test_none_is_left_out():
     folders = {path.name for path in (ROOT / "examples").iterdir()}
-    elsewhere = {"environment", "primes", "snakemake"}  # The demonstration, and those that their own tests run.
+    elsewhere = {
+        "container",
+        "environment",
+        "primes",
+        "snakemake",
+    }  # The demonstration, and those that their own tests run.
     assert folders == {example.split("/")[0] for example in EXAMPLES} | elsewhere

@@ -37,7 +37,7 @@ def refresh(
         old, filled = queue.work(member), group.filled(member.membership.place)
         new = queue.works.note_template(member, filled)
         files = FreshFiles(
-            new.inputs, (), new.submitted, new.description.script, new.description.environment, new.python
+            new.inputs, (), new.submitted, new.description.script, new.description.environment, new.python, new.image
         )
         queue.rewrite(member, _with_files(old, files))
         if member.state is State.SCHEDULED and not member.control.intent:
@@ -49,7 +49,7 @@ def _with_files(work: Work, files: FreshFiles) -> Work:
     if files.script and files.script != job.script:
         work = replace(work, unsent=())
     job = replace(job, script=files.script or job.script, environment=job.environment | files.environment)
-    work = replace(work, python=files.python or work.python)
+    work = replace(work, python=files.python or work.python, image=files.image or work.image)
     return replace(
         work, description=job, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at
     )

@@ -191,7 +191,8 @@ class _Entrance:
 
     async def _pull(self, entry: str) -> None:
         self._tell("its image is being pulled")
-        complaint = await self._build(entry, "pull", _FILE, self._image.reference)
+        options = [] if self._image.has_tls else ["--no-https"]
+        complaint = await self._build(entry, "pull", *options, _FILE, self._image.reference)
         if complaint and self._image.by_jss and not _NO_ROOM.search(complaint):
             complaint = await self._pull_through_jss(entry)
         if complaint:

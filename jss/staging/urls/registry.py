@@ -28,7 +28,6 @@ _MANIFESTS = (
 )
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _DIGEST = re.compile("sha256:[0-9a-f]{64}")
-_LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
 
 
 class _Platform(Struct):
@@ -74,7 +73,7 @@ class Registry:
         self._names = _DOCKER_HUB if reference.registry in ("", *_DOCKER_HUB) else (reference.registry,)
         is_official = self._names is _DOCKER_HUB and "/" not in reference.repository
         self._repository = f"library/{reference.repository}" if is_official else reference.repository
-        self._scheme = "http" if _LOOPBACK.fullmatch(reference.registry) else "https"
+        self._scheme = "http" if reference.is_on_loopback else "https"
         self._authorization = ""
 
     def digest(self) -> str:
@@ -107,6 +106,10 @@ class Registry:
             _place(top): content,
         }
         with tarfile.open(target, "w") as archive:
+            for name in ("blobs", "blobs/sha256"):
+                folder = tarfile.TarInfo(name)
+                folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+                archive.addfile(folder)
             for name, text in texts.items():
                 archive.addfile(_entry(name, len(text)), io.BytesIO(text))
             try:
