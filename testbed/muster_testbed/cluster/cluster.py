@@ -128,6 +128,7 @@ class Cluster:
             self._mark.write_text("")
             for host in self._hosts.values():
                 host.stop()
+            htcondor.clear_node_cache(self._login)
             unpin(self._hub)
 
     def status(self) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
+from jss.pilot.cache import location, upkeep
 from muster_testbed.cluster import cache
 from muster_testbed.cluster.host import ACCOUNT, Host, Process
 from muster_testbed.cluster.tools import PATH, ClusterError, call, free_port
@@ -97,6 +99,16 @@ def ready(login: Host) -> bool:
 def jobs(login: Host) -> list[str]:
     rows = map(str.split, command(login, "condor_q", "-allusers", "-af", "ClusterId", "JobStatus").splitlines())
     return [f"HTCondor job {number} has status {status}" for number, status in rows]
+
+
+def clear_node_cache(login: Host) -> None:
+    """The pool's node is this machine, where pilots keep the site's cache. Another cluster may be using it."""
+    with suppress(OSError):
+        root = Path("/var/tmp", f"{location.PREFIX}{login.uid}")
+        if root.lstat().st_uid == login.uid and not root.is_symlink():
+            upkeep.trim(str(root), 0)
+            for folder in (*root.iterdir(), root):
+                folder.rmdir()
 
 
 def is_server(process: Process) -> bool:

@@ -10,6 +10,7 @@ import pytest
 from jss.pilot.cache import holders, location
 from jss.pilot.cache.site_cache import SiteCache
 from muster_testbed.grid import until
+from muster_testbed.wheels import wheel
 
 
 def put(root, kind, label, size, pilot=""):
@@ -64,3 +65,14 @@ def test_a_cache_that_cannot_be_shown_gets_a_reason(user):
     assert "there is no site other" in user.cli("site", "cache", "other", code=1).stderr
     Path(root := user.json("site", "cache", "local")["folder"]).symlink_to(user.folder)
     assert f"{root} is not a private folder" in user.cli("site", "cache", "local", "--clear", code=1).stderr
+
+
+def test_a_pool_with_no_shared_disk_keeps_it_on_the_node_for_later_pilots(cluster, user):
+    user.configure({"pool": cluster.sites()["htcondor"] | {"idle": 0}})
+    user.write("needs.txt", f"--no-index\n{wheel(user.folder, 'tool')}\n")
+    places = []
+    for _ in range(2):
+        places.append(user.cli("run", "--requirements", "needs.txt", "--", "printenv", "VIRTUAL_ENV").stdout)
+        until(lambda: not user.client.pilots())
+    assert places[0] == places[1] and places[0].startswith(f"/var/tmp/{location.PREFIX}")
+    assert "each node keeps its own cache" in user.cli("site", "cache", "pool", code=1).stderr
