@@ -19,7 +19,8 @@ JSS = "JSS JSSStatus JSS_OK JSS_CONNECTION_ERROR JSS_REQUEST_REFUSED"
 PUBLIC = {
     "muster": """
         Client Command JobFile Console ReplicaCatalogue ReservationCalendar
-        ActionResult CallFailed Executor Future Change Event Explanation Finding JobStatus ListedReplica Matches PilotStatus Progress Replica
+        ActionResult CallFailed Executor Future
+        Change Event Explanation Finding JobStatus ListedReplica Matches PilotStatus Progress Replica
         Reservation Reservations State FailureCause SiteUsage
         MusterError ConfigError InvalidJob NoRoom NotAuthorized OutputConflict Refused Timeout UnknownJob
         Unreachable""",

@@ -74,10 +74,6 @@ class Dispatcher:
                 self._to_cancel += [job.id] if job.id else []
                 self._changed.notify_all()
 
-    def open_jobs(self) -> list[Job]:
-        with self._changed:
-            return list(self._open)
-
     def wait_until_sent(self) -> None:
         self._wait(lambda: not (self._unsent or self._to_cancel or self._is_sending))
 
@@ -109,7 +105,7 @@ class Dispatcher:
         try:
             job.on_end(job, end, value)
         finally:
-            job.payload, job.parents = "", ()  # Else a chain's last future would keep every value before it.
+            job.release()
             with self._changed:
                 self._open.discard(job)
                 if not self._open or self._unsent:

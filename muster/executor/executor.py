@@ -137,7 +137,7 @@ class Executor(concurrent.futures.Executor):
         return mapping.results(deadline, cancels=not self._is_named)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """`cancel_futures` also ends the calls that are running. Without `wait`, the agent has every call on return."""
+        """`cancel_futures` also ends the calls that are running."""
         shared = self._shared
         with shared.lock:
             shared.is_shut_down = True
@@ -150,19 +150,35 @@ class Executor(concurrent.futures.Executor):
         shared.dispatcher.close()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """After an exception there is nobody to take the values, so a named executor's work is left to go on."""
+        """Ctrl-C cancels the calls, or leaves a named executor's to go on."""
         try:
-            self.shutdown(wait=not (kind and self._is_named), cancel_futures=bool(kind) and not self._is_named)
+            if kind is not KeyboardInterrupt:
+                self.shutdown()
+                return
         except KeyboardInterrupt:
-            self.shutdown(wait=False, cancel_futures=not self._is_named)
+            self._abandon()
             raise
+        self._abandon()
+
+    def _abandon(self) -> None:
+        self.shutdown(wait=False, cancel_futures=not self._is_named)
 
     def _at_exit(self) -> None:
-        if self._is_named:
-            self.shutdown(wait=False)
-        else:
-            self.__exit__(getattr(sys, "last_type", None))
-        self._shared.dispatcher.wait_until_sent()
+        dispatcher = self._shared.dispatcher
+        try:
+            if self._is_named:
+                self._abandon()
+            else:
+                self.__exit__(getattr(sys, "last_type", None))
+        finally:
+            dispatcher.wait_until_sent()
+            dispatcher.files.close()
+
+    def joblib_backend(self) -> Any:
+        """For `joblib.parallel_config(backend=...)`."""
+        from muster.executor.joblib_backend import Backend
+
+        return Backend(self)
 
     @property
     def _max_workers(self) -> int:

@@ -1,11 +1,10 @@
-"""The files of calls, by content. Each waits in a temporary folder until the JSS has it, and is sent once."""
+"""The files of calls, by content. Each waits in a temporary file until the JSS has it, and is sent once."""
 
 import hashlib
 import tempfile
 import threading
 import time
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 
 from muster.errors import NoRoom, describe
@@ -23,10 +22,6 @@ class Files:
         self._unsent: dict[str, tuple[Path, int]] = {}
         self._sent_at: dict[str, float] = {}
 
-    @cached_property
-    def _folder(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="muster-")
-
     def add(self, content: bytes, name: str = "") -> InputFile:
         """It is known to the worker by that name, or else by its digest."""
         digest = hashlib.sha256(content).hexdigest()
@@ -40,20 +35,26 @@ class Files:
             if file.sha256 in self._unsent or time.time() - self._sent_at.get(file.sha256, 0) < _TRUSTED_FOR:
                 return
             try:
-                (path := Path(self._folder.name, file.sha256)).write_bytes(content)
+                with tempfile.NamedTemporaryFile(prefix="muster-", delete=False) as draft:
+                    self._unsent[file.sha256] = Path(draft.name), file.size
+                    draft.write(content)
             except OSError as error:
+                self._drop(file.sha256)
                 raise NoRoom(f"cannot set a call's data aside: {describe(error)}; choose another TMPDIR") from None
-            self._unsent[file.sha256] = path, file.size
 
     def send(self, files: Iterable[InputFile], call: upload.Call) -> None:
         sources = {each.sha256: self._unsent[each.sha256] for each in files if each.sha256 in self._unsent}
         upload.send_files(sources, call)
         with self._lock:
-            for digest, (path, _) in sources.items():
+            for digest in sources:
                 self._sent_at[digest] = time.time()
-                del self._unsent[digest]
-                path.unlink()
+                self._drop(digest)
+
+    def _drop(self, digest: str) -> None:
+        if found := self._unsent.pop(digest, None):
+            found[0].unlink(missing_ok=True)
 
     def close(self) -> None:
-        if "_folder" in vars(self):
-            self._folder.cleanup()
+        with self._lock:
+            for digest in list(self._unsent):
+                self._drop(digest)

@@ -13,22 +13,30 @@ from typing import Any
 
 import cloudpickle
 
+from muster.errors import InvalidJob
 from muster.executor.future import Future
 
 _PLAIN = (type(None), bool, int, float, complex, type(...), type(NotImplemented))
 _CODE = ("name", "code", "names", "varnames", "freevars", "cellvars", "consts", "exceptiontable", "flags")
 _COUNTS = ("argcount", "posonlyargcount", "kwonlyargcount")
+_HEAP_TYPE = 1 << 9
+_NUMBERS = {int, float}
 _INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__doc__", "_abc_impl"}
 
 
 def fingerprint(thing: object) -> bytes:
     """For anything that cloudpickle takes."""
-    return _Walk().digest(thing)
+    try:
+        return _Walk().digest(thing)
+    except (RecursionError, TypeError, BufferError) as error:
+        raise InvalidJob(f"a named executor cannot recognise this call again: {error}; pass plainer data") from None
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, is_in_a_class: bool = False) -> None:
+        self._is_in_a_class = is_in_a_class
         self._pickler = cloudpickle.Pickler(io.BytesIO(), 5)
+        self._depth = 0
         self._seen: dict[int, tuple[object, bytes]] = {}
         """Each object is held, so that its id is not used again."""
 
@@ -40,14 +48,19 @@ class _Walk:
             return _hash(kind, thing.encode(errors="surrogatepass") if kind is str else thing)
         if kind is pickle.PickleBuffer:
             return _hash(kind, thing.raw())
+        if isinstance(thing, type) and not (self._is_in_a_class or id(thing) in self._seen):
+            # Classes have cycles, and where one of those is entered may depend on the order of a set.
+            self._seen[id(thing)] = thing, _Walk(is_in_a_class=True).digest(thing)
         if id(thing) not in self._seen:
-            self._seen[id(thing)] = thing, _hash(kind, b"%d" % len(self._seen))  # For a cycle.
+            self._seen[id(thing)] = thing, _hash(kind, b"%d" % self._depth)  # For a cycle.
+            self._depth += 1
             self._seen[id(thing)] = thing, _hash(kind, b"".join(self._digests(thing)))
+            self._depth -= 1
         return self._seen[id(thing)][1]
 
     def _digests(self, thing: Any) -> Iterable[bytes]:
         if type(thing) in (list, tuple):
-            return map(self.digest, thing)
+            return [pickle.dumps(thing, 5)] if set(map(type, thing)) <= _NUMBERS else map(self.digest, thing)
         if isinstance(thing, set | frozenset):
             return [*sorted(map(self.digest, thing)), self.digest(getattr(thing, "__dict__", None))]
         if type(thing) is dict:
@@ -62,7 +75,8 @@ class _Walk:
         if isinstance(thing, types.ModuleType):
             return [thing.__name__]
         reduced = self._pickler.reducer_override(thing)
-        if isinstance(thing, type | types.FunctionType) and reduced is NotImplemented:
+        is_builtin = isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE
+        if is_builtin or (isinstance(thing, type | types.FunctionType) and reduced is NotImplemented):
             return [thing.__module__, thing.__qualname__]
         if isinstance(thing, type):
             return [thing.__qualname__, thing.__bases__, *_members(thing)]

@@ -34,6 +34,10 @@ class Job:
     is_decided: threading.Event = field(default_factory=threading.Event)
     """It has its id, or will get none."""
 
+    def release(self) -> None:
+        """Else a chain's last future would keep every value before it."""
+        self.payload, self.parents, self.on_end = "", (), lambda *_: None
+
 
 class Future(concurrent.futures.Future[T]):
     """A `concurrent.futures.Future` that can be cancelled while it runs, and be an argument of a later call."""

@@ -51,7 +51,7 @@ class Template:
         stamps = list(self._input_stamps()) if self.command.inputs else []
         if not self._work or stamps != self._stamps:
             self._work, self._stamps = self._read(client, warn), stamps
-            self.identity, self.version = _identity(self._work), self.version + 1
+            self.version += 1
         return self._work
 
     def _input_stamps(self) -> Iterator[tuple[Path, int, int]]:
@@ -75,6 +75,7 @@ class Template:
         work = replace(work, description=replace(work.description, gives_up=True), in_scratch=command.cwd is None)
         for warning in preparation.warnings:
             warn(warning)
+        self.identity = _identity(work)
         client.ask(Admit([work.description], Admission.MATCHED))
         [sent] = upload.send_inputs([work], preparation.sources, lambda request, continued=False: client.ask(request))
         assert isinstance(sent, Work)
@@ -88,8 +89,12 @@ def _script_with_block() -> str | None:
 
 
 def _identity(work: Work) -> bytes:
-    job = work.description
+    """Of requirements and of an image's tag, what the user wrote: a new release must not make every call anew."""
+    job, path = work.description, work.python and work.python.path
     files = [(each.name, manifest.identity(each)) for each in work.inputs]
-    given = job.environment, job.setup, job.working_directory, job.output_sandbox, job.input_data
-    software = work.python and work.python.key, job.container_image, work.image and work.image.sha256
-    return fingerprint((files, given, software, [(each.job, each.until) for each in work.after], work.deliver_to))
+    text = Path(manifest.decode(path)).read_bytes() if path else b""
+    requirements = script_block.block_in(script) if path and (script := script_block.head_of(Path(path))) else text
+    software = requirements, job.container_image, work.image and work.image.sha256, job.setup, job.environment
+    folders = job.working_directory, job.output_sandbox and (work.deliver_to, job.output_sandbox)
+    others = job.input_sandbox, job.input_data, [(each.job, each.until) for each in work.after]
+    return fingerprint((files, software, folders, others))

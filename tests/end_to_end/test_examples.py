@@ -32,6 +32,7 @@ def test_none_is_left_out():
     elsewhere = {
         "container",
         "environment",
+        "functions",
         "primes",
         "snakemake",
     }  # The demonstration, and those that their own tests run.

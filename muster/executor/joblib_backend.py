@@ -1,0 +1,42 @@
+"""An executor as a backend of joblib, and so of scikit-learn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from joblib import ParallelBackendBase
+from joblib.parallel import AutoBatchingMixin
+
+from muster.executor.executor import Executor
+from muster.executor.future import Future
+
+
+class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
+    default_n_jobs = -1
+    supports_retrieve_callback = supports_timeout = True
+
+    def __init__(self, executor: Executor) -> None:
+        super().__init__(nesting_level=0)
+        self._executor = executor
+        self._unfinished: set[Future[Any]] = set()
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        """For one, joblib makes the calls in this process, which is right only if the user asked for it."""
+        if n_jobs == 0:
+            raise ValueError("n_jobs cannot be 0")
+        return n_jobs if n_jobs and n_jobs > 0 else max(self._executor.slots() + 1 + (n_jobs or -1), 2)
+
+    def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], object]) -> Future[Any]:
+        self._unfinished.add(future := self._executor.submit(func))
+        future.add_done_callback(self._unfinished.discard)
+        future.add_done_callback(callback)
+        return future
+
+    def retrieve_result_callback(self, future: Future[Any]) -> Any:
+        return future.result()
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        for future in list(self._unfinished):
+            future.cancel()
+
+    def terminate(self) -> None:
+        self.reset_batch_stats()

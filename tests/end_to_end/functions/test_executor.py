@@ -1,0 +1,410 @@
+"""`muster.Executor` on real daemons. The functions are local to their tests, so they travel by value."""
+
+import asyncio
+import concurrent.futures
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import chdir
+
+import dask.bag
+import joblib
+import psutil
+import pytest
+
+import muster
+from muster.home import AGENT
+from muster.runtime import launcher
+from muster_testbed.grid import until
+from tests.support.harness import ROOT, User, alive
+
+
+@pytest.fixture(scope="module")
+def shared_user(tmp_path_factory):
+    user = User(tmp_path_factory.mktemp("functions"))
+    user.configure({"local": {"cpus": 2}})
+    yield user
+    user.stop()
+    for log in user.home.path.glob("*/log"):
+        assert "Traceback" not in log.read_text(), log.read_text()
+
+
+@pytest.fixture
+def user(shared_user, tmp_path):
+    shared_user.folder = tmp_path
+    with chdir(tmp_path):
+        yield shared_user
+
+
+@pytest.fixture
+def pool(user):
+    executor = muster.Executor(home=user.home.path)
+    yield executor
+    executor.shutdown(cancel_futures=True)
+
+
+def script(user, text, name="script.py"):
+    user.write(name, text)
+    return subprocess.Popen(
+        [sys.executable, name], cwd=user.folder, env=user.environment, stdout=subprocess.PIPE, text=True
+    )
+
+
+def printed(process):
+    text = process.communicate(timeout=120)[0]
+    assert process.returncode == 0
+    return text
+
+
+def blocked(pool, path):
+    """A call that has begun, and goes on until the file is removed. The file holds its process id."""
+
+    def wait():
+        path.with_suffix(".new").write_text(str(os.getpid()))
+        path.with_suffix(".new").rename(path)
+        while path.exists():
+            time.sleep(0.01)
+        return "released"
+
+    future = pool.submit(wait)
+    until(path.exists)
+    return future
+
+
+def test_the_example(user):
+    shutil.copytree(ROOT / "examples/functions", user.folder, dirs_exist_ok=True)
+    text = printed(script(user, (user.folder / "study.py").read_text()))
+    walks = {}
+    exec((user.folder / "walks.py").read_text(), walks)
+    farthest = max(walks["distance"](10_000, seed) for seed in range(20))
+    assert text.splitlines()[1] == f"the farthest of the long walks ended {farthest} away"
+
+
+def test_a_call_is_an_ordinary_job(pool, user):
+    def greet(name, *, mark):
+        print("hello", name)
+        return name + mark, os.environ["MUSTER_JOB_ID"], os.environ["MUSTER_CPUS"]
+
+    future = pool.options(cpus=2).submit(greet, "you", mark="!")
+    assert isinstance(future, concurrent.futures.Future)
+    assert future.result() == ("you!", future.job_id, "2")
+    status = user.client.status(future.job_id)
+    assert (status.name, status.state) == ("greet", "done")
+    assert 0 <= status.usage[0].cpu_time < 5
+    assert user.client.logs(future.job_id) == b"hello you\n"
+    assert list(user.folder.iterdir()) == []
+
+
+def test_calls_share_an_interpreter_but_no_folder_variable_or_output(pool, user):
+    def look(number):
+        found = os.listdir(), os.listdir(os.environ["TMPDIR"])
+        open(os.path.join(os.environ["TMPDIR"], "litter"), "w").close()
+        os.system(f"echo {number}")
+        return os.getpid(), os.environ["MUSTER_JOB_ID"], found
+
+    futures = [future for number in range(4) if (future := pool.submit(look, number)).result()]
+    assert len({future.result()[0] for future in futures}) == 1
+    for number, future in enumerate(futures):
+        assert future.result()[1:] == (future.job_id, ([], []))
+        assert user.client.logs(future.job_id) == b"%d\n" % number
+
+
+def test_an_exception_comes_back_as_itself_with_its_traceback(pool, user):
+    class Diverged(ArithmeticError):
+        def __init__(self, step, size):
+            super().__init__(f"step {step} grew to {size}")
+            self.step = step
+
+    def solve():
+        raise Diverged(3, 1e9)
+
+    error = (future := pool.submit(solve)).exception()
+    assert (type(error), str(error), error.step) == (Diverged, "step 3 grew to 1000000000.0", 3)
+    assert f'File "{__file__}"' in str(error.__cause__)
+    assert "raise Diverged(3, 1e9)" in str(error.__cause__)
+    assert "step 3 grew" in user.client.why(future.job_id).stderr_tail
+    assert pool.submit(sys.exit, 4).exception().code == 4
+    missing = pool.submit(open, "absent.csv").exception()
+    assert (type(missing), missing.filename) == (FileNotFoundError, "absent.csv")
+    assert "inputs=" in missing.__notes__[0]
+
+
+def test_what_cannot_be_pickled_is_named(pool):
+    lock = threading.Lock()
+    with pytest.raises(muster.InvalidJob, match=r"argument 'guard' of dict cannot be sent.*_thread.lock"):
+        pool.submit(dict, size=1, guard=lock)
+    with pytest.raises(muster.InvalidJob, match="the function lambda, or what it uses, cannot be sent"):
+        pool.map(lambda _: lock, range(100))
+    assert "returned cannot be sent home" in str(pool.submit(lambda: threading.Lock()).exception())
+
+
+@pytest.mark.parametrize("crash", [os.abort, lambda: os._exit(0)], ids=["abort", "exit"])
+def test_a_crash_costs_only_its_own_call_even_in_a_batch(pool, user, crash):
+    marks = user.folder
+
+    def work(number):
+        (marks / str(number)).touch(exist_ok=False)
+        return crash() if number == 5 else number
+
+    results = pool.map(work, range(10), chunksize=10)
+    until(lambda: (marks / "9").exists())
+    assert [next(results) for _ in range(5)] == list(range(5))
+    with pytest.raises(muster.CallFailed, match=r"SIGABRT|in the middle of the call"):
+        next(results)
+    assert pool.submit(abs, -1).result() == 1
+
+
+def test_a_running_call_is_cancelled_alone(pool, user):
+    doomed, other = blocked(pool, user.folder / "doomed"), blocked(pool, user.folder / "other")
+    pid, heard = int((user.folder / "doomed").read_text()), []
+    doomed.add_done_callback(heard.append)
+    child = pool.submit(len, doomed)
+    until(doomed.running)
+    with pytest.raises(TimeoutError):
+        doomed.result(0.01)
+    assert doomed.cancel()
+    assert concurrent.futures.wait([doomed, child], timeout=60).not_done == set()
+    assert (heard, child.cancelled()) == ([doomed], True)
+    until(lambda: not alive(pid))
+    (user.folder / "other").unlink()
+    assert other.result() == "released"
+    assert not other.cancel()
+
+
+def test_muster_cancel_cancels_the_future(pool, user):
+    future = blocked(pool, user.folder / "mark")
+    user.client.cancel(future.job_id)
+    with pytest.raises(concurrent.futures.CancelledError):
+        future.result()
+
+
+def test_cancelling_a_sweep_of_calls_reaches_members_that_have_no_record(user):
+    with muster.Executor(home=user.home.path) as pool:
+        results = pool.map(time.sleep, [600] * 3000, chunksize=1)
+        user.client.cancel(until(lambda: user.client.jobs(active_only=True))[0].id)
+    with pytest.raises(concurrent.futures.CancelledError):
+        next(results)
+
+
+def test_limits_hold_for_each_call(pool):
+    small = pool.options(memory=150, wall_time=2)
+    assert "over its Memory" in str(small.submit(lambda: len(b"x" * (300 << 20))).exception())
+    assert small.submit(abs, -1).result() == 1
+    assert "WallTime" in str(small.submit(time.sleep, 60).exception())
+
+
+def test_a_process_that_a_call_leaves_behind_is_ended_with_it(pool):
+    def detach():
+        return int(subprocess.getoutput("setsid sleep 600 >/dev/null 2>&1 & echo $!"))
+
+    assert not alive(pool.submit(detach).result())
+    assert not alive(pool.submit(lambda: subprocess.Popen(["sleep", "600"]).pid).result())
+
+
+def test_an_idle_interpreter_is_stopped_and_gives_way_to_other_jobs(pool, user):
+    pid = pool.submit(os.getpid).result()
+    until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+    assert pool.submit(os.getpid).result() == pid
+    assert user.finish(user.client.submit(muster.Command(["true"], cpus=2))).state == "done"
+    until(lambda: not alive(pid))
+
+
+def test_futures_among_the_arguments_stand_for_their_values(pool, user):
+    first, large = blocked(pool, user.folder / "mark"), pool.submit(bytes, 3 << 20)
+    child = pool.submit(lambda both, size: (both["first"], len(size)), {"first": first}, size=large)
+    assert user.client.status(child.job_id).reason_code == "dependency"
+    (user.folder / "mark").unlink()
+    assert child.result() == ("released", 3 << 20)
+    assert large.result() == bytes(3 << 20)
+    failed = pool.submit(divmod, 1, 0)
+    assert isinstance(pool.submit(str, pool.submit(str, failed)).exception(), ZeroDivisionError)
+    assert list(pool.map(len, [first, "ab", first])) == [8, 2, 8]
+
+
+def test_a_large_argument_is_stored_once_and_each_call_gets_its_own(pool, user):
+    table, store = list(range(500_000)), user.home.path / "jss/inputs"
+
+    def take(number, rows, same):
+        rows.append(number)
+        return len(same), rows[number]
+
+    before = sum(each.stat().st_size for each in store.iterdir())
+    futures = [pool.submit(take, number, table, table) for number in range(6)]
+    assert [each.result() for each in futures] == [(500_001, number) for number in range(6)]
+    assert list(pool.map(take, range(4), [table] * 4, [table] * 4, chunksize=4)) == [(500_001, n) for n in range(4)]
+    assert sum(each.stat().st_size for each in store.iterdir()) - before < 2 * 2_500_000
+
+
+def test_map_batches_short_calls_and_keeps_their_order(pool):
+    results = list(pool.map(lambda a, b: (a + b, os.environ["MUSTER_JOB_ID"]), range(5000), range(1, 6000)))
+    assert [total for total, _ in results] == list(range(1, 10_000, 2))
+    assert len({job for _, job in results}) < 2500
+    assert list(pool.map(abs, [])) == []
+    assert next(pool.map(abs, iter(lambda: -3, 0), buffersize=2)) == 3
+
+
+def test_a_batch_gives_back_its_rest_when_calls_turn_out_long(pool):
+    def work(number):
+        time.sleep(1.1 * (number == 1500))
+        return number, os.environ["MUSTER_JOB_ID"]
+
+    results = list(pool.map(work, range(2000)))
+    assert [number for number, _ in results] == list(range(2000))
+    assert results[1500][1] != results[1501][1]
+
+
+def test_a_map_that_times_out_cancels_its_calls(pool, user):
+    with pytest.raises(TimeoutError):
+        next(pool.map(time.sleep, [600] * 50, timeout=0.2))
+    pool.shutdown()
+    assert user.client.jobs(active_only=True) == []
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        pool.submit(abs, 1)
+
+
+def test_files_go_and_come_as_those_of_a_command(user):
+    def copy(number):
+        with open("in.txt") as source, open(f"out{number}.txt", "w") as target:
+            target.write(source.read())
+
+    with muster.Executor(home=user.home.path, inputs=["in.txt"], environment={"A": "$B"}) as pool:
+        for number in range(2):
+            user.write("in.txt", f"version {number}")
+            pool.submit(copy, number)
+        assert list(pool.map(copy, range(2, 30))) == [None] * 28
+        assert pool.submit(os.getenv, "A").result() == "$B"
+    assert [(user.folder / f"out{n}.txt").read_text() for n in (0, 1, 29)] == ["version 0", "version 1", "version 1"]
+
+
+def test_setup_chooses_the_python_and_its_variables_last(user):
+    setup = f"export PATH={os.path.dirname(sys.executable)}:$PATH MUSTER_SITE=set-up"
+    with muster.Executor(home=user.home.path, setup=setup, max_running=1) as pool:
+        found = list(pool.map(lambda _: (os.getpid(), os.environ["MUSTER_SITE"]), range(3)))
+    assert found == [(found[0][0], "set-up")] * 3
+    pool = muster.Executor(home=user.home.path, setup="python3() { echo no python here >&2; return 9; }")
+    with pool, pytest.raises(muster.CallFailed, match="before it could make the call: no python here"):
+        list(pool.map(abs, range(100)))
+
+
+def test_wrong_options_are_refused_at_once(user):
+    with pytest.raises(TypeError, match=r"no option 'cores'; it has .*cpus"):
+        muster.Executor(cores=2)
+    with pytest.raises(muster.InvalidJob, match="use `map`"):
+        muster.Executor(array="1-3")
+    with muster.Executor(home=user.home.path, sites=["nowhere"]) as pool, pytest.raises(muster.Refused):
+        pool.submit(abs, 1)
+
+
+def test_an_edited_module_is_sent_again(user):
+    user.write("shapes/__init__.py", "")
+    user.write("shapes/area.py", "def get():\n    import units\n    return units.FACTOR\n")
+    user.write("units.py", "FACTOR = 1")
+    text = """if 1:
+        import muster, pathlib
+        def work():
+            from shapes import area
+            return area.get(), pathlib.Path(area.__file__).is_relative_to(HERE)
+        HERE = pathlib.Path.cwd()
+        with muster.Executor() as pool:
+            print(*pool.submit(work).result())
+            pathlib.Path("units.py").write_text("FACTOR = 2")
+            print(*pool.submit(work).result())
+    """
+    assert printed(script(user, text)) == "1 False\n2 False\n"
+
+
+def test_futures_outlive_a_restart_of_the_agent(pool, user):
+    future = blocked(pool, user.folder / "mark")
+    os.kill(launcher.running(user.home, [AGENT])[AGENT], signal.SIGKILL)
+    later = pool.submit(len, future)
+    (user.folder / "mark").unlink()
+    assert (future.result(), later.result()) == ("released", 8)
+
+
+NAMED = """if 1:
+    import dataclasses, muster, os, pathlib, time
+    HERE, KINDS = pathlib.Path.cwd(), {"a", "b", "c", "d"}
+
+    @dataclasses.dataclass
+    class Point:
+        x: int
+
+    def work(number):
+        with open(HERE / "ran", "a") as file:
+            print(number, file=file)
+        while number >= 20 and not (HERE / "go").exists():
+            time.sleep(0.01)
+        return Point(number * len(KINDS))
+
+    with muster.Executor(name=NAME) as pool:
+        points = pool.map(work, range(40))
+        twice = [pool.submit(work, 50), pool.submit(work, 50)]
+        total = pool.submit(lambda points: sum(each.x for each in points), twice)
+        print(total.job_id, flush=True)
+        assert list(points) == [Point(4 * number) for number in range(40)]
+        print(total.result())
+"""
+
+
+def test_a_named_executors_work_survives_its_client_and_no_call_runs_twice(user):
+    text, ran = NAMED.replace("NAME", '"scan"'), user.folder / "ran"
+    with script(user, text) as first:
+        total = first.stdout.readline()
+        until(lambda: ran.exists() and len(ran.read_text().split()) > 20)
+        first.kill()
+    with script(user, f"# A comment changes no call.\n{text}", "again.py") as second:
+        assert second.stdout.readline() == total
+        (user.folder / "go").touch()
+        assert second.stdout.read() == "400\n"
+    assert printed(script(user, text)) == f"{total}400\n"
+    assert sorted(map(int, ran.read_text().split())) == [*range(40), 50, 50]
+    assert printed(script(user, text.replace("* len(KINDS)", "* 4"))) != f"{total}400\n"
+    assert len(ran.read_text().split()) == 2 * 42
+
+
+def test_a_named_call_that_failed_or_was_purged_is_made_again(user):
+    def run():
+        with muster.Executor(home=user.home.path, name="again") as pool:
+            return pool.submit(os.listdir, user.folder / "made")
+
+    assert isinstance(run().exception(), FileNotFoundError)
+    (user.folder / "made").mkdir()
+    done = run()
+    assert (done.result(), run().job_id) == ([], done.job_id)
+    user.client.purge(done.job_id)
+    assert run().job_id != done.job_id
+
+
+def test_ctrl_c_cancels_the_calls_of_an_executor_with_no_name(user):
+    text = """if 1:
+        import muster, signal, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with muster.Executor() as pool:
+            print(pool.submit(time.sleep, 600).job_id, flush=True)
+    """
+    with script(user, text) as process:
+        job = process.stdout.readline().strip()
+        user.await_state(job, "running")
+        process.send_signal(signal.SIGINT)
+    assert user.client.status(job).state == "cancelled"
+
+
+def test_it_serves_dask_joblib_and_asyncio(pool):
+    def job_of(_):
+        return os.environ["MUSTER_JOB_ID"]
+
+    async def in_a_loop():
+        return await asyncio.get_running_loop().run_in_executor(pool, job_of, 0)
+
+    assert dask.bag.from_sequence(range(8), npartitions=4).map(lambda x: x * x).sum().compute(scheduler=pool) == 140
+    with joblib.parallel_config(backend=pool.joblib_backend()):
+        assert all(joblib.Parallel()(joblib.delayed(job_of)(each) for each in range(20)))
+        with pytest.raises(ZeroDivisionError):
+            joblib.Parallel()(joblib.delayed(divmod)(1, each) for each in range(20))
+    assert asyncio.run(in_a_loop()).isdecimal()
+    futures = [pool.submit(abs, -each) for each in range(30)]
+    assert sorted(each.result() for each in concurrent.futures.as_completed(futures)) == list(range(30))
