@@ -25,7 +25,7 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             raise ValueError("n_jobs cannot be 0")
         return n_jobs if n_jobs and n_jobs > 0 else max(self._executor.slots() + 1 + (n_jobs or -1), 2)
 
-    def submit(self, func: Callable[[], Any], callback: Callable[[Future[Any]], object]) -> Future[Any]:
+    def submit(self, func: Callable[[], Any], callback: Callable[..., object]) -> Future[Any]:
         self._unfinished.add(future := self._executor.submit(func))
         future.add_done_callback(self._unfinished.discard)
         future.add_done_callback(callback)
