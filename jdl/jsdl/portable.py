@@ -30,7 +30,7 @@ def own_folder(reading: Reading) -> str:
     """Where the job's paths start, if more depends on that than its inputs, which can be named from elsewhere."""
     job = reading.description
     counts = job.in_place or job.htcondor_ad or job.prologue or job.epilogue or job.proxy or job.token_file
-    return reading.folder if counts else ""
+    return reading.folder if counts or job.container_image else ""
 
 
 def portable(reading: Reading, in_shell: bool = False) -> JobDescription:
@@ -47,7 +47,8 @@ def portable(reading: Reading, in_shell: bool = False) -> JobDescription:
     if staged:
         script, program = f'chmod +x "$1"; {script}', f"./{staged}"
     argv = (options, script, "job", program)
-    return replace(job, executable="/bin/bash", argv=argv + job.argv, arguments="", setup="" if setup else job.setup)
+    shell = "/bin/sh" if job.container_image else "/bin/bash"  # An image may have no bash.
+    return replace(job, executable=shell, argv=argv + job.argv, arguments="", setup="" if setup else job.setup)
 
 
 def _with_inputs(reading: Reading) -> JobDescription:
@@ -55,7 +56,7 @@ def _with_inputs(reading: Reading) -> JobDescription:
     entries, program = job.input_sandbox, job.executable
     if job.ships_executable and not (program.startswith("/") or job.working_directory or _is_listed(job, program)):
         beside = Path(reading.source.file).parent / reading.folder / program
-        if "/" in program or not shutil.which(program) or posixpath.isfile(beside):
+        if "/" in program or not (job.container_image or shutil.which(program)) or posixpath.isfile(beside):
             entries += (program,)
 
     def rebased(entry: str) -> str:

@@ -72,7 +72,13 @@ def digest_of(reference: Reference, public_only: bool) -> str:
     from jss.staging.urls.registry import Registry
 
     with _reporting("find", str(reference)):
-        return _retry(Registry(reference, public_only).digest, lambda: 0, PAUSES[:2])
+        try:
+            return _retry(Registry(reference, public_only).digest, lambda: 0, PAUSES[:2])
+        except NotPublic:
+            raise
+        except OSError as error:
+            advice = "if only your sites can reach the registry, add --set TransferContainer=false"
+            raise faults.PermanentError(f"{faults.cause(error)}; {advice}") from None
 
 
 def pull(reference: Reference, machine: str, public_only: bool, target: Path) -> None:

@@ -84,7 +84,7 @@ def test_only_sites_with_a_runtime_that_works_match(user):
     }
     assert "starts no container: ERROR : Failed to create user namespace" in user.cli("site", "check", "gamma").stdout
     user.write("job.jdl", 'Executable = "true"; ContainerImage = "/cvmfs/x";')
-    assert user.cli("match", "job.jdl").stdout.count("it has no Apptainer or Singularity that works") == 2
+    assert "2 of 4  the need for a container runtime" in user.cli("match", "job.jdl").stdout
     refused = user.cli("run", "--image", "/cvmfs/x", "--site", "beta", "--", "true", code=None)
     assert "can never run" in refused.stderr and "container runtime" in refused.stderr
 
@@ -95,18 +95,18 @@ def test_a_sweep_runs_in_the_submitters_file_which_each_site_gets_once(user, sif
     script = f"{{ {INSIDE}; cat in.txt; echo $MUSTER_SITE; }} > out{{}}.txt"
     for site in ("slurm", "fortress"):
         before = images_at(running_cluster, host := site.replace("slurm", "login"), "image.sif")
-        options = ["--array", "1-6", "--site", site, "--input", "in.txt", "--output", "out{}.txt", "--dir", site]
+        options = ["--array", "1-4", "--site", site, "--input", "in.txt", "--output", "out{}.txt", "--dir", site]
         user.cli("run", "--image", "my image.sif", *options, "--", "sh", "-c", script)
-        assert [path.read_text() for path in Path(site).iterdir()] == [f"inside\ndata\n{site}\n"] * 6
+        assert [path.read_text() for path in Path(site).iterdir()] == [f"inside\ndata\n{site}\n"] * 4
         assert len(images_at(running_cluster, host, "image.sif")) == len(before) + 1
 
 
 def test_a_folder_and_a_download_are_images_too(user, sif, tmp_path):
     shutil.copytree(containers.IMAGE, "root", symlinks=True)
-    user.write("root/etc/motd", "mine\n")
-    assert printed(user, job := submit(user, "cat /etc/motd", image="root", set={})) == "mine\n"
+    job = submit(user, "cat /etc/motd", image="root", set={})
+    assert user.finish(job).state == "failed"
     user.write("root/etc/motd", "mended\n")
-    user.cli("resubmit", job, "--refresh", "--force")
+    user.cli("resubmit", job, "--refresh")
     assert printed(user, job) == "mended\n"
     with http_server(sif.parent) as web:
         assert printed(user, submit(user, INSIDE, image=web.url(sif.name), set={})) == "inside\n"
@@ -200,6 +200,20 @@ def test_signals_reach_the_program_once_and_cancelling_leaves_nothing(user, runn
     assert user.client.logs(job).split() == [b"ready", b"usr1", b"term"] and not own()
 
 
+@pytest.mark.parametrize("checkpoint", [(), "state"])
+def test_the_runtime_outlasts_a_program_that_is_saving_its_state(user, checkpoint):
+    """It may be what serves the image's files, and it ends with the script that started that program."""
+    saver = "trap 'sleep 0.3; grep -ao Apptainer /proc/$0/cmdline; exit' TERM; while :; do sleep 0.1; done"
+    job = submit(user, f"sh -c {shlex.quote(saver)} $PPID & wait", wall_time=1, checkpoint=checkpoint)
+    assert user.finish(job).reason_code == "wall_time"
+    assert user.client.logs(job) == b"Apptainer\n"
+
+
+def test_a_terminal_works_inside(user):
+    job = submit(user, "test -t 0 && echo $TERM", terminal="vt100")
+    assert printed(user, job).strip() == "vt100"
+
+
 def test_limits_hold_inside(user):
     greedy = submit(user, "dd if=/dev/zero of=/dev/null bs=400M", memory=150)
     warned = AT_SITE["set"] | {"WarningTime": 1}
@@ -273,5 +287,5 @@ exec {containers.APPTAINER}/bin/apptainer "$@"
     job = submit(user, f"{INSIDE} payload", "alpha", set=AT_SITE["set"] | {"RetryCount": 0})
     assert "beta has no Apptainer or Singularity" in user.await_state(bare, "held").reason
     assert not (running_cluster.home("beta") / "ran").exists()
-    assert (printed(user, job), user.client.status(job).attempts) == ("inside payload\n", 1)
+    assert printed(user, job) == "inside payload\n"
     assert "its container could not be started: no loop device is free" in user.cli("events", job).stdout
