@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -25,36 +25,52 @@ from muster_worker.values import Record
 FILE = "_"
 PROJECT = "project"
 """The name of the archive of the user's own modules."""
+_SMALL_VALUE = 8000
+_PID = os.getpid()
 
 Part = bytes | str
 
 
-def make_calls(payload: str, value: str) -> int:
-    """Returns the job's exit code."""
+def make_calls(payload: str, path: str) -> tuple[int, bytes]:
+    """Returns the job's exit code, and its value unless that has been written to `path`."""
     if PROJECT in values.files:
         _add_project(values.files[PROJECT])
     packed = _read(payload[1:]) if payload[0] == FILE else base64.urlsafe_b64decode(f"{payload}==")
     function, calls, seconds = pickle.loads(packed)
-    code, pid, deadline = 0, os.getpid(), time.monotonic() + seconds
-    with open(value, "wb") as file:
-        for parts in calls:
-            record = _call((function, *parts))
-            if os.getpid() != pid:  # A fork has run on past the function's end.
-                os._exit(0)
+    if len(calls) == 1:
+        record = _call((function, *calls[0]))
+        if len(record.content) <= _SMALL_VALUE:
+            return int(not record.has_returned), record.packed()
+        made: Iterable[Record] = [record]
+    else:
+        made = _batch(function, calls, seconds)
+    code = 0
+    with open(path, "wb") as file:
+        for record in made:
             file.write(record.packed())
             file.flush()  # The next call may crash.
-            code |= not record.has_returned
-            if time.monotonic() > deadline and parts is not calls[-1]:
-                file.write(values.PAUSE.packed())
-                break
-    return code
+            code |= not (record.has_returned or record is values.PAUSE)
+    return code, b""
+
+
+def _batch(function: Part, calls: list[list[Part]], seconds: float) -> Iterator[Record]:
+    deadline = time.monotonic() + seconds
+    for place, parts in enumerate(calls):
+        if place and time.monotonic() > deadline:
+            yield values.PAUSE
+            return
+        yield _call((function, *parts))
 
 
 def _call(parts: Iterable[Part]) -> Record:
     began = time.monotonic()
     try:
         function, arguments, keywords = _load(parts)
-        result = function(*arguments, **keywords)
+        try:
+            result = function(*arguments, **keywords)
+        finally:
+            if os.getpid() != _PID:  # A fork has run on past the function's end.
+                os._exit(0)
         try:
             content = values.dumps(result)
         except Exception as error:

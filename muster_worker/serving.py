@@ -27,12 +27,12 @@ def serve() -> None:
     process, requests = _Process(), keeper.makefile("rb")
     _send(keeper, ("ready",))
     while size := int.from_bytes(requests.read(4)):
-        folder, variables, payload, files, value, share = marshal.loads(requests.read(size))
+        folder, variables, payload, files, path, share = marshal.loads(requests.read(size))
         process.begin(folder, variables)
         values.files.clear()
         values.files.update(files)
-        code = make_calls(payload, value)
-        _send(keeper, (code, *process.end(share or _DEFAULT_SHARE)))
+        code, value = make_calls(payload, path)
+        _send(keeper, (code, *process.end(share or _DEFAULT_SHARE), value))
 
 
 def _send(keeper: socket.socket, message: tuple[Any, ...]) -> None:

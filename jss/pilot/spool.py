@@ -70,7 +70,7 @@ class Result:
         if are_there and all(now >= then for now, then in zip(self.measure(), self.sizes)):
             return self
         lost = replace(self.report, cause=Cause.FAULT, exit_code=None, detail="the site lost a part of its output")
-        lost.has_checkpoint = False
+        lost.has_checkpoint, lost.outputs = False, []
         return Result(lost, self.streams)
 
 

@@ -10,6 +10,7 @@ from muster import ssh_agents
 from muster.errors import BrokerAway, ConfigError, MusterError, Timeout, Unreachable, describe
 from muster.home import AGENT, Home
 from muster.messages.agent import Status, SubmitJobs, Wait
+from muster.messages.calls import CollectEnds
 from muster.rpc.blocking import BlockingChannel
 from muster.rpc.link import Peer
 from muster.rpc.wire import R, Request
@@ -27,7 +28,7 @@ _REMOTE_OUTAGE = 120.0
 _LONGEST_POLL = 1.0
 """A long wait is made of short polls, between which a daemon that has died is started again."""
 _TRUSTED_FOR = 0.1
-_FREQUENT = (SubmitJobs, Wait, Status)
+_FREQUENT = (SubmitJobs, Wait, Status, CollectEnds)
 """A loop makes these by the thousand. They need only the agent, so the daemons are not looked for each time."""
 
 

@@ -27,7 +27,7 @@ class Parcel:
         """By path. A stream that is also in the sandbox travels once."""
         if not result.is_bare:
             self.report = copy.copy(result.report)  # The spool holds on to that one.
-            self.report.outputs, self.report.unreadable = [], list(result.report.unreadable)
+            self.report.outputs, self.report.unreadable = list(result.report.outputs), list(result.report.unreadable)
             self._pack(result)
 
     def _pack(self, result: Result) -> None:

@@ -463,7 +463,8 @@ class Execution:
             profile = profile._replace(call=self._call.request)
         process = self._process = self.processes.start(argv, streams, profile)
         code, complaint = (await process.ended)[:2]
-        if profile.call:
+        if self._call and profile.call and process.ending:
+            self._call.value = process.ending.value
             self._context.keepers.hold_for(process, self.cache_entries)
         if process.stopped:
             return Finished(attempt, Cause.STOPPED)

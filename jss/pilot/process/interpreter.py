@@ -26,6 +26,8 @@ class Answer(NamedTuple):
     """Since the interpreter started."""
     peak_memory: float
     can_go_on: bool
+    value: bytes
+    """Empty if it is in its file."""
 
 
 class Interpreter:

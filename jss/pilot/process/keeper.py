@@ -149,14 +149,15 @@ class Keeper:
         if self._interpreter and not refusal:
             self._profile = self._interpreter.call(profile, variables, folder)
         answer = refusal or self._run(streams[0])
+        value = self._interpreter.answer.value if self._interpreter and self._interpreter.answer else b""
         if self._interpreter and (refusal or not self._has_children):
             self._interpreter.close()
             self._interpreter = None
         self._copier.close(keep_pipes=bool(self._interpreter))
         meter.close()
         self._tell_excess()
-        used = meter.cpu_time, meter.peak
-        self._tell("ended", *answer, *used, not refusal, self._copier.failure, self._verdict, bool(self._interpreter))
+        used, is_warm = (meter.cpu_time, meter.peak), bool(self._interpreter)
+        self._tell("ended", *answer, *used, not refusal, self._copier.failure, self._verdict, is_warm, value)
 
     def _is_able(self, lease_ends: float, streams: list[int]) -> bool:
         """Whether the interpreter is as it was left, and a job could be started now."""

@@ -42,6 +42,8 @@ class Ending(NamedTuple):
     """If it was signalled to leave a checkpoint: whether that is `WHOLE` or `TORN`."""
     is_warm: bool = False
     """It was a call, and its interpreter has stayed."""
+    value: bytes = b""
+    """That of a call, if it is small."""
 
 
 def signal_name(number: int) -> str:
