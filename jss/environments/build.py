@@ -21,7 +21,7 @@ from muster.files import atomic
 from muster.files.landing import remove_tree
 
 _FASTEST = 1
-_LOCAL_URL = re.compile(r"""file://(/[^\s"',]*)""")
+_LOCAL_URL = re.compile(r"""(?<!\+)file://(/[^\s"',]*)""")
 
 
 def build(request: Request, folder: Path) -> None:

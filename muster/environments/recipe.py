@@ -21,6 +21,8 @@ _FIXED = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "
 _FIXED |= {"GIT_TERMINAL_PROMPT": "0", "SOURCE_DATE_EPOCH": "315532800"}
 """With that date, the same sources give the same wheel."""
 _ERROR = re.compile(r"^\s*(?:error:|\N{MULTIPLICATION SIGN}) *", re.MULTILINE)
+_NOISE = re.compile(r'^( *)File ".*(?:\n\1 +\S.*)*|^ *(?:Traceback \(|\[std...]|hint: Build failures).*', re.MULTILINE)
+"""A build's traceback is left to the log, but for its last line."""
 _MOST_LINES, _LONGEST_LINE = 12, 600
 
 
@@ -43,11 +45,11 @@ class Recipe(Struct, frozen=True, omit_defaults=True):
 
 
 class UvFailed(MusterError):
-    """Its text is the end of uv's complaint."""
+    """Its text is the gist of uv's complaint."""
 
     def __init__(self, log: str) -> None:
         self.log = log
-        complaint = _ERROR.split(log, maxsplit=1)[-1]
+        complaint = _NOISE.sub("", _ERROR.split(log, maxsplit=1)[-1])
         lines = [line.strip()[:_LONGEST_LINE] for line in complaint.splitlines() if line.strip()] or ["uv failed"]
         if len(lines) > _MOST_LINES:
             lines[2:-_MOST_LINES] = ["..."]

@@ -44,13 +44,13 @@ class Resolution:
                 # One of several in a folder of wheels stays a choice among them, unless it suits every platform.
                 if "wheels" not in package or (copy.endswith("-none-any.whl") and not package["wheels"][1:]):
                     pinned.append(f"{package['name']} @ file://${{PROJECT_ROOT}}/{copy}")
-            if vcs := package.get("vcs"):  # A branch may have moved on by the time that a site asks.
-                names[vcs["url"]] = vcs["commit-id"]
+            if "vcs" in package:
+                _pin_commit(wanted, package)
         local = [(names.get(os.path.realpath(each.path)), each) for each in wanted.local]
         lines = [f"{name}{each.extras} {each.marker}" for name, each in local if name]
         remote = {name: [each for each in given if "path" not in each] for name, given in wanted.sources.items()}
         recipe = self._recipe(wanted, {name: given for name, given in remote.items() if given}, lines, pinned)
-        versions = {each["name"]: each.get("vcs", {}).get("commit-id") or each.get("version", "") for each in packages}
+        versions = {each["name"]: _version(each) for each in packages}
         binary = tuple(each["name"] for each in packages if "wheels" in each)
         return replace(recipe, versions=versions, binary=binary, options=("--find-links", WHEELS))
 
@@ -131,6 +131,23 @@ def digest_of(recipe: Recipe, *more: object) -> str:
     places = {name: value for name, value in recipe.variables.items() if indexes.CHOOSING.fullmatch(name)}
     texts = [(name, scrubbed(text)) for name, text in sorted((recipe.files | places).items())]
     return hashlib.sha256(msgspec.json.encode([texts, recipe.versions, more])).hexdigest()
+
+
+def _pin_commit(wanted: Requirements, package: Table) -> None:
+    """A branch may have moved on by the time that a site asks."""
+    commit, path = package["vcs"]["commit-id"], re.escape(urlsplit(package["vcs"]["url"]).path)
+    url = re.compile(rf"(git\+\S*?{path})(@[^\s#]+)?(?![^\s#])")
+    for lines in (wanted.lines, wanted.dependencies):
+        lines[:] = [url.sub(rf"\1@{commit}", line) for line in lines]
+    for source in (each for each in wanted.sources.get(package["name"], ()) if "git" in each):
+        source.pop("branch", source.pop("tag", None))
+        source["rev"] = commit
+
+
+def _version(package: Table) -> str:
+    """What is at a URL may change while its version does not."""
+    content = package.get("vcs", {}).get("commit-id") or package.get("archive", {}).get("hashes", {}).get("sha256")
+    return str(content or package.get("version", ""))
 
 
 def _entries(package: Table) -> Iterator[Table]:

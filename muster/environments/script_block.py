@@ -50,7 +50,7 @@ def head_of(path: Path) -> str:
         with disk.open_file(path) as file:
             start = file.read(256)
             first = start.partition(b"\n")[0]
-            is_python = re.search(rb"python|\buv\b", first) if first.startswith(b"#!") else path.suffix == ".py"
+            is_python = re.search(rb"python|\buv\b", first) if first.startswith(b"#!") else path.suffix.lower() == ".py"
             return plain_lines(decode(start + file.read(_LONGEST_HEAD))) if is_python else ""
     except OSError:
         return ""

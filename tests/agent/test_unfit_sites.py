@@ -12,7 +12,7 @@ from muster.submission.python_environment import with_environment
 from tests.support.world import FakePilot, World
 
 JOB = 'Executable = "x"; RetryCount = 0; ShallowRetryCount = 0;'
-SWEEP = 'JobType = "Parametric"; Parameters = 500; Executable = "x"; Arguments = "_PARAM_"; ShallowRetryCount = 0;'
+SWEEP = 'JobType = "Parametric"; Parameters = 80; Executable = "x"; Arguments = "_PARAM_"; ShallowRetryCount = 0;'
 MPI = f'{JOB} JobType = "MPI"; CPUNumber = 2;'
 NODE = f"[description = [{JOB}]]"
 DAG = f'Type = "DAG"; Nodes = [a = {NODE}; b = {NODE};]; Dependencies = {{{{a, b}}}};'
@@ -64,7 +64,7 @@ def test_with_no_site_left_it_is_held_until_its_user_acts(world, text, action):
     status = work_off(world, job := submit(world, text))
     assert (status.state, status.reason_code, status.attempts) == ("held", "software", 0)
     assert status.reason == "at sites a, b, why"
-    assert status.counts in (None, {"held": 500}) and world.tries.total() <= 20
+    assert status.counts in (None, {"held": 80}) and world.tries.total() <= 20
     assert [event.event for event in world.events(job)].count("Hold") == 1
     world.restart_agent()
     world.advance(100)

@@ -1,6 +1,7 @@
 """What a job requires, as it is read at submission and installed for each platform."""
 
 import codecs
+import os
 import shutil
 import subprocess
 import sys
@@ -122,6 +123,16 @@ def test_a_wheel_that_was_rebuilt_under_its_old_name_makes_another_environment(d
     before = desk.take(desk.write("r.txt", "beta\n")).key
     wheel(desk.wheels, "beta", code="REBUILT = True")
     assert (taken := desk.take("r.txt")).key != before and "REBUILT" in desk.install(taken)["beta"]
+
+
+def test_a_branch_is_taken_at_the_commit_that_it_had_at_submission(desk):
+    own = project(desk.folder / "own", "own")
+    commit = "git add . && git -c user.name=me -c user.email=me@example.org commit -qm change"
+    subprocess.run(f"git init -qb main && {commit}", shell=True, cwd=own, check=True)
+    desk.variables["PATH"] = os.environ["PATH"]
+    taken = desk.take(desk.write("r.txt", f"own @ git+{own.as_uri()}@main\n"))
+    subprocess.run(f"echo LATER > code.txt && {commit}", shell=True, cwd=own, check=True)
+    assert "LATER" not in desk.install(taken)["own"] and desk.take("r.txt").key != taken.key
 
 
 def test_a_source_distribution_is_built_but_never_for_the_wrong_processor(desk):

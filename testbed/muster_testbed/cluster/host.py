@@ -35,6 +35,10 @@ if [ -n "$PACKAGES" ] || [ -e /usr/bin/sbatch ]; then
     done
     mount -t overlay -o lowerdir=hosts/$NAME/deleted:/usr${PACKAGES:+:$PACKAGES/usr} overlay /usr
 fi
+# Its own Python is to be its only one.
+[ $NAME != fortress ] || for python in /usr/bin/python3.*[0-9]; do
+    [ ! -f $python ] || mount --bind /dev/null $python
+done
 """
 ISOLATION = """
 echo $NAME > /proc/sys/kernel/hostname

@@ -80,7 +80,7 @@ def test_a_build_that_fails_holds_the_sweep_with_its_log_and_refresh_mends_it(wr
     sweep = writer.cli("submit", "--requirements", "requirements.txt", "--array", "1-40", "--", "greet").stdout.strip()
     until(lambda: writer.client.status(sweep).counts == {"held": 40})
     why = writer.cli("why", sweep).stdout
-    assert why.count("no compiler for that") in (1, 2) and f"muster resubmit {sweep} --refresh" in why
+    assert why.count("no compiler for that") == 1 and f"muster resubmit {sweep} --refresh" in why
     (log,) = writer.home.path.glob("jss/environments/*.log")
     assert str(log) in why and "no compiler for that" in log.read_text()
     writer.write("requirements.txt", "--no-index\n--find-links index\ngreet\n")
