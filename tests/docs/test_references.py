@@ -15,7 +15,7 @@ from muster_portal.app import create_app
 from muster_portal.portal import Portal
 from tests.support.manual import prose, rows, spans
 
-INTERNAL = {"ask", "submit_prepared"}
+INTERNAL = {"ask", "preparation", "submit_prepared"}
 
 
 def first_column(page, heading):

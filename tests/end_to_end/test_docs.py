@@ -107,6 +107,11 @@ def test_the_python_page(reader):
     assert (reader.lines("results/count.txt"), os.listdir(reader.folder / "out")) == (["3"], ["f"])
 
 
+def test_the_guide_to_functions(reader):
+    run(reader, sys.executable, "-c", "".join(blocks("docs/user/functions.md", "python")))
+    assert {"collatz", "scan-7", "pow"} <= {job.name for job in reader.client.jobs()}
+
+
 def test_the_sites_pages(tmp_path):
     home = Home(tmp_path)
     pages = ("docs/user/sites.md", "docs/user/batch-systems.md")

@@ -35,7 +35,7 @@ def _calls_of(pool: Executor, slots: int) -> Callable[..., Any]:
 
 @contextmanager
 def _muster(setting: Setting) -> Iterator[Callable[..., Any]]:
-    with work.warm_grid(setting) as grid, muster.Executor(home=grid.home.path) as pool:  # type: ignore[attr-defined, unused-ignore]
+    with work.warm_grid(setting) as grid, muster.Executor(home=grid.home.path) as pool:
         yield _calls_of(pool, setting.slots)
 
 
