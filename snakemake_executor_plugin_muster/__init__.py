@@ -1,5 +1,6 @@
 """`snakemake --executor muster`. Snakemake finds this package by its name, and imports it at every start."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional
@@ -34,6 +35,12 @@ class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
             "nargs": "+",
         },
     )
+
+    def __post_init__(self) -> None:
+        """Snakemake has yet to change to the folder of `--directory`."""
+        if self.python_requirements is not None:
+            self.python_requirements = Path(self.python_requirements).absolute()
+        self.sources = [os.path.abspath(name) for name in self.sources or ()]
 
 
 common_settings = CommonSettings(

@@ -44,13 +44,13 @@ class Commands:
         self._program = Path(shutil.copyfile(run_job.__file__, tmpdir / "run_job.py"))
         self._transfer = None
         if not shared & {SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.PERSISTENCE}:
-            self._transfer = Transfer(self._workflow, settings.sources or [], tmpdir)
+            self._transfer = Transfer(self._workflow, settings.sources, tmpdir)
         self.sends_files = self._transfer is not None
         self.base_dir = self._transfer.top if self._transfer else Path.cwd()
         self._requirements = None
         if SharedFSUsage.SOFTWARE_DEPLOYMENT not in shared:
-            self._requirements, more = tmpdir / "requirements.txt", settings.python_requirements
-            software.write_requirements(self._requirements, more and Path(self._workflow.workdir_init, more))
+            self._requirements = tmpdir / "requirements.txt"
+            software.write_requirements(self._requirements, settings.python_requirements)
 
     def command(self, job: Job) -> tuple[muster.Command, Delivery | None]:
         executor, remote = self._executor, self._workflow.remote_execution_settings

@@ -59,7 +59,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             try:
                 command, delivery = commands.command(job)
                 batch.append((SubmittedJobInfo(job, aux={"delivery": delivery}), command))
-            except (WorkflowError, muster.InvalidJob) as error:
+            except (OSError, WorkflowError, muster.InvalidJob) as error:
                 self._fail(SubmittedJobInfo(job), f"it cannot be submitted: {error}")
         self._submitter.submit(self._submit, batch, commands.base_dir).result()
 

@@ -65,6 +65,7 @@ def check_inputs(expected: dict[str, list[str]]) -> None:
 
 
 def main(order_file: str) -> None:
+    os.dup2(1, 2)  # One log, in order, as under a batch system.
     with open(order_file) as file:
         order = json.load(file)
     if sent := order.get("sent"):

@@ -20,9 +20,9 @@ _NEVER = {".git", ".snakemake", "__pycache__"}
 def find_sources(workflow: Any, named: Iterable[str], homes: list[Path]) -> set[Path]:
     """Those that Snakemake knows of or the user `named`, and the small files in `homes` that look like sources."""
     for name in named:
-        if not (Path(workflow.workdir_init) / name).exists():
+        if not os.path.exists(name):
             raise WorkflowError(f"--muster-sources: {name} does not exist")
-    sure = _files([*_declared(workflow), *(Path(workflow.workdir_init, name) for name in named)])
+    sure = _files([*_declared(workflow), *named])
     made = {absolute(file) for job in workflow.dag.jobs for file in job.products()}
     guessed = (path for path in _files(_guessed(workflow)) if is_within(path, homes))
     return sure | {

@@ -98,7 +98,7 @@ class Transfer:
         }
         expected = {run_job.job_key(each): run_job.input_names(each) for each in members(job)}
         sent = {"sources": sources, "names": names, "folder": self._name("."), "inputs": expected}
-        return Packed(words, fields, sent, delivery)
+        return Packed([f"./{word}" for word in words], fields, sent, delivery)
 
     def _survey(self) -> None:
         """List the workflow's raw data and its finished checkpoints, at first and whenever one has finished."""

@@ -7,7 +7,7 @@ rule all:
 rule broken:
     output: "broken.txt", update("kept.txt")
     log: "broken.log"
-    shell: "echo half > broken.txt; echo more >> kept.txt; echo details > {log}; echo out of luck >&2; exit 3"
+    shell: "echo half > broken.txt; echo more >> kept.txt; echo details > {log}; echo trying; echo out of luck >&2; exit 3"
 
 
 rule second_try:

@@ -77,7 +77,7 @@ def test_each_way_of_failing_is_explained_and_stops_no_other_job(roamer):
         roamer.write(name, "mine\n")
     printed = snakemake(roamer, *ONLY_SOFTWARE, "--keep-going", "--muster-sites", "here", code=1)
 
-    assert "at here: failed: " in printed and "| out of luck" in printed
+    assert "at here: failed: " in printed and "| trying\n      | out of luck" in printed
     (log,) = roamer.folder.glob(".snakemake/muster_logs/broken-*.log")
     assert "out of luck" in log.read_text() and log.name in printed
     assert (roamer.lines("broken.log"), roamer.lines("kept.txt")) == (["details"], ["mine"])
