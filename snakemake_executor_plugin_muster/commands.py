@@ -51,6 +51,7 @@ class Commands:
         if SharedFSUsage.SOFTWARE_DEPLOYMENT not in shared:
             self._requirements = tmpdir / "requirements.txt"
             software.write_requirements(self._requirements, settings.python_requirements)
+        self.requirement_files = list(filter(None, (self._requirements, settings.python_requirements)))
 
     def command(self, job: Job) -> tuple[muster.Command, Delivery | None]:
         executor, remote = self._executor, self._workflow.remote_execution_settings

@@ -61,17 +61,19 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 batch.append((SubmittedJobInfo(job, aux={"delivery": delivery}), command))
             except (OSError, WorkflowError, muster.InvalidJob) as error:
                 self._fail(SubmittedJobInfo(job), f"it cannot be submitted: {error}")
-        self._submitter.submit(self._submit, batch, commands.base_dir).result()
+        self._submitter.submit(self._submit, batch, commands).result()
 
-    def _submit(self, batch: list[tuple[SubmittedJobInfo, muster.Command]], base_dir: Path) -> None:
+    def _submit(self, batch: list[tuple[SubmittedJobInfo, muster.Command]], commands: Commands) -> None:
         try:
-            ids = self._client.submit_many([command for _, command in batch], base_dir=base_dir, require_match=True)
+            ids = self._client.submit_many([each for _, each in batch], base_dir=commands.base_dir, require_match=True)
         except (muster.InvalidJob, muster.Refused) as error:
+            if any(str(path) in str(error) for path in commands.requirement_files):
+                raise WorkflowError(f"the jobs' Python environment cannot be made: {error}") from None
             if len(batch) == 1:
                 self._fail(batch[0][0], f"Muster refused it: {error}")
             else:  # None was queued. Find those that are at fault.
-                self._submit(batch[: len(batch) // 2], base_dir)
-                self._submit(batch[len(batch) // 2 :], base_dir)
+                self._submit(batch[: len(batch) // 2], commands)
+                self._submit(batch[len(batch) // 2 :], commands)
             return
         except muster.MusterError as error:
             raise WorkflowError(f"Muster: {error}") from None
@@ -169,9 +171,9 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         return [Path(file) for each in members(job) for file in each.output if flag(file, "update")]
 
     def _warn(self, text: str, subject: str = "Muster") -> None:
-        """Each text once, however many jobs it is true of."""
-        if text not in self._told:
-            self._told.add(text)
+        """Each text once, however many jobs it is true of, and whatever times and counts it has."""
+        if (gist := re.sub(r"\d+", "", text)) not in self._told:
+            self._told.add(gist)
             self.logger.warning(f"{subject}: {text}")
 
     # Ending.

@@ -103,6 +103,13 @@ def test_a_job_that_its_user_holds_is_announced_and_ctrl_c_cancels_every_job(roa
     assert [job.state for job in roamer.client.statuses(jobs)] == ["cancelled", "cancelled"]
 
 
+def test_requirements_that_cannot_be_read_are_reported_once_for_all_jobs(roamer):
+    shutil.copytree(ROOT / "examples/snakemake", roamer.folder, dirs_exist_ok=True)
+    roamer.write("more.txt", "-r absent.txt")
+    printed = snakemake(roamer, "--shared-fs-usage", "none", "--muster-python-requirements", "more.txt", code=1)
+    assert printed.count("absent.txt") == 1 and "Error in rule" not in printed
+
+
 def test_with_a_storage_plug_in_files_go_through_the_storage(roamer, tmp_path):
     roamer.write("Snakefile", 'rule copy:\n    input: "in"\n    output: "out"\n    shell: "cp {input} {output}"\n')
     with ftp_server(tmp_path / "store") as served:
