@@ -34,8 +34,6 @@ _LOGS = Path(".snakemake", "muster_logs")
 
 class Executor(RemoteExecutor):  # type: ignore[misc]
     def __post_init__(self) -> None:
-        if self.workflow.remote_execution_settings.immediate_submit:
-            raise WorkflowError("Muster's executor does not support --immediate-submit; leave it out")
         self._told: set[str] = set()
         self._client = muster.Client(on_warning=self._warn)
         self._commands: Commands | None = None
@@ -50,8 +48,16 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self.run_jobs([job])
 
     def run_jobs(self, jobs: list[Job]) -> None:
+        try:
+            self._run_jobs(jobs)
+        except WorkflowError as error:  # If it were raised, Snakemake would print our frames with it.
+            self.workflow.scheduler.executor_error_callback(error.with_traceback(None))
+
+    def _run_jobs(self, jobs: list[Job]) -> None:
         from snakemake_executor_plugin_muster.commands import Commands
 
+        if self.workflow.remote_execution_settings.immediate_submit:
+            raise WorkflowError("Muster's executor does not support --immediate-submit; leave it out")
         commands = self._commands = self._commands or Commands(self)
         batch = []
         for job in sorted(jobs, key=lambda job: -job.priority):

@@ -107,7 +107,7 @@ def test_requirements_that_cannot_be_read_are_reported_once_for_all_jobs(roamer)
     shutil.copytree(ROOT / "examples/snakemake", roamer.folder, dirs_exist_ok=True)
     roamer.write("more.txt", "-r absent.txt")
     printed = snakemake(roamer, "--shared-fs-usage", "none", "--muster-python-requirements", "more.txt", code=1)
-    assert printed.count("absent.txt") == 1 and "Error in rule" not in printed
+    assert printed.count("absent.txt") == 1 and "Error in rule" not in printed and "executor.py" not in printed
 
 
 def test_with_a_storage_plug_in_files_go_through_the_storage(roamer, tmp_path):
