@@ -33,6 +33,7 @@ class ExecutorSettings(ExecutorSettingsBase):  # type: ignore[misc]
             "help": "More files and folders to send with every job, where jobs do not share your folder.",
             "metavar": "PATH",
             "nargs": "+",
+            "type": str,
         },
     )
 

@@ -7,7 +7,7 @@ configfile: "settings.yaml"
 envvars: "TOKEN"
 
 SAMPLES = sorted(glob_wildcards("../raw/{sample}.txt").sample)
-TITLE = open(config["title"]).read()
+TITLE = open(config["title"]).read().strip() + open("notes/edition").read()
 ODD = "it's $HOME [1]; a\\b é"
 
 

@@ -46,6 +46,7 @@ def test_without_a_shared_folder_a_job_gets_all_it_needs_and_its_products_come_b
         "flow/Snakefile": (HERE / "awkward.smk").read_text(),
         "flow/settings.yaml": "title: title.txt",
         "flow/title.txt": "title\n",
+        "flow/notes/edition": " two\n",
         "flow/footer.txt": "footer\n",
         "flow/helpers.py": "shout = str.upper",
         "flow/scripts/join.py": "open(snakemake.output[0], 'w').writelines("
@@ -54,12 +55,12 @@ def test_without_a_shared_folder_a_job_gets_all_it_needs_and_its_products_come_b
     }
     for name, text in files.items():
         roamer.write(name, text)
-    options = [*ONLY_SOFTWARE, "--muster-sites", "far", "--config", f"word={ODD}"]
+    options = [*ONLY_SOFTWARE, "--muster-sites", "far", "--muster-sources", "notes", "--config", f"word={ODD}"]
     token = os.urandom(8).hex()
     printed = snakemake(roamer, *options, "--forceall", "--verbose", folder="flow", TOKEN=token)
 
     folder = roamer.folder / "flow"
-    assert roamer.lines("flow/joined.txt") == ["TITLE", "a", "b", "first", "second", "footer"]
+    assert roamer.lines("flow/joined.txt") == ["TITLE TWO", "a", "b", "first", "second", "footer"]
     assert roamer.lines(f"flow/odd/{ODD}.link") == [f"{ODD} 2 1200 far {token}"]
     assert roamer.lines("flow/logs/split.log") == ["split"] and len(roamer.lines("flow/split.tsv")) == 2
     first, second = roamer.lines("flow/grouped.txt")
