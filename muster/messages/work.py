@@ -180,7 +180,8 @@ class Work(Struct, frozen=True, omit_defaults=True):
 
     @property
     def may_have_outputs(self) -> bool:
-        return bool(self.description.collects_new_files or self.description.output_sandbox or self.is_command)
+        job = self.description
+        return bool(job.collects_new_files or job.output_sandbox or self.is_command or self.call)
 
     @property
     def may_write_unseen(self) -> bool:

@@ -246,7 +246,7 @@ def test_a_short_run_keeps_every_promise(new_user, tmp_path):
     user = new_user()
     user.environment["TMPDIR"] = str(tmp_path)
     report = user.json("testbed", "chaos", "--local", "--jobs", 40, "--faults", 14, "--seconds", 4, "--seed", 12)
-    assert len(report["promises"]) == 24 and not any(report["promises"].values())
+    assert len(report["promises"]) == 26 and not any(report["promises"].values())
     assert sum(report["faults"].values()) == 14 and sum(report["states"].values()) == 40
     assert report["states"]["done"] and report["faults"]["kill jss"] and report["effects"]["starts from a checkpoint"]
     assert not list(tmp_path.glob("muster-*"))

@@ -151,6 +151,7 @@ def test_the_promise_holds(first):
     report = simulate("--seed", first, "--seeds", IN_A_TEST, "--workers", 1)
     assert report["breaches"] == [] and report["programs"] > IN_A_TEST and len(report["faults"]) > 15
     effects = ("start from a checkpoint", "child started", "child aborted", "large job on a sized pilot")
+    effects += ("value of a call collected", "executor run again")
     assert all(map(report["effects"].get, effects))
     effects = ("node started by the JSS", "node started by its pilot", "member sent to its pilot in a range")
     assert all(map(report["effects"].get, effects))

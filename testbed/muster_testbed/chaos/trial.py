@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from muster.runtime import launcher
-from muster_testbed.chaos import evidence, promises
+from muster_testbed.chaos import evidence, functions, promises
 from muster_testbed.chaos.fault_schedule import FaultSchedule
 from muster_testbed.chaos.faults import repertoire
 from muster_testbed.chaos.logs import Logs
@@ -52,6 +52,7 @@ class Trial:
     def run(self, jobs: int, faults: int, seconds: float) -> Report:
         workspace, user = self._workspace, self._user
         plan = list(workspace.mix.plan(jobs, random.Random(f"work {self._seed}")))
+        script = functions.Script(workspace, max(jobs // 10, 20), random.Random(f"calls {self._seed}"))
         with (workspace.folder / "faults.log").open("w") as log:
             storm = FaultSchedule(
                 repertoire(workspace), random.Random(f"faults {self._seed}"), log, workspace.abandoned
@@ -61,14 +62,17 @@ class Trial:
                     lambda: f"{len(user.cases):,} of {jobs:,} jobs, {storm.counts.total()} of {faults} faults",
                     lambda: user.work(plan, seconds),
                     lambda: storm.blow(faults, seconds),
+                    lambda: script.run(seconds),
                 )
+                self._alongside(lambda: "the faults are over; the executor's script runs again", script.finish)
                 self._alongside(lambda: f"the faults are over; {user.unsettled:,} jobs to go", user.see_through)
-                verdict = self._judge()
+                verdict = user.insist(script.verdict) | self._judge()
             except GaveUp as failure:
                 verdict = {promises.ENDS: [str(failure)]}
         verdict |= {_STAYS_UP: storm.stayed_down, _NO_TRACEBACK: self._logs.tracebacks() + user.internal_errors}
         work = Counter(submission.kind for submission in plan for _ in submission.jobs)
         effects = {"requests repeated": user.repeats, "held jobs released": user.released}
+        effects["runs of the executor's script"] = script.runs
         return Report(
             self._seed,
             round(time.monotonic() - self._began, 1),

@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 PATIENCE = 180.0
 """For an answer, or for any progress. Muster's longest pause before it tries a site again is two minutes."""
+SCRIPT = "squares"
+"""The name of the executor's jobs, which have promises of their own."""
 
 
 class GaveUp(Exception):
@@ -171,7 +173,8 @@ class User:
 
     def strangers(self) -> list[str]:
         """Jobs that Muster has, but never acknowledged."""
-        return [f"job {job.id} ({job.name}) was queued twice" for job in self._client.jobs() if job.id not in self._ids]
+        jobs = (job for job in self._client.jobs() if job.id not in self._ids and job.name != SCRIPT)
+        return [f"job {job.id} ({job.name}) was queued twice" for job in jobs]
 
     def unfinished_groups(self) -> list[str]:
         groups = [job for job in self._client.jobs(active_only=True) if job.counts is not None]

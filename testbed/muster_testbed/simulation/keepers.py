@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from jss.pilot.process import keeper, keeper_pool
+from jss.pilot.process.tree import Profile
+from muster_testbed.simulation import functions
 from muster_testbed.simulation.checkpointing import CheckpointingProgram, read_state
 from muster_testbed.simulation.loop import Loop, Process, current
 from muster_testbed.simulation.programs import HANDED, SITE_FAILURE, Program, Run
@@ -36,13 +38,15 @@ class KeeperPool:
         return self.programs
 
     def start(
-        self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], _: object
+        self, argv: list[str], environment: dict[str, str], folder: str, streams: list[int], profile: Profile
     ) -> keeper_pool.Process:
         if self.loop.now >= self.lease_ends:
             refused = keeper_pool.Process(cast(Any, None))
             refused.on_message("ended", None, keeper.LAPSED)
             return refused
         run = self._new_run(argv, environment, Path(folder))
+        if profile.call:
+            functions.begin(run, profile.call[1])
         self._on_start(run)
         self._runs.append(run)
         kind = CheckpointingProgram if run.options.keys() & {"saves", "step"} else Program
@@ -63,6 +67,9 @@ class KeeperPool:
             run.restored = state
             run.resumes = next((each for each in self._runs if (each.job, each.saved) == (job, state)), None)
         return run
+
+    def hold_for(self, process: keeper_pool.Process, software: object) -> None:
+        """No interpreter stays."""
 
     def renew(self, lease_ends: float) -> None:
         self.lease_ends = lease_ends

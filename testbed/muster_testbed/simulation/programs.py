@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 RESULT, MADE, HANDED = "result", "made", "handed"
 SITE_FAILURE = 7
+_SMALL_VALUE = 8000
 
 
 @dataclass(eq=False)
@@ -50,6 +51,9 @@ class Run:
     """Those of the checkpoint that it wrote, once that is whole."""
     resumes: "Run | None" = None
     """The run that saved what this one found."""
+    value: bytes = b""
+    value_path: str = ""
+    """These two are for a call of an executor."""
 
     @property
     def lineage(self) -> list["Run"]:
@@ -105,7 +109,8 @@ class Program:
             self.run.ended = self._loop.now
             for file in self._files:
                 os.close(file)
-            self._tell("ended", *keeper_pool.Ending(code, complaint, 0.1, 1.0, interruption=self._verdict))
+            value = self.run.value if self.run.completed and self.run.size <= _SMALL_VALUE else b""
+            self._tell("ended", *keeper_pool.Ending(code, complaint, 0.1, 1.0, interruption=self._verdict, value=value))
 
     def _handle(self, verb: str, value: Any) -> None:
         if self.run.ended is not None:
@@ -144,6 +149,8 @@ class Program:
         for file, content in self._files.items():
             os.write(file, content[len(content) // 2 :])
         with suppress(FileNotFoundError):  # Its pilot's folder was removed.
+            if self.run.value and self.run.size > _SMALL_VALUE:
+                Path(self.run.value_path).write_bytes(self.run.value)
             if "gives" in self.run.options:
                 (self._folder / HANDED).write_bytes(self.run.handed)
             if "tree" in self.run.options and not self.run.restored:

@@ -1,7 +1,7 @@
 """The promise, checked against what the programs themselves did."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from muster.events import Kind
 from muster.home import BROKER
@@ -58,9 +58,10 @@ class Promise:
             self._broken(f"job {run.job} makes it {held} MB on {run.host.name}, whose pilot has {ticket.memory}")
         self.effects["large job on a sized pilot"] += bool(ticket.queue)
 
-    async def check_queue(self) -> None:
+    async def check_queue(self, of_calls: Iterable[str]) -> None:
+        tops = {each.partition(".")[0] for each in of_calls}
         listed = {status.id for status in await self._user.call(m.ListJobs())}
-        if listed != (acknowledged := {each.id for each in self._user.submissions}):
+        if listed != (acknowledged := {each.id for each in self._user.submissions} | tops):
             self._broken(f"the jobs {sorted(acknowledged)} were acknowledged, but the queue has {sorted(listed)}")
 
     async def read_ledger(self) -> None:

@@ -19,6 +19,7 @@ from muster_testbed.simulation import seams
 from muster_testbed.simulation.calls import Calls
 from muster_testbed.simulation.disk import Disk
 from muster_testbed.simulation.faults import Faults
+from muster_testbed.simulation.functions import Script
 from muster_testbed.simulation.home import Crash, Machine
 from muster_testbed.simulation.keepers import KeeperPool
 from muster_testbed.simulation.loop import Host, Loop, Process, current
@@ -122,6 +123,9 @@ class Trial:
             [Mix(random.Random(chance.random())) for _ in range(chance.randint(2, 8))],
         )
         work = [asyncio.create_task(self._user.work(chance.uniform(0, length), mix)) for mix in mixes]
+        script = Script(self._user, random.Random(f"calls {self._seed}"), self._broken)
+        if has_script := self._seed % 3 == 0:
+            work.append(asyncio.create_task(script.run(length * (self._seed % 10) / 10)))
         self._machine.crash = self._crash
         if not self._gentle:
             await self._storm(length + 20)
@@ -131,7 +135,10 @@ class Trial:
                 await asyncio.gather(*map(self._user.see_through, self._user.submissions))
         except TimeoutError:
             self._note("the work does not end")
-        await self._promise.check_queue()
+        if has_script:
+            script.check(self._promise.runs)
+            self._promise.effects += script.effects
+        await self._promise.check_queue(script.ids.values())
         await self._promise.read_ledger()
         await self._check_results()
         deadline = self._loop.now + _CLEARING
