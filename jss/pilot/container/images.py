@@ -37,6 +37,7 @@ _TRIAL = 'echo "shell=$(command -v bash || echo /bin/sh)"; echo "image=$SINGULAR
 _TRIAL_TIMEOUT = 600.0
 """A runtime that cannot mount a file may unpack all of it first."""
 _OF_THE_RUNTIME = re.compile("(APPTAINER|SINGULARITY)_(?!CACHEDIR$)")
+_LONGEST_COMPLAINT = 300
 _NO_ROOM = re.compile("no space left|quota exceeded", re.IGNORECASE)
 
 
@@ -89,8 +90,8 @@ class _Entrance:
         if not (images.shells and self._runtime.program):
             survey = await self._run(shell(runtime.SURVEY, self._context.site))
             self._runtime = images.runtime = runtime.Runtime.read(survey.found)
-        if not self._runtime.program:
-            raise Fault(f"{os.uname().nodename} has no Apptainer or Singularity; have the site's `setup` load one")
+        if not self._runtime.program:  # Its other nodes will have none either, and are still good for other jobs.
+            raise SoftwareError(f"{os.uname().nodename} has no Apptainer or Singularity; have `setup` load one")
         if self._order.world:
             raise SoftwareError("a parallel job cannot run in a container")
         folders = await on_disk(self._folders, len(self._order.inputs) < 100)
@@ -251,7 +252,9 @@ class _Entrance:
 
 
 def _complaint(streams: list[str]) -> str:
-    return re.sub(r"^(FATAL|ERROR)\s*:\s*", "", last_line(streams))
+    """The runtime puts the cause last, after every step that led there, and those name paths in the cache."""
+    line = re.sub(r"^(FATAL|ERROR)\s*:\s*|/\S*/images/\w+/\w+/", "", last_line(streams, 10 * _LONGEST_COMPLAINT))
+    return line if len(line) <= _LONGEST_COMPLAINT else f"...{line[-_LONGEST_COMPLAINT:]}"
 
 
 def _extract(archive: str, folder: str) -> None:

@@ -94,10 +94,10 @@ def rank_not_forked(streams: list[str]) -> str:
     return ""
 
 
-def last_line(streams: list[str]) -> str:
+def last_line(streams: list[str], longest: int = _LONGEST_LINE) -> str:
     """The last line of a job's standard error that has any text, as a terminal would show it."""
     lines = _COLOUR.sub("", "".join(_tails([streams[1] or streams[0]]))).strip().splitlines()
-    return lines[-1].strip()[:_LONGEST_LINE] if lines else ""
+    return lines[-1].strip()[:longest] if lines else ""
 
 
 def _tails(paths: list[str]) -> list[str]:

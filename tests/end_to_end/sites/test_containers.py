@@ -283,7 +283,7 @@ exec {containers.APPTAINER}/bin/apptainer "$@"
     user, sites = new_user(), running_cluster.sites()
     claims = {"setup": "", "attributes": {"HasContainer": True}}
     user.configure({"alpha": sites["alpha"] | {"setup": "PATH=$PATH:~/flaky"}, "beta": sites["beta"] | claims})
-    bare = submit(user, "touch ~/ran", "beta", set=AT_SITE["set"] | {"ShallowRetryCount": 0})
+    bare = submit(user, "touch ~/ran", "beta")
     job = submit(user, f"{INSIDE} payload", "alpha", set=AT_SITE["set"] | {"RetryCount": 0})
     assert "beta has no Apptainer or Singularity" in user.await_state(bare, "held").reason
     assert not (running_cluster.home("beta") / "ran").exists()
