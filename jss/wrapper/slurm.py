@@ -59,6 +59,8 @@ def matched(
     job = replace(job, environment=variables | job.environment, setup=_setup(job, site), stdout=stdout, stderr=stderr)
     if job.python_requirements:  # The setup has logged in. To do so again would put another Python first.
         job = replace(job, script=_LOGIN_SHELL.sub(r"\1 -\2\3", job.script))
+    if FOR_TASKS in job.slurm and (site.traits.delegates or job.container_image):
+        job = replace(job, warning_time=None)  # With no steps of ours, it would go to the script.
     return _without_script(job) if site.traits.delegates else job
 
 
@@ -103,7 +105,6 @@ def _without_script(job: JobDescription) -> JobDescription:
         f'printf %s {shlex.quote(job.script)} >"$script"',
     ]
     setup = "\n".join([job.setup, *lines, f'set -- {command} "$script" "${{@:2}}"'])
-    job = replace(job, warning_time=None) if FOR_TASKS in job.slurm else job  # There it would go to the script.
     streams = (name for name in (job.stdout, job.stderr) if name and job.in_place and not name.startswith("/"))
     return replace(job, script="", setup=setup, output_sandbox=tuple(dict.fromkeys((*job.output_sandbox, *streams))))
 

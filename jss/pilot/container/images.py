@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import hashlib
 import os
 import re
@@ -12,6 +13,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 from jss.pilot.connection.file_transfer import TransferError
 from jss.pilot.container import runtime
@@ -38,7 +40,8 @@ _TRIAL_TIMEOUT = 600.0
 """A runtime that cannot mount a file may unpack all of it first."""
 _OF_THE_RUNTIME = re.compile("(APPTAINER|SINGULARITY)_(?!CACHEDIR$)")
 _LONGEST_COMPLAINT = 300
-_NO_ROOM = re.compile("no space left|quota exceeded", re.IGNORECASE)
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+_PATIENCE, _FEW_INPUTS = 2.0, 100
 
 
 class _Result(NamedTuple):
@@ -58,6 +61,11 @@ class Images:
         """The runtime cannot mount a file here, as on a node with no FUSE."""
         self.shells: dict[tuple[str, ...], str] = {}
         """For each image that has started, with the job's settings for the runtime: the shell that it has."""
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def turn(self, subject: str) -> asyncio.Lock:
+        """Of the jobs that start together, one does the work and the others find it done."""
+        return self._turns.setdefault(subject, asyncio.Lock())
 
     async def enter(self, order: Run, workspace: Workspace, held: ExitStack, tell: Callable[[str], None]) -> None:
         """Give the workspace its container, whose image stays in the cache until `held` is closed."""
@@ -67,7 +75,7 @@ class Images:
         """Why the runtime did not get as far as the job's latest command; empty if it did."""
         if not workspace.container or workspace.container.has_started:
             return ""
-        self.shells.clear()  # The next job finds out which is to blame.
+        self.runtime, self.shells = runtime.Runtime("", "", ""), {}  # The next job finds out which is to blame.
         return f"its container could not be started: {_complaint(workspace.streams) or 'the runtime gave no reason'}"
 
 
@@ -81,31 +89,53 @@ class _Entrance:
         self._images, self._context = images, images.context
         self._order, self._image, self._workspace = order, order.image, workspace
         self._runtime = images.runtime
-        self._held, self._tell = held, tell
+        self._held, self._report = held, tell
+        self._notice = asyncio.get_running_loop().call_later(_PATIENCE, tell, "its image is being made ready")
         self._name = decode(order.image.name)
         self._at_site = os.path.join(workspace.folder, os.path.expanduser(self._name))
 
     async def enter(self) -> None:
-        images, workspace = self._images, self._workspace
-        if not (images.shells and self._runtime.program):
-            survey = await self._run(shell(runtime.SURVEY, self._context.site))
-            self._runtime = images.runtime = runtime.Runtime.read(survey.found)
-        if not self._runtime.program:  # Its other nodes will have none either, and are still good for other jobs.
-            raise SoftwareError(f"{os.uname().nodename} has no Apptainer or Singularity; have `setup` load one")
         if self._order.world:
             raise SoftwareError("a parallel job cannot run in a container")
-        folders = await on_disk(self._folders, len(self._order.inputs) < 100)
-        container = Container(self._order, self._runtime.program, self._context.site, folders, workspace.private)
+        try:
+            self._runtime = await self._find_runtime()
+            folders = await on_disk(self._folders, len(self._order.inputs) < _FEW_INPUTS)
+            container = Container(
+                self._order, self._runtime.program, self._context.site, folders, self._workspace.private
+            )
+            async with self._images.turn(self._image.name):
+                await self._make_ready(container)
+        finally:
+            self._notice.cancel()
+        self._workspace.container = container
+
+    def _tell(self, wait: str) -> None:
+        self._notice.cancel()
+        self._report(wait)
+
+    async def _find_runtime(self) -> runtime.Runtime:
+        """One that fails its survey is still tried: a site may forbid only the survey's kind of image."""
+        images = self._images
+        async with images.turn(""):
+            if not (images.runtime.version or (images.runtime.program and images.shells)):
+                images.runtime = runtime.Runtime.read(
+                    (await self._run(shell(runtime.SURVEY, self._context.site))).found
+                )
+        if not images.runtime.program:  # The site's other nodes will have none either, and are good for other jobs.
+            raise SoftwareError(f"{os.uname().nodename} has no Apptainer or Singularity; have `setup` load one")
+        return images.runtime
+
+    async def _make_ready(self, container: Container) -> None:
         is_file = self._image.kind != Image.FOLDER and not self._is_a_folder_at_site()
-        container.image = await (self._unpacked() if is_file and images.must_unpack else self._fetched())
+        is_unpacked = is_file and self._images.must_unpack
+        container.image = await (self._unpacked() if is_unpacked else self._fetched())
         complaint = await self._try(container)
-        if complaint and is_file and not images.must_unpack and self._runtime.version:
+        if complaint and is_file and not is_unpacked and self._runtime.version:
             container.image = await self._unpacked()
             complaint = await self._try(container)
-            images.must_unpack = not complaint
+            self._images.must_unpack |= not complaint
         if complaint:
             raise self._failure("cannot be started", complaint)
-        workspace.container = container
 
     def _is_a_folder_at_site(self) -> bool:
         if self._image.kind == Image.AT_SITE and not os.path.exists(self._at_site):
@@ -194,7 +224,7 @@ class _Entrance:
         self._tell("its image is being pulled")
         options = [] if self._image.has_tls else ["--no-https"]
         complaint = await self._build(entry, "pull", *options, _FILE, self._image.reference)
-        if complaint and self._image.by_jss and not _NO_ROOM.search(complaint):
+        if complaint and self._image.by_jss:
             complaint = await self._pull_through_jss(entry)
         if complaint:
             raise self._failure("cannot be pulled", complaint)
@@ -211,22 +241,25 @@ class _Entrance:
             return ""
         await self._receive(os.path.join(entry, _ARCHIVE), digest, size)
         self._tell("its image is being converted")
-        complaint = await self._build(entry, "build", "--force", _FILE, f"oci-archive:{_ARCHIVE}")
+        complaint = await self._build(entry, "build", _FILE, f"oci-archive:{_ARCHIVE}")
         os.unlink(os.path.join(entry, _ARCHIVE))
         return complaint
 
     # The runtime's commands.
 
-    async def _build(self, entry: str, *arguments: str) -> str:
-        """Returns what went wrong. Layers stay out of the user's home, and none is left if this is cut short."""
-        site, temporary = self._context.site, os.path.join(self._workspace.scratch.temporary(), "image")
-        os.mkdir(temporary)
-        variables = site | {"TMPDIR": temporary}
-        variables |= {f"{name}_CACHEDIR": temporary for name in ("APPTAINER", "SINGULARITY")}
-        try:
-            return (await self._run([self._runtime.program, "--silent", *arguments], variables, entry)).complaint
-        finally:
-            await on_disk(partial(remove_tree, temporary))
+    async def _build(self, entry: str, command: str, *arguments: str) -> str:
+        """Returns what went wrong. Layers stay out of the user's home: on the node's disk, if that has room."""
+        argv = [self._runtime.program, "--silent", command, "--force", *arguments]
+        for parent in (self._workspace.scratch.temporary(), entry):
+            os.mkdir(temporary := os.path.join(parent, "layers"))
+            variables = dict.fromkeys(("TMPDIR", "APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR"), temporary)
+            try:
+                complaint = (await self._run(argv, self._context.site | variables, entry)).complaint
+            finally:
+                await on_disk(partial(remove_tree, temporary))
+            if not (lack := next((each for each in _NO_ROOM if each.lower() in complaint.lower()), "")):
+                return complaint
+        raise SoftwareError(f"the image {self._name} does not fit in the site's cache: {lack}")
 
     async def _run(self, argv: list[str], environment: dict[str, str] | None = None, folder: str = "") -> _Result:
         """Under a keeper, so that nothing of it outlives the attempt or the pilot."""
