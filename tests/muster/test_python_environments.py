@@ -22,6 +22,7 @@ from muster.environments.snapshot import OWN_VERSION
 from muster.errors import InvalidJob
 from muster.submission.job_file import JobFile
 from muster.submission.prepare import Preparation
+from muster.submission.ranges import suits_ranges
 from muster.submission.submitter import Submitter
 from muster.submission.upload import digest_of
 from tests.support.wheels import private_index, project, wheel
@@ -211,6 +212,12 @@ def test_a_script_has_the_environment_of_its_block_and_goes_with_the_job(desk, s
 def test_a_script_that_is_not_run_by_a_plain_python_has_none(desk, argv):
     desk.write("a.py", BLOCK)
     assert desk.work(Command(argv, inputs=["a.py"])).python is None
+
+
+def test_a_sweep_with_an_environment_still_travels_in_ranges(desk):
+    desk.write("a.py", BLOCK)
+    (run,) = desk.work(Command(["python", "a.py", "{}"], array="1-500")).runs
+    assert run.template.python and suits_ranges(run.template)
 
 
 def test_the_option_overrides_a_job_file_and_a_block(desk):

@@ -36,11 +36,14 @@ def test_a_sweep_finds_its_packages_and_their_commands_and_each_site_builds_them
     (writer.folder / "requirements.txt").rename(writer.folder / "once.txt")
     wheel(writer.folder / "index", "greet", "7")
     script = 'test "$(command -v python)" = "$MUSTER_PYTHON" && test "$(greet)" = "greet 7"'
-    for site in BOTH * 2:
-        writer.cli("run", "--requirements", "once.txt", "--site", site, "--array", "1-12", "--", "sh", "-c", script)
-        shutil.rmtree(writer.home.path / "jss/environments", ignore_errors=True)
+    sweep = ("run", "--requirements", "once.txt", "--array", "1-12")
+    for site in BOTH:
+        writer.cli(*sweep, "--site", site, "--", "sh", "-c", script)
+    writer.cli("down")  # A later day, with new pilots.
+    shutil.rmtree(writer.home.path / "jss/environments")
+    for site in BOTH:
+        writer.cli(*sweep, "--site", site, "--", "sh", "-c", script)
         assert len(built(writer, site, "once.txt")) == 1
-    writer.cli("run", "--requirements", "once.txt", "--", "greet")
     assert not (writer.home.path / "jss/environments").exists()
 
 
