@@ -17,6 +17,7 @@ if sys.implementation.name == "cpython" and not sys.abiflags and sys.maxsize > 2
     print("usable", *sys.version_info[1:3], os.path.realpath(getattr(sys, "_base_executable", sys.executable)))
 """
 """A Python that lacks those modules would fail most packages."""
+_probed: dict[str, str] = {}
 
 
 class Interpreter(NamedTuple):
@@ -42,8 +43,8 @@ def output_of(command: list[str], site: dict[str, str]) -> str:
 
 
 def probe(path: str, site: dict[str, str]) -> Interpreter | str:
-    """The interpreter behind that program, or why it is of no use."""
-    printed = output_of([path, "-I", "-c", _PROBE], site)
+    """The interpreter behind that program, or why it is of no use. Each is tried once in a pilot's life."""
+    printed = _probed[path] = _probed.get(path) or output_of([path, "-I", "-c", _PROBE], site)
     if not printed.startswith("usable "):
         return printed.rpartition("\n")[2] or "it is not an ordinary CPython"
     _, minor, patch, base = printed.partition("\n")[0].split(" ", 3)
