@@ -246,9 +246,9 @@ def test_an_executors_calls_share_a_warm_interpreter_inside(user):
         return os.getpid(), os.path.exists("/var/log"), os.environ["MUSTER_JOB_ID"]
 
     python = {"APPTAINER_BIND": ",".join(filter(os.path.exists, ("/usr", "/lib", "/lib64")))}
-    with Executor(home=user.home.path, sites=["fortress"], environment=python, **AT_SITE) as pool:
+    with Executor(home=user.home.path, sites=["slurm"], environment=python, **AT_SITE) as pool:
         pids, outside, jobs = zip(*(pool.submit(where, number).result(60) for number in range(3)), strict=True)
-    assert (len(set(pids)), any(outside), len(set(jobs))) == (1, False, 3)
+    assert len(set(pids)) < len(set(jobs)) == 3 and not any(outside)  # The site may have two pilots.
 
 
 def test_the_example(user, sif):
