@@ -82,7 +82,7 @@ class Daemon:
         changes = self._scheduler.plan(moment.wall)
         if changes.durable:
             self._store.commit(changes)
-            self._calls.committed(changes.jobs.values())
+            self._calls.committed(changes)
         if changes.orders:
             self._jss.new_orders()
         for question in changes.questions:

@@ -434,6 +434,8 @@ class Changes:
     cursor: Cursor | None = None
 
     # To do afterwards.
+    call_values: dict[tuple[str, int], bytes] = field(default_factory=dict)
+    """Those that came with notices, by uri and dispatch number."""
     questions: list[Question] = field(default_factory=list)
     node_tasks: list[NodeTask] = field(default_factory=list)
     wake_at: float | None = None

@@ -8,7 +8,7 @@ import random
 from muster.clock import iso, local_iso
 from muster.messages.agent import JobStatus
 from muster.messages.broker import Matches, News
-from muster.messages.jss import AnyNotice, Cursor, Sites
+from muster.messages.jss import AnyNotice, Cursor, Ended, Sites
 from muster.states import Code, State
 from muster_agent.control.commands import Commands
 from muster_agent.control.modify import Modifier
@@ -73,6 +73,8 @@ class Scheduler:
         self.queue.changes.cursor = cursor
         for notice in notices:
             self.monitor.on_notice(notice, now)
+            if type(notice) is Ended and notice.value:
+                self.queue.changes.call_values[notice.uri, notice.dispatch_number] = notice.value
 
     def status(self, job: Job) -> JobStatus:
         status = job.status

@@ -460,6 +460,7 @@ class JobQueue:
                 outcome.note_checkpoint(ending, bool(checkpoint))
             if dispatch.order.work.call:
                 dispatch.extras = [*dispatch.extras, *outputs.values(dispatch)]
+                ending.value = outputs.small_value(dispatch.extras)
             self._end(dispatch, ending)
 
     def _remind(self, dispatch: Dispatch, part: Part) -> None:

@@ -204,5 +204,6 @@ class Ranges:
         ending = m.Ended(uri, order.shared.dispatch_number, ended, m.Outcome.DONE, "", "", 0, True, (part.site,))
         ending.usage = outcome.usage_of(attempt, [report], report.runtime)
         ending.started_at, ending.places = started, (m.Place(part.site, host, part.cpus),)
+        ending.value = outputs.small_value(kept)
         self._tick.notify(opened.record.client, ending)
         return True

@@ -62,6 +62,10 @@ def values(dispatch: Dispatch) -> list[OutputFile]:
     return [replace(each, role=manifest.VALUE) for each in versions(dispatch, (manifest.VALUE,))]
 
 
+def small_value(files: Iterable[OutputFile]) -> bytes:
+    return next((each.content or b"" for each in files if each.role == manifest.VALUE), b"")
+
+
 def stored(dispatch: int, part: int, output: Output, role: str = "") -> OutputFile:
     content = None if output.content is None else base64.b64decode(output.content)
     key, attributes = f"{dispatch}/{part}.{output.index}", manifest.attributes(output)

@@ -246,7 +246,7 @@ class Dispatcher:
                 self._changed.notify_all()
         if job:
             try:
-                value = self._read(end.value) if end.value and not job.is_cancelled else b""
+                value = self._read(end.file) if end.file and not job.is_cancelled else end.value
             except MusterError as error:
                 self._end(job, error)
             else:

@@ -100,7 +100,7 @@ class Mapping:
     @staticmethod
     def _is_hopeless(end: End | BaseException) -> bool:
         """Whether what kept a job from making its call would keep all from theirs."""
-        return isinstance(end, BaseException) or (end.value is None and end.reason_code != Code.DEPENDENCY_FAILED)
+        return isinstance(end, BaseException) or (not end.has_value and end.reason_code != Code.DEPENDENCY_FAILED)
 
     def _fail(self, places: deque[int], error: BaseException | None) -> None:
         self._outcomes.update(dict.fromkeys(places, Outcome(None, error)))

@@ -37,7 +37,7 @@ def outcomes_of(job: Job, end: End | BaseException, value: bytes, count: int) ->
         is_explained = end.reason_code == Code.EXIT_CODE and not all(each.has_returned for each in found)
         is_sound = end.state in (State.DONE, State.CANCELLED) or is_explained
         return outcomes if is_sound else [Outcome(None, each.error or _failure(job, end)) for each in outcomes]
-    was_in_a_call = end.value is not None and end.state is not State.CANCELLED
+    was_in_a_call = end.has_value and end.state is not State.CANCELLED
     return outcomes + [Outcome(None, _failure(job, end))] * (1 if was_in_a_call else count - len(outcomes))
 
 

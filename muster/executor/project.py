@@ -60,6 +60,8 @@ class Project:
         self._warn = warn
         self._own: dict[str, _Module] = {}
         self._others = {"", "__main__", *_WORKER, *sys.stdlib_module_names}
+        self._absent: set[str] = set()
+        """Not found, or installed and not loaded. Either may be otherwise by the next look."""
         self._left_out: set[str] = set()
         self._look_at = 0.0
 
@@ -69,6 +71,7 @@ class Project:
         try:
             if began >= self._look_at:
                 self._own = {name: each for name, each in before.items() if each.stamps == self._stamps(name)}
+                self._absent = {name for name in self._absent if not self._stamps(name)}
                 took = time.monotonic() - began
                 self._look_at = began + took / _SHARE_OF_TIME if took > _QUICK_LOOK else 0
             reached = self._reach(names)
@@ -85,15 +88,14 @@ class Project:
     def _reach(self, names: Iterable[str]) -> set[str]:
         reached, due = set[str](), set(names) - self._others
         while due:
-            if (name := due.pop()) in self._own or self._read(name):
+            if (name := due.pop()) in self._own or (name not in self._absent and self._read(name)):
                 reached.add(name)
                 due |= self._own[name].imports - self._others - reached
         return reached
 
     def _read(self, name: str) -> bool:
         if not (stamps := self._stamps(name)):
-            if name in sys.modules:  # Else it may yet be written.
-                self._others.add(name)
+            (self._others if name in sys.modules else self._absent).add(name)
             return False
         contents = {each: Path(path).read_bytes() for each, (path, *_) in stamps.items()}
         digest = hashlib.sha256(_archive(contents, zipfile.ZIP_STORED)).hexdigest()

@@ -37,7 +37,14 @@ class End(Struct, omit_defaults=True, gc=False):
     reason: str = ""
     reason_code: str = ""
     last_line: str = ""
-    value: OutputFile | None = None
+    value: bytes = b""
+    file: OutputFile | None = None
+    """In place of `value`."""
+
+    @property
+    def has_value(self) -> bool:
+        """Whether its worker got as far as a call."""
+        return bool(self.value or self.file)
 
 
 class CollectEnds(Request[list[End] | None]):

@@ -326,6 +326,8 @@ class Ended(Notice):
     started_at: float = 0
     places: tuple[Place, ...] = ()
     """These two stand for the `Running` of a sweep's member, which is not sent if it comes with the end."""
+    value: bytes = b""
+    """That of a call, if it is small. Its executor then has it with no further request."""
 
 
 AnyNotice = Stalled | Granted | Preparing | Running | Suspended | Resumed | Ended

@@ -1,9 +1,11 @@
 """The agent's part in an executor's work: finding a named one's jobs, and telling of ends with their values."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
+
+from msgspec.structs import replace
 
 from jdl.groups import Sweep
 from jss.client import JSS
@@ -16,7 +18,7 @@ from muster.messages.outputs import PAGE, ListManyOutputs
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import Code, State
-from muster_agent.model import Job
+from muster_agent.model import Changes, Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 
@@ -29,7 +31,8 @@ class _Follower:
     heard_at: float
     awaited: dict[str, set[str]] = field(default_factory=dict)
     """Ids, by that of their outermost group."""
-    ended: list[tuple[str, Job | None]] = field(default_factory=list)
+    ended: list[tuple[m.End, tuple[str, int] | None]] = field(default_factory=list)
+    """Each with the attempt whose value is yet to be looked up, if any."""
     had: int = 0
     """How many ends came before those."""
 
@@ -86,14 +89,14 @@ class Calls:
         if follower := self._followers.get(name):
             for each in ids:
                 if not are_new and self._is_over(job := self._find(each)):
-                    follower.ended.append((each, job))
+                    follower.ended.append(self._end(each, job, {}))
                     self._committer.touch()
                 else:
                     follower.awaited.setdefault(each.partition(".")[0], set()).add(each)
 
-    def committed(self, jobs: Iterable[Job]) -> None:
+    def committed(self, changes: Changes) -> None:
         """A group that ends or is held takes with it the members that have no record."""
-        for job in jobs if self._followers else ():
+        for job in changes.jobs.values() if self._followers else ():
             if not job.settled:
                 continue
             name, top = job.known_as, job.top_id
@@ -103,7 +106,7 @@ class Calls:
                 for each, member in found.items():
                     if each in awaited and self._is_over(member):
                         follower.awaited[top].remove(each)
-                        follower.ended.append((each, member))
+                        follower.ended.append(self._end(each, member, changes.call_values))
                 if not awaited:
                     follower.awaited.pop(top, None)
 
@@ -125,18 +128,24 @@ class Calls:
             follower.had = request.had
         await self._committer.committed.until(lambda: follower.ended, request.patience)
         ended = follower.ended[:PAGE]
-        attempts = [(self._queue.uri(job), job.dispatch.last_started) if job else ("", 0) for _, job in ended]
-        values = await self._jss.request(ListManyOutputs(attempts, role=VALUE)) if ended else []
-        ends = [self._end(name, job) for name, job in ended[: len(values)]]
-        for end, files in zip(ends, values, strict=True):
-            end.value = files[0] if files else None
+        attempts = [attempt for _, attempt in ended if attempt]
+        found = iter(await self._jss.request(ListManyOutputs(attempts, role=VALUE)) if attempts else ())
+        ends = []
+        for end, attempt in ended:
+            if (files := next(found, None) if attempt else []) is None:  # The JSS's answer was full.
+                break
+            ends.append(replace(end, file=files[0]) if files else end)
         return ends
 
-    def _end(self, name: str, job: Job | None) -> m.End:
+    def _end(
+        self, name: str, job: Job | None, values: Mapping[tuple[str, int], bytes]
+    ) -> tuple[m.End, tuple[str, int] | None]:
         if job is None:
-            return m.End(name, None)
-        job = job if job.state.ended else self._blocker(job) or job
-        return m.End(name, job.state, job.status.reason, job.status.reason_code, job.status.last_line)
+            return m.End(name, None), None
+        shown = job if job.state.ended else self._blocker(job) or job
+        status, attempt = shown.status, (self._queue.uri(job), job.dispatch.last_started)
+        end = m.End(name, shown.state, status.reason, status.reason_code, status.last_line, values.get(attempt, b""))
+        return end, attempt if job.state.ended and attempt[1] and not end.value else None
 
 
 def _is_of_calls(spec: GroupSpec) -> bool:

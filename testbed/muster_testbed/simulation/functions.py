@@ -113,10 +113,11 @@ class Script:
         return m.Single(Work(job, files, call=Call("i", names[0], parents), after=tuple(map(Dependency, parents))))
 
     async def _take(self, name: str, end: End) -> None:
-        if end.state is not State.DONE or not (file := end.value):
-            self._broken(f"the call {name}, job {end.id}, is {end.state} with the value {end.value}: {end.reason}")
+        if end.state is not State.DONE or not end.has_value:
+            self._broken(f"the call {name}, job {end.id}, is {end.state} with no value: {end.reason}")
             return
-        value = (file.content or await self._user.call(jss.ReadFile(file.key, 0))).decode().strip()
+        content = end.file.content or await self._user.call(jss.ReadFile(end.file.key, 0)) if end.file else end.value
+        value = content.decode().strip()
         if self.values.setdefault(name, value) != value:
             self._broken(f"the call {name} gave both {self.values[name]} and {value}")
 
