@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import msgspec
 
 from jss.model import Pace
 from jss.scheduling.changes import Tick
 from muster.messages import jss as m
-from muster.messages.work import NO_WORK, Values
+from muster.messages.work import NO_WORK, Values, Work
 from muster.submission.members import Expander
+
+_MOST_FUNCTIONS = 64
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Templates:
     def __init__(self, tick: Tick, stored: Iterable[Expander]) -> None:
         self._tick = tick
         self.known = {each.template.key: KnownTemplate(each) for each in stored}
+        self._paces_of_calls = lru_cache(_MOST_FUNCTIONS)(lambda interpreter, name: Pace())
         self._dropped: set[str] = set()
         """The sweeps whose templates go once no dispatch needs them."""
 
@@ -43,8 +47,12 @@ class Templates:
                 submits.append(order.shared)
                 self._fill_in(order.shared, None)
             elif type(order) is m.Template and order.key not in self.known:
-                self.known[order.key] = KnownTemplate(Expander(order))
+                self.known[order.key] = KnownTemplate(Expander(order), pace=self._pace_of(order.work))
         return submits
+
+    def _pace_of(self, work: Work) -> Pace:
+        """An executor sends one function's calls as many sweeps, and what is known of one holds for the next."""
+        return self._paces_of_calls(work.call.interpreter, work.description.name) if work.call else Pace()
 
     def _fill_in(self, order: m.Submit, values: Values | None) -> None:
         order.work = NO_WORK
