@@ -16,7 +16,7 @@ from muster_testbed.grid import until
 from tests.support import awkward
 from tests.support.harness import pip_environment
 
-STEPS = ("connect", "python", "mpi", "queue", "size", "submit", "pilot", "job", "files")
+STEPS = ("connect", "python", "mpi", "containers", "queue", "size", "submit", "pilot", "job", "files")
 QUEUES = "squeue -h; condor_q -af ClusterId"
 TEMPLATES = {
     "kind": "batch",
