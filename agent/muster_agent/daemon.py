@@ -35,11 +35,11 @@ class Daemon:
         self._steps = Steps(now())
         committer = Committer(self._tick, lifecycle.fail)
         jss = JSS.of(lifecycle.home, name=store.uri_prefix)
-        self._jss = JSSLink(jss, scheduler, store, committer)
+        self._calls = Calls(scheduler, store, committer, jss)
+        self._jss = JSSLink(jss, scheduler, store, committer, self._calls)
         self._broker = BrokerLink(lifecycle.home, jss, scheduler, committer)
         self._calendar = CalendarLink(lifecycle, store, scheduler, committer, self._broker, jss)
         self._retention = Retention(lifecycle.home.config_file, scheduler, store, committer, jss, self._jss.purger)
-        self._calls = Calls(scheduler, store, committer, jss)
         links = self._jss, self._broker, self._calendar
         self._access = UserAccess(scheduler, store, committer, jss, *links, self._calls, self._retention.note_read)
         self._notifier = Notifier(lifecycle, scheduler, committer)

@@ -1,5 +1,6 @@
 """The agent's part in an executor's work: finding a named one's jobs, and telling of ends with their values."""
 
+import asyncio
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from muster.messages.agent import PAGE as PAGE_OF_JOBS
 from muster.messages.agent import GroupSpec, Single, SubmitJobs
 from muster.messages.outputs import PAGE, ListManyOutputs
 from muster.rpc.server import Handlers
-from muster.runtime.group_commit import Committer
+from muster.runtime.group_commit import Committer, Wakeup
 from muster.states import Code, State
 from muster_agent.model import Changes, Job
 from muster_agent.scheduler import Scheduler
@@ -35,6 +36,11 @@ class _Follower:
     """Each with the attempt whose value is yet to be looked up, if any."""
     had: int = 0
     """How many ends came before those."""
+    news: Wakeup = field(default_factory=Wakeup)
+
+    def add(self, end: tuple[m.End, tuple[str, int] | None]) -> None:
+        self.ended.append(end)
+        self.news.notify()
 
 
 class Calls:
@@ -89,14 +95,28 @@ class Calls:
         if follower := self._followers.get(name):
             for each in ids:
                 if not are_new and self._is_over(job := self._find(each)):
-                    follower.ended.append(self._end(each, job, {}))
-                    self._committer.touch()
+                    follower.add(self._end(each, job, {}))
                 else:
                     follower.awaited.setdefault(each.partition(".")[0], set()).add(each)
 
     def committed(self, changes: Changes) -> None:
+        self._note_ends(changes.jobs.values(), changes.call_values)
+
+    async def hand_on_values(self) -> None:
+        """Call this between taking notices and committing them, which a lone call's executor need not wait for.
+
+        The JSS has those on its disk, and sends them again until we have: the call is done whatever becomes of us.
+        """
+        changes = self._queue.changes
+        if len(changes.call_values) == 1 and self._followers:
+            [(uri, _)] = changes.call_values
+            if (job := self._queue.by_uri(uri)) and job.state is State.DONE:
+                self._note_ends([job], changes.call_values)
+                await asyncio.sleep(0)  # The long poll answers.
+
+    def _note_ends(self, jobs: Iterable[Job], values: Mapping[tuple[str, int], bytes]) -> None:
         """A group that ends or is held takes with it the members that have no record."""
-        for job in changes.jobs.values() if self._followers else ():
+        for job in jobs if self._followers else ():
             if not job.settled:
                 continue
             name, top = job.known_as, job.top_id
@@ -106,7 +126,7 @@ class Calls:
                 for each, member in found.items():
                     if each in awaited and self._is_over(member):
                         follower.awaited[top].remove(each)
-                        follower.ended.append(self._end(each, member, changes.call_values))
+                        follower.add(self._end(each, member, values))
                 if not awaited:
                     follower.awaited.pop(top, None)
 
@@ -126,7 +146,7 @@ class Calls:
         if request.had > follower.had:
             del follower.ended[: request.had - follower.had]
             follower.had = request.had
-        await self._committer.committed.until(lambda: follower.ended, request.patience)
+        await follower.news.until(lambda: follower.ended, request.patience)
         ended = follower.ended[:PAGE]
         attempts = [attempt for _, attempt in ended if attempt]
         found = iter(await self._jss.request(ListManyOutputs(attempts, role=VALUE)) if attempts else ())

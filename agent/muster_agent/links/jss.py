@@ -8,6 +8,7 @@ from jss.client import JSS
 from muster.errors import MusterError, Unreachable
 from muster.messages.jss import AnyNotice, Cursor
 from muster.runtime.group_commit import Committer, Wakeup
+from muster_agent.api.calls import Calls
 from muster_agent.links.retry import keep_trying
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.purge import Purger
@@ -18,7 +19,8 @@ _PROBE_INTERVAL = 30.0
 
 
 class JSSLink:
-    def __init__(self, jss: JSS, scheduler: Scheduler, store: Store, committer: Committer) -> None:
+    def __init__(self, jss: JSS, scheduler: Scheduler, store: Store, committer: Committer, calls: Calls) -> None:
+        self._calls = calls
         self._jss = jss
         self._scheduler = scheduler
         self._store = store
@@ -72,8 +74,9 @@ class JSSLink:
         while True:
             cursor, notices = await keep_trying(self._exchange)
             if notices:
-                with self._committer.changing():
+                with self._committer.changing(can_wait=True):
                     self._scheduler.on_notices(notices, cursor, time.time())
+                await self._calls.hand_on_values()
                 self._is_about_to_fetch = True
                 await self._committer.commit()  # The next request acknowledges them.
 
