@@ -35,8 +35,13 @@ _SILENT_SUCCESS = (
     '\n["result",%d,{"report":{"attempt":%d,"cause":"exit","exit_code":0,"time":%.6f,"runtime":%.6f,"wall_time":%.6f,'
     '"cpu_time":%.6f,"peak_memory":%.3f},"streams":["",""],"sizes":[0,0]}]'
 )
+_SILENT_CALL = _SILENT_SUCCESS.replace(
+    '},"streams"', ',"outputs":[{"name":"%s","index":%d,"size":%d,"sha256":"%s","content":"%s","role":"%s"}]},"streams"'
+)
+_of_value = attrgetter("name", "index", "size", "sha256", "content", "role")
 _NONE = dict.fromkeys(("attempt", "time", "runtime", "wall_time", "cpu_time", "peak_memory"))
 _figures = attrgetter(*_NONE)
+_NONE["outputs"] = None
 _SUCCESS = vars(Finished(0, Cause.EXIT, 0)) | _NONE
 
 
@@ -109,7 +114,8 @@ class Spool:
         report, attempt = result.report, result.report.attempt
         figures = _figures(report)
         if result.sizes == [0, 0] and not result.files and None not in figures and vars(report) | _NONE == _SUCCESS:
-            self._note(attempt, (_SILENT_SUCCESS % (attempt, *figures)).encode())
+            value = _of_value(report.outputs[0]) if report.outputs else ()  # Only a call has any by now.
+            self._note(attempt, ((_SILENT_CALL if value else _SILENT_SUCCESS) % (attempt, *figures, *value)).encode())
         else:
             self._note(attempt, _line("result", attempt, result))
 

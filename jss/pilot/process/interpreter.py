@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import socket
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from jss.pilot.process import tree
@@ -43,7 +44,8 @@ class Interpreter:
         self._environment = environment
         self._unsent = b""
         self._is_ready = False
-        self._family = self._container_note = ""
+        self._family: object = None
+        self._container_note = ""
 
     @property
     def action(self) -> tuple[int, int, int]:
@@ -63,8 +65,9 @@ class Interpreter:
         if profile.cpus != self.profile.cpus:
             tree.move(self.profile.cpus, profile.cpus)
         before, self._environment = self._environment, environment
-        changed: dict[str, Any] = dict.fromkeys(before.keys() - environment.keys())
-        changed.update(environment.items() - before.items())
+        changed: dict[str, Any] = {name: text for name, text in environment.items() if before.get(name) != text}
+        if before.keys() != environment.keys():
+            changed.update(dict.fromkeys(before.keys() - environment.keys()))
         self.profile, self.answer = profile._replace(wrappers=self.profile.wrappers), None
         self._unsent = pack((folder, changed, *profile.call[1]))
         if self._is_ready and profile.container:
@@ -116,6 +119,16 @@ class Interpreter:
         self._ours.close()
 
 
-def _children() -> str:
-    pid = os.getpid()
-    return tree.read(f"/proc/{pid}/task/{pid}/children") or str([e.pid for e in tree.tree() if e.parent == pid])
+@cache
+def _list_of_children() -> int:
+    """A descriptor; -1 if the kernel keeps no such list."""
+    try:
+        return os.open("/proc/thread-self/children", os.O_RDONLY)
+    except OSError:
+        return -1
+
+
+def _children() -> object:
+    if _list_of_children() < 0:
+        return [each.pid for each in tree.tree() if each.parent == os.getpid()]
+    return os.pread(_list_of_children(), 4096, 0)

@@ -212,11 +212,11 @@ class Keeper:
             self._program = spawn(argv, environment, actions, profile.umask, profile.limits, profile.as_shell)
         except (OSError, ValueError) as error:
             return explain(argv[0], error) if os.path.isdir(folder) else (None, f"its folder, {folder}, has gone")
+        self._has_children = True
+        self._record.note(self._program)
         return None
 
     def _run(self, stdin: int) -> tuple[int | None, str]:
-        self._has_children = True
-        self._record.note(self._program)
         grace = self._watch()
         if (interpreter := self._interpreter) and self._may_stay(interpreter):
             return interpreter.conclude(self._meter, None)
