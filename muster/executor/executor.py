@@ -217,7 +217,7 @@ class Executor(concurrent.futures.Executor):
         """What these calls share: their `Work`, the files of their code, and a digest of both."""
         shared, template = self._shared, self._template
         work = template.work(shared.dispatcher.client, _warn)
-        modules = shared.project.include(set().union(*(each.modules for each in calls)))
+        modules = shared.project.include(frozenset[str]().union(*(each.modules for each in calls)))
         archives = {"worker": worker_archive(), PROJECT: shared.project.archive}
         code = [self._code_file(name, content) for name, content in archives.items() if content]
         name = template.command.name or name_of(fn)

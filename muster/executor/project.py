@@ -59,31 +59,42 @@ class Project:
         self.archive = b""
         self._warn = warn
         self._own: dict[str, _Module] = {}
+        self._archived: dict[str, str] = {}
+        self._digests: dict[frozenset[str], str] = {}
         self._others = {"", "__main__", *_WORKER, *sys.stdlib_module_names}
         self._absent: set[str] = set()
         """Not found, or installed and not loaded. Either may be otherwise by the next look."""
         self._left_out: set[str] = set()
         self._look_at = 0.0
 
-    def include(self, names: Iterable[str]) -> str:
+    def include(self, names: frozenset[str]) -> str:
         """Bring the archive up to date. Returns a digest of the modules that these names lead to."""
-        began, before = time.monotonic(), dict(self._own)
         try:
-            if began >= self._look_at:
-                self._own = {name: each for name, each in before.items() if each.stamps == self._stamps(name)}
-                self._absent = {name for name in self._absent if not self._stamps(name)}
-                took = time.monotonic() - began
-                self._look_at = began + took / _SHARE_OF_TIME if took > _QUICK_LOOK else 0
-            reached = self._reach(names)
-            self._reach(before)
-            if self._own.keys() != before.keys() or any(each is not before[n] for n, each in self._own.items()):
-                self.archive = _archive({n: c for each in self._own.values() for n, c in each.contents.items()})
-        except BaseException as error:
-            self._own = before
-            if isinstance(error, OSError):
-                raise InvalidJob(f"cannot read the module {describe(error)}") from None
-            raise
-        return "".join(self._own[name].digest for name in sorted(reached))
+            if time.monotonic() >= self._look_at:
+                self._look_for_edits()
+            if names not in self._digests:
+                reached = self._reach(names)
+                self._reach(self._archived)
+                self._pack()
+                self._digests[names] = "".join(self._own[name].digest for name in sorted(reached))
+        except OSError as error:
+            raise InvalidJob(f"cannot read the module {describe(error)}") from None
+        return self._digests[names]
+
+    def _look_for_edits(self) -> None:
+        began = time.monotonic()
+        known = {name: each.stamps for name, each in self._own.items()} | {name: {} for name in self._absent}
+        for name in [name for name, stamps in known.items() if stamps != self._stamps(name)]:
+            self._own.pop(name, None)
+            self._absent.discard(name)
+            self._digests.clear()
+        took = time.monotonic() - began
+        self._look_at = began + took / _SHARE_OF_TIME if took > _QUICK_LOOK else 0
+
+    def _pack(self) -> None:
+        if (present := {name: each.digest for name, each in self._own.items()}) != self._archived:
+            self.archive = _archive({name: text for each in self._own.values() for name, text in each.contents.items()})
+            self._archived = present
 
     def _reach(self, names: Iterable[str]) -> set[str]:
         reached, due = set[str](), set(names) - self._others
