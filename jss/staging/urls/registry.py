@@ -11,13 +11,14 @@ from urllib.parse import urlencode, urlsplit
 import httpx
 import msgspec
 from msgspec import Struct
+from oras.defaults import registry as docker_hub
 
 from jdl.images import Reference
 from jss.staging.urls.faults import PermanentError
 from jss.staging.urls.web import WebFile, refusal, short_body, standard_errors
 from muster.files import atomic
 
-_DOCKER_HUB = ("registry-1.docker.io", "docker.io", "index.docker.io", "registry.hub.docker.com")
+_DOCKER_HUB = (docker_hub.default_v2_registry["host"], docker_hub.index_name, docker_hub.index_hostname)
 """The host that serves it, and then the other names by which it goes."""
 _LOGINS = (".apptainer/docker-config.json", ".singularity/docker-config.json", ".docker/config.json")
 _MANIFESTS = (

@@ -4,10 +4,13 @@ import base64
 import json
 import tarfile
 
+import httpx
 import pytest
+from oras.defaults import registry as docker_hub
 
 from jdl import images
 from jss.staging import urls
+from jss.staging.urls.registry import Registry
 from muster.errors import MusterError, NotAllowed
 from tests.support.registry import digest_of, registry_server
 
@@ -78,3 +81,22 @@ def test_a_stranger_reaches_no_private_registry(registry):
     with pytest.raises(NotAllowed):
         urls.digest_of(registry.tag, True)
     assert not registry.requests
+
+
+@pytest.mark.parametrize("host", ["", f"{docker_hub.index_name}/", f"{docker_hub.index_hostname}/"])
+@pytest.mark.parametrize(("name", "repository"), [("ubuntu", "library/ubuntu"), ("lab/tool", "lab/tool")])
+def test_docker_hub_is_asked_at_its_own_host_with_the_login_that_docker_stored(
+    host, name, repository, tmp_path, monkeypatch
+):
+    def answer(_, method, url, authorization):
+        asked.append((url, authorization))
+        return httpx.Response(200 if authorization else 401, headers={"Docker-Content-Digest": digest_of(b"")})
+
+    asked = []
+    monkeypatch.setattr(Registry, "_request", answer)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".docker").mkdir()
+    (tmp_path / ".docker/config.json").write_text(json.dumps({"auths": {docker_hub.index_server: {"auth": "mine"}}}))
+    assert urls.digest_of(images.reference(f"docker://{host}{name}:1"), False) == digest_of(b"")
+    url = f"https://{docker_hub.default_v2_registry['host']}/v2/{repository}/manifests/1"
+    assert asked == [(url, ""), (url, "Basic mine")]
