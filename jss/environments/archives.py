@@ -19,6 +19,7 @@ import msgspec
 from jss.environments.request import Request
 from jss.model import Dispatch
 from jss.pilot.messages import CHUNK, Provide, Receipt
+from jss.staging.full_disk import WaitsForRoom
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import describe
 from muster.files.landing import remove_tree
@@ -52,22 +53,23 @@ class Archives:
         self._spawn = spawn
         self._under_way: set[str] = set()
         self._failures: dict[str, _Failure] = {}
+        self._waits = WaitsForRoom("its Python environment")
         self._turn = asyncio.Semaphore(_MOST_AT_ONCE)
 
     async def provide(self, dispatch: Dispatch, asked: Provide) -> Receipt:
-        """An empty receipt while the archive is being made."""
+        """The receipt has no digest until the archive has been made."""
         if not (environment := dispatch.order.work.python):
             return Receipt(error="that attempt has no Python environment")
         files = {each.name: str(self._sandboxes.input_path(each.sha256)) for each in environment.files}
         request = Request.of(environment, asked, files)
-        if (name := request.name) in self._under_way:
-            return Receipt()
+        if (name := request.name) in self._under_way or not self._waits.is_due(name):
+            return self._waits.not_yet(name)
         if (failure := self._failures.get(name)) and dispatch.id <= failure.last_id:
             return Receipt(error=failure.reason, is_final=True)
         if not (found := await asyncio.to_thread(self._find, name)) and name not in self._under_way:
             self._under_way.add(name)
             self._spawn(self._make(request))
-        return found or Receipt()
+        return found or self._waits.not_yet(name)
 
     def _find(self, name: str) -> Receipt | None:
         try:
@@ -96,6 +98,7 @@ class Archives:
         self._under_way.remove(request.name)
         if reason:
             log.warning("%s", reason.partition("\n")[0])
+        if not self._waits.note(request.name, reason) and reason:
             self._failures[request.name] = _Failure(reason, self._last_id())
 
     async def _run_builder(self, request: Request) -> str:

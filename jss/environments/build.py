@@ -15,6 +15,7 @@ import msgspec
 
 from jss.environments import interpreter, packages
 from jss.environments.request import Request
+from jss.pilot.errors import lack_of_room
 from muster.environments.recipe import RECIPE, WHEELS, Recipe, UvFailed
 from muster.errors import MusterError, describe
 from muster.files import atomic
@@ -61,13 +62,23 @@ def _for_this_machine(recipe: Recipe, copies: Path) -> Recipe:
     return msgspec.structs.replace(recipe, variables=variables, files=files)
 
 
+def _keep_log(text: str, path: Path) -> str:
+    """Returns the last line of the complaint. A full disk may show only far up in the log."""
+    if lack := lack_of_room(text):
+        return lack
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        return f"Its log cannot be kept: {describe(error)}"
+    return f"The whole log is {path}"
+
+
 def main() -> int:
     request, folder = msgspec.json.decode(sys.stdin.buffer.read(), type=Request), Path(sys.argv[1])
     try:
         build(request, folder)
     except UvFailed as failure:
-        (log := folder / f"{request.name}.log").write_text(failure.log, encoding="utf-8")
-        print(f"{request} cannot be had: {failure}\n  The whole log is {log}")
+        print(f"{request} cannot be had: {failure}\n  {_keep_log(failure.log, folder / f'{request.name}.log')}")
     except (MusterError, OSError) as error:
         print(f"{request} cannot be had: {describe(error) if isinstance(error, OSError) else error}")
     else:

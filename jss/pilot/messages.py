@@ -212,7 +212,7 @@ class Finished:
     node_at_fault: bool = False
     """The pilot's own folder or processes failed, as they would for any job."""
     job_at_fault: bool = False
-    """One of the job's own paths could not be used, as it could not on any node there."""
+    """What failed says nothing of other jobs: one of the job's own paths, or its container."""
     wall_time: float | None = None
     """From the prologue to the epilogue, less the time that the job was frozen."""
     cpu_time: float | None = None
@@ -653,6 +653,8 @@ class Receipt:
     sha256: str = ""
     is_final: bool = False
     """The error is that the job's software cannot be had."""
+    wait: str = ""
+    """What the user is to be told, if the file that was asked for is held up."""
 
 
 def by_name(*kinds: type) -> dict[str, type]:

@@ -7,6 +7,7 @@ from jdl import images
 from jss.model import Dispatch
 from jss.pilot.messages import Receipt
 from jss.staging import urls
+from jss.staging.full_disk import WaitsForRoom
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import MusterError, describe
 from muster.runtime.threads import in_background
@@ -20,6 +21,7 @@ class ImageTransfer:
         self._sandboxes = sandboxes
         self._pulls: dict[tuple[str, bool], dict[str, asyncio.Future[Receipt]]] = {}
         """By reference and `public_only`, and then by kind of processor."""
+        self._waits = WaitsForRoom("its image")
 
     async def procure(self, dispatch: Dispatch, machine: str) -> Receipt:
         """Start pulling the job's image, and say how that stands."""
@@ -27,16 +29,18 @@ class ImageTransfer:
         reference = images.reference(work.description.container_image)
         if not (reference and reference.digest and work.description.transfers_container):
             return Receipt(error="the JSS pulls no image for this job")
+        if not self._waits.is_due(wanted := (_key(dispatch), machine)):
+            return self._waits.not_yet(wanted)
         pulls = self._pulls.setdefault(_key(dispatch), {})
         pull = pulls.get(machine)
         if not pull or (pull.done() and pull.result().sha256 and self._sandboxes.missing([pull.result().sha256])):
             pull = pulls[machine] = in_background(self._pull, reference, machine, work.public_only)
         await asyncio.wait([pull], timeout=_WAIT)
         if not pull.done():
-            return Receipt()
+            return self._waits.not_yet(wanted)
         if pull.exception() or pull.result().error:
             pulls.pop(machine, None)
-        return pull.result()
+        return self._waits.not_yet(wanted) if self._waits.note(wanted, pull.result().error) else pull.result()
 
     def has_procured(self, dispatch: Dispatch, digest: str) -> bool:
         pulls = self._pulls.get(_key(dispatch), {}).values()

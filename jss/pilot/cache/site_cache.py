@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from jss.pilot.cache import content, holders, upkeep
 from jss.pilot.cache.layout import KINDS, Facts, Key, Version, names
+from jss.pilot.errors import lack_of_room
 
 log = logging.getLogger("pilot")
 Make = Callable[[str], Awaitable[None]]
@@ -21,7 +22,6 @@ Make = Callable[[str], Awaitable[None]]
 _KEY_LENGTH = 32
 """Paths stay short enough for a `#!` line."""
 _FIRST_PAUSE = 0.05
-_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class SiteCache:
     async def _obtain_with_room(self, key: Key, make: Make, label: str) -> Version:
         try:
             return await self._obtain(key, make, label)
-        except Exception as error:  # A program that `make` runs tells of a full disk only in words.
-            if not (any(words in str(error) for words in _FULL_DISK) and await asyncio.to_thread(self._trim, 0)):
+        except Exception as error:
+            if not (lack_of_room(error) and await asyncio.to_thread(self._trim, 0)):
                 raise
         return await self._obtain(key, make, label)
 

@@ -9,7 +9,7 @@ import itertools
 import logging
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -105,14 +105,17 @@ class FileTransfer:
                 contents[each.sha256] = content
         return contents
 
-    async def procure(self, request: Procure | Provide) -> tuple[int, str]:
-        """Have the JSS fetch or make a file. Returns its size and digest."""
+    async def procure(self, request: Procure | Provide, tell: Callable[[str], None] | None = None) -> tuple[int, str]:
+        """Have the JSS fetch or make a file. Returns its size and digest. `tell` learns what holds it up."""
+        told = ""
         while True:
             receipt, _ = await self._exchange(request)
             if receipt.error:
                 raise (SoftwareError if receipt.is_final else TransferError)(receipt.error)
             if receipt.sha256:
                 return receipt.size, receipt.sha256
+            if tell and receipt.wait not in ("", told):
+                tell(told := receipt.wait)
             await asyncio.sleep(_PROCURE_INTERVAL)
 
     async def credential(self, attempt: int, variable: str) -> bytes:

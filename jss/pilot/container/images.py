@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import hashlib
 import os
 import re
@@ -19,7 +18,7 @@ from jss.pilot.connection.file_transfer import TransferError
 from jss.pilot.container import runtime
 from jss.pilot.container.command import Container, to_bind
 from jss.pilot.deadline import within
-from jss.pilot.errors import Fault, SoftwareError
+from jss.pilot.errors import Fault, SoftwareError, lack_of_room
 from jss.pilot.files.stage_in import check_room, on_disk
 from jss.pilot.job.shell import last_line
 from jss.pilot.job.workspace import Workspace
@@ -40,7 +39,6 @@ _TRIAL_TIMEOUT = 600.0
 """A runtime that cannot mount a file may unpack all of it first."""
 _OF_THE_RUNTIME = re.compile("(APPTAINER|SINGULARITY)_(?!CACHEDIR$)")
 _LONGEST_COMPLAINT = 300
-_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 _PATIENCE, _FEW_INPUTS = 2.0, 100
 
 
@@ -232,8 +230,9 @@ class _Entrance:
     async def _pull_through_jss(self, entry: str) -> str:
         """For a node that cannot reach the registry, or lacks the user's login to it. Returns what went wrong."""
         self._tell("its image is being pulled by your machine, as the site cannot")
+        request = Procure(self._order.attempt, 0, os.uname().machine)
         try:
-            size, digest = await self._context.transfer.procure(Procure(self._order.attempt, 0, os.uname().machine))
+            size, digest = await self._context.transfer.procure(request, self._tell)
         except TransferError as error:
             raise SoftwareError(str(error)) from None
         if self._image.reference.startswith("oras:"):
@@ -257,7 +256,7 @@ class _Entrance:
                 complaint = (await self._run(argv, self._context.site | variables, entry)).complaint
             finally:
                 await on_disk(partial(remove_tree, temporary))
-            if not (lack := next((each for each in _NO_ROOM if each.lower() in complaint.lower()), "")):
+            if not (lack := lack_of_room(complaint)):
                 return complaint
         raise SoftwareError(f"the image {self._name} does not fit in the site's cache: {lack}")
 

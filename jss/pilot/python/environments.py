@@ -40,6 +40,8 @@ class Environment:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     failure: SoftwareError | None = None
     """It stands for all the jobs that have waited for it."""
+    tell: Callable[[str], None] | None = None
+    """Says what holds it up, for the job that is preparing it."""
 
     def activate(self, order: Run, variables: dict[str, str]) -> None:
         assert order.python
@@ -87,13 +89,19 @@ class Environments:
     async def prepare(self, environment: Environment, order: Run, tell: Callable[[str], None]) -> None:
         """One job does it for all. If that one is stopped, the next takes over."""
         telling = asyncio.get_running_loop().call_later(_BRIEF, tell, "its Python environment is being built")
+
+        def tell_instead(wait: str) -> None:
+            telling.cancel()
+            tell(wait)
+
         try:
-            await self._prepare_once(environment, order)
+            await self._prepare_once(environment, order, tell_instead)
         finally:
             telling.cancel()
 
-    async def _prepare_once(self, environment: Environment, order: Run) -> None:
+    async def _prepare_once(self, environment: Environment, order: Run, tell: Callable[[str], None]) -> None:
         async with environment.turn:
+            environment.tell = tell
             try:
                 if not (environment.python or environment.failure):
                     await self._prepare(environment, order)
@@ -144,7 +152,7 @@ class Environments:
             return found
 
         async def make(path: str) -> None:
-            await self._fetch(Provide(attempt, *self._platform, prefix=path), path)
+            await self._fetch(Provide(attempt, *self._platform, prefix=path), path, environment)
             await probe(path)
 
         return await probe(await self._hold(environment, "pythons", wanted.versions[0], make, name))
@@ -154,7 +162,7 @@ class Environments:
             for sent in environment.entries:
                 sent.keep_for(path)
             if wanted.key:
-                await self._fetch(Provide(attempt, *self._platform, python=base.version), path)
+                await self._fetch(Provide(attempt, *self._platform, python=base.version), path, environment)
             await _in_thread(lambda _: building.make_virtual(path, base))
             await _in_thread(lambda _: building.check_libraries(path, self._context.site))
 
@@ -170,9 +178,9 @@ class Environments:
         environment.entries.append(entry := await self._context.site_cache.get(kind, key, make, label))
         return entry.path
 
-    async def _fetch(self, request: Provide, folder: str) -> None:
+    async def _fetch(self, request: Provide, folder: str, environment: Environment) -> None:
         transfer, archive = self._context.transfer, os.path.join(folder, ".archive")
-        size, digest = await transfer.procure(request)
+        size, digest = await transfer.procure(request, environment.tell)
         await transfer.download(request.attempt, Input("its Python environment", digest, size, False), archive)
         await _in_thread(partial(building.unpack, archive, folder))
 

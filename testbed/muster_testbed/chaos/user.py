@@ -154,7 +154,7 @@ class User:
                 releasable -= held
                 self.released += len(held)
                 continue
-            # A full disk here holds a sweep whose environment was being packed.
+            # A sweep is held if its environment fits at no site.
             if held := {job.id for job in active if job.reason_code == Code.SOFTWARE and job.settled} - built_again:
                 self.insist(partial(self._client.release, held))
                 built_again |= held

@@ -14,6 +14,7 @@ from muster import Command, MusterError
 from muster.runtime import launcher
 from muster_testbed.grid import until
 from tests.support.harness import AWAIT_GATE, require, require_mpi
+from tests.support.wheels import wheel
 
 TRUE = 'Executable = "/bin/true";'
 NO_ROOM = os.strerror(errno.EFBIG)
@@ -111,6 +112,22 @@ def test_a_delivery_waits_until_the_jss_has_room_for_its_journal_and_for_what_it
     os.unlink(f"/proc/{launcher.running(user.home, ['jss'])['jss']}/root{outputs}/ballast")
     assert (user.finish(job).state, user.finish(job).attempts) == ("done", 1)
     assert (user.folder / script.split()[-1]).read_text() == "new\n"
+
+
+@pytest.mark.scenario("out-of-disk")
+def test_a_job_waits_until_there_is_room_at_home_to_pack_its_environment(user):
+    require(subprocess.run([*OWN_MOUNTS, "true"], capture_output=True).returncode == 0, "a mount namespace")
+    user.home.create()
+    (archives := user.home.path / "jss/environments").mkdir(parents=True)
+    fill = f'mount -t tmpfs -o size=1M none {archives} && head -c 1M /dev/zero > {archives}/ballast && exec "$@"'
+    subprocess.run([*OWN_MOUNTS, "sh", "-c", fill, "sh", *user.command("up")], env=user.environment, check=True)
+    wheel(user.folder / "index", "greet")
+    user.write("requirements.txt", "--no-index\n--find-links index\ngreet\n")
+    job = user.cli("submit", "--requirements", "requirements.txt", "--", "greet").stdout.strip()
+    status = until(lambda: os.strerror(errno.ENOSPC) in (found := user.client.status(job)).reason and found)
+    assert status.state == "scheduled" and "its Python environment waits for room on your machine" in status.reason
+    os.unlink(f"/proc/{launcher.running(user.home, ['jss'])['jss']}/root{archives}/ballast")
+    assert (user.finish(job).state, user.finish(job).attempts, user.client.logs(job)) == ("done", 1, b"greet 1.0\n")
 
 
 @pytest.mark.scenario("out-of-disk")
