@@ -13,6 +13,8 @@ class SoftwareError(Fault):
 
 
 def lack_of_room(complaint: object) -> str:
-    """The words in which it tells of a full disk or a spent quota, if it does. A program can tell only in words."""
-    words = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
-    return next((each for each in words if each.lower() in str(complaint).lower()), "")
+    """The system's words for a full disk or a spent quota, if an error or a program's text tells of one."""
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if getattr(complaint, "errno", None) == number or os.strerror(number).lower() in str(complaint).lower():
+            return os.strerror(number)
+    return ""

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from jss.pilot.cache import content, holders, upkeep
 from jss.pilot.cache.layout import KINDS, Facts, Key, Version, names
-from jss.pilot.errors import lack_of_room
+from jss.pilot.errors import SoftwareError, lack_of_room
 
 log = logging.getLogger("pilot")
 Make = Callable[[str], Awaitable[None]]
@@ -81,6 +81,7 @@ class SiteCache:
 
         One pilot makes it while the others wait. If `make` raises or is cancelled, the next caller's is tried. It is
         called a second time if the disk was full and room could be made, or if the pilot was frozen meanwhile.
+        What does not fit even then is a `SoftwareError`, as each job that tried again would fill the disk anew.
         """
         if hold := self._holds.get((kind, key)):
             return Entry(hold)
@@ -103,12 +104,15 @@ class SiteCache:
             self._trim(self._limit)
 
     async def _obtain_with_room(self, key: Key, make: Make, label: str) -> Version:
-        try:
-            return await self._obtain(key, make, label)
-        except Exception as error:
-            if not (lack_of_room(error) and await asyncio.to_thread(self._trim, 0)):
-                raise
-        return await self._obtain(key, make, label)
+        for may_trim in (True, False):
+            try:
+                return await self._obtain(key, make, label)
+            except Exception as error:
+                if not (lack := lack_of_room(error)):
+                    raise
+            if not (may_trim and await asyncio.to_thread(self._trim, 0)):
+                break
+        raise SoftwareError(f"there is no room in {self.root} for {label}: {lack}; make some, or set another `workdir`")
 
     async def _obtain(self, key: Key, make: Make, label: str) -> Version:
         """Returns a version that the pilot holds."""

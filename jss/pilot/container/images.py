@@ -256,9 +256,9 @@ class _Entrance:
                 complaint = (await self._run(argv, self._context.site | variables, entry)).complaint
             finally:
                 await on_disk(partial(remove_tree, temporary))
-            if not (lack := lack_of_room(complaint)):
+            if not lack_of_room(complaint):
                 return complaint
-        raise SoftwareError(f"the image {self._name} does not fit in the site's cache: {lack}")
+        raise OSError(complaint)
 
     async def _run(self, argv: list[str], environment: dict[str, str] | None = None, folder: str = "") -> _Result:
         """Under a keeper, so that nothing of it outlives the attempt or the pilot."""

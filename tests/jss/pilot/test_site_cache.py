@@ -17,6 +17,7 @@ import pytest
 from jss.pilot.cache import holders, location, upkeep
 from jss.pilot.cache.site_cache import Pace, SiteCache
 from jss.pilot.deadline import within
+from jss.pilot.errors import SoftwareError
 from tests.support.harness import in_a_loop
 
 QUICK = Pace(beat=0.02, silence=30)
@@ -232,7 +233,7 @@ def test_a_hold_lapses_only_once_its_pilot_is_known_to_be_dead(root, where):
     assert files_in(root) == []
 
 
-@pytest.mark.parametrize("error", [OSError(errno.EDQUOT, "Disk quota exceeded"), Exception("No space left on device")])
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "only 3 MB are free"), Exception("tar: disk quota exceeded")])
 @in_a_loop
 async def test_on_a_full_disk_what_is_unused_makes_way(root, error):
     async def needs_room(path):
@@ -245,7 +246,7 @@ async def test_on_a_full_disk_what_is_unused_makes_way(root, error):
     await use(root, "aa")
     cache = SiteCache(root, 1 << 30)
     await cache.get("files", "bb", needs_room, "bb")
-    with pytest.raises(type(error)):
+    with pytest.raises(SoftwareError, match=r"there is no room in .* for cc: "):
         await cache.get("files", "cc", too_large, "cc")
     assert labels(root) == ["bb"]
 
