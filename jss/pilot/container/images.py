@@ -6,6 +6,7 @@ import asyncio
 import hashlib
 import os
 import re
+import signal
 import tarfile
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -18,7 +19,7 @@ from jss.pilot.connection.file_transfer import TransferError
 from jss.pilot.container import runtime
 from jss.pilot.container.command import Container, to_bind
 from jss.pilot.deadline import within
-from jss.pilot.errors import Fault, SoftwareError, lack_of_room
+from jss.pilot.errors import ContainerFault, Fault, SoftwareError, lack_of_room
 from jss.pilot.files.stage_in import check_room, on_disk
 from jss.pilot.job.shell import last_line
 from jss.pilot.job.workspace import Workspace
@@ -38,6 +39,8 @@ _TRIAL = 'echo "shell=$(command -v bash || echo /bin/sh)"; echo "image=$SINGULAR
 _TRIAL_TIMEOUT = 600.0
 """A runtime that cannot mount a file may unpack all of it first."""
 _OF_THE_RUNTIME = re.compile("(APPTAINER|SINGULARITY)_(?!CACHEDIR$)")
+_FROM_OUTSIDE = (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)
+"""With any other signal, the runtime has crashed."""
 _LONGEST_COMPLAINT = 300
 _PATIENCE, _FEW_INPUTS = 2.0, 100
 
@@ -140,10 +143,10 @@ class _Entrance:
             raise SoftwareError(f"the image {self._name} does not exist on {os.uname().nodename}")
         return self._image.kind == Image.AT_SITE and os.path.isdir(self._at_site)
 
-    def _failure(self, what: str, complaint: str) -> Exception:
+    def _failure(self, what: str, complaint: str) -> SoftwareError:
         """The image is to blame only if the runtime starts other containers."""
         if problem := self._runtime.problem:
-            return Fault(f"on {os.uname().nodename}, {problem}")
+            return SoftwareError(f"on {os.uname().nodename}, {problem}")
         return SoftwareError(f"the image {self._name} {what}: {complaint}")
 
     def _folders(self) -> list[str]:
@@ -165,7 +168,7 @@ class _Entrance:
             try:
                 found, complaint = await within(_TRIAL_TIMEOUT, self._run(argv, environment))
             except TimeoutError:
-                raise Fault(f"on {os.uname().nodename}, the image {self._name} took too long to start") from None
+                raise self._failure("cannot be started", f"it took over {_TRIAL_TIMEOUT:.0f} s") from None
             if complaint or not found["shell"]:
                 return complaint or "its /bin/sh ran nothing"
             if os.path.isfile(container.image) and "/rootfs-" in "".join(found["image"]):
@@ -275,8 +278,9 @@ class _Entrance:
                 process.kill()
                 await asyncio.wait([process.ended])
         code, complaint = process.ended.result()[:2]
-        if code is None or code < 0:
-            raise Fault(complaint or f"{argv[0]} was killed while it prepared the image {self._name}")
+        if code is None or -code in _FROM_OUTSIDE:
+            kind = Fault if code is None else ContainerFault
+            raise kind(complaint or f"{argv[0]} was killed while it prepared the image {self._name}")
         found = defaultdict(list)
         for name, _, value in (line.partition("=") for line in read(out).splitlines()):
             found[name].append(value)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from jss.pilot import eviction
 from jss.pilot.connection.file_transfer import CredentialError, DataError
-from jss.pilot.errors import Fault, SoftwareError
+from jss.pilot.errors import ContainerFault, Fault, SoftwareError
 from jss.pilot.files import tail
 from jss.pilot.files.find_outputs import OutputFinder
 from jss.pilot.files.gathering import gather
@@ -175,7 +175,9 @@ class Execution:
         except SoftwareError as error:
             report = Finished(order.attempt, Cause.SOFTWARE, None, str(error))
         except Fault as error:
-            report = Finished(order.attempt, Cause.FAULT, None, str(error))
+            report = Finished(
+                order.attempt, Cause.FAULT, None, str(error), job_at_fault=isinstance(error, ContainerFault)
+            )
         except CredentialError as error:
             report = Finished(order.attempt, Cause.CREDENTIAL, None, str(error))
         except DataError as error:
@@ -328,7 +330,7 @@ class Execution:
             return Finished(order.attempt, Cause.FAULT, None, complaint)
         if complaint and self.started_at is not None:
             fault = Finished(order.attempt, Cause.FAULT, None, complaint, started=False, time=time.time())
-            fault.in_scratch = self._in_scratch
+            fault.in_scratch, fault.job_at_fault = self._in_scratch, bool(self._runtime_failure)
             self.started_at = None
             self.reports.pop()
             self._context.link.withdraw(order.attempt)
