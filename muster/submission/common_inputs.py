@@ -34,6 +34,8 @@ def with_common_inputs(run: Run[jdl.Reading], work: Callable[[jdl.Reading], Work
         members = [work(templates.member(replace(run, template=alone), index)) for index in range(run.count)]
     except InvalidJob:
         return None
+    if any(each.python and each.python != common.python for each in members):  # Its own script has a block.
+        return None
     taken = _tops(common.inputs) | {jdl.file_name(url) for url in fixed if jdl.is_url(url)}
     taken.update(job.input_names.values())
     for index, member in enumerate(members):

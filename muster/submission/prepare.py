@@ -265,7 +265,9 @@ class Preparation:
     def _command(self, command: Command) -> Work | GroupSpec:
         base = Path(os.path.abspath(self._base or Path.cwd()))
         if is_sweep(command):
-            return CommandSweep(command, base, self, self.warnings.setdefault).build()
+            sweep = CommandSweep(command, base, self, self.warnings.setdefault).build()
+            self.pythons.check_template(sweep.runs[0].template)
+            return sweep
         is_apart = bool(command.checkpoint) or (delivers_elsewhere(command, base) and not self._replaces_copies)
         if command.cwd is not None or not is_apart:
             return replace(self.command_work(command, base), after=command.dependencies)

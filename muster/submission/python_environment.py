@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from jdl import JobDescription, disk
+from jdl.templates import MARK, as_glob
 from muster.environments import script_block
 from muster.errors import InvalidJob
 from muster.files.manifest import decode, encode
 from muster.messages.work import PythonEnvironment, Work
+from muster.submission.members import every_input
 
 if TYPE_CHECKING:
     from muster.environments.snapshot import Snapshots
@@ -37,14 +40,27 @@ class PythonEnvironments:
 
     def script_with_block(self, job: JobDescription, base: Path) -> str:
         """The path, as the job has it, of the script whose block it is to follow; empty if there is none."""
-        script = None if job.python_requirements or job.container_image or job.script else _script(job)
+        script = _deciding_script(job)
         return script.word if script and self._look_at(base / script.word)[1] else ""
+
+    def check_template(self, work: Work) -> None:
+        """Members that share a template share its environment, so they cannot each follow their own script's block."""
+        if not ((script := _deciding_script(work.description)) and MARK.search(script.word)):
+            return
+        names = as_glob(Path(script.word).name)
+        for path in (Path(decode(file.path)) for file in every_input(work) if file.path):
+            if fnmatchcase(path.name, names) and self._look_at(path)[1]:
+                raise InvalidJob(
+                    f'{path} has a "# /// script" block, but the members of this sweep run different scripts in one '
+                    "environment; name that with --requirements, which may be one of the scripts"
+                )
 
     def for_job(self, work: Work, paths: Mapping[str, Path], base: Path) -> Work:
         """`paths` are those of its inputs, by the names under which they arrive."""
         job = work.description
         if job.container_image or not (job.python_requirements or (_script(job) and not job.script)):
             return work
+        self.check_template(work)
         script = None if job.script else _script(job)
         path = script and _sent_file(script.word, work, paths)
         is_python, has_block = self._look_at(path) if path else (False, False)
@@ -69,6 +85,11 @@ def with_environment(work: Work, environment: PythonEnvironment) -> Work:
     """Its description names the file too, so that it matches only the sites that can give it one."""
     name = work.description.python_requirements or environment.path or encode("python")
     return replace(work, python=environment, description=replace(work.description, python_requirements=name))
+
+
+def _deciding_script(job: JobDescription) -> script_block.Script | None:
+    """None if something else says what the job runs in."""
+    return None if job.python_requirements or job.container_image or job.script else _script(job)
 
 
 def _script(job: JobDescription) -> script_block.Script | None:

@@ -12,6 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from jdl import disk
+from jdl.groups import stated_jobs
 from jss.environments import build
 from jss.environments.request import Request
 from jss.pilot.messages import Provide
@@ -218,6 +219,46 @@ def test_a_sweep_with_an_environment_still_travels_in_ranges(desk):
     desk.write("a.py", BLOCK)
     (run,) = desk.work(Command(["python", "a.py", "{}"], array="1-500")).runs
     assert run.template.python and suits_ranges(run.template)
+
+
+@pytest.fixture
+def two_scripts(desk):
+    for minor in (10, 12):
+        desk.write(f"s{minor}.py", f'# /// script\n# requires-python = "==3.{minor}.*"\n# ///\n')
+    for number in range(12):
+        desk.write(f"data/{number}", "")
+    return desk
+
+
+EACH_SCRIPT = 'JobType = "Parametric"; Parameters = {10, 12}; Executable = "python"; Arguments = "s_PARAM_.py";'
+
+
+@pytest.mark.parametrize(
+    "inputs", ['"s_PARAM_.py"', '"s_PARAM_.py", "data"', '"s10.py", "s12.py", "data", "data/_PARAM_"']
+)
+def test_a_member_with_a_script_of_its_own_has_that_ones_environment(two_scripts, inputs):
+    two_scripts.write("data/12", "")
+    sweep = two_scripts.work(f"{EACH_SCRIPT} InputSandbox = {{{inputs}}};")
+    assert [work.python.versions for work in stated_jobs(sweep)] == [((10, 0, 99),), ((12, 0, 99),)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Command(["./s{}.py"], array="10,12"),
+        Command(["python", "s{}.py"], array="10,12", inputs=["s{}.py"]),
+        Command(["python", "{}"], each=["s10.py", "s12.py"], inputs=["s*.py"]),
+        EACH_SCRIPT + 'InputSandbox = {"s10.py", "s12.py"};',
+    ],
+)
+def test_members_that_share_an_environment_do_not_run_without_their_scripts_blocks(two_scripts, source):
+    with pytest.raises(InvalidJob, match=r"s10\.py has a .* block, but .* name that with --requirements"):
+        two_scripts.work(source)
+
+
+def test_such_members_may_be_given_one_environment(two_scripts):
+    (work,) = stated_jobs(two_scripts.work(Command(["./s{}.py"], array="10,12", requirements="s12.py")))
+    assert work.python.versions == ((12, 0, 99),)
 
 
 def test_the_option_overrides_a_job_file_and_a_block(desk):
