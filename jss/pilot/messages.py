@@ -320,6 +320,9 @@ class Image:
 class Python:
     """As the JSS's `PythonEnvironment`."""
 
+    MISLEADING = ("PYTHONHOME", "PYTHONPATH")
+    """A shell's are for another Python, so a job in an environment has them only if it sets them itself."""
+
     key: str
     versions: list[list[int]]
     label: str = ""

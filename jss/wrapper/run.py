@@ -72,6 +72,8 @@ def wrap(dispatch: Dispatch, index: int, sites: Mapping[str, Site], pilots: list
     placed: dict[str, Any] = _in_scratch(job, work, inputs, names) | {"environment": environment, "path": path}
     if origin:
         inherited = {} if site.config.login or job.container_image else origin.environment
+        if work.python and not work.python.interpreter:
+            inherited = {name: value for name, value in inherited.items() if name not in Python.MISLEADING}
         folder_id = [] if site.traits.runs_in_place else list(origin.folder_id)
         placed = _in_place(job, inputs, origin, [file.name for file in logical]) | {
             "environment": _literal(inherited) | environment | slurm.in_place(job),

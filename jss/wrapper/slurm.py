@@ -12,6 +12,7 @@ from jdl.slurm.commands import srun_by_name
 from jdl.slurm.identity import finished
 from jss.model import Dispatch, Pilot, Site
 from jss.pilot.files.in_place import interpreter
+from jss.pilot.messages import Python
 from jss.pilot.steps.environment import compressed
 from jss.pilot.steps.layout import dealt
 from jss.pilot.steps.warning import FOR_TASKS
@@ -90,6 +91,8 @@ def _setup(job: JobDescription, site: Site) -> str:
     asks_for_it = job.python_requirements and _LOGIN_SHELL.match(job.script)
     needs_login = site.config.login or asks_for_it or _USES_MODULES.search(job.script + job.setup)
     lines = [_LOG_IN] if needs_login and not job.container_image else []
+    if lines and job.python_requirements:
+        lines += [f"unset {name}" for name in Python.MISLEADING if name not in job.environment]
     for name, text in job.slurm.items():
         if name.isidentifier() and name.isascii() and not name.startswith("SLURM_"):
             lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(Template(text).safe_substitute())}')

@@ -49,7 +49,7 @@ class Environment:
         variables["PATH"], variables["MUSTER_PYTHON"] = f"{folder}{os.pathsep}{variables['PATH']}", self.python
         if self.is_virtual:
             variables["VIRTUAL_ENV"] = os.path.dirname(folder)
-            for name in ("PYTHONHOME", "PYTHONPATH"):  # The site's are for its own Python.
+            for name in Python.MISLEADING:
                 if name not in order.environment:
                     variables.pop(name, None)
         if order.python.runs_program:

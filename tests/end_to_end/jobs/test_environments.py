@@ -73,6 +73,17 @@ def test_it_stays_first_after_a_setup_and_in_a_login_shell(writer):
     assert writer.lines("out.txt") == ["greet 1.0"]
 
 
+def test_only_the_jobs_own_pythonpath_comes_before_its_packages(writer):
+    writer.write("other/greet.py", "def main(): print('other')\n")
+    other = str(writer.folder / "other")
+    assert run(writer, "--site", "here", "--env", f"PYTHONPATH={other}", "--", "greet").stdout == "other\n"
+    assert run(writer, "--site", "here", "--", "greet", env={"PYTHONPATH": other}).stdout == "greet 1.0\n"
+    writer.write(".bash_profile", f"export PYTHONPATH={other} SEEN=profile\n")
+    writer.write("job.sh", "#!/bin/bash -l\n#SBATCH -o out.txt\ngreet; echo $SEEN\n")
+    run(writer, "--site", "here", "--env", f"HOME={writer.folder}", "job.sh")
+    assert writer.lines("out.txt") == ["greet 1.0", "profile"]
+
+
 def test_a_build_that_fails_holds_the_sweep_with_its_log_and_refresh_mends_it(writer):
     marker = writer.write("broken", "")
     fails = f"assert not __import__('os').path.exists({str(marker)!r}), 'no compiler for that'"
