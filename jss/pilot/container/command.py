@@ -27,9 +27,11 @@ _MOST_BINDS = 64
 
 _INSIDE = """\
 {exports}
+export PYTHONUSERBASE="${{PYTHONUSERBASE-${{TMPDIR:-/tmp}}/.local}}"
 echo $$ >{note} || exit 255
 exec {odd}"$@"
 """
+"""The home is bound, and what pip has installed there for the site's Python would hide the image's packages."""
 
 
 class Container:

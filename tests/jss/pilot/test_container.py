@@ -49,6 +49,11 @@ def test_a_variable_that_a_value_reads_is_the_images_or_else_the_sites(inside, t
     assert (tmp_path / "runtime.variables").read_text() == f"{SITE['PATH']} none\n"
 
 
+def test_python_does_not_look_for_packages_in_the_home_unless_the_job_says_so(inside):
+    assert inside({}, {"TMPDIR": "/the job's"})["PYTHONUSERBASE"] == "/the job's/.local"
+    assert inside({"PYTHONUSERBASE": "/home/me/.local"})["PYTHONUSERBASE"] == "/home/me/.local"
+
+
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_a_job_has_its_own_gpus_and_no_others(inside, tmp_path, gpus):
     assert inside({}, {"CUDA_VISIBLE_DEVICES": "3" * gpus}, gpus=gpus)["CUDA_VISIBLE_DEVICES"] == "3" * gpus
