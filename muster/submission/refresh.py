@@ -72,13 +72,17 @@ class Rereading:
         return self._images.describe(path)
 
     def _python(self, work: Work) -> PythonEnvironment | None:
-        if not (old := work.python) or not old.path:
-            return old
+        """None leaves it as it is."""
+        if not (old := work.python):  # Its script may have been given a block.
+            paths = {file.name: Path(decode(file.path)) for file in work.inputs if file.path}
+            return self._pythons.for_job(work, paths, _folder(work)).python
+        if not old.path:
+            return None
         if not (path := Path(decode(old.path))).exists():
             self.gone[shown(path.name)] = None
-            return old
-        base = Path(decode(work.origin.folder)) if work.origin else path.parent
-        return replace(self._pythons.snapshots.take(path, base, old.only_version), runs_program=old.runs_program)
+            return None
+        taken = self._pythons.snapshots.take(path, _folder(work, path.parent), old.only_version)
+        return replace(taken, runs_program=old.runs_program)
 
     def _note_values(self, work: Work) -> None:
         with suppress(OSError):
@@ -155,6 +159,12 @@ class Rereading:
             self.settings["Requirements"] = new.attributes.get("requirements", "NULL")
         variables = dict(new.environment.items() - old.environment.items())
         return replace(fresh, script=new.script, environment=variables)
+
+
+def _folder(work: Work, otherwise: Path = Path()) -> Path:
+    """The one that it was submitted from."""
+    folder = work.origin.folder if work.origin else work.folder
+    return Path(decode(folder)) if folder else otherwise
 
 
 def _is_awaited(file: InputFile, work: Work) -> bool:

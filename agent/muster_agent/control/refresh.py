@@ -9,6 +9,7 @@ from muster.messages.agent import FreshFiles
 from muster.messages.work import Work
 from muster.states import State
 from muster.submission.members import with_each_job
+from muster.submission.python_environment import with_environment
 from muster_agent.job_commander import JobCommander
 from muster_agent.model import Job
 from muster_agent.queue_handler import QueueHandler
@@ -49,7 +50,6 @@ def _with_files(work: Work, files: FreshFiles) -> Work:
     if files.script and files.script != job.script:
         work = replace(work, unsent=())
     job = replace(job, script=files.script or job.script, environment=job.environment | files.environment)
-    work = replace(work, python=files.python or work.python, image=files.image or work.image)
-    return replace(
-        work, description=job, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at
-    )
+    work = replace(work, description=job, image=files.image or work.image)
+    work = with_environment(work, files.python) if files.python else work
+    return replace(work, inputs=files.inputs, member_inputs=files.member_inputs, submitted=files.read_at)

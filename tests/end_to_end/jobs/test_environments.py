@@ -14,6 +14,7 @@ from tests.support.harness import ROOT, require_mpi
 from tests.support.wheels import index_settings, private_index, project, wheel
 
 BOTH = ("here", "far")
+BLOCK = '# /// script\n# dependencies = ["greet"]\n# [tool.uv]\n# no-index = true\n# find-links = ["index"]\n# ///'
 
 
 @pytest.fixture
@@ -48,8 +49,7 @@ def test_a_sweep_finds_its_packages_and_their_commands_and_each_site_builds_them
 
 
 def test_a_script_with_a_block_runs_on_a_node_with_no_uv_and_in_a_dag(writer):
-    block = '# /// script\n# dependencies = ["greet"]\n# [tool.uv]\n# no-index = true\n# find-links = ["index"]\n# ///'
-    writer.write("hello.py", f"#!/usr/bin/env -S uv run --script\n{block}\nimport greet\ngreet.main()\n").chmod(0o755)
+    writer.write("hello.py", f"#!/usr/bin/env -S uv run --script\n{BLOCK}\nimport greet\ngreet.main()\n").chmod(0o755)
     for words in (["./hello.py"], ["python", "hello.py"]):
         assert writer.cli("run", "--site", "far", "--", *words).stdout == "greet 1.0\n"
     first = 'Executable = "hello.py"; InputSandbox = "hello.py"'
@@ -101,6 +101,16 @@ def test_a_build_that_fails_holds_the_sweep_with_its_log_and_refresh_mends_it(wr
     writer.cli("resubmit", sweep, "--refresh")
     assert writer.finish(sweep).state == "done"
     assert {member.attempts for member in writer.client.members(sweep)} == {1}
+
+
+@pytest.mark.parametrize("options", [(), ("--array", "1-3")], ids=["job", "sweep"])
+def test_refresh_follows_a_block_that_the_script_has_been_given(writer, options):
+    script = writer.write("hello.py", "import greet\n")
+    job = writer.cli("submit", *options, "--site", "far", "--input", "hello.py", "--", "python3", "hello.py").stdout.strip()
+    assert writer.finish(job).state == "failed"
+    script.write_text(f"{BLOCK}\nimport greet\n")
+    writer.cli("resubmit", job, "--refresh")
+    assert writer.finish(job).state == "done"
 
 
 def test_a_library_that_was_compiled_here_and_cannot_load_there_is_refused(writer):
