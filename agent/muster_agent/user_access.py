@@ -20,7 +20,7 @@ from muster.rpc.server import Handlers
 from muster.rpc.wire import Request
 from muster.runtime.group_commit import Committer
 from muster.states import State
-from muster.submission.members import without_environment
+from muster.submission.members import for_a_client
 from muster_agent.api import admission
 from muster_agent.api.calls import Calls
 from muster_agent.api.causes import causes_of
@@ -230,7 +230,7 @@ class UserAccess:
     async def _stated_jobs(self, request: m.StatedJobs) -> list[Work]:
         await self._committer.settled()
         top = self._job(self._job(request.id).top_id)
-        return list(map(without_environment, stated_jobs(self._queue.body(top))))
+        return list(map(for_a_client, stated_jobs(self._queue.body(top))))
 
     async def _match(self, request: m.MatchJob) -> broker.Matches:
         await self._calendar.catch_up()

@@ -103,8 +103,9 @@ def merged(*manifests: tuple[InputFile, ...]) -> tuple[InputFile, ...]:
     return tuple({file.name: file for files in manifests for file in files}.values())
 
 
-def without_environment(work: Work) -> Work:
-    """For an answer to a client. The submitter's variables may hold secrets, and only the JSS needs them."""
+def for_a_client(work: Work) -> Work:
+    """Without the submitter's variables, or the digest by which a job could ask for a recipe. Both may hold secrets."""
+    work = replace(work, python=replace(work.python, files=())) if work.python else work
     return replace(work, origin=replace(work.origin, environment={})) if work.origin else work
 
 

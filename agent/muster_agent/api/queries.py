@@ -10,7 +10,7 @@ from muster.messages.work import Work
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
-from muster.submission.members import with_each_job, without_environment
+from muster.submission.members import with_each_job, for_a_client
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
@@ -71,7 +71,7 @@ class Queries:
         return m.Shape(nodes, edges, job.tally.size)
 
     async def _body(self, request: m.JobBody) -> Single | GroupSpec:
-        body = with_each_job(self._stated(await self._job(request.id)), without_environment)
+        body = with_each_job(self._stated(await self._job(request.id)), for_a_client)
         return Single(body) if isinstance(body, Work) else body
 
     def _stated(self, job: Job) -> Work | GroupSpec:

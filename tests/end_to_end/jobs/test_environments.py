@@ -7,6 +7,7 @@ import pytest
 
 from muster import Command
 from muster.environments.snapshot import OWN_VERSION
+from muster.messages.agent import StatedJobs
 from muster.submission.prepare import Preparation
 from muster.submission.python_environment import with_environment
 from muster_testbed.grid import until
@@ -142,6 +143,16 @@ def test_a_build_outlasts_the_jss_and_a_wall_time_and_no_site_learns_the_passwor
     assert (status.state, status.attempts, user.client.logs(job)) == ("done", 1, b"secret 1.0\n")
     files = (path for path in user.home.path.rglob("*") if path.is_file())
     assert {path.parent.name for path in files if b"hunter2" in path.read_bytes()} == {"inputs"}
+
+
+def test_no_client_is_told_where_a_recipe_lies_and_refresh_does_without(writer):
+    job = writer.cli("submit", "--requirements", "requirements.txt", "--site", "here", "--", "false").stdout.strip()
+    assert writer.finish(job).state == "failed"
+    (work,) = writer.client.ask(StatedJobs(job))
+    assert work.python.key and not work.python.files
+    (writer.folder / "requirements.txt").unlink()
+    assert "stays as it was submitted" in writer.cli("resubmit", job, "--refresh").stderr
+    assert writer.finish(job).state == "failed"
 
 
 def test_with_no_packages_the_submitters_own_python_is_used_as_it_is(roamer):
