@@ -17,6 +17,7 @@ from jss.environments import build
 from jss.environments.request import Request
 from jss.pilot.messages import Provide
 from muster import Command
+from muster.bes.definition import define, for_the_endpoint
 from muster.client import direct
 from muster.environments.recipe import UvFailed
 from muster.environments.snapshot import OWN_VERSION
@@ -288,3 +289,10 @@ def test_neither_the_portal_nor_a_broker_installs_packages(desk, more):
         desk.work(job)
     with pytest.raises(InvalidJob, match="the broker installs no packages"):
         direct.prepare(desk.preparation, job)
+
+
+def test_no_endpoint_is_sent_a_script_without_its_environment(desk):
+    desk.write("a.py", BLOCK)
+    job = for_the_endpoint(desk.work(Command(["python", "a.py"])).description)
+    with pytest.raises(InvalidJob, match="cannot be given a Python environment"):
+        define(job, label="", extended=True)

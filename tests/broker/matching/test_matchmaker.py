@@ -2,6 +2,7 @@
 
 import pytest
 
+from jdl import JobDescription
 from muster.errors import AdsUnknown, Refused
 from muster.messages.broker import Announce, Demand, Layout
 from muster_broker.information.announcements import Announcements
@@ -152,3 +153,18 @@ def test_gpus_limit_the_ranks_on_a_node():
     assert not match(ranks=3, gpus_each=2, layout=Layout(hosts=1)).sets
     whole = Layout(cpus_per_host=8, whole_nodes=True)
     assert [each.members[0].hosts for each in match(ranks=4, gpus_each=2, layout=whole).sets] == [2]
+
+
+@pytest.mark.parametrize(
+    ("software", "sets"),
+    [
+        ({}, {"bes:1", "ssh:1"}),
+        ({"container_image": "a.sif"}, {"ssh:1"}),
+        ({"python_requirements": "r.txt"}, {"ssh:1"}),
+    ],
+)
+def test_a_bes_site_matches_no_job_that_brings_its_software(software, sets):
+    ads = {kind: f'Kind = "{kind}"; TotalCPUs = 1; FreeCPUs = 1; HasContainer = true' for kind in ("bes", "ssh")}
+    announce(announcements := Announcements(), Announce("1", ads, 10))
+    demand = Demand.of(JobDescription(executable="true", **software), "[]")
+    assert {str(each) for each in Matchmaker(demand).match(announcements.of("me", "1", now=9).resources).sets} == sets

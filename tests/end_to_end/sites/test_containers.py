@@ -11,6 +11,7 @@ import pytest
 from muster import Command, Executor
 from muster_testbed.cluster import containers
 from muster_testbed.grid import until
+from tests.support.federation import federation
 from tests.support.harness import ROOT, User, require
 from tests.support.registry import registry_server
 from tests.support.servers import http_server
@@ -125,6 +126,18 @@ def test_a_tag_is_pulled_once_and_means_what_it_did_at_submission(user, registry
     assert printed(user, submit(user, "echo $VERSION", site, image=f"{image}@{digest}", set={})) == f"1-{site}\n"
     assert registry.downloads() == [by_muster]
     assert printed(user, submit(user, "echo $VERSION", site, image=image, set={})) == f"2-{site}\n"
+
+
+def test_a_federation_can_hold_a_file(sif, running_cluster, new_user, tmp_path, monkeypatch):
+    (tmp_path / "federation").mkdir()
+    with federation(tmp_path / "federation") as served:
+        for name, value in served.variables.items():
+            monkeypatch.setenv(name, value)
+        served.publish("lab/tool.sif", sif.read_bytes())
+        user = new_user()
+        user.configure({"fortress": running_cluster.sites()["fortress"] | {"setup": containers.SETUP}})
+        assert printed(user, submit(user, INSIDE, image="osdf:///lab/tool.sif", set={})) == "inside\n"
+    assert len(served.caches[0].requests) == 1
 
 
 def test_a_registry_can_hold_a_file(user, registry, sif):

@@ -132,7 +132,10 @@ def test_a_broker_refuses_by_name_what_needs_an_agent():
     assert refused.keys() == names.keys() and all(f"have {names[field]}:" in refused[field] for field in names)
 
 
-@pytest.mark.parametrize(("name", "value"), [("Notify", "tell"), ("StartTime", NOON)])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("Notify", "tell"), ("StartTime", NOON), ("ContainerImage", '"a.sif"'), ("PythonRequirements", '"r.txt"')],
+)
 def test_the_jss_refuses_by_name_what_needs_an_agent(name, value, tmp_path):
     with pytest.raises(InvalidJob, match=f"cannot honour {name}"):
         read_job(f'Executable = "x"; {name} = {value}', tmp_path, "uri")

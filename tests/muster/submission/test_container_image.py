@@ -83,6 +83,7 @@ def test_a_folder_is_packed_the_same_until_it_changes(tmp_path):
         (Command(["true"], image="."), "is not an image, as it has no bin/sh"),
         (Command(["true"], image=""), "the name of the image is empty"),
         (Command(["true"], image="a.sif", mpi=True), "runs on one node"),
+        (Command(["true"], image="a.sif", requirements="a.def"), "both an image and Python requirements"),
         (Command(["srun", "true"], image="a.sif"), "srun would start its tasks outside"),
     ],
 )
