@@ -2,6 +2,8 @@
 
 import time
 
+from msgspec.structs import replace
+
 from jdl.groups import Edges, Graph, Sweep
 from muster.errors import Refused
 from muster.messages import queries as m
@@ -10,7 +12,7 @@ from muster.messages.work import Work
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer
 from muster.states import State
-from muster.submission.members import with_each_job, for_a_client
+from muster.submission.members import for_a_client, with_each_job
 from muster_agent.model import Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
@@ -72,7 +74,7 @@ class Queries:
 
     async def _body(self, request: m.JobBody) -> Single | GroupSpec:
         body = with_each_job(self._stated(await self._job(request.id)), for_a_client)
-        return Single(body) if isinstance(body, Work) else body
+        return Single(body) if isinstance(body, Work) else _without_values(body)
 
     def _stated(self, job: Job) -> Work | GroupSpec:
         if job.tally:
@@ -95,6 +97,14 @@ class Queries:
         jobs = (job for job_class in self._scheduler.selection.classes() for job in job_class.placed.values())
         under_way = [interval for job in jobs if job.state.started for interval in job.intervals(now)]
         return self._store.load.read(request.hours, under_way, now)
+
+
+def _without_values(spec: GroupSpec) -> GroupSpec:
+    """A DAG keeps variables of its submitter's for its node files, among them the passwords of package indexes."""
+    if isinstance(spec, Sweep):
+        return spec
+    nodes = tuple(replace(each, group=each.group and _without_values(each.group)) for each in spec.nodes)
+    return replace(spec, nodes=nodes, environment=dict.fromkeys(spec.environment, ""))
 
 
 def _small(job: Job, spec: GroupSpec) -> GroupSpec:

@@ -8,6 +8,7 @@ import pytest
 from muster import Command
 from muster.environments.snapshot import OWN_VERSION
 from muster.messages.agent import StatedJobs
+from muster.messages.queries import JobBody
 from muster.submission.prepare import Preparation
 from muster.submission.python_environment import with_environment
 from muster_testbed.grid import until
@@ -74,11 +75,13 @@ def test_it_stays_first_after_a_setup_and_in_a_login_shell(writer):
     assert writer.lines("out.txt") == ["greet 1.0"]
 
 
-def test_only_the_jobs_own_pythonpath_comes_before_its_packages(writer):
+def test_only_the_jobs_own_pythonpath_comes_before_its_packages(writer, monkeypatch):
     writer.write("other/greet.py", "def main(): print('other')\n")
     other = str(writer.folder / "other")
     assert run(writer, "--site", "here", "--env", f"PYTHONPATH={other}", "--", "greet").stdout == "other\n"
-    assert run(writer, "--site", "here", "--", "greet", env={"PYTHONPATH": other}).stdout == "greet 1.0\n"
+    with monkeypatch.context() as shell:
+        shell.setitem(writer.environment, "PYTHONPATH", other)
+        assert run(writer, "--site", "here", "--", "greet").stdout == "greet 1.0\n"
     writer.write(".bash_profile", f"export PYTHONPATH={other} SEEN=profile\n")
     writer.write("job.sh", "#!/bin/bash -l\n#SBATCH -o out.txt\ngreet; echo $SEEN\n")
     run(writer, "--site", "here", "--env", f"HOME={writer.folder}", "job.sh")
@@ -104,13 +107,14 @@ def test_a_build_that_fails_holds_the_sweep_with_its_log_and_refresh_mends_it(wr
     assert {member.attempts for member in writer.client.members(sweep)} == {1}
 
 
-@pytest.mark.parametrize("options", [(), ("--array", "1-3")], ids=["job", "sweep"])
-def test_refresh_follows_a_block_that_the_script_has_been_given(writer, options):
+@pytest.mark.parametrize("array", [None, "1-2"])
+def test_refresh_follows_a_block_that_the_script_has_been_given(writer, array, monkeypatch):
+    monkeypatch.chdir(writer.folder)
     script = writer.write("hello.py", "import greet\n")
-    job = writer.cli("submit", *options, "--site", "far", "--input", "hello.py", "--", "python3", "hello.py").stdout.strip()
+    job = writer.client.submit(Command(["python3", "hello.py"], inputs=["hello.py"], array=array, sites="here"))
     assert writer.finish(job).state == "failed"
     script.write_text(f"{BLOCK}\nimport greet\n")
-    writer.cli("resubmit", job, "--refresh")
+    writer.client.resubmit([job], refresh=True)
     assert writer.finish(job).state == "done"
 
 
@@ -145,14 +149,23 @@ def test_a_build_outlasts_the_jss_and_a_wall_time_and_no_site_learns_the_passwor
     assert {path.parent.name for path in files if b"hunter2" in path.read_bytes()} == {"inputs"}
 
 
-def test_no_client_is_told_where_a_recipe_lies_and_refresh_does_without(writer):
-    job = writer.cli("submit", "--requirements", "requirements.txt", "--site", "here", "--", "false").stdout.strip()
-    assert writer.finish(job).state == "failed"
+def test_no_client_is_told_where_a_recipe_lies_and_refresh_does_without(writer, monkeypatch):
+    monkeypatch.chdir(writer.folder)
+    job = writer.client.submit(Command(["greet"], requirements="requirements.txt", sites="here"), hold=True)
     (work,) = writer.client.ask(StatedJobs(job))
     assert work.python.key and not work.python.files
+    writer.client.cancel([job])
     (writer.folder / "requirements.txt").unlink()
     assert "stays as it was submitted" in writer.cli("resubmit", job, "--refresh").stderr
-    assert writer.finish(job).state == "failed"
+    assert writer.finish(job).state == "done"
+
+
+def test_no_client_is_told_the_password_that_a_dag_keeps_for_its_node_files(writer, monkeypatch):
+    monkeypatch.setenv("UV_INDEX_LAB_PASSWORD", "hunter2")
+    writer.write("a.sub", "executable = /bin/true\nqueue\n")
+    dag = writer.client.submit(writer.write("a.dag", "JOB a a.sub\nSCRIPT PRE a /bin/true\n"), hold=True)
+    body = writer.client.ask(JobBody(dag))
+    assert "UV_INDEX_LAB_PASSWORD" in body.environment and "hunter2" not in repr(body)
 
 
 def test_with_no_packages_the_submitters_own_python_is_used_as_it_is(roamer):
