@@ -39,7 +39,7 @@ class Port:
         self.jss, self.opened = self.world.jss, []
         self.one, self.other = (pilot for pilot in self.jss.pool.pilots.values())
         committer = Committer(self.tick, self.failures.append)
-        self.gateway = server.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None)
+        self.gateway = server.Gateway(self.jss, committer, PilotIdentity(folder), Sandboxes(folder), None, None, None)
 
     def tick(self):
         for pilot, batch in self.jss.plan(self.world.now).to_pilots.items():
