@@ -11,9 +11,11 @@ echo muster-inside; exec "$@"
 
 def test_it_is_not_held_against_the_site(user):
     user.write("bin/apptainer", "").chmod(0o755)
-    site = {"cpus": 2, "setup": f"PATH={user.folder}/bin:$PATH", "attributes": {"HasContainer": True}}
+    site = {"cpus": 2, "idle": 60, "setup": f"PATH={user.folder}/bin:$PATH", "attributes": {"HasContainer": True}}
     user.configure({"local": site})
     command = Command(["echo", "payload"], image=user.folder, set={"TransferContainer": False, "ShallowRetryCount": 0})
+    user.finish(user.client.submit(Command(["true"])))
+    (pilot,) = user.client.pilots()
     cases = {REFUSES: "software", "kill -SEGV $$": "software", PASSES_ITS_TRIALS: "retries_exhausted"}
     for runtime, code in cases.items():
         user.write("bin/apptainer", f"#!/bin/sh\n{runtime}\n")
@@ -21,4 +23,4 @@ def test_it_is_not_held_against_the_site(user):
             status = user.await_state(job, "held")
             assert status.reason_code == code, status.reason
     assert user.finish(user.client.submit(Command(["true"]))).state == "done"
-    assert "could start no job" not in (user.home.path / "jss/log").read_text()
+    assert [each.id for each in user.client.pilots()] == [pilot.id]
