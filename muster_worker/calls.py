@@ -2,7 +2,8 @@
 
 Its payload is a pickle of `(function, calls, seconds)` in base64, or `FILE` and the name of a file with that pickle.
 The function is a *part*, and each call a list of them: a pickle, or the name of a file with one. One unpickler reads
-a call's parts in turn, so what they shared stays shared. No further call of a batch is begun after `seconds`.
+a call's parts in turn, so what they shared stays shared. A call that begins with `APART` shares nothing with the
+function, which is then loaded once for the job. No further call of a batch is begun after `seconds`.
 """
 
 import base64
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -23,6 +24,7 @@ from muster_worker import values
 from muster_worker.values import Record
 
 FILE = "_"
+APART = b""
 PROJECT = "project"
 """The name of the archive of the user's own modules."""
 _SMALL_VALUE = 8000
@@ -33,6 +35,13 @@ Part = bytes | str
 
 def make_calls(payload: str, path: str) -> tuple[int, bytes]:
     """Returns the job's exit code, and its value unless that has been written to `path`."""
+    try:
+        return _make_calls(payload, path)
+    finally:
+        _function.cache_clear()
+
+
+def _make_calls(payload: str, path: str) -> tuple[int, bytes]:
     if PROJECT in values.files:
         _add_project(values.files[PROJECT])
     packed = _read(payload[1:]) if payload[0] == FILE else base64.urlsafe_b64decode(f"{payload}==")
@@ -62,21 +71,19 @@ def _batch(function: Part, calls: list[list[Part]], seconds: float) -> Iterator[
         yield _call((function, *parts))
 
 
-def _call(parts: Iterable[Part]) -> Record:
+def _call(parts: Sequence[Part]) -> Record:
     began = time.monotonic()
     try:
         function, arguments, keywords = _load(parts)
-        try:
-            result = function(*arguments, **keywords)
-        finally:
-            if os.getpid() != _PID:  # A fork has run on past the function's end.
-                os._exit(0)
+        result = function(*arguments, **keywords)
+        _end_if_forked(0)
         try:
             content = values.dumps(result)
         except Exception as error:
             what = f"what {getattr(function, '__qualname__', 'the function')} returned"
             raise pickle.PicklingError(f"{what} cannot be sent home: {error}; return plain data") from None
     except BaseException as error:
+        _end_if_forked(error.code if isinstance(error, SystemExit) else 1)
         _advise(error)
         content, text = values.failure(error)
         with suppress(OSError):
@@ -85,11 +92,23 @@ def _call(parts: Iterable[Part]) -> Record:
     return Record(True, time.monotonic() - began, content)
 
 
-def _load(parts: Iterable[Part]) -> tuple[Any, list[Any], dict[str, Any]]:
+def _end_if_forked(code: object) -> None:
+    """A fork may run on past the function's end."""
+    if os.getpid() != _PID:
+        os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+@cache
+def _function(name: str) -> Any:
+    return pickle.loads(_read(name))
+
+
+def _load(parts: Sequence[Part]) -> tuple[Any, list[Any], dict[str, Any]]:
     """The last part has the keywords, and the place of each argument before it. Those with keywords come last."""
+    first, parts = ([_function(parts[0])], parts[2:]) if parts[1] == APART else ([], parts)
     pickles = [_read(part) if isinstance(part, str) else part for part in parts]
     unpickler = pickle.Unpickler(io.BytesIO(b"".join(pickles)))
-    function, *given, (keywords, places) = [unpickler.load() for _ in pickles]
+    function, *given, (keywords, places) = first + [unpickler.load() for _ in pickles]
     arguments = [each for _, each in sorted(zip(places, given, strict=True))]
     split = len(arguments) - len(keywords)
     return function, arguments[:split], dict(zip(keywords, arguments[split:], strict=True))

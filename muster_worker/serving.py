@@ -4,11 +4,15 @@ import ctypes
 import marshal
 import os
 import resource
+import signal
 import socket
 import sys
 import tempfile
 import threading
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from muster_worker import values
@@ -50,14 +54,14 @@ class _Process:
         with suppress(OSError):
             self._peak = os.open("/proc/self/clear_refs", os.O_WRONLY)
         self._first_size = 0.0
+        self._streams = sys.stdin, sys.stdout, sys.stderr
+        os.umask(umask := os.umask(0))
+        self._umask = umask
+        self._variables = _Variables()
 
     def begin(self, folder: str, variables: dict[str, str | None]) -> None:
         os.chdir(folder)
-        for name, text in variables.items():
-            if text is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = text
+        self._variables.renew(variables)
         tempfile.tempdir = None
         with suppress(OSError):
             os.write(self._peak, _RESET_PEAK)
@@ -66,15 +70,45 @@ class _Process:
         """The CPU time so far, the job's peak megabytes, and whether another job may follow."""
         size = int(os.pread(self._pages, 100, 0).split()[1]) * _PAGE
         self._first_size = self._first_size or size
-        has_room = size <= min(share, self._first_size + share / 4)  # What one job leaks must not end a later one.
+        has_room = size <= min(share / 2, self._first_size + share / 4)  # What one job leaks must not end a later one.
         has_threads = sum(not each.daemon for each in threading.enumerate()) > 1
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # It is the call's to close or replace.
                 stream.flush()
         self._flush_c_streams(None)
+        sys.stdin, sys.stdout, sys.stderr = self._streams
+        signal.alarm(0)
+        os.umask(self._umask)
+        is_mute = sys.stdout.closed or sys.stderr.closed
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_time = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
-        return cpu_time, own.ru_maxrss / 1024, has_room and not (has_threads or _has_children())
+        return cpu_time, own.ru_maxrss / 1024, has_room and not (has_threads or is_mute or _has_children())
+
+
+class _Variables:
+    """Undoes what a call did to `os.environ`. What a module did as it was imported stays, as the module does."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, str | None] = {}
+        self._is_renewing = False
+        for name in ("putenv", "unsetenv"):  # `os.environ` calls these before it changes.
+            setattr(os, name, partial(self._note, getattr(os, name)))
+
+    def _note(self, change: Callable[..., None], name: str | bytes, *value: str | bytes) -> None:
+        if not self._is_renewing and not any(
+            frame.f_code.co_name == "_call_with_frames_removed" for frame, _ in traceback.walk_stack(None)
+        ):
+            self._before.setdefault(os.fsdecode(name), os.environ.get(os.fsdecode(name)))
+        change(name, *value)
+
+    def renew(self, changes: dict[str, str | None]) -> None:
+        self._is_renewing = True
+        for name, text in (self._before | changes).items():
+            if text is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = text
+        self._before, self._is_renewing = {}, False
 
 
 def _has_children() -> bool:

@@ -6,7 +6,7 @@ import struct
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -60,9 +60,13 @@ def failure(error: BaseException) -> tuple[bytes, str]:
     return pickle.dumps((pickled, text), 5), text
 
 
+def is_of_script(kind: type) -> bool:
+    return kind.__module__ == "__main__" and "<" not in kind.__qualname__
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, type) and thing.__module__ == "__main__" and "<" not in thing.__qualname__:
+        if isinstance(thing, type) and is_of_script(thing):
             return class_of_script, (thing.__qualname__, _by_value(thing))
         if isinstance(thing, BaseException) and _has_own_arguments(type(thing)):
             reduced = thing.__reduce__()
@@ -97,6 +101,10 @@ def class_of_script(name: str, by_value: bytes) -> object:
     for step in name.split("."):
         found = getattr(found, step, None)
     return found if isinstance(found, type) else pickle.loads(by_value)
+
+
+def cached(function: Callable[..., object], parameters: dict[str, Any]) -> object:
+    return lru_cache(**parameters)(function)
 
 
 def exception(kind: type[BaseException], arguments: tuple[object, ...]) -> BaseException:

@@ -27,7 +27,7 @@ from muster_agent.api.causes import causes_of
 from muster_agent.api.outputs import OutputHandlers
 from muster_agent.api.queries import list_members
 from muster_agent.api.watch import WatchHandlers
-from muster_agent.api.why import explain, explain_group, tail_of, with_causes
+from muster_agent.api.why import explain, explain_group, for_a_call, tail_of, with_causes
 from muster_agent.control.handlers import ControlHandlers
 from muster_agent.links.broker import BrokerLink
 from muster_agent.links.calendar import CalendarLink
@@ -191,6 +191,12 @@ class UserAccess:
         return history
 
     async def _why(self, request: m.Why) -> m.Explanation:
+        explanation = await self._explain(request)
+        top = self._job(self._job(request.id).top_id)
+        has_calls = "--refresh" in explanation.advice and any(each.call for each in stated_jobs(self._queue.body(top)))
+        return for_a_call(explanation) if has_calls else explanation
+
+    async def _explain(self, request: m.Why) -> m.Explanation:
         if not (member := self._job(request.id)).id:
             with self._committer.changing():
                 self._scheduler.workflows.ranges.adopt_member(member, time.time())

@@ -48,7 +48,7 @@ class OutputHandlers:
 
     async def _list_many(self, request: ListManyOutputs) -> list[list[OutputFile]]:
         await self._committer.settled()
-        roles = ("", manifest.LEFT_BEHIND) if request.left_behind else (request.role,)
+        roles = ("", manifest.LEFT_BEHIND) if request.left_behind else request.roles
         found: list[list[OutputFile]] = []
         room = _MOST_BYTES
         for uri, number in request.attempts:

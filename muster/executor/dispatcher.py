@@ -1,6 +1,7 @@
-"""An executor's two threads: one submits and cancels jobs, and the other collects their ends."""
+"""An executor's threads: one submits jobs, one cancels them, which may take seconds, and one collects their ends."""
 
 import hashlib
+import logging
 import os
 import threading
 import time
@@ -13,10 +14,11 @@ from jdl.groups import Column, Dependency, Run, Sweep
 from jdl.templates import mark
 from muster.client.client import Client
 from muster.client.connection import poll_time
-from muster.errors import MusterError
+from muster.errors import InvalidJob, MusterError, OutputConflict, Refused
 from muster.executor.files import Files
 from muster.executor.future import Job, JobCancelled
 from muster.executor.outcomes import inherited
+from muster.home import Home
 from muster.messages import agent as m
 from muster.messages.calls import CollectEnds, End, FindCalls, FollowJobs
 from muster.messages.jss import ReadFile
@@ -24,6 +26,9 @@ from muster.messages.work import Call, OutputFile
 from muster.rpc.wire import R, Request
 from muster.states import Code, State
 
+log = logging.getLogger("muster.executor")
+
+_TRIES = 5
 _MOST_JOBS, _MOST_BYTES = m.PAGE, 4 << 20
 """In one submission."""
 _NOBODY = "-"
@@ -33,8 +38,9 @@ _BACKLOG, _GAP, _LONGEST_LINGER = 16, 0.006, 0.1
 
 
 class Dispatcher:
-    def __init__(self, client: Client, max_running: int | None) -> None:
-        self.client = client
+    def __init__(self, home: Home, max_running: int | None) -> None:
+        self.home, self.client = home, Client(home.path)
+        self.on_release: Callable[[], object] = lambda: None
         self.files = Files()
         self._max_running = max_running or float("inf")
         self._changed = threading.Condition()
@@ -44,7 +50,8 @@ class Dispatcher:
         self._open: set[Job] = set()
         """All whose `on_end` has yet to return."""
         self._to_cancel: list[str] = []
-        self._is_sending = self._is_closed = False
+        self._is_sending = self._is_cancelling = self._is_closed = False
+        self._released = threading.Event()
         self._follower = ""
         """Empty until the agent has been told of it, and of all `_live` jobs."""
         self._entering = threading.Lock()
@@ -60,7 +67,7 @@ class Dispatcher:
             if not self._threads:
                 self._threads = [
                     threading.Thread(target=work, name=f"muster{work.__name__}", daemon=True)
-                    for work in (self._send, self._collect)
+                    for work in (self._send, self._cancel, self._collect)
                 ]
                 for thread in self._threads:
                     thread.start()
@@ -71,18 +78,26 @@ class Dispatcher:
         with self._changed:
             if job in self._open and not job.is_cancelled:
                 job.is_cancelled = True
-                self._to_cancel += [job.id] if job.id else []
+                self._to_cancel += [job.id] if job.id in self._live else []
                 self._changed.notify_all()
 
-    def wait_until_sent(self) -> None:
-        self._wait(lambda: not (self._unsent or self._to_cancel or self._is_sending))
-
-    def wait_until_ended(self) -> None:
-        self._wait(lambda: not self._open)
-
-    def _wait(self, condition: Callable[[], object]) -> None:
+    def drop_held_back(self, error: Exception | None = None) -> None:
+        """End the jobs that `max_running` keeps from being submitted."""
         with self._changed:
-            self._changed.wait_for(condition)
+            room = max(self._max_running - len(self._live), 0) if error is None else 0
+            jobs = [self._unsent.pop() for _ in range(int(max(len(self._unsent) - room, 0)))]
+        for job in reversed(jobs):
+            self._end(job, error or JobCancelled())
+
+    def wait_until_sent(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._unsent or self._is_sending or self._has_cancellations))
+
+    def wait_until_released(self) -> None:
+        """After `close`."""
+        if threading.current_thread() in self._threads:
+            raise RuntimeError("a future's callback cannot wait for its executor to shut down")
+        self._released.wait()
 
     def close(self) -> None:
         """The threads end once every job has."""
@@ -95,21 +110,28 @@ class Dispatcher:
     def _release(self) -> None:
         self.files.close()
         self.client.close()
+        self.on_release()
+        self._released.set()
+
+    @property
+    def _has_cancellations(self) -> bool:
+        return bool(self._to_cancel or self._is_cancelling)
 
     @property
     def _is_over(self) -> bool:
-        return self._is_closed and not self._open
+        return self._is_closed and not (self._open or self._has_cancellations)
 
     def _end(self, job: Job, end: End | BaseException, value: bytes = b"") -> None:
         job.is_decided.set()
         try:
             job.on_end(job, end, value)
-        finally:
-            job.release()
-            with self._changed:
-                self._open.discard(job)
-                if not self._open or self._unsent:
-                    self._changed.notify_all()
+        except BaseException:  # A future logs only a callback's `Exception`, and one may raise a call's `SystemExit`.
+            log.exception("a callback of job %s failed", job.id)
+        job.release()
+        with self._changed:
+            self._open.discard(job)
+            if not self._open or self._unsent:
+                self._changed.notify_all()
 
     def _ask(self, request: Request[R], continued: bool = False) -> R:
         return self.client.ask(request, continued=continued)
@@ -127,11 +149,9 @@ class Dispatcher:
                 self._is_sending = True
             self._linger()
             with self._changed:
-                jobs, ids, self._to_cancel = self._take(), self._to_cancel, []
+                jobs = self._take()
             try:
                 self._follow(continued=not jobs)
-                if ids:
-                    self.client.cancel(ids)
                 self._submit([job for job in jobs if self._may_go(job)])
             except Exception as error:
                 for job in (each for each in jobs if not each.is_decided.is_set()):
@@ -140,8 +160,7 @@ class Dispatcher:
                     self._give_up(error)
 
     def _has_to_send(self) -> bool:
-        has_room = len(self._live) < self._max_running
-        return bool((self._unsent and has_room) or self._to_cancel or (self._live and not self._follower))
+        return bool((self._unsent and len(self._live) < self._max_running) or (self._live and not self._follower))
 
     def _linger(self) -> None:
         deadline, count = time.monotonic() + _LONGEST_LINGER, 0
@@ -178,6 +197,21 @@ class Dispatcher:
                 self._changed.notify_all()
 
     def _submit(self, jobs: list[Job]) -> None:
+        """One that is refused must not take the others with it, nor one that another process has just submitted."""
+        try:
+            self._submit_together(jobs)
+        except (InvalidJob, Refused):
+            for group in _in_groups(job for job in jobs if not job.id):
+                for tries_left in reversed(range(_TRIES if group[0].key else 1)):
+                    try:
+                        self._submit_together([job for job in group if not job.id])
+                        break
+                    except (InvalidJob, Refused) as error:
+                        for job in (each for each in group if not (tries_left or each.id)):
+                            self._end(job, error)
+
+    def _submit_together(self, jobs: list[Job]) -> None:
+        self.files.send((file for job in jobs for file in job.files), self._ask)
         if named := [job for job in jobs if job.key]:
             names = self._ask(FindCalls([job.key for job in named]))
             if found := {name: job for name, job in zip(names, named, strict=True) if name}:
@@ -185,7 +219,6 @@ class Dispatcher:
                 self._ask(FollowJobs(self._follower or _NOBODY, list(found)))
         if not (groups := _in_groups(job for job in jobs if not job.id)):
             return
-        self.files.send((file for job in jobs if not job.id for file in job.files), self._ask)
         keys = [[job.key for job in group] for group in groups] if named else []
         bodies, unique = list(map(_body, groups)), os.urandom(16).hex()
         request = m.SubmitJobs(unique, "", bodies, m.Admission.ANY, follower=self._follower or _NOBODY, call_keys=keys)
@@ -207,6 +240,22 @@ class Dispatcher:
                 job.is_decided.set()
             self._changed.notify_all()
 
+    # Cancelling.
+
+    def _cancel(self) -> None:
+        while True:
+            with self._changed:
+                self._is_cancelling = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._is_over or self._to_cancel)
+                if self._is_over:
+                    return
+                ids, self._to_cancel, self._is_cancelling = self._to_cancel, [], True
+            try:
+                self.client.cancel(ids)
+            except MusterError as error:
+                log.warning("job %s could not be cancelled: %s", ids[0], error)
+
     # Collecting.
 
     def _collect(self) -> None:
@@ -226,7 +275,8 @@ class Dispatcher:
                     self._take_end(end)
             except Exception as error:
                 self._give_up(error)
-        self._threads[0].join()
+        for thread in self._threads[:-1]:
+            thread.join()
         self._release()
 
     def _follow_again(self) -> None:
@@ -247,10 +297,19 @@ class Dispatcher:
         if job:
             try:
                 value = self._read(end.file) if end.file and not job.is_cancelled else end.value
-            except MusterError as error:
+                if end.has_outputs:
+                    self._fetch_outputs(job)
+            except (MusterError, OSError) as error:
                 self._end(job, error)
             else:
                 self._end(job, end, value)
+
+    def _fetch_outputs(self, job: Job) -> None:
+        """An agent on another machine cannot deliver them."""
+        try:
+            self.client.output(job.id, job.folder)
+        except OutputConflict as conflict:
+            log.warning("%s", conflict)
 
     def _read(self, file: OutputFile) -> bytes:
         if file.content is not None:
@@ -268,6 +327,7 @@ class Dispatcher:
         """The jobs go on, and a named executor finds them again."""
         with self._changed:
             jobs, self._live, self._follower = self._live, {}, ""
+        self.drop_held_back(error)
         for job in jobs.values():
             self._end(job, error)
 

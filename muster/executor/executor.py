@@ -1,12 +1,10 @@
 """`Executor`: a `concurrent.futures.Executor` whose calls are jobs."""
 
-import atexit
 import concurrent.futures
 import copy
 import hashlib
 import math
 import os
-import sys
 import threading
 import time
 import warnings
@@ -18,17 +16,19 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from msgspec.structs import replace
 
-from muster.client.client import Client, Folder
+from muster.client.client import Folder
 from muster.errors import InvalidJob
 from muster.executor.dispatcher import Dispatcher
 from muster.executor.fingerprint import fingerprint
 from muster.executor.future import Future, Job
+from muster.executor.lifetime import Lifetime
 from muster.executor.mapping import Mapping
 from muster.executor.outcomes import outcomes_of
 from muster.executor.pickling import CallPickler, PickledCall, name_of, payload_of
 from muster.executor.project import Project, worker_archive
 from muster.executor.templates import Template
 from muster.files.manifest import encode
+from muster.home import Home
 from muster.messages.calls import End
 from muster.messages.work import Call, InputFile, Work
 from muster_worker.calls import PROJECT
@@ -43,8 +43,9 @@ _LONGEST_BATCH = 1.0
 class _Shared:
     """What an executor and those made by its `options` have in common."""
 
-    def __init__(self, home: Folder | None, max_running: int | None) -> None:
-        self.dispatcher = Dispatcher(Client(home), max_running)
+    def __init__(self, home: Folder | None, max_running: int | None, is_named: bool) -> None:
+        self.dispatcher = Dispatcher(Home(home), max_running)
+        self.lifetime = Lifetime(self.dispatcher, is_named)
         self.max_running = max_running
         self.lock = threading.RLock()
         self.token = os.urandom(8).hex()
@@ -52,9 +53,8 @@ class _Shared:
         self.code: dict[str, tuple[bytes, InputFile]] = {}
         self.repeats: Counter[bytes] = Counter()
         """How often each of a named executor's calls has been made."""
-        self.unfinished: weakref.WeakSet[Future[Any] | Mapping] = weakref.WeakSet()
         self.templates: dict[bytes, Template] = {}
-        self.is_shut_down = False
+        weakref.finalize(self, self.dispatcher.close).atexit = False
 
 
 class Executor(concurrent.futures.Executor):
@@ -65,10 +65,9 @@ class Executor(concurrent.futures.Executor):
 
     def __init__(self, *, home: Folder | None = None, **options: Any) -> None:
         self._options, self._template = options, Template(options)
-        self._shared = _Shared(home, self._template.command.max_running)
         self._works: dict[tuple[object, ...], Work] = {}
         self._is_named = bool(self._template.command.name)
-        atexit.register(self._at_exit)
+        self._shared = _Shared(home, self._template.command.max_running, self._is_named)
 
     def options(self, **options: Any) -> Self:
         """This executor, with other options for the calls that are made through the result."""
@@ -77,24 +76,24 @@ class Executor(concurrent.futures.Executor):
         other = copy.copy(self)
         other._options = self._options | options
         template = Template(other._options)
-        other._template = self._shared.templates.setdefault(fingerprint(template.command), template)
+        other._template = self._shared.templates.setdefault(fingerprint((template.command, template.base)), template)
         return other
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """A future among the arguments, at any depth, stands for its value."""
         with self._shared.lock:
             self._refuse_if_shut_down()
-            call = CallPickler(fn, self._shared.dispatcher.files).pickle(args, kwargs)
+            call = CallPickler(fn, self._shared.dispatcher, self._is_named).pickle(args, kwargs)
             work, code, identity = self._prepare(fn, [call])
-            key = self._key(identity, fingerprint((fn, args, kwargs))) if self._is_named else ""
+            key = self._key(identity, fingerprint(fn) + fingerprint((args, kwargs))) if self._is_named else ""
 
             def on_end(job: Job, end: End | BaseException, value: bytes) -> None:
                 future.settle(*outcomes_of(job, end, value, 1)[0][:2])
 
             payload, files = payload_of([call], math.inf, self._shared.dispatcher.files)
-            job = Job(work, payload, [*code, *files], call.parents, key, on_end)
+            job = Job(work, payload, [*code, *files], call.parents, key, self._template.folder, on_end)
             future: Future[T] = Future(self._shared.dispatcher, job)
-            self._shared.unfinished.add(future)
+            self._shared.lifetime.unfinished.add(future)
             self._shared.dispatcher.add([job])
         return future
 
@@ -113,66 +112,41 @@ class Executor(concurrent.futures.Executor):
         if buffersize:
             return self._map_lazily(fn, zip(*iterables, strict=False), buffersize, deadline)
         dispatcher, command = self._shared.dispatcher, self._template.command
-        pickler, calls, prints = CallPickler(fn, dispatcher.files), [], []
+        pickler, calls, prints = CallPickler(fn, dispatcher, self._is_named), [], []
         own = fingerprint(fn) if self._is_named else b""
         for arguments in zip(*iterables, strict=False):
             calls.append(pickler.pickle(arguments, {}))
-            prints += [fingerprint(arguments)] if own else []
+            prints += [fingerprint((arguments, {}))] if own else []
         with self._shared.lock:
             self._refuse_if_shut_down()
             work, code, identity = self._prepare(fn, calls)
-            job = work.description
+            job, folder = work.description, self._template.folder
             seconds = math.inf if chunksize else min(_LONGEST_BATCH, (job.wall_time or math.inf) / 100)
 
             def make_job(places: Sequence[int], on_end: Callable[[Job, End | BaseException, bytes], None]) -> Job:
                 payload, files = payload_of([calls[each] for each in places], seconds, dispatcher.files)
                 key = self._key(identity, b"".join([own, *(prints[each] for each in places)])) if own else ""
-                return Job(work, payload, [*code, *files], calls[places[0]].parents, key, on_end)
+                return Job(work, payload, [*code, *files], calls[places[0]].parents, key, folder, on_end)
 
             # A named executor's work cannot wait for its client to time it, and these others hold for a whole job.
             is_single = self._is_named or job.failure_retries or job.output_sandbox or command.checkpoint
             mapping = Mapping(dispatcher, calls, make_job, chunksize or (1 if is_single else None))
-            self._shared.unfinished.add(mapping)
+            self._shared.lifetime.unfinished.add(mapping)
             mapping.start()
         return mapping.results(deadline, cancels=not self._is_named)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """`cancel_futures` also ends the calls that are running."""
-        shared = self._shared
-        with shared.lock:
-            shared.is_shut_down = True
-        for each in list(shared.unfinished) if cancel_futures else ():
-            each.cancel()
-        if wait:
-            shared.dispatcher.wait_until_ended()
-            shared.dispatcher.wait_until_sent()
-            atexit.unregister(self._at_exit)
-        shared.dispatcher.close()
+        self._refuse_further_calls()
+        self._shared.lifetime.shut_down(wait, cancel_futures)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        """Ctrl-C cancels the calls, or leaves a named executor's to go on."""
-        try:
-            if kind is not KeyboardInterrupt:
-                self.shutdown()
-                return
-        except KeyboardInterrupt:
-            self._abandon()
-            raise
-        self._abandon()
+        self._refuse_further_calls()
+        self._shared.lifetime.leave(is_interrupted=kind is KeyboardInterrupt)
 
-    def _abandon(self) -> None:
-        self.shutdown(wait=False, cancel_futures=not self._is_named)
-
-    def _at_exit(self) -> None:
-        dispatcher = self._shared.dispatcher
-        try:
-            if self._is_named:
-                self._abandon()
-            else:
-                self.__exit__(getattr(sys, "last_type", None))
-        finally:
-            dispatcher.wait_until_sent()
-            dispatcher.files.close()
+    def _refuse_further_calls(self) -> None:
+        with self._shared.lock:
+            self._shared.lifetime.is_shut_down = True
 
     def joblib_backend(self) -> Any:
         """For `joblib.parallel_config(backend=...)`."""
@@ -192,7 +166,7 @@ class Executor(concurrent.futures.Executor):
         return max(sum(each for each in totals if isinstance(each, int)) // command.cpus, 1)
 
     def _refuse_if_shut_down(self) -> None:
-        if self._shared.is_shut_down:
+        if self._shared.lifetime.is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
     def _map_lazily(

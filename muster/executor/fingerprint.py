@@ -9,7 +9,7 @@ import io
 import pickle
 import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
@@ -21,7 +21,7 @@ _CODE = ("name", "code", "names", "varnames", "freevars", "cellvars", "consts", 
 _COUNTS = ("argcount", "posonlyargcount", "kwonlyargcount")
 _HEAP_TYPE = 1 << 9
 _NUMBERS = {int, float}
-_INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "__doc__", "_abc_impl"}
+_INCIDENTAL = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 
 
 def fingerprint(thing: object) -> bytes:
@@ -84,12 +84,14 @@ class _Walk:
             state, slots = reduced[2]
             used = [slots[name] for name in ("__defaults__", "__kwdefaults__", "__closure__")]
             return [thing.__code__, state, *used, sorted(slots["__globals__"].items())]
+        if isinstance(thing, TypeVar):
+            return [thing.__name__, thing.__bound__, thing.__constraints__]
         if isinstance(thing, enum.Enum):
             return [type(thing), thing.name, thing.value]
         reduce = self._pickler.dispatch_table.get(type(thing))
         reduced = reduce(thing) if reduce else thing.__reduce_ex__(5)
         if isinstance(reduced, str):
-            return [getattr(thing, "__module__", ""), reduced]
+            return [getattr(thing, "__module__", ""), reduced, getattr(thing, "__wrapped__", None)]
         return [list(each) if isinstance(each, Iterator) else each for each in reduced]
 
 
@@ -97,6 +99,7 @@ def _members(kind: type) -> Iterator[object]:
     """Less what Python has added, and what does not bear on a result."""
     for name, member in sorted(vars(kind).items()):
         is_derived = isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)
+        is_derived |= name == "__doc__" and str(member).startswith(f"{kind.__name__}(")  # By `dataclass`.
         if not (name in _INCIDENTAL or is_derived):
             yield name, member
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster.errors import MusterError
@@ -27,6 +28,8 @@ class Job:
     parents: Sequence["Future[Any]"]
     key: str
     """Only a named executor's jobs have one."""
+    folder: Path
+    """Where the files that it writes are to go."""
     on_end: Callable[["Job", End | BaseException, bytes], None]
     """It is given the job's value too. An exception means that the job was not submitted, or cannot be followed."""
     id: str = ""
@@ -52,6 +55,10 @@ class Future(concurrent.futures.Future[T]):
         """Waits until the agent has the call on disk. None if it was cancelled or refused before that."""
         self._job.is_decided.wait()
         return self._job.id or None
+
+    @property
+    def home(self) -> Path:
+        return self._dispatcher.home.path
 
     @property
     def is_submitted(self) -> bool:

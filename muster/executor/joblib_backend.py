@@ -1,13 +1,13 @@
 """An executor as a backend of joblib, and so of scikit-learn."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from joblib import ParallelBackendBase
 from joblib.parallel import AutoBatchingMixin
 
 from muster.executor.executor import Executor
-from muster.executor.future import Future
 
 
 class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
@@ -26,7 +26,12 @@ class Backend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         return n_jobs if n_jobs and n_jobs > 0 else max(self._executor.slots() + 1 + (n_jobs or -1), 2)
 
     def submit(self, func: Callable[[], Any], callback: Callable[..., object]) -> Future[Any]:
-        self._unfinished.add(future := self._executor.submit(func))
+        future: Future[Any]
+        try:
+            future = self._executor.submit(func)
+        except Exception as error:  # joblib submits from callbacks too, where nobody would hear of it.
+            (future := Future()).set_exception(error)
+        self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         future.add_done_callback(callback)
         return future

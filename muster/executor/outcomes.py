@@ -66,7 +66,7 @@ def _outcome(job: Job, record: Record) -> Outcome:
         return Outcome(None, _exception(job, *pickle.loads(record.content)), record.seconds)
     try:
         return Outcome(pickle.loads(record.content), None, record.seconds)
-    except Exception as cause:
+    except BaseException as cause:
         error = CallFailed(f"what job {job.id} returned cannot be unpickled here: {cause!r}; return plain data")
         error.__cause__ = cause
         return Outcome(None, error, record.seconds)
@@ -76,7 +76,7 @@ def _exception(job: Job, pickled: bytes, traceback: str) -> BaseException:
     error: BaseException
     try:
         error = pickle.loads(pickled)
-    except Exception:
+    except BaseException:
         last = traceback.rstrip().rpartition("\n")[2]
         error = CallFailed(f"job {job.id} raised an exception that cannot be brought here: {last}")
     text = _FRAME_WITHOUT_SOURCE.sub(_with_source, traceback).rstrip()

@@ -6,21 +6,27 @@ import io
 import pickle
 import sys
 import types
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from muster.errors import InvalidJob
+from muster.executor.dispatcher import Dispatcher
 from muster.executor.files import Files
+from muster.executor.fingerprint import fingerprint
 from muster.executor.future import Future
 from muster.files.manifest import CALL_FOLDER
 from muster.messages.work import InputFile
 from muster_worker import values
-from muster_worker.calls import FILE, Part
+from muster_worker.calls import APART, FILE, Part
 
+_NO_IDENTITY = (str, bytes, tuple, frozenset, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+_CACHED = type(lru_cache(abs))
 _NO_FILE = "<dynamic-code>"
 _LARGEST_PART, _LARGEST_PAYLOAD = 4 << 10, 12 << 10
 """Anything larger travels as a file, and so only once."""
@@ -49,30 +55,41 @@ def name_of(function: Callable[..., object]) -> str:
 class CallPickler:
     """For calls of one function, which is pickled once."""
 
-    def __init__(self, function: Callable[..., object], files: Files) -> None:
+    def __init__(self, function: Callable[..., object], dispatcher: Dispatcher, is_named: bool) -> None:
         if not callable(function):
             raise TypeError(f"a call needs a function, and {function!r:.80} is none")
-        self._name, self._files = name_of(function), files
-        self._pickler = _Pickler()
+        self._name, self._files = name_of(function), dispatcher.files
+        self._new_pickler = partial(_Pickler, dispatcher.home.path, is_named)
+        self._pickler = self._new_pickler()
         self._shared = PickledCall(b"", [], [], [])
-        self._shared.function = self._part(function, self._shared, "")
+        self._shared.function = self._part(self._pickler, function, self._shared, "")
         self._memo = self._pickler.memo.copy()
 
     def pickle(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> PickledCall:
+        """A large function is slow to go on from, and to load. So only arguments that share its objects do."""
+        if isinstance(self._shared.function, str):
+            call = self._pickle(pickler := self._new_pickler(), arguments, keywords)
+            common = (thing for key, (_, thing) in pickler.memo.copy().items() if key in self._memo)
+            if all(isinstance(each, _NO_IDENTITY) for each in common):
+                call.parts.insert(0, APART)
+                return call
+        self._pickler.memo = self._memo
+        return self._pickle(self._pickler, arguments, keywords)
+
+    def _pickle(self, pickler: "_Pickler", arguments: Sequence[object], keywords: Mapping[str, object]) -> PickledCall:
         shared, given = self._shared, [*arguments, *keywords.values()]
         call = PickledCall(shared.function, [], [*shared.files], [*shared.parents], {*shared.modules})
-        self._pickler.memo = self._memo
         # What an argument pickles to depends on those before it, so the large ones go first and stay the same.
         places = sorted(range(len(given)), key=lambda place: -_bulk(given[place])) if given[1:] else range(len(given))
         for place in places:
             keyword = place >= len(arguments) and [*keywords][place - len(arguments)]
-            call.parts.append(self._part(given[place], call, keyword or place + 1))
-        call.parts.append(self._part(([*keywords], [*places]), call, ""))
+            call.parts.append(self._part(pickler, given[place], call, keyword or place + 1))
+        call.parts.append(self._part(pickler, ([*keywords], [*places]), call, ""))
         return call
 
-    def _part(self, thing: object, call: PickledCall, label: str | int) -> Part:
+    def _part(self, pickler: "_Pickler", thing: object, call: PickledCall, label: str | int) -> Part:
         try:
-            content = self._pickler.dump_for(thing, call)
+            content = pickler.dump_for(thing, call)
         except Exception as error:
             what = f"argument {label!r} of {self._name}" if label else f"the function {self._name}, or what it uses,"
             advice = "open files, locks and connections inside the function, and pass plain data"
@@ -103,7 +120,8 @@ def _bulk(thing: object) -> int:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, home: Path, is_named: bool) -> None:
+        self._home, self._is_named = home, is_named
         self._file = io.BytesIO()
         super().__init__(self._file, 5)
 
@@ -117,12 +135,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, thing: Any) -> Any:
         call = self._call
         if isinstance(thing, Future):
+            if thing.home != self._home:
+                raise pickle.PicklingError("it has a future from another home; pass its result()")
             call.parents.append(thing)
             return values.value_of, (str(len(call.parents) - 1),)
         if isinstance(thing, types.CodeType):  # cloudpickle drops the name of its file, which a traceback needs.
             make, arguments = self.dispatch_table[types.CodeType](thing)
             return make, tuple(thing.co_filename if each == _NO_FILE else each for each in arguments)
+        if isinstance(thing, _CACHED) and thing.__module__ == "__main__":  # Pickle would look for it by its name.
+            return values.cached, (thing.__wrapped__, thing.cache_parameters())
         reduced = super().reducer_override(thing)
+        if self._is_named and isinstance(thing, type) and reduced is not NotImplemented and values.is_of_script(thing):
+            make, (*shape, _, extra), *rest = reduced
+            return make, (*shape, _lasting_id(thing), extra), *rest
         if isinstance(thing, types.ModuleType):
             call.modules.add(thing.__name__.partition(".")[0])
         elif reduced is NotImplemented and callable(thing):
@@ -131,6 +156,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             own = str(thing.__globals__.get("__package__")).partition(".")[0]
             call.modules.update(name or own for name in _imports(thing.__code__))
         return reduced
+
+
+_lasting_ids: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
+
+
+def _lasting_id(kind: type) -> str:
+    """In place of cloudpickle's random one, so that a value of an earlier run has the class that a new call has."""
+    if kind not in _lasting_ids:
+        _lasting_ids[kind] = fingerprint(kind).hex()
+    return _lasting_ids[kind]
 
 
 @lru_cache(maxsize=1024)

@@ -18,6 +18,7 @@ from muster.errors import InvalidJob, describe
 
 _WORKER = ("muster_worker", "cloudpickle")
 _INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD = os.path.dirname(os.__file__) + "/"
 _CODE = (".py", ".so")
 _LARGEST_DATA, _LARGEST_PROJECT, _MOST_FILES = 10 << 20, 256 << 20, 20_000
 _QUICK_LOOK, _SHARE_OF_TIME = 0.002, 0.1
@@ -61,7 +62,7 @@ class Project:
         self._own: dict[str, _Module] = {}
         self._archived: dict[str, str] = {}
         self._digests: dict[frozenset[str], str] = {}
-        self._others = {"", "__main__", *_WORKER, *sys.stdlib_module_names}
+        self._others = {"", "__main__", *_WORKER}
         self._absent: set[str] = set()
         """Not found, or installed and not loaded. Either may be otherwise by the next look."""
         self._left_out: set[str] = set()
@@ -83,7 +84,8 @@ class Project:
 
     def _look_for_edits(self) -> None:
         began = time.monotonic()
-        known = {name: each.stamps for name, each in self._own.items()} | {name: {} for name in self._absent}
+        known: dict[str, _Stamps] = {name: {} for name in self._absent}
+        known |= {name: each.stamps for name, each in self._own.items()}
         for name in [name for name, stamps in known.items() if stamps != self._stamps(name)]:
             self._own.pop(name, None)
             self._absent.discard(name)
@@ -138,7 +140,7 @@ def _files_of(name: str, only_own: bool) -> _Stamps:
         return {}
     places = list(spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
     found = {}
-    for place in (each for each in places if not (only_own and _INSTALLED.intersection(each.split("/")))):
+    for place in (each for each in places if not (only_own and _is_installed(each))):
         is_package = spec.submodule_search_locations is not None
         for each, path in _walk(name, place) if is_package else [(os.path.basename(place), place)]:
             with suppress(FileNotFoundError):  # A broken link.
@@ -148,6 +150,10 @@ def _files_of(name: str, only_own: bool) -> _Stamps:
             if len(found) > _MOST_FILES:
                 return found
     return found
+
+
+def _is_installed(path: str) -> bool:
+    return path.startswith(_STANDARD) or bool(_INSTALLED.intersection(path.split("/")))
 
 
 def _walk(name: str, top: str) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from muster.submission import inputs, upload
 from muster.submission.command import Command
 from muster.submission.python_environment import with_environment
 
+_TRUSTED_FOR = 12 * 3600.0
+"""The JSS keeps for a day an input that no job needs."""
 _FOR_MANY = "use `map`"
 _REFUSED = {
     **dict.fromkeys(("array", "each", "csv", "decimal_comma", "commands"), _FOR_MANY),
@@ -30,7 +33,7 @@ _REFUSED = {
 
 
 class Template:
-    """It is read when it is first needed, and again whenever its input files have changed."""
+    """It is read when it is first needed, and again whenever its files have changed."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         known = {each.name for each in dataclasses.fields(Command)}
@@ -43,26 +46,30 @@ class Template:
         self.identity = b""
         """A digest of all that may bear on a call's result. Its resources and sites do not."""
         self.version = 0
-        self._base = Path.cwd()
+        self.base = Path.cwd()
+        self.folder = self.base / (self.command.dir or ".")
+        """Where the files that its calls write are to go."""
+        self._read_at = 0.0
         self._work: Work | None = None
         self._stamps: list[tuple[Path, int, int]] = []
 
     def work(self, client: Client, warn: Callable[[str], object]) -> Work:
-        stamps = list(self._input_stamps()) if self.command.inputs else []
-        if not self._work or stamps != self._stamps:
+        stamps = list(self._input_stamps()) if self.command.inputs or self.command.requirements else []
+        if not self._work or stamps != self._stamps or time.time() - self._read_at > _TRUSTED_FOR:
             self._work, self._stamps = self._read(client, warn), stamps
-            self.version += 1
+            self.version, self._read_at = self.version + 1, time.time()
         return self._work
 
     def _input_stamps(self) -> Iterator[tuple[Path, int, int]]:
-        entries = (each for each in self.command.inputs if not jdl.is_url(each))
-        for top in (path for entry in entries for path in inputs.expand(entry, self._base)):
+        entries = [each for each in self.command.inputs if not jdl.is_url(each)]
+        entries += [os.fspath(self.command.requirements)] if self.command.requirements else []
+        for top in (path for entry in entries for path in inputs.expand(entry, self.base)):
             for path in (top, *top.rglob("*")):
                 if path.is_file():
                     yield path, (status := path.stat()).st_size, status.st_ctime_ns
 
     def _read(self, client: Client, warn: Callable[[str], object]) -> Work:
-        command, preparation = self.command, client.preparation(self._base)
+        command, preparation = self.command, client.preparation(self.base)
         work = preparation.work(dataclasses.replace(command, requirements=None, max_running=None))
         assert isinstance(work, Work)
         job = work.description
@@ -70,12 +77,12 @@ class Template:
         if source and job.container_image:
             raise InvalidJob("give either `image` or `requirements`; an image must have its packages itself")
         if source or not (job.container_image or job.setup):
-            snapshot = preparation.pythons.snapshots.take(Path(source) if source else None, self._base, OWN_VERSION)
+            snapshot = preparation.pythons.snapshots.take(Path(source) if source else None, self.base, OWN_VERSION)
             work = with_environment(work, snapshot)
         work = replace(work, description=replace(work.description, gives_up=True), in_scratch=command.cwd is None)
         for warning in preparation.warnings:
             warn(warning)
-        self.identity = _identity(work)
+        self.identity = _identity(work, self.folder if command.dir or command.outputs else None)
         client.ask(Admit([work.description], Admission.MATCHED))
         [sent] = upload.send_inputs([work], preparation.sources, lambda request, continued=False: client.ask(request))
         assert isinstance(sent, Work)
@@ -88,13 +95,13 @@ def _script_with_block() -> str | None:
     return os.path.abspath(script) if script and is_named else None
 
 
-def _identity(work: Work) -> bytes:
+def _identity(work: Work, folder: Path | None) -> bytes:
     """Of requirements and of an image's tag, what the user wrote: a new release must not make every call anew."""
     job, path = work.description, work.python and work.python.path
     files = [(each.name, manifest.identity(each)) for each in work.inputs]
     text = Path(manifest.decode(path)).read_bytes() if path else b""
     requirements = script_block.block_in(script) if path and (script := script_block.head_of(Path(path))) else text
     software = requirements, job.container_image, work.image and work.image.sha256, job.setup, job.environment
-    folders = job.working_directory, job.output_sandbox and (work.deliver_to, job.output_sandbox)
+    folders = job.working_directory, job.output_sandbox, folder
     others = job.input_sandbox, job.input_data, [(each.job, each.until) for each in work.after]
     return fingerprint((files, software, folders, others))

@@ -40,6 +40,8 @@ class End(Struct, omit_defaults=True, gc=False):
     value: bytes = b""
     file: OutputFile | None = None
     """In place of `value`."""
+    has_outputs: bool = False
+    """It wrote files, which could not be delivered to a folder on the agent's machine."""
 
     @property
     def has_value(self) -> bool:

@@ -44,8 +44,8 @@ class ListManyOutputs(Request[list[list[OutputFile]]]):
     attempts: Annotated[list[tuple[str, int]], Meta(max_length=PAGE)]
     left_behind: bool = False
     contents: bool = True
-    role: str = ""
-    """Only the files with this role are wanted."""
+    roles: tuple[str, ...] = ("",)
+    """Those of the files that are wanted, unless `left_behind`."""
 
 
 class NoteManyCopies(Request[None]):

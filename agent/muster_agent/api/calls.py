@@ -85,10 +85,8 @@ class Calls:
 
     async def _follow(self, request: m.FollowJobs) -> None:
         await self._committer.settled()
-        now = time.monotonic()
-        self._followers = {name: each for name, each in self._followers.items() if now - each.heard_at < _FORGET_AFTER}
         if request.is_first:
-            self._followers.setdefault(request.follower, _Follower(now))
+            self._followers.setdefault(request.follower, _Follower(time.monotonic()))
         self._add(request.follower, request.ids, are_new=False)
 
     def _add(self, name: str, ids: Iterable[str], are_new: bool) -> None:
@@ -100,6 +98,9 @@ class Calls:
                     follower.awaited.setdefault(each.partition(".")[0], set()).add(each)
 
     def committed(self, changes: Changes) -> None:
+        now = time.monotonic() if self._followers else 0
+        for name in [name for name, each in self._followers.items() if now - each.heard_at > _FORGET_AFTER]:
+            del self._followers[name]
         self._note_ends(changes.jobs.values(), changes.call_values)
 
     async def hand_on_values(self) -> None:
@@ -149,12 +150,14 @@ class Calls:
         await follower.news.until(lambda: follower.ended, request.patience)
         ended = follower.ended[:PAGE]
         attempts = [attempt for _, attempt in ended if attempt]
-        found = iter(await self._jss.request(ListManyOutputs(attempts, role=VALUE)) if attempts else ())
+        found = iter(await self._jss.request(ListManyOutputs(attempts, roles=("", VALUE))) if attempts else ())
         ends = []
         for end, attempt in ended:
             if (files := next(found, None) if attempt else []) is None:  # The JSS's answer was full.
                 break
-            ends.append(replace(end, file=files[0]) if files else end)
+            value = next((each for each in files if each.role == VALUE and not end.value), None)
+            has_outputs = end.has_outputs and any(not each.role for each in files)
+            ends.append(replace(end, file=value, has_outputs=has_outputs) if attempt else end)
         return ends
 
     def _end(
@@ -165,7 +168,9 @@ class Calls:
         shown = job if job.state.ended else self._blocker(job) or job
         status, attempt = shown.status, (self._queue.uri(job), job.dispatch.last_started)
         end = m.End(name, shown.state, status.reason, status.reason_code, status.last_line, values.get(attempt, b""))
-        return end, attempt if job.state.ended and attempt[1] and not end.value else None
+        has_run = job.state.ended and bool(job.dispatch.last_started)
+        end.has_outputs = has_run and not job.status.folder
+        return end, attempt if has_run and (end.has_outputs or not end.value) else None
 
 
 def _is_of_calls(spec: GroupSpec) -> bool:

@@ -109,6 +109,12 @@ def with_causes(explanation: Explanation, tally: Tally, causes: list[FailureCaus
     return replace(explanation, causes=causes, sites=notes, advice=advice)
 
 
+def for_a_call(explanation: Explanation) -> Explanation:
+    """Its code and its arguments cannot be read again."""
+    where = f"`muster logs {explanation.id} --stderr` shows the traceback. " if "logs" in explanation.advice else ""
+    return replace(explanation, advice=f"{where}When it is mended, make the call again.")
+
+
 def tail_of(stream: bytes) -> str:
     lines = stream.decode(errors="replace").rstrip().splitlines()
     return scrubbed("\n".join(lines[-_TAIL_LINES:]))

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 
 import dask.bag
 import joblib
@@ -408,3 +408,147 @@ def test_it_serves_dask_joblib_and_asyncio(pool):
     assert asyncio.run(in_a_loop()).isdecimal()
     futures = [pool.submit(abs, -each) for each in range(30)]
     assert sorted(each.result() for each in concurrent.futures.as_completed(futures)) == list(range(30))
+
+
+def test_what_a_call_does_to_its_process_does_not_reach_the_next(user):
+    user.write("tuned.py", "import os\nos.environ['ON_IMPORT'] = 'kept'")
+    text = """if 1:
+        import muster, os, signal, sys
+        def meddle():
+            import tuned
+            os.environ["SEED"] = os.environ["NEW"] = "99"
+            del os.environ["MUSTER_CPUS"]
+            os.umask(0o777)
+            signal.alarm(100)
+            with open(os.devnull, "w") as sys.stdout:
+                return os.getpid()
+        def look():
+            print("it can print")
+            variables = map(os.getenv, ["SEED", "NEW", "MUSTER_CPUS", "ON_IMPORT"])
+            return os.getpid(), *variables, os.umask(0) == 0o777, signal.alarm(0)
+        with muster.Executor(environment={"SEED": "1"}) as pool:
+            pid = pool.submit(meddle).result()
+            print(pool.submit(look).result() == (pid, "1", None, "1", "kept", False, 0))
+    """
+    assert printed(script(user, text)) == "True\n"
+
+
+def test_a_later_run_of_a_named_script_has_the_classes_of_its_earlier_values(user):
+    user.write("statistics.py", "def mean(): return 'mine'")
+    text = """if 1:
+        import dataclasses, enum, functools, muster, os, statistics, typing
+        T = typing.TypeVar("T")
+        class Verdict(enum.Enum):
+            GOOD = 1
+        @dataclasses.dataclass
+        class Box(typing.Generic[T]):
+            content: T
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        def make(n):
+            return Verdict.GOOD, Box(fib(n)), statistics.mean()
+        def use(made, run):
+            return made == (Verdict.GOOD, Box(55), "mine")
+        with muster.Executor(name="classes") as pool:
+            made = pool.submit(make, 10)
+            print(made.job_id, pool.submit(use, made, os.getpid()).result())
+    """
+    first, second = (printed(script(user, text)) for _ in range(2))
+    assert first == second
+    assert first.endswith(" True\n")
+
+
+def test_a_named_call_is_the_same_from_submit_and_from_map_but_not_for_another_folder(user):
+    def job_of(_):
+        return os.environ["MUSTER_JOB_ID"]
+
+    def run(how, **options):
+        with muster.Executor(home=user.home.path, name="either", **options) as pool:
+            return how(pool)
+
+    job = run(lambda pool: pool.submit(job_of, 1).result())
+    assert run(lambda pool: next(pool.map(job_of, [1]))) == job
+    assert run(lambda pool: next(pool.map(job_of, [1])), dir="elsewhere") != job
+
+
+def test_options_take_their_inputs_from_the_folder_of_the_moment(pool, user):
+    def read():
+        with open("data.txt") as file:
+            return file.read()
+
+    for name in "ab":
+        with chdir(user.write(f"{name}/data.txt", name).parent):
+            assert pool.options(inputs=["data.txt"]).submit(read).result() == name
+
+
+def test_a_large_function_is_loaded_once_for_a_batch_unless_an_argument_shares_its_objects(pool):
+    nodes = [[number] for number in range(5000)]
+
+    def look(node):
+        return any(node is each for each in nodes), id(nodes)
+
+    apart = list(pool.map(look, [[1], [2]], chunksize=2))
+    assert apart == [(False, apart[0][1])] * 2
+    assert [found for found, _ in pool.map(look, [nodes[7], [7], nodes[8]], chunksize=3)] == [True, False, True]
+
+
+def test_a_refused_call_takes_no_other_with_it(pool, user, new_user):
+    parent = pool.submit(abs, -1)
+    parent.result()
+    user.client.purge(parent.job_id)
+    futures = [pool.submit(abs, parent if number == 20 else number) for number in range(40)]
+    assert "there is no job" in str(futures.pop(20).exception())
+    assert [each.result() for each in futures] == [*range(20), *range(21, 40)]
+    with muster.Executor(home=new_user().home.path) as other, pytest.raises(muster.InvalidJob, match="another home"):
+        other.submit(abs, parent)
+
+
+def test_two_copies_of_a_named_script_share_its_jobs(user):
+    def run(_):
+        with muster.Executor(home=user.home.path, name="twice") as pool:
+            pool.submit(abs, 0).result()
+            together.wait()
+            return [each.job_id for each in [pool.submit(abs, number) for number in range(1, 100)]]
+
+    together = threading.Barrier(2)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        first, second = threads.map(run, range(2))
+    assert first == second
+    assert all(first)
+
+
+def test_nothing_that_a_callback_or_joblib_raises_leaves_a_future_waiting(pool, user):
+    (exiting := pool.submit(sys.exit, 2)).add_done_callback(lambda future: future.result())
+    exiting.exception()
+    assert pool.submit(abs, -1).result(60) == 1
+    assert user.client.why(exiting.job_id).advice.endswith("make the call again.")
+    items = [*range(40), threading.Lock()]
+    with joblib.parallel_config(backend=pool.joblib_backend()), pytest.raises(muster.InvalidJob):
+        joblib.Parallel(batch_size=1)(joblib.delayed(id)(each) for each in items)
+
+
+def test_an_executor_that_is_dropped_or_whose_last_job_is_cancelled_lets_its_threads_go(user):
+    before = set(threading.enumerate())
+    assert muster.Executor(home=user.home.path).submit(abs, -1).result() == 1
+    pool = muster.Executor(home=user.home.path)
+    future = pool.submit(time.sleep, 600)
+    pool.shutdown(wait=False)
+    user.client.cancel(future.job_id)
+    until(lambda: set(threading.enumerate()) <= before)
+    assert future.cancelled()
+
+
+def test_calls_that_max_running_holds_back_go_with_ctrl_c_and_do_not_undo_muster_down(new_user):
+    (user := new_user()).configure({"local": {"cpus": 1}})
+    with suppress(KeyboardInterrupt), muster.Executor(home=user.home.path, name="slow", max_running=1) as pool:
+        first, second = (pool.submit(time.sleep, 600) for _ in range(2))
+        user.await_state(first.job_id, "running")
+        raise KeyboardInterrupt
+    assert (second.cancelled(), second.job_id, first.done()) == (True, None, False)
+    with muster.Executor(home=user.home.path, max_running=1) as pool:
+        futures = [pool.submit(abs, 1) for _ in range(2)]
+        assert futures[0].job_id
+        user.cli("down")
+    assert all(isinstance(each.exception(), muster.Unreachable) for each in (first, *futures))
+    assert user.json("ps") == []

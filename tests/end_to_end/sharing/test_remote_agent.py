@@ -158,3 +158,14 @@ def test_mistakes(server, laptop):
     assert "on its machine" in laptop.cli("agent", "authorize", "x", "ab" * 32, code=1).stderr
     laptop.cli("agent", "use", code=2)
     assert printed(server.cli("agent", "listen")) == server.use
+
+
+def test_an_executor_fetches_the_files_that_its_agent_cannot_deliver(laptop, monkeypatch):
+    def save(name):
+        with open(name, "w") as file:
+            return file.write("weights")
+
+    monkeypatch.chdir(laptop.folder)
+    with muster.Executor(home=laptop.home.path, dir="models") as pool:
+        assert list(pool.map(save, "ab")) == [7, 7]
+    assert [laptop.lines(f"models/{name}") for name in "ab"] == [["weights"]] * 2

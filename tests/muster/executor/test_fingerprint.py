@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -86,6 +86,8 @@ def holding(value):
         (adding(1), adding(2)),
         (partial(max, 1), partial(min, 1)),
         (holding(1)(), holding(2)()),
+        (type("A", (), {"__doc__": "v1"}), type("A", (), {"__doc__": "v2"})),
+        (cache(adding(1)), cache(adding(2))),
         (np.random.default_rng(1), np.random.default_rng(2)),
     ],
     ids=lambda each: type(each).__name__,
