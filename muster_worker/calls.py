@@ -1,9 +1,6 @@
 """Making the calls of one job.
 
-Its payload is a pickle of `(function, calls, seconds)` in base64, or `FILE` and the name of a file with that pickle.
-The function is a *part*, and each call a list of them: a pickle, or the name of a file with one. One unpickler reads
-a call's parts in turn, so what they shared stays shared. A call that begins with `APART` shares nothing with the
-function, which is then loaded once for the job. No further call of a batch is begun after `seconds`.
+Its payload is a pickle of a `Batch`'s fields in base64, or `FILE` and the name of a file with that pickle.
 """
 
 import base64
@@ -14,82 +11,148 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
+import types
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from muster_worker import values
 from muster_worker.values import Record
 
 FILE = "_"
-APART = b""
 PROJECT = "project"
 """The name of the archive of the user's own modules."""
-_SMALL_VALUE = 8000
+_SMALL_VALUE, _LONGEST_COMPLAINT = 8000, 200
 _PID = os.getpid()
 
 Part = bytes | str
+"""A pickle, or the name of a file with one."""
+Pickles = tuple[list[Part], list[str]]
+"""Parts that one unpickler reads in turn, so that what they shared stays shared; and the files of their buffers."""
 
 
-def make_calls(payload: str, path: str) -> tuple[int, bytes]:
-    """Returns the job's exit code, and its value unless that has been written to `path`."""
-    try:
-        return _make_calls(payload, path)
-    finally:
-        _function.cache_clear()
+class Batch(NamedTuple):
+    function: Pickles
+    calls: list[tuple[Pickles, bool]]
+    """Each one's arguments, and whether they go on from the function's pickle.
+
+    The last part has the keywords, and the place of each argument before it. Those with keywords come last.
+    """
+    seconds: float
+    """No further call is begun after so long."""
+    watches_folder: bool
+    """Nor after one that has left a file in the folder."""
 
 
-def _make_calls(payload: str, path: str) -> tuple[int, bytes]:
-    if PROJECT in values.files:
-        _add_project(values.files[PROJECT])
-    packed = _read(payload[1:]) if payload[0] == FILE else base64.urlsafe_b64decode(f"{payload}==")
-    function, calls, seconds = pickle.loads(packed)
-    if len(calls) == 1:
-        record = _call((function, *calls[0]))
-        if len(record.content) <= _SMALL_VALUE:
-            return int(not record.has_returned), record.packed()
-        made: Iterable[Record] = [record]
-    else:
-        made = _batch(function, calls, seconds)
-    code = 0
-    with open(path, "wb") as file:
-        for record in made:
-            file.write(record.packed())
-            file.flush()  # The next call may crash.
-            code |= not (record.has_returned or record is values.PAUSE)
-    return code, b""
+class Job:
+    def __init__(self, payload: str) -> None:
+        self.complaint = ""
+        """Tells of the first call that raised."""
+        if PROJECT in values.files:
+            _add_project(values.files[PROJECT])
+        packed = _read(payload[1:]) if payload[0] == FILE else base64.urlsafe_b64decode(f"{payload}==")
+        self._batch = Batch(*pickle.loads(packed))
+        self._plain_function: Any = None
+        self._folder = os.getcwd()
+        self._names = self._listing()
 
+    def run(self, path: str) -> bytes:
+        """Returns its value, unless that has been written to `path`."""
+        made: Iterable[Record] = self._records()
+        if len(self._batch.calls) == 1:
+            made = list(made)
+            if len(made[0].content) <= _SMALL_VALUE:
+                return made[0].packed()
+        with open(path, "wb") as file:
+            for record in made:
+                file.write(record.packed())
+                file.flush()  # The next call may crash.
+        return b""
 
-def _batch(function: Part, calls: list[list[Part]], seconds: float) -> Iterator[Record]:
-    deadline = time.monotonic() + seconds
-    for place, parts in enumerate(calls):
-        if place and time.monotonic() > deadline:
-            yield values.PAUSE
-            return
-        yield _call((function, *parts))
+    def _records(self) -> Iterator[Record]:
+        deadline, has_files = time.monotonic() + self._batch.seconds, False
+        for place, (arguments, goes_on) in enumerate(self._batch.calls):
+            if place and (has_files or time.monotonic() > deadline):
+                yield values.PAUSE
+                return
+            if place:
+                os.chdir(self._folder)
+            began = time.monotonic()
+            has_returned, content = self._call(arguments, goes_on)
+            has_files = self._listing() != self._names
+            yield Record(has_returned, has_files, time.monotonic() - began, content)
 
+    def _listing(self) -> list[str]:
+        return os.listdir(self._folder) if self._batch.watches_folder else []
 
-def _call(parts: Sequence[Part]) -> Record:
-    began = time.monotonic()
-    try:
-        function, arguments, keywords = _load(parts)
-        result = function(*arguments, **keywords)
-        _end_if_forked(0)
+    def _call(self, pickles: Pickles, goes_on: bool) -> tuple[bool, bytes]:
         try:
-            content = values.dumps(result)
-        except Exception as error:
-            what = f"what {getattr(function, '__qualname__', 'the function')} returned"
-            raise pickle.PicklingError(f"{what} cannot be sent home: {error}; return plain data") from None
-    except BaseException as error:
-        _end_if_forked(error.code if isinstance(error, SystemExit) else 1)
-        _advise(error)
-        content, text = values.failure(error)
-        with suppress(OSError):
-            os.write(2, text.encode(errors="backslashreplace"))
-        return Record(False, time.monotonic() - began, content)
-    return Record(True, time.monotonic() - began, content)
+            function, *given, (keywords, places) = (
+                _load(self._batch.function, pickles) if goes_on else [self._load_function(), *_load(pickles)]
+            )
+            arguments = [each for _, each in sorted(zip(places, given, strict=True))]
+            split = len(arguments) - len(keywords)
+            _stand_in_for_script(function)
+            result = function(*arguments[:split], **dict(zip(keywords, arguments[split:], strict=True)))
+            _end_if_forked(0)
+            return True, _pickled(result, function)
+        except BaseException as error:
+            _end_if_forked(error.code if isinstance(error, SystemExit) else 1)
+            summary = traceback.format_exception_only(error)[0].strip().partition("\n")[0][:_LONGEST_COMPLAINT]
+            self.complaint = self.complaint or f"its function raised {summary}".encode(errors="replace").decode()
+            _advise(error)
+            content, text = values.failure(error)
+            with suppress(OSError):
+                os.write(2, text.encode(errors="backslashreplace"))
+            return False, content
+
+    def _load_function(self) -> Any:
+        """A script's globals may be large, and no pool makes them afresh for a call. Bound data it does."""
+        function = self._plain_function or _load(self._batch.function)[0]
+        if isinstance(function, types.FunctionType) and not function.__closure__:
+            self._plain_function = function
+        return function
+
+
+def _load(*all_pickles: Pickles) -> list[Any]:
+    pickles = [_read(part) if isinstance(part, str) else part for parts, _ in all_pickles for part in parts]
+    buffers = (_read_writable(name) for _, names in all_pickles for name in names)
+    unpickler = pickle.Unpickler(io.BytesIO(b"".join(pickles)), buffers=buffers)
+    return [unpickler.load() for _ in pickles]
+
+
+def _read(name: str) -> bytes:
+    with open(values.files[name], "rb") as file:
+        return file.read()
+
+
+def _read_writable(name: str) -> bytearray:
+    with open(values.files[name], "rb") as file:
+        file.readinto(content := bytearray(os.fstat(file.fileno()).st_size))
+    return content
+
+
+def _pickled(result: object, function: object) -> bytes:
+    try:
+        return values.dumps(result)
+    except Exception as error:
+        what = f"what {getattr(function, '__qualname__', 'the function')} returned"
+        raise pickle.PicklingError(f"{what} cannot be sent home: {error}; return plain data") from None
+
+
+def _stand_in_for_script(function: object) -> None:
+    """`multiprocessing` pickles a script's functions by their names in `__main__`."""
+    names = getattr(getattr(function, "func", function), "__globals__", {})
+
+    def find(name: str) -> object:
+        if names.get("__name__") != "__main__" or name.startswith("__") or name not in names:
+            raise AttributeError(f"a call has no {name} of its script; put it in a module of your own")
+        return names[name]
+
+    vars(sys.modules["__main__"])["__getattr__"] = find
 
 
 def _end_if_forked(code: object) -> None:
@@ -98,31 +161,10 @@ def _end_if_forked(code: object) -> None:
         os._exit(code if isinstance(code, int) else int(code is not None))
 
 
-@cache
-def _function(name: str) -> Any:
-    return pickle.loads(_read(name))
-
-
-def _load(parts: Sequence[Part]) -> tuple[Any, list[Any], dict[str, Any]]:
-    """The last part has the keywords, and the place of each argument before it. Those with keywords come last."""
-    first, parts = ([_function(parts[0])], parts[2:]) if parts[1] == APART else ([], parts)
-    pickles = [_read(part) if isinstance(part, str) else part for part in parts]
-    unpickler = pickle.Unpickler(io.BytesIO(b"".join(pickles)))
-    function, *given, (keywords, places) = first + [unpickler.load() for _ in pickles]
-    arguments = [each for _, each in sorted(zip(places, given, strict=True))]
-    split = len(arguments) - len(keywords)
-    return function, arguments[:split], dict(zip(keywords, arguments[split:], strict=True))
-
-
-def _read(name: str) -> bytes:
-    with open(values.files[name], "rb") as file:
-        return file.read()
-
-
 def _advise(error: BaseException) -> None:
     where = f"at site {os.environ.get('MUSTER_SITE')}"
-    if isinstance(error, ModuleNotFoundError):
-        error.add_note(f"Python {where} lacks it; list its package in a file, and give Executor(requirements=FILE)")
+    if isinstance(error, ModuleNotFoundError) and "." not in (error.name or ""):
+        error.add_note(f"Python {where} lacks it; add its package to the executor's `requirements`")
     elif isinstance(error, FileNotFoundError) and isinstance(error.filename, str) and error.filename[:1] != "/":
         error.add_note(f"the call ran in a folder of its own {where}; send files with Executor(inputs=[...])")
 

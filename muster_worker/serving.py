@@ -1,6 +1,9 @@
 """Taking one job after another from a keeper. `jss.pilot.process.interpreter` has the other side, and the exchange."""
 
 import ctypes
+import fcntl
+import gc
+import io
 import marshal
 import os
 import resource
@@ -16,7 +19,7 @@ from functools import partial
 from typing import Any
 
 from muster_worker import values
-from muster_worker.calls import make_calls
+from muster_worker.calls import Job
 
 _CHANNEL = 41
 _DEFAULT_SHARE = 4096
@@ -35,8 +38,10 @@ def serve() -> None:
         process.begin(folder, variables)
         values.files.clear()
         values.files.update(files)
-        code, value = make_calls(payload, path)
-        _send(keeper, (code, *process.end(share or _DEFAULT_SHARE), value))
+        job = Job(payload)
+        value, complaint = job.run(path), job.complaint
+        del job  # With its function.
+        _send(keeper, (complaint, *process.end(share or _DEFAULT_SHARE), value))
 
 
 def _send(keeper: socket.socket, message: tuple[Any, ...]) -> None:
@@ -58,6 +63,7 @@ class _Process:
         os.umask(umask := os.umask(0))
         self._umask = umask
         self._variables = _Variables()
+        self._open_files = _OpenFiles()
 
     def begin(self, folder: str, variables: dict[str, str | None]) -> None:
         os.chdir(folder)
@@ -72,6 +78,7 @@ class _Process:
         self._first_size = self._first_size or size
         has_room = size <= min(share / 2, self._first_size + share / 4)  # What one job leaks must not end a later one.
         has_threads = sum(not each.daemon for each in threading.enumerate()) > 1
+        is_writing = self._open_files.flush()
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):  # It is the call's to close or replace.
                 stream.flush()
@@ -82,7 +89,39 @@ class _Process:
         is_mute = sys.stdout.closed or sys.stderr.closed
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu_time = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
-        return cpu_time, own.ru_maxrss / 1024, has_room and not (has_threads or is_mute or _has_children())
+        return (
+            cpu_time,
+            own.ru_maxrss / 1024,
+            has_room and not (has_threads or is_mute or is_writing or _has_children()),
+        )
+
+
+class _OpenFiles:
+    """A file that a job has left open for writing, as `logging.basicConfig` does, would take later jobs' lines."""
+
+    def __init__(self) -> None:
+        self._folder = os.open("/proc/self/fd", os.O_RDONLY | os.O_DIRECTORY)
+        self._harmless = set(os.listdir(self._folder))
+
+    def flush(self) -> bool:
+        """Returns whether there is any."""
+        if not self._has_any():
+            return False
+        gc.collect()
+        for file in (each for each in gc.get_objects() if issubclass(type(each), io.IOBase)):
+            with suppress(Exception):
+                file.flush()
+        return self._has_any()
+
+    def _has_any(self) -> bool:
+        return any(map(self._is_written, set(os.listdir(self._folder)) - self._harmless))
+
+    def _is_written(self, number: str) -> bool:
+        try:
+            is_writable = fcntl.fcntl(int(number), fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            return is_writable and os.path.isfile(os.readlink(number, dir_fd=self._folder))
+        except OSError:
+            return False
 
 
 class _Variables:
@@ -96,7 +135,7 @@ class _Variables:
 
     def _note(self, change: Callable[..., None], name: str | bytes, *value: str | bytes) -> None:
         if not self._is_renewing and not any(
-            frame.f_code.co_name == "_call_with_frames_removed" for frame, _ in traceback.walk_stack(None)
+            frame.f_code.co_name == "_call_with_frames_removed" for frame, _ in traceback.walk_stack(sys._getframe())
         ):
             self._before.setdefault(os.fsdecode(name), os.environ.get(os.fsdecode(name)))
         change(name, *value)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-_HEADER = struct.Struct("!?dQ")
+_HEADER = struct.Struct("!??dQ")
 
 files: dict[str, str] = {}
 """The paths of the present job's files, by name. Empty in the client."""
@@ -21,25 +21,27 @@ files: dict[str, str] = {}
 
 class Record(NamedTuple):
     has_returned: bool
+    has_files: bool
+    """It left some in its folder, so its like are not to share one."""
     seconds: float
     content: bytes | memoryview
     """A pickle of what it returned. Else one of a pair: the exception's own pickle, and its traceback as text."""
 
     def packed(self) -> bytes:
-        return _HEADER.pack(self.has_returned, self.seconds, len(self.content)) + self.content
+        return _HEADER.pack(self.has_returned, self.has_files, self.seconds, len(self.content)) + self.content
 
 
-PAUSE = Record(False, 0, b"")
-"""Ends the value of a batch that had run long enough. Without it, the next call is the one that was cut short."""
+PAUSE = Record(False, False, 0, b"")
+"""Ends the value of a batch that gives back its other calls. Without it, the next call was cut short."""
 
 
 def records(value: bytes | bytearray) -> Iterator[Record]:
     """Those that are whole."""
     view, end = memoryview(value), 0
     while (start := end + _HEADER.size) <= len(view):
-        has_returned, seconds, size = _HEADER.unpack_from(view, end)
+        has_returned, has_files, seconds, size = _HEADER.unpack_from(view, end)
         if (end := start + size) <= len(view):
-            yield Record(has_returned, seconds, view[start:end])
+            yield Record(has_returned, has_files, seconds, view[start:end])
 
 
 def dumps(thing: object) -> bytes:

@@ -232,7 +232,10 @@ class JobMonitor:
         reason = f"allocation trial {trial} of {description.allocation_trials} failed: {notice.reason}"
         if trial >= description.allocation_trials:
             self._queue.order(m.Withdraw(self._queue.uri(job), job.dispatch.number))  # Give up its queued pilots.
-            self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
+            if self._queue.work(job).call:  # Its future would wait for ever.
+                self._queue.end(job, Result(State.ABORTED, reason, Code.TRIALS_EXHAUSTED), now, notice.time)
+            else:
+                self._queue.hold(job, now, reason, Code.TRIALS_EXHAUSTED)
             return
         first = description.hold_retry_interval
         pause = min(first * 2 ** min(trial - 1, 32), max(first, _LONGEST_PAUSE))

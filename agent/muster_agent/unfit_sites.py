@@ -51,9 +51,12 @@ class UnfitSites:
                 self._queue.save(each)
 
     def give_up(self, job: Job, now: float) -> None:
-        """For a waiting job that has no other site. It is held, and with it its sweep; a graph's node is aborted."""
+        """For a waiting job that has no other site. It is held, and with it its sweep.
+
+        A graph's node is aborted, and so is a job that nobody could release.
+        """
         reason, keeper = _together(self.of(job)), self._keeper(job)
-        if keeper is not job and not self._stands_for(job, keeper):
+        if self._queue.work(job).description.gives_up or (keeper is not job and not self._stands_for(job, keeper)):
             self._queue.end(job, Result(State.ABORTED, reason, Code.SOFTWARE), now, now)
             return
         if keeper.tally and not keeper.tally.held:

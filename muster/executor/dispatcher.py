@@ -24,7 +24,6 @@ from muster.messages.calls import CollectEnds, End, FindCalls, FollowJobs
 from muster.messages.jss import ReadFile
 from muster.messages.work import Call, OutputFile
 from muster.rpc.wire import R, Request
-from muster.states import Code, State
 
 log = logging.getLogger("muster.executor")
 
@@ -42,6 +41,7 @@ class Dispatcher:
         self.home, self.client = home, Client(home.path)
         self.on_release: Callable[[], object] = lambda: None
         self.files = Files()
+        self.submitted = self.found = 0
         self._max_running = max_running or float("inf")
         self._changed = threading.Condition()
         self._unsent: deque[Job] = deque()
@@ -216,6 +216,7 @@ class Dispatcher:
             names = self._ask(FindCalls([job.key for job in named]))
             if found := {name: job for name, job in zip(names, named, strict=True) if name}:
                 self._enter(found)
+                self.found += len(found)
                 self._ask(FollowJobs(self._follower or _NOBODY, list(found)))
         if not (groups := _in_groups(job for job in jobs if not job.id)):
             return
@@ -224,6 +225,7 @@ class Dispatcher:
         request = m.SubmitJobs(unique, "", bodies, m.Admission.ANY, follower=self._follower or _NOBODY, call_keys=keys)
         with self._entering:
             ids = self._ask(request).ids
+            self.submitted += sum(map(len, groups))
             self._enter(
                 {
                     f"{name}.{place}" if group[1:] else name: job
@@ -290,10 +292,6 @@ class Dispatcher:
                 pass
         with self._changed:
             job = self._live.pop(end.id, None)
-            if job and end.state is State.HELD:  # Nobody is left to take its value, should it be released.
-                doomed = end.id.partition(".")[0] if end.reason_code == Code.SOFTWARE else end.id
-                self._to_cancel += [doomed] if doomed not in self._to_cancel[-1:] else []
-                self._changed.notify_all()
         if job:
             try:
                 value = self._read(end.file) if end.file and not job.is_cancelled else end.value

@@ -1,7 +1,6 @@
 """`Executor`: a `concurrent.futures.Executor` whose calls are jobs."""
 
 import concurrent.futures
-import copy
 import hashlib
 import math
 import os
@@ -12,7 +11,7 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -63,20 +62,30 @@ class Executor(concurrent.futures.Executor):
     With a `name`, its work outlives this process, and the same calls made again find their jobs.
     """
 
-    def __init__(self, *, home: Folder | None = None, **options: Any) -> None:
+    def __init__(self, max_running: int | None = None, *, home: Folder | None = None, **options: Any) -> None:
+        options["max_running"] = max_running
         self._options, self._template = options, Template(options)
         self._works: dict[tuple[object, ...], Work] = {}
         self._is_named = bool(self._template.command.name)
         self._shared = _Shared(home, self._template.command.max_running, self._is_named)
 
+    def __repr__(self) -> str:
+        name, dispatcher = self._template.command.name, self._shared.dispatcher
+        found = f", {dispatcher.found} found from earlier" if name else ""
+        return f"<muster.Executor{f' {name!r}' if name else ''}: {dispatcher.submitted} jobs submitted{found}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it has an executor; make the calls that it needs first, and pass their futures")
+
     def options(self, **options: Any) -> Self:
         """This executor, with other options for the calls that are made through the result."""
         if fixed := options.keys() & {"home", "name", "max_running"}:
             raise InvalidJob(f"`{fixed.pop()}` holds for a whole executor; give it to `Executor`")
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._options = self._options | options
         template = Template(other._options)
-        other._template = self._shared.templates.setdefault(fingerprint((template.command, template.base)), template)
+        other._template = self._shared.templates.setdefault(fingerprint((other._options, template.base)), template)
         return other
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -90,7 +99,7 @@ class Executor(concurrent.futures.Executor):
             def on_end(job: Job, end: End | BaseException, value: bytes) -> None:
                 future.settle(*outcomes_of(job, end, value, 1)[0][:2])
 
-            payload, files = payload_of([call], math.inf, self._shared.dispatcher.files)
+            payload, files = payload_of([call], math.inf, False, self._shared.dispatcher.files)
             job = Job(work, payload, [*code, *files], call.parents, key, self._template.folder, on_end)
             future: Future[T] = Future(self._shared.dispatcher, job)
             self._shared.lifetime.unfinished.add(future)
@@ -123,8 +132,10 @@ class Executor(concurrent.futures.Executor):
             job, folder = work.description, self._template.folder
             seconds = math.inf if chunksize else min(_LONGEST_BATCH, (job.wall_time or math.inf) / 100)
 
+            watches = not (chunksize or job.working_directory)
+
             def make_job(places: Sequence[int], on_end: Callable[[Job, End | BaseException, bytes], None]) -> Job:
-                payload, files = payload_of([calls[each] for each in places], seconds, dispatcher.files)
+                payload, files = payload_of([calls[each] for each in places], seconds, watches, dispatcher.files)
                 key = self._key(identity, b"".join([own, *(prints[each] for each in places)])) if own else ""
                 return Job(work, payload, [*code, *files], calls[places[0]].parents, key, folder, on_end)
 
@@ -194,7 +205,7 @@ class Executor(concurrent.futures.Executor):
         modules = shared.project.include(frozenset[str]().union(*(each.modules for each in calls)))
         archives = {"worker": worker_archive(), PROJECT: shared.project.archive}
         code = [self._code_file(name, content) for name, content in archives.items() if content]
-        name = template.command.name or name_of(fn)
+        name = ": ".join(filter(None, (template.command.name, name_of(fn))))
         if (key := (template, template.version, name, code[-1].sha256)) not in self._works:
             interpreter = f"{shared.token}-{id(template):x}-{template.version}-{code[-1].sha256[:16]}"
             description = replace(work.description, name=encode(name))

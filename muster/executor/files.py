@@ -22,14 +22,14 @@ class Files:
         self._unsent: dict[str, tuple[Path, int]] = {}
         self._sent_at: dict[str, float] = {}
 
-    def add(self, content: bytes, name: str = "") -> InputFile:
+    def add(self, content: bytes | memoryview, name: str = "") -> InputFile:
         """It is known to the worker by that name, or else by its digest."""
         digest = hashlib.sha256(content).hexdigest()
         file = InputFile(CALL_FOLDER + (name or digest), digest, len(content))
         self.keep(file, content)
         return file
 
-    def keep(self, file: InputFile, content: bytes) -> None:
+    def keep(self, file: InputFile, content: bytes | memoryview) -> None:
         """As `add`, for content whose entry is known."""
         with self._lock:
             if file.sha256 in self._unsent or time.time() - self._sent_at.get(file.sha256, 0) < _TRUSTED_FOR:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from muster.errors import MusterError
+from muster.errors import MusterError, UnknownJob
+from muster.messages.agent import JobStatus
 from muster.messages.calls import End
 from muster.messages.work import InputFile, Work
 
@@ -70,11 +71,27 @@ class Future(concurrent.futures.Future[T]):
         """What a named executor knows the call by. Empty for any other."""
         return self._job.key
 
+    def __repr__(self) -> str:
+        return super().__repr__().replace("<Future ", f"<Future of job {self._job.id} " if self._job.id else "<Future ")
+
+    def status(self) -> JobStatus:
+        """That of its job, whose `reason` says why it waits."""
+        return self._dispatcher.client.status(self._require_job())
+
+    def logs(self, *, stderr: bool = False) -> str:
+        """What it has printed so far."""
+        return self._dispatcher.client.logs(self._require_job(), stderr=stderr).decode(errors="replace")
+
+    def _require_job(self) -> str:
+        if not self.job_id:
+            raise UnknownJob("this call was cancelled or refused before it had a job")
+        return self._job.id
+
     def running(self) -> bool:
         """Asks the agent."""
         with suppress(MusterError):
             if self._job.id and not self.done():
-                return self._dispatcher.client.status(self._job.id).state.started
+                return self.status().state.started
         return False
 
     def cancel(self) -> bool:

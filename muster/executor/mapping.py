@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.executor.dispatcher import Dispatcher
 from muster.executor.future import Job, JobCancelled
-from muster.executor.outcomes import Outcome, outcomes_of
+from muster.executor.outcomes import Outcome, RemoteTraceback, outcomes_of
 from muster.executor.pickling import PickledCall
 from muster.messages.calls import End
 from muster.states import Code
@@ -73,12 +73,17 @@ class Mapping:
 
     def _on_end(self, batch: list[int], job: Job, end: End | BaseException, value: bytes) -> None:
         outcomes = outcomes_of(job, end, value, len(batch))
+        for place, each in zip(batch, outcomes, strict=False):
+            if each.error and isinstance(each.error.__cause__, RemoteTraceback) and each.seconds:
+                each.error.__cause__.args = (f"for item {place} of the map, {each.error.__cause__}",)
         with self._changed:
             self._outcomes.update(zip(batch, outcomes, strict=False))
             self._changed.notify_all()
             if job not in self._jobs:
                 return
             self._jobs.remove(job)
+            if not self._size and any(each.has_files for each in outcomes):  # Each is to have a folder of its own.
+                self._size = 1
             try:
                 is_untimed = not (self._jobs or self._seconds or outcomes[0].seconds)
                 if is_untimed and self._is_hopeless(end):

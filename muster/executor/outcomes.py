@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     value: Any
     error: BaseException | None = None
     seconds: float = 0
+    has_files: bool = False
 
 
 def outcomes_of(job: Job, end: End | BaseException, value: bytes, count: int) -> list[Outcome]:
@@ -32,7 +33,7 @@ def outcomes_of(job: Job, end: End | BaseException, value: bytes, count: int) ->
         return [Outcome(None, end)] * count
     found = list(records(value))
     is_paused = bool(found) and not found[-1].content
-    outcomes = [_outcome(job, each) for each in found if each.content]
+    outcomes = [_outcome(job, each)._replace(has_files=each.has_files) for each in found if each.content]
     if len(outcomes) == count or is_paused:
         is_explained = end.reason_code == Code.EXIT_CODE and not all(each.has_returned for each in found)
         is_sound = end.state in (State.DONE, State.CANCELLED) or is_explained
@@ -56,7 +57,7 @@ def _failure(job: Job, end: End) -> BaseException:
         return error
     if end.state is None:
         return CallFailed(f"job {end.id} was purged before its value was fetched")
-    last_words = f": {end.last_line}" if end.last_line else ""
+    last_words = f": {end.last_line}" if end.last_line not in end.reason else ""
     reason = end.reason or "it left no value"
     return CallFailed(f"job {end.id} gave no value: {reason}{last_words}; `muster why {end.id}` has more")
 

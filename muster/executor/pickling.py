@@ -15,7 +15,7 @@ from typing import Any
 
 import cloudpickle
 
-from muster.errors import InvalidJob
+from muster.errors import InvalidJob, NoRoom
 from muster.executor.dispatcher import Dispatcher
 from muster.executor.files import Files
 from muster.executor.fingerprint import fingerprint
@@ -23,24 +23,27 @@ from muster.executor.future import Future
 from muster.files.manifest import CALL_FOLDER
 from muster.messages.work import InputFile
 from muster_worker import values
-from muster_worker.calls import APART, FILE, Part
+from muster_worker.calls import FILE, Part, Pickles
 
 _NO_IDENTITY = (str, bytes, tuple, frozenset, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _CACHED = type(lru_cache(abs))
 _NO_FILE = "<dynamic-code>"
-_LARGEST_PART, _LARGEST_PAYLOAD = 4 << 10, 12 << 10
+_LARGEST_PART, _LARGEST_PAYLOAD, _LARGEST_BUFFER = 4 << 10, 12 << 10, 256 << 10
 """Anything larger travels as a file, and so only once."""
 
 
 @dataclass(slots=True)
 class PickledCall:
-    function: Part
-    parts: list[Part]
-    files: list[InputFile]
-    parents: list[Future[Any]]
+    files: list[InputFile] = field(default_factory=list)
+    parents: list[Future[Any]] = field(default_factory=list)
     """The futures among its arguments. It knows each one's value by its place here."""
     modules: set[str] = field(default_factory=set)
     """The top-level names of those that it refers to."""
+    function: Pickles = ([], [])
+    parts: list[Part] = field(default_factory=list)
+    buffers: list[str] = field(default_factory=list)
+    goes_on: bool = True
+    """Its `parts` may refer to objects in the function's pickle."""
 
     @property
     def size(self) -> int:
@@ -49,6 +52,8 @@ class PickledCall:
 
 def name_of(function: Callable[..., object]) -> str:
     inner = getattr(function, "func", function)
+    if type(inner).__name__ == "BatchedCalls":  # Of joblib.
+        return name_of(inner.items[0][0])  # type: ignore[union-attr]
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
 
@@ -59,26 +64,26 @@ class CallPickler:
         if not callable(function):
             raise TypeError(f"a call needs a function, and {function!r:.80} is none")
         self._name, self._files = name_of(function), dispatcher.files
-        self._new_pickler = partial(_Pickler, dispatcher.home.path, is_named)
+        self._new_pickler = partial(_Pickler, dispatcher.home.path, is_named, dispatcher.files)
         self._pickler = self._new_pickler()
-        self._shared = PickledCall(b"", [], [], [])
-        self._shared.function = self._part(self._pickler, function, self._shared, "")
+        self._shared = shared = PickledCall()
+        shared.function = [self._part(self._pickler, function, shared, "")], shared.buffers
         self._memo = self._pickler.memo.copy()
 
     def pickle(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> PickledCall:
         """A large function is slow to go on from, and to load. So only arguments that share its objects do."""
-        if isinstance(self._shared.function, str):
+        if self._shared.files:
             call = self._pickle(pickler := self._new_pickler(), arguments, keywords)
             common = (thing for key, (_, thing) in pickler.memo.copy().items() if key in self._memo)
             if all(isinstance(each, _NO_IDENTITY) for each in common):
-                call.parts.insert(0, APART)
+                call.goes_on = False
                 return call
         self._pickler.memo = self._memo
         return self._pickle(self._pickler, arguments, keywords)
 
     def _pickle(self, pickler: "_Pickler", arguments: Sequence[object], keywords: Mapping[str, object]) -> PickledCall:
         shared, given = self._shared, [*arguments, *keywords.values()]
-        call = PickledCall(shared.function, [], [*shared.files], [*shared.parents], {*shared.modules})
+        call = PickledCall([*shared.files], [*shared.parents], {*shared.modules}, shared.function)
         # What an argument pickles to depends on those before it, so the large ones go first and stay the same.
         places = sorted(range(len(given)), key=lambda place: -_bulk(given[place])) if given[1:] else range(len(given))
         for place in places:
@@ -90,9 +95,11 @@ class CallPickler:
     def _part(self, pickler: "_Pickler", thing: object, call: PickledCall, label: str | int) -> Part:
         try:
             content = pickler.dump_for(thing, call)
+        except NoRoom:
+            raise
         except Exception as error:
             what = f"argument {label!r} of {self._name}" if label else f"the function {self._name}, or what it uses,"
-            advice = "open files, locks and connections inside the function, and pass plain data"
+            advice = "make any file, lock or connection inside the function, and pass it plain data"
             raise InvalidJob(f"{what} cannot be sent to a job: {error}; {advice}") from None
         if len(content) <= _LARGEST_PART:
             return content
@@ -100,9 +107,12 @@ class CallPickler:
         return file.name.removeprefix(CALL_FOLDER)
 
 
-def payload_of(calls: Sequence[PickledCall], seconds: float, files: Files) -> tuple[str, list[InputFile]]:
-    """For a job that makes these calls of one function, with the files that it needs."""
-    content = pickle.dumps((calls[0].function, [each.parts for each in calls], seconds), 5)
+def payload_of(
+    calls: Sequence[PickledCall], seconds: float, watches: bool, files: Files
+) -> tuple[str, list[InputFile]]:
+    """For a job that makes these calls of one function, with the files that it needs. See `Batch`."""
+    arguments = [((each.parts, each.buffers), each.goes_on) for each in calls]
+    content = pickle.dumps((calls[0].function, arguments, seconds, watches), 5)
     needed = list({file.name: file for each in calls for file in each.files}.values())
     if len(content) <= _LARGEST_PAYLOAD:
         return base64.urlsafe_b64encode(content).decode().rstrip("="), needed
@@ -119,14 +129,32 @@ def _bulk(thing: object) -> int:
         return 0
 
 
+class _Buffers:
+    """Makes a file of each large array's data, at any depth. It is the same file in any call that has that array."""
+
+    call: PickledCall
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def take(self, buffer: pickle.PickleBuffer) -> bool:
+        """Returns whether it is to stay in the pickle."""
+        if len(content := buffer.raw()) <= _LARGEST_BUFFER:
+            return True
+        self.call.files.append(file := self._files.add(content))
+        self.call.buffers.append(file.sha256)
+        return False
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, home: Path, is_named: bool) -> None:
+    def __init__(self, home: Path, is_named: bool, files: Files) -> None:
         self._home, self._is_named = home, is_named
+        self._buffers = _Buffers(files)
         self._file = io.BytesIO()
-        super().__init__(self._file, 5)
+        super().__init__(self._file, 5, buffer_callback=self._buffers.take)
 
     def dump_for(self, thing: object, call: PickledCall) -> bytes:
-        self._call = call
+        self._call = self._buffers.call = call
         self._file.seek(0)
         self._file.truncate()
         self.dump(thing)

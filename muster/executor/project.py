@@ -50,6 +50,7 @@ class _Module:
     stamps: _Stamps
     contents: dict[str, bytes]
     digest: str
+    """Comments and layout do not count."""
     imports: frozenset[str]
 
 
@@ -60,7 +61,7 @@ class Project:
         self.archive = b""
         self._warn = warn
         self._own: dict[str, _Module] = {}
-        self._archived: dict[str, str] = {}
+        self._archived: dict[str, _Stamps] = {}
         self._digests: dict[frozenset[str], str] = {}
         self._others = {"", "__main__", *_WORKER}
         self._absent: set[str] = set()
@@ -94,7 +95,7 @@ class Project:
         self._look_at = began + took / _SHARE_OF_TIME if took > _QUICK_LOOK else 0
 
     def _pack(self) -> None:
-        if (present := {name: each.digest for name, each in self._own.items()}) != self._archived:
+        if (present := {name: each.stamps for name, each in self._own.items()}) != self._archived:
             self.archive = _archive({name: text for each in self._own.values() for name, text in each.contents.items()})
             self._archived = present
 
@@ -111,9 +112,10 @@ class Project:
             (self._others if name in sys.modules else self._absent).add(name)
             return False
         contents = {each: Path(path).read_bytes() for each, (path, *_) in stamps.items()}
-        digest = hashlib.sha256(_archive(contents, zipfile.ZIP_STORED)).hexdigest()
-        imports = (top for each, source in contents.items() if each.endswith(".py") for top in _imports(source))
-        self._own[name] = _Module(stamps, contents, digest, frozenset(imports))
+        trees = {each: tree for each, source in contents.items() if each.endswith(".py") and (tree := _parse(source))}
+        meaning = contents | {each: ast.dump(tree).encode() for each, tree in trees.items()}
+        digest = hashlib.sha256(_archive(meaning, zipfile.ZIP_STORED)).hexdigest()
+        self._own[name] = _Module(stamps, contents, digest, frozenset().union(*map(_imports, trees.values())))
         return True
 
     def _stamps(self, name: str) -> _Stamps:
@@ -164,13 +166,19 @@ def _walk(name: str, top: str) -> Iterator[tuple[str, str]]:
                 yield name + path[len(top) :], path
 
 
-def _imports(source: bytes) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError):  # Whoever imports it will hear of that.
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                yield from (each.name.partition(".")[0] for each in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+def _parse(source: bytes) -> ast.Module | None:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):  # Whoever imports it will hear of that.
+        return None
+
+
+def _imports(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name.partition(".")[0] for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 def _archive(contents: Mapping[str, bytes], compression: int = zipfile.ZIP_DEFLATED) -> bytes:

@@ -1,8 +1,10 @@
 """From an executor's options to the `Work` that its calls share."""
 
 import dataclasses
+import difflib
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -30,6 +32,15 @@ _REFUSED = {
     **dict.fromkeys(("array", "each", "csv", "decimal_comma", "commands"), _FOR_MANY),
     **dict.fromkeys(("argv", "mpi", "interactive", "terminal", "stdin"), "submit a `muster.Command` for that"),
 }
+_ELSEWHERE = {
+    **dict.fromkeys(("mem", "mem_gb"), 'memory="4G"'),
+    **dict.fromkeys(("time", "timeout_min", "walltime"), 'wall_time="2h"'),
+    **dict.fromkeys(("partition", "queue", "slurm_partition"), 'set={"Partitions": ["gpu"]}'),
+    **dict.fromkeys(("cores", "cpus_per_task"), "cpus"),
+    "env": "environment",
+    "max_workers": "max_running",
+}
+"""What other executors call our options."""
 
 
 class Template:
@@ -39,9 +50,13 @@ class Template:
         known = {each.name for each in dataclasses.fields(Command)}
         for name in options:
             if name not in known:
-                raise TypeError(f"an executor has no option {name!r}; it has {', '.join(sorted(known - {*_REFUSED}))}")
+                raise TypeError(f"an executor has no option {name!r}; {_advice(name, sorted(known - {*_REFUSED}))}")
             if name in _REFUSED:
                 raise InvalidJob(f"an executor's calls cannot have `{name}`; {_REFUSED[name]}")
+        if isinstance(listed := options.get("requirements"), list | tuple):
+            self._list = tempfile.NamedTemporaryFile("w", prefix="requirements-", suffix=".txt")  # noqa: SIM115
+            print(*listed, sep="\n", file=self._list, flush=True)
+            options = {**options, "requirements": self._list.name}
         self.command = Command(["python3"], **options)
         self.identity = b""
         """A digest of all that may bear on a call's result. Its resources and sites do not."""
@@ -83,10 +98,15 @@ class Template:
         for warning in preparation.warnings:
             warn(warning)
         self.identity = _identity(work, self.folder if command.dir or command.outputs else None)
-        client.ask(Admit([work.description], Admission.MATCHED))
+        client.ask(Admit([replace(work.description, name="a call")], Admission.MATCHED))
         [sent] = upload.send_inputs([work], preparation.sources, lambda request, continued=False: client.ask(request))
         assert isinstance(sent, Work)
         return sent
+
+
+def _advice(wrong: str, known: list[str]) -> str:
+    meant = _ELSEWHERE.get(wrong) or next(iter(difflib.get_close_matches(wrong, known, 1)), "")
+    return f"did you mean {meant}?" if meant else f"it has {', '.join(known)}"
 
 
 def _script_with_block() -> str | None:

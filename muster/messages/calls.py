@@ -29,8 +29,6 @@ class FollowJobs(Request[None]):
 
 
 class End(Struct, omit_defaults=True, gc=False):
-    """A job has ended, or cannot go on until its user acts."""
-
     id: str
     state: State | None
     """None if it has been purged."""

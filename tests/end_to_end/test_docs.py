@@ -109,7 +109,7 @@ def test_the_python_page(reader):
 
 def test_the_guide_to_functions(reader):
     run(reader, sys.executable, "-c", "".join(blocks("docs/user/functions.md", "python")))
-    assert {"collatz", "scan-7", "pow"} <= {job.name for job in reader.client.jobs()}
+    assert {"collatz", "scan-7: pow", "pow"} <= {job.name for job in reader.client.jobs()}
 
 
 def test_the_sites_pages(tmp_path):

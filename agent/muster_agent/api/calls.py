@@ -18,13 +18,12 @@ from muster.messages.agent import GroupSpec, Single, SubmitJobs
 from muster.messages.outputs import PAGE, ListManyOutputs
 from muster.rpc.server import Handlers
 from muster.runtime.group_commit import Committer, Wakeup
-from muster.states import Code, State
+from muster.states import State
 from muster_agent.model import Changes, Job
 from muster_agent.scheduler import Scheduler
 from muster_agent.storage.store import Store
 
 _FORGET_AFTER = 600.0
-_FATAL_HOLDS = (Code.SOFTWARE, Code.TRIALS_EXHAUSTED)
 
 
 @dataclass(slots=True)
@@ -63,7 +62,7 @@ class Calls:
     def _job_of(self, key: str) -> str | None:
         name = self._queue.changes.calls.get(key) or self._store.call(key)
         job = self._find(name) if name else None
-        return name if job and (job.state is State.DONE or not self._is_over(job)) else None
+        return name if job and (job.state is State.DONE or not _is_over(job)) else None
 
     def check(self, request: SubmitJobs) -> None:
         if request.follower and not all(isinstance(each, Single) or _is_of_calls(each) for each in request.jobs):
@@ -92,7 +91,7 @@ class Calls:
     def _add(self, name: str, ids: Iterable[str], are_new: bool) -> None:
         if follower := self._followers.get(name):
             for each in ids:
-                if not are_new and self._is_over(job := self._find(each)):
+                if not are_new and _is_over(job := self._find(each)):
                     follower.add(self._end(each, job, {}))
                 else:
                     follower.awaited.setdefault(each.partition(".")[0], set()).add(each)
@@ -116,29 +115,20 @@ class Calls:
                 await asyncio.sleep(0)  # The long poll answers.
 
     def _note_ends(self, jobs: Iterable[Job], values: Mapping[tuple[str, int], bytes]) -> None:
-        """A group that ends or is held takes with it the members that have no record."""
+        """A group that ends takes with it the members that have no record."""
         for job in jobs if self._followers else ():
-            if not job.settled:
+            if not job.state.ended:
                 continue
             name, top = job.known_as, job.top_id
             for follower in self._followers.values():
                 awaited = follower.awaited.get(top, ())
                 found = {each: self._find(each) for each in awaited} if job.tally else {name: job}
                 for each, member in found.items():
-                    if each in awaited and self._is_over(member):
+                    if each in awaited and _is_over(member):
                         follower.awaited[top].remove(each)
                         follower.add(self._end(each, member, values))
                 if not awaited:
                     follower.awaited.pop(top, None)
-
-    def _is_over(self, job: Job | None) -> bool:
-        """A call that is held waits for its release, unless nobody would know that it needs one."""
-        return job is None or job.state.ended or self._blocker(job) is not None
-
-    def _blocker(self, job: Job) -> Job | None:
-        group = self._queue.active.get(job.membership.parent)
-        held = (each for each in (job, group) if each and each.state is State.HELD and each.settled)
-        return next((each for each in held if each.status.reason_code in _FATAL_HOLDS), None)
 
     async def _collect(self, request: m.CollectEnds) -> list[m.End] | None:
         if not (follower := self._followers.get(request.follower)):
@@ -165,13 +155,16 @@ class Calls:
     ) -> tuple[m.End, tuple[str, int] | None]:
         if job is None:
             return m.End(name, None), None
-        shown = job if job.state.ended else self._blocker(job) or job
-        status, attempt = shown.status, (self._queue.uri(job), job.dispatch.last_started)
-        end = m.End(name, shown.state, status.reason, status.reason_code, status.last_line, values.get(attempt, b""))
-        has_run = job.state.ended and bool(job.dispatch.last_started)
+        status, attempt = job.status, (self._queue.uri(job), job.dispatch.last_started)
+        end = m.End(name, job.state, status.reason, status.reason_code, status.last_line, values.get(attempt, b""))
+        has_run = bool(job.dispatch.last_started)
         end.has_outputs = has_run and not job.status.folder
         return end, attempt if has_run and (end.has_outputs or not end.value) else None
 
 
 def _is_of_calls(spec: GroupSpec) -> bool:
     return isinstance(spec, Sweep) and not spec.is_array and spec.size <= PAGE_OF_JOBS
+
+
+def _is_over(job: Job | None) -> bool:
+    return job is None or job.state.ended

@@ -22,7 +22,8 @@ CHANNEL = 41
 
 
 class Answer(NamedTuple):
-    code: int
+    complaint: str
+    """Empty unless a call raised."""
     cpu_time: float
     """Since the interpreter started."""
     peak_memory: float
@@ -107,7 +108,7 @@ class Interpreter:
         if answer := self.answer:
             meter.replace(answer.cpu_time - self.cpu_time, answer.peak_memory)
             self.cpu_time = answer.cpu_time
-            return answer.code, "its function raised an exception" if answer.code else ""
+            return int(bool(answer.complaint)), answer.complaint
         meter.cpu_time = max(meter.cpu_time - self.cpu_time, 0)
         if exit_code and exit_code < 0:
             return exit_code, ""

@@ -25,7 +25,7 @@ T = TypeVar("T")
 PATIENCE = 180.0
 """For an answer, or for any progress. Muster's longest pause before it tries a site again is two minutes."""
 SCRIPT = "squares"
-"""The name of the executor's jobs, which have promises of their own."""
+"""The name of the executor, whose jobs have promises of their own."""
 
 
 class GaveUp(Exception):
@@ -173,7 +173,7 @@ class User:
 
     def strangers(self) -> list[str]:
         """Jobs that Muster has, but never acknowledged."""
-        jobs = (job for job in self._client.jobs() if job.id not in self._ids and job.name != SCRIPT)
+        jobs = (job for job in self._client.jobs() if job.id not in self._ids and not job.name.startswith(SCRIPT))
         return [f"job {job.id} ({job.name}) was queued twice" for job in jobs]
 
     def unfinished_groups(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import logging
 import os
 import shutil
 import signal
@@ -10,9 +11,11 @@ import sys
 import threading
 import time
 from contextlib import chdir, suppress
+from functools import partial
 
 import dask.bag
 import joblib
+import numpy as np
 import psutil
 import pytest
 
@@ -20,6 +23,7 @@ import muster
 from muster.home import AGENT
 from muster.runtime import launcher
 from muster_testbed.grid import until
+from muster_testbed.wheels import wheel
 from tests.support.harness import ROOT, User, alive
 
 
@@ -95,7 +99,8 @@ def test_a_call_is_an_ordinary_job(pool, user):
     status = user.client.status(future.job_id)
     assert (status.name, status.state) == ("greet", "done")
     assert 0 <= status.usage[0].cpu_time < 5
-    assert user.client.logs(future.job_id) == b"hello you\n"
+    assert (future.logs(), future.status()) == ("hello you\n", status)
+    assert f"job {future.job_id} " in repr(future)
     assert list(user.folder.iterdir()) == []
 
 
@@ -126,6 +131,7 @@ def test_an_exception_comes_back_as_itself_with_its_traceback(pool, user):
     assert (type(error), str(error), error.step) == (Diverged, "step 3 grew to 1000000000.0", 3)
     assert f'File "{__file__}"' in str(error.__cause__)
     assert "raise Diverged(3, 1e9)" in str(error.__cause__)
+    assert future.status().reason.endswith("Diverged: step 3 grew to 1000000000.0")
     assert "step 3 grew" in user.client.why(future.job_id).stderr_tail
     assert pool.submit(sys.exit, 4).exception().code == 4
     missing = pool.submit(open, "absent.csv").exception()
@@ -291,7 +297,7 @@ def test_setup_chooses_the_python_and_its_variables_last(user):
 
 
 def test_wrong_options_are_refused_at_once(user):
-    with pytest.raises(TypeError, match=r"no option 'cores'; it has .*cpus"):
+    with pytest.raises(TypeError, match=r"no option 'cores'; did you mean cpus"):
         muster.Executor(cores=2)
     with pytest.raises(muster.InvalidJob, match="use `map`"):
         muster.Executor(array="1-3")
@@ -482,15 +488,14 @@ def test_options_take_their_inputs_from_the_folder_of_the_moment(pool, user):
             assert pool.options(inputs=["data.txt"]).submit(read).result() == name
 
 
-def test_a_large_function_is_loaded_once_for_a_batch_unless_an_argument_shares_its_objects(pool):
+def test_a_batch_loads_large_globals_once_but_shares_no_bound_data_and_keeps_identities(pool):
     nodes = [[number] for number in range(5000)]
-
-    def look(node):
-        return any(node is each for each in nodes), id(nodes)
-
-    apart = list(pool.map(look, [[1], [2]], chunksize=2))
-    assert apart == [(False, apart[0][1])] * 2
-    assert [found for found, _ in pool.map(look, [nodes[7], [7], nodes[8]], chunksize=3)] == [True, False, True]
+    grow = eval("lambda _: nodes.append(0) or len(nodes)", {"nodes": nodes})
+    assert list(pool.map(grow, range(2), chunksize=2)) == [5001, 5002]
+    grow = partial(lambda own, _: own.append(0) or len(own), nodes)
+    assert list(pool.map(grow, range(2), chunksize=2)) == [5001, 5001]
+    found = pool.map(lambda node: any(node is each for each in nodes), [nodes[7], [7], nodes[8]], chunksize=3)
+    assert list(found) == [True, False, True]
 
 
 def test_a_refused_call_takes_no_other_with_it(pool, user, new_user):
@@ -552,3 +557,58 @@ def test_calls_that_max_running_holds_back_go_with_ctrl_c_and_do_not_undo_muster
         user.cli("down")
     assert all(isinstance(each.exception(), muster.Unreachable) for each in (first, *futures))
     assert user.json("ps") == []
+
+
+def test_an_array_is_stored_once_wherever_it_lies_in_a_call(pool, user):
+    data, store = np.random.default_rng(1).random((1000, 500)), user.home.path / "jss/inputs"
+
+    def spoil(array, row):
+        array[row] += 1
+        return array.sum() - data.sum()
+
+    before = sum(each.stat().st_size for each in store.iterdir())
+    futures = [pool.submit(partial(spoil, data.copy(), 1)), pool.submit(spoil, data, 2)]
+    futures += [pool.submit(lambda given: given["rows"][given["row"]].size, {"row": n, "rows": data}) for n in (1, 2)]
+    assert [round(each.result()) for each in futures] == [500, 0, 500, 500]
+    assert list(pool.map(lambda row: data[row, 0], range(50))) == list(data[:50, 0])
+    assert sum(each.stat().st_size for each in store.iterdir()) - before < 1.5 * data.nbytes
+
+
+def test_a_file_that_a_call_leaves_open_is_whole_and_takes_no_later_calls_lines(pool, user):
+    def work(number):
+        logging.basicConfig(filename=f"run{number}.log", level="INFO", format="%(message)s")
+        logging.info("run %d", number)
+        logging.kept = open(f"kept{number}", "w")  # noqa: SIM115
+        logging.kept.write("unflushed")
+
+    for number in range(2):
+        pool.submit(work, number).result()
+    assert [user.lines(name) for name in ("run0.log", "run1.log", "kept1")] == [["run 0"], ["run 1"], ["unflushed"]]
+
+
+def test_calls_that_leave_files_do_not_share_a_folder(pool, user):
+    def work(number):
+        if number >= 100:
+            with open("result.txt", "x") as file:
+                file.write(str(number))
+
+    assert list(pool.map(work, range(220))) == [None] * 220
+    with pytest.raises(ZeroDivisionError) as caught:
+        list(pool.map(lambda number: 1 / (number - 150), range(300)))
+    assert "item 150 " in str(caught.value.__cause__)
+
+
+def test_a_scripts_functions_work_with_multiprocessing_and_a_list_of_requirements(user):
+    wheel_path = wheel(user.folder, "tiny", code="ANSWER = 42")
+    text = f"""if 1:
+        import multiprocessing, muster
+        def square(x):
+            import tiny
+            return x * x + tiny.ANSWER
+        def work():
+            with multiprocessing.get_context("fork").Pool(2) as processes:
+                return processes.map(square, range(3))
+        with muster.Executor(requirements=["--no-index", "{wheel_path}"]) as pool:
+            print(pool.submit(work).result())
+    """
+    assert printed(script(user, text)) == "[42, 43, 46]\n"
