@@ -6,6 +6,7 @@ Nothing here is in the database. A pilot asks until it has an answer, so after a
 import asyncio
 import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -19,7 +20,7 @@ import msgspec
 from jss.environments.request import Request
 from jss.model import Dispatch
 from jss.pilot.messages import CHUNK, Provide, Receipt
-from jss.staging.full_disk import WaitsForRoom
+from jss.staging.postponement import Postponements
 from jss.staging.sandboxes import Sandboxes
 from muster.errors import describe
 from muster.files.landing import remove_tree
@@ -31,6 +32,17 @@ _MOST_AT_ONCE = 4
 _LONGEST_BUILD = 2 * 3600.0
 _KEPT = 3 * 86400.0
 """An archive that no pilot has asked for in this time is removed. The sites have their own copies."""
+_OUTAGE = re.compile(
+    r"HTTP status (server error \(|client error \((408|429) )[^)]*\)( for url \S+)?|error sending request for url \S+"
+    r"|network timeout|error decoding response body|request or response body error"
+)
+"""uv and rattler have one HTTP client, whose words these are."""
+
+
+def outage_in(complaint: str) -> str:
+    """The words that tell of a server that is down, busy or out of reach, if a builder's complaint has any."""
+    found = _OUTAGE.search(complaint)
+    return found[0].rstrip(":") if found and "peer certificate" not in complaint else ""
 
 
 class _Failure(NamedTuple):
@@ -53,7 +65,7 @@ class Archives:
         self._spawn = spawn
         self._under_way: set[str] = set()
         self._failures: dict[str, _Failure] = {}
-        self._waits = WaitsForRoom("its Python environment")
+        self._waits = Postponements("its Python environment", "an index")
         self._turn = asyncio.Semaphore(_MOST_AT_ONCE)
 
     async def provide(self, dispatch: Dispatch, asked: Provide) -> Receipt:
@@ -98,7 +110,7 @@ class Archives:
         self._under_way.remove(request.name)
         if reason:
             log.warning("%s", reason.partition("\n")[0])
-        if not self._waits.note(request.name, reason) and reason:
+        if not self._waits.note(request.name, reason, outage_in(reason)) and reason:
             self._failures[request.name] = _Failure(reason, self._last_id())
 
     async def _run_builder(self, request: Request) -> str:

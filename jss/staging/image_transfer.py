@@ -7,8 +7,9 @@ from jdl import images
 from jss.model import Dispatch
 from jss.pilot.messages import Receipt
 from jss.staging import urls
-from jss.staging.full_disk import WaitsForRoom
+from jss.staging.postponement import Postponements
 from jss.staging.sandboxes import Sandboxes
+from jss.staging.urls.faults import Outage
 from muster.errors import MusterError, describe
 from muster.runtime.threads import in_background
 
@@ -21,7 +22,7 @@ class ImageTransfer:
         self._sandboxes = sandboxes
         self._pulls: dict[tuple[str, bool], dict[str, asyncio.Future[Receipt]]] = {}
         """By reference and `public_only`, and then by kind of processor."""
-        self._waits = WaitsForRoom("its image")
+        self._waits = Postponements("its image", "its registry")
 
     async def procure(self, dispatch: Dispatch, machine: str) -> Receipt:
         """Start pulling the job's image, and say how that stands."""
@@ -40,7 +41,10 @@ class ImageTransfer:
             return self._waits.not_yet(wanted)
         if pull.exception() or pull.result().error:
             pulls.pop(machine, None)
-        return self._waits.not_yet(wanted) if self._waits.note(wanted, pull.result().error) else pull.result()
+        receipt = pull.result()
+        if self._waits.note(wanted, receipt.error, outage=receipt.wait):
+            return self._waits.not_yet(wanted)
+        return Receipt(error=receipt.error) if receipt.error else receipt
 
     def has_procured(self, dispatch: Dispatch, digest: str) -> bool:
         pulls = self._pulls.get(_key(dispatch), {}).values()
@@ -51,6 +55,8 @@ class ImageTransfer:
             file = self._sandboxes.import_input("image", partial(urls.pull, reference, machine, public_only))
         except OSError as error:
             return Receipt(error=f"cannot fetch {reference}: {describe(error)}")
+        except Outage as error:
+            return Receipt(error=str(error), wait=str(error))
         except MusterError as error:
             return Receipt(error=str(error))
         return Receipt(file.size, sha256=file.sha256)

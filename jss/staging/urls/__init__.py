@@ -84,7 +84,7 @@ def digest_of(reference: Reference, public_only: bool) -> str:
 def pull(reference: Reference, machine: str, public_only: bool, target: Path) -> None:
     from jss.staging.urls.registry import Registry
 
-    with _reporting("fetch", str(reference)):
+    with _reporting("fetch", str(reference), if_transient=faults.Outage):
         _retry(partial(Registry(reference, public_only).save, machine, target), lambda: 0, PAUSES)
 
 
@@ -126,11 +126,12 @@ def _retry(transfer: Callable[[], T], progress: Callable[[], int], schedule: tup
 
 
 @contextmanager
-def _reporting(verb: str, url: str) -> Iterator[None]:
+def _reporting(verb: str, url: str, if_transient: type[MusterError] = MusterError) -> Iterator[None]:
     try:
         yield
     except faults.ALL as error:
-        kind = NotAllowed if isinstance(error, NotPublic) else MusterError
+        kind = if_transient if faults.is_transient(error) else MusterError
+        kind = NotAllowed if isinstance(error, NotPublic) else kind
         cause = faults.cause(error) if source_fault(url) else _without_secrets(faults.cause(error), url)
         raise kind(f"cannot {verb} {redacted(url)}: {cause}{_WHY_NOT if kind is NotAllowed else ''}") from None
 

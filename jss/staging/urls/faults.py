@@ -5,7 +5,7 @@ import ftplib
 import socket
 import ssl
 
-from muster.errors import describe
+from muster.errors import MusterError, describe
 
 
 class TransientError(Exception):
@@ -14,6 +14,10 @@ class TransientError(Exception):
 
 class PermanentError(Exception):
     """A retry would end the same way."""
+
+
+class Outage(MusterError):
+    """The retries are spent, but a later try may do better."""
 
 
 # The standard library's clients raise ValueError for addresses and replies that they cannot parse.
