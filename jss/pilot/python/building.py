@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 import tarfile
 import threading
+from contextlib import suppress
 
 from jss.pilot.errors import SoftwareError
 from jss.pilot.python.interpreters import Interpreter, output_of
 
 COMPILED = "compiled.txt"
 """In an archive of packages: the libraries that were compiled on the user's machine, and may not load here."""
+_BYTECODE = "__pycache__"
 _LACKING = re.compile(r"^\s*(\S+) => not found|version `(\S+)' not found", re.MULTILINE)
 
 
@@ -53,3 +56,18 @@ def check_libraries(folder: str, site: dict[str, str]) -> None:
                 f"{library.partition('site-packages/')[2] or library} was compiled on your machine, and needs "
                 f"{', '.join(lacking)}, which this site lacks; require a manylinux wheel of that package"
             )
+
+
+def protect(folder: str, stop: threading.Event) -> None:
+    """Make it read-only, so that no job changes it for the others. Python can still keep the code that it compiles."""
+    for parent, _, files in os.walk(folder, topdown=False):
+        if stop.is_set():
+            return
+        if os.path.basename(parent) == _BYTECODE:
+            continue
+        if any(name.endswith(".py") for name in files):
+            os.makedirs(os.path.join(parent, _BYTECODE), exist_ok=True)
+        for path in (*(os.path.join(parent, name) for name in files), parent):
+            if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
+                with suppress(OSError):  # Some filesystems have no modes.
+                    os.chmod(path, stat.S_IMODE(mode) & ~0o222)

@@ -154,6 +154,7 @@ class Environments:
         async def make(path: str) -> None:
             await self._fetch(Provide(attempt, *self._platform, prefix=path), path, environment)
             await probe(path)
+            await _in_thread(partial(building.protect, path))
 
         return await probe(await self._hold(environment, "pythons", wanted.versions[0], make, name))
 
@@ -165,6 +166,7 @@ class Environments:
                 await self._fetch(Provide(attempt, *self._platform, python=base.version), path, environment)
             await _in_thread(lambda _: building.make_virtual(path, base))
             await _in_thread(lambda _: building.check_libraries(path, self._context.site))
+            await _in_thread(partial(building.protect, path))
 
         label = f"{wanted.label or 'no packages'}, on Python {base.version}"
         path = await self._hold(environment, "environments", [wanted.key, *base], make, label)

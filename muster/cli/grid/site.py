@@ -161,6 +161,7 @@ def remove(name: str) -> None:
     tell(f"removed {name}")
     if isinstance(settings, dict) and settings.get("kind", "local") not in ("local", "bes"):
         tell(f"any environments and images stay there, in {settings.get('workdir') or '~/.muster-site'}/muster-cache-*")
+        tell("they are read-only; to remove them by hand, run `chmod -R u+w` on that folder first")
 
 
 @site.command()

@@ -39,6 +39,7 @@ def test_a_sweep_finds_its_packages_and_their_commands_and_each_site_builds_them
     (writer.folder / "requirements.txt").rename(writer.folder / "once.txt")
     wheel(writer.folder / "index", "greet", "7")
     script = 'test "$(command -v python)" = "$MUSTER_PYTHON" && test "$(greet)" = "greet 7"'
+    script += ' && test -z "$(find "$VIRTUAL_ENV" ! -type l -perm /222 ! -path "*/__pycache__*")"'
     sweep = ("run", "--requirements", "once.txt", "--array", "1-12")
     for site in BOTH:
         writer.cli(*sweep, "--site", site, "--", "sh", "-c", script)
