@@ -53,15 +53,15 @@ def _site(name: str, ad: ClassAd, partitions: set[str]) -> str:
 def _wishes(directives: Directives, gpu_models: Mapping[str, tuple[str, ...]]) -> Iterator[tuple[str, str, Test]]:
     for option, attribute in _ATTRIBUTES.items():
         if (text := directives.text(option).lower()) and (option, text) != ("clusters", "all"):
-            yield option, attribute, _has_any(attribute, set(text.split(",")))
+            yield option, attribute, has_any(attribute, set(text.split(",")))
     if directives.text("constraint"):
         directives.get("constraint", lambda text: _holds(text, set()))
         yield "constraint", "Features", lambda ad: _holds(directives.text("constraint"), _values(ad, "Features"))
     for option, models in gpu_models.items():
-        yield option, "Features", _has_any("Features", {model.lower() for model in models})
+        yield option, "Features", has_any("Features", {model.lower() for model in models})
 
 
-def _has_any(attribute: str, wanted: set[str]) -> Test:
+def has_any(attribute: str, wanted: set[str]) -> Test:
     return lambda ad: not wanted.isdisjoint(_values(ad, attribute))
 
 

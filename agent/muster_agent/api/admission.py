@@ -10,10 +10,11 @@ from msgspec.structs import replace
 import jdl
 from jdl.cycles import describe_cycle, find_cycle
 from jdl.groups import MAX_NESTING, MAX_SWEEP, Column, Graph, Run, Sweep
+from jdl.slurm.site_choice import has_any
 from jdl.templates import first_jobs
 from muster.errors import BrokerAway, ConfigError, InvalidJob, MusterError, NoRoom, NotAuthorized, Refused, Unreachable
 from muster.messages.agent import Admission, GroupSpec
-from muster.messages.broker import LONGEST_AD, Demand
+from muster.messages.broker import LONGEST_AD, Demand, Matches
 from muster.messages.work import Work
 from muster.rpc.wire import encode
 from muster.submission.settings import read_settings
@@ -170,6 +171,7 @@ async def admit(
     await broker.refresh(load_too=any(job.mpi or "rank" in job.attributes for job in jobs))
     demands = [validate(job, selection) for job in jobs]
     warnings: dict[Demand, str] = {}
+    answers: dict[Demand, Matches] = {}
     away = ""
     for job, demand in zip(jobs, demands, strict=True):
         if demand in warnings or admission is Admission.ANY:
@@ -191,4 +193,25 @@ async def admit(
             )
         else:
             warnings[demand] = f"it will wait until the sites change: {answer.obstacle}" if answer.hopeless else ""
-    return [warnings.get(demand, "") for demand in demands]
+            answers[demand] = answer
+    # An sbatch script has been warned of its partition as it was read.
+    cases = [(demand, () if job.slurm else job.partitions) for job, demand in zip(jobs, demands, strict=True)]
+    unlisted = {
+        (demand, names): _unlisted_partitions(names, answers[demand], selection)
+        for demand, names in set(cases)
+        if names and demand in answers
+    }
+    return [warnings.get(demand) or unlisted.get((demand, names), "") for demand, names in cases]
+
+
+def _unlisted_partitions(names: tuple[str, ...], answer: Matches, selection: ResourceSelection) -> str:
+    """A warning, if no site that the job could use lists any of them."""
+    matched = {name for each in answer.sets for name in each.resources}
+    sites = [site for site in selection.sites.values() if site.name in matched or not matched]
+    lists_one = has_any("Partition", set(",".join(names).lower().split(",")))
+    if any(lists_one(jdl.parse(site.ad)) for site in sites):
+        return ""
+    return (
+        f"its Partitions are ignored, as no site that it could use lists {' or '.join(names)}; "
+        "add one to a site's `queue` in muster.toml"
+    )

@@ -100,3 +100,13 @@ def test_the_agent_checks_descriptions_that_no_reader_made(user, fields):
         )
     connection.close()
     assert user.client.jobs() == []
+
+
+def test_partitions_that_no_usable_site_lists_get_a_warning(user):
+    def warning(*options):
+        return user.cli("submit", "--set", "StartHeld=true", *options, "--", "true").stderr
+
+    with user.home.config_file.open("a") as file:
+        file.write('\n[sites.lab]\nkind = "local"\ncpus = 1\nattributes = {Partition = "long,GPU"}\n')
+    assert "Partitions" not in warning("--set", "Partitions=none,gpu")
+    assert "no site that it could use lists gpu" in warning("--set", "Partitions=gpu", "--site", "local")
