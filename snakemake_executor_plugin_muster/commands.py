@@ -49,8 +49,9 @@ class Commands:
         self.base_dir = self._transfer.top if self._transfer else Path.cwd()
         self._requirements = None
         if SharedFSUsage.SOFTWARE_DEPLOYMENT not in shared:
-            self._requirements = tmpdir / "requirements.txt"
+            self._requirements = tmpdir / "snakemake"  # `muster site cache` shows this name.
             software.write_requirements(self._requirements, settings.python_requirements)
+        self.sends_software = self._requirements is not None
         self.requirement_files = list(filter(None, (self._requirements, settings.python_requirements)))
 
     def command(self, job: Job) -> tuple[muster.Command, Delivery | None]:

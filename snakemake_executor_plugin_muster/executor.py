@@ -15,6 +15,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 
 import muster
+from snakemake_executor_plugin_muster import resources
 from snakemake_executor_plugin_muster.jobs import Job, flag, members, title
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _TROUBLES = {"no_match", "broker_away", "site_silent", "site_problem", "held_by_
 _LAST_LINES = 15
 _EPILOGUE = re.compile(r"^(\[.*\]\nError in (rule|group) |Shutting down, )", re.MULTILINE)
 """What the job's own Snakemake prints from here on, ours prints too."""
+_INSTEAD = "what a batch system is asked for is in the site's settings, and muster_sites chooses the site"
+_NO_MODULE = "Jobs have only Snakemake's own packages, and those in the file of --muster-python-requirements."
 _LOGS = Path(".snakemake", "muster_logs")
 
 
@@ -62,6 +65,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         batch = []
         for job in sorted(jobs, key=lambda job: -job.priority):
             self.run_job_pre(job)
+            for name in resources.ignored(job):
+                self._warn(f"the resource {name} is ignored; {_INSTEAD}")
             try:
                 command, delivery = commands.command(job)
                 batch.append((SubmittedJobInfo(job, aux={"delivery": delivery}), command))
@@ -159,7 +164,10 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 self.workflow.persistence.cleanup_backup(file)
                 self.workflow.persistence.backup_output(file)
                 self._spared.add(file)
-        self.report_job_error(info, f"{reason}\n{_excerpt(log)}" if log else reason)
+        message = f"{reason}\n{_excerpt(log)}" if log else reason
+        if "ModuleNotFoundError" in message and self._commands and self._commands.sends_software:
+            message += f"\n    {_NO_MODULE}"
+        self.report_job_error(info, message)
 
     def print_job_error(self, job_info: SubmittedJobInfo, msg: str) -> None:
         if job_info.job.is_group():  # Snakemake leaves the message out of its report on a group.

@@ -1,6 +1,7 @@
 """A job's threads and resources, as the fields of a `muster.Command`."""
 
 import math
+import re
 from typing import Any
 
 from snakemake_interface_common.exceptions import WorkflowError
@@ -11,16 +12,23 @@ _OWN_MEMORY = 200
 """In MB, for the Snakemake that runs the rule within the job's limit."""
 _PREFIX = "muster_"
 _UNKNOWN = "<TBD>"
+_PARTITION = "slurm_partition"
+_OF_OTHER_EXECUTORS = re.compile(
+    r"(slurm|lsf|pbs|sge|htcondor)_.*|clusters?|constraint|gres|gpu_(model|manufacturer)|mpi|nodes|tasks"
+    r"|(tasks|cpus|mem_mb)_per_.*|partition|queue|account|qos"
+)
 
 
 def needs(job: Job, default_sites: str | None) -> dict[str, Any]:
     """`muster_retry_count` is the attribute `RetryCount`, and so on."""
-    given = {name: value for name, value in job.resources.items() if value is not None and value != _UNKNOWN}
+    given = _given(job)
     attributes = {
         name.removeprefix(_PREFIX).replace("_", "").lower(): value
         for name, value in given.items()
         if name.startswith(_PREFIX)
     }
+    if partition := given.get(_PARTITION):
+        attributes.setdefault("partitions", str(partition))
     sites = str(attributes.pop("sites", default_sites) or "").replace(",", " ").split()
     if sites and "requirements" in attributes:  # They would take the place of the clause for `sites`.
         attributes["site"], sites = sites, []
@@ -34,6 +42,15 @@ def needs(job: Job, default_sites: str | None) -> dict[str, Any]:
         "setup": str(attributes.pop("setup", "")),
         "set": attributes,
     }
+
+
+def ignored(job: Job) -> list[str]:
+    """Its resources that would mean something to a batch system's executor, and mean nothing to ours."""
+    return [name for name in _given(job) if name != _PARTITION and _OF_OTHER_EXECUTORS.fullmatch(name)]
+
+
+def _given(job: Job) -> dict[str, Any]:
+    return {name: value for name, value in job.resources.items() if value is not None and value != _UNKNOWN}
 
 
 def _amount(resources: dict[str, Any], *names: str) -> int:

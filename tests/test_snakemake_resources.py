@@ -8,7 +8,7 @@ from snakemake_interface_common.exceptions import WorkflowError
 import jdl
 from muster import Command
 from muster.submission.command import description_of
-from snakemake_executor_plugin_muster.resources import needs
+from snakemake_executor_plugin_muster.resources import ignored, needs
 
 
 @pytest.fixture
@@ -51,3 +51,10 @@ def test_any_attribute_can_be_set(described):
 def test_an_amount_that_is_no_number_is_named(described, value):
     with pytest.raises(WorkflowError, match="its resource gpu is"):
         described(gpu=value)
+
+
+def test_a_slurm_partition_is_passed_on_and_the_other_resources_for_slurm_are_named(described):
+    assert described(slurm_partition="gpu,main").partitions == ("gpu", "main")
+    assert described(slurm_partition="gpu", muster_partitions="own").partitions == ("own",)
+    given = {"slurm_partition": "a", "slurm_account": "b", "slurm_extra": None, "constraint": "c", "disk_mb": 1}
+    assert ignored(SimpleNamespace(resources=given)) == ["slurm_account", "constraint"]
