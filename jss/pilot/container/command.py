@@ -29,9 +29,19 @@ _INSIDE = """\
 {exports}
 export PYTHONUSERBASE="${{PYTHONUSERBASE-${{TMPDIR:-/tmp}}/.local}}"
 echo $$ >{note} || exit 255
+case $1 in */*) (
+    [ -f "$1" ] && [ -r "$1" ] && read -r line <"$1" && [ "${{line#'#!'}}" != "$line" ] || exit 0
+    set -f; set -- "$1" ${{line#??}}
+    [ -z "$2" ] || [ -e "$2" ] && exit
+    printf 'muster: %s: its interpreter, %s, is missing in the image; change its first line, or the image\\n' "$1" "$2"
+    exit 1
+) >&2 || exit 127 ;; esac
 exec {odd}"$@"
 """
-"""The home is bound, and what pip has installed there for the site's Python would hide the image's packages."""
+"""The home is bound, and what pip has installed there for the site's Python would hide the image's packages.
+
+Of a script whose interpreter is missing, a shell would say that the script is not found.
+"""
 
 
 class Container:

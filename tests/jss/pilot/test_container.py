@@ -22,11 +22,11 @@ def inside(tmp_path):
     (runtime := tmp_path / "runtime").write_text(RUNTIME)
     runtime.chmod(0o700)
 
-    def run(templates, environment=(), **fields):
+    def run(templates, environment=(), program="/usr/bin/env", **fields):
         order = Run(1, 1, [], environment=templates, image=Image(Image.AT_SITE, "IMAGE"), **fields)
         container = Container(order, str(runtime), SITE, [], lambda name: str(tmp_path / name))
         container.image, environment = "IMAGE", SITE | templates | dict(environment)
-        argv = container.around(["/usr/bin/env", "-0"], environment, "/work", "/scratch")
+        argv = container.around([program, "-0"], environment, "/work", "/scratch")
         assert not container.has_started
         output = subprocess.run(argv, env=environment, capture_output=True, check=True).stdout
         assert container.has_started
@@ -70,3 +70,14 @@ def test_the_fewest_paths_are_bound(tmp_path):
     for number in range(100):
         (tmp_path / f"many/{number}").touch()
     assert to_bind([], map(str, (tmp_path / "many").iterdir())) == [f"{tmp_path}/many"]
+
+
+def test_a_script_whose_interpreter_the_image_lacks_is_told_so(inside, tmp_path):
+    (script := tmp_path / "s.sh").write_text("#! /bin/sh -e\nexec env -0\n")
+    script.chmod(0o700)
+    assert inside({"line": "mine"}, program=str(script))["line"] == "mine"
+    script.write_text("#!/no/bash -e\n")
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        inside({}, program=str(script))
+    assert failure.value.returncode == 127
+    assert b"s.sh: its interpreter, /no/bash, is missing in the image" in failure.value.stderr

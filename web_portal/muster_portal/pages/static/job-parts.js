@@ -141,8 +141,12 @@ export function downloads(path, job, files) {
   };
   if (files.length) return html("ul", { class: "list" }, files.map(item));
   if (isGroup(job)) return empty("Each member has its own.", "Open a member to download its files.");
-  if (ended(job)) return empty("No files came back.", "A job returns the files that its OutputSandbox names.");
-  return empty("None yet.", "The files of its OutputSandbox can be downloaded here once it ends.");
+  if (!ended(job)) return empty("None yet.", "The files that it returns can be downloaded here once it ends.");
+  return empty(
+    "No files came back.",
+    "A job file names them in its OutputSandbox. A command that ran in your own folder left them there, " +
+      "and a call's value goes to its executor.",
+  );
 }
 
 const EVENT_TITLES = {
