@@ -18,6 +18,7 @@ from muster.environments import indexes
 from muster.environments.indexes import Table
 from muster.errors import InvalidJob, describe
 
+WANTS_A_FILE = "give the requirements as a file that lists the packages, such as a requirements.txt"
 _LARGEST = 16 << 20
 _COMMENT = re.compile(r"(^|\s)#.*")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)")
@@ -71,15 +72,15 @@ def read_text(path: Path) -> str:
     return plain_lines(decode(data))
 
 
-def read_toml(path: Path, text: str) -> Table:
+def read_toml(path: Path, text: str, what: str = "this") -> Table:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InvalidJob(f"{path}: this is not valid TOML: {error}") from None
+        raise InvalidJob(f"{path}: {what} is not valid TOML: {error}") from None
 
 
 def from_block(path: Path, block: str) -> Requirements:
-    table = read_toml(path, block)
+    table = read_toml(path, block, 'its "# /// script" block')
     return _from_tables(path, table, table)
 
 

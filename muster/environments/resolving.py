@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from shutil import copyfile
@@ -14,9 +14,10 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import tomlkit
 from msgspec.structs import replace
+from packaging.version import Version
 
 from jdl.urls import scrubbed
-from muster.environments import indexes
+from muster.environments import indexes, installed
 from muster.environments.indexes import Table
 from muster.environments.reading import Requirements, read_text, read_toml
 from muster.environments.recipe import CONSTRAINTS, LOCK, PROJECT, REQUIREMENTS, WHEELS, Recipe, UvFailed, run_uv
@@ -34,9 +35,9 @@ class Resolution:
         self._variables = variables
         (folder / WHEELS).mkdir()
 
-    def of_requirements(self, wanted: Requirements, python: str) -> Recipe:
+    def of_requirements(self, wanted: Requirements, python: str, preferred: Mapping[str, Version]) -> Recipe:
         trial = self._recipe(wanted, wanted.sources, list(map(str, wanted.local)), [])
-        packages = self._resolve(trial, python)
+        packages = self._resolve(trial, python, installed.as_lock(preferred) if preferred else "")
         names, pinned = {}, []
         for package in packages:
             for path in _local_files(package, self._folder):
@@ -63,16 +64,24 @@ class Resolution:
         }
         return Recipe(self._variables, {name: text for name, text in files.items() if text})
 
-    def _resolve(self, trial: Recipe, python: str) -> list[Table]:
+    def _resolve(self, trial: Recipe, python: str, preferred: str) -> list[Table]:
         """The same requirements keep the versions that they first got from an index, and then need no network."""
         inputs = [name for name in (PROJECT, REQUIREMENTS) if name in trial.files]
         command = ["pip", "compile", *inputs, *trial.write(self._folder), "--python-version", python, "-o", LOCK]
 
         def resolve(*options: str) -> list[Table]:
+            if preferred:
+                (self._folder / LOCK).write_text(preferred, "utf-8")
+                with suppress(UvFailed):  # A preferred version may have only sources, which do not build.
+                    return run(*options)
+                (self._folder / LOCK).unlink(missing_ok=True)
+            return run(*options)
+
+        def run(*options: str) -> list[Table]:
             run_uv([*command, *options], self._folder, self._variables)
             return list(tomllib.loads((self._folder / LOCK).read_text("utf-8")).get("packages", []))
 
-        if (kept := self._kept_versions(trial, python)).is_file():
+        if (kept := self._kept_versions(trial, python + preferred)).is_file():
             for options in (["--offline"], []):
                 with suppress(UvFailed):
                     return resolve("--constraints", str(kept), *options)
@@ -91,9 +100,9 @@ class Resolution:
                 file.writelines(f"{each['name']}=={each['version']}\n".encode() for each in remote)
         return packages
 
-    def _kept_versions(self, trial: Recipe, python: str) -> Path:
+    def _kept_versions(self, trial: Recipe, terms: str) -> Path:
         cache = self._variables.get("XDG_CACHE_HOME") or f"{self._variables.get('HOME', self._folder)}/.cache"
-        return Path(cache, "muster", "versions", f"{digest_of(trial, python)}.txt")
+        return Path(cache, "muster", "versions", f"{digest_of(trial, terms)}.txt")
 
     def of_lock(self, path: Path, settings: Table, warn: Callable[[str], object]) -> Recipe:
         """A lock has the files for every platform, so nothing is resolved."""

@@ -37,6 +37,11 @@ def script_in(argv: Sequence[str]) -> Script | None:
     return None
 
 
+def is_python_by_path(program: str) -> bool:
+    """A path with a variable in it may lead into the job's environment."""
+    return "/" in program and "$" not in program and bool(_PYTHON.fullmatch(program.rpartition("/")[2]))
+
+
 def named_version(program: str) -> str:
     """The 3.12 of `python3.12`."""
     return f"3{found[1]}" if (found := _PYTHON.fullmatch(program)) and found[1] else ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from muster.environments import indexes, reading, script_block
+from muster.environments import indexes, installed, reading, script_block
 from muster.environments.recipe import RECIPE, WHEELS, Recipe, UvFailed
 from muster.environments.resolving import Resolution, digest_of
 from muster.errors import InvalidJob, describe
@@ -31,14 +31,15 @@ class Snapshots:
         self._environment = variables
         self._warn = warn
         self._folder = tempfile.TemporaryDirectory(prefix="muster-")
-        self._taken: dict[tuple[Path | None, Path, str], PythonEnvironment] = {}
+        self._taken: dict[tuple[Path | None, Path, str, bool], PythonEnvironment] = {}
 
-    def take(self, path: Path | None, base: Path, version: str = "") -> PythonEnvironment:
+    def take(self, path: Path | None, base: Path, version: str = "", *, like_ours: bool = False) -> PythonEnvironment:
         """Of a requirements file or a script, or with no packages. `version`, as 3.12, is the only one that will do.
 
         With no packages and our own version, our own interpreter is used wherever it is found.
+        `like_ours` prefers the versions of packages that this process has, and warns of those that differ.
         """
-        key = path and Path(os.path.abspath(base / path)), Path(os.path.abspath(base)), version
+        key = path and Path(os.path.abspath(base / path)), Path(os.path.abspath(base)), version, like_ours
         if key not in self._taken:
             try:
                 self._taken[key] = self._take(*key)
@@ -48,18 +49,22 @@ class Snapshots:
                 raise InvalidJob(f"{path}: its packages cannot be copied: {describe(error)}") from None
         return self._taken[key]
 
-    def _take(self, path: Path | None, base: Path, version: str) -> PythonEnvironment:
+    def _take(self, path: Path | None, base: Path, version: str, like_ours: bool) -> PythonEnvironment:
         folder = Path(tempfile.mkdtemp(dir=self._folder.name))
         variables = indexes.variables(self._environment, base)
         resolution, recipe = Resolution(folder, variables), Recipe(variables)
         wanted = self._read(path, base) if path else reading.Requirements()
         wanted.settings = indexes.from_pip(self._environment, wanted.settings, base) | wanted.settings
         versions = _versions(wanted.python, version, path)
+        ours = installed.versions() if path and like_ours else {}
         if path and _is_lock(path):
             recipe = resolution.of_lock(path, wanted.settings, self._warn)
         elif wanted.lines or wanted.local or wanted.dependencies:
             minor, first, last = versions[0]
-            recipe = resolution.of_requirements(wanted, f"3.{minor}.{min(max(sys.version_info.micro, first), last)}")
+            python = f"3.{minor}.{min(max(sys.version_info.micro, first), last)}"
+            recipe = resolution.of_requirements(wanted, python, ours)
+        for difference in installed.differences(ours, recipe) if ours else ():
+            self._warn(difference)
         (folder / RECIPE).write_bytes(msgspec.json.encode(recipe))
         files = tuple(self._file(folder, each) for each in (folder / RECIPE, *sorted((folder / WHEELS).iterdir())))
         key = digest_of(recipe, [(each.name, each.sha256) for each in files[1:]]) if recipe.files else ""
@@ -68,6 +73,8 @@ class Snapshots:
         return PythonEnvironment(key, versions, files, encode(str(path or "")), version, encode(interpreter), identity)
 
     def _read(self, path: Path, base: Path) -> reading.Requirements:
+        if not os.path.exists(path):
+            raise InvalidJob(f"there is no file {path}; {reading.WANTS_A_FILE}")
         if path.is_dir():
             raise InvalidJob(f"{path} is a folder; name a requirements.txt, a pyproject.toml or a uv.lock in it")
         if _is_lock(path):

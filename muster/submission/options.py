@@ -55,6 +55,8 @@ class Options:
             given["array"] = f"{numbers[0]}-{numbers[-1]}:{numbers.step}"
         elif isinstance(self.array, Iterable) and not isinstance(self.array, str):
             given["array"] = ",".join(texts(self.array))
+        if not isinstance(given["requirements"], str | os.PathLike | None):
+            raise InvalidJob(f"requirements={self.requirements!r}: give a file that lists them, as a requirements.txt")
         if self.max_running is not None and self.max_running < 1:
             raise InvalidJob(f"max_running={self.max_running}: it must be at least 1")
         if isinstance(given["wall_time"], timedelta):

@@ -66,6 +66,13 @@ class PythonEnvironments:
         is_python, has_block = self._look_at(path) if path else (False, False)
         if not (job.python_requirements or has_block):
             return work
+        if script and script_block.is_python_by_path(script.word) and script.is_program:
+            raise InvalidJob(
+                f"{script.word} would run without the packages of {decode(job.python_requirements)}; "
+                f"write {Path(script.word).name} with no folder, or leave the requirements out"
+            )
+        if script and not path:  # Its first line may name an interpreter by its path.
+            is_python = "/" in script.word and script.word.endswith(".py")
         if disk.is_confined():
             what = "PythonRequirements" if job.python_requirements else 'a script with a "# /// script" block'
             raise InvalidJob(f"a job from the portal cannot have {what}; use `muster submit`")

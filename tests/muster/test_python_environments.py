@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,11 @@ from uv import find_uv_bin
 from jdl import disk
 from jdl.groups import stated_jobs
 from jss.environments import build
+from jss.environments.archives import outage_in
 from jss.environments.request import Request
+from jss.pilot.cache.layout import Version
 from jss.pilot.messages import Provide
+from jss.pilot.python import building
 from muster import Command
 from muster.bes.definition import define, for_the_endpoint
 from muster.client import direct
@@ -185,7 +189,11 @@ def test_a_new_release_changes_nothing_and_the_password_of_an_index_is_never_sho
         ("pyproject.toml", "[project]\ndependencies = 'alpha'\n", "malformed"),
         ("pyproject.toml", "[project]\nrequires-python = '<3'\n", "no Python from 3.8 on"),
         ("a.py", "\n# /// script\n# dependencies = []\n", "a.py:2: this block has no end"),
-        ("a.py", "\n# /// script\n# dependencies = [x]\n# ///\n", r"a.py: this is not valid TOML: .*line 3"),
+        (
+            "a.py",
+            "\n# /// script\n# dependencies = [x]\n# ///\n",
+            r'a.py: its "# /// script" block is not valid TOML: .*line 3',
+        ),
     ],
 )
 def test_a_mistake_is_named_at_submission(desk, name, text, message):
@@ -296,3 +304,75 @@ def test_no_endpoint_is_sent_a_script_without_its_environment(desk):
     job = for_the_endpoint(desk.work(Command(["python", "a.py"])).description)
     with pytest.raises(InvalidJob, match="cannot be given a Python environment"):
         define(job, label="", extended=True)
+
+
+def test_an_executor_gets_the_versions_that_are_installed_here_or_a_warning(desk, monkeypatch):
+    def take(text, **installed):
+        for name, version in installed.items():
+            desk.write(f"{name}-0.dist-info/METADATA", f"Name: {name}\nVersion: {version}\n")
+        desk.work(Command(["true"]))
+        taken = desk.preparation.pythons.snapshots.take(desk.write("r.txt", text), desk.folder, like_ours=True)
+        return desk.versions(taken), list(desk.preparation.warnings)
+
+    monkeypatch.setattr(sys, "path", [str(desk.folder), *sys.path])
+    wheel(desk.wheels, "beta", "2.0")
+    assert take("alpha[more]", Beta="1.0+cpu", broken="?")[0] == {"alpha": "2.0", "beta": "1.0"}
+    assert take("alpha\nbeta", alpha="1.0", Beta="1") == ({"alpha": "1.0", "beta": "1.0"}, [])
+    assert take("alpha\nbeta", Beta="2.0") == ({"alpha": "1.0", "beta": "2.0"}, [])
+    assert desk.versions(desk.take("r.txt")) == {"alpha": "2.0", "beta": "2.0"}
+    versions, [warning] = take("alpha>1")
+    assert versions == {"alpha": "2.0"} and warning.startswith("alpha is 1.0 here, but the calls get 2.0,")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Command(["/usr/bin/python3", "a.py"], requirements="r.txt"),
+        Command(["/opt/venv/bin/python3.12", "{}"], array="1-3", requirements="r.txt"),
+        'Executable = "/usr/bin/python"; PythonRequirements = "r.txt";',
+    ],
+)
+def test_an_interpreter_that_would_lack_the_packages_is_refused(desk, source):
+    desk.write("r.txt", "beta\n")
+    with pytest.raises(InvalidJob, match=r"would run without the packages of .*r\.txt; write python"):
+        desk.work(source)
+
+
+def test_a_script_at_the_site_runs_with_the_packages_whatever_its_first_line(desk):
+    desk.write("r.txt", "")
+    assert desk.work('Executable = "/site/a.py"; PythonRequirements = "r.txt";').python.runs_program
+
+
+def test_a_package_in_the_place_of_a_file_is_told_so(desk):
+    with pytest.raises(InvalidJob, match=r"there is no file .*/numpy; give the requirements as a file"):
+        desk.take("numpy")
+    with pytest.raises(InvalidJob, match="give a file that lists them"):
+        desk.take(["numpy"])
+
+
+def test_an_index_that_is_down_is_told_from_one_that_lacks_a_package(desk):
+    def complaint():
+        with pytest.raises(UvFailed) as failure:
+            desk.install(taken)
+        return str(failure.value)
+
+    wheel(desk.folder / "served/secret", "secret")
+    with private_index(desk.folder / "served", "hunter2") as index:
+        desk.variables |= {"UV_DEFAULT_INDEX": index.url, "UV_NO_CACHE": "1", "UV_HTTP_RETRIES": "0"}
+        taken = desk.take(desk.write("r.txt", "secret\n"))
+        shutil.rmtree(desk.folder / "served/secret")
+        assert not outage_in(complaint())
+        index.RequestHandlerClass.func.send_head = lambda handler: handler.send_error(503)
+        assert "503 Service Unavailable" in (outage := outage_in(complaint())) and "hunter2" not in outage
+    assert outage_in(complaint()).startswith("error sending request")
+
+
+def test_an_environment_is_read_only_but_for_compiled_code_and_can_be_removed(desk):
+    outside, top = desk.write("outside", ""), desk.write("env/a.py", "").parent
+    desk.write("env/package/b.py", "")
+    (top / "link").symlink_to(outside)
+    building.protect(str(top), threading.Event())
+    writable = {str(path.relative_to(top)) for path in (top, *top.rglob("*")) if path.stat().st_mode & 0o222}
+    assert writable == {"link", "__pycache__", "package/__pycache__"}
+    Version.at(str(top)).erase()
+    assert not top.exists()
