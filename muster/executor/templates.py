@@ -92,7 +92,8 @@ class Template:
         if source and job.container_image:
             raise InvalidJob("give either `image` or `requirements`; an image must have its packages itself")
         if source or not (job.container_image or job.setup):
-            snapshot = preparation.pythons.snapshots.take(Path(source) if source else None, self.base, OWN_VERSION)
+            path = Path(source) if source else None
+            snapshot = preparation.pythons.snapshots.take(path, self.base, OWN_VERSION, like_ours=True)
             work = with_environment(work, snapshot)
         work = replace(work, description=replace(work.description, gives_up=True), in_scratch=command.cwd is None)
         for warning in preparation.warnings:
