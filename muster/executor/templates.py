@@ -54,9 +54,9 @@ class Template:
             if name in _REFUSED:
                 raise InvalidJob(f"an executor's calls cannot have `{name}`; {_REFUSED[name]}")
         if isinstance(listed := options.get("requirements"), list | tuple):
-            self._list = tempfile.NamedTemporaryFile("w", prefix="requirements-", suffix=".txt")  # noqa: SIM115
-            print(*listed, sep="\n", file=self._list, flush=True)
-            options = {**options, "requirements": self._list.name}
+            self._folder = tempfile.TemporaryDirectory(prefix="muster-")
+            (path := Path(self._folder.name, "executor.txt")).write_text("".join(f"{each}\n" for each in listed))
+            options = {**options, "requirements": path}
         self.command = Command(["python3"], **options)
         self.identity = b""
         """A digest of all that may bear on a call's result. Its resources and sites do not."""
@@ -99,7 +99,8 @@ class Template:
         for warning in preparation.warnings:
             warn(warning)
         self.identity = _identity(work, self.folder if command.dir or command.outputs else None)
-        client.ask(Admit([replace(work.description, name="a call")], Admission.MATCHED))
+        for warning in filter(None, client.ask(Admit([replace(work.description, name="a call")], Admission.MATCHED))):
+            warn(warning)
         [sent] = upload.send_inputs([work], preparation.sources, lambda request, continued=False: client.ask(request))
         assert isinstance(sent, Work)
         return sent

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable
 
 from jss.pilot import messages
@@ -23,7 +22,9 @@ def added_now_and_then(body: Work | GroupSpec, submission: Submission, note: Cal
     if chance.random() > _ODDS:
         return body
     failing = chance.sample(SITES, chance.randint(0, len(SITES) - submission.is_dag))
-    key = " ".join([f"{chance.uniform(0, 4):.2f}", f"{time.time() + chance.uniform(5, 40):.0f}", *failing])
+    key = " ".join(
+        [f"{chance.uniform(0, 4):.2f}", f"{asyncio.get_running_loop().time() + chance.uniform(5, 40):.0f}", *failing]
+    )
     note(f"the next job has the environment {key}")
     return with_each_job(body, lambda work: with_environment(work, PythonEnvironment(key, ((11, 0, 99),), ())))
 
@@ -32,6 +33,6 @@ async def build(_: object, environment: Environment, order: messages.Run) -> Non
     assert order.python
     seconds, until, *failing = order.python.key.split()
     await asyncio.sleep(float(seconds))
-    if order.environment["MUSTER_SITE"] in failing and time.time() < float(until):
+    if order.environment["MUSTER_SITE"] in failing and asyncio.get_running_loop().time() < float(until):
         raise SoftwareError("a package is missing")
     environment.python = "/environment/bin/python"

@@ -115,7 +115,7 @@ class User:
             if not whole or whole.state.ended:
                 submission.state = whole.state if whole else None
                 return
-            if whole.reason_code == Code.HELD_BY_USER and whole.counts:
+            if whole.reason_code in (Code.HELD_BY_USER, Code.SOFTWARE) and whole.counts:
                 await self._control(m.Action.RELEASE, whole.id)
             for suffix, expected in submission.programs.items():
                 (status,) = await self.call(m.Status([submission.id + suffix]))
