@@ -96,7 +96,7 @@ class Mapping:
                 self._fail(deque([*batch[len(outcomes) :], *self._unsent]), error)
 
     def _time(self, outcomes: list[Outcome]) -> None:
-        """The quickest counts: an interpreter's first call also imports."""
+        """The quicker ones count, since an interpreter's first call also imports."""
         self._seconds += [each.seconds for each in outcomes if each.seconds and self._unsent]
         if self._unsent and self._seconds and (len(self._seconds) >= 4 or not self._jobs):
             self._send_timed(self._unsent, [sorted(self._seconds)[len(self._seconds) // 4]])
