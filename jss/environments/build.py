@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import tarfile
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -78,11 +79,13 @@ def main() -> int:
     try:
         build(request, folder)
     except UvFailed as failure:
-        print(f"{request} cannot be had: {failure}\n  {_keep_log(failure.log, folder / f'{request.name}.log')}")
+        reason = f"{failure}\n  {_keep_log(failure.log, folder / f'{request.name}.log')}"
     except (MusterError, OSError) as error:
-        print(f"{request} cannot be had: {describe(error) if isinstance(error, OSError) else error}")
+        reason = describe(error)
     else:
         return 0
+    with suppress(BrokenPipeError):  # The JSS that asked has gone.
+        os.write(1, f"{request} cannot be had: {reason}".encode(errors="replace"))
     return 1
 
 

@@ -94,6 +94,8 @@ def test_a_job_whose_end_the_controller_forgot_is_not_counted(cluster):
         until(lambda: len(listed()) == 2)
         counted = " ".join(cluster.batch_jobs())
         assert "(stays)" in counted and "(ends)" not in counted
+        assert cluster.cancel_forgotten_jobs() == 1
+        until(lambda: listed() == ["stays"])
     finally:
         cluster.run("login", "rm -f ends.go; for name in ends stays witness; do scancel -n $name; done")
         until(lambda: not cluster.run("login", "squeue -h").stdout)

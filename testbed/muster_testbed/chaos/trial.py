@@ -53,6 +53,7 @@ class Trial:
         workspace, user = self._workspace, self._user
         plan = list(workspace.mix.plan(jobs, random.Random(f"work {self._seed}")))
         script = functions.Script(workspace, max(jobs // 10, 20), random.Random(f"calls {self._seed}"))
+        forgotten = 0
         with (workspace.folder / "faults.log").open("w") as log:
             storm = FaultSchedule(
                 repertoire(workspace), random.Random(f"faults {self._seed}"), log, workspace.abandoned
@@ -64,6 +65,7 @@ class Trial:
                     lambda: storm.blow(faults, seconds),
                     lambda: script.run(seconds),
                 )
+                forgotten = workspace.cluster.cancel_forgotten_jobs() if workspace.cluster else 0
                 self._alongside(lambda: "the faults are over; the executor's script runs again", script.finish)
                 self._alongside(lambda: f"the faults are over; {user.unsettled:,} jobs to go", user.see_through)
                 verdict = user.insist(script.verdict) | self._judge()
@@ -73,6 +75,7 @@ class Trial:
         work = Counter(submission.kind for submission in plan for _ in submission.jobs)
         effects = {"requests repeated": user.repeats, "held jobs released": user.released}
         effects["runs of the executor's script"] = script.runs
+        effects["ends that Slurm forgot"] = forgotten
         return Report(
             self._seed,
             round(time.monotonic() - self._began, 1),

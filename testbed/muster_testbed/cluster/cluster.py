@@ -230,6 +230,10 @@ class Cluster:
         finally:
             slurm.start_controller(self._login)
 
+    def cancel_forgotten_jobs(self) -> int:
+        """Those whose end a killed Slurm controller has forgotten, as an administrator would. Returns how many."""
+        return slurm.cancel_forgotten(self._host(LOGIN))
+
     def shrink_home(self, host: str, megabytes: int) -> None:
         """Put a host's home on an empty disk of that size."""
         there = self._host(host)

@@ -141,8 +141,20 @@ def ready(host: Host) -> bool:
 
 
 def jobs(host: Host) -> list[str]:
-    """A controller that is killed before it has saved a job's end lists the job as running again. Such are left out."""
+    return [line for line, is_forgotten in _listing(host).items() if not is_forgotten]
+
+
+def cancel_forgotten(host: Host) -> int:
+    """Returns how many."""
+    numbers = [line.split()[2] for line, is_forgotten in _listing(host).items() if is_forgotten]
+    if numbers:
+        _command(host, "scancel", *numbers)
+    return len(numbers)
+
+
+def _listing(host: Host) -> dict[str, bool]:
+    """A controller that is killed before it has saved a job's end lists the job as running again. Such are marked."""
     lines = _command(host, "squeue", "--noheader", "-o", "Slurm job %i (%j) is %T").splitlines()
     log = (host.folder / "log/slurmctld.log").read_text()
     last = {job: step for step, job in re.findall(r"(submit_batch_job|_job_complete): JobId=(\d+)", log)}
-    return [line for line in lines if not (line.endswith("RUNNING") and last.get(line.split()[2]) == "_job_complete")]
+    return {line: line.endswith("RUNNING") and last.get(line.split()[2]) == "_job_complete" for line in lines}
