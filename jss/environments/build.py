@@ -75,7 +75,10 @@ def _keep_log(text: str, path: Path) -> str:
 
 
 def main() -> int:
-    request, folder = msgspec.json.decode(sys.stdin.buffer.read(), type=Request), Path(sys.argv[1])
+    try:
+        request, folder = msgspec.json.decode(sys.stdin.buffer.read(), type=Request), Path(sys.argv[1])
+    except msgspec.DecodeError:  # The JSS was killed before it had asked.
+        return 1
     try:
         build(request, folder)
     except UvFailed as failure:

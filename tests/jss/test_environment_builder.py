@@ -19,3 +19,5 @@ def test_a_failure_is_told_to_the_jss_or_to_nobody_if_that_has_gone(tmp_path):
     with open(writer, "wb") as nobody:
         orphan = subprocess.run(command, input=request, stdout=nobody, stderr=subprocess.PIPE)
     assert (orphan.returncode, orphan.stderr) == (1, b"")
+    unasked = subprocess.run(command, input=request[:20], capture_output=True)
+    assert (unasked.returncode, unasked.stderr) == (1, b"")
