@@ -37,9 +37,8 @@ def build(request: Request, folder: Path) -> None:
         remove_tree(str(draft))
         draft.mkdir()
         try:
-            recipe = msgspec.json.decode(Path(request.files[RECIPE]).read_bytes(), type=Recipe)
             install = interpreter.install if request.prefix else packages.install
-            tree = install(request, _for_this_machine(recipe, draft / WHEELS), draft)
+            tree = install(request, _for_this_machine(_recipe_of(request), draft / WHEELS), draft)
             with tarfile.open(packed := draft / "packed", "w:gz", compresslevel=_FASTEST) as archive:
                 for path in sorted(tree.iterdir()):
                     archive.add(path, path.name)
@@ -49,6 +48,13 @@ def build(request: Request, folder: Path) -> None:
             link.symlink_to(digest)
         finally:
             remove_tree(str(draft))
+
+
+def _recipe_of(request: Request) -> Recipe:
+    try:
+        return msgspec.json.decode(Path(request.files[RECIPE]).read_bytes(), type=Recipe)
+    except (KeyError, msgspec.DecodeError) as error:
+        raise MusterError(f"the job came with no readable {RECIPE}. Submit it again.") from error
 
 
 def _for_this_machine(recipe: Recipe, copies: Path) -> Recipe:
