@@ -45,7 +45,7 @@ def test_daemons_killed_again_and_again_under_load(user):
     text = f'Executable = "/bin/sh"; Arguments = {{"-c", "echo $MUSTER_JOB_ID >> {user.folder}/starts"}};'
     ids = user.client.submit_many([text] * 1200)
     for number, name in enumerate(["jss", "agent", "jss", "broker", "agent", "jss"], 1):
-        user.client.status("1")
+        user.client.pilots()  # It starts the daemon that is dead.
         user.lines("starts", 150 * number)
         user.kill_daemon(name)
     assert {(job.state, job.attempts) for job in user.client.wait(ids, timeout=120)} == {("done", 1)}

@@ -21,6 +21,8 @@ def scientist(running_cluster, tmp_path_factory):
     user.environment |= index_settings(user)
     user.configure({name: running_cluster.sites()[name] for name in SITES})
     user.write("requirements.txt", "numpy\n")
+    for site in ("slurm", "fortress"):  # Other modules have used the same account there.
+        user.cli("site", "cache", site, "--clear")
     yield user
     user.stop()
     until(lambda: not running_cluster.user_processes(), timeout=45)
